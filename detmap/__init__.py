@@ -9,32 +9,32 @@ True
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from detmap.errors import InputError, InputWarning
+from detmap.utils.exceptions import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from detmap.cluster import evaluate_on_cluster as evaluate_on_cluster
-    from detmap.evaluation import evaluate as evaluate
-    from detmap.inspection import check as check
+    from detmap.api.check import check as check
+    from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
+    from detmap.api.compare import compare as compare
+    from detmap.api.compare import explain as explain
+    from detmap.api.evaluate import evaluate as evaluate
+    from detmap.api.result import Result as Result
+    from detmap.api.streaming import Evaluator as Evaluator
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
-    from detmap.result import Result as Result
-    from detmap.streaming import Evaluator as Evaluator
-    from detmap.studies import compare as compare
-    from detmap.studies import explain as explain
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
-    "Evaluator": "detmap.streaming",
+    "Evaluator": "detmap.api.streaming",
     "PROTOCOLS": "detmap.protocols",
     "Protocol": "detmap.protocols",
-    "Result": "detmap.result",
-    "check": "detmap.inspection",
-    "compare": "detmap.studies",
-    "evaluate": "detmap.evaluation",
-    "evaluate_on_cluster": "detmap.cluster",
-    "explain": "detmap.studies",
+    "Result": "detmap.api.result",
+    "check": "detmap.api.check",
+    "compare": "detmap.api.compare",
+    "evaluate": "detmap.api.evaluate",
+    "evaluate_on_cluster": "detmap.api.cluster",
+    "explain": "detmap.api.compare",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")
 __all__ = ["InputError", "InputWarning", *_HOMES]

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.errors import InputError, import_extra
-from detmap.formats.per_image import Records, require_records
-from detmap.overlap.pairs import PairFinder
+from detmap.api.result import Result
+from detmap.api.streaming import Evaluator
+from detmap.data.tables import CROWD, BoxFormat, Classes, Id
+from detmap.engine.scoring import Scoring, score
+from detmap.geometry.pairs import PairFinder
+from detmap.io.readers.per_image import Records, require_records
 from detmap.protocols import COCO, listed
-from detmap.result import Result
-from detmap.scoring import Scoring, score
-from detmap.streaming import Evaluator
-from detmap.tables import CROWD, BoxFormat, Classes, Id
+from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils.validation import as_array
 
 if TYPE_CHECKING:
     import torch

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.curves import Sweep, f_beta_of_counts, ratio, sweep
-from detmap.errors import InputError
-from detmap.matching import Matches, match
+from detmap.engine.matching import Matches, match
+from detmap.engine.scoring import Scoring
 from detmap.native import Flags, Floats, Indices, Ints
 from detmap.protocols import Protocol
-from detmap.scoring import Scoring
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
 
 USUAL_IOU = 0.5
 

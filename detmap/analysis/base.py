@@ -5,10 +5,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.output import JSON_FORMAT_VERSION, jsonable
+from detmap.display import terminal
+from detmap.display.overview import overlap_name
 from detmap.protocols import Protocol
-from detmap.report import terminal
-from detmap.report.overview import overlap_name
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
 SCORE_DIGITS = 4
 

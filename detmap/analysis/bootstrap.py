@@ -9,11 +9,11 @@ import numpy as np
 
 from detmap.analysis.resampling import Resampler
 from detmap.analysis.tide import mean_ap
-from detmap.errors import InputError
+from detmap.display import terminal
+from detmap.engine.scoring import Scoring
 from detmap.native import FloatGrid, Indices, spans, spread
-from detmap.output import jsonable
-from detmap.report import terminal
-from detmap.scoring import Scoring
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import jsonable
 
 MAX_RESAMPLES = 100_000
 DRAWS_AT_ONCE = 1 << 20

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import Findings
-from detmap.analysis.operating import Verdicts, number, whole_number
-from detmap.curves import ratio
-from detmap.report.terminal import Grid, Section, cell
+from detmap.analysis.at_iou import Verdicts, number, whole_number
+from detmap.analysis.base import Findings
+from detmap.display.terminal import Grid, Section, cell
+from detmap.utils.rates import ratio
 
 BINS = 10
 MAX_BINS = 1000

@@ -8,15 +8,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from detmap.analysis.bootstrap import Bootstrap, Interval, observed
-from detmap.curves import encloses, sweep
-from detmap.errors import InputError, InputWarning
-from detmap.output import JSON_FORMAT_VERSION, jsonable
+from detmap.data.tables import Id
+from detmap.display import terminal
+from detmap.display.overview import overlap_name
+from detmap.engine.ranking import View
+from detmap.engine.scoring import Scoring
 from detmap.protocols import Protocol
-from detmap.ranking import View
-from detmap.report import terminal
-from detmap.report.overview import overlap_name
-from detmap.scoring import Scoring
-from detmap.tables import Id
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
+from detmap.utils.rates import encloses, sweep
 
 Enclosing = Literal["a", "b", "equal", "neither"]
 PrecisionRecall = tuple[np.ndarray, np.ndarray]

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import Findings, score_text
-from detmap.analysis.operating import Verdicts, partners
-from detmap.matching import match
+from detmap.analysis.at_iou import Verdicts, partners
+from detmap.analysis.base import Findings, score_text
+from detmap.data.tables import Classes, Table
+from detmap.display.terminal import GAP, NARROWEST_TEXT, WIDTH, Grid, Section
+from detmap.engine.matching import match
 from detmap.native import Indices, IntGrid
 from detmap.protocols import ANY_SIZE
-from detmap.report.terminal import GAP, NARROWEST_TEXT, WIDTH, Grid, Section
-from detmap.tables import Classes, Table
 
 BACKGROUND = "(background)"
 PAIRS_SHOWN = 10

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.analysis.at_iou import Counts, Verdicts, whole_number
+from detmap.analysis.base import Findings, score_text
 from detmap.analysis.calibration import Calibration, calibration
 from detmap.analysis.confusion import Confusion, confusion
-from detmap.analysis.findings import Findings, score_text
 from detmap.analysis.miss_rate import MissRate, miss_rate
-from detmap.analysis.operating import Counts, Verdicts, whole_number
 from detmap.analysis.tide import (
     ERROR_KINDS,
     NO_OBJECT,
@@ -20,9 +20,9 @@ from detmap.analysis.tide import (
     error_counts,
     mean_ap,
 )
-from detmap.errors import InputError
-from detmap.report.terminal import Grid, Section, cell, long_table
-from detmap.tables import Dataset
+from detmap.data.tables import Dataset
+from detmap.display.terminal import Grid, Section, cell, long_table
+from detmap.utils.exceptions import InputError
 
 TOP = 10
 MAX_TOP = 10**9

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.rules import RULES
-from detmap.errors import InputError, InputWarning
-from detmap.output import JSON_FORMAT_VERSION, jsonable
-from detmap.progress import track
+from detmap.display import terminal
+from detmap.engine.scoring import Scoring
 from detmap.protocols import Protocol
-from detmap.report import terminal
-from detmap.scoring import Scoring
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
+from detmap.utils.progress import track
 
 VISIBLE_CHANGE = 1e-9
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import Findings, score_text
-from detmap.analysis.operating import Verdicts
-from detmap.curves import Sweep, ratio, sweep
+from detmap.analysis.at_iou import Verdicts
+from detmap.analysis.base import Findings, score_text
+from detmap.display.terminal import Grid, Section, cell
 from detmap.native import Floats
-from detmap.report.terminal import Grid, Section, cell
+from detmap.utils.rates import Sweep, ratio, sweep
 
 REFERENCE_FPPI = 10.0 ** (np.arange(-8, 1) / 4)  # the Caltech pedestrian benchmark's nine
 SMALLEST_MISS_RATE = 1e-10  # keeps the logarithm finite

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.integration import (
+from detmap.engine.average_precision import (
     Integrator,
     Tally,
     add_to_tally,
@@ -13,10 +13,10 @@ from detmap.integration import (
     find_needed,
     open_tally,
 )
-from detmap.matching.admission import NO_CAP
+from detmap.engine.matching.filtering import NO_CAP
+from detmap.engine.scoring import Scoring
 from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel
 from detmap.protocols import Protocol
-from detmap.scoring import Scoring
 
 FEW_OBJECTS = 64  # with fewer, visiting each true positive beats visiting each recall level
 

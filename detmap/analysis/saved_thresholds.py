@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detmap.analysis.operating import number
-from detmap.errors import InputError
-from detmap.formats.files import read_bytes
-from detmap.output import JSON_FORMAT_VERSION
+from detmap.analysis.at_iou import number
+from detmap.parsing.files import read_bytes
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import JSON_FORMAT_VERSION
 
 REMEDY = "Write one with `detmap thresholds GT DT -o FILE`."
 

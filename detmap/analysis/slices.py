@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import Findings, score_text
-from detmap.analysis.operating import Counts, Verdicts
+from detmap.analysis.at_iou import Counts, Verdicts
+from detmap.analysis.base import Findings, score_text
 from detmap.analysis.tags import own_facts, tagged_facts
-from detmap.errors import InputError, InputWarning
+from detmap.display.terminal import Section, long_table
+from detmap.engine.scoring import score as score_dataset
+from detmap.engine.selection import select
 from detmap.protocols import listed
-from detmap.report.terminal import Section, long_table
-from detmap.scoring import score as score_dataset
-from detmap.selection import select
+from detmap.utils.exceptions import InputError, InputWarning
 
 MAX_SLICES = 200  # of one attribute: each is an evaluation
 MAX_ATTRIBUTES = 100

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
-from detmap.delimited import split_rows
-from detmap.errors import InputError, InputWarning
-from detmap.formats.files import read_bytes
-from detmap.formats.table_columns import plain
-from detmap.tables import Images
+from detmap.data.tables import Images
+from detmap.parsing.delimited import split_rows
+from detmap.parsing.files import read_bytes
+from detmap.parsing.table_columns import plain
+from detmap.utils.exceptions import InputError, InputWarning
 
 PLAIN_TAG = "tag"  # the attribute's name where the table gives none
 MAX_NESTING = 8

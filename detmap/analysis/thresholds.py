@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import Findings, score_text
-from detmap.analysis.operating import Counts, Verdicts, whole_number
-from detmap.analysis.saved import Saved, read_saved
+from detmap.analysis.at_iou import Counts, Verdicts, whole_number
+from detmap.analysis.base import Findings, score_text
+from detmap.analysis.saved_thresholds import Saved, read_saved
 from detmap.analysis.tuning import Cuts, Goal, image_folds, tune
-from detmap.curves import Sweep, sweep
-from detmap.errors import InputWarning
+from detmap.display.overview import counted
+from detmap.display.terminal import Grid, Section, cell, long_table
+from detmap.engine.scoring import Scoring
 from detmap.native import Floats
-from detmap.output import write_whole
-from detmap.report.overview import counted
-from detmap.report.terminal import Grid, Section, cell, long_table
-from detmap.scoring import Scoring
+from detmap.utils.exceptions import InputWarning
+from detmap.utils.output import write_whole
+from detmap.utils.rates import Sweep, sweep
 
 FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
 MAX_FOLDS = 20

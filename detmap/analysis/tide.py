@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.operating import Verdicts, partners
-from detmap.matching.roles import object_roles
+from detmap.analysis.at_iou import Verdicts, partners
+from detmap.engine.matching.roles import object_roles
+from detmap.engine.ranking import Ranked, Ranking, View, rank
+from detmap.geometry.pairs import PairFinder, Pairs, Queue
 from detmap.native import Bytes, Flags, Floats, Indices, Ints, spans, spread
-from detmap.overlap.pairs import PairFinder, Pairs, Queue
-from detmap.ranking import Ranked, Ranking, View, rank
 
 BACKGROUND_IOU = 0.1
 NO_OBJECT = -1

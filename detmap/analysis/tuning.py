@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.operating import Verdicts, number
-from detmap.curves import f_beta_of_counts, ratio
-from detmap.errors import InputError
+from detmap.analysis.at_iou import Verdicts, number
 from detmap.native import Flags, FloatGrid, Floats, IntGrid, Ints
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import f_beta_of_counts, ratio
 
 BETA_RANGE = (1e-6, 1e6)
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputError, InputWarning
-from detmap.integration import Curves
-from detmap.output import JSON_FORMAT_VERSION, jsonable
+from detmap.display import overview, terminal
+from detmap.engine.average_precision import Curves
+from detmap.engine.ranking import View
+from detmap.engine.summary import Summary
 from detmap.protocols import Protocol
-from detmap.ranking import View
-from detmap.report import overview, terminal
-from detmap.summary import Summary
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
 CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
 

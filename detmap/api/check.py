@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from detmap.checks import find_warnings
-from detmap.errors import InputWarning, refuse_warnings
-from detmap.loading import load, load_ground_truth
+from detmap.data.options import Options
+from detmap.display import overview, terminal
+from detmap.engine.scoring import Scoring
+from detmap.engine.scoring import score as score_dataset
+from detmap.engine.selection import chosen, merge_classes, select
+from detmap.io.loading import load, load_ground_truth
 from detmap.native import use_threads
-from detmap.options import Options
-from detmap.output import JSON_FORMAT_VERSION, jsonable
 from detmap.protocols import COCO, Protocol, resolve_protocol
-from detmap.report import overview, terminal
-from detmap.scoring import Scoring
-from detmap.scoring import score as score_dataset
-from detmap.selection import chosen, merge_classes, select
+from detmap.utils.exceptions import InputWarning, refuse_warnings
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
 SIZES = COCO.size_ranges[1:]
 
@@ -93,7 +93,7 @@ class Inspection:
         return terminal.text([*self._sections(), *self._warning_lines()])
 
     def _repr_html_(self) -> str:
-        from detmap.report import notebook
+        from detmap.display import notebook
 
         return notebook.html([*self._sections(), *self._warning_lines()])
 

@@ -8,15 +8,15 @@ from typing import Any
 from detmap.analysis.bootstrap import Bootstrap
 from detmap.analysis.compare import Comparison, compare_scorings, joint_warnings
 from detmap.analysis.explain import Explanation, Survey, survey, walk
-from detmap.errors import InputError, refuse_warnings
-from detmap.evaluation import evaluate, evaluate_dataset
-from detmap.loading import load
+from detmap.api.evaluate import evaluate, evaluate_dataset
+from detmap.data.options import Options
+from detmap.data.tables import Dataset
+from detmap.engine.scoring import Scoring, score
+from detmap.engine.selection import narrow
+from detmap.io.loading import load
 from detmap.native import use_threads
-from detmap.options import Options
 from detmap.protocols import PROTOCOLS, Protocol, resolve_protocol
-from detmap.scoring import Scoring, score
-from detmap.selection import narrow
-from detmap.tables import Dataset
+from detmap.utils.exceptions import InputError, refuse_warnings
 
 
 def compare(

@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from detmap.api.result import Result
 from detmap.checks import find_warnings
-from detmap.errors import refuse_warnings
-from detmap.loading import load
+from detmap.data.options import Options
+from detmap.data.tables import BoxFormat, Dataset
+from detmap.engine.scoring import score as score_dataset
+from detmap.engine.selection import narrow
+from detmap.io.loading import load
 from detmap.native import use_threads
 from detmap.native.memory import small_pages
-from detmap.options import Options
 from detmap.protocols import Protocol, resolve_protocol
-from detmap.result import Result
-from detmap.scoring import score as score_dataset
-from detmap.selection import narrow
-from detmap.tables import BoxFormat, Dataset
+from detmap.utils.exceptions import refuse_warnings
 
 Path = str | os.PathLike[str]
 Names = Path | Sequence[str] | Mapping[int, str]

@@ -5,23 +5,23 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from detmap.errors import InputError, InputWarning
-from detmap.figures import Counts, Figures
-from detmap.integration import Curves
+from detmap.api.base_result import Counts, Figures
+from detmap.engine.average_precision import Curves
+from detmap.engine.ranking import Ranking, View
+from detmap.engine.scoring import Scoring
 from detmap.native import use_threads
-from detmap.ranking import Ranking, View
-from detmap.scoring import Scoring
+from detmap.utils.exceptions import InputError, InputWarning
 
 if TYPE_CHECKING:  # each analysis loads when it is first used
     from matplotlib.figure import Figure
 
+    from detmap.analysis.at_iou import Verdicts
     from detmap.analysis.bootstrap import Intervals
     from detmap.analysis.calibration import Calibration
     from detmap.analysis.compare import Comparison
     from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
     from detmap.analysis.miss_rate import MissRate
-    from detmap.analysis.operating import Verdicts
     from detmap.analysis.slices import Slices
     from detmap.analysis.thresholds import Thresholds
     from detmap.report.html import Report
@@ -222,7 +222,8 @@ class Result(Figures):
         score
             The confidence, as `confusion` and `calibration` take it.
         """
-        from detmap.report import charts, plots
+        from detmap.display import charts
+        from detmap.report import plots
 
         figure = plots.plot(self, kind, classes, score, iou)
         if path is not None:
@@ -262,7 +263,7 @@ class Result(Figures):
             return write_report(path, self, other, images=images, title=title, **options)
 
     def _verdicts(self, iou: float | None) -> "Verdicts":
-        from detmap.analysis.operating import Verdicts
+        from detmap.analysis.at_iou import Verdicts
 
         return Verdicts(self._scoring, iou)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from detmap.checks import boxes, classes, coverage, labels, shapes
 from detmap.checks.evidence import Evidence
-from detmap.errors import InputWarning
-from detmap.joining.links import UNLABELLED_IMAGES
-from detmap.options import Options
-from detmap.scoring import Scoring
-from detmap.tables import Dataset
+from detmap.data.options import Options
+from detmap.data.tables import Dataset
+from detmap.engine.scoring import Scoring
+from detmap.io.joining.links import UNLABELLED_IMAGES
+from detmap.utils.exceptions import InputWarning
 
 # These can explain a figure near zero, so they come first.
 MISREADINGS = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering)

@@ -8,10 +8,10 @@ import numpy as np
 
 from detmap.checks.evidence import Evidence, Reading, Side, Warnings
 from detmap.checks.resizing import RESIZED, leaning_explains, resizings
-from detmap.errors import InputError, InputWarning
+from detmap.data.tables import BoxFormat, Dataset, convert_boxes
 from detmap.native import FloatGrid
 from detmap.protocols import ANY_SIZE
-from detmap.tables import BoxFormat, Dataset, convert_boxes
+from detmap.utils.exceptions import InputError, InputWarning
 
 LAYOUTS: dict[BoxFormat, tuple[str, str]] = {
     "xyxy": ("boxes-look-like-corners", "corners (x1,y1,x2,y2)"),
@@ -206,7 +206,7 @@ def _fractions(evidence: Evidence, sides: Sequence[Side], is_every_side: bool) -
 
 def _image_sizes(evidence: Evidence, side: Side) -> FloatGrid | None:
     """The sizes that scaling one side would use, if all are to be had."""
-    from detmap.joining.pixels import in_pixels
+    from detmap.io.joining.pixels import in_pixels
 
     is_truth = side is evidence.truth
     try:

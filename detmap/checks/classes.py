@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Reading, Warnings, some
-from detmap.errors import InputWarning
-from detmap.formats.ids import COCO_IDS, canonical_ids, folded_name
-from detmap.matching import match
+from detmap.data.tables import Dataset
+from detmap.engine.matching import match
+from detmap.engine.scoring import score
+from detmap.io.ids import COCO_IDS, canonical_ids, folded_name
 from detmap.native import Indices
 from detmap.protocols import ANY_SIZE, Protocol
-from detmap.scoring import score
-from detmap.tables import Dataset
+from detmap.utils.exceptions import InputWarning
 
 SHIFTED, RENUMBERED = "class-ids-look-shifted", "class-ids-look-renumbered"
 NO_CLASS = -1

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import Evidence, Warnings, count_hits, some
-from detmap.errors import InputWarning
-from detmap.joining.links import UNLABELLED_IMAGES
-from detmap.matching.admission import NO_PART
+from detmap.engine.matching.filtering import NO_PART
+from detmap.engine.scoring import score
+from detmap.engine.selection import select
+from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.native import Flags
-from detmap.scoring import score
-from detmap.selection import select
+from detmap.utils.exceptions import InputWarning
 
 ENOUGH_IMAGES = 5
 ENOUGH_ROWS = 20

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.errors import InputWarning
+from detmap.data.options import Options
+from detmap.data.tables import Classes, Dataset, Images, Origin, Table
+from detmap.engine.scoring import Scoring, score
+from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.native import Flags, Ints
-from detmap.options import Options
 from detmap.protocols import Protocol
-from detmap.scoring import Scoring, score
-from detmap.selection import MERGED_CLASS, merge_classes, select
-from detmap.tables import Classes, Dataset, Images, Origin, Table
+from detmap.utils.exceptions import InputWarning
 
 Warnings: TypeAlias = Iterator[InputWarning]
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import Evidence, Warnings, figure, some
-from detmap.errors import InputWarning
+from detmap.data.tables import CROWD, IGNORE, convert_boxes
 from detmap.protocols import LVIS, ORDINARY
-from detmap.tables import CROWD, IGNORE, convert_boxes
+from detmap.utils.exceptions import InputWarning
 
 ENOUGH_OBJECTS = 5
 SMALL = 32**2  # a few placeholders matter if their objects are not small

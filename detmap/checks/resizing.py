@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import Evidence, Reading
+from detmap.data.tables import Dataset, Table, convert_boxes
 from detmap.native import FloatGrid, Floats
-from detmap.tables import Dataset, Table, convert_boxes
 
 RESIZED = "boxes-look-resized"
 USUAL_SIDES = (224, 256, 300, 320, 384, 416, 448, 512, 608, 640, 768, 800, 896, 960, 1024, 1280)

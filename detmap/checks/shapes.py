@@ -7,9 +7,9 @@ import numpy as np
 
 from detmap.checks.boxes import FRACTIONS, LARGEST_FRACTION, TO_PIXELS, looks_like_fractions
 from detmap.checks.evidence import Evidence, Side, Warnings
-from detmap.errors import InputWarning
+from detmap.data.tables import CROWD, UNLABELLED, Table
 from detmap.native import Flags
-from detmap.tables import CROWD, UNLABELLED, Table
+from detmap.utils.exceptions import InputWarning
 
 EMPTY_MASKS = "empty-masks"
 FEWEST_STRAYS, STRAY_SHARE = 3, 0.01

@@ -19,8 +19,8 @@ from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
 import detmap
-from detmap import progress
-from detmap.errors import InputError, MissingExtraError
+from detmap.utils import progress
+from detmap.utils.exceptions import InputError, MissingExtraError
 
 COMMANDS = {
     "eval": "the figures, overall and per class",
@@ -106,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """The message may quote a file's name."""
-        from detmap.report.terminal import plain
+        from detmap.display.terminal import plain
 
         super().error(plain(message))
 
@@ -130,7 +130,7 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _fail(message: str) -> int:
-    from detmap.report.terminal import plain
+    from detmap.display.terminal import plain
 
     # Under --strict each warning has a line. Any other line break comes from a name.
     lines = re.split(r"\n(?=\[[a-z0-9-]+\] )", message)

@@ -4,7 +4,7 @@ import argparse
 
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

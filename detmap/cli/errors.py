@@ -4,7 +4,7 @@ import argparse
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.errors import refuse_warnings
+from detmap.utils.exceptions import refuse_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

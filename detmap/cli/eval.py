@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.errors import InputError, refuse_warnings
+from detmap.utils.exceptions import InputError, refuse_warnings
 
 if TYPE_CHECKING:
-    from detmap.figures import Figures
+    from detmap.api.base_result import Figures
 
 HEADLINE_NAMES = ("ap", "map")
 ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "plots")
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         printouts.append(intervals)
         document["ci"] = intervals.to_dict()
     if args.verify:
-        from detmap.verification import verify
+        from detmap.api.verification import verify
 
         verdict = verify(result, args.gt, args.dt, shared.keywords(args))
         printouts.append(verdict)
@@ -71,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
     if args.csv is not None:
         _write_csv(args.csv, result)
     if args.plots is not None:
-        from detmap.report import charts, plots
+        from detmap.display import charts
+        from detmap.report import plots
 
         figures = {kind: result.plot(kind) for kind in plots.PLOTS}
         charts.save_all(figures, args.plots, args.plot_format)
@@ -90,7 +91,7 @@ def _evaluate(args: argparse.Namespace) -> "Figures":
             raise InputError(
                 f"--{name} needs every detection in one process: leave out --scheduler"
             )
-    from detmap.cluster.connection import connect
+    from detmap.api.cluster.connection import connect
 
     with connect(args.scheduler, args.threads) as client:
         return detmap.evaluate_on_cluster(args.gt, args.dt, client, **shared.keywords(args))
@@ -125,8 +126,8 @@ def _failed_gates(result: "Figures", gates: list[tuple[str, float]]) -> list[str
 
 
 def _write_csv(path: str, result: "Figures") -> None:
-    from detmap.figures import CLASS_COLUMNS
-    from detmap.output import csv_text, write_whole
+    from detmap.api.base_result import CLASS_COLUMNS
+    from detmap.utils.output import csv_text, write_whole
 
     rows = [(name, *row.values()) for name, row in result.per_class.items()]
     write_whole(path, csv_text(("name", *CLASS_COLUMNS), rows))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from detmap.errors import InputWarning
+from detmap.utils.exceptions import InputWarning
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -83,7 +83,7 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 def tell(message: str) -> None:
     """Write a line on standard error."""
-    from detmap.report.terminal import plain
+    from detmap.display.terminal import plain
 
     sys.stdout.flush()
     sys.stderr.write(f"{plain(message)}\n")
@@ -93,7 +93,7 @@ def show(
     args: argparse.Namespace, printout: Any, document: Any, warnings: Collection[InputWarning]
 ) -> None:
     """Print `printout`, or under `--json` the document. Warnings come last, where they are seen."""
-    from detmap.output import json_text
+    from detmap.utils.output import json_text
 
     document = {**document, "warnings": list(warnings)}
     sys.stdout.write(f"{json_text(document) if args.json else printout}\n")

@@ -5,7 +5,7 @@ from typing import Any
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.errors import refuse_warnings
+from detmap.utils.exceptions import refuse_warnings
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {

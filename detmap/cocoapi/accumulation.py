@@ -9,14 +9,14 @@ import numpy as np
 from detmap.cocoapi.entries import Entry
 from detmap.cocoapi.outcome import Outcome
 from detmap.cocoapi.params import Params, layout, protocol_of
-from detmap.columns import Groups, offsets
-from detmap.errors import InputError
-from detmap.integration import Curves
-from detmap.matching import Matches
-from detmap.matching.lanes import Lanes
+from detmap.data.columns import Groups, offsets
+from detmap.engine.average_precision import Curves
+from detmap.engine.matching import Matches
+from detmap.engine.matching.lanes import Lanes
+from detmap.engine.ranking import View, count_objects, rank
 from detmap.native import Flags, IntGrid, spread
 from detmap.protocols import ANY_SIZE
-from detmap.ranking import View, count_objects, rank
+from detmap.utils.exceptions import InputError
 
 UNDEFINED = -1.0
 Arrays = dict[str, np.ndarray]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from detmap.cocoapi.results import Record
-from detmap.matching import HIGHEST_THRESHOLD
-from detmap.matching.claims import ALL_LANES, ClaimRules, ObjectStates, Outcomes, claim
-from detmap.matching.lanes import Lanes
+from detmap.engine.matching import HIGHEST_THRESHOLD
+from detmap.engine.matching.assignment import ALL_LANES, ClaimRules, ObjectStates, Outcomes, claim
+from detmap.engine.matching.lanes import Lanes
+from detmap.geometry.pairs import Pairs
 from detmap.native import Flags, FloatGrid
-from detmap.overlap.pairs import Pairs
 from detmap.protocols import ANY_SIZE, COCO
 
 Entry = dict[str, Any]

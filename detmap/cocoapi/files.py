@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import Ragged, group_by, number_distinct
-from detmap.errors import InputError
-from detmap.formats import coco
-from detmap.formats.scanner.source import Source
+from detmap.data.columns import Ragged, group_by, number_distinct
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Classes, Images, Origin
+from detmap.io.readers import coco
 from detmap.native import Bytes, Indices, spans, spread
 from detmap.native.memory import small_pages
-from detmap.options import Options, Side
+from detmap.parsing.scanner.source import Source
 from detmap.protocols import COCO
-from detmap.tables import Annotations, Classes, Images, Origin
+from detmap.utils.exceptions import InputError
 
 BYTES_PER_TASK = 1 << 22
 OPENING = {"gt": b"{", "dt": b"["}

@@ -9,13 +9,13 @@ import numpy as np
 from detmap.cocoapi.entries import Entry, matches_as_ids, new_entry
 from detmap.cocoapi.params import Params, class_ids, protocol_of
 from detmap.cocoapi.sides import Paired, pair_sides
-from detmap.columns import offsets
-from detmap.matching import Matches, match
+from detmap.data.columns import offsets
+from detmap.data.tables import CROWD, Dataset, Table
+from detmap.engine.matching import Matches, match
+from detmap.geometry.pairs import PairFinder
 from detmap.native import FloatGrid, Floats, Ints
 from detmap.native.intrinsics import as_word
-from detmap.overlap.pairs import PairFinder
 from detmap.protocols import Protocol
-from detmap.tables import CROWD, Dataset, Table
 
 # Up to this many detections, as in a batch, noting partners is cheaper than matching again.
 FEW_DETECTIONS = 1 << 14

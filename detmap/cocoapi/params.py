@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
 from detmap.protocols import COCO, COCO_KEYPOINTS, Protocol, SizeRange
+from detmap.utils.exceptions import InputError
 
 PRESETS = {"bbox": COCO, "segm": COCO, "keypoints": COCO_KEYPOINTS}
 ANY_CLASS = -1  # the one class id when `useCats` is off

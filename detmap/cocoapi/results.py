@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.cocoapi.files import File
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 Record = dict[str, Any]
 

@@ -11,11 +11,11 @@ from detmap.cocoapi.coco import untouched_columns
 from detmap.cocoapi.files import Columns
 from detmap.cocoapi.params import Params, protocol_of
 from detmap.cocoapi.results import Record
-from detmap.loading import assemble
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Dataset
+from detmap.engine.selection import merge_classes
+from detmap.io.loading import assemble
 from detmap.native import Floats
-from detmap.options import Options, Side
-from detmap.selection import merge_classes
-from detmap.tables import Annotations, Dataset
 
 RecordsByCell = defaultdict[tuple[Any, Any], list[Record]]
 

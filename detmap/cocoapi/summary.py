@@ -7,8 +7,8 @@ import numpy as np
 
 from detmap.cocoapi.accumulation import UNDEFINED
 from detmap.cocoapi.params import Params, preset_for
+from detmap.engine.summary import STATS_CAPS
 from detmap.protocols import Figure
-from detmap.summary import STATS_CAPS
 
 TITLES = {"AP": "Average Precision", "AR": "Average Recall"}
 ARRAYS = {"AP": "precision", "AR": "recall"}

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, NamedTuple
 
-from detmap.errors import InputError
+from detmap.data.tables import BOX_FORMATS, BoxFormat
 from detmap.protocols import COCO, Protocol
-from detmap.tables import BOX_FORMATS, BoxFormat
+from detmap.utils.exceptions import InputError
 
 Side = Literal["gt", "dt"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Groups, group_by
+from detmap.data.columns import Groups, group_by
 from detmap.native import Floats, Indices, Ints, helper, kernel, spans, spread
 from detmap.native.intrinsics import (
     WORD_BITS,

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.columns import Column, concatenate, renumber
-from detmap.errors import InputWarning
+from detmap.data.columns import Column, concatenate, renumber
 from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, Ints
+from detmap.utils.exceptions import InputWarning
 
 Id: TypeAlias = int | str
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]

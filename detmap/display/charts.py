@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.curves import ratio
-from detmap.errors import InputError, import_extra
-from detmap.output import write_whole
-from detmap.report.terminal import plain
+from detmap.display.terminal import plain
+from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils.output import write_whole
+from detmap.utils.rates import ratio
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

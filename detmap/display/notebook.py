@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import jinja2
 
-from detmap.report.terminal import Section, cell
+from detmap.display.terminal import Section, cell
 
 # The two classes keep MathJax from reading dollar signs in a name as a formula.
 TEMPLATE = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from detmap.display.terminal import Grid, Section, long_table
+from detmap.engine.summary import Reading
 from detmap.protocols import Protocol
-from detmap.report.terminal import Grid, Section, long_table
-from detmap.summary import Reading
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
 

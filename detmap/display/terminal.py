@@ -33,7 +33,7 @@ class Printable:
         return text(self._sections(most_rows=20))
 
     def _repr_html_(self) -> str:
-        from detmap.report import notebook
+        from detmap.display import notebook
 
         return notebook.html(self._sections(most_rows=100))
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import offsets
-from detmap.integration import (
+from detmap.data.columns import offsets
+from detmap.data.sorting import group_best_first
+from detmap.engine.average_precision import (
     Curves,
     Integrator,
     Tally,
@@ -16,12 +17,11 @@ from detmap.integration import (
     integrate,
     open_tally,
 )
-from detmap.matching import Matches
-from detmap.matching.admission import NO_CAP, NO_PART
-from detmap.matching.lanes import Lanes
+from detmap.engine.matching import Matches
+from detmap.engine.matching.filtering import NO_CAP, NO_PART
+from detmap.engine.matching.lanes import Lanes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints, helper, kernel, spans, spread
 from detmap.protocols import Protocol
-from detmap.sorting import group_best_first
 
 SAMPLES_AT_ONCE = 1 << 25  # 256 MB
 

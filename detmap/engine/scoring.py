@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from detmap.errors import InputError
-from detmap.matching import Matches, match
+from detmap.data.tables import Dataset
+from detmap.engine.matching import Matches, match
+from detmap.engine.ranking import Ranking, count_objects, rank
+from detmap.engine.summary import Summary, confidence_curves, summarize, views_needed
 from detmap.protocols import Protocol
-from detmap.ranking import Ranking, count_objects, rank
-from detmap.summary import Summary, confidence_curves, summarize, views_needed
-from detmap.tables import Dataset
+from detmap.utils.exceptions import InputError
 
 
 class Scoring(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
+from detmap.data.tables import Classes, Dataset, Id, Images, Table
 from detmap.native import Flags, Indices
 from detmap.protocols import Protocol, listed
-from detmap.tables import Classes, Dataset, Id, Images, Table
+from detmap.utils.exceptions import InputError
 
 MERGED_CLASS = "object"
 

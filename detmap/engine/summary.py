@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.integration import Curves
+from detmap.engine.average_precision import Curves
+from detmap.engine.ranking import Ranking, View
 from detmap.native import FloatGrid, Floats, Ints
 from detmap.protocols import Figure, Protocol
-from detmap.ranking import Ranking, View
 
 STATS_CAPS = 3  # pycocotools has a place for three
 CONFIDENCES = np.linspace(0, 1, 1000)

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.columns import Column
-from detmap.errors import InputError
+from detmap.data.columns import Column
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Table
 from detmap.native import Flags, FloatGrid, Floats, Indices
-from detmap.options import Options
-from detmap.tables import Dataset, Table
+from detmap.utils.exceptions import InputError
 
 GEOMETRIES = {
-    "bbox": "detmap.overlap.boxes",
-    "obb": "detmap.overlap.rotated",
-    "polygon": "detmap.overlap.polygons",
-    "segm": "detmap.overlap.masks",
-    "keypoints": "detmap.overlap.keypoints",
+    "bbox": "detmap.geometry.boxes",
+    "obb": "detmap.geometry.rotated",
+    "polygon": "detmap.geometry.polygons",
+    "segm": "detmap.geometry.masks",
+    "keypoints": "detmap.geometry.keypoints",
 }
 
 # The column of `Table.shapes` that holds x1, y1, x2, y2 around each shape. Only pairs whose

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputError
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Origin, Table
+from detmap.geometry import Geometry
 from detmap.native import FloatGrid, helper, kernel, spans, spread
-from detmap.options import Options
-from detmap.overlap import Geometry
-from detmap.tables import Dataset, Origin, Table
+from detmap.utils.exceptions import InputError
 
 ALL_FINITE = -1
 

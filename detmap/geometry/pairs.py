@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Groups, group_by
+from detmap.data.columns import Groups, group_by
+from detmap.data.tables import Dataset
+from detmap.geometry import EXTENT, FAINT_OVERLAP, geometry
+from detmap.geometry.boxes import Arithmetic, Box, box_overlap, boxes_meet, load_box
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, helper, kernel, spans, spread
 from detmap.native.intrinsics import WORD_BITS, trailing_zeros
-from detmap.overlap import EXTENT, FAINT_OVERLAP, geometry
-from detmap.overlap.boxes import Arithmetic, Box, box_overlap, boxes_meet, load_box
 from detmap.protocols import Protocol
-from detmap.tables import Dataset
 
 PAIRS_PER_BATCH = 1 << 16
 FEW_OBJECTS = 4  # too few to gain from testing them side by side

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import shapely
 
-from detmap.arrays import as_array
-from detmap.columns import Column, Ragged, offsets
-from detmap.errors import InputError, InputWarning
+from detmap.data.columns import Column, Ragged, offsets
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Origin, Table
+from detmap.geometry import EXTENT, Geometry, regions
+from detmap.geometry.masks.crossings import Rings
+from detmap.geometry.masks.reading import read_drafts
+from detmap.geometry.masks.runs import expand
+from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
+from detmap.geometry.rotated_kernels import CORNERS, LARGEST_COORDINATE
 from detmap.native import Flags, FloatGrid, Floats, Indices, spans
-from detmap.options import Options
-from detmap.overlap import EXTENT, Geometry, regions
-from detmap.overlap.masks.crossings import Rings
-from detmap.overlap.masks.reading import read_drafts
-from detmap.overlap.masks.runs import expand
-from detmap.overlap.regions import REGION_AREA, WKB, Notes, ragged
-from detmap.overlap.rotated_kernels import CORNERS, LARGEST_COORDINATE
-from detmap.tables import Dataset, Origin, Table
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.validation import as_array
 
 POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 FEWEST_POINTS = 3

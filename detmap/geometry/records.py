@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.columns import Ragged
-from detmap.formats.scanner.numbers import PADDING
+from detmap.data.columns import Ragged
+from detmap.data.tables import Table, convert_boxes
 from detmap.native import Bytes, FloatGrid, Ints
-from detmap.tables import Table, convert_boxes
+from detmap.parsing.scanner.numbers import PADDING
 
 BYTES_PER_TASK = 1 << 20
 

@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from detmap.columns import Column, Ragged
-from detmap.errors import InputError, InputWarning
+from detmap.data.columns import Column, Ragged
+from detmap.data.tables import Dataset, Origin, Table
+from detmap.geometry import EXTENT
+from detmap.geometry.records import with_missing_areas
 from detmap.native import Flags, FloatGrid, Floats, Indices
-from detmap.overlap import EXTENT
-from detmap.overlap.records import with_missing_areas
-from detmap.tables import Dataset, Origin, Table
+from detmap.utils.exceptions import InputError, InputWarning
 
 # Columns of `Table.shapes`
 REGION_AREA = "region_area"  # `Table.area` is the file's word, and decides only the size range

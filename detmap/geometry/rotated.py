@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.columns import Column, Ragged
-from detmap.errors import InputError, InputWarning
-from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, spans, spread
-from detmap.options import Options
-from detmap.overlap import EXTENT, Geometry, regions
-from detmap.overlap.records import BYTES_PER_TASK, padded_rows
-from detmap.overlap.regions import REGION_AREA, WKB, Notes, ragged
-from detmap.overlap.rotated_kernels import (
+from detmap.data.columns import Column, Ragged
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Origin, Table
+from detmap.geometry import EXTENT, Geometry, regions
+from detmap.geometry.records import BYTES_PER_TASK, padded_rows
+from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
+from detmap.geometry.rotated_kernels import (
     ALL_FINITE,
     CORNERS,
     LARGEST_COORDINATE,
@@ -24,8 +22,10 @@ from detmap.overlap.rotated_kernels import (
     shared_areas,
     survey,
 )
-from detmap.overlap.rotated_text import read_lists
-from detmap.tables import Dataset, Origin, Table
+from detmap.geometry.rotated_text import read_lists
+from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, spans, spread
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.validation import as_array
 
 BOX_KEYS = ("obb", "rbox")
 UPRIGHT, CENTRED, CORNERED = 4, 5, 8  # how many numbers each form of box has
@@ -47,7 +47,7 @@ def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]
                 f"{LARGEST_COORDINATE:g}. NaN or Infinity usually means that the model diverged."
             )
     if not quads.is_convex.all():
-        from detmap.overlap import polygons
+        from detmap.geometry import polygons
 
         rows = np.flatnonzero(~quads.is_convex)
         quads.area[rows] = polygons.quad_areas(corners, rows, origin, notes)
@@ -61,7 +61,7 @@ def _corners(table: Table, origin: Origin, notes: Notes) -> FloatGrid:
     if lengths.all():
         return corners
 
-    from detmap.overlap.masks.reading import read_drafts
+    from detmap.geometry.masks.reading import read_drafts
 
     drafts, is_pending = read_drafts(table, origin), lengths == 0
     points, ring_starts, row_rings = drafts.rings
@@ -74,7 +74,7 @@ def _corners(table: Table, origin: Origin, notes: Notes) -> FloatGrid:
 
     has_region = drafts.has_shape | (ragged(table, WKB).lengths > 0)
     if len(rows := np.flatnonzero(is_pending & has_region & ~is_quad)):
-        from detmap.overlap import polygons
+        from detmap.geometry import polygons
 
         corners[rows] = polygons.enclosing_quads(*regions.part_of(table, origin, rows))
     rows = np.flatnonzero(is_pending & ~has_region)
@@ -149,7 +149,7 @@ def _measure(dataset: Dataset, detection: Indices, target: Indices, by_area: Fla
     shared = np.empty(len(detection))
     shared_areas(found, detection, truth, target, clipping_scratch(), shared)
     if len(left := np.flatnonzero(np.isnan(shared))):
-        from detmap.overlap import polygons
+        from detmap.geometry import polygons
 
         pairs = found.corners[detection[left]], truth.corners[target[left]]
         shared[left] = polygons.shared_quad_areas(*pairs)

@@ -1,9 +1,9 @@
 """Read rotated boxes from JSON text such as `[20, 30, 8, 4, 0.5]`."""
 
-from detmap.formats.scanner.numbers import NOT_A_NUMBER, read_number
-from detmap.formats.scanner.syntax import CLOSE_ARRAY, OPEN_ARRAY, skip_space
 from detmap.native import Bytes, FloatGrid, Floats, Ints, helper, kernel
 from detmap.native.intrinsics import load_byte
+from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
+from detmap.parsing.scanner.syntax import CLOSE_ARRAY, OPEN_ARRAY, skip_space
 
 FIRST_OF_NULL = ord("n")
 MALFORMED = -1

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from detmap.errors import InputError, InputWarning
-from detmap.formats.files import as_path, read_bytes, read_utf8, suffix
-from detmap.formats.ids import image_name
+from detmap.io.ids import image_name
+from detmap.parsing.files import as_path, read_bytes, read_utf8, suffix
+from detmap.utils.exceptions import InputError, InputWarning
 
 # Text files that often lie beside labels. One that does hold boxes is a label file all the same.
 CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detmap.columns import number_distinct
+from detmap.data.columns import number_distinct
+from detmap.data.tables import Id
 from detmap.native import Indices, Ints
-from detmap.tables import Id
 
 PLAIN_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0+)?")
 SPELLING_MARKS = re.compile(r"[-_\s]|\.$")

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from detmap import formats
-from detmap.errors import InputError
-from detmap.joining import join
-from detmap.options import Options
-from detmap.overlap import geometry
-from detmap.tables import Annotations, Dataset, Table
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Dataset, Table
+from detmap.geometry import geometry
+from detmap.io import readers
+from detmap.io.joining import join
+from detmap.utils.exceptions import InputError
 
 
 def load(gt: Any, dt: Any, options: Options) -> Dataset:
-    return assemble(formats.read(gt, "gt", options), formats.read(dt, "dt", options), options)
+    return assemble(readers.read(gt, "gt", options), readers.read(dt, "dt", options), options)
 
 
 def load_ground_truth(gt: Any, options: Options) -> Dataset:
     """The ground truth, joined with no detections."""
-    truth = formats.read(gt, "gt", options)
+    truth = readers.read(gt, "gt", options)
     no_rows = replace(truth.table.take(np.empty(0, np.intp)), scores=np.empty(0))
     return assemble(truth, truth._replace(table=no_rows, notes=()), options)
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.files import as_path, read_json, read_utf8, suffix
-from detmap.formats.ids import canonical_ids, number_ids
-from detmap.formats.table_columns import find_roles, plain
+from detmap.data.tables import Annotations, Classes, Id
+from detmap.io.ids import canonical_ids, number_ids
 from detmap.native import Indices
-from detmap.tables import Annotations, Classes, Id
+from detmap.parsing.files import as_path, read_json, read_utf8, suffix
+from detmap.parsing.table_columns import find_roles, plain
+from detmap.utils.exceptions import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 YAML_NULLS = ("", "null", "~")

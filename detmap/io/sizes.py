@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.files import as_path, read_json, suffix
-from detmap.formats.table_columns import find_roles
 from detmap.native import FloatGrid
-from detmap.progress import track
+from detmap.parsing.files import as_path, read_json, suffix
+from detmap.parsing.table_columns import find_roles
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 ORIENTATION_TAG = 0x0112
 QUARTER_TURNS = (5, 6, 7, 8)
@@ -72,7 +72,7 @@ def _size_columns(names: Sequence[object]) -> list[int]:
 
 
 def _in_table(path: str) -> dict[str, Any]:
-    from detmap.formats.sheets import DelimitedSheet, Header
+    from detmap.parsing.sheets import DelimitedSheet, Header
 
     header = Header(lambda names: len(_size_columns(names)) == 3, "sizes", "image,width,height")
     sheet = DelimitedSheet(path, header)

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_array
 
 # Wide enough for a softmax in bfloat16 or a CSV file with rounded figures.
 SUM_TOLERANCE = 0.005

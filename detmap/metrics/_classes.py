@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from detmap.curves import ratio
-from detmap.errors import InputError
 from detmap.metrics._checks import as_labels, first_few, is_text, refuse
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import ratio
 
 Average = Literal["macro", "micro", "weighted"] | None
 

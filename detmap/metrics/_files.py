@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from detmap.delimited import split_rows
-from detmap.errors import InputError
-from detmap.formats.files import limit_expansion
 from detmap.metrics._checks import first_few, is_number
+from detmap.parsing.delimited import split_rows
+from detmap.parsing.files import limit_expansion
+from detmap.utils.exceptions import InputError
 
 LABELS = ("label", "labels", "target", "targets", "y_true", "y", "true", "truth", "actual", "class")
 PREDICTIONS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred")

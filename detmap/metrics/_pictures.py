@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detmap.errors import InputError
 from detmap.metrics._checks import first_few
+from detmap.utils.exceptions import InputError
 
 if TYPE_CHECKING:
     from PIL.Image import Image

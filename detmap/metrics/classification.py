@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from detmap import curves
-from detmap.errors import InputError
+from detmap.display import charts
 from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
-from detmap.report import charts
+from detmap.utils import rates
+from detmap.utils.exceptions import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +55,7 @@ def f_beta(precision: Any, recall: Any, beta: float = 1.0) -> Any:
     precision, recall = _as_rate(precision, "precision"), _as_rate(recall, "recall")
     if precision.ndim and recall.ndim and precision.shape != recall.shape:
         raise InputError(f"precision has shape {precision.shape} but recall has {recall.shape}")
-    return curves.f_beta(precision, recall, _checks.as_positive(beta, "beta"))
+    return rates.f_beta(precision, recall, _checks.as_positive(beta, "beta"))
 
 
 def pr_curve(
@@ -85,8 +85,8 @@ def roc_curve(
     labels, scores = _checked(labels, scores)
     _require_two_classes(labels)
     sweep = _sweep_of_class(labels, scores, positive, classes)
-    fpr = curves.ratio(np.append(0, sweep.fp), sweep.fp[-1])
-    tpr = curves.ratio(np.append(0, sweep.tp), sweep.positives)
+    fpr = rates.ratio(np.append(0, sweep.fp), sweep.fp[-1])
+    tpr = rates.ratio(np.append(0, sweep.tp), sweep.positives)
     return ROCCurve(fpr, tpr, np.append(np.inf, sweep.thresholds))
 
 
@@ -162,7 +162,7 @@ def break_even(
     0.5
     """
     labels, scores = _checked(labels, scores)
-    return _summarise(curves.Sweep.break_even, labels, scores, positive, classes, average)
+    return _summarise(rates.Sweep.break_even, labels, scores, positive, classes, average)
 
 
 def encloses(outer: PRCurve, inner: PRCurve) -> bool:
@@ -178,7 +178,7 @@ def encloses(outer: PRCurve, inner: PRCurve) -> bool:
     """
     if not (isinstance(outer, PRCurve) and isinstance(inner, PRCurve)):
         raise InputError("encloses compares two results of pr_curve")
-    return curves.encloses((outer.recall, outer.precision), (inner.recall, inner.precision))
+    return rates.encloses((outer.recall, outer.precision), (inner.recall, inner.precision))
 
 
 def plot_curves(named: Mapping[Any, PRCurve | ROCCurve], path: PlotPath = None) -> "Figure":
@@ -217,20 +217,20 @@ def _line(name: str, curve: PRCurve | ROCCurve, *, faint: bool) -> charts.Curve:
     return charts.Curve(x, y, label, "steps" if isinstance(curve, PRCurve) else "line")
 
 
-def _area_under_pr(sweep: curves.Sweep) -> float:
+def _area_under_pr(sweep: rates.Sweep) -> float:
     gained = np.diff(sweep.tp, prepend=0)
-    return curves.ratio((gained * sweep.precision).sum(), sweep.positives)
+    return rates.ratio((gained * sweep.precision).sum(), sweep.positives)
 
 
-def _area_under_roc(sweep: curves.Sweep) -> float:
+def _area_under_roc(sweep: rates.Sweep) -> float:
     # Whole numbers of half pairs keep the sum exact.
     new_fp = np.diff(sweep.fp, prepend=0)
     half_pairs_won = int(new_fp @ sweep.tp) + int(new_fp[1:] @ sweep.tp[:-1])
-    return curves.ratio(half_pairs_won, 2 * sweep.positives * int(sweep.fp[-1]))
+    return rates.ratio(half_pairs_won, 2 * sweep.positives * int(sweep.fp[-1]))
 
 
 def _summarise(
-    figure_of: Callable[[curves.Sweep], float],
+    figure_of: Callable[[rates.Sweep], float],
     labels: np.ndarray,
     scores: np.ndarray,
     positive: Any,
@@ -243,23 +243,23 @@ def _summarise(
     columns = class_indices(labels, _column_classes(scores, classes), "labels")
     hits = columns[:, None] == np.arange(scores.shape[1])
     if average == "micro":
-        return figure_of(curves.sweep(scores.ravel(), hits.ravel()))
-    figures = [figure_of(curves.sweep(*column)) for column in zip(scores.T, hits.T, strict=True)]
+        return figure_of(rates.sweep(scores.ravel(), hits.ravel()))
+    figures = [figure_of(rates.sweep(*column)) for column in zip(scores.T, hits.T, strict=True)]
     return class_mean(np.array(figures), hits.sum(axis=0), average)
 
 
 def _sweep_of_class(
     labels: np.ndarray, scores: np.ndarray, positive: Any, classes: Iterable[Any] | None
-) -> curves.Sweep:
+) -> rates.Sweep:
     if scores.ndim == 1 and classes is None:
-        return curves.sweep(scores, _is_positive(labels, positive))
+        return rates.sweep(scores, _is_positive(labels, positive))
     known = _column_classes(scores, classes)
     if positive is None and len(known) != 2:
         raise InputError(f"a curve is for one class; name one of the {len(known)} as `positive`")
     chosen = _checks.as_labels([known[1] if positive is None else positive], "positive")
     (column,) = class_indices(chosen, known, "positive")
     hits = class_indices(labels, known, "labels") == column
-    return curves.sweep(scores if scores.ndim == 1 else scores[:, column], hits)
+    return rates.sweep(scores if scores.ndim == 1 else scores[:, column], hits)
 
 
 def _is_positive(labels: np.ndarray, positive: Any) -> np.ndarray:

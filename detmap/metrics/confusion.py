@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from detmap.curves import count_pairs, f_beta_of_counts, ratio
-from detmap.errors import InputError
+from detmap.display import charts
+from detmap.display.terminal import table
 from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
-from detmap.report import charts
-from detmap.report.terminal import table
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import count_pairs, f_beta_of_counts, ratio
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

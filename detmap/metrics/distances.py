@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from detmap.errors import InputError
 from detmap.metrics import _checks
 from detmap.metrics.generative import Estimate, estimate
+from detmap.utils.exceptions import InputError
 
 Kernel = Callable[[np.ndarray, np.ndarray], Any]
 

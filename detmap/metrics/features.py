@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError, import_extra
 from detmap.metrics import _checks, _pictures
-from detmap.progress import track
+from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils.progress import track
 
 DEFAULT_MODEL = "inception_v3.tv_in1k"
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputError
 from detmap.metrics import _checks
 from detmap.metrics.language import cross_entropy
+from detmap.utils.exceptions import InputError
 
 
 class Estimate(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from detmap.errors import InputError
 from detmap.metrics import _checks, _pictures
-from detmap.progress import track
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 Window = Literal["uniform", "gaussian"]
 Measure = Callable[[np.ndarray, np.ndarray, float], float]

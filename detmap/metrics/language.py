@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from detmap.curves import ratio
-from detmap.errors import InputError
 from detmap.metrics import _checks
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import ratio
 
 BLOCK_LOGITS = 1 << 20
 # A log-softmax in half precision can round a certain token to just above 0.

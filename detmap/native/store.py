@@ -163,8 +163,8 @@ def _compile_and_open(module: str, stem: str) -> Any:
     import subprocess
     import tempfile
 
-    from detmap.errors import InputError
-    from detmap.output import write_whole
+    from detmap.utils.exceptions import InputError
+    from detmap.utils.output import write_whole
 
     _announce()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

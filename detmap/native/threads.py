@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from detmap import progress
-from detmap.errors import InputError
+from detmap.utils import progress
+from detmap.utils.exceptions import InputError
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200  # annotations shrink about 5 to 40 times

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from detmap.columns import Ragged, gather_spans, number_distinct, offsets
-from detmap.errors import InputError
-from detmap.formats import tokenizer
-from detmap.formats.scanner.numbers import PADDING
-from detmap.formats.tokenizer import BLANKS, EMPTY, GROUPED, SPACE, WITH_COMMA, WITH_POINT, Fields
+from detmap.data.columns import Ragged, gather_spans, number_distinct, offsets
 from detmap.native import Floats, Indices, Ints, spread
+from detmap.parsing import tokenizer
+from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.tokenizer import BLANKS, EMPTY, GROUPED, SPACE, WITH_COMMA, WITH_POINT, Fields
+from detmap.utils.exceptions import InputError
 
 BYTES_PER_PIECE = 1 << 20
 

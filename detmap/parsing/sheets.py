@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from detmap.columns import number_distinct
-from detmap.errors import InputError, import_extra
-from detmap.formats.files import read_utf8
-from detmap.formats.lines import Lines
-from detmap.formats.table_columns import find_roles, is_header
-from detmap.formats.tokenizer import BLANKS, EMPTY, WORD
+from detmap.data.columns import number_distinct
 from detmap.native import FloatGrid, Floats, Indices, Ints
+from detmap.parsing.files import read_utf8
+from detmap.parsing.lines import Lines
+from detmap.parsing.table_columns import find_roles, is_header
+from detmap.parsing.tokenizer import BLANKS, EMPTY, WORD
+from detmap.utils.exceptions import InputError, import_extra
 
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 20

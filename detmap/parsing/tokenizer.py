@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.formats.scanner.numbers import (
+from detmap.native import Bytes, Floats, Ints, helper, kernel
+from detmap.native.intrinsics import load_byte
+from detmap.parsing.scanner.numbers import (
     MINUS,
     PLUS,
     POINT,
@@ -14,8 +16,6 @@ from detmap.formats.scanner.numbers import (
     nearest_double,
     read_exponent,
 )
-from detmap.native import Bytes, Floats, Ints, helper, kernel
-from detmap.native.intrinsics import load_byte
 
 SPACE, QUOTE, COMMA, HASH, LINE_FEED, RETURN = b' ",#\n\r'
 BLANKS = 0  # as a separator: any run of spaces and tabs

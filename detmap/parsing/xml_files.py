@@ -3,8 +3,8 @@
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from detmap.errors import InputError
-from detmap.formats.files import read_bytes
+from detmap.parsing.files import read_bytes
+from detmap.utils.exceptions import InputError
 
 MAX_DEPTH = 64
 

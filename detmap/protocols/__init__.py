@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 __all__ = ["PROTOCOLS", "Figure", "Protocol", "Role", "SizeRange"]
 

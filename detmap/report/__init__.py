@@ -1,1 +1,1 @@
-"""Results for people: the terminal, notebooks, plots and the HTML report."""
+"""An evaluation as plots, and as an HTML page."""

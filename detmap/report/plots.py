@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.findings import score_text
-from detmap.analysis.operating import Verdicts
-from detmap.curves import Sweep, sweep
-from detmap.errors import InputError
-from detmap.report import charts
-from detmap.report.charts import Curve
+from detmap.analysis.at_iou import Verdicts
+from detmap.analysis.base import score_text
+from detmap.display import charts
+from detmap.display.charts import Curve
+from detmap.display.overview import overlap_name
+from detmap.display.terminal import cell
 from detmap.report.excerpts import ERROR_NAMES, matrix_excerpt
-from detmap.report.overview import overlap_name
-from detmap.report.terminal import cell
+from detmap.utils.exceptions import InputError
+from detmap.utils.rates import Sweep, sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from detmap.result import Result
+    from detmap.api.result import Result
 
 MAX_COLOURED_CLASSES = 6  # the palette, less the black of the mean
 MAX_FAINT_CLASSES = 100

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError, InputWarning
+from detmap.utils.exceptions import InputError, InputWarning
 
 JSON_FORMAT_VERSION = 1  # of everything that `--json` prints
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 MAX_BETA = 1e100  # its square, times any count, is still finite
 

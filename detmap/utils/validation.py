@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
+from detmap.utils.exceptions import InputError
 
 
 def as_array(value: Any, what: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import pytest
 import detmap
 from detmap.analysis.bootstrap import Bootstrap
 from detmap.analysis.resampling import Resampler
-from tests.oracles import random_coco, run_pycocotools
+from tests.support.oracles import random_coco, run_pycocotools
 
 
 def rebuilt(truth, results, copies):

@@ -8,8 +8,8 @@ import pytest
 from sklearn.calibration import calibration_curve
 
 import detmap
-from tests.oracles import random_coco
-from tests.test_thresholds import count, outcomes
+from tests.analysis.test_thresholds import count, outcomes
+from tests.support.oracles import random_coco
 
 TIDE = detmap.PROTOCOLS["coco"].derive(
     "tide",

@@ -5,7 +5,7 @@ import pytest
 
 import detmap
 from detmap.analysis.rules import RULES
-from tests.oracles import random_coco
+from tests.support.oracles import random_coco
 
 BOX_PROTOCOLS = ["coco", "voc07", "voc12", "ultralytics-8.0", "ultralytics-8.4.176"]
 

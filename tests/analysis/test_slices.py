@@ -3,7 +3,7 @@ import json
 import pytest
 
 import detmap
-from tests.oracles import run_pycocotools
+from tests.support.oracles import run_pycocotools
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 import detmap
-from detmap.analysis.findings import score_text
+from detmap.analysis.base import score_text
 from detmap.analysis.tuning import image_folds
-from tests.oracles import random_coco, run_pycocotools
+from tests.support.oracles import random_coco, run_pycocotools
 
 GOALS = [
     {},

@@ -7,8 +7,8 @@ import pytest
 
 import detmap
 from detmap import metrics
-from tests.oracles import random_coco
-from tests.per_image_data import assert_same_result, per_image, with_masks
+from tests.support.oracles import random_coco
+from tests.support.per_image_data import assert_same_result, per_image, with_masks
 
 pytestmark = pytest.mark.heavy
 

@@ -10,8 +10,8 @@ import pytest
 
 import detmap
 from detmap import Evaluator, InputError
-from tests.oracles import assert_same_arrays, random_coco, run_pycocotools
-from tests.per_image_data import assert_same_result, per_image
+from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.per_image_data import assert_same_result, per_image
 
 FOUND = {"boxes": [[10, 10, 50, 42]], "labels": [1], "scores": [0.9]}
 TRUTH = {"boxes": [[10, 10, 50, 50]], "labels": [1]}

@@ -7,9 +7,9 @@ from pycocotools import mask as coco_mask
 
 import detmap
 from detmap import Evaluator, InputError
-from tests.oracles import assert_same_arrays, random_coco, run_pycocotools
-from tests.per_image_data import assert_same_result, per_image, with_masks
-from tests.test_streaming import at_once, class_names, saved, streamed
+from tests.api.test_streaming import at_once, class_names, saved, streamed
+from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.per_image_data import assert_same_result, per_image, with_masks
 
 SIGMAS = [0.05, 0.1, 0.2, 0.1]
 ORDER = [5, 1, 3, 0, 1, 4, 2, 5]

@@ -10,8 +10,8 @@ import pytest
 
 import detmap
 from tests.conftest import ROOT
-from tests.oracles import random_coco, run_pycocotools
-from tests.per_image_data import assert_same_result, per_image, with_masks
+from tests.support.oracles import random_coco, run_pycocotools
+from tests.support.per_image_data import assert_same_result, per_image, with_masks
 
 pytestmark = pytest.mark.heavy
 
@@ -151,7 +151,7 @@ def test_tensors_of_any_float_type_with_gradients(torch, dtype):
 def test_two_gloo_ranks(torch, tmp_path):
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback}
-    command = [sys.executable, "-m", "tests.rank_worker"]
+    command = [sys.executable, "-m", "tests.support.rank_worker"]
     ranks = [
         subprocess.Popen([*command, rank, tmp_path], cwd=ROOT, env=environment) for rank in "01"
     ]

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import detmap
-from detmap.verification import verify
-from tests.oracles import random_coco
+from detmap.api.verification import verify
+from tests.support.oracles import random_coco
 
 
 def verdict(gt, dt, **keywords):

@@ -20,7 +20,7 @@ from benchmarks.summary import judge, summarise
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the benchmark needs wait4")
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 TINY = replace(workloads.COCO, images=24, classes=4, detections=30)
 make_tiny = partial(workloads.write_coco, shape=TINY)
 

@@ -13,8 +13,8 @@ import pytest
 
 import detmap
 from detmap.cli import shared
-from detmap.overlap import GEOMETRIES
-from detmap.tables import BOX_FORMATS
+from detmap.data.tables import BOX_FORMATS
+from detmap.geometry import GEOMETRIES
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "detmap"]

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from detmap import cocoapi
-from tests.cocoapi_twins import (
+from tests.conftest import ROOT
+from tests.support.cocoapi_twins import (
     every_type,
     finish,
     indexed,
@@ -19,8 +20,7 @@ from tests.cocoapi_twins import (
     scene,
     three_steps,
 )
-from tests.conftest import ROOT
-from tests.oracles import run_pycocotools
+from tests.support.oracles import run_pycocotools
 
 
 def with_evaluate(evaluation):
@@ -83,8 +83,8 @@ def test_batches_merge_across_ranks_with_repeats_and_an_empty_batch(tmp_path, io
 
 RANK = """
 import json, sys
-from tests import cocoapi_twins
-from tests.test_cocoapi_batches import score_batches, with_evaluate
+from tests.support import cocoapi_twins
+from tests.cocoapi.test_batches import score_batches, with_evaluate
 library, gt_path, dt_path, mailbox = sys.argv[1:]
 api = getattr(cocoapi_twins, library)
 gt, results = api.COCO(gt_path), json.load(open(dt_path))

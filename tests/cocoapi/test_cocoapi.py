@@ -13,7 +13,7 @@ from detmap import cocoapi
 from detmap.cocoapi import files, outcome
 from detmap.cocoapi.coco import MEMBERS
 from detmap.cocoapi.switch import real_pycocotools
-from tests.cocoapi_twins import (
+from tests.support.cocoapi_twins import (
     IOU_TYPES,
     PYCOCOTOOLS,
     assert_same,

@@ -13,7 +13,8 @@ import pytest
 from pycocotools import mask
 
 from detmap import cocoapi
-from tests.cocoapi_twins import (
+from tests.conftest import ROOT
+from tests.support.cocoapi_twins import (
     as_dataset,
     evaluator,
     every_type,
@@ -24,7 +25,6 @@ from tests.cocoapi_twins import (
     scene,
     three_steps,
 )
-from tests.conftest import ROOT
 
 
 def test_assigned_datasets_keep_their_ids_and_areas():

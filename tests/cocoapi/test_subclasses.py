@@ -7,13 +7,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.cocoapi_twins import (
-    evaluator,
-    on_both,
-    saved,
-    scene,
-    three_steps,
-)
+from tests.support.cocoapi_twins import evaluator, on_both, saved, scene, three_steps
 
 
 @pytest.mark.parametrize("iou_type", ["bbox", "segm"])

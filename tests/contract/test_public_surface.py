@@ -1,6 +1,6 @@
 """The names, arguments and flags that later releases must keep.
 
-After adding to them, run `python -m tests.test_public_surface` to write the list again.
+After adding to them, run `python -m tests.contract.test_public_surface` to write the list again.
 """
 
 import argparse
@@ -21,8 +21,8 @@ import pytest
 
 import detmap
 from detmap import cli, cocoapi, metrics, protocols
-from detmap.formats import READERS
-from detmap.overlap import GEOMETRIES
+from detmap.geometry import GEOMETRIES
+from detmap.io.readers import READERS
 from tests.conftest import ROOT
 
 PINNED = Path(__file__).with_name("public_surface.txt")

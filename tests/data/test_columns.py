@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.columns import Ragged, concatenate, group_by, number_distinct, renumber
+from detmap.data.columns import Ragged, concatenate, group_by, number_distinct, renumber
 from detmap.native import use_threads
 
 RNG = np.random.default_rng(0)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.loading import load
-from detmap.options import Options
-from detmap.overlap import geometry
-from detmap.overlap.pairs import PairFinder
+from detmap.data.options import Options
+from detmap.geometry import geometry
+from detmap.geometry.pairs import PairFinder
+from detmap.io.loading import load
 from detmap.protocols import resolve_protocol
-from tests.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 
 POSES = Options(resolve_protocol("coco", "keypoints"))
 TWO_POINTS = POSES._replace(sigmas=[0.1, 0.1])
@@ -43,8 +43,8 @@ def load_results(*poses):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_sets_equal_pycocotools(seed, monkeypatch):
-    monkeypatch.setattr("detmap.overlap.keypoints.reading.BYTES_PER_TASK", 5000)
-    monkeypatch.setattr("detmap.overlap.keypoints.TERMS_AT_ONCE", 300)
+    monkeypatch.setattr("detmap.geometry.keypoints.reading.BYTES_PER_TASK", 5000)
+    monkeypatch.setattr("detmap.geometry.keypoints.TERMS_AT_ONCE", 300)
     points = [17, 17, 3, 133][seed % 4]
     truth, results = random_poses(seed, points, with_boxes=seed % 3 == 0)
     sigmas = None if points == 17 else np.linspace(0.02, 0.1, points)
@@ -210,7 +210,7 @@ def test_an_area_larger_than_the_labelled_points_is_no_placeholder():
 
 @pytest.mark.parametrize("nested_rows", [0, 1])
 def test_flat_and_nested_lists_in_a_file_give_the_poses_of_json(nested_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("detmap.formats.scanner.stream.CHUNK_BYTES", 3000)
+    monkeypatch.setattr("detmap.parsing.scanner.stream.CHUNK_BYTES", 3000)
     truth, results = random_poses(1)
     expected = np.reshape([each["keypoints"] for each in results], (-1, 17, 3))
     for record in results[len(results) - nested_rows :]:

@@ -6,13 +6,13 @@ import pytest
 from pycocotools import mask as reference
 
 import detmap
-from detmap.columns import Ragged
-from detmap.loading import assemble, load
-from detmap.options import Options
-from detmap.overlap import geometry
+from detmap.data.columns import Ragged
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Classes, Images, Origin, Table
+from detmap.geometry import geometry
+from detmap.io.loading import assemble, load
 from detmap.protocols import resolve_protocol
-from detmap.tables import Annotations, Classes, Images, Origin, Table
-from tests.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 
 SEGM = Options(resolve_protocol("coco", "segm"))
 SQUARE = [[2, 2, 8, 2, 8, 8, 2, 8]]
@@ -138,8 +138,8 @@ def test_results_without_boxes_get_them_from_their_masks(seed, tmp_path):
 
 
 def test_work_cut_into_many_tasks_gives_the_same_arrays(monkeypatch):
-    monkeypatch.setattr("detmap.overlap.masks.reading.BYTES_PER_TASK", 500)
-    monkeypatch.setattr("detmap.overlap.masks.runs.CROSSINGS_PER_TASK", 300)
+    monkeypatch.setattr("detmap.geometry.masks.reading.BYTES_PER_TASK", 500)
+    monkeypatch.setattr("detmap.geometry.masks.runs.CROSSINGS_PER_TASK", 300)
     truth, results = random_masks(3)
     result = detmap.evaluate(truth, results, iou_type="segm", threads=3)
     assert_same_arrays(result, run_pycocotools(truth, results, "segm"))

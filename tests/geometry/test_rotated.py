@@ -5,9 +5,9 @@ import pytest
 import shapely
 
 import detmap
-from detmap.loading import load
-from detmap.options import Options
-from detmap.overlap import geometry
+from detmap.data.options import Options
+from detmap.geometry import geometry
+from detmap.io.loading import load
 from detmap.protocols import resolve_protocol
 
 SQUARE = [0, 0, 10, 0, 10, 10, 0, 10]

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import detmap
-from tests import format_writers as to
-from tests.format_figures import assert_right, expected
-from tests.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, write
+from tests.support import format_writers as to
+from tests.support.format_figures import assert_right, expected
+from tests.support.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, write
 
 
 def test_yolo_against_yolo_needs_no_names_and_no_sizes(tmp_path):

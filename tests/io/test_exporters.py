@@ -6,9 +6,9 @@ import re
 import pytest
 
 import detmap
-from tests import format_writers as to
-from tests.format_figures import assert_right
-from tests.format_writers import DETECTIONS, NAMES, OBJECTS, rewrite, write
+from tests.support import format_writers as to
+from tests.support.format_figures import assert_right
+from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS, rewrite, write
 
 LEFT, RIGHT = [0, 0, 10, 0, 10, 20, 0, 20], [30, 0, 40, 0, 40, 20, 30, 20]
 SQUARE = [50, 50, 60, 50, 60, 60, 50, 60]

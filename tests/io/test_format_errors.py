@@ -6,8 +6,8 @@ import random
 import pytest
 
 import detmap
-from detmap.formats.xml_files import MAX_DEPTH
-from tests import format_writers as to
+from detmap.parsing.xml_files import MAX_DEPTH
+from tests.support import format_writers as to
 
 GT, DT = {"a.txt": "cat 10 10 50 50\n"}, {"a.txt": "cat 0.9 10 10 50 50\n"}
 HEADER = "image,label,score,xmin,ymin,xmax,ymax\n"
@@ -121,7 +121,7 @@ def test_a_side_with_nothing_in_it(name, content, tmp_path):
 
 
 def test_parquet_that_expands_past_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("detmap.formats.sheets.ALWAYS_ALLOWED_ROWS", 0)
+    monkeypatch.setattr("detmap.parsing.sheets.ALWAYS_ALLOWED_ROWS", 0)
     dt = to.parquet(tmp_path / "dt", to.DETECTIONS[:1] * 30_000)
     with pytest.raises(detmap.InputError, match="rows for its size"):
         detmap.evaluate(to.dataset(to.OBJECTS), dt)

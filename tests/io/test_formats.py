@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import detmap
-from tests import format_writers as to
 from tests.conftest import ROOT
-from tests.format_figures import GIVEN, assert_right
-from tests.format_writers import DETECTIONS, NAMES, OBJECTS, write
+from tests.support import format_writers as to
+from tests.support.format_figures import GIVEN, assert_right
+from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS, write
 
 EITHER_SIDE = [
     *(to.coco, to.text, to.yolo, to.yolo_outlines, to.dota, to.voc, to.cvat, to.labelme),

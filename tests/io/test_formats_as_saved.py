@@ -8,9 +8,9 @@ import re
 import pytest
 
 import detmap
-from tests import format_writers as to
-from tests.format_figures import assert_detections_right, assert_right
-from tests.format_writers import DETECTIONS, NAMES, OBJECTS, rewrite, write
+from tests.support import format_writers as to
+from tests.support.format_figures import assert_detections_right, assert_right
+from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS, rewrite, write
 
 OF_LINES = [to.text, to.yolo, to.per_class]
 OF_FOLDERS = [*OF_LINES, to.voc, to.labelme]

@@ -3,9 +3,9 @@
 import pytest
 
 import detmap
-from tests import format_writers as to
-from tests.format_figures import assert_right
-from tests.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, rewrite
+from tests.support import format_writers as to
+from tests.support.format_figures import assert_right
+from tests.support.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, rewrite
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -2,8 +2,8 @@ import pyarrow.parquet
 import pytest
 
 import detmap
-from tests.oracles import random_coco
-from tests.sharding import assert_same_figures, write_shards
+from tests.support.oracles import random_coco
+from tests.support.sharding import assert_same_figures, write_shards
 
 
 def write_parquet(path, **columns):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import detmap
-from tests.test_protocols import OPEN_IMAGES_V2
+from tests.protocols.test_protocols import OPEN_IMAGES_V2
 
 BOX = "0.1,0.5,0.1,0.5"
 HEADER = "ImageID,LabelName,{},XMin,XMax,YMin,YMax\n"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from detmap import InputError
-from detmap.report import charts
+from detmap.display import charts
 
 NAMES = ["$x^2$", r"$\nonsense$", "_private", "<b>&", "bell\a"]
 

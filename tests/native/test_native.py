@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap import columns
+from detmap.data import columns
 from detmap.native import calling, spread, spread_in_order, store, use_threads
-from tests.oracles import random_coco
+from tests.support.oracles import random_coco
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 KERNEL = """
 from detmap.native import Ints, kernel
 

@@ -14,15 +14,15 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.formats import coco
-from detmap.formats.files import opened
-from detmap.formats.scanner import document, stream
-from detmap.formats.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT
-from detmap.formats.scanner.source import Source
-from detmap.formats.scanner.syntax import MAX_DEPTH
+from detmap.data.options import Options
+from detmap.io.readers import coco
 from detmap.native import use_threads
-from detmap.options import Options
-from tests.oracles import random_coco
+from detmap.parsing.files import opened
+from detmap.parsing.scanner import document, stream
+from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT
+from detmap.parsing.scanner.source import Source
+from detmap.parsing.scanner.syntax import MAX_DEPTH
+from tests.support.oracles import random_coco
 
 KINDS = {"image_id": INTEGER, "score": NUMBER, "bbox": BOX, "segmentation": TEXT}
 

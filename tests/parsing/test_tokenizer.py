@@ -10,9 +10,9 @@ import struct
 import numpy as np
 import pytest
 
-from detmap.errors import InputError
-from detmap.formats.lines import Lines
-from detmap.formats.tokenizer import BLANKS
+from detmap.parsing.lines import Lines
+from detmap.parsing.tokenizer import BLANKS
+from detmap.utils.exceptions import InputError
 
 DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -47,7 +47,7 @@ def assert_read_as(lines, rows):
 @pytest.mark.parametrize("piece", [1 << 20, 500])
 @pytest.mark.parametrize("seed", range(4))
 def test_blank_separated_fields_are_pythons(seed, piece, monkeypatch):
-    monkeypatch.setattr("detmap.formats.lines.BYTES_PER_PIECE", piece)
+    monkeypatch.setattr("detmap.parsing.lines.BYTES_PER_PIECE", piece)
     rng = random.Random(seed)
     gaps = [" ", " ", "  ", "\t", " \n", "\r\n", "\r", "\n\n "]
     texts = [

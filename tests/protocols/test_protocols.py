@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.evaluation import evaluate_dataset
-from detmap.loading import load
-from detmap.options import Options
+from detmap.api.evaluate import evaluate_dataset
+from detmap.data.options import Options
+from detmap.data.tables import Cells
+from detmap.io.loading import load
 from detmap.protocols import PROTOCOLS, Figure, Role, SizeRange
-from detmap.tables import Cells
-from tests import plain_protocols as plain
-from tests.oracles import random_coco
+from tests.support import plain_protocols as plain
+from tests.support.oracles import random_coco
 
 LABELS = (0, 1, 2)
 FLAGS = ("difficult", "group_of", "iscrowd")

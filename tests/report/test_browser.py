@@ -4,7 +4,7 @@ import math
 import pytest
 
 import detmap
-from tests.report_data import HOSTILE_NAMES, with_hostile_names
+from tests.support.report_data import HOSTILE_NAMES, with_hostile_names
 
 pytestmark = pytest.mark.heavy
 
@@ -23,7 +23,7 @@ return Array.from({ length: Number(slider.max) + 1 }, (_, position) => {
 @pytest.fixture(scope="module")
 def chromium():
     pytest.importorskip("selenium")
-    from tests import browser
+    from tests.support import browser
 
     if None in browser.programs():
         pytest.skip("chromium and chromedriver are not on PATH")
@@ -34,7 +34,7 @@ def chromium():
 @pytest.fixture
 def visit(chromium, tmp_path):
     """Open a report. Afterwards, the console must be empty and nothing may have been fetched."""
-    from tests.browser import resize
+    from tests.support.browser import resize
 
     path = tmp_path / "report.html"
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import detmap
-from tests.report_data import with_hostile_names
+from tests.support.report_data import with_hostile_names
 
 pytest.importorskip("matplotlib")
 

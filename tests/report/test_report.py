@@ -10,7 +10,7 @@ from PIL import Image
 
 import detmap
 from detmap.report.excerpts import MATRIX_CLASSES, matrix_excerpt
-from tests.report_data import HOSTILE_NAMES, load, with_hostile_names
+from tests.support.report_data import HOSTILE_NAMES, load, with_hostile_names
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 

@@ -1,6 +1,6 @@
 """Headless Chromium, for the report's test and for the picture in the docs.
 
-`python -m tests.browser` draws docs/report.png again.
+`python -m tests.support.browser` draws docs/report.png again.
 """
 
 import io
@@ -50,7 +50,7 @@ def resize(browser, width, height):
 
 
 def draw_picture_for_docs():
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     sample = root / "fixtures" / "sample"
     with tempfile.TemporaryDirectory() as scratch, start() as browser:
         page = Path(scratch, "report.html")

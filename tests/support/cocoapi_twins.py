@@ -12,7 +12,7 @@ import pytest
 from pycocotools import coco, cocoeval, mask
 
 from detmap import cocoapi
-from tests.oracles import random_coco
+from tests.support.oracles import random_coco
 
 PYCOCOTOOLS = SimpleNamespace(COCO=coco.COCO, COCOeval=cocoeval.COCOeval, Params=cocoeval.Params)
 IOU_TYPES = ["bbox", "segm", "keypoints"]

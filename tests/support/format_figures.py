@@ -9,8 +9,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import detmap
-from tests import format_writers as to
-from tests.format_writers import DETECTIONS, NAMES, OBJECTS, SIZES
+from tests.support import format_writers as to
+from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS, SIZES
 
 GIVEN = {"names": NAMES, "image_sizes": SIZES}
 

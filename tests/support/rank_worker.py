@@ -1,4 +1,4 @@
-"""One rank of a two-process group: `python -m tests.rank_worker RANK FOLDER`."""
+"""One rank of a two-process group: `python -m tests.support.rank_worker RANK FOLDER`."""
 
 import datetime
 import sys
@@ -9,8 +9,8 @@ import torch.distributed as distributed
 
 import detmap
 from detmap.torch import MeanAveragePrecision
-from tests.oracles import random_coco
-from tests.per_image_data import assert_same_result, per_image
+from tests.support.oracles import random_coco
+from tests.support.per_image_data import assert_same_result, per_image
 
 # The images of each rank: uneven, with repeats, and with either rank empty.
 SHARDS = [([6, 0, 1, 2, 3], [4, 5, 6]), (range(7), []), ([], range(7))]

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from detmap.cluster.connection import running_on
-from detmap.cluster.plan import make_plan
-from detmap.cluster.survey import survey_shards
-from detmap.errors import InputError, refuse_warnings
-from detmap.figures import Figures
+from detmap.api.base_result import Figures
+from detmap.api.cluster.connection import running_on
+from detmap.api.cluster.inventory import survey_shards
+from detmap.api.cluster.plan import make_plan
+from detmap.data.options import Options
 from detmap.native import use_threads
-from detmap.options import Options
 from detmap.protocols import Protocol, resolve_protocol
+from detmap.utils.exceptions import InputError, refuse_warnings
 
 ROWS_PER_TASK = 1_000_000
 
@@ -68,7 +68,7 @@ def evaluate_on_cluster(
         raise InputError(f"rows_per_task must be a whole number from 1, got {rows_per_task!r}")
     options = Options(resolve_protocol(protocol, iou_type, iou, max_dets), **reading).validated()
     with use_threads(threads), running_on(client):
-        from detmap.cluster.graph import run_graph  # it needs Dask
+        from detmap.api.cluster.graph import run_graph
 
         survey = survey_shards(gt, dt, options, client, rows_per_task)
         plan = make_plan(survey, only_images, only_classes, class_agnostic, rows_per_task)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import offsets
-from detmap.integration import Curves, Integrator, Tally, integrate
-from detmap.matching.admission import NO_CAP
+from detmap.data.columns import offsets
+from detmap.engine.average_precision import Curves, Integrator, Tally, integrate
+from detmap.engine.matching.filtering import NO_CAP
+from detmap.engine.ranking import Ranked, Ranking, Scope, View, tally_class
+from detmap.engine.summary import CONFIDENCES, at_confidences
 from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, kernel
 from detmap.protocols import Protocol
-from detmap.ranking import Ranked, Ranking, Scope, View, tally_class
-from detmap.summary import CONFIDENCES, at_confidences
 
 
 class Hits(NamedTuple):

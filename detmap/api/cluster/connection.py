@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import detmap
-from detmap.errors import InputError, import_extra
 from detmap.native.threads import thread_count, use_threads
+from detmap.utils.exceptions import InputError, import_extra
 
 CONNECT_SECONDS = 10
 LOOPBACK = "127.0.0.1"

@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from detmap.cluster import bands, tasks
-from detmap.cluster.plan import Plan, block_numbers, blocks_of
-from detmap.cluster.survey import Survey
-from detmap.cluster.tasks import Totals, Traced
-from detmap.errors import InputWarning, import_extra
-from detmap.figures import Counts, Figures
-from detmap.integration import Curves
+from detmap.api.base_result import Counts, Figures
+from detmap.api.cluster import bands, tasks
+from detmap.api.cluster.inventory import Survey
+from detmap.api.cluster.plan import Plan, block_numbers, blocks_of
+from detmap.api.cluster.tasks import Totals, Traced
+from detmap.data.tables import Table
+from detmap.engine.average_precision import Curves
+from detmap.engine.ranking import Ranking, View
+from detmap.engine.summary import needs_confidences, summarize, views_needed
 from detmap.native import FloatGrid, use_threads
-from detmap.progress import track
 from detmap.protocols import Protocol
-from detmap.ranking import Ranking, View
-from detmap.summary import needs_confidences, summarize, views_needed
-from detmap.tables import Table
+from detmap.utils.exceptions import InputWarning, import_extra
+from detmap.utils.progress import track
 
 dask = import_extra("dask", "cluster")
 sizeof = import_extra("dask.sizeof", "cluster").sizeof

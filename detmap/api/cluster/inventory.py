@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap import formats
-from detmap.columns import number_distinct, offsets
-from detmap.errors import InputError
-from detmap.formats import SHARD_SUFFIXES, shards
-from detmap.formats.recognition import recognise_path
-from detmap.joining import join
-from detmap.loading import require_scores
+from detmap.data.columns import number_distinct, offsets
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Dataset, Origin, Table
+from detmap.geometry.records import lacks_box
+from detmap.io import readers
+from detmap.io.joining import join
+from detmap.io.loading import require_scores
+from detmap.io.readers import SHARD_SUFFIXES, shards
+from detmap.io.readers.recognition import recognise_path
 from detmap.native import Flags, Floats, Indices, Ints, use_threads
-from detmap.options import Options
-from detmap.overlap.records import lacks_box
-from detmap.progress import track
-from detmap.tables import Annotations, Dataset, Origin, Table
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 SAMPLES_PER_TASK = 400  # enough to make bands even to within a tenth
 SIZED_BY_FIRST_BOX = ("segm", "keypoints")
@@ -158,7 +158,7 @@ def survey_shards(
     census = _Census(shards.Catalogue(files, options))
     digest = functools.partial(_digest, for_workers, SAMPLES_PER_TASK / rows_per_task)
     futures = client.map(digest, paths, key="survey", pure=False)
-    truth = formats.read(gt, "gt", options)  # while the workers read
+    truth = readers.read(gt, "gt", options)  # while the workers read
     for each in track(_in_turn(futures), "reading shards", len(paths)):
         census.add(each)
     if (
@@ -210,7 +210,7 @@ def _for_workers(options: Options) -> Options:
     """Without the side files, which only this process need see."""
     sigmas = options.sigmas
     if sigmas is not None and options.protocol.iou_type == "keypoints":
-        from detmap.overlap.keypoints import read_sigmas
+        from detmap.geometry.keypoints import read_sigmas
 
         sigmas = read_sigmas(sigmas).tolist()
     return Options(options.protocol, dt_boxes=options.dt_boxes, sigmas=sigmas)

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.cluster.survey import Rows, Survey, totals
-from detmap.columns import Groups, group_by, offsets
+from detmap.api.cluster.inventory import Rows, Survey, totals
+from detmap.data.columns import Groups, group_by, offsets
+from detmap.data.tables import Cells, Classes, Dataset, Origin
+from detmap.engine.selection import MERGED_CLASS, chosen
 from detmap.native import Flags, Floats, Indices, Ints, spans
 from detmap.protocols import Protocol
-from detmap.selection import MERGED_CLASS, chosen
-from detmap.tables import Cells, Classes, Dataset, Origin
 
 TOP = complex(-math.inf, 0)  # the key before every detection's
 

@@ -8,25 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.api.cluster.inventory import Places, Rows, Shard
+from detmap.api.cluster.plan import TOP, Portion, ranking_keys, tie_keys
 from detmap.checks import find_warnings
-from detmap.cluster.plan import TOP, Portion, ranking_keys, tie_keys
-from detmap.cluster.survey import Places, Rows, Shard
-from detmap.columns import Groups, Ragged, group_by, offsets
-from detmap.errors import InputError, InputWarning
-from detmap.formats.shards import read_shard
-from detmap.integration import Curves
-from detmap.joining.pixels import scaled
-from detmap.loading import prepare
-from detmap.matching import Matches
-from detmap.matching.lanes import Lanes
+from detmap.data.columns import Groups, Ragged, group_by, offsets
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Table
+from detmap.engine.average_precision import Curves
+from detmap.engine.matching import Matches
+from detmap.engine.matching.lanes import Lanes
+from detmap.engine.ranking import Ranking, View, rank
+from detmap.engine.scoring import Scoring, score
+from detmap.engine.selection import merge_classes, select
+from detmap.engine.summary import confidence_curves, needs_confidences
+from detmap.io.joining.pixels import scaled
+from detmap.io.loading import prepare
+from detmap.io.readers.shards import read_shard
 from detmap.native import Flags, FloatGrid, Floats, Indices, IntGrid, Ints
-from detmap.options import Options
 from detmap.protocols import Protocol
-from detmap.ranking import Ranking, View, rank
-from detmap.scoring import Scoring, score
-from detmap.selection import merge_classes, select
-from detmap.summary import confidence_curves, needs_confidences
-from detmap.tables import Dataset, Table
+from detmap.utils.exceptions import InputError, InputWarning
 
 
 class Rules(NamedTuple):

@@ -4,6 +4,6 @@
 form as bytes, and `ranks` the exchange of those bytes between processes.
 """
 
-from detmap.streaming.evaluator import Evaluator
+from detmap.api.streaming.evaluator import Evaluator
 
 __all__ = ["Evaluator"]

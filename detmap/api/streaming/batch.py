@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.columns import Ragged, offsets
-from detmap.errors import InputError, InputWarning
-from detmap.formats import per_image
-from detmap.formats.ids import number_ids, sort_order
-from detmap.formats.per_image import Rows
-from detmap.options import Options
-from detmap.tables import Id
+from detmap.data.columns import Ragged, offsets
+from detmap.data.options import Options
+from detmap.data.tables import Id
+from detmap.io.ids import number_ids, sort_order
+from detmap.io.readers import per_image
+from detmap.io.readers.per_image import Rows
+from detmap.utils.exceptions import InputError, InputWarning
 
 TARGETS, PREDICTIONS = "the targets", "the predictions"  # as messages name them
 

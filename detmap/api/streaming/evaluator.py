@@ -5,22 +5,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.evaluation import Names, Path, evaluate_dataset
-from detmap.formats import per_image
-from detmap.formats.files import as_path, read_bytes
-from detmap.formats.ids import canonical_ids
-from detmap.formats.per_image import Records
-from detmap.loading import assemble
+from detmap.api.evaluate import Names, Path, evaluate_dataset
+from detmap.api.result import Result
+from detmap.api.streaming import ranks, storage
+from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
+from detmap.api.streaming.settings import Settings
+from detmap.data.tables import BoxFormat, Dataset, Id
+from detmap.display.overview import counted
+from detmap.io.ids import canonical_ids
+from detmap.io.loading import assemble
+from detmap.io.readers import per_image
+from detmap.io.readers.per_image import Records
 from detmap.native import use_threads
-from detmap.output import write_whole
+from detmap.parsing.files import as_path, read_bytes
 from detmap.protocols import Protocol, resolve_protocol
-from detmap.report.overview import counted
-from detmap.result import Result
-from detmap.streaming import ranks, storage
-from detmap.streaming.batch import PREDICTIONS, TARGETS, Batch
-from detmap.streaming.settings import Settings
-from detmap.tables import BoxFormat, Dataset, Id
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import write_whole
 
 
 class Evaluator:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.ids import canonical_ids
-from detmap.formats.names import read_names
-from detmap.formats.per_image import as_ids
-from detmap.options import Options
-from detmap.overlap import geometry
+from detmap.data.options import Options
+from detmap.data.tables import BOX_FORMATS, BoxFormat, Id
+from detmap.geometry import geometry
+from detmap.io.ids import canonical_ids
+from detmap.io.names import read_names
+from detmap.io.readers.per_image import as_ids
 from detmap.protocols import ROLES, Figure, Protocol, Role
-from detmap.tables import BOX_FORMATS, BoxFormat, Id
+from detmap.utils.exceptions import InputError
 
 FREQUENCIES = ("r", "c", "f")
 
@@ -38,7 +38,7 @@ class Settings(NamedTuple):
         if wrong := set(letters.values()).difference(FREQUENCIES):
             raise InputError(f'frequencies must be "r", "c" or "f"; got {min(wrong)!r}')
         if sigmas is not None:
-            from detmap.overlap.keypoints.reading import read_sigmas
+            from detmap.geometry.keypoints.reading import read_sigmas
 
             sigmas = read_sigmas(sigmas).tolist()
         names = {} if names is None else read_names(names)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import Column, Ragged
-from detmap.errors import InputError
-from detmap.formats.per_image import Rows, as_ids
-from detmap.streaming.batch import Batch
-from detmap.streaming.settings import Settings
+from detmap.api.streaming.batch import Batch
+from detmap.api.streaming.settings import Settings
+from detmap.data.columns import Column, Ragged
+from detmap.io.readers.per_image import Rows, as_ids
+from detmap.utils.exceptions import InputError
 
 FORMAT = "detmap-evaluator"
 FORMAT_VERSION = 1
@@ -98,7 +98,7 @@ def _batch(arrays: Mapping[str, np.ndarray], ids: Any, settings: Settings) -> Ba
 
 def _require_mask_sizes(sizes: np.ndarray) -> None:
     """The one limit that is checked as masks are read, rather than as they are prepared."""
-    from detmap.overlap.masks.rle import MAX_SIDE
+    from detmap.geometry.masks.rle import MAX_SIDE
 
     _require(((sizes >= 1) & (sizes <= MAX_SIDE)).all(), "a mask's size is out of range")
 

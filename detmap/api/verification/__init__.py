@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detmap import formats
-from detmap.errors import InputError
-from detmap.figures import Figures
-from detmap.joining import join
-from detmap.loading import assemble
-from detmap.options import Options
-from detmap.output import jsonable
+from detmap.api.base_result import Figures
+from detmap.api.verification import records, reference
+from detmap.api.verification.faults import FAULTS
+from detmap.api.verification.reference import Job
+from detmap.data.options import Options
+from detmap.display import terminal
+from detmap.engine.selection import chosen
+from detmap.io import readers
+from detmap.io.joining import join
+from detmap.io.loading import assemble
 from detmap.protocols import Protocol, resolve_protocol
-from detmap.report import terminal
-from detmap.selection import chosen
-from detmap.verification import records, reference
-from detmap.verification.faults import FAULTS
-from detmap.verification.reference import Job
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import jsonable
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 TOLERANCE = 1e-12
@@ -89,7 +89,7 @@ def verify(result: Figures, gt: Any, dt: Any, keywords: Mapping[str, Any]) -> Ve
     protocol = result.protocol
     _require_coco_rules(protocol)
     options = Options(protocol, **{k: keywords[k] for k in Options._fields[1:] if k in keywords})
-    sides = formats.read(gt, "gt", options), formats.read(dt, "dt", options)
+    sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
     dataset = assemble(*sides, options)
     scope = reference.Scope(
         protocol,

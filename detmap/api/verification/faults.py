@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from detmap.formats.ids import canonical_ids
-from detmap.verification.reference import Job, Record
+from detmap.api.verification.reference import Job, Record
+from detmap.io.ids import canonical_ids
 
 
 class Fault(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.api.verification.reference import Job, Record, Scope, UnreadableError
+from detmap.data.tables import CROWD, UNLABELLED, Dataset, Table
 from detmap.native import Flags
-from detmap.tables import CROWD, UNLABELLED, Dataset, Table
-from detmap.verification.reference import Job, Record, Scope, UnreadableError
 
 SMALLEST_POLYGON = 6  # numbers; pycocotools takes four for a box
 

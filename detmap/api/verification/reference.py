@@ -11,10 +11,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detmap.figures import Figures
+from detmap.api.base_result import Figures
+from detmap.engine.summary import Reading
 from detmap.native import Flags
 from detmap.protocols import Protocol
-from detmap.summary import Reading
 
 NO_CAP = 2**31 - 1
 Record = dict[str, Any]

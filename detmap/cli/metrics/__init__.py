@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from detmap.cli import DONE, shared
-from detmap.errors import InputError, InputWarning
+from detmap.utils.exceptions import InputError, InputWarning
 
 # The JSON fields, and the text for the screen.
 Outcome = tuple[dict[str, Any], str]
@@ -96,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from detmap.metrics import MetricWarning
-    from detmap.output import JSON_FORMAT_VERSION
+    from detmap.utils.output import JSON_FORMAT_VERSION
 
     measure = pkgutil.resolve_name(f"{__name__}.{args.measure}")
     with warnings.catch_warnings(record=True) as caught:

@@ -10,11 +10,11 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import Outcome, cell
-from detmap.errors import InputError
+from detmap.display import charts
+from detmap.display.terminal import plain, table
 from detmap.metrics import _checks, _files
 from detmap.metrics.confusion import holds_scores
-from detmap.report import charts
-from detmap.report.terminal import plain, table
+from detmap.utils.exceptions import InputError
 
 AVERAGES: tuple[Any, ...] = ("macro", "micro", "weighted")
 COUNTS = ("tp", "fp", "tn", "fn")

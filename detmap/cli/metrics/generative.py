@@ -9,11 +9,11 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import Outcome
-from detmap.errors import InputError
+from detmap.display.terminal import plain
 from detmap.metrics import _checks, _files
 from detmap.metrics.features import DEFAULT_MODEL
-from detmap.output import write_whole
-from detmap.report.terminal import plain
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import write_whole
 
 FEATURES_FORMAT_VERSION = 1
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import Outcome, cell
+from detmap.display.terminal import table
 from detmap.metrics import _files, image
-from detmap.report.terminal import table
 
 WORST_IMAGES_SHOWN = 10
 

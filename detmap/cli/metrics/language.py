@@ -6,8 +6,8 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import Outcome, cell
-from detmap.errors import InputError
 from detmap.metrics import _checks, _files
+from detmap.utils.exceptions import InputError
 
 LOG_PROBABILITIES = ("log_probabilities", "log_probs", "logprobs", "log_prob", "logprob")
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Groups, group_by
-from detmap.matching.admission import admit
-from detmap.matching.claims import ClaimRules, Outcomes, claim, object_states
-from detmap.matching.lanes import Lanes
-from detmap.matching.roles import object_roles
+from detmap.data.columns import Groups, group_by
+from detmap.data.tables import Dataset
+from detmap.engine.matching.assignment import ClaimRules, Outcomes, claim, object_states
+from detmap.engine.matching.filtering import admit
+from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.roles import object_roles
+from detmap.geometry.pairs import PairFinder
 from detmap.native import Flags, Floats, Indices, IntGrid, spans, spread
-from detmap.overlap.pairs import PairFinder
 from detmap.protocols import Protocol
-from detmap.tables import Dataset
 
 ROWS_PER_TASK = 1 << 15
 SHAPES_PER_TASK = 1 << 13  # any other geometry costs several times as much as boxes

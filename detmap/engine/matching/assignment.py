@@ -4,11 +4,11 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.matching.lanes import Lanes
-from detmap.matching.roles import Roles
+from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.roles import Roles
+from detmap.geometry.pairs import Pairs
 from detmap.native import Flags, Floats, IntGrid, Ints, array_of, helper, kernel
 from detmap.native.intrinsics import trailing_zeros
-from detmap.overlap.pairs import Pairs
 
 ALL_LANES = -1
 NO_CANDIDATE = -1

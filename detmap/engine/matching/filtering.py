@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Groups, group_by
-from detmap.matching.claims import ALL_LANES, Outcomes
-from detmap.matching.lanes import Lanes
-from detmap.matching.roles import size_limits
+from detmap.data.columns import Groups, group_by
+from detmap.data.sorting import SortScratch, sort_best_first, sort_scratch
+from detmap.data.tables import Cells, Dataset
+from detmap.engine.matching.assignment import ALL_LANES, Outcomes
+from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.roles import size_limits
+from detmap.geometry.boxes import sides
+from detmap.geometry.pairs import Queue
 from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel
-from detmap.overlap.boxes import sides
-from detmap.overlap.pairs import Queue
 from detmap.protocols import Protocol
-from detmap.sorting import SortScratch, sort_best_first, sort_scratch
-from detmap.tables import Cells, Dataset
 
 NO_CAP = 2**31 - 1
 NO_PART = -1

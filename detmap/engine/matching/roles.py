@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, UNLABELLED, Dataset
 from detmap.native import Flags, FloatGrid
 from detmap.protocols import ORDINARY, Protocol
-from detmap.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, UNLABELLED, Dataset
 
 
 class Roles(NamedTuple):

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import group_by
-from detmap.errors import InputError
-from detmap.native import Flags, FloatGrid, Floats, Indices, spans
-from detmap.options import Options
-from detmap.overlap import Geometry
-from detmap.overlap.boxes import require_finite_boxes
-from detmap.overlap.keypoints.kernels import (
+from detmap.data.columns import group_by
+from detmap.data.options import Options
+from detmap.data.tables import UNLABELLED, Dataset, Origin, Table
+from detmap.geometry import Geometry
+from detmap.geometry.boxes import require_finite_boxes
+from detmap.geometry.keypoints.kernels import (
     AREA_EPSILON,
     FAR_EXPONENT,
     Poses,
@@ -21,9 +20,10 @@ from detmap.overlap.keypoints.kernels import (
     find_exponents,
     find_extents,
 )
-from detmap.overlap.keypoints.reading import from_arrays, read_poses, read_sigmas
-from detmap.overlap.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.tables import UNLABELLED, Dataset, Origin, Table
+from detmap.geometry.keypoints.reading import from_arrays, read_poses, read_sigmas
+from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
+from detmap.native import Flags, FloatGrid, Floats, Indices, spans
+from detmap.utils.exceptions import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
 HORIZON = 1e9  # corners stop here, where a margin of one pixel still survives rounding

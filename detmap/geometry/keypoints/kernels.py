@@ -4,10 +4,10 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.formats.scanner.numbers import MINUS, NOT_A_NUMBER, is_digit, read_number
-from detmap.formats.scanner.syntax import CLOSE_ARRAY, COMMA, OPEN_ARRAY, SPACE
 from detmap.native import Bytes, FloatGrid, Floats, Indices, Ints, array_of, helper, kernel
 from detmap.native.intrinsics import BLOCK, bytes_between, load_byte, trailing_zeros
+from detmap.parsing.scanner.numbers import MINUS, NOT_A_NUMBER, is_digit, read_number
+from detmap.parsing.scanner.syntax import CLOSE_ARRAY, COMMA, OPEN_ARRAY, SPACE
 
 Poses: TypeAlias = Annotated[np.ndarray, array_of(np.float64, 3)]  # rows, points, (x, y, v)
 

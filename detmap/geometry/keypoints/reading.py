@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.columns import Column, Ragged
-from detmap.errors import InputError
-from detmap.formats.files import read_bytes
+from detmap.data.columns import Column, Ragged
+from detmap.data.tables import Origin, Table
+from detmap.geometry.keypoints.kernels import NOT_NUMBERS, VISIBLE, Poses, read_lists
+from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import Floats, Ints, spans, spread
-from detmap.overlap.keypoints.kernels import NOT_NUMBERS, VISIBLE, Poses, read_lists
-from detmap.overlap.records import BYTES_PER_TASK, padded_rows
-from detmap.tables import Origin, Table
+from detmap.parsing.files import read_bytes
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_array
 
 MAX_KEYPOINTS = 1000
 ROWS_PER_LOOK = 64

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError, InputWarning
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Origin, Table
+from detmap.geometry import Geometry
+from detmap.geometry.boxes import require_finite_boxes
+from detmap.geometry.masks.reading import Drafts, finish, from_arrays, read_drafts
+from detmap.geometry.masks.rle import MAX_SIDE
+from detmap.geometry.masks.runs import Masks, shared_pixels, trace
+from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints
-from detmap.options import Options
-from detmap.overlap import Geometry
-from detmap.overlap.boxes import require_finite_boxes
-from detmap.overlap.masks.reading import Drafts, finish, from_arrays, read_drafts
-from detmap.overlap.masks.rle import MAX_SIDE
-from detmap.overlap.masks.runs import Masks, shared_pixels, trace
-from detmap.overlap.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.tables import Dataset, Origin, Table
+from detmap.utils.exceptions import InputError, InputWarning
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:

@@ -6,8 +6,8 @@ use its arithmetic, but visit only the steps that cross the middle of a column i
 
 from typing import NamedTuple
 
+from detmap.geometry.masks.rle import PIXEL_BITS
 from detmap.native import FloatGrid, IntGrid, Ints, helper, kernel
-from detmap.overlap.masks.rle import PIXEL_BITS
 
 SCALE = 5
 MIDDLE = SCALE // 2  # a column's middle lies between this fine step and the next

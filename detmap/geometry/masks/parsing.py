@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
-from detmap.formats.scanner.numbers import NOT_A_NUMBER, read_number
-from detmap.formats.scanner.syntax import (
+from detmap.geometry.masks.rle import MAX_GROUPS, MAX_SIDE, PIXEL_BITS, Strings, write_count
+from detmap.native import Bytes, Floats, IntGrid, Ints, helper, kernel
+from detmap.native.intrinsics import BLOCK, bytes_between, copy_block, load_byte, trailing_zeros
+from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
+from detmap.parsing.scanner.syntax import (
     BACKSLASH,
     CLOSE_ARRAY,
     COMMA,
@@ -15,9 +18,6 @@ from detmap.formats.scanner.syntax import (
     skip_space,
     skip_value,
 )
-from detmap.native import Bytes, Floats, IntGrid, Ints, helper, kernel
-from detmap.native.intrinsics import BLOCK, bytes_between, copy_block, load_byte, trailing_zeros
-from detmap.overlap.masks.rle import MAX_GROUPS, MAX_SIDE, PIXEL_BITS, Strings, write_count
 
 # What a row turned out to be: one of three forms, or a fault.
 ABSENT, RLE, POLYGONS, NOT_A_MASK, BAD_SIZE, BAD_COUNTS, BAD_POLYGON = range(7)

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.columns import Column, Ragged, concatenate, offsets
-from detmap.errors import InputError
+from detmap.data.columns import Column, Ragged, concatenate, offsets
+from detmap.data.tables import Origin, Table
+from detmap.geometry.masks import parsing, rle
+from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
+from detmap.geometry.masks.runs import Masks, bounds_of_bitmap, compress, rasterise
+from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import Flags, IntGrid, spans, spread
-from detmap.overlap.masks import parsing, rle
-from detmap.overlap.masks.crossings import MAX_COORDINATE, Rings, count_crossings
-from detmap.overlap.masks.runs import Masks, bounds_of_bitmap, compress, rasterise
-from detmap.overlap.records import BYTES_PER_TASK, padded_rows
-from detmap.tables import Origin, Table
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_array
 
 MAX_CROSSINGS = 4_000_000  # of one mask's outline with the columns of pixels
 MAX_GROWTH = 4  # of a list of counts when compressed, as with 1e12,0,0

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Ragged, concatenate, offsets
+from detmap.data.columns import Ragged, concatenate, offsets
+from detmap.geometry.masks import rle
+from detmap.geometry.masks.crossings import Rings, find_crossings
 from detmap.native import FloatGrid, Indices, IntGrid, Ints, spans, spread
-from detmap.overlap.masks import rle
-from detmap.overlap.masks.crossings import Rings, find_crossings
 
 CROSSINGS_PER_TASK = 1 << 16
 PIXEL_MASK = (1 << rle.PIXEL_BITS) - 1

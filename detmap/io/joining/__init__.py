@@ -7,12 +7,12 @@ position there. Where two COCO files agree on their ids, that is all. `images`, 
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.ids import canonical_ids, image_name, sort_order
-from detmap.joining.links import NUMBERED_FORMATS, UNLABELLED_IMAGES, Link, link_ids
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Cells, Classes, Dataset, Id, Images
+from detmap.io.ids import canonical_ids, image_name, sort_order
+from detmap.io.joining.links import NUMBERED_FORMATS, UNLABELLED_IMAGES, Link, link_ids
 from detmap.native import Indices
-from detmap.options import Options
-from detmap.tables import Annotations, Cells, Classes, Dataset, Id, Images
+from detmap.utils.exceptions import InputError
 
 FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
@@ -22,7 +22,7 @@ def join(truth: Annotations, found: Annotations, options: Options) -> Dataset:
     if _share_class_ids(truth, found, options) and not images.by_name:
         classes = link_ids(truth.classes.ids, found.classes.ids)
     else:
-        from detmap.joining.classes import link_classes, name_classes
+        from detmap.io.joining.classes import link_classes, name_classes
 
         truth = name_classes(truth, options.names, "--names")
         classes, found = link_classes(truth, found, images, options)
@@ -46,12 +46,12 @@ def join(truth: Annotations, found: Annotations, options: Options) -> Dataset:
         notes=truth.notes + found.notes + images.notes + classes.notes,
     )
     if options.image_labels is not None or options.hierarchy is not None:
-        from detmap.joining.side_files import with_side_files
+        from detmap.io.joining.side_files import with_side_files
 
         dataset = with_side_files(dataset, options)
     has_sizes = options.images is not None or options.image_sizes is not None
     if truth.normalized or found.normalized or has_sizes:
-        from detmap.joining.pixels import in_pixels
+        from detmap.io.joining.pixels import in_pixels
 
         return in_pixels(dataset, truth.normalized, found.normalized, options)
     return dataset
@@ -68,7 +68,7 @@ def _link_images(truth: Annotations, found: Annotations, options: Options) -> Li
     may_be_names = options.dt_format == "ultralytics" or _names_may_differ(truth, found)
     if _are_numbered(truth, found) and by_id.is_whole and not may_be_names:
         return by_id
-    from detmap.joining.images import link_images
+    from detmap.io.joining.images import link_images
 
     return link_images(truth, found, by_id, options)
 

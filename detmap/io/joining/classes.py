@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.ids import canonical_ids, folded_name
-from detmap.formats.names import read_names, with_names
-from detmap.joining.links import NUMBERED_FORMATS, UNKNOWN, Link, link_ids, look_up
-from detmap.joining.ultralytics import settle_numbering
-from detmap.options import Options
-from detmap.tables import Annotations, Id
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Id
+from detmap.io.ids import canonical_ids, folded_name
+from detmap.io.joining.links import NUMBERED_FORMATS, UNKNOWN, Link, link_ids, look_up
+from detmap.io.joining.ultralytics import settle_numbering
+from detmap.io.names import read_names, with_names
+from detmap.utils.exceptions import InputError
 
 
 def name_classes(side: Annotations, given: Any, option: str) -> Annotations:

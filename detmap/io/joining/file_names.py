@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.ids import image_name
-from detmap.joining.links import UNKNOWN, look_up
+from detmap.io.ids import image_name
+from detmap.io.joining.links import UNKNOWN, look_up
 from detmap.native import Indices
+from detmap.utils.exceptions import InputError
 
 MAX_FOLDERS = 8  # how much of a path may serve to tell two images apart
 

@@ -1,12 +1,12 @@
 """Link images by file name, unless their ids say more."""
 
-from detmap.formats.ids import canonical_ids
-from detmap.joining.file_names import SameNameError, link_names
-from detmap.joining.links import NUMBERED_FORMATS, Link
-from detmap.joining.ultralytics import ids_or_stems
+from detmap.data.options import Options
+from detmap.data.tables import Annotations
+from detmap.io.ids import canonical_ids
+from detmap.io.joining.file_names import SameNameError, link_names
+from detmap.io.joining.links import NUMBERED_FORMATS, Link
+from detmap.io.joining.ultralytics import ids_or_stems
 from detmap.native import Indices
-from detmap.options import Options
-from detmap.tables import Annotations
 
 
 def link_images(truth: Annotations, found: Annotations, by_id: Link, options: Options) -> Link:

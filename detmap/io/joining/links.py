@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputWarning
-from detmap.formats.ids import canonical_ids
+from detmap.data.tables import Id
+from detmap.io.ids import canonical_ids
 from detmap.native import Indices
-from detmap.tables import Id
+from detmap.utils.exceptions import InputWarning
 
 # Their ids may be other than names and indices.
 NUMBERED_FORMATS = ("coco", "arrays", "table", "shards")

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.columns import Ragged
-from detmap.errors import InputError
-from detmap.formats.files import as_path, suffix
-from detmap.formats.folders import walk
-from detmap.formats.ids import PICTURE_SUFFIXES
-from detmap.formats.sizes import picture_sizes, stated_sizes
-from detmap.joining.file_names import link_names
+from detmap.data.columns import Ragged
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Images, Origin, Table
+from detmap.io.folders import walk
+from detmap.io.ids import PICTURE_SUFFIXES
+from detmap.io.joining.file_names import link_names
+from detmap.io.sizes import picture_sizes, stated_sizes
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.options import Options
-from detmap.tables import Dataset, Images, Origin, Table
+from detmap.parsing.files import as_path, suffix
+from detmap.utils.exceptions import InputError
 
 # Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
 NOMINAL_SIDE = 1024.0

@@ -7,15 +7,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from detmap.columns import Ragged
-from detmap.errors import InputError, InputWarning
-from detmap.formats.names import read_names
-from detmap.formats.open_images import ImageLabels, read_ancestors, read_image_labels
-from detmap.joining.file_names import link_names
-from detmap.joining.links import UNKNOWN, link_ids
+from detmap.data.columns import Ragged
+from detmap.data.options import Options
+from detmap.data.tables import Cells, Classes, Dataset, Id, Table
+from detmap.io.joining.file_names import link_names
+from detmap.io.joining.links import UNKNOWN, link_ids
+from detmap.io.names import read_names
+from detmap.io.readers.open_images import ImageLabels, read_ancestors, read_image_labels
 from detmap.native import Indices
-from detmap.options import Options
-from detmap.tables import Cells, Classes, Dataset, Id, Table
+from detmap.utils.exceptions import InputError, InputWarning
 
 Ancestors: TypeAlias = Mapping[str, set[str]]
 Finder: TypeAlias = Callable[[str], int]

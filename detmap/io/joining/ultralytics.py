@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.errors import InputWarning
-from detmap.formats.ids import COCO_IDS, canonical_ids
-from detmap.joining.links import Link
-from detmap.joining.pixels import known_sizes
-from detmap.options import Options
-from detmap.tables import Annotations, Id
+from detmap.data.options import Options
+from detmap.data.tables import Annotations, Id
+from detmap.io.ids import COCO_IDS, canonical_ids
+from detmap.io.joining.links import Link
+from detmap.io.joining.pixels import known_sizes
+from detmap.utils.exceptions import InputWarning
 
 CLEAR_MAJORITY = 2
 PROBES = 100  # how many of the best detections judge between two readings

@@ -10,10 +10,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detmap.errors import InputError
-from detmap.formats.files import read_head, suffix
-from detmap.options import Options, Side
-from detmap.tables import Annotations
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations
+from detmap.parsing.files import read_head, suffix
+from detmap.utils.exceptions import InputError
 
 
 class Reader(NamedTuple):
@@ -69,7 +69,7 @@ def _recognise(source: Any, side: Side) -> tuple[str, Any]:
         is_stream = not os.path.isfile(path) and not os.path.isdir(path)  # it can be read once
         if is_stream or (os.path.isfile(path) and by_suffix_and_mark(path) == "coco"):
             return "coco", path
-        from detmap.formats.recognition import recognise_path
+        from detmap.io.readers.recognition import recognise_path
 
         return recognise_path(path, side)
     if isinstance(source, Mapping) and "labels" in source and "annotations" not in source:

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.columns import Column, renumber
-from detmap.errors import InputError, InputWarning
-from detmap.formats.coco_fields import Records, fields_of_dicts
-from detmap.formats.files import opened
-from detmap.formats.ids import canonical_ids, number_ids
-from detmap.formats.scanner.document import Document, decode
-from detmap.formats.scanner.records import BOX, INTEGER, NUMBER, TEXT, list_of
-from detmap.formats.scanner.source import Source
-from detmap.formats.scanner.stream import Field
+from detmap.data.columns import Column, renumber
+from detmap.data.options import Options, Side
+from detmap.data.tables import CROWD, IGNORE, Annotations, Cells, Classes, Id, Images, Origin, Table
+from detmap.geometry import geometry
+from detmap.io.ids import canonical_ids, number_ids
+from detmap.io.readers.coco_fields import Records, fields_of_dicts
 from detmap.native import Indices, spread, use_threads
-from detmap.options import Options, Side
-from detmap.overlap import geometry
-from detmap.tables import CROWD, IGNORE, Annotations, Cells, Classes, Id, Images, Origin, Table
+from detmap.parsing.files import opened
+from detmap.parsing.scanner.document import Document, decode
+from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, TEXT, list_of
+from detmap.parsing.scanner.source import Source
+from detmap.parsing.scanner.stream import Field
+from detmap.utils.exceptions import InputError, InputWarning
 
 RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score": NUMBER}
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}
@@ -58,7 +58,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _pose_keys(side: Side, options: Options) -> dict[str, int]:
-    from detmap.overlap.keypoints.reading import pose_width
+    from detmap.geometry.keypoints.reading import pose_width
 
     kinds = {"keypoints": list_of(pose_width(options.sigmas))}
     return kinds | {"num_keypoints": NUMBER} if side == "gt" else kinds
@@ -120,8 +120,8 @@ def _read(
 
 def _with_derived_boxes(table: Table, read_parts: _PartsReader, origin: Origin) -> Table:
     """Take boxes from masks or keypoints. A second reading spares ordinary results the cost."""
-    from detmap.overlap.keypoints import boxes_of_keypoints
-    from detmap.overlap.masks import boxes_of_masks
+    from detmap.geometry.keypoints import boxes_of_keypoints
+    from detmap.geometry.masks import boxes_of_masks
 
     derivations = {"segmentation": boxes_of_masks, "keypoints": boxes_of_keypoints}
     records = Records(read_parts(dict.fromkeys(derivations, TEXT)).annotations or {}, origin.locate)

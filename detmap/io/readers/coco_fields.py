@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import Ragged, number_distinct, offsets
-from detmap.errors import InputError
-from detmap.formats.scanner.document import decode
-from detmap.formats.scanner.records import ABSENT, INTEGER, RAW, READ, TEXT
-from detmap.formats.scanner.stream import Field, blank_values
+from detmap.data.columns import Ragged, number_distinct, offsets
+from detmap.data.tables import Id
 from detmap.native import Indices
-from detmap.tables import Id
+from detmap.parsing.scanner.document import decode
+from detmap.parsing.scanner.records import ABSENT, INTEGER, RAW, READ, TEXT
+from detmap.parsing.scanner.stream import Field, blank_values
+from detmap.utils.exceptions import InputError
 
 NOT_COCO = "No record has one. If this is a tool's own JSON, export it as COCO or as a table."
 FLAG_WORDS = {"true": 1.0, "false": 0.0}

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import Ragged, offsets
-from detmap.errors import InputError, InputWarning
-from detmap.formats.ids import image_name
-from detmap.formats.names import number_labels
-from detmap.formats.outlines import extents, outline_shapes
+from detmap.data.columns import Ragged, offsets
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Id, Images, Origin, Table
+from detmap.io.ids import image_name
+from detmap.io.names import number_labels
+from detmap.io.readers.outlines import extents, outline_shapes
 from detmap.native import FloatGrid
-from detmap.options import Options, Side
-from detmap.tables import Annotations, Id, Images, Origin, Table
+from detmap.utils.exceptions import InputError, InputWarning
 
 TRUTH_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
 NO_BOX = (math.nan,) * 4

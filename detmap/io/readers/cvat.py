@@ -9,14 +9,14 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.collecting import Collector
-from detmap.formats.files import as_path
-from detmap.formats.ids import image_name
-from detmap.formats.outlines import ellipse, rotated_corners
-from detmap.formats.xml_files import read_xml
-from detmap.options import Options, Side
-from detmap.tables import CROWD, DIFFICULT, Annotations
+from detmap.data.options import Options, Side
+from detmap.data.tables import CROWD, DIFFICULT, Annotations
+from detmap.io.ids import image_name
+from detmap.io.readers.collector import Collector
+from detmap.io.readers.outlines import ellipse, rotated_corners
+from detmap.parsing.files import as_path
+from detmap.parsing.xml_files import read_xml
+from detmap.utils.exceptions import InputError
 
 CORNERS = ("xtl", "ytl", "xbr", "ybr")
 FLAG_ATTRIBUTES = {"difficult": DIFFICULT, "iscrowd": CROWD, "is_crowd": CROWD}

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.files import as_path, read_utf8, suffix
-from detmap.formats.folders import LabelFiles, label_files, walk
-from detmap.formats.ids import PICTURE_SUFFIXES, image_name
-from detmap.formats.layouts import SWAPPED, Request
-from detmap.formats.names import read_names, read_yaml, with_names
-from detmap.formats.sizes import picture_sizes
-from detmap.formats.text import keypoint_shape, read_files
-from detmap.options import Options, Side
-from detmap.tables import Annotations, Images
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Images
+from detmap.io.folders import LabelFiles, label_files, walk
+from detmap.io.ids import PICTURE_SUFFIXES, image_name
+from detmap.io.names import read_names, read_yaml, with_names
+from detmap.io.readers.layouts import SWAPPED, Request
+from detmap.io.readers.text import keypoint_shape, read_files
+from detmap.io.sizes import picture_sizes
+from detmap.parsing.files import as_path, read_utf8, suffix
+from detmap.utils.exceptions import InputError
 
 SPLITS = ("train", "val", "test")
 MAX_FOLDERS = 8  # how much of a path from another machine is looked for here

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.folders import label_files
-from detmap.formats.layouts import SWAPPED, Numbers
-from detmap.formats.names import number_labels
-from detmap.formats.outlines import extents, outline_shapes, rings
-from detmap.formats.text import read_lines
-from detmap.formats.tokenizer import WHOLE, WORD
-from detmap.options import Options, Side
-from detmap.tables import DIFFICULT, Annotations, Images, Origin, Table
+from detmap.data.options import Options, Side
+from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
+from detmap.io.folders import label_files
+from detmap.io.names import number_labels
+from detmap.io.readers.layouts import SWAPPED, Numbers
+from detmap.io.readers.outlines import extents, outline_shapes, rings
+from detmap.io.readers.text import read_lines
+from detmap.parsing.tokenizer import WHOLE, WORD
+from detmap.utils.exceptions import InputError
 
 HEADERS = ("imagesource", "gsd", "acquisition")
 CORNER_FIELDS = 8

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.columns import Ragged
-from detmap.errors import InputError, InputWarning
-from detmap.formats.collecting import TRUTH_WORDS
-from detmap.formats.files import read_json
-from detmap.formats.folders import label_files
-from detmap.formats.ids import image_name
-from detmap.formats.names import number_labels
-from detmap.formats.outlines import extents
-from detmap.formats.table_columns import FLAG_ROLES, find_roles
-from detmap.options import Options, Side
-from detmap.overlap.regions import WKB
-from detmap.progress import track
-from detmap.tables import Annotations, Images, Origin, Table
+from detmap.data.columns import Ragged
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Images, Origin, Table
+from detmap.geometry.regions import WKB
+from detmap.io.folders import label_files
+from detmap.io.ids import image_name
+from detmap.io.names import number_labels
+from detmap.io.readers.collector import TRUTH_WORDS
+from detmap.io.readers.outlines import extents
+from detmap.parsing.files import read_json
+from detmap.parsing.table_columns import FLAG_ROLES, find_roles
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.progress import track
 
 LONE_IMAGE, LONE_CLASS = "scene", "object"
 LITTLE_ENDIAN, POLYGON, MULTIPOLYGON = 1, 3, 6  # codes of well-known binary

@@ -4,14 +4,14 @@ import functools
 import math
 from typing import Any
 
-from detmap.errors import InputError
-from detmap.formats.collecting import Collector, picture_name
-from detmap.formats.files import read_json
-from detmap.formats.folders import label_files, skipped
-from detmap.formats.outlines import ellipse
-from detmap.options import Options, Side
-from detmap.progress import track
-from detmap.tables import DIFFICULT, Annotations
+from detmap.data.options import Options, Side
+from detmap.data.tables import DIFFICULT, Annotations
+from detmap.io.folders import label_files, skipped
+from detmap.io.readers.collector import Collector, picture_name
+from detmap.io.readers.outlines import ellipse
+from detmap.parsing.files import read_json
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 VOID_LABEL = "__ignore__"  # marks pixels that belong to no class
 OUTLINED = ("polygon", "rotation", "oriented_rectangle")

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Column, Ragged, offsets
-from detmap.errors import InputWarning
-from detmap.formats.lines import Lines
-from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
+from detmap.data.columns import Column, Ragged, offsets
+from detmap.data.options import Options, Side
+from detmap.data.tables import BoxFormat, convert_boxes
+from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.native import Flags, FloatGrid, Floats, Ints
-from detmap.options import Options, Side
-from detmap.tables import BoxFormat, convert_boxes
+from detmap.parsing.lines import Lines
+from detmap.utils.exceptions import InputWarning
 
 LARGEST_FRACTION = 2.0  # a box may reach past the edge of its image
 EDGE_TOLERANCE = 0.02

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from detmap.errors import InputError
-from detmap.formats.files import as_path, read_json
-from detmap.formats.sheets import DelimitedSheet, Header
-from detmap.formats.table_columns import find_roles
 from detmap.native import Flags, Indices
+from detmap.parsing.files import as_path, read_json
+from detmap.parsing.sheets import DelimitedSheet, Header
+from detmap.parsing.table_columns import find_roles
+from detmap.utils.exceptions import InputError
 
 MAX_ANCESTORS = 64  # of one class; each is another copy of its boxes
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from detmap.columns import Column, Ragged, offsets
-from detmap.errors import InputError
+from detmap.data.columns import Column, Ragged, offsets
+from detmap.data.options import Options
 from detmap.native import FloatGrid, Ints, kernel
-from detmap.options import Options
+from detmap.utils.exceptions import InputError
 
 CORNER_SIGNS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 ELLIPSE_POINTS = 64

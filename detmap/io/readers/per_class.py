@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.folders import label_files, skipped
-from detmap.formats.ids import image_name, number_ids
-from detmap.formats.layouts import SWAPPED, Numbers
-from detmap.formats.names import number_labels
-from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings
-from detmap.formats.recognition import PER_CLASS_FILE
-from detmap.formats.text import end_of_name, read_lines
-from detmap.options import Options, Side
-from detmap.tables import Annotations, Images, Origin, Table
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Images, Origin, Table
+from detmap.io.folders import label_files, skipped
+from detmap.io.ids import image_name, number_ids
+from detmap.io.names import number_labels
+from detmap.io.readers.layouts import SWAPPED, Numbers
+from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings
+from detmap.io.readers.recognition import PER_CLASS_FILE
+from detmap.io.readers.text import end_of_name, read_lines
+from detmap.utils.exceptions import InputError
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:

@@ -9,15 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.arrays import as_array
-from detmap.columns import Column, concatenate, number_distinct, offsets
-from detmap.errors import InputError
-from detmap.formats.ids import canonical_ids, number_ids
-from detmap.formats.names import read_names
-from detmap.native import Indices, Ints
-from detmap.options import Options, Side
-from detmap.overlap import geometry
-from detmap.tables import (
+from detmap.data.columns import Column, concatenate, number_distinct, offsets
+from detmap.data.options import Options, Side
+from detmap.data.tables import (
     CROWD,
     DIFFICULT,
     GROUP_OF,
@@ -30,6 +24,12 @@ from detmap.tables import (
     Origin,
     Table,
 )
+from detmap.geometry import geometry
+from detmap.io.ids import canonical_ids, number_ids
+from detmap.io.names import read_names
+from detmap.native import Indices, Ints
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_array
 
 Records: TypeAlias = Sequence[Mapping[str, Any]]
 

@@ -4,12 +4,12 @@ import os
 import re
 from collections import defaultdict
 
-from detmap.errors import InputError
-from detmap.formats import HEAD_BYTES, READERS, SHARD_SUFFIXES, by_suffix_and_mark
-from detmap.formats.files import read_head, suffix
-from detmap.formats.folders import is_side_file, walk
-from detmap.formats.table_columns import is_header
-from detmap.options import Side
+from detmap.data.options import Side
+from detmap.io.folders import is_side_file, walk
+from detmap.io.readers import HEAD_BYTES, READERS, SHARD_SUFFIXES, by_suffix_and_mark
+from detmap.parsing.files import read_head, suffix
+from detmap.parsing.table_columns import is_header
+from detmap.utils.exceptions import InputError
 
 PER_CLASS_FILE = re.compile(
     r"(?:(?:comp\d+[-_](?:[-0-9a-f]+_)?)?det_(?:test|val|train|trainval|minival)\d*|task[12])_(.+)",

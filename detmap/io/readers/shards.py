@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.columns import offsets
-from detmap.errors import InputError
-from detmap.formats import SHARD_SUFFIXES, coco, table
-from detmap.formats.files import suffix
-from detmap.formats.folders import LabelFiles, label_files, walk
-from detmap.formats.ids import canonical_ids
+from detmap.data.columns import offsets
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Classes, Id, Images, Origin, Table
+from detmap.io.folders import LabelFiles, label_files, walk
+from detmap.io.ids import canonical_ids
+from detmap.io.readers import SHARD_SUFFIXES, coco, table
 from detmap.native import Indices
-from detmap.options import Options, Side
-from detmap.progress import track
-from detmap.tables import Annotations, Classes, Id, Images, Origin, Table
+from detmap.parsing.files import suffix
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 FORMAT = "shards"
 

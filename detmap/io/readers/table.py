@@ -6,27 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from detmap.columns import Ragged, number_distinct
-from detmap.errors import InputError
-from detmap.formats.files import as_path, suffix
-from detmap.formats.folders import label_files
-from detmap.formats.ids import canonical_ids, folded_name, image_name, number_ids
-from detmap.formats.layouts import LARGEST_FRACTION, SWAPPED
-from detmap.formats.names import number_labels
-from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
-from detmap.formats.sheets import ArrowSheet, DelimitedSheet, FrameSheet, Sheet, read_parquet
-from detmap.formats.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
+from detmap.data.columns import Ragged, number_distinct
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, BoxFormat, Classes, Id, Images, Origin, Table
+from detmap.io.folders import label_files
+from detmap.io.ids import canonical_ids, folded_name, image_name, number_ids
+from detmap.io.names import number_labels
+from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
+from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.options import Options, Side
-from detmap.tables import (
-    Annotations,
-    BoxFormat,
-    Classes,
-    Id,
-    Images,
-    Origin,
-    Table,
-)
+from detmap.parsing.files import as_path, suffix
+from detmap.parsing.sheets import ArrowSheet, DelimitedSheet, FrameSheet, Sheet, read_parquet
+from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
+from detmap.utils.exceptions import InputError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 QUADRILATERAL = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]

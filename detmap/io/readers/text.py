@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.files import read_utf8
-from detmap.formats.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
-from detmap.formats.layouts import Numbers, Request, interpret
-from detmap.formats.lines import Lines
-from detmap.formats.names import is_yaml, number_labels, read_names, read_yaml, with_names
-from detmap.formats.tokenizer import BLANKS, EMPTY, WHOLE, WORD
+from detmap.data.options import Options, Side
+from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
+from detmap.io.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
+from detmap.io.names import is_yaml, number_labels, read_names, read_yaml, with_names
+from detmap.io.readers.layouts import Numbers, Request, interpret
 from detmap.native import Flags, Ints
-from detmap.options import Options, Side
-from detmap.progress import track
-from detmap.tables import DIFFICULT, Annotations, Images, Origin, Table
+from detmap.parsing.files import read_utf8
+from detmap.parsing.lines import Lines
+from detmap.parsing.tokenizer import BLANKS, EMPTY, WHOLE, WORD
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 FIRST_LINE = re.compile(rb"\S[^\r\n]*")
 

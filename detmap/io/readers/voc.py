@@ -6,16 +6,16 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.collecting import Collector, picture_name
-from detmap.formats.files import read_utf8
-from detmap.formats.folders import LabelFiles, label_files, skipped
-from detmap.formats.ids import image_name
-from detmap.formats.outlines import rotated_corners
-from detmap.formats.xml_files import read_xml
-from detmap.options import Options, Side
-from detmap.progress import track
-from detmap.tables import DIFFICULT, Annotations
+from detmap.data.options import Options, Side
+from detmap.data.tables import DIFFICULT, Annotations
+from detmap.io.folders import LabelFiles, label_files, skipped
+from detmap.io.ids import image_name
+from detmap.io.readers.collector import Collector, picture_name
+from detmap.io.readers.outlines import rotated_corners
+from detmap.parsing.files import read_utf8
+from detmap.parsing.xml_files import read_xml
+from detmap.utils.exceptions import InputError
+from detmap.utils.progress import track
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ROTATED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from detmap.errors import InputError
-from detmap.formats.scanner.numbers import PADDING
-from detmap.formats.scanner.records import find_value_end
-from detmap.formats.scanner.source import LONGEST_TOKEN, Source
-from detmap.formats.scanner.stream import Field, read_fields
-from detmap.formats.scanner.syntax import INVALID, fault
+from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.scanner.records import find_value_end
+from detmap.parsing.scanner.source import LONGEST_TOKEN, Source
+from detmap.parsing.scanner.stream import Field, read_fields
+from detmap.parsing.scanner.syntax import INVALID, fault
+from detmap.utils.exceptions import InputError
 
 FIRST_WINDOW = 1 << 16
 

@@ -5,8 +5,17 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from detmap.formats.scanner.numbers import NOT_A_NUMBER, read_integer, read_number
-from detmap.formats.scanner.syntax import (
+from detmap.native import Bytes, IntGrid, Ints, array_of, helper, kernel
+from detmap.native.intrinsics import (
+    BLOCK,
+    bits_of_float,
+    bytes_alike,
+    load_byte,
+    load_word,
+    trailing_zeros,
+)
+from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_integer, read_number
+from detmap.parsing.scanner.syntax import (
     BACKSLASH,
     CLOSE_ARRAY,
     CLOSE_OBJECT,
@@ -22,15 +31,6 @@ from detmap.formats.scanner.syntax import (
     skip_key,
     skip_space,
     skip_value,
-)
-from detmap.native import Bytes, IntGrid, Ints, array_of, helper, kernel
-from detmap.native.intrinsics import (
-    BLOCK,
-    bits_of_float,
-    bytes_alike,
-    load_byte,
-    load_word,
-    trailing_zeros,
 )
 
 # What a key's value is expected to be. TEXT is kept as JSON text.

@@ -9,11 +9,11 @@ from typing import BinaryIO, Self
 
 import numpy as np
 
-from detmap.errors import InputError
-from detmap.formats.files import GZIP_MAGIC, read_stream
-from detmap.formats.scanner.numbers import PADDING
-from detmap.formats.scanner.syntax import MAX_DEPTH, NOT_A_RECORD, TOO_DEEP, read_fault
 from detmap.native import Bytes
+from detmap.parsing.files import GZIP_MAGIC, read_stream
+from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.scanner.syntax import MAX_DEPTH, NOT_A_RECORD, TOO_DEEP, read_fault
+from detmap.utils.exceptions import InputError
 
 LONGEST_TOKEN = len("-Infinity")
 CUT_NUMBER = re.compile(rb"-?\d++\.")

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.columns import Ragged, copy_spans, offsets
-from detmap.formats.scanner.numbers import PADDING
-from detmap.formats.scanner.records import (
+from detmap.data.columns import Ragged, copy_spans, offsets
+from detmap.native import Bytes, Ints, spread_in_order
+from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.scanner.records import (
     ABSENT,
     ARRAY_CLOSED,
     INTEGER,
@@ -23,9 +24,8 @@ from detmap.formats.scanner.records import (
     guess_record_start,
     read_records,
 )
-from detmap.formats.scanner.source import Source
-from detmap.formats.scanner.syntax import INVALID, fault
-from detmap.native import Bytes, Ints, spread_in_order
+from detmap.parsing.scanner.source import Source
+from detmap.parsing.scanner.syntax import INVALID, fault
 
 CHUNK_BYTES = 1 << 21
 LOOK_BEHIND = 256

@@ -5,17 +5,6 @@ Each function returns the position after what it stepped over, or a fault, which
 
 import numpy as np
 
-from detmap.formats.scanner.numbers import (
-    LOWER_CASE,
-    MINUS,
-    NINE,
-    NOT_A_NUMBER,
-    POINT,
-    ZERO,
-    find_json_digits,
-    is_digit,
-    read_exponent,
-)
 from detmap.native import Bytes, helper
 from detmap.native.intrinsics import (
     BLOCK,
@@ -27,6 +16,17 @@ from detmap.native.intrinsics import (
     stack_bytes,
     trailing_zeros,
     wrapping_add,
+)
+from detmap.parsing.scanner.numbers import (
+    LOWER_CASE,
+    MINUS,
+    NINE,
+    NOT_A_NUMBER,
+    POINT,
+    ZERO,
+    find_json_digits,
+    is_digit,
+    read_exponent,
 )
 
 MAX_DEPTH = 500

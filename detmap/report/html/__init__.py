@@ -25,14 +25,14 @@ import detmap
 from detmap.analysis.bootstrap import Bootstrap, Interval, find_intervals
 from detmap.analysis.compare import Comparison
 from detmap.analysis.errors import MEANINGS
-from detmap.errors import InputWarning, refuse_warnings
-from detmap.output import JSON_FORMAT_VERSION, jsonable, write_whole
-from detmap.report import overview, terminal
+from detmap.api.result import Result
+from detmap.display import overview, terminal
 from detmap.report.excerpts import ERROR_NAMES
 from detmap.report.html.gallery import make_gallery
 from detmap.report.html.model import Model, curve_ious, slider_positions
 from detmap.report.html.pictures import PictureFolder
-from detmap.result import Result
+from detmap.utils.exceptions import InputWarning, refuse_warnings
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_whole
 
 RESAMPLES, FEWER_RESAMPLES = 1000, 200
 MANY_DETECTIONS = 100_000

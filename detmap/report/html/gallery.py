@@ -7,11 +7,11 @@ import numpy as np
 
 from detmap.analysis.errors import Example, ImageErrors
 from detmap.analysis.tide import ERROR_KINDS
+from detmap.data.tables import Table
+from detmap.geometry import geometry
 from detmap.native import FloatGrid
-from detmap.overlap import geometry
 from detmap.report.html.model import Model
 from detmap.report.html.pictures import PictureFolder, data_uri
-from detmap.tables import Table
 
 Role = Literal["ignored", "found", "correct", "missed", "false"]
 

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.analysis.base import SCORE_DIGITS
 from detmap.analysis.bootstrap import Interval
 from detmap.analysis.errors import Loss, find_errors
-from detmap.analysis.findings import SCORE_DIGITS
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.tuning import Goal
-from detmap.curves import Sweep, ratio, sweep
-from detmap.integration import Curves
-from detmap.output import jsonable
+from detmap.api.result import Result
+from detmap.display import overview
+from detmap.engine.average_precision import Curves
+from detmap.engine.ranking import View
+from detmap.engine.scoring import score
 from detmap.protocols import COCO, Protocol
-from detmap.ranking import View
-from detmap.report import overview
 from detmap.report.excerpts import matrix_excerpt
-from detmap.result import Result
-from detmap.scoring import score
+from detmap.utils.output import jsonable
+from detmap.utils.rates import Sweep, ratio, sweep
 
 FOLDS = 5
 WORST_IMAGES = 6

@@ -10,14 +10,14 @@ from typing import Any
 
 from PIL import Image
 
-from detmap.errors import InputError, InputWarning
-from detmap.formats.files import as_path, suffix
-from detmap.formats.folders import walk
-from detmap.formats.ids import PICTURE_SUFFIXES
-from detmap.joining.file_names import SameNameError, link_names
+from detmap.data.tables import Images
+from detmap.display.overview import counted
+from detmap.io.folders import walk
+from detmap.io.ids import PICTURE_SUFFIXES
+from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.metrics._pictures import rgb_image
-from detmap.report.overview import counted
-from detmap.tables import Images
+from detmap.parsing.files import as_path, suffix
+from detmap.utils.exceptions import InputError, InputWarning
 
 JPEG_QUALITY = 80
 PROBLEMS = {

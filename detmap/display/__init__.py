@@ -1,0 +1,1 @@
+"""Results for people: the terminal, notebooks and charts."""

@@ -1,0 +1,1 @@
+"""From a dataset to its metrics: selection, matching, ranking and average precision."""

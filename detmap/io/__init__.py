@@ -1,0 +1,1 @@
+"""From the files of a format to one joined dataset."""

@@ -1,0 +1,1 @@
+"""From bytes to columns: JSON, lines of text, delimited tables and XML."""

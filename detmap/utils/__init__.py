@@ -1,0 +1,1 @@
+"""What every layer needs: exceptions, validation, progress, output and rates."""
