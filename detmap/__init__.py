@@ -12,40 +12,78 @@ from typing import TYPE_CHECKING, Any
 from detmap.utils.exceptions import InputError, InputWarning
 
 if TYPE_CHECKING:
+    from detmap import cocoapi as cocoapi
+    from detmap import metrics as metrics
+    from detmap import protocols as protocols
+    from detmap import torch as torch
+    from detmap.analysis.bootstrap import Interval as Interval
+    from detmap.analysis.bootstrap import Intervals as Intervals
+    from detmap.analysis.calibration import Calibration as Calibration
+    from detmap.analysis.compare import Comparison as Comparison
+    from detmap.analysis.confusion import Confusion as Confusion
+    from detmap.analysis.errors import Errors as Errors
+    from detmap.analysis.explain import Explanation as Explanation
+    from detmap.analysis.explain import Survey as Survey
+    from detmap.analysis.miss_rate import MissRate as MissRate
+    from detmap.analysis.slices import Slices as Slices
+    from detmap.analysis.thresholds import Thresholds as Thresholds
+    from detmap.api.base_result import BaseResult as BaseResult
+    from detmap.api.base_result import Curve as Curve
+    from detmap.api.check import Inspection as Inspection
     from detmap.api.check import check as check
     from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.api.compare import compare as compare
-    from detmap.api.compare import explain as explain
     from detmap.api.evaluate import evaluate as evaluate
+    from detmap.api.explain import explain as explain
     from detmap.api.result import Result as Result
     from detmap.api.streaming import Evaluator as Evaluator
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
+    from detmap.report.html import Report as Report
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
+    "BaseResult": "detmap.api.base_result",
+    "Calibration": "detmap.analysis.calibration",
+    "Comparison": "detmap.analysis.compare",
+    "Confusion": "detmap.analysis.confusion",
+    "Curve": "detmap.api.base_result",
+    "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.api.streaming",
+    "Explanation": "detmap.analysis.explain",
+    "Inspection": "detmap.api.check",
+    "Interval": "detmap.analysis.bootstrap",
+    "Intervals": "detmap.analysis.bootstrap",
+    "MissRate": "detmap.analysis.miss_rate",
     "PROTOCOLS": "detmap.protocols",
     "Protocol": "detmap.protocols",
+    "Report": "detmap.report.html",
     "Result": "detmap.api.result",
+    "Slices": "detmap.analysis.slices",
+    "Survey": "detmap.analysis.explain",
+    "Thresholds": "detmap.analysis.thresholds",
     "check": "detmap.api.check",
     "compare": "detmap.api.compare",
     "evaluate": "detmap.api.evaluate",
     "evaluate_on_cluster": "detmap.api.cluster",
-    "explain": "detmap.api.compare",
+    "explain": "detmap.api.explain",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")
 __all__ = ["InputError", "InputWarning", *_HOMES]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _SUBPACKAGES:
         return importlib.import_module(f"detmap.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'detmap' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one that this finds
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from detmap.analysis.evaluation import Evaluation
 from detmap.api.result import Result
 from detmap.api.streaming import Evaluator
 from detmap.data.tables import CROWD, BoxFormat, Classes, Id
 from detmap.engine.scoring import Scoring, score
 from detmap.geometry.pairs import PairFinder
 from detmap.io.readers.per_image import Records, require_records
-from detmap.protocols import COCO, listed
+from detmap.protocols import COCO
 from detmap.utils.exceptions import InputError, import_extra
-from detmap.utils.validation import as_array
+from detmap.utils.validation import as_array, as_list
 
 if TYPE_CHECKING:
     import torch
@@ -86,7 +87,7 @@ class MeanAveragePrecision(torch.nn.Module):
         compute_with_cache: bool = True,
     ) -> None:
         super().__init__()
-        self.iou_type = tuple(listed(iou_type))
+        self.iou_type = tuple(as_list(iou_type))
         if not self.iou_type or not set(self.iou_type) <= SHAPE_KEYS.keys():
             raise InputError(
                 f'iou_type must be "bbox", "segm" or both; got {iou_type!r}. '
@@ -99,7 +100,7 @@ class MeanAveragePrecision(torch.nn.Module):
             "recall_levels": rec_thresholds,
             "max_dets": max_detection_thresholds,
         }
-        changes = {key: listed(grid) for key, grid in grids.items() if grid is not None}
+        changes = {key: as_list(grid) for key, grid in grids.items() if grid is not None}
         protocol = COCO.derive(COCO.name, **changes)
         if len(protocol.max_dets) != 3 or None in protocol.max_dets:
             raise InputError(
@@ -134,7 +135,7 @@ class MeanAveragePrecision(torch.nn.Module):
         """detmap's own `Result` for the same images, with its warnings and analyses."""
         if (name := iou_type or self.iou_type[0]) not in self.iou_type:
             raise InputError(f"iou_type must be one of {self.iou_type}; got {name!r}")
-        return self._result(self._evaluators[name], self.sync_on_compute)
+        return Result(self._evaluate(self._evaluators[name], self.sync_on_compute))
 
     def reset(self) -> None:
         """Forget every image."""
@@ -165,28 +166,31 @@ class MeanAveragePrecision(torch.nn.Module):
             evaluator.merge(batch[name])
         return batch
 
-    def _result(self, evaluator: Evaluator, sync: bool) -> Result:
-        return (evaluator.gather(self.process_group) if sync else evaluator).compute()
+    def _evaluate(self, evaluator: Evaluator, sync: bool) -> Evaluation:
+        return (evaluator.gather(self.process_group) if sync else evaluator)._evaluate()
 
     def _figures(self, evaluators: Mapping[str, Evaluator], sync: bool) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         for name in self.iou_type:
-            result = self._result(evaluators[name], sync)
+            evaluation = self._evaluate(evaluators[name], sync)
             prefix = f"{name}_" if len(self.iou_type) > 1 else ""
-            figures |= {prefix + key: value for key, value in self._read(result).items()}
-        labels = result._scoring.dataset.classes.ids
+            figures |= {prefix + key: value for key, value in self._read(evaluation).items()}
+        labels = evaluation.scoring.dataset.classes.ids
         if any(isinstance(label, str) for label in labels):
             raise InputError("labels must be integers here; detmap.Evaluator takes names")
         return figures | {"classes": _tensor(labels, torch.int32)}
 
-    def _read(self, by_class: Result) -> dict[str, Any]:
-        result = _as_one_class(by_class) if self.average == "micro" else by_class
+    def _read(self, evaluation: Evaluation) -> dict[str, Any]:
+        result = by_class = Result(evaluation)
+        if self.average == "micro":
+            evaluation = _as_one_class(evaluation)
+            result = Result(evaluation)
         caps = self.max_detection_thresholds
         keys = [f"map{suffix}" for suffix in ("", "_50", "_75", *(f"_{size}" for size in SIZES))]
         keys += [f"mar_{suffix}" for suffix in (*caps, *SIZES)]
         figures: dict[str, Any] = dict(zip(keys, map(_tensor, result.stats), strict=True))
         if self.extended_summary:
-            figures["ious"] = _overlaps(result._scoring)
+            figures["ious"] = _overlaps(evaluation.scoring)
             for key in ("precision", "recall", "scores"):
                 figures[key] = _tensor(getattr(result, key), torch.float64)
         class_ap: Any = UNDEFINED
@@ -213,12 +217,13 @@ def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {"area": np.where(stated > 0, stated, [np.count_nonzero(mask) for mask in masks])}
 
 
-def _as_one_class(result: Result) -> Result:
+def _as_one_class(evaluation: Evaluation) -> Evaluation:
     """Unlike `class_agnostic`, this leaves tied scores in input order, as torchmetrics does."""
-    dataset = result._scoring.dataset
+    dataset, protocol = evaluation.scoring.dataset, evaluation.scoring.protocol
     images = np.arange(len(dataset.images.ids), dtype=np.int32)
     labels = np.zeros(len(dataset.classes.ids), np.int32)
-    return Result(score(dataset.renumber(images, labels, classes=Classes([0])), result.protocol))
+    merged = dataset.renumber(images, labels, classes=Classes([0]))
+    return evaluation._replace(scoring=score(merged, protocol))
 
 
 def _overlaps(scoring: Scoring) -> dict[tuple[Id, Id], Any]:
@@ -226,12 +231,12 @@ def _overlaps(scoring: Scoring) -> dict[tuple[Id, Id], Any]:
     dataset, matches = scoring.dataset, scoring.matches
     images, labels = dataset.images.ids, dataset.classes.ids
     cells: dict[tuple[Id, Id], Any] = {(image, label): [] for image in images for label in labels}
-    rows = np.lexsort((matches.depth, matches.label, matches.image))
-    rows = rows[matches.depth[rows] >= 0]
+    rows = np.lexsort((matches.rank_in_image, matches.label, matches.image))
+    rows = rows[matches.rank_in_image[rows] >= 0]
     finder = PairFinder(dataset, scoring.protocol, None, dataset.objects.flagged(CROWD))
     queue = finder.queue(rows)
     overlaps = np.concatenate([[], *(pairs.overlap for pairs in finder.pairs(queue, 0))])
-    firsts = np.flatnonzero(matches.depth[rows] == 0)
+    firsts = np.flatnonzero(matches.rank_in_image[rows] == 0)
     heights, widths = np.diff(firsts, append=len(rows)), (queue.stop - queue.first)[firsts]
     stops = np.cumsum(heights * widths)
     for cell in np.flatnonzero(widths):

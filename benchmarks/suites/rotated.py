@@ -122,10 +122,10 @@ def with_shapely(gt: str, dt: str, *, threads: int, protocol: str) -> list[float
         best = order[np.unique(rows[order], return_index=True)[1]]
         best = best[iou[best] > 0.5]
         is_difficult = objects["difficult"][own] != 0
-        is_hit, is_judged = np.zeros(len(found), bool), np.ones(len(found), bool)
-        is_hit[rows[best[np.unique(near[best], return_index=True)[1]]]] = True
+        is_tp, is_judged = np.zeros(len(found), bool), np.ones(len(found), bool)
+        is_tp[rows[best[np.unique(near[best], return_index=True)[1]]]] = True
         is_judged[rows[best]] = ~is_difficult[near[best]]
-        hits = is_hit[is_judged].cumsum()
+        hits = is_tp[is_judged].cumsum()
         precision, recall = hits / np.arange(1, len(hits) + 1), hits / np.sum(~is_difficult)
         return np.mean([precision[recall >= step * 0.1].max(initial=0) for step in range(11)])
 

@@ -35,7 +35,7 @@ class Counts(NamedTuple):
         return ratio(tp, tp + fp), ratio(tp, tp + fn), f_beta_of_counts(tp, fp, fn, beta)
 
 
-class Verdicts:
+class MatchesAtIou:
     """The true and false positives at one threshold, by class and best first.
 
     Detections that the protocol ignores or caps away are absent, and so are uncounted objects.
@@ -49,8 +49,8 @@ class Verdicts:
             choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
             raise InputError(f"iou must be one of the thresholds scored: {choices}")
         self.iou = protocol.iou_thresholds[threshold or 0]
-        judged = scoring.ranking.judged(threshold or 0, cap=protocol.main_cap)
-        self.starts, self.rows, self.is_hit = judged
+        tp_fp = scoring.ranking.tp_fp(threshold or 0, cap=protocol.main_cap)
+        self.starts, self.rows, self.is_tp = tp_fp
         self.scores: Floats = dataset.scores[self.rows]
         self.label: Indices = dataset.detections.label[self.rows]
         self.image: Indices = dataset.detections.image[self.rows]
@@ -72,19 +72,19 @@ class Verdicts:
         return self._count(self.image, kept, objects)
 
     def _count(self, groups: Indices, kept: Flags, objects: Ints) -> Counts:
-        tp = np.bincount(groups[kept & self.is_hit], minlength=len(objects))
+        tp = np.bincount(groups[kept & self.is_tp], minlength=len(objects))
         return Counts(tp, np.bincount(groups[kept], minlength=len(objects)) - tp, objects - tp)
 
     @functools.cached_property
     def sweep(self) -> Sweep:
         """All classes together."""
-        return sweep(self.scores, self.is_hit, int(self.objects.sum()))
+        return sweep(self.scores, self.is_tp, int(self.objects.sum()))
 
     def operating_score(self, score: float | None) -> float:
         """The caller's confidence, or else the one with the best F1."""
         if score is not None:
             return number(score, "the confidence")
-        if not self.is_hit.any():
+        if not self.is_tp.any():
             return float(self.scores.min(initial=0))
         return float(self.sweep.thresholds[self.sweep.f_beta().argmax()])
 
@@ -102,19 +102,21 @@ class Verdicts:
     @functools.cached_property
     def matches(self) -> Matches:
         """Matched again under `narrow_protocol`, since an evaluation keeps no partners."""
-        return match(self.dataset, self.narrow_protocol, with_partners=True)
+        return match(self.dataset, self.narrow_protocol, with_matched_objects=True)
 
     def unfound(self, score: float = -math.inf) -> Flags:
         """The counted objects that no detection with at least this score found."""
         unfound = self.counted.copy()
-        unfound[partners(self.matches)[self.rows[self.is_hit & (self.scores >= score)]]] = False
+        unfound[matched_objects(self.matches)[self.rows[self.is_tp & (self.scores >= score)]]] = (
+            False
+        )
         return unfound
 
 
-def partners(matches: Matches) -> Indices:
+def matched_objects(matches: Matches) -> Indices:
     """The object row that each detection took in the first lane, or -1."""
-    assert matches.partner is not None
-    return matches.partner[0, 0]
+    assert matches.matched_object is not None
+    return matches.matched_object[0, 0]
 
 
 def number(value: Any, name: str) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 from detmap.display import terminal
 from detmap.display.overview import overlap_name
+from detmap.display.printable import Printable
 from detmap.protocols import Protocol
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
@@ -14,7 +15,7 @@ SCORE_DIGITS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings(terminal.Printable):
+class AnalysisResult(Printable):
     """The result of an analysis under `protocol`, at the overlap threshold `iou`."""
 
     protocol: Protocol

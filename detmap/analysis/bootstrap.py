@@ -10,8 +10,9 @@ import numpy as np
 from detmap.analysis.resampling import Resampler
 from detmap.analysis.tide import mean_ap
 from detmap.display import terminal
+from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
-from detmap.native import FloatGrid, Indices, spans, spread
+from detmap.native import FloatGrid, Indices, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import jsonable
 
@@ -49,7 +50,7 @@ class Bootstrap(NamedTuple):
         distinct = dict.fromkeys(image for ids in image_ids for image in ids)
         position = {image: index for index, image in enumerate(distinct)}
         positions = [np.array([position[image] for image in ids], np.intp) for ids in image_ids]
-        resamplers = spread(Resampler, scorings)
+        resamplers = parallel_map(Resampler, scorings)
         defined = [scoring.ranking.objects[0] > 0 for scoring in scorings]
         draws = [np.empty((self.resamples, 1 + np.count_nonzero(each))) for each in defined]
         sides = list(zip(resamplers, positions, defined, draws, strict=True))
@@ -60,15 +61,15 @@ class Bootstrap(NamedTuple):
                 class_ap = drawn[index, 1:] = resampler.class_ap(copies[images])[classes]
                 drawn[index, 0] = mean_ap(class_ap)
 
-        spread(resample, range(self.resamples), "resampling")
+        parallel_map(resample, range(self.resamples), "resampling")
         return draws
 
     def intervals(self, values: np.ndarray, draws: FloatGrid) -> list[Interval]:
         """The percentile interval of each column, over the resamples in which it is defined."""
         tail = (1 - self.level) / 2
-        blocks = spans(draws.shape[1], DRAWS_AT_ONCE // len(draws))
+        blocks = chunk_ranges(draws.shape[1], DRAWS_AT_ONCE // len(draws))
         low, high = np.hstack(
-            spread(lambda span: _quantiles(draws[:, slice(*span)], [tail, 1 - tail]), blocks)
+            parallel_map(lambda span: _quantiles(draws[:, slice(*span)], [tail, 1 - tail]), blocks)
         )
         return [Interval(*row) for row in np.column_stack([values, low, high]).tolist()]
 
@@ -104,7 +105,7 @@ def observed(scoring: Scoring) -> tuple[list[str], np.ndarray]:
 
 
 @dataclass(frozen=True, repr=False)
-class Intervals(terminal.Printable):
+class Intervals(Printable):
     """One model's mAP, and the AP of each class with an object, as intervals."""
 
     map: Interval

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts, number, whole_number
-from detmap.analysis.base import Findings
-from detmap.display.terminal import Grid, Section, cell
+from detmap.analysis.at_iou import MatchesAtIou, number, whole_number
+from detmap.analysis.base import AnalysisResult
+from detmap.display.terminal import Section, TextTable, cell
 from detmap.utils.rates import ratio
 
 BINS = 10
@@ -26,7 +26,7 @@ class Bin(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration(Findings):
+class Calibration(AnalysisResult):
     """A reliability table.
 
     Attributes
@@ -56,20 +56,20 @@ class Calibration(Findings):
         return [
             f"{title}: expected error {cell(self.expected_error)}. "
             "A positive gap is overconfidence.",
-            Grid(("scores", "detections", "confidence", "precision", "gap"), rows),
+            TextTable(("scores", "detections", "confidence", "precision", "gap"), rows),
         ]
 
 
-def calibration(verdicts: Verdicts, bins: int = BINS, score: float | None = None) -> Calibration:
+def calibration(at_iou: MatchesAtIou, bins: int = BINS, score: float | None = None) -> Calibration:
     bins = whole_number(bins, "bins", 1, MAX_BINS)
-    kept = verdicts.scores >= (-math.inf if score is None else number(score, "the confidence"))
-    if ((verdicts.scores < 0) | (verdicts.scores > 1)).any():
-        return Calibration(verdicts.protocol, verdicts.iou, [], math.nan)
-    scores, edges = verdicts.scores[kept], np.arange(bins + 1) / bins
+    kept = at_iou.scores >= (-math.inf if score is None else number(score, "the confidence"))
+    if ((at_iou.scores < 0) | (at_iou.scores > 1)).any():
+        return Calibration(at_iou.protocol, at_iou.iou, [], math.nan)
+    scores, edges = at_iou.scores[kept], np.arange(bins + 1) / bins
     index = edges[1:-1].searchsorted(scores, "right")
     counts = np.bincount(index, minlength=bins)
-    promised, correct = (np.bincount(index, each, bins) for each in (scores, verdicts.is_hit[kept]))
+    promised, correct = (np.bincount(index, each, bins) for each in (scores, at_iou.is_tp[kept]))
     columns = (edges[:-1], edges[1:], counts, ratio(promised, counts), ratio(correct, counts))
     table = [Bin(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
     error = ratio(np.abs(promised - correct).sum(), len(scores))
-    return Calibration(verdicts.protocol, verdicts.iou, table, error)
+    return Calibration(at_iou.protocol, at_iou.iou, table, error)

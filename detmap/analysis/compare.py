@@ -11,7 +11,8 @@ from detmap.analysis.bootstrap import Bootstrap, Interval, observed
 from detmap.data.tables import Id
 from detmap.display import terminal
 from detmap.display.overview import overlap_name
-from detmap.engine.ranking import View
+from detmap.display.printable import Printable
+from detmap.engine.ranking import CurveSpec
 from detmap.engine.scoring import Scoring
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
@@ -47,7 +48,7 @@ class Contrast(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(terminal.Printable):
+class Comparison(Printable):
     """Two models on one ground truth. `per_class` has the classes with an object."""
 
     overall: Contrast
@@ -96,7 +97,7 @@ class Comparison(terminal.Printable):
 
         blocks = []
         for section in self._sections(most_rows=None):
-            if not isinstance(section, terminal.Grid):
+            if not isinstance(section, terminal.TextTable):
                 blocks.append(str(section))
                 continue
             rule = line(["---", *["--:"] * (len(section.header) - 1)])
@@ -121,7 +122,7 @@ class Comparison(terminal.Printable):
         ]
         return [
             f"{conclusion} At {overlap_name(protocol)} {iou:g}, {ENCLOSURES[overall.encloses]}.",
-            terminal.Grid(("model", "mAP", "low", "high"), models),
+            terminal.TextTable(("model", "mAP", "low", "high"), models),
             *terminal.long_table(CLASS_HEADER, classes, most_rows),
             f"{protocol.name}, {protocol.iou_type}. {self.bootstrap.describe()}, paired. "
             "Among many classes, a few will look better or worse by chance.",
@@ -188,12 +189,12 @@ def _curves(scoring: Scoring) -> Iterator[PrecisionRecall]:
     """(recall, precision): the mean of the interpolated curves, then each class's exact one."""
     protocol, ranking = scoring.protocol, scoring.ranking
     threshold, cap = protocol.operating_threshold, protocol.cap_of(protocol.headline)
-    sampled = ranking.narrowed([threshold]).curves([View(0, cap)])[0].precision[0]
+    sampled = ranking.narrowed([threshold]).curves([CurveSpec(0, cap)])[0].precision[0]
     yield np.array(protocol.recall_levels), sampled.sum(axis=1) / max(sampled.shape[1], 1)
-    starts, rows, is_hit = ranking.judged(threshold, cap=cap)
+    starts, rows, is_tp = ranking.tp_fp(threshold, cap=cap)
     for label in np.flatnonzero(ranking.objects[0]):
         span = slice(starts[label], starts[label + 1])
-        exact = sweep(ranking.scores[rows[span]], is_hit[span], ranking.objects[0, label])
+        exact = sweep(ranking.scores[rows[span]], is_tp[span], ranking.objects[0, label])
         yield exact.recall, exact.precision
 
 

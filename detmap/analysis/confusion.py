@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts, partners
-from detmap.analysis.base import Findings, score_text
+from detmap.analysis.at_iou import MatchesAtIou, matched_objects
+from detmap.analysis.base import AnalysisResult, score_text
 from detmap.data.tables import Classes, Table
-from detmap.display.terminal import GAP, NARROWEST_TEXT, WIDTH, Grid, Section
+from detmap.display.terminal import GAP, NARROWEST_TEXT, WIDTH, Section, TextTable
 from detmap.engine.matching import match
 from detmap.native import Indices, IntGrid
 from detmap.protocols import ANY_SIZE
@@ -27,7 +27,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Confusion(Findings):
+class Confusion(AnalysisResult):
     """The confusion matrix of the detections with a confidence of at least `score`.
 
     Attributes
@@ -84,10 +84,10 @@ class Confusion(Findings):
                 "detections took background for an object. The matrix is too wide to print."
             ]
         if pairs := self.pairs[:PAIRS_SHOWN]:
-            sections.append(Grid(("most confused", "taken for", "times"), pairs))
+            sections.append(TextTable(("most confused", "taken for", "times"), pairs))
         return sections
 
-    def _matrix_table(self) -> Grid | None:
+    def _matrix_table(self) -> TextTable | None:
         """The classes that occur, with numbered columns. None if they do not fit the screen."""
         shown = np.union1d(self._entries[:2], [len(self.labels) - 1])
         digits = max(len(f"{self._entries[2].max(initial=0):,}"), 2)
@@ -99,25 +99,25 @@ class Confusion(Findings):
         numbers = [str(index) for index in range(1, len(shown))]
         names = [f"{each} {self.labels[label]}" for each, label in enumerate(shown[:-1], 1)]
         rows = zip([*names, BACKGROUND], counts.tolist(), strict=True)
-        return Grid(
+        return TextTable(
             ("taken for", *numbers, "bg"),
             [(name, *(count or "." for count in row)) for name, row in rows],
         )
 
 
-def confusion(verdicts: Verdicts, score: float | None) -> Confusion:
-    score = verdicts.operating_score(score)
-    dataset, background = verdicts.dataset, len(verdicts.objects)
-    kept = verdicts.scores >= score
-    false_rows = np.sort(verdicts.rows[kept & ~verdicts.is_hit])
-    unfound = np.flatnonzero(verdicts.unfound(score)).astype(np.int32)
+def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
+    score = at_iou.operating_score(score)
+    dataset, background = at_iou.dataset, len(at_iou.objects)
+    kept = at_iou.scores >= score
+    false_rows = np.sort(at_iou.rows[kept & ~at_iou.is_tp])
+    unfound = np.flatnonzero(at_iou.unfound(score)).astype(np.int32)
     claimed, missed = dataset.detections.label[false_rows], dataset.objects.label[unfound]
-    detection, target = _match_leftovers(verdicts, false_rows, unfound)
+    detection, target = _match_leftovers(at_iou, false_rows, unfound)
     # Some protocols deny a detection a free object of its own class. That is no confusion.
     differs = claimed[detection] != missed[target]
     detection, target = detection[differs], target[differs]
 
-    found = verdicts.label[kept & verdicts.is_hit]
+    found = at_iou.label[kept & at_iou.is_tp]
     actual = np.full(len(claimed), background, np.int64)
     actual[detection] = missed[target]
     missed = np.delete(missed, target)
@@ -125,20 +125,20 @@ def confusion(verdicts: Verdicts, score: float | None) -> Confusion:
     columns = np.concatenate([found, claimed, np.full(len(missed), background)])
     cells, counts = np.unique(rows * (background + 1) + columns, return_counts=True)
     entries = np.array([*np.divmod(cells, background + 1), counts])
-    labels = [*verdicts.class_names, BACKGROUND]
+    labels = [*at_iou.class_names, BACKGROUND]
     largest_first = entries[:, np.argsort(-counts, kind="stable")]
-    return Confusion(verdicts.protocol, verdicts.iou, score, labels, largest_first)
+    return Confusion(at_iou.protocol, at_iou.iou, score, labels, largest_first)
 
 
 def _match_leftovers(
-    verdicts: Verdicts, detection_rows: Indices, object_rows: Indices
+    at_iou: MatchesAtIou, detection_rows: Indices, object_rows: Indices
 ) -> tuple[np.ndarray, np.ndarray]:
     """Match false positives to unfound objects, blind to class. Gives places in the two lists."""
 
     def classless(table: Table, rows: Indices) -> Table:
         return replace(table.take(rows), label=np.zeros(len(rows), np.int32))
 
-    dataset = verdicts.dataset
+    dataset = at_iou.dataset
     leftovers = replace(
         dataset,
         classes=Classes([0]),
@@ -146,13 +146,13 @@ def _match_leftovers(
         detections=classless(dataset.detections, detection_rows),
     )
     protocol = replace(
-        verdicts.narrow_protocol,
+        at_iou.narrow_protocol,
         max_dets=(None,),
         verified_only=False,
         forgive_non_exhaustive=False,
         matching="best-free",
         size_ranges=ANY_SIZE,
     )
-    matches = match(leftovers, protocol, with_partners=True)
+    matches = match(leftovers, protocol, with_matched_objects=True)
     hits = np.flatnonzero(matches.hits())
-    return hits, partners(matches)[hits]
+    return hits, matched_objects(matches)[hits]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, Verdicts, whole_number
-from detmap.analysis.base import Findings, score_text
+from detmap.analysis.at_iou import Counts, MatchesAtIou, whole_number
+from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.calibration import Calibration, calibration
 from detmap.analysis.confusion import Confusion, confusion
 from detmap.analysis.miss_rate import MissRate, miss_rate
@@ -21,7 +21,7 @@ from detmap.analysis.tide import (
     mean_ap,
 )
 from detmap.data.tables import Dataset
-from detmap.display.terminal import Grid, Section, cell, long_table
+from detmap.display.terminal import Section, TextTable, cell, long_table
 from detmap.utils.exceptions import InputError
 
 TOP = 10
@@ -63,7 +63,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Errors(Findings):
+class Errors(AnalysisResult):
     """Where mAP is lost. docs/errors.md has the definitions.
 
     Attributes
@@ -161,7 +161,7 @@ class Errors(Findings):
         rows = [(kind, *loss, MEANINGS[kind]) for kind, loss in self.errors.items()]
         return [
             f"{self._rules}: mAP {cell(self.map)}",
-            Grid(("error", "count", "cost", "meaning"), rows),
+            TextTable(("error", "count", "cost", "meaning"), rows),
             "A cost is the mAP that fixing only that type would add, so costs do not sum.",
             *self._class_table(most_rows),
             *self.confusion._sections(most_rows),
@@ -184,7 +184,7 @@ class Errors(Findings):
         if worst := self.worst_images:
             sections += [
                 f"The images with the most errors at confidence {score_text(self.score)}:",
-                Grid(("image", "TP", "FP", "FN"), worst),
+                TextTable(("image", "TP", "FP", "FN"), worst),
             ]
         corner = "{:.0f}" if self._dataset.in_pixels else "{:.3f}"
         if suspects := self.missing_labels:
@@ -194,35 +194,35 @@ class Errors(Findings):
             ]
             sections += [
                 "Confident detections where nothing is labelled. Labels may be missing here:",
-                Grid(("image", "class", "score", "x1 y1 x2 y2"), rows),
+                TextTable(("image", "class", "score", "x1 y1 x2 y2"), rows),
             ]
         return sections
 
 
-def find_errors(verdicts: Verdicts, score: float | None, top: int) -> Errors:
-    score, top = verdicts.operating_score(score), whole_number(top, "top", 0, MAX_TOP)
-    diagnosis, names = diagnose(verdicts), verdicts.class_names
-    before = class_ap(verdicts, diagnosis)
+def find_errors(at_iou: MatchesAtIou, score: float | None, top: int) -> Errors:
+    score, top = at_iou.operating_score(score), whole_number(top, "top", 0, MAX_TOP)
+    diagnosis, names = diagnose(at_iou), at_iou.class_names
+    before = class_ap(at_iou, diagnosis)
     overall, per_class = {}, {name: dict[str, Loss]() for name in names}
     for key, kind in ERROR_KINDS.items():
-        counts, after = error_counts(verdicts, diagnosis, kind), class_ap(verdicts, diagnosis, kind)
+        counts, after = error_counts(at_iou, diagnosis, kind), class_ap(at_iou, diagnosis, kind)
         overall[key] = Loss(int(counts.sum()), mean_ap(after) - mean_ap(before))
         costs = (after - before).tolist()
         for name, count, cost in zip(names, counts.tolist(), costs, strict=True):
             per_class[name][key] = Loss(count, cost)
     return Errors(
-        verdicts.protocol,
-        verdicts.iou,
+        at_iou.protocol,
+        at_iou.iou,
         mean_ap(before),
         overall,
         per_class,
         dict(zip(names, before.tolist(), strict=True)),
         score,
-        verdicts.by_image(verdicts.scores >= score),
-        confusion(verdicts, score),
-        calibration(verdicts),
-        miss_rate(verdicts),
+        at_iou.by_image(at_iou.scores >= score),
+        confusion(at_iou, score),
+        calibration(at_iou),
+        miss_rate(at_iou),
         diagnosis,
-        verdicts.dataset,
+        at_iou.dataset,
         top,
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from detmap.analysis.rules import RULES
 from detmap.display import terminal
+from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
@@ -37,7 +38,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation(terminal.Printable):
+class Explanation(Printable):
     """A walk from one protocol's figure to another's."""
 
     start: Standing
@@ -72,14 +73,14 @@ class Explanation(terminal.Printable):
             f"mAP is {terminal.cell(start.map)} under {start.protocol} and "
             f"{terminal.cell(end.map)} under {end.protocol}."
             + (f" The largest change is step {number}, {largest.rule}." if has_effect else ""),
-            terminal.Grid(("step", "mAP", "change", "AP50"), rows),
+            terminal.TextTable(("step", "mAP", "change", "AP50"), rows),
             [f"{number}. {step.description}" for number, step in numbered],
             "Rules interact, so the size of each change depends on this order. The ends do not.",
         ]
 
 
 @dataclass(frozen=True, repr=False)
-class Survey(terminal.Printable):
+class Survey(Printable):
     """The figures under every protocol that the input allows, and why not under the others."""
 
     protocols: list[Standing]
@@ -101,7 +102,7 @@ class Survey(terminal.Printable):
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         skipped = [f"Not under {name}: {reason}" for name, reason in self.skipped.items()]
         return [
-            terminal.Grid(("protocol", "mAP", "AP50"), self.protocols),
+            terminal.TextTable(("protocol", "mAP", "AP50"), self.protocols),
             *([skipped] if skipped else []),
             "Name two of them, with --from and --to, to see which rules make the difference.",
         ]
@@ -114,7 +115,7 @@ def _signed(change: float) -> str:
 def _standing(scoring: Scoring) -> Standing:
     summary = scoring.summary
     defined = summary.class_ap50[~np.isnan(summary.class_ap50)]
-    own = (each.value for each in summary.readings if each.figure[1:4] == ("AP", 0.5, None))
+    own = (each.value for each in summary.metric_values if each.figure[1:4] == ("AP", 0.5, None))
     ap50 = next(own, float(defined.mean()) if len(defined) else math.nan)
     return Standing(scoring.protocol.name, summary.map, ap50)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts
-from detmap.analysis.base import Findings, score_text
-from detmap.display.terminal import Grid, Section, cell
+from detmap.analysis.at_iou import MatchesAtIou
+from detmap.analysis.base import AnalysisResult, score_text
+from detmap.display.terminal import Section, TextTable, cell
 from detmap.native import Floats
 from detmap.utils.rates import Sweep, ratio, sweep
 
@@ -25,7 +25,7 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MissRate(Findings):
+class MissRate(AnalysisResult):
     """The share of objects missed, as false positives per image rise.
 
     Attributes
@@ -56,24 +56,24 @@ class MissRate(Findings):
         fppi, rates, thresholds = zip(*self.references[::2], strict=True)
         return [
             f"Miss rate at {self._overlap}: log-average {cell(self.log_average)}.",
-            Grid(
+            TextTable(
                 ("false positives per image", *(f"{each:.2g}" for each in fppi)),
                 [("miss rate", *rates), ("threshold", *map(score_text, thresholds))],
             ),
         ]
 
 
-def miss_rate(verdicts: Verdicts) -> MissRate:
-    images, pooled = max(verdicts.image_count, 1), verdicts.sweep
-    per_class = dict.fromkeys(verdicts.class_names, math.nan)
-    for label, span in verdicts.classes():
-        own = sweep(verdicts.scores[span], verdicts.is_hit[span], verdicts.objects[label])
-        per_class[verdicts.class_names[label]] = _log_average(_at_references(own, images)[0])
+def miss_rate(at_iou: MatchesAtIou) -> MissRate:
+    images, pooled = max(at_iou.image_count, 1), at_iou.sweep
+    per_class = dict.fromkeys(at_iou.class_names, math.nan)
+    for label, span in at_iou.classes():
+        own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
+        per_class[at_iou.class_names[label]] = _log_average(_at_references(own, images)[0])
     rates, thresholds = _at_references(pooled, images)
     references = np.transpose([REFERENCE_FPPI, rates, thresholds]).tolist()
     return MissRate(
-        verdicts.protocol,
-        verdicts.iou,
+        at_iou.protocol,
+        at_iou.iou,
         pooled.thresholds,
         pooled.fp / images,
         ratio(pooled.fn, pooled.positives),

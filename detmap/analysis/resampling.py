@@ -45,7 +45,7 @@ class Resampler:
     """Gives what scoring afresh would, with an image's copies standing next to each other."""
 
     def __init__(self, scoring: Scoring) -> None:
-        self._lanes = scoring.ranking.lanes
+        self._lanes = scoring.ranking.bit_layout
         self._integrator = Integrator.of(scoring.protocol)
         self._ranked, self._weights = _compress(scoring), _weights(scoring.protocol)
         objects, counted = scoring.dataset.objects, scoring.matches.counted[0]
@@ -76,9 +76,13 @@ def _weights(protocol: Protocol) -> FloatGrid:
 
 
 def _compress(scoring: Scoring) -> _Ranked:
-    protocol, ranked, lanes = scoring.protocol, scoring.ranking.ranked, scoring.ranking.lanes
-    every = int(lanes.of_each_size()[0])
-    within_cap = ranked.depth < min(protocol.cap_of(protocol.headline) or NO_CAP, NO_CAP)
+    protocol, ranked, bit_layout = (
+        scoring.protocol,
+        scoring.ranking.ranked,
+        scoring.ranking.bit_layout,
+    )
+    every = int(bit_layout.of_each_size()[0])
+    within_cap = ranked.rank_in_image < min(protocol.cap_of(protocol.headline) or NO_CAP, NO_CAP)
     places = np.flatnonzero(within_cap & (ranked.ignored & every != every).any(axis=0))
     hits, skipped = (words.take(places, axis=1) & every for words in (ranked.hit, ranked.ignored))
     rows, class_starts = ranked.rows[places], places.searchsorted(ranked.starts)
@@ -123,8 +127,10 @@ def _tally_class(
 def _weighted_precision(tally: Tally, lane: int, weights: Floats, integrator: Integrator) -> float:
     """`average_precision` for a class with few objects."""
     best = total = 0.0
-    for count in range(tally.found[lane], 0, -1):
-        best = max(best, count / (tally.tried[lane, count - 1] + integrator.precision_epsilon))
+    for count in range(tally.tp_count[lane], 0, -1):
+        best = max(
+            best, count / (tally.detections_so_far[lane, count - 1] + integrator.precision_epsilon)
+        )
         total += best * weights[count]
     return total / len(integrator.levels)
 
@@ -143,7 +149,7 @@ def _class_ap(
     for row in range(len(ranked.plain_image)):
         running += copies[ranked.plain_image[row]]
         plain_before[row + 1] = running
-    per_word = len(tally.found)
+    per_word = len(tally.tp_count)
     threshold_count, integrator, weights = rules
     for label in range(len(objects)):
         if objects[label] == 0:
@@ -151,7 +157,7 @@ def _class_ap(
             continue
         has_few = objects[label] < len(weights)
         if not has_few:
-            find_needed(objects[label], integrator, tally.needed)
+            find_needed(objects[label], integrator, tally.tp_per_recall_level)
         total = 0.0
         for word in range(len(ranked.hits)):
             _tally_class(ranked, copies, plain_before, label, word, tally)

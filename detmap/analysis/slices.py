@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, Verdicts
-from detmap.analysis.base import Findings, score_text
+from detmap.analysis.at_iou import Counts, MatchesAtIou
+from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.tags import own_facts, tagged_facts
 from detmap.display.terminal import Section, long_table
 from detmap.engine.scoring import score as score_dataset
 from detmap.engine.selection import select
-from detmap.protocols import listed
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.validation import as_list
 
 MAX_SLICES = 200  # of one attribute: each is an evaluation
 MAX_ATTRIBUTES = 100
@@ -34,7 +34,7 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Slices(Findings):
+class Slices(AnalysisResult):
     """Figures per group of images.
 
     Attributes
@@ -71,10 +71,10 @@ class Slices(Findings):
         return sections
 
 
-def slices(verdicts: Verdicts, by: Any, tags: Any, score: float | None) -> Slices:
-    images = verdicts.dataset.images
+def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
+    images = at_iou.dataset.images
     facts, warnings = ({}, []) if tags is None else tagged_facts(images, tags)
-    attributes = list(facts) if by is None else [by] if by in list(facts) else listed(by)
+    attributes = list(facts) if by is None else [by] if by in list(facts) else as_list(by)
     if not attributes or not facts.keys() >= set(attributes):
         facts = own_facts(images) | facts
     absent = [attribute for attribute in attributes if attribute not in facts]
@@ -89,14 +89,14 @@ def slices(verdicts: Verdicts, by: Any, tags: Any, score: float | None) -> Slice
             f"there are {len(attributes):,} attributes, and the limit is {MAX_ATTRIBUTES}. "
             "Choose some with --by."
         )
-    groups = {each: _groups(each, facts[each], verdicts.image_count) for each in attributes}
-    score = verdicts.operating_score(score)
-    per_image = verdicts.by_image(verdicts.scores >= score)
+    groups = {each: _groups(each, facts[each], at_iou.image_count) for each in attributes}
+    score = at_iou.operating_score(score)
+    per_image = at_iou.by_image(at_iou.scores >= score)
     figures = {
-        attribute: {value: _score(verdicts, per_image, members) for value, members in group.items()}
+        attribute: {value: _score(at_iou, per_image, members) for value, members in group.items()}
         for attribute, group in groups.items()
     }
-    return Slices(verdicts.protocol, verdicts.iou, figures, score, warnings)
+    return Slices(at_iou.protocol, at_iou.iou, figures, score, warnings)
 
 
 def _groups(attribute: str, values: dict[int, list[Any]], images: int) -> dict[str, list[int]]:
@@ -148,13 +148,13 @@ def _quartile_names(numbers: np.ndarray) -> list[str]:
     return [names[each] for each in quarter.tolist()]
 
 
-def _score(verdicts: Verdicts, per_image: Counts, members: list[int]) -> Slice:
-    is_member = np.zeros(verdicts.image_count, bool)
+def _score(at_iou: MatchesAtIou, per_image: Counts, members: list[int]) -> Slice:
+    is_member = np.zeros(at_iou.image_count, bool)
     is_member[members] = True
-    protocol = verdicts.protocol
-    summary = score_dataset(select(verdicts.dataset, protocol, is_member), protocol).summary
+    protocol = at_iou.protocol
+    summary = score_dataset(select(at_iou.dataset, protocol, is_member), protocol).summary
     counts = Counts(*(column[is_member] for column in per_image)).total()
     precision, recall, f = (rate.item() for rate in counts.rates())
-    figures = {reading.name: reading.value for reading in summary.readings}
+    figures = {reading.name: reading.value for reading in summary.metric_values}
     objects = (counts.tp + counts.fn).item()
     return Slice(int(is_member.sum()), objects, summary.map, precision, recall, f, figures)

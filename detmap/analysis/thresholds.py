@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, Verdicts, whole_number
-from detmap.analysis.base import Findings, score_text
+from detmap.analysis.at_iou import Counts, MatchesAtIou, whole_number
+from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.saved_thresholds import Saved, read_saved
 from detmap.analysis.tuning import Cuts, Goal, image_folds, tune
-from detmap.display.overview import counted
-from detmap.display.terminal import Grid, Section, cell, long_table
+from detmap.display.overview import pluralize
+from detmap.display.terminal import Section, TextTable, cell, long_table
 from detmap.engine.scoring import Scoring
 from detmap.native import Floats
 from detmap.utils.exceptions import InputWarning
-from detmap.utils.output import write_whole
+from detmap.utils.output import write_atomically
 from detmap.utils.rates import Sweep, sweep
 
 FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
@@ -50,7 +50,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Thresholds(Findings):
+class Thresholds(AnalysisResult):
     """Confidence thresholds and what they give. docs/thresholds.md has the definitions.
 
     Attributes
@@ -81,7 +81,7 @@ class Thresholds(Findings):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `detmap eval --thresholds` and `thresholds(saved=...)` read."""
-        write_whole(path, json.dumps(self.to_dict(), indent=2) + "\n")
+        write_atomically(path, json.dumps(self.to_dict(), indent=2) + "\n")
 
     def _document(self) -> dict[str, Any]:
         return {
@@ -110,7 +110,7 @@ class Thresholds(Findings):
             sections.append("These figures are optimistic: no images were held out to test them.")
         return [*sections, *self._class_table(most_rows), *self._legend()]
 
-    def _pooled_table(self) -> Grid:
+    def _pooled_table(self) -> TextTable:
         points = {"one threshold": self.overall}
         if self.goal.score is None:
             points["one per class"] = self.combined
@@ -121,7 +121,7 @@ class Thresholds(Findings):
             rows.append((name, *_plain_cells(point)))
             if point.held_out:
                 rows.append(("  held out", "", *point.held_out, "", "", ""))
-        return Grid(("all classes", *self._plain_header()), rows)
+        return TextTable(("all classes", *self._plain_header()), rows)
 
     def _plain_header(self) -> tuple[str, ...]:
         return ("threshold", "precision", "recall", self.goal.f_name, "TP", "FP", "FN")
@@ -148,7 +148,7 @@ class Thresholds(Findings):
             "empty": "no objects to tune on",
         }
         lines = [
-            f"{note} ({counted(notes.count(note), 'class')}): {meaning}."
+            f"{note} ({pluralize(notes.count(note), 'class')}): {meaning}."
             for note, meaning in meanings.items()
             if note in notes
         ]
@@ -169,20 +169,20 @@ def _note(point: Point) -> str:
     return "unmet" if not point.reached else "few" if point.few_objects else ""
 
 
-def choose_thresholds(verdicts: Verdicts, goal: Goal, folds: int, seed: int) -> Thresholds:
-    folds = min(whole_number(folds, "folds", 0, MAX_FOLDS), verdicts.image_count)
+def choose_thresholds(at_iou: MatchesAtIou, goal: Goal, folds: int, seed: int) -> Thresholds:
+    folds = min(whole_number(folds, "folds", 0, MAX_FOLDS), at_iou.image_count)
     seed = whole_number(seed, "seed", 0, MAX_SEED)
     if goal.score is not None:
-        given = Cuts(np.array(goal.score, float), np.full(len(verdicts.objects), goal.score, float))
-        return _measure(verdicts, goal, given)
-    fold_of_image = image_folds(verdicts.image_count, max(folds, 1), seed)
-    cuts, by_fold = tune(verdicts, goal, fold_of_image, max(folds, 1))
-    warnings = _unreached(verdicts, goal, cuts)
+        given = Cuts(np.array(goal.score, float), np.full(len(at_iou.objects), goal.score, float))
+        return _measure(at_iou, goal, given)
+    fold_of_image = image_folds(at_iou.image_count, max(folds, 1), seed)
+    cuts, by_fold = tune(at_iou, goal, fold_of_image, max(folds, 1))
+    warnings = _unreached(at_iou, goal, cuts)
     if folds < 2:
-        return _measure(verdicts, goal, cuts, warnings=warnings)
-    fold = fold_of_image[verdicts.image]
-    unseen = (by_fold.overall[fold], by_fold.in_force()[fold, verdicts.label])
-    return _measure(verdicts, goal, cuts, unseen, folds=folds, warnings=warnings)
+        return _measure(at_iou, goal, cuts, warnings=warnings)
+    fold = fold_of_image[at_iou.image]
+    unseen = (by_fold.overall[fold], by_fold.in_force()[fold, at_iou.label])
+    return _measure(at_iou, goal, cuts, unseen, folds=folds, warnings=warnings)
 
 
 def apply_thresholds(scoring: Scoring, source: Any, beta: float, iou: float | None) -> Thresholds:
@@ -190,15 +190,15 @@ def apply_thresholds(scoring: Scoring, source: Any, beta: float, iou: float | No
     saved = read_saved(source.to_dict() if isinstance(source, Thresholds) else source)
     if iou is None and scoring.protocol.threshold_index(saved.iou) is not None:
         iou = saved.iou
-    verdicts = Verdicts(scoring, iou)
-    per_class = [saved.per_class.get(name, math.nan) for name in verdicts.class_names]
+    at_iou = MatchesAtIou(scoring, iou)
+    per_class = [saved.per_class.get(name, math.nan) for name in at_iou.class_names]
     cuts = Cuts(np.array(saved.overall), np.array(per_class, float))
-    warnings = _misfits(saved, verdicts)
-    return _measure(verdicts, Goal(beta), cuts, source=saved.source, warnings=warnings)
+    warnings = _misfits(saved, at_iou)
+    return _measure(at_iou, Goal(beta), cuts, source=saved.source, warnings=warnings)
 
 
 def _measure(
-    verdicts: Verdicts,
+    at_iou: MatchesAtIou,
     goal: Goal,
     cuts: Cuts,
     unseen: tuple[Floats, Floats] | None = None,
@@ -207,9 +207,9 @@ def _measure(
     """`unseen` has each detection's overall and class thresholds, as tuned without its image."""
 
     def counts(thresholds: Any) -> Counts:
-        return verdicts.by_class(verdicts.scores >= thresholds)
+        return at_iou.by_class(at_iou.scores >= thresholds)
 
-    pooled, own = counts(cuts.overall).total(), counts(cuts.in_force()[verdicts.label])
+    pooled, own = counts(cuts.overall).total(), counts(cuts.in_force()[at_iou.label])
     held_pooled = held_own = held_combined = None
     if unseen is not None:
         held_pooled, held_own = counts(unseen[0]).total(), counts(unseen[1])
@@ -217,17 +217,17 @@ def _measure(
     (overall,) = _points(goal, cuts.overall[None], pooled, held_pooled)
     per_class = _points(goal, cuts.per_class, own, held_own)
     (combined,) = _points(goal, np.array([np.nan]), own.total(), held_combined)
-    even_row = verdicts.sweep.break_even_row()
-    even = np.array([np.nan if even_row is None else verdicts.sweep.thresholds[even_row]])
+    even_row = at_iou.sweep.break_even_row()
+    even = np.array([np.nan if even_row is None else at_iou.sweep.thresholds[even_row]])
     return Thresholds(
-        verdicts.protocol,
-        verdicts.iou,
+        at_iou.protocol,
+        at_iou.iou,
         goal,
         overall,
-        dict(zip(verdicts.class_names, per_class, strict=True)),
+        dict(zip(at_iou.class_names, per_class, strict=True)),
         combined._replace(reached=all(row.reached for row in per_class if row.tp + row.fn)),
         _points(goal, even, counts(even).total())[0],
-        verdicts.sweep,
+        at_iou.sweep,
         **details,
     )
 
@@ -244,21 +244,21 @@ def _points(
     return [Point(*row) for row in zip(*columns, strict=True)]
 
 
-def _unreached(verdicts: Verdicts, goal: Goal, cuts: Cuts) -> list[InputWarning]:
+def _unreached(at_iou: MatchesAtIou, goal: Goal, cuts: Cuts) -> list[InputWarning]:
     reasons = []
-    if np.isnan(cuts.overall) and verdicts.objects.any():
-        reasons.append(f"no single threshold gives {goal}: {_limits(verdicts.sweep)}")
+    if np.isnan(cuts.overall) and at_iou.objects.any():
+        reasons.append(f"no single threshold gives {goal}: {_limits(at_iou.sweep)}")
     failing = [
         (label, span)
-        for label, span in verdicts.classes()
+        for label, span in at_iou.classes()
         if goal.has_target and np.isnan(cuts.per_class[label])
     ]
     if failing:
         label, span = failing[0]
-        own = sweep(verdicts.scores[span], verdicts.is_hit[span], verdicts.objects[label])
+        own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
         reasons.append(
-            f"{counted(len(failing), 'class')} cannot reach the target at any threshold. "
-            f"For {verdicts.class_names[label]}, {_limits(own)}"
+            f"{pluralize(len(failing), 'class')} cannot reach the target at any threshold. "
+            f"For {at_iou.class_names[label]}, {_limits(own)}"
         )
     return [InputWarning("target-unreachable", f"{reason}.") for reason in reasons]
 
@@ -270,20 +270,20 @@ def _limits(counts: Sweep) -> str:
     return f"precision peaks at {precision} and recall at {recall}"
 
 
-def _misfits(saved: Saved, verdicts: Verdicts) -> list[InputWarning]:
+def _misfits(saved: Saved, at_iou: MatchesAtIou) -> list[InputWarning]:
     warnings = []
-    iou_type = verdicts.protocol.iou_type
-    if saved.iou_type not in (None, iou_type) or abs(saved.iou - verdicts.iou) > 1e-7:
+    iou_type = at_iou.protocol.iou_type
+    if saved.iou_type not in (None, iou_type) or abs(saved.iou - at_iou.iou) > 1e-7:
         message = (
             f"{saved.source}: tuned for {saved.iou_type!s:.20} at overlap {saved.iou:g}, but "
-            f"scored for {iou_type} at {verdicts.iou:g}. Give --iou and --iou-type to match."
+            f"scored for {iou_type} at {at_iou.iou:g}. Give --iou and --iou-type to match."
         )
         warnings.append(InputWarning("thresholds-other-rules", message))
-    occurring = np.flatnonzero(verdicts.objects + np.diff(verdicts.starts))
-    names = [verdicts.class_names[label] for label in occurring]
+    occurring = np.flatnonzero(at_iou.objects + np.diff(at_iou.starts))
+    names = [at_iou.class_names[label] for label in occurring]
     if saved.per_class and (absent := [name for name in names if name not in saved.per_class]):
         message = (
-            f"{saved.source}: no entry for {counted(len(absent), 'class')}, such as "
+            f"{saved.source}: no entry for {pluralize(len(absent), 'class')}, such as "
             f"{absent[0]!r}, so the overall threshold applies. Classes are matched by name."
         )
         warnings.append(InputWarning("thresholds-missing-classes", message))

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts, partners
+from detmap.analysis.at_iou import MatchesAtIou, matched_objects
 from detmap.engine.matching.roles import object_roles
-from detmap.engine.ranking import Ranked, Ranking, View, rank
+from detmap.engine.ranking import CurveSpec, Ranking, SortedMatches, rank
 from detmap.geometry.pairs import PairFinder, Pairs, Queue
-from detmap.native import Bytes, Flags, Floats, Indices, Ints, spans, spread
+from detmap.native import Bytes, Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 
 BACKGROUND_IOU = 0.1
 NO_OBJECT = -1
@@ -66,18 +66,18 @@ class _Nearest(NamedTuple):
         np.minimum.at(self.object, detection[is_best], target[is_best])
 
 
-def diagnose(verdicts: Verdicts) -> Diagnosis:
-    dataset, iou = verdicts.dataset, verdicts.iou
-    by_image = verdicts.matches.by_image.rows
+def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
+    dataset, iou = at_iou.dataset, at_iou.iou
+    by_image = at_iou.matches.by_image.rows
     is_false = np.zeros(len(dataset.detections), bool)
-    is_false[verdicts.rows[~verdicts.is_hit]] = True
+    is_false[at_iou.rows[~at_iou.is_tp]] = True
     rows = by_image[is_false[by_image]]
     same, other = (
-        _Nearest(*(column[rows] for column in each)) for each in _nearest_objects(verdicts, rows)
+        _Nearest(*(column[rows] for column in each)) for each in _nearest_objects(at_iou, rows)
     )
 
     # TIDE's tests, in its order and with its closed intervals.
-    passes = np.greater if verdicts.protocol.strict else np.greater_equal
+    passes = np.greater if at_iou.protocol.strict else np.greater_equal
     tests = {
         Kind.LOC: (same.overlap >= BACKGROUND_IOU) & (same.overlap <= iou),
         Kind.CLS: passes(other.overlap, iou),
@@ -86,78 +86,80 @@ def diagnose(verdicts: Verdicts) -> Diagnosis:
     }
     explaining = [same.object, other.object, same.object, other.object]
     kinds = np.full(len(dataset.detections), Kind.IGNORED, np.uint8)
-    kinds[verdicts.rows] = Kind.CORRECT
+    kinds[at_iou.rows] = Kind.CORRECT
     kinds[rows] = np.select(list(tests.values()), list(tests), Kind.BKG)
-    targets = partners(verdicts.matches).copy()
+    targets = matched_objects(at_iou.matches).copy()
     targets[rows] = np.select(list(tests.values()), explaining, NO_OBJECT)
 
     # Only one detection can be fixed into finding an object, and `rows` has the best first.
-    unfound = verdicts.unfound()
+    unfound = at_iou.unfound()
     fixable = rows[np.isin(kinds[rows], (Kind.CLS, Kind.LOC))]
     fixable = fixable[unfound[targets[fixable]]]
     nearly_found = fixable[np.unique(targets[fixable], return_index=True)[1]]
-    object_kinds = np.select([unfound, verdicts.counted], [Kind.MISS, Kind.CORRECT], Kind.IGNORED)
+    object_kinds = np.select([unfound, at_iou.counted], [Kind.MISS, Kind.CORRECT], Kind.IGNORED)
     object_kinds[targets[nearly_found]] = kinds[nearly_found]
     return Diagnosis(kinds, object_kinds.astype(np.uint8), targets, nearly_found)
 
 
-def _nearest_objects(verdicts: Verdicts, rows: Indices) -> tuple[_Nearest, _Nearest]:
+def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Nearest]:
     """The nearest counted object of each detection's own class, and of any other."""
-    dataset, protocol = verdicts.dataset, verdicts.narrow_protocol
+    dataset, protocol = at_iou.dataset, at_iou.narrow_protocol
     by_detection_area = object_roles(dataset, protocol).by_detection_area
-    finder = PairFinder(dataset, protocol, verdicts.counted, by_detection_area)
+    finder = PairFinder(dataset, protocol, at_iou.counted, by_detection_area)
     queue = finder.queue(rows, across_classes=True)
     same, other = _Nearest.blank(len(dataset.detections)), _Nearest.blank(len(dataset.detections))
 
     def search(span: tuple[int, int]) -> None:
         part = Queue(*(column[span[0] : span[1]] for column in queue))
-        for pairs in finder.pairs(part, min(BACKGROUND_IOU, verdicts.iou)):
+        for pairs in finder.pairs(part, min(BACKGROUND_IOU, at_iou.iou)):
             label = dataset.detections.label[pairs.detection]
             is_same = label == dataset.objects.label[pairs.object]
             same.update(pairs, is_same)
             other.update(pairs, ~is_same)
 
-    spread(search, spans(len(rows)), "explaining errors")
+    parallel_map(search, chunk_ranges(len(rows)), "explaining errors")
     return same, other
 
 
-def error_counts(verdicts: Verdicts, diagnosis: Diagnosis, kind: Kind) -> Ints:
+def error_counts(at_iou: MatchesAtIou, diagnosis: Diagnosis, kind: Kind) -> Ints:
     """Per class: a false positive counts under the class that it claims."""
     if kind == Kind.MISS:
-        labels = verdicts.dataset.objects.label[diagnosis.object_kinds == kind]
+        labels = at_iou.dataset.objects.label[diagnosis.object_kinds == kind]
     else:
-        labels = verdicts.dataset.detections.label[diagnosis.detection_kinds == kind]
-    return np.bincount(labels, minlength=len(verdicts.objects))
+        labels = at_iou.dataset.detections.label[diagnosis.detection_kinds == kind]
+    return np.bincount(labels, minlength=len(at_iou.objects))
 
 
-def class_ap(verdicts: Verdicts, diagnosis: Diagnosis, fixed: Kind = Kind.IGNORED) -> Floats:
+def class_ap(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind = Kind.IGNORED) -> Floats:
     """Each class's AP with the errors of one kind put right, or by default as it stands."""
-    objects = verdicts.objects
+    objects = at_iou.objects
     if fixed == Kind.MISS:
-        objects = objects - error_counts(verdicts, diagnosis, fixed)
-    ranked = _mended(verdicts, diagnosis, fixed)
-    ranking = Ranking(verdicts.narrow_protocol, ranked, verdicts.dataset.scores, objects[None])
-    (curves,) = ranking.curves([View(0, None, with_samples=False)])
+        objects = objects - error_counts(at_iou, diagnosis, fixed)
+    ranked = _mended(at_iou, diagnosis, fixed)
+    ranking = Ranking(at_iou.narrow_protocol, ranked, at_iou.dataset.scores, objects[None])
+    (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
     ap = curves.for_all_classes(curves.ap[0])
     # As in TIDE, forgiving all of a class's objects does not forgive its false positives.
-    ap[(objects == 0) & (verdicts.objects > 0) & (np.diff(verdicts.starts) > 0)] = 0
+    ap[(objects == 0) & (at_iou.objects > 0) & (np.diff(at_iou.starts) > 0)] = 0
     return ap
 
 
-def _mended(verdicts: Verdicts, diagnosis: Diagnosis, fixed: Kind) -> Ranked:
+def _mended(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind) -> SortedMatches:
     """The ranking in which errors of one kind find their objects if they can, and otherwise go."""
     kinds = diagnosis.detection_kinds.copy()
     mended = diagnosis.nearly_found[kinds[diagnosis.nearly_found] == fixed]
     kinds[mended] = Kind.CORRECT
-    starts, rows = verdicts.starts, verdicts.rows
+    starts, rows = at_iou.starts, at_iou.rows
     if fixed == Kind.CLS:  # the only fix that changes the order
-        label = verdicts.matches.label.copy()
-        label[mended] = verdicts.dataset.objects.label[diagnosis.targets[mended]]
-        relabelled = verdicts.matches._replace(label=label)
-        starts, rows, *_ = rank(relabelled, verdicts.objects[None], verdicts.narrow_protocol).ranked
+        label = at_iou.matches.label.copy()
+        label[mended] = at_iou.dataset.objects.label[diagnosis.targets[mended]]
+        relabelled = at_iou.matches._replace(label=label)
+        starts, rows, *_ = rank(relabelled, at_iou.objects[None], at_iou.narrow_protocol).ranked
     kinds = kinds[None, rows]
     hit, ignored = kinds == Kind.CORRECT, (kinds == fixed) | (kinds == Kind.IGNORED)
-    return Ranked(starts, rows, np.zeros_like(rows), hit.astype(np.int64), ignored.astype(np.int64))
+    return SortedMatches(
+        starts, rows, np.zeros_like(rows), hit.astype(np.int64), ignored.astype(np.int64)
+    )
 
 
 def mean_ap(class_ap: Floats) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts, number
+from detmap.analysis.at_iou import MatchesAtIou, number
 from detmap.native import Flags, FloatGrid, Floats, IntGrid, Ints
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import f_beta_of_counts, ratio
@@ -88,34 +88,32 @@ def image_folds(image_count: int, folds: int, seed: int) -> Ints:
     return np.random.default_rng(seed).permutation(image_count) % folds
 
 
-def tune(verdicts: Verdicts, goal: Goal, fold_of_image: Ints, folds: int) -> tuple[Cuts, Cuts]:
+def tune(at_iou: MatchesAtIou, goal: Goal, fold_of_image: Ints, folds: int) -> tuple[Cuts, Cuts]:
     """The thresholds for all images, and for each fold those chosen without it."""
-    objects, class_count = verdicts.dataset.objects, len(verdicts.objects)
+    objects, class_count = at_iou.dataset.objects, len(at_iou.objects)
     cells = objects.label.astype(np.int64) * folds + fold_of_image[objects.image]
-    positives = np.bincount(cells[verdicts.counted], minlength=class_count * folds)
+    positives = np.bincount(cells[at_iou.counted], minlength=class_count * folds)
     positives = positives.reshape(class_count, folds)
-    scores, is_hit, fold = verdicts.scores, verdicts.is_hit, fold_of_image[verdicts.image]
+    scores, is_tp, fold = at_iou.scores, at_iou.is_tp, fold_of_image[at_iou.image]
 
-    overall = _choose(goal, scores, is_hit, fold, positives.sum(axis=0))
+    overall = _choose(goal, scores, is_tp, fold, positives.sum(axis=0))
     per_class = np.full((folds + 1, class_count), np.nan)
-    for label, span in verdicts.classes():
-        per_class[:, label] = _choose(
-            goal, scores[span], is_hit[span], fold[span], positives[label]
-        )
+    for label, span in at_iou.classes():
+        per_class[:, label] = _choose(goal, scores[span], is_tp[span], fold[span], positives[label])
     return Cuts(overall[0, ...], per_class[0]), Cuts(overall[1:], per_class[1:])
 
 
-def _choose(goal: Goal, scores: Floats, is_hit: Flags, fold: Ints, positives: Ints) -> Floats:
+def _choose(goal: Goal, scores: Floats, is_tp: Flags, fold: Ints, positives: Ints) -> Floats:
     """The best threshold with no fold left out, then with each. Of equals, the highest."""
     if goal.break_even:
         levels = np.unique(scores[scores >= _lowest_break_even(scores, fold, positives)])
     else:  # lowering a threshold helps only when it finds an object
-        levels = np.unique(scores[is_hit])
+        levels = np.unique(scores[is_tp])
     if not len(levels):
         return np.full(len(positives) + 1, np.nan)
     first_keeping = len(levels) - levels.searchsorted(scores, "right")
     shape = (len(positives) + 1, 2, len(levels) + 1)
-    cells = ((fold + 1) * 2 + is_hit) * shape[2] + first_keeping
+    cells = ((fold + 1) * 2 + is_tp) * shape[2] + first_keeping
     left_out = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)[..., :-1].cumsum(axis=2)
     fp, tp = (left_out.sum(axis=0) - left_out).swapaxes(0, 1)
     merit = goal.merit(tp, fp, positives.sum() - np.append(0, positives)[:, None])

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.display import overview, terminal
+from detmap.display.printable import Printable
 from detmap.engine.average_precision import Curves
-from detmap.engine.ranking import View
-from detmap.engine.summary import Summary
+from detmap.engine.ranking import CurveSpec
+from detmap.engine.summary import DatasetCounts, Summary
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
-
-CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
 
 
 class Curve(NamedTuple):
@@ -26,14 +25,7 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-class Counts(NamedTuple):
-    images: int
-    class_names: list[str]
-    objects: np.ndarray  # per class
-    detections: np.ndarray
-
-
-class Figures(terminal.Printable):
+class BaseResult(Printable):
     """The figures of one evaluation. Undefined figures are NaN.
 
     Attributes
@@ -56,18 +48,15 @@ class Figures(terminal.Printable):
         self,
         protocol: Protocol,
         summary: Summary,
-        counts: Counts,
-        trace: Callable[[Sequence[View]], list[Curves]],
+        counts: DatasetCounts,
+        trace: Callable[[Sequence[CurveSpec]], list[Curves]],
         warnings: Sequence[InputWarning] = (),
     ) -> None:
         self.protocol, self.iou_type = protocol, protocol.iou_type
         self.map, self.stats = summary.map, summary.stats
-        self.summary = {reading.name: reading.value for reading in summary.readings}
-        columns = (counts.objects, counts.detections, summary.class_ap, summary.class_ap50)
-        rows = zip(counts.class_names, *(column.tolist() for column in columns), strict=True)
-        self.per_class = {name: dict(zip(CLASS_COLUMNS, row, strict=True)) for name, *row in rows}
+        self.summary, self.per_class = summary.by_name(), summary.class_rows(counts)
         self.warnings = list(warnings)
-        self._readings, self._counts, self._trace = summary.readings, counts, trace
+        self._metric_values, self._counts, self._trace = summary.metric_values, counts, trace
 
     @functools.cached_property
     def precision(self) -> np.ndarray:
@@ -124,7 +113,7 @@ class Figures(terminal.Printable):
         counts = (self._counts.images, self._counts.objects.sum(), self._counts.detections.sum())
         return [
             overview.heading(self.protocol, len(self.per_class), *counts),
-            overview.summary_table(self.protocol, self._readings),
+            overview.summary_table(self.protocol, self._metric_values),
             *overview.class_table(self.protocol, self.per_class, most_rows),
             # The command line writes warnings on standard error instead.
             *map(str, self.warnings if most_rows else []),
@@ -133,12 +122,14 @@ class Figures(terminal.Printable):
     @functools.cached_property
     def _headline_curves(self) -> Curves:
         cap = self.protocol.cap_of(self.protocol.headline)
-        return self._trace([View(0, cap, with_scores=True)])[0]
+        return self._trace([CurveSpec(0, cap, with_scores=True)])[0]
 
     def _every_view(self, name: str) -> np.ndarray:
         sizes, caps = range(len(self.protocol.size_ranges)), self.protocol.max_dets
         views = [
-            View(size, cap, name != "recall", name == "scores") for size in sizes for cap in caps
+            CurveSpec(size, cap, name != "recall", name == "scores")
+            for size in sizes
+            for cap in caps
         ]
         planes = [curves.for_all_classes(getattr(curves, name)) for curves in self._trace(views)]
         return np.stack(planes, axis=-1).reshape(*planes[0].shape, len(sizes), len(caps))

@@ -1,22 +1,26 @@
 """`detmap.check`: what is in these files, and what is wrong with them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from detmap.api.entry import public, spell_warnings
 from detmap.checks import find_warnings
+from detmap.data.keywords import Keywords
 from detmap.data.options import Options
-from detmap.display import overview, terminal
-from detmap.engine.scoring import Scoring
-from detmap.engine.scoring import score as score_dataset
-from detmap.engine.selection import chosen, merge_classes, select
+from detmap.display import terminal
+from detmap.display.overview import pluralize
+from detmap.engine.scoring import Scoring, score
+from detmap.engine.selection import apply_selection
 from detmap.io.loading import load, load_ground_truth
 from detmap.native import use_threads
-from detmap.protocols import COCO, Protocol, resolve_protocol
-from detmap.utils.exceptions import InputWarning, refuse_warnings
+from detmap.protocols import COCO
+from detmap.utils.exceptions import InputWarning, raise_on_warnings
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 SIZES = COCO.size_ranges[1:]
 
 
@@ -101,15 +105,15 @@ class Inspection:
         return [str(warning) for warning in self.warnings]
 
     def _sections(self) -> list[terminal.Section]:
-        counts, counted = self.counts, overview.counted
+        counts = self.counts
         sources = " ".join(f"{side}: {path} ({kind})." for side, (path, kind) in self._sources)
         totals = (
-            f"{counted(counts['images'], 'image')}, {counted(counts['classes'], 'class')}, "
-            f"{counted(counts['objects'], 'object')}"
+            f"{pluralize(counts['images'], 'image')}, {pluralize(counts['classes'], 'class')}, "
+            f"{pluralize(counts['objects'], 'object')}"
         )
         empty = f"Images without objects: {counts['images_without_objects']:,}."
         if counts["detections"] is not None:
-            totals += f", {counted(counts['detections'], 'detection')}"
+            totals += f", {pluralize(counts['detections'], 'detection')}"
             empty += f" Without detections: {counts['images_without_detections']:,}."
         sections: list[terminal.Section] = [sources, f"{totals}. {empty}"]
         used = {name: row for name, row in self.per_class.items() if any(row.values())}
@@ -119,28 +123,15 @@ class Inspection:
             rows = [(name, *(row[column] for column in columns)) for name, row in used.items()]
             sums = [sum(row[column] for row in used.values()) for column in columns[1:]]
             total = ("all", counts["images"] - counts["images_without_objects"], *sums)
-            sections.append(terminal.Grid(("class", *columns), [*rows, total]))
+            sections.append(terminal.TextTable(("class", *columns), [*rows, total]))
         if unused := len(self.per_class) - len(used):
-            sections.append(f"Not shown: {counted(unused, 'class')} with nothing to count.")
-        verdict = counted(len(self.warnings), "warning") if self.warnings else "No problems found"
+            sections.append(f"Not shown: {pluralize(unused, 'class')} with nothing to count.")
+        verdict = pluralize(len(self.warnings), "warning") if self.warnings else "No problems found"
         return [*sections, f"{verdict}."]
 
 
-def check(
-    gt: Any,
-    dt: Any = None,
-    *,
-    protocol: str | Protocol = "coco",
-    iou_type: str | None = None,
-    iou: float | Sequence[float] | str | None = None,
-    max_dets: int | Sequence[int | None] | str | None = None,
-    only_images: Iterable[int | str] | None = None,
-    only_classes: Iterable[int | str] | None = None,
-    class_agnostic: bool = False,
-    strict: bool = False,
-    threads: int | None = None,
-    **reading: Any,
-) -> Inspection:
+@public(Keywords)
+def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
     """Count what the input holds, and look through every record for likely mistakes.
 
     The parameters are those of `detmap.evaluate`, except that `dt` may be left out.
@@ -157,16 +148,13 @@ def check(
     >>> found.warnings[0].code
     'negative-box-size'
     """
-    rules = resolve_protocol(protocol, iou_type, iou, max_dets)
-    options = Options(rules, **reading).validated()
-    with use_threads(threads):
-        whole = load_ground_truth(gt, options) if dt is None else load(gt, dt, options)
-        images, classes = chosen(whole.images, only_images), chosen(whole.classes, only_classes)
-        dataset = select(whole, rules, images, classes)
-        scoring = score_dataset(merge_classes(dataset) if class_agnostic else dataset, rules)
+    resolved, with_detections = Options.of(options), dt is not None
+    with use_threads(resolved.threads):
+        unfiltered = load(gt, dt, resolved) if with_detections else load_ground_truth(gt, resolved)
+        scoring = score(apply_selection(unfiltered, resolved), resolved.protocol)
         warnings = find_warnings(
-            whole, scoring, options, thorough=True, with_detections=dt is not None
+            unfiltered, scoring, resolved, thorough=True, with_detections=with_detections
         )
-    if strict:
-        refuse_warnings(warnings)
-    return Inspection(scoring, warnings, with_detections=dt is not None)
+    if resolved.strict:
+        raise_on_warnings(warnings)
+    return Inspection(scoring, spell_warnings(warnings), with_detections)

@@ -5,17 +5,20 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from detmap.api.base_result import Counts, Figures
+from detmap.analysis.evaluation import Evaluation
+from detmap.api.base_result import BaseResult
+from detmap.api.entry import public
+from detmap.data.keywords import PlotKind
+from detmap.data.options import either
 from detmap.engine.average_precision import Curves
-from detmap.engine.ranking import Ranking, View
-from detmap.engine.scoring import Scoring
+from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import use_threads
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.exceptions import InputError
 
 if TYPE_CHECKING:  # each analysis loads when it is first used
     from matplotlib.figure import Figure
 
-    from detmap.analysis.at_iou import Verdicts
+    from detmap.analysis.at_iou import MatchesAtIou
     from detmap.analysis.bootstrap import Intervals
     from detmap.analysis.calibration import Calibration
     from detmap.analysis.compare import Comparison
@@ -27,27 +30,26 @@ if TYPE_CHECKING:  # each analysis loads when it is first used
     from detmap.report.html import Report
 
 
-class Result(Figures):
+class Result(BaseResult):
     """The figures of one evaluation, with the analyses that start from them.
 
     `map`, `summary`, `stats`, `per_class` and `warnings` are ready; undefined figures are NaN.
     The arrays `precision`, `recall` and `scores` are traced when first read.
 
     Each analysis works at one overlap threshold, `iou`, which must be among the protocol's. The
-    default is 0.5 where the protocol has it, and otherwise its first.
+    default is 0.5 where the protocol has it, and otherwise its first. `score` is another name
+    for each method's `confidence`.
     """
 
-    def __init__(
-        self, scoring: Scoring, warnings: Sequence[InputWarning] = (), threads: int | None = None
-    ) -> None:
-        self._scoring, self._threads = scoring, threads
-        dataset, ranking = scoring.dataset, scoring.ranking
-        names = dataset.classes.display_names()
-        counts = Counts(len(dataset.images.ids), names, ranking.objects[0], ranking.detections)
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
+        scoring, self._threads = evaluation.scoring, evaluation.options.threads
         # Not a bound method: that cycle would keep large arrays alive until a collection.
-        trace = functools.partial(_trace, ranking, threads)
+        trace = functools.partial(_trace, scoring.ranking, self._threads)
+        counts, warnings = scoring.counts(), evaluation.warnings
         super().__init__(scoring.protocol, scoring.summary, counts, trace, warnings)
 
+    @public()
     def thresholds(
         self,
         *,
@@ -55,6 +57,7 @@ class Result(Figures):
         min_precision: float | None = None,
         min_recall: float | None = None,
         break_even: bool = False,
+        confidence: float | None = None,
         score: float | None = None,
         saved: "Thresholds | str | os.PathLike[str] | Mapping[str, Any] | None" = None,
         folds: int = 5,
@@ -71,7 +74,7 @@ class Result(Figures):
             Maximise the other subject to this one. Given both, maximise F-beta subject to both.
         break_even
             Choose the point at which precision meets recall.
-        score
+        confidence
             Choose nothing, and count at this confidence.
         saved
             Choose nothing, and count at thresholds from other data: a `Thresholds`, or its file.
@@ -88,22 +91,28 @@ class Result(Figures):
         from detmap.analysis.thresholds import apply_thresholds, choose_thresholds
         from detmap.analysis.tuning import Goal
 
-        goal = Goal(beta, min_precision, min_recall, break_even, score)
+        goal = Goal(beta, min_precision, min_recall, break_even, _confidence(confidence, score))
         if saved is None:
-            return choose_thresholds(self._verdicts(iou), goal, folds, seed)
+            return choose_thresholds(self._at_iou(iou), goal, folds, seed)
         if goal != Goal(beta):
             raise InputError("saved thresholds are already chosen, so give no goal with them")
-        return apply_thresholds(self._scoring, saved, beta, iou)
+        return apply_thresholds(self._evaluation.scoring, saved, beta, iou)
 
+    @public()
     def errors(
-        self, *, score: float | None = None, top: int = 10, iou: float | None = None
+        self,
+        *,
+        confidence: float | None = None,
+        score: float | None = None,
+        top: int = 10,
+        iou: float | None = None,
     ) -> "Errors":
         """Where mAP is lost: TIDE's six error types, with the images to look at first.
 
         Parameters
         ----------
-        score
-            The confidence for the confusion matrix and the lists; by default that of the best
+        confidence
+            For the confusion matrix and the lists; by default that of the best
             F1. The six types cover every detection, whatever its score.
         top
             The length of the lists.
@@ -118,34 +127,50 @@ class Result(Figures):
         from detmap.analysis.errors import find_errors
 
         with use_threads(self._threads):
-            return find_errors(self._verdicts(iou), score, top)
+            return find_errors(self._at_iou(iou), _confidence(confidence, score), top)
 
-    def confusion(self, *, score: float | None = None, iou: float | None = None) -> "Confusion":
-        """The confusion matrix, with background, at `score`: by default that of the best F1."""
+    @public()
+    def confusion(
+        self,
+        *,
+        confidence: float | None = None,
+        score: float | None = None,
+        iou: float | None = None,
+    ) -> "Confusion":
+        """The confusion matrix, with background, by default at the confidence of the best F1."""
         from detmap.analysis.confusion import confusion
 
         with use_threads(self._threads):
-            return confusion(self._verdicts(iou), score)
+            return confusion(self._at_iou(iou), _confidence(confidence, score))
 
+    @public()
     def calibration(
-        self, *, bins: int = 10, score: float | None = None, iou: float | None = None
+        self,
+        *,
+        bins: int = 10,
+        confidence: float | None = None,
+        score: float | None = None,
+        iou: float | None = None,
     ) -> "Calibration":
-        """Confidence against precision, for all detections or those of at least `score`."""
+        """Confidence against precision, for all detections or those of at least `confidence`."""
         from detmap.analysis.calibration import calibration
 
-        return calibration(self._verdicts(iou), bins, score)
+        return calibration(self._at_iou(iou), bins, _confidence(confidence, score))
 
+    @public()
     def miss_rate(self, *, iou: float | None = None) -> "MissRate":
         """Miss rate against false positives per image, and its log-average."""
         from detmap.analysis.miss_rate import miss_rate
 
-        return miss_rate(self._verdicts(iou))
+        return miss_rate(self._at_iou(iou))
 
+    @public()
     def slices(
         self,
         by: str | Sequence[str] | None = None,
         *,
         tags: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
+        confidence: float | None = None,
         score: float | None = None,
         iou: float | None = None,
     ) -> "Slices":
@@ -158,8 +183,8 @@ class Result(Figures):
         tags
             A CSV or JSON file, or a dict from each image's name or id to a tag, a list of tags
             or a dict of attributes.
-        score
-            The confidence for precision, recall and F1; by default that of the best F1 overall.
+        confidence
+            For precision, recall and F1; by default that of the best F1 overall.
 
         Examples
         --------
@@ -172,8 +197,9 @@ class Result(Figures):
         from detmap.analysis.slices import slices
 
         with use_threads(self._threads):
-            return slices(self._verdicts(iou), by, tags, score)
+            return slices(self._at_iou(iou), by, tags, _confidence(confidence, score))
 
+    @public()
     def intervals(
         self, *, resamples: int = 1000, level: float = 0.95, seed: int = 0
     ) -> "Intervals":
@@ -181,8 +207,9 @@ class Result(Figures):
         from detmap.analysis.bootstrap import Bootstrap, find_intervals
 
         with use_threads(self._threads):
-            return find_intervals(self._scoring, Bootstrap(resamples, level, seed))
+            return find_intervals(self._evaluation.scoring, Bootstrap(resamples, level, seed))
 
+    @public()
     def compare(
         self, other: "Result", *, resamples: int = 1000, level: float = 0.95, seed: int = 0
     ) -> "Comparison":
@@ -194,18 +221,22 @@ class Result(Figures):
         from detmap.analysis.bootstrap import Bootstrap
 
         _require_result(other)
-        compare.require_comparable(self._scoring, other._scoring)
+        compare.require_comparable(self._evaluation.scoring, other._evaluation.scoring)
         bootstrap = Bootstrap(resamples, level, seed)
         warnings = compare.joint_warnings(self.warnings, other.warnings)
         with use_threads(self._threads):
-            return compare.compare_scorings(self._scoring, other._scoring, bootstrap, warnings)
+            return compare.compare_scorings(
+                self._evaluation.scoring, other._evaluation.scoring, bootstrap, warnings
+            )
 
+    @public()
     def plot(
         self,
-        kind: str = "precision-recall",
+        kind: PlotKind = "precision-recall",
         path: str | os.PathLike[str] | None = None,
         *,
         classes: str | Iterable[str] | None = None,
+        confidence: float | None = None,
         score: float | None = None,
         iou: float | None = None,
     ) -> "Figure":
@@ -219,17 +250,18 @@ class Result(Figures):
             Also write the figure to this PNG, SVG or PDF file.
         classes
             Draw these classes, by name. Every kind but "calibration" takes it.
-        score
-            The confidence, as `confusion` and `calibration` take it.
+        confidence
+            As `confusion` and `calibration` take it.
         """
         from detmap.display import charts
         from detmap.report import plots
 
-        figure = plots.plot(self, kind, classes, score, iou)
+        figure = plots.plot(self._evaluation, kind, classes, _confidence(confidence, score), iou)
         if path is not None:
             charts.save(figure, path)
         return figure
 
+    @public()
     def report(
         self,
         path: str | os.PathLike[str],
@@ -258,14 +290,19 @@ class Result(Figures):
 
         if other is not None:
             _require_result(other)
+        evaluations = [each._evaluation for each in (self, other) if each is not None]
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
         with use_threads(self._threads):
-            return write_report(path, self, other, images=images, title=title, **options)
+            return write_report(path, evaluations, images=images, title=title, **options)
 
-    def _verdicts(self, iou: float | None) -> "Verdicts":
-        from detmap.analysis.at_iou import Verdicts
+    def _at_iou(self, iou: float | None) -> "MatchesAtIou":
+        from detmap.analysis.at_iou import MatchesAtIou
 
-        return Verdicts(self._scoring, iou)
+        return MatchesAtIou(self._evaluation.scoring, iou)
+
+
+def _confidence(confidence: float | None, score: float | None) -> float | None:
+    return either("confidence", confidence, "score", score)
 
 
 def _require_result(other: Any) -> None:
@@ -273,6 +310,6 @@ def _require_result(other: Any) -> None:
         raise InputError(f"other must be a Result of detmap.evaluate, not {type(other).__name__}")
 
 
-def _trace(ranking: Ranking, threads: int | None, views: Sequence[View]) -> list[Curves]:
+def _trace(ranking: Ranking, threads: int | None, views: Sequence[CurveSpec]) -> list[Curves]:
     with use_threads(threads):
         return ranking.curves(views)

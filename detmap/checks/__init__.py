@@ -45,18 +45,18 @@ OF_MISREAD_BOXES = (boxes.negative_sizes, boxes.outside_images)
 
 @np.errstate(over="ignore", invalid="ignore")  # a diverged model's numbers may be huge
 def find_warnings(
-    whole: Dataset,
+    unfiltered: Dataset,
     scoring: Scoring,
     options: Options,
     *,
     thorough: bool = False,
     with_detections: bool = True,
 ) -> list[InputWarning]:
-    """`whole` is the dataset before any images or classes were left out of `scoring`.
+    """`unfiltered` is the dataset before any images or classes were left out of `scoring`.
 
     A `thorough` search reads every row rather than a sample, and adds the slower checks.
     """
-    evidence = Evidence(whole, scoring, options, thorough)
+    evidence = Evidence(unfiltered, scoring, options, thorough)
     causes = [warning for check in MISREADINGS for warning in check(evidence)]
     checks = OF_GROUND_TRUTH + OF_DETECTIONS * with_detections + THOROUGH * thorough
     if any(code in boxes.LAYOUT_CODES for code, _ in causes):  # its symptoms would only distract
@@ -67,6 +67,8 @@ def find_warnings(
     others = [warning for check in checks for warning in check(evidence)]
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}
-    if len(scoring.dataset.images.ids) < len(whole.images.ids):  # the caller has chosen the images
+    if len(scoring.dataset.images.ids) < len(
+        unfiltered.images.ids
+    ):  # the caller has chosen the images
         confirmed.add(UNLABELLED_IMAGES)
-    return [*causes, *(note for note in whole.notes if note.code not in confirmed), *others]
+    return [*causes, *(note for note in unfiltered.notes if note.code not in confirmed), *others]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Reading, Side, Warnings
+from detmap.checks.evidence import Evidence, Hypothesis, Side, Warnings
 from detmap.checks.resizing import RESIZED, leaning_explains, resizings
 from detmap.data.tables import BoxFormat, Dataset, convert_boxes
 from detmap.native import FloatGrid
@@ -33,7 +33,7 @@ ENOUGH_BOXES = 10
 def layouts(evidence: Evidence) -> Warnings:
     """Boxes in another layout or unit than the one they were read in."""
     sides = [side for side in (evidence.found, evidence.truth) if len(side.table)]
-    if evidence.whole.iou_type != "bbox":
+    if evidence.unfiltered.iou_type != "bbox":
         if spilling := [side for side in sides if _fits_only_as_corners(evidence, side)]:
             code, claim, remedy, *_ = _in_layout(spilling, "xyxy")
             yield InputWarning(code, f"{claim}. {BESIDE_SHAPES}; {remedy} they are read that way.")
@@ -47,7 +47,7 @@ def layouts(evidence: Evidence) -> Warnings:
     is_open = is_suspect and len(spilling) < 2
     readings = [*_readings(sides), *_with_score_moved(evidence)] if is_open else []
     readings += resizings(evidence) if evidence.is_poor else []
-    best = evidence.best_reading(readings)
+    best = evidence.best_hypothesis(readings)
     if best and not (best[0].code == RESIZED and leaning_explains(evidence, best[1].summary.map)):
         reading, scoring = best
         message = f"{reading.claim}; {reading.remedy} {evidence.would_be(scoring)}."
@@ -57,12 +57,12 @@ def layouts(evidence: Evidence) -> Warnings:
         reading = _in_layout(spilling, "xyxy")
         outcome = "they are read that way"
         if len(sides) == 2:
-            outcome = evidence.would_be(evidence.rescore(reading.apply(evidence.whole)))
+            outcome = evidence.would_be(evidence.rescore(reading.apply(evidence.unfiltered)))
         message = f"{reading.claim}, since only so do they fit the images; {reading.remedy}"
         yield InputWarning(reading.code, f"{message} {outcome}.")
 
 
-def _readings(sides: Sequence[Side]) -> list[Reading]:
+def _readings(sides: Sequence[Side]) -> list[Hypothesis]:
     choices: list[tuple[Sequence[Side], BoxFormat]] = [
         ([side], layout) for side in sides for layout in LAYOUTS
     ]
@@ -84,7 +84,7 @@ def _boxes_of(sides: Sequence[Side]) -> str:
     return f"The boxes of {' and '.join(side.origin.source for side in sides)}"
 
 
-def _in_layout(sides: Sequence[Side], layout: BoxFormat) -> Reading:
+def _in_layout(sides: Sequence[Side], layout: BoxFormat) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
         for side in sides:
             dataset = _reread(side.field, layout, dataset, getattr(dataset, side.field).boxes)
@@ -96,17 +96,17 @@ def _in_layout(sides: Sequence[Side], layout: BoxFormat) -> Reading:
         remedy = "rewritten as corners,"
     claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].table.box_format}"
     is_plausible = all(_are_corners(side.table.boxes) == (layout == "xyxy") for side in sides)
-    return Reading(code, claim, remedy, apply, len(sides), is_plausible)
+    return Hypothesis(code, claim, remedy, apply, len(sides), is_plausible)
 
 
-def _with_score_moved(evidence: Evidence) -> list[Reading]:
+def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
     """A text line's five numbers may all look alike, in fractions or with a score in per cent."""
-    side, sizes = evidence.found, evidence.whole.images.sizes
-    if side.origin.format not in ("yolo", "text") or evidence.options.score:
+    side, sizes = evidence.found, evidence.unfiltered.images.sizes
+    if side.origin.format not in ("yolo", "text") or evidence.options.score_position:
         return []
     is_last = side.origin.format == "yolo"  # as it was read
     if not is_last:
-        sizes = np.ones((len(evidence.whole.images.ids), 2))
+        sizes = np.ones((len(evidence.unfiltered.images.ids), 2))
     if sizes is None or np.isnan(sizes[side.table.image]).any():
         return []
 
@@ -122,7 +122,7 @@ def _with_score_moved(evidence: Evidence) -> list[Reading]:
         (SCORE_FIRST, "first", "before") if is_last else (SCORE_LAST, "last", "after")
     )
     return [
-        Reading(
+        Hypothesis(
             code,
             f"The lines of {side.origin.source} seem to have the score {place} the box",
             f"with --score {end}{_and_option(side, layout)}",
@@ -132,14 +132,16 @@ def _with_score_moved(evidence: Evidence) -> list[Reading]:
     ]
 
 
-def _transposed(side: Side, layout: BoxFormat) -> Reading:
+def _transposed(side: Side, layout: BoxFormat) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
         boxes = getattr(dataset, side.field).boxes
         return _reread(side.field, layout, dataset, boxes.take([1, 0, 3, 2], axis=1))
 
     order = "y1,x1,y2,x2" if layout == "xyxy" else "y,x,h,w"
     remedy = f"with x and y exchanged{_and_option(side, layout)}"
-    return Reading("boxes-look-transposed", f"{_boxes_of([side])} look like {order}", remedy, apply)
+    return Hypothesis(
+        "boxes-look-transposed", f"{_boxes_of([side])} look like {order}", remedy, apply
+    )
 
 
 def _and_option(side: Side, layout: BoxFormat) -> str:
@@ -165,11 +167,11 @@ def _suggests_other_layout(evidence: Evidence, side: Side) -> bool:
 
 
 def _fits_only_as_corners(evidence: Evidence, side: Side) -> bool:
-    table, sizes = side.table, evidence.whole.images.sizes
+    table, sizes = side.table, evidence.unfiltered.images.sizes
     boxes = evidence.sample(table.boxes)
     if table.box_format == "xyxy" or sizes is None or len(boxes) < ENOUGH_BOXES:
         return False
-    if not evidence.whole.in_pixels or not _are_corners(boxes):
+    if not evidence.unfiltered.in_pixels or not _are_corners(boxes):
         return False
     limits = sizes[evidence.sample(table.image)] * OVERHANG
     far_corners = convert_boxes(boxes, table.box_format, "xyxy")[:, 2:]
@@ -178,7 +180,7 @@ def _fits_only_as_corners(evidence: Evidence, side: Side) -> bool:
 
 
 def looks_like_fractions(evidence: Evidence, side: Side) -> bool:
-    if not evidence.whole.in_pixels:
+    if not evidence.unfiltered.in_pixels:
         return False
     return bool(0 < evidence.sample(side.table.boxes).max() <= LARGEST_FRACTION)
 
@@ -189,7 +191,7 @@ def _fractions(evidence: Evidence, sides: Sequence[Side], is_every_side: bool) -
     protocol = evidence.protocol
     if is_every_side:
         is_sized = protocol.size_ranges != ANY_SIZE or protocol.inclusive_pixels
-        if is_sized and len(evidence.whole.objects) >= ENOUGH_BOXES:
+        if is_sized and len(evidence.unfiltered.objects) >= ENOUGH_BOXES:
             harm = "overlaps" if protocol.inclusive_pixels else "the figures by size"
             yield InputWarning(FRACTIONS, f"{claim}, which spoils {harm}. {remedy}")
         return
@@ -198,8 +200,8 @@ def _fractions(evidence: Evidence, sides: Sequence[Side], is_every_side: bool) -
         for layout in dict.fromkeys((side.table.box_format, *LAYOUTS)):
             apply = functools.partial(_scaled, side.field, layout, sizes)
             how = f"In pixels{_and_option(side, layout) or ','}"
-            readings.append(Reading(FRACTIONS, claim, how, apply))
-    if best := evidence.best_reading(readings):
+            readings.append(Hypothesis(FRACTIONS, claim, how, apply))
+    if best := evidence.best_hypothesis(readings):
         remedy += f" {best[0].remedy} {evidence.would_be(best[1])}."
     yield InputWarning(FRACTIONS, f"{claim}. {remedy}")
 
@@ -210,7 +212,7 @@ def _image_sizes(evidence: Evidence, side: Side) -> FloatGrid | None:
 
     is_truth = side is evidence.truth
     try:
-        return in_pixels(evidence.whole, is_truth, not is_truth, evidence.options).images.sizes
+        return in_pixels(evidence.unfiltered, is_truth, not is_truth, evidence.options).images.sizes
     except InputError:
         return None
 
@@ -221,7 +223,7 @@ def _scaled(field: str, layout: BoxFormat, sizes: FloatGrid, dataset: Dataset) -
 
 
 def negative_sizes(evidence: Evidence) -> Warnings:
-    harm = "Such boxes match nothing" if evidence.whole.iou_type == "bbox" else BESIDE_SHAPES
+    harm = "Such boxes match nothing" if evidence.unfiltered.iou_type == "bbox" else BESIDE_SHAPES
     for side in (evidence.truth, evidence.found):
         table = side.table
         # Every row is read, since a sample would miss a few confident detections.
@@ -244,8 +246,8 @@ def _is_negative(boxes: FloatGrid, layout: BoxFormat) -> np.ndarray:
 
 
 def outside_images(evidence: Evidence) -> Warnings:
-    sizes = evidence.whole.images.sizes
-    if sizes is None or not evidence.whole.in_pixels or evidence.whole.iou_type != "bbox":
+    sizes = evidence.unfiltered.images.sizes
+    if sizes is None or not evidence.unfiltered.in_pixels or evidence.unfiltered.iou_type != "bbox":
         return
     for side in (evidence.truth, evidence.found):
         corners, limits = side.table.boxes_as("xyxy"), sizes[side.table.image]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Reading, Warnings, some
+from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings, some
 from detmap.data.tables import Dataset
 from detmap.engine.matching import match
 from detmap.engine.scoring import score
@@ -25,26 +25,26 @@ FAILING_AP, SOUND_AP = 0.02, 0.2  # of one class
 
 def numbering(evidence: Evidence) -> Warnings:
     """Detections whose class ids follow another scheme than the ground truth's."""
-    whole = evidence.whole
-    has_unlisted = whole.classes.listed is not None and not whole.classes.listed.all()
-    if evidence.is_class_agnostic or len(whole.classes.ids) < 2:
+    unfiltered = evidence.unfiltered
+    has_unlisted = unfiltered.classes.listed is not None and not unfiltered.classes.listed.all()
+    if evidence.is_class_agnostic or len(unfiltered.classes.ids) < 2:
         return
     if not (evidence.is_poor or has_unlisted):
         return
     by_votes = functools.partial(_relabel_by_votes, evidence.protocol)
     claim = "stand for other classes than the ground truth's"
     remedy = "Map the ids, or give the right --dt-names. With the classes that overlaps suggest,"
-    reordered = Reading(RENUMBERED, claim, remedy, by_votes)
-    if best := evidence.best_reading([*_schemes(whole), *[reordered] * evidence.is_poor]):
+    reordered = Hypothesis(RENUMBERED, claim, remedy, by_votes)
+    if best := evidence.best_hypothesis([*_schemes(unfiltered), *[reordered] * evidence.is_poor]):
         reading, scoring = best
         yield InputWarning(
             reading.code,
             f"The category ids of {evidence.found.origin.source} seem to {reading.claim}: "
-            f"{_example(whole, reading.apply)}. {reading.remedy} {evidence.would_be(scoring)}.",
+            f"{_example(unfiltered, reading.apply)}. {reading.remedy} {evidence.would_be(scoring)}.",
         )
 
 
-def _schemes(dataset: Dataset) -> list[Reading]:
+def _schemes(dataset: Dataset) -> list[Hypothesis]:
     """The usual other numberings, each once."""
     classes = dataset.classes
     ids = canonical_ids(classes.ids)
@@ -74,7 +74,7 @@ def _schemes(dataset: Dataset) -> list[Reading]:
         if labels not in seen:
             seen.add(labels)
             apply = functools.partial(_relabel, np.array(labels, np.int32))
-            readings.append(Reading(code, claim, how, apply))
+            readings.append(Hypothesis(code, claim, how, apply))
     return readings
 
 
@@ -96,10 +96,10 @@ def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
         detections=replace(detections, label=np.zeros_like(detections.label)),
     )
     rules = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
-    partner = match(merged, rules, with_partners=True).partner
-    assert partner is not None
-    rows, count = np.flatnonzero(partner[0, 0] >= 0), len(dataset.classes.ids)
-    said, truth = detections.label[rows].astype(np.int64), objects.label[partner[0, 0, rows]]
+    matched_object = match(merged, rules, with_matched_objects=True).matched_object
+    assert matched_object is not None
+    rows, count = np.flatnonzero(matched_object[0, 0] >= 0), len(dataset.classes.ids)
+    said, truth = detections.label[rows].astype(np.int64), objects.label[matched_object[0, 0, rows]]
     pairs, votes = np.unique(said * count + truth, return_counts=True)
     sources, targets = np.divmod(pairs, count)
     # The share must hold both ways, or the commonest class would win a bad classifier's votes.
@@ -159,7 +159,7 @@ def _example(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> str:
 
 def unknown(evidence: Evidence) -> Warnings:
     """Detections of classes that the ground truth does not list, which scoring leaves out."""
-    classes, (_, _, table, origin) = evidence.whole.classes, evidence.found
+    classes, (_, _, table, origin) = evidence.unfiltered.classes, evidence.found
     if classes.listed is None or classes.listed.all():
         return
     counts = np.bincount(table.label, minlength=len(classes.ids)) * ~classes.listed
@@ -175,7 +175,7 @@ def unknown(evidence: Evidence) -> Warnings:
 
 
 def similar_names(evidence: Evidence) -> Warnings:
-    classes = evidence.whole.classes
+    classes = evidence.unfiltered.classes
     spellings: dict[str, str] = {}
     pairs = []
     for name in classes.names or map(str, classes.ids):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import Evidence, Warnings, count_hits, some
-from detmap.engine.matching.filtering import NO_PART
+from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
 from detmap.io.joining.links import UNLABELLED_IMAGES
@@ -29,7 +29,7 @@ FAR_ABOVE_ONE, FEWEST_PER_SCALE = 10, 5
 
 
 def no_detections(evidence: Evidence) -> Warnings:
-    if not len(evidence.whole.detections):
+    if not len(evidence.unfiltered.detections):
         yield InputWarning(
             "no-detections",
             f"There are no detections in {evidence.found.origin.source}, so every object is "
@@ -39,7 +39,7 @@ def no_detections(evidence: Evidence) -> Warnings:
 
 def nothing_matches(evidence: Evidence) -> Warnings:
     """The last resort, for a figure near zero that no other reading explains."""
-    scoring, classes = evidence.scoring, evidence.whole.classes
+    scoring, classes = evidence.scoring, evidence.unfiltered.classes
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
     if not scoring.summary.map < NEAR_ZERO or not detections.any():
         return
@@ -69,10 +69,13 @@ def few_images(evidence: Evidence) -> Warnings:
     labelled, counts = evidence.objects_per_image > 0, evidence.detections_per_image
     if not counts.any() or not _looks_partial(counts[labelled]):
         return
-    dataset, whole = evidence.scoring.dataset, evidence.whole
+    dataset, unfiltered = evidence.scoring.dataset, evidence.unfiltered
     covered: Flags = counts > 0
-    if dataset is not whole:  # detections of classes that were not chosen still show a visit
-        visited = {whole.images.ids[image] for image in np.unique(whole.detections.image).tolist()}
+    if dataset is not unfiltered:  # detections of classes that were not chosen still show a visit
+        visited = {
+            unfiltered.images.ids[image]
+            for image in np.unique(unfiltered.detections.image).tolist()
+        }
         covered = np.array([image in visited for image in dataset.images.ids])
         if not _looks_partial(np.maximum(counts, covered)[labelled]):
             return
@@ -104,8 +107,8 @@ def _looks_partial(counts: np.ndarray) -> bool:
 def unlabelled_images(evidence: Evidence) -> Warnings:
     """Add a figure to the join's note. Only the join can tell a missing label from an empty one."""
     dataset, labelled = evidence.scoring.dataset, evidence.objects_per_image > 0
-    note = dict(evidence.whole.notes).get(UNLABELLED_IMAGES)
-    if note and labelled.any() and len(dataset.images.ids) == len(evidence.whole.images.ids):
+    note = dict(evidence.unfiltered.notes).get(UNLABELLED_IMAGES)
+    if note and labelled.any() and len(dataset.images.ids) == len(evidence.unfiltered.images.ids):
         subset = score(select(dataset, evidence.protocol, labelled), evidence.protocol)
         message = f"{note} On the images with objects, {evidence.would_be(subset)}."
         yield InputWarning(UNLABELLED_IMAGES, message)
@@ -148,7 +151,10 @@ def cap(evidence: Evidence) -> Warnings:
     if protocol.max_per_image:
         cut = (detections - limit) * crowded
     else:
-        cut = np.bincount(matches.image[matches.depth == NO_PART], minlength=len(crowded)) * crowded
+        cut = (
+            np.bincount(matches.image[matches.rank_in_image == NOT_SCORED], minlength=len(crowded))
+            * crowded
+        )
     if cut.sum() < MANY_ROWS and not cut[objects > limit].any():
         return
     scope = "image" if protocol.max_per_image else "image and class"
@@ -159,7 +165,7 @@ def cap(evidence: Evidence) -> Warnings:
     )
     pairs = (objects * detections).sum()
     if evidence.thorough or (
-        len(matches.depth) <= MOST_TO_RESCORE and pairs <= MOST_PAIRS_TO_RESCORE
+        len(matches.rank_in_image) <= MOST_TO_RESCORE and pairs <= MOST_PAIRS_TO_RESCORE
     ):
         uncapped = replace(protocol, max_dets=(None,), max_per_image=None)
         lifted = score(evidence.scoring.dataset, uncapped)
@@ -172,7 +178,7 @@ def cap(evidence: Evidence) -> Warnings:
 
 
 def scores(evidence: Evidence) -> Warnings:
-    every, source = evidence.whole.scores, evidence.found.origin.source
+    every, source = evidence.unfiltered.scores, evidence.found.origin.source
     if len(every) < ENOUGH_ROWS:
         return
     sample = evidence.sample(every)
@@ -201,7 +207,7 @@ def scores(evidence: Evidence) -> Warnings:
 
 def score_scales(evidence: Evidence) -> Warnings:
     """On one scale, scores that crowd below 1 and go on far above it leave no gap after 1."""
-    sample = evidence.sample(evidence.whole.scores)
+    sample = evidence.sample(evidence.unfiltered.scores)
     if not len(sample) or sample.min() < 0 or not FAR_ABOVE_ONE < sample.max() <= PER_CENT:
         return
     below, above, further = (

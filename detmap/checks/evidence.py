@@ -38,7 +38,7 @@ class Side(NamedTuple):
     origin: Origin
 
 
-class Reading(NamedTuple):
+class Hypothesis(NamedTuple):
     """Another way to understand the input."""
 
     code: str
@@ -50,13 +50,20 @@ class Reading(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, whole: Dataset, scoring: Scoring, options: Options, thorough: bool) -> None:
-        self.whole, self.scoring, self.options, self.thorough = whole, scoring, options, thorough
+    def __init__(
+        self, unfiltered: Dataset, scoring: Scoring, options: Options, thorough: bool
+    ) -> None:
+        self.unfiltered, self.scoring, self.options, self.thorough = (
+            unfiltered,
+            scoring,
+            options,
+            thorough,
+        )
         self.protocol = scoring.protocol
-        self.truth = Side("objects", "gt", whole.objects, whole.object_origin)
-        self.found = Side("detections", "dt", whole.detections, whole.detection_origin)
+        self.truth = Side("objects", "gt", unfiltered.objects, unfiltered.object_origin)
+        self.found = Side("detections", "dt", unfiltered.detections, unfiltered.detection_origin)
         scored_classes = scoring.dataset.classes.ids
-        self.is_class_agnostic = scored_classes == [MERGED_CLASS] != whole.classes.ids
+        self.is_class_agnostic = scored_classes == [MERGED_CLASS] != unfiltered.classes.ids
 
     def sample(self, column: np.ndarray) -> np.ndarray:
         """Evenly spaced rows. The step is odd, so as not to keep time with 100 rows per image."""
@@ -79,7 +86,7 @@ class Evidence:
         return np.diff(self.scoring.matches.by_image.starts)
 
     def rescore(self, dataset: Dataset, protocol: Protocol | None = None) -> Scoring:
-        """Score a variant of `whole` on the images and classes that the caller chose."""
+        """Score a variant of `unfiltered` on the images and classes that the caller chose."""
         protocol = protocol or self.protocol
         dataset = select(dataset, protocol, *self._chosen)
         return score(merge_classes(dataset) if self.is_class_agnostic else dataset, protocol)
@@ -89,9 +96,9 @@ class Evidence:
         name, before, after = self.protocol.headline.name, self.scoring.summary, other.summary
         return f"{name} would be {figure(after.map)} rather than {figure(before.map)}"
 
-    def best_reading(self, readings: Sequence[Reading]) -> tuple[Reading, Scoring] | None:
+    def best_hypothesis(self, readings: Sequence[Hypothesis]) -> tuple[Hypothesis, Scoring] | None:
         """The reading that scores best, with its scoring, if it clearly beats the one written."""
-        if not readings or not len(self.whole.detections):
+        if not readings or not len(self.unfiltered.detections):
             return None
         dataset, as_written = self._trial
         trials = [(reading, self.rescore(reading.apply(dataset))) for reading in readings]
@@ -99,34 +106,36 @@ class Evidence:
         if not better:
             return None
         reading, scoring = max(better, key=lambda trial: _merit(*trial))
-        if dataset is not self.whole:
-            scoring = self.rescore(reading.apply(self.whole))
+        if dataset is not self.unfiltered:
+            scoring = self.rescore(reading.apply(self.unfiltered))
         return (reading, scoring) if _is_clearly_better(scoring, self.scoring) else None
 
     @functools.cached_property
     def _trial(self) -> tuple[Dataset, Scoring]:
         """Few enough images that trying several readings is cheap, and their scoring."""
-        whole = self.whole
-        step = len(whole.detections) // TRIAL_DETECTIONS
+        unfiltered = self.unfiltered
+        step = len(unfiltered.detections) // TRIAL_DETECTIONS
         if step < 2:
-            return whole, self.scoring
-        has_objects = np.bincount(whole.objects.image, minlength=len(whole.images.ids)) > 0
+            return unfiltered, self.scoring
+        has_objects = (
+            np.bincount(unfiltered.objects.image, minlength=len(unfiltered.images.ids)) > 0
+        )
         images = self._chosen[0]
         kept = np.zeros(len(has_objects), bool)
         kept[np.flatnonzero(has_objects if images is None else has_objects & images)[::step]] = True
         objects, detections = (
             table.take(np.flatnonzero(kept.take(table.image)))
-            for table in (whole.objects, whole.detections)
+            for table in (unfiltered.objects, unfiltered.detections)
         )
-        dataset = replace(whole, objects=objects, detections=detections)
+        dataset = replace(unfiltered, objects=objects, detections=detections)
         return dataset, self.rescore(dataset)
 
     @functools.cached_property
     def _chosen(self) -> tuple[Flags | None, Flags | None]:
-        whole, scored = self.whole, self.scoring.dataset
-        classes = _among(whole.classes, scored.classes)
-        images = _among(whole.images, scored.images)
-        return images, whole.classes.listed if self.is_class_agnostic else classes
+        unfiltered, scored = self.unfiltered, self.scoring.dataset
+        classes = _among(unfiltered.classes, scored.classes)
+        images = _among(unfiltered.images, scored.images)
+        return images, unfiltered.classes.listed if self.is_class_agnostic else classes
 
 
 def _among(every: Images | Classes, kept: Images | Classes) -> Flags | None:
@@ -141,7 +150,7 @@ def count_hits(scoring: Scoring) -> int:
     return int(np.count_nonzero(scoring.matches.hits(loosest)))
 
 
-def _merit(reading: Reading, scoring: Scoring) -> tuple[bool, float]:
+def _merit(reading: Hypothesis, scoring: Scoring) -> tuple[bool, float]:
     """The figure alone would mislead: misreading both sides alike can score above the truth."""
     return reading.is_plausible, scoring.summary.map / LEAST_AP_RATIO**reading.mistakes
 

@@ -32,10 +32,10 @@ def no_objects(evidence: Evidence) -> Warnings:
 
 def unlisted(evidence: Evidence) -> Warnings:
     """Objects on images, or of classes, that their own file does not list."""
-    whole, (_, _, table, origin) = evidence.whole, evidence.truth
+    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.truth
     for code, what, among, column in (
-        ("objects-on-unlisted-images", "images", whole.images, table.image),
-        ("objects-of-unlisted-classes", "categories", whole.classes, table.label),
+        ("objects-on-unlisted-images", "images", unfiltered.images, table.image),
+        ("objects-of-unlisted-classes", "categories", unfiltered.classes, table.label),
     ):
         if among.listed is None or among.listed.all():
             continue
@@ -65,7 +65,7 @@ def repeated_ids(evidence: Evidence) -> Warnings:
 
 
 def repeated_image_names(evidence: Evidence) -> Warnings:
-    names = evidence.whole.images.names or []
+    names = evidence.unfiltered.images.names or []
     if len(set(names)) == len(names):
         return
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
@@ -78,7 +78,7 @@ def repeated_image_names(evidence: Evidence) -> Warnings:
 
 def repeated_objects(evidence: Evidence) -> Warnings:
     _, _, table, origin = evidence.truth
-    if evidence.whole.iou_type != "bbox":
+    if evidence.unfiltered.iou_type != "bbox":
         return
     records = np.column_stack([table.image, table.label, table.boxes])
     first_rows = np.unique(records, axis=0, return_index=True)[1]
@@ -91,15 +91,17 @@ def repeated_objects(evidence: Evidence) -> Warnings:
 
 
 def placeholder_areas(evidence: Evidence) -> Warnings:
-    whole, (_, _, table, origin) = evidence.whole, evidence.truth
-    if table.area is None or len(evidence.protocol.size_ranges) == 1 or not whole.in_pixels:
+    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.truth
+    if table.area is None or len(evidence.protocol.size_ranges) == 1 or not unfiltered.in_pixels:
         return
     area = evidence.sample(table.area)
     sides = convert_boxes(evidence.sample(table.boxes), table.box_format, "xywh")[:, 2:]
     box_area = sides[:, 0] * sides[:, 1]
     # A mask is smaller than its box, but not a pixel in a hundred, and never much larger.
     is_odd = (area <= 1) & (box_area >= 100)
-    if whole.iou_type != "keypoints":  # a pose's box may be only that around its labelled points
+    if (
+        unfiltered.iou_type != "keypoints"
+    ):  # a pose's box may be only that around its labelled points
         is_odd |= (area > 2 * box_area) & (box_area > 2)
     is_constant = len(area) >= ENOUGH_OBJECTS and np.ptp(area) == 0
     if is_constant and box_area.max() > 2 * box_area.min():
@@ -110,15 +112,15 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
     if not is_odd.any():
         return
     example = is_odd.argmax()
-    scale = "the scale of OKS and " * (whole.iou_type == "keypoints")
+    scale = "the scale of OKS and " * (unfiltered.iou_type == "keypoints")
     message = (
         f'The "area" values of {origin.source} look like placeholders: one is {area[example]:g} '
         f"for a box of {sides[example, 0]:g} x {sides[example, 1]:g}. They decide {scale}which "
         "objects are small, medium and large. Correct them, or leave them out"
     )
-    if whole.iou_type == "bbox" and len(whole.detections):
-        summary = evidence.rescore(replace(whole, objects=replace(table, area=None))).summary
-        by_size = [each for each in summary.readings if each.figure.size]
+    if unfiltered.iou_type == "bbox" and len(unfiltered.detections):
+        summary = evidence.rescore(replace(unfiltered, objects=replace(table, area=None))).summary
+        by_size = [each for each in summary.metric_values if each.figure.size]
         figures = [f"{each.name} {figure(each.value)}" for each in by_size[:3]]
         message += f": the boxes' areas would give {', '.join(figures)}" if figures else ""
     yield InputWarning("placeholder-areas", f"{message}.")
@@ -135,16 +137,20 @@ def ignore_flags(evidence: Evidence) -> Warnings:
         "not honour, so they count like any other. To leave them out, derive a protocol with an "
         "`ignore` role, or under coco set iscrowd to 1."
     )
-    if len(evidence.whole.detections):
-        honoured = evidence.rescore(evidence.whole, replace(protocol, ignore=LVIS.ignore))
+    if len(evidence.unfiltered.detections):
+        honoured = evidence.rescore(evidence.unfiltered, replace(protocol, ignore=LVIS.ignore))
         message += f" With the flag honoured, {evidence.would_be(honoured)}."
     yield InputWarning("ignore-flag-not-honoured", message)
 
 
 def federated_labels(evidence: Evidence) -> Warnings:
     """Labels that cover only some classes in each image need rules that know it, and vice versa."""
-    whole, protocol, source = evidence.whole, evidence.protocol, evidence.truth.origin.source
-    is_lvis = not {"r", "c", "f"}.isdisjoint(whole.classes.frequencies or ())
+    unfiltered, protocol, source = (
+        evidence.unfiltered,
+        evidence.protocol,
+        evidence.truth.origin.source,
+    )
+    is_lvis = not {"r", "c", "f"}.isdisjoint(unfiltered.classes.frequencies or ())
     if is_lvis and not protocol.verified_only:
         yield InputWarning(
             "looks-like-lvis",
@@ -152,7 +158,7 @@ def federated_labels(evidence: Evidence) -> Warnings:
             f"{protocol.name}, right detections of the others count as false. "
             "Give --protocol lvis.",
         )
-    if protocol.verified_only and whole.verified is None:
+    if protocol.verified_only and unfiltered.verified is None:
         yield InputWarning(
             "no-verified-labels",
             f"{protocol.name} scores a class only in images where it is verified, and nothing "

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Reading
+from detmap.checks.evidence import Evidence, Hypothesis
 from detmap.data.tables import Dataset, Table, convert_boxes
 from detmap.native import FloatGrid, Floats
 
@@ -15,17 +15,17 @@ OVERHANG = 1.05
 LEANS = (0.25, -0.25)
 
 
-def resizings(evidence: Evidence) -> list[Reading]:
+def resizings(evidence: Evidence) -> list[Hypothesis]:
     """The usual ways to fit an image in a square, for the likeliest squares."""
-    whole, (_, _, table, origin) = evidence.whole, evidence.found
-    sizes = whole.images.sizes
-    if sizes is None or not whole.in_pixels or np.isnan(sizes).any():
+    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.found
+    sizes = unfiltered.images.sizes
+    if sizes is None or not unfiltered.in_pixels or np.isnan(sizes).any():
         return []
-    if not len(table) or not len(whole.objects):
+    if not len(table) or not len(unfiltered.objects):
         return []
     # The boxes reach the square's edge, or else go as far in it as the objects do in their images.
     reach = _reach(evidence, table, np.ones(len(sizes)))
-    share = _reach(evidence, whole.objects, sizes.max(axis=1))
+    share = _reach(evidence, unfiltered.objects, sizes.max(axis=1))
     sides = [each for each in USUAL_SIDES if reach <= each * OVERHANG]
     likeliest = sides[:1] + sorted(sides, key=lambda each: abs(each * share - reach))[:1]
     readings = []
@@ -37,7 +37,7 @@ def resizings(evidence: Evidence) -> list[Reading]:
             f"letterboxed to {side} x {side}": (even, (side - sizes * even) / 2),
         }
         readings += [
-            Reading(
+            Hypothesis(
                 RESIZED,
                 f"The boxes of {origin.source} seem to be those of images {way}",
                 "mapped back to the original images,",
@@ -50,14 +50,16 @@ def resizings(evidence: Evidence) -> list[Reading]:
 
 def leaning_explains(evidence: Evidence, figure: float) -> bool:
     """A slight scaling also helps a detector whose boxes are all off by a share of their size."""
-    whole = evidence.whole
-    boxes = whole.detections.boxes_as("xywh")
+    unfiltered = evidence.unfiltered
+    boxes = unfiltered.detections.boxes_as("xywh")
     shift = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
     tables = (
-        replace(whole.detections, boxes=boxes + lean * shift, box_format="xywh") for lean in LEANS
+        replace(unfiltered.detections, boxes=boxes + lean * shift, box_format="xywh")
+        for lean in LEANS
     )
     return any(
-        evidence.rescore(replace(whole, detections=table)).summary.map >= figure for table in tables
+        evidence.rescore(replace(unfiltered, detections=table)).summary.map >= figure
+        for table in tables
     )
 
 

@@ -18,11 +18,11 @@ ROOMY_BOX = 100  # square pixels
 
 def stray_fractions(evidence: Evidence) -> Warnings:
     """What `boxes.layouts` leaves: some of the records, as after a merge, or other geometries."""
-    whole = evidence.whole
+    unfiltered = evidence.unfiltered
     sides = [side for side in (evidence.truth, evidence.found) if len(side.table)]
     wholly = [looks_like_fractions(evidence, side) for side in sides]
-    is_judged = any(wholly) if whole.iou_type == "bbox" else all(wholly)
-    if not whole.in_pixels or (is_judged and whole.iou_type != "keypoints"):
+    is_judged = any(wholly) if unfiltered.iou_type == "bbox" else all(wholly)
+    if not unfiltered.in_pixels or (is_judged and unfiltered.iou_type != "keypoints"):
         return
     for side in sides:
         sample = _in_fractions(side.table, evidence.sample)
@@ -46,7 +46,7 @@ def _in_fractions(table: Table, rows: Callable[[Any], np.ndarray] = np.asarray) 
 
 def empty_masks(evidence: Evidence) -> Warnings:
     """A model's masks are empty now and then, and so are those of labels a pixel wide."""
-    if evidence.whole.iou_type != "segm":
+    if evidence.unfiltered.iou_type != "segm":
         return
     for side in (evidence.truth, evidence.found):
         is_empty = np.asarray(side.table.shapes["pixels"]) <= 1
@@ -63,7 +63,7 @@ def empty_masks(evidence: Evidence) -> Warnings:
 
 
 def keypoint_counts(evidence: Evidence) -> Warnings:
-    if evidence.whole.iou_type != "keypoints":
+    if evidence.unfiltered.iou_type != "keypoints":
         return
     table = evidence.truth.table
     differs = table.flagged(UNLABELLED) != (np.asarray(table.shapes["labelled"]) == 0)

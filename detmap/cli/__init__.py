@@ -88,7 +88,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             args = _parser(words).parse_args(words)
-            return int(args.run(args))
+            from detmap.api.entry import command_line
+
+            with command_line():
+                return int(args.run(args))
         finally:
             sys.stdout.flush()
     except (InputError, MissingExtraError) as error:
@@ -106,9 +109,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """The message may quote a file's name."""
-        from detmap.display.terminal import plain
+        from detmap.display.terminal import escape_controls
 
-        super().error(plain(message))
+        super().error(escape_controls(message))
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
@@ -130,10 +133,10 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _fail(message: str) -> int:
-    from detmap.display.terminal import plain
+    from detmap.display.terminal import escape_controls
 
     # Under --strict each warning has a line. Any other line break comes from a name.
     lines = re.split(r"\n(?=\[[a-z0-9-]+\] )", message)
     with contextlib.suppress(OSError):
-        sys.stderr.write("".join(f"detmap: error: {plain(line)}\n" for line in lines))
+        sys.stderr.write("".join(f"detmap: error: {escape_controls(line)}\n" for line in lines))
     return BAD_INPUT

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # The counts help with the warnings, so --strict shows both before it fails.
     keywords = shared.keywords(args)
-    del keywords["strict"]
+    keywords["strict"] = False
     inspection = detmap.check(args.gt, args.dt, **keywords)
     shared.show(args, inspection, inspection.to_dict(), inspection.warnings)
     if args.strict and inspection.warnings:

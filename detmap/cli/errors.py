@@ -4,7 +4,7 @@ import argparse
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.utils.exceptions import refuse_warnings
+from detmap.utils.exceptions import raise_on_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,15 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
-    errors = result.errors(score=args.confidence, top=args.top)
+    errors = result.errors(confidence=args.confidence, top=args.top)
     printouts: list[object] = [errors]
     document, warnings = errors.to_dict() if args.json else {}, list(result.warnings)
     if args.by is not None or args.tags is not None:
-        slices = result.slices(args.by, tags=args.tags, score=errors.score)
+        slices = result.slices(args.by, tags=args.tags, confidence=errors.score)
         printouts.append(slices)
         document["slices"] = slices.to_dict()["slices"]
         warnings += slices.warnings
     if args.strict:
-        refuse_warnings(warnings)
+        raise_on_warnings(warnings)
     shared.show(args, "" if args.json else "\n\n".join(map(str, printouts)), document, warnings)
     return DONE

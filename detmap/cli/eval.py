@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.utils.exceptions import InputError, refuse_warnings
+from detmap.utils.exceptions import InputError, raise_on_warnings
 
 if TYPE_CHECKING:
-    from detmap.api.base_result import Figures
+    from detmap.api.base_result import BaseResult
 
 HEADLINE_NAMES = ("ap", "map")
 ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "plots")
@@ -45,7 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    result: Any = _evaluate(args)
+    from detmap.api.evaluate import evaluate_model
+
+    result: Any
+    if args.scheduler is None:
+        evaluation = evaluate_model(args.gt, args.dt, shared.options(args))
+        result = detmap.Result(evaluation)
+    else:
+        result = _evaluate_on_cluster(args)
     failures = _failed_gates(result, args.fail_under)
     printouts: list[object] = [result]
     document = result.to_dict() if args.json else {}
@@ -56,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         document["thresholds"] = applied.to_dict()
         warnings += applied.warnings
     if args.strict:
-        refuse_warnings(warnings)
+        raise_on_warnings(warnings)
     if args.ci:
         intervals = result.intervals(**shared.bootstrap(args))
         printouts.append(intervals)
@@ -64,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     if args.verify:
         from detmap.api.verification import verify
 
-        verdict = verify(result, args.gt, args.dt, shared.keywords(args))
+        verdict = verify(evaluation, args.gt, args.dt)
         printouts.append(verdict)
         document["verify"] = verdict.to_dict()
         failures += [] if verdict.passed else ["pycocotools does not confirm these figures"]
@@ -83,9 +90,7 @@ def run(args: argparse.Namespace) -> int:
     return GATE_FAILED if failures else DONE
 
 
-def _evaluate(args: argparse.Namespace) -> "Figures":
-    if args.scheduler is None:
-        return detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
+def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
     for name in ONE_PROCESS_OPTIONS:
         if getattr(args, name) not in (None, False):
             raise InputError(
@@ -111,7 +116,7 @@ def _gates(text: str) -> list[tuple[str, float]]:
     return gates
 
 
-def _failed_gates(result: "Figures", gates: list[tuple[str, float]]) -> list[str]:
+def _failed_gates(result: "BaseResult", gates: list[tuple[str, float]]) -> list[str]:
     values = dict.fromkeys(HEADLINE_NAMES, result.map)
     values |= {name.lower(): value for name, value in result.summary.items()}
     failures = []
@@ -125,9 +130,9 @@ def _failed_gates(result: "Figures", gates: list[tuple[str, float]]) -> list[str
     return failures
 
 
-def _write_csv(path: str, result: "Figures") -> None:
-    from detmap.api.base_result import CLASS_COLUMNS
-    from detmap.utils.output import csv_text, write_whole
+def _write_csv(path: str, result: "BaseResult") -> None:
+    from detmap.engine.summary import CLASS_COLUMNS
+    from detmap.utils.output import csv_text, write_atomically
 
     rows = [(name, *row.values()) for name, row in result.per_class.items()]
-    write_whole(path, csv_text(("name", *CLASS_COLUMNS), rows))
+    write_atomically(path, csv_text(("name", *CLASS_COLUMNS), rows))

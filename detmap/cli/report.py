@@ -2,7 +2,6 @@
 
 import argparse
 
-import detmap
 from detmap.cli import DONE, shared
 
 
@@ -19,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from detmap.api.evaluate import evaluate_models
     from detmap.native import use_threads
     from detmap.report.html import write_report
 
-    result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
-    other = (
-        None if args.dt2 is None else detmap.evaluate(args.gt, args.dt2, **shared.keywords(args))
-    )
-    options = {"images": args.images, "title": args.title, "strict": args.strict}
-    with use_threads(args.threads):
-        report = write_report(args.output, result, other, **options, **shared.bootstrap(args))
+    options = shared.options(args)
+    models = [dt for dt in (args.dt, args.dt2) if dt is not None]
+    evaluations = list(evaluate_models(args.gt, models, options))
+    page = {"images": options.images, "title": args.title, "strict": options.strict}
+    with use_threads(options.threads):
+        report = write_report(args.output, evaluations, **page, **shared.bootstrap(args))
     shared.show(args, report, report.to_dict(), report.warnings)
     return DONE

@@ -5,7 +5,7 @@ from typing import Any
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.utils.exceptions import refuse_warnings
+from detmap.utils.exceptions import raise_on_warnings
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {
@@ -42,13 +42,13 @@ def run(args: argparse.Namespace) -> int:
         min_precision=args.min_precision,
         min_recall=args.min_recall,
         break_even=args.break_even,
-        score=args.confidence,
+        confidence=args.confidence,
         folds=args.folds,
         seed=args.seed,
     )
     warnings = [*result.warnings, *thresholds.warnings]
     if args.strict:
-        refuse_warnings(warnings)
+        raise_on_warnings(warnings)
     if args.output is not None:
         thresholds.save(args.output)
     shared.show(args, thresholds, thresholds.to_dict(), warnings)

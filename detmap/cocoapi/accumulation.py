@@ -12,9 +12,9 @@ from detmap.cocoapi.params import Params, layout, protocol_of
 from detmap.data.columns import Groups, offsets
 from detmap.engine.average_precision import Curves
 from detmap.engine.matching import Matches
-from detmap.engine.matching.lanes import Lanes
-from detmap.engine.ranking import View, count_objects, rank
-from detmap.native import Flags, IntGrid, spread
+from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine.ranking import CurveSpec, count_objects, rank
+from detmap.native import Flags, IntGrid, parallel_map
 from detmap.protocols import ANY_SIZE
 from detmap.utils.exceptions import InputError
 
@@ -27,7 +27,7 @@ def from_outcome(outcome: Outcome, params: Params, evaluated: Params) -> Arrays:
     caps, matches = _caps(params, evaluated), outcome.matches
     objects = count_objects(outcome.dataset.objects.label, matches.counted, len(classes))
     slots = list(itertools.product(range(len(sizes)), range(len(caps))))
-    views = [View(size, caps[cap], with_scores=True) for size, cap in slots]
+    views = [CurveSpec(size, caps[cap], with_scores=True) for size, cap in slots]
     traced = rank(matches, objects, protocol_of(params)).curves(views)
     places = [
         (np.flatnonzero(curves.defined), size, cap)
@@ -55,8 +55,10 @@ def from_entries(entries: Sequence[Entry | None], params: Params, evaluated: Par
     ]
     protocol = replace(protocol_of(params), size_ranges=ANY_SIZE)
     objects = np.array([[_count_objects(group) for group in groups]], np.int64)
-    ranking = rank(_as_matches(groups, Lanes.of(protocol)), objects, protocol)
-    traced = ranking.curves([View(0, cap, with_scores=True) for cap in _caps(params, evaluated)])
+    ranking = rank(_as_matches(groups, BitLayout.of(protocol)), objects, protocol)
+    traced = ranking.curves(
+        [CurveSpec(0, cap, with_scores=True) for cap in _caps(params, evaluated)]
+    )
     label, size = np.divmod(np.flatnonzero(objects[0]), max(len(sizes), 1))
     return _arrays(traced, [(label, size, cap) for cap in range(len(traced))], params)
 
@@ -76,10 +78,10 @@ def _count_objects(group: list[Entry]) -> int:
     return int(np.count_nonzero(ignored == 0))
 
 
-def _as_matches(groups: list[list[Entry]], lanes: Lanes) -> Matches:
+def _as_matches(groups: list[list[Entry]], bit_layout: BitLayout) -> Matches:
     lengths = [[len(entry["dtScores"]) for entry in group] for group in groups]
     starts = offsets([sum(each) for each in lengths])
-    hit, ignored = np.zeros((2, lanes.word_count, starts[-1]), np.int64)
+    hit, ignored = np.zeros((2, bit_layout.word_count, starts[-1]), np.int64)
     scores = np.empty(starts[-1])
     for group, (first, stop) in zip(groups, itertools.pairwise(starts), strict=True):
         if first < stop:
@@ -87,29 +89,31 @@ def _as_matches(groups: list[list[Entry]], lanes: Lanes) -> Matches:
                 np.concatenate([entry[key] for entry in group], axis=1) != 0
                 for key in ("dtMatches", "dtIgnore")
             )
-            hit[:, first:stop] = _pack(matched & ~excused, lanes)
-            ignored[:, first:stop] = _pack(excused, lanes)
+            hit[:, first:stop] = _pack(matched & ~excused, bit_layout)
+            ignored[:, first:stop] = _pack(excused, bit_layout)
             scores[first:stop] = [score for entry in group for score in entry["dtScores"]]
 
     entry_starts = offsets(list(itertools.chain.from_iterable(lengths)))
     rows = np.arange(starts[-1], dtype=np.int32)
-    depth = (rows - entry_starts[:-1].repeat(np.diff(entry_starts))).astype(np.int32)
+    rank_in_image = (rows - entry_starts[:-1].repeat(np.diff(entry_starts))).astype(np.int32)
     label = np.arange(len(groups), dtype=np.int32).repeat(np.diff(starts))
     in_order = Groups(rows, offsets([len(rows)]))
     no_objects = np.empty((1, 0), bool)
     image = np.zeros_like(rows)
-    return Matches(lanes, image, label, scores, depth, hit, ignored, no_objects, in_order)
+    return Matches(
+        bit_layout, image, label, scores, rank_in_image, hit, ignored, no_objects, in_order
+    )
 
 
-def _pack(flags: Flags, lanes: Lanes) -> IntGrid:
-    if len(flags) != lanes.threshold_count:
+def _pack(flags: Flags, bit_layout: BitLayout) -> IntGrid:
+    if len(flags) != bit_layout.threshold_count:
         raise InputError(
-            f"evalImgs has {len(flags)} IoU thresholds but params has {lanes.threshold_count}. "
+            f"evalImgs has {len(flags)} IoU thresholds but params has {bit_layout.threshold_count}. "
             "Call evaluate again after changing iouThrs."
         )
-    words = np.zeros((lanes.word_count, flags.shape[1]), np.int64)
+    words = np.zeros((bit_layout.word_count, flags.shape[1]), np.int64)
     for threshold, row in enumerate(flags):
-        word, offset = divmod(threshold, lanes.per_word)
+        word, offset = divmod(threshold, bit_layout.per_word)
         words[word] |= row.astype(np.int64) << offset
     return words
 
@@ -131,4 +135,4 @@ def _arrays(traced: list[Curves], places: list[tuple], params: Params) -> Arrays
         return array
 
     names = ("precision", "recall", "scores")
-    return dict(zip(names, spread(gather, names), strict=True))
+    return dict(zip(names, parallel_map(gather, names), strict=True))

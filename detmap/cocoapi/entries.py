@@ -7,8 +7,14 @@ import numpy as np
 
 from detmap.cocoapi.results import Record
 from detmap.engine.matching import HIGHEST_THRESHOLD
-from detmap.engine.matching.assignment import ALL_LANES, ClaimRules, ObjectStates, Outcomes, claim
-from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.assignment import (
+    ALL_BITS,
+    AssignmentRules,
+    ObjectStates,
+    Outcomes,
+    assign,
+)
+from detmap.engine.matching.bit_layout import BitLayout
 from detmap.geometry.pairs import Pairs
 from detmap.native import Flags, FloatGrid
 from detmap.protocols import ANY_SIZE, COCO
@@ -35,11 +41,16 @@ def new_entry(place: tuple[Any, ...], found: tuple[Any, ...], truth: tuple[Any, 
     }
 
 
-def matches_as_ids(partner: np.ndarray, dt_ids: Any, gt_ids: Any) -> tuple[FloatGrid, FloatGrid]:
+def matches_as_ids(
+    matched_object: np.ndarray, dt_ids: Any, gt_ids: Any
+) -> tuple[FloatGrid, FloatGrid]:
     """`dtMatches` and `gtMatches` from the (thresholds, detections) object rows, or -1."""
-    dt_matches, gt_matches = np.zeros(partner.shape), np.zeros((len(partner), len(gt_ids)))
-    threshold, detection = np.nonzero(partner >= 0)
-    target = partner[threshold, detection]
+    dt_matches, gt_matches = (
+        np.zeros(matched_object.shape),
+        np.zeros((len(matched_object), len(gt_ids))),
+    )
+    threshold, detection = np.nonzero(matched_object >= 0)
+    target = matched_object[threshold, detection]
     dt_matches[threshold, detection] = np.asarray(gt_ids)[target]
     gt_matches[threshold, target] = np.asarray(dt_ids)[detection]  # a crowd keeps its last
     return dt_matches, gt_matches
@@ -65,9 +76,11 @@ def entry_for_cell(
     if objects and found and len(ious):
         overlaps = np.asarray(ious, float)[: len(found), order]
         crowd = np.array([bool(record.get("iscrowd")) for record in objects])
-        partner = _partners(overlaps, gt_ignore > 0, crowd, _rules(tuple(thresholds)))
-        dt_matches, gt_matches = matches_as_ids(partner, dt_ids, gt_ids)
-        dt_ignore = (partner >= 0) & (gt_ignore[partner] > 0) | (dt_matches == 0) & outside
+        matched_object = _partners(overlaps, gt_ignore > 0, crowd, _rules(tuple(thresholds)))
+        dt_matches, gt_matches = matches_as_ids(matched_object, dt_ids, gt_ids)
+        dt_ignore = (matched_object >= 0) & (gt_ignore[matched_object] > 0) | (
+            dt_matches == 0
+        ) & outside
     else:
         dt_matches = np.zeros((len(thresholds), len(found)))
         gt_matches = np.zeros((len(thresholds), len(objects)))
@@ -79,22 +92,26 @@ def entry_for_cell(
 
 
 @functools.lru_cache(maxsize=4)
-def _rules(thresholds: tuple[float, ...]) -> ClaimRules:
-    lanes = Lanes.of(COCO.derive("coco", iou_thresholds=thresholds, size_ranges=ANY_SIZE))
+def _rules(thresholds: tuple[float, ...]) -> AssignmentRules:
+    bit_layout = BitLayout.of(COCO.derive("coco", iou_thresholds=thresholds, size_ranges=ANY_SIZE))
     lowest = np.minimum(np.array(thresholds, float), HIGHEST_THRESHOLD)
-    return ClaimRules(lowest, lanes, lanes.first_of_each_size, best_free=True, last_on_ties=True)
+    return AssignmentRules(
+        lowest, bit_layout, bit_layout.first_of_each_size, best_free=True, last_on_ties=True
+    )
 
 
-def _partners(overlaps: FloatGrid, ignored: Flags, crowd: Flags, rules: ClaimRules) -> np.ndarray:
+def _partners(
+    overlaps: FloatGrid, ignored: Flags, crowd: Flags, rules: AssignmentRules
+) -> np.ndarray:
     """The object that each detection takes at each threshold, or -1."""
-    (detections, objects), lanes = overlaps.shape, rules.lanes
-    partner = np.full((1, lanes.threshold_count, detections), -1, np.int32)
+    (detections, objects), bit_layout = overlaps.shape, rules.bit_layout
+    matched_object = np.full((1, bit_layout.threshold_count, detections), -1, np.int32)
     rows, columns = np.nonzero(overlaps >= rules.thresholds.min())
     if len(rows):
         pairs = Pairs(rows.astype(np.int32), columns.astype(np.int32), overlaps[rows, columns])
-        fallback = ignored * np.int64(ALL_LANES)
-        taken = np.zeros((lanes.word_count, objects), np.int64)
-        hit, excused = np.zeros((2, lanes.word_count, detections), np.int64)
+        fallback = ignored * np.int64(ALL_BITS)
+        taken = np.zeros((bit_layout.word_count, objects), np.int64)
+        hit, excused = np.zeros((2, bit_layout.word_count, detections), np.int64)
         states, scores = ObjectStates(~fallback, fallback, taken, crowd), np.ones(detections)
-        claim(pairs, scores, states, rules, Outcomes(hit, excused, partner))
-    return partner[0]
+        assign(pairs, scores, states, rules, Outcomes(hit, excused, matched_object))
+    return matched_object[0]

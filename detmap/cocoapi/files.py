@@ -15,7 +15,7 @@ from detmap.data.columns import Ragged, group_by, number_distinct
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Classes, Images, Origin
 from detmap.io.readers import coco
-from detmap.native import Bytes, Indices, spans, spread
+from detmap.native import Bytes, Indices, chunk_ranges, parallel_map
 from detmap.native.memory import small_pages
 from detmap.parsing.scanner.source import Source
 from detmap.protocols import COCO
@@ -132,5 +132,5 @@ def _read(path: str) -> Bytes:
             file.seek(span[0])
             file.readinto(text[span[0] : span[1]].data)
 
-    spread(read_span, spans(len(text), BYTES_PER_TASK), "reading")
+    parallel_map(read_span, chunk_ranges(len(text), BYTES_PER_TASK), "reading")
     return text

@@ -28,13 +28,15 @@ class Outcome:
         self.params, self._protocol = params, protocol_of(params)
         self._paired: Paired = pair_sides(truth, found, params)
         self.dataset = self._paired.dataset
-        self.matches = self._match(with_partners=len(self.dataset.detections) <= FEW_DETECTIONS)
+        self.matches = self._match(
+            with_matched_objects=len(self.dataset.detections) <= FEW_DETECTIONS
+        )
 
-    def _match(self, with_partners: bool) -> Matches:
+    def _match(self, with_matched_objects: bool) -> Matches:
         has_id_zero = self._paired.object_ids == 0
         if not has_id_zero.any():
-            return match(self.dataset, self._protocol, with_partners=with_partners)
-        matches = match(self.dataset, self._protocol, with_partners=True)
+            return match(self.dataset, self._protocol, with_matched_objects=with_matched_objects)
+        matches = match(self.dataset, self._protocol, with_matched_objects=True)
         _forget_matches(matches, has_id_zero, self.dataset, self._protocol)
         return matches
 
@@ -43,9 +45,9 @@ class Outcome:
 
     def _detection_order(self) -> tuple[Ints, Ints]:
         """The rows under the cap, by cell and then best first, and the cell of each."""
-        depth, cells = self.matches.depth, self._cells(self.dataset.detections)
-        rows = np.flatnonzero(depth >= 0)
-        rows = rows[np.lexsort((depth[rows], cells[rows]))]
+        rank_in_image, cells = self.matches.rank_in_image, self._cells(self.dataset.detections)
+        rows = np.flatnonzero(rank_in_image >= 0)
+        rows = rows[np.lexsort((rank_in_image[rows], cells[rows]))]
         return rows, cells[rows]
 
     def ious(self) -> dict[tuple[Any, Any], FloatGrid | list[float]]:
@@ -62,9 +64,9 @@ class Outcome:
 
     def entries(self) -> list[Entry | None]:
         params, matches = self.params, self.matches
-        if matches.partner is None:
-            matches = self._match(with_partners=True)
-        assert matches.partner is not None
+        if matches.matched_object is None:
+            matches = self._match(with_matched_objects=True)
+        assert matches.matched_object is not None
         images, classes, sizes = params.imgIds, class_ids(params), params.areaRng
         rows, detection_cells = self._detection_order()
         object_cells = self._cells(self.dataset.objects)
@@ -86,7 +88,7 @@ class Outcome:
             uncounted = ~matches.counted[size]
             order = np.lexsort((uncounted, object_cells))
             dt_matches, gt_matches = matches_as_ids(
-                matches.partner[size][:, rows], detection_ids, object_ids
+                matches.matched_object[size][:, rows], detection_ids, object_ids
             )
             dt_ignore = np.array([matches.ignores(each, size)[rows] for each in thresholds])
             gt_ids, gt_matches = object_ids[order].tolist(), gt_matches[:, order]
@@ -117,14 +119,14 @@ def _forget_matches(
     matches: Matches, objects: np.ndarray, dataset: Dataset, protocol: Protocol
 ) -> None:
     """Treat hits on the flagged objects as unmatched, as pycocotools does for id 0."""
-    assert matches.partner is not None
-    lanes, area = matches.lanes, dataset.detections.areas()
+    assert matches.matched_object is not None
+    bit_layout, area = matches.bit_layout, dataset.detections.areas()
     nearby = np.flatnonzero(np.isin(matches.image, dataset.objects.image[objects]))
-    for size, threshold in np.ndindex(lanes.size_count, lanes.threshold_count):
-        partner = matches.partner[size, threshold, nearby]
-        rows = nearby[(partner >= 0) & objects[partner]]
-        word, offset = divmod(threshold, lanes.per_word)
-        lane = as_word(1 << (size * lanes.per_word + offset))
+    for size, threshold in np.ndindex(bit_layout.size_count, bit_layout.threshold_count):
+        matched_object = matches.matched_object[size, threshold, nearby]
+        rows = nearby[(matched_object >= 0) & objects[matched_object]]
+        word, offset = divmod(threshold, bit_layout.per_word)
+        lane = as_word(1 << (size * bit_layout.per_word + offset))
         _, low, high = protocol.size_ranges[size]
         matches.hit[word, rows] &= ~lane
         matches.ignored[word, rows[(area[rows] < low) | (area[rows] > high)]] |= lane

@@ -8,7 +8,7 @@ import numpy as np
 from detmap.cocoapi.accumulation import UNDEFINED
 from detmap.cocoapi.params import Params, preset_for
 from detmap.engine.summary import STATS_CAPS
-from detmap.protocols import Figure
+from detmap.protocols import MetricSpec
 
 TITLES = {"AP": "Average Precision", "AR": "Average Recall"}
 ARRAYS = {"AP": "precision", "AR": "recall"}
@@ -26,7 +26,7 @@ def summary_lines(arrays: Mapping[str, Any], params: Params) -> Iterator[Line]:
             yield _line(arrays[ARRAYS[figure.measure]], figure, cap, params)
 
 
-def _caps(figure: Figure, params: Params) -> list[int]:
+def _caps(figure: MetricSpec, params: Params) -> list[int]:
     """The headline, and every keypoint figure, asks for its usual cap whatever `maxDets` has."""
     if usual := figure.cap or (params.iouType == "keypoints" and preset_for("keypoints").main_cap):
         return [usual]
@@ -36,7 +36,7 @@ def _caps(figure: Figure, params: Params) -> list[int]:
     return caps if "{cap}" in figure.name else caps[-1:]
 
 
-def _line(values: np.ndarray, figure: Figure, cap: int, params: Params) -> Line:
+def _line(values: np.ndarray, figure: MetricSpec, cap: int, params: Params) -> Line:
     size, thresholds = figure.size or "all", np.asarray(params.iouThrs)
     sizes = [index for index, name in enumerate(params.areaRngLbl) if name == size]
     values = values[..., sizes, np.flatnonzero(np.equal(params.maxDets, cap))]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.native import Bytes, Indices, IntGrid, Ints, helper, kernel, spans, spread
+from detmap.native import Bytes, Indices, IntGrid, Ints, chunk_ranges, helper, kernel, parallel_map
 from detmap.native.intrinsics import BLOCK, as_word, copy_block, leading_zeros, shift_down
 from detmap.native.threads import ROWS_PER_TASK, thread_count
 
@@ -101,13 +101,15 @@ def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Gr
     """Sort `rows` (all, by default) stably by `keys[row]`. Rows with negative keys are left out."""
     order = np.arange(len(keys), dtype=np.int32) if rows is None else rows
     share = -(-len(order) // thread_count())
-    parts = spans(len(order), max(share, ROWS_PER_TASK, group_count))
+    parts = chunk_ranges(len(order), max(share, ROWS_PER_TASK, group_count))
     counts = np.zeros((len(parts), group_count), np.int64)
-    spread(lambda part: _count_keys(keys, order, *parts[part], counts, part), range(len(parts)))
+    parallel_map(
+        lambda part: _count_keys(keys, order, *parts[part], counts, part), range(len(parts))
+    )
     starts = offsets(counts.sum(axis=0))
     cursors = starts[:-1] + counts.cumsum(axis=0) - counts
     grouped = np.empty(starts[-1], np.int32)
-    spread(
+    parallel_map(
         lambda part: _scatter_rows(keys, order, *parts[part], cursors[part], grouped),
         range(len(parts)),
     )
@@ -138,8 +140,8 @@ def renumber(codes: Indices, new_codes: Indices) -> Indices:
     """`new_codes[codes]`, without NumPy's 64-bit copy of the codes. One out of range gives -1."""
     codes, new_codes = (np.ascontiguousarray(each, np.int32) for each in (codes, new_codes))
     renumbered = np.empty(len(codes), np.int32)
-    tasks = spans(len(codes), max(-(-len(codes) // thread_count()), ROWS_PER_TASK))
-    spread(lambda span: _look_up(codes, new_codes, *span, renumbered), tasks)
+    tasks = chunk_ranges(len(codes), max(-(-len(codes) // thread_count()), ROWS_PER_TASK))
+    parallel_map(lambda span: _look_up(codes, new_codes, *span, renumbered), tasks)
     return renumbered
 
 

@@ -1,29 +1,45 @@
-"""The options that readers and geometries consult. `detmap.evaluate` documents each."""
+"""The options of one run, checked and with their defaults. `keywords` declares each."""
 
-from typing import Any, Literal, NamedTuple
+import collections
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
-from detmap.data.tables import BOX_FORMATS, BoxFormat
-from detmap.protocols import COCO, Protocol
+from detmap.data.keywords import OLD_NAMES, OPTIONS, BoxFormat
+from detmap.protocols import COCO, Protocol, resolve_protocol
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import whole_number
 
 Side = Literal["gt", "dt"]
 
+_DEFAULTS = {name: option.default for name, option in OPTIONS.items()} | {"protocol": COCO}
+_named_tuple: Any = collections.namedtuple  # mypy cannot follow fields that are computed
+_Fields: Any = _named_tuple("_Fields", _DEFAULTS, defaults=_DEFAULTS.values())
 
-class Options(NamedTuple):
-    protocol: Protocol = COCO  # resolved, so that its `iou_type` is the one in force
-    gt_format: str | None = None
-    dt_format: str | None = None
-    gt_boxes: BoxFormat | None = None
-    dt_boxes: BoxFormat | None = None
-    score: Literal["first", "last"] | None = None
-    names: Any = None
-    dt_names: Any = None
-    split: str | None = None
-    images: Any = None
-    image_sizes: Any = None
-    image_labels: Any = None
-    hierarchy: Any = None
-    sigmas: Any = None
+
+class Options(_Fields):
+    """A field per keyword."""
+
+    __slots__ = ()
+    protocol: Protocol  # resolved: `iou_type`, `iou` and `max_dets` are already applied to it
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        """From a caller's keywords."""
+        # A generator, say of classes, would be spent by its first use.
+        given = {
+            name: list(value) if isinstance(value, Iterator) else value
+            for name, value in keywords.items()
+        }
+        for old, new in OLD_NAMES.items():
+            given[new] = either(new, given.get(new), old, given.pop(old, None))
+        options = cls(**given)
+        options._validate()
+        return options.under(options.protocol)
+
+    def under(self, protocol: str | Protocol) -> "Options":
+        """The same options, applied to another protocol."""
+        resolved = resolve_protocol(protocol, self.iou_type, self.iou, self.max_dets)
+        return self._replace(protocol=resolved)
 
     def format(self, side: Side) -> str | None:
         """The reader that the caller named for one side."""
@@ -33,12 +49,20 @@ class Options(NamedTuple):
         """The box format that the caller stated for one side."""
         return self.gt_boxes if side == "gt" else self.dt_boxes
 
-    def validated(self) -> "Options":
-        choices = {"gt_boxes": BOX_FORMATS, "dt_boxes": BOX_FORMATS, "score": ("first", "last")}
-        for name, allowed in choices.items():
-            if (value := getattr(self, name)) not in (None, *allowed):
-                raise InputError(f"{name} must be one of {', '.join(allowed)}; got {value!r}")
+    def _validate(self) -> None:
+        for name, option in OPTIONS.items():
+            if option.choices and (value := getattr(self, name)) not in (None, *option.choices):
+                choices = ", ".join(option.choices)
+                raise InputError(f"{name} must be one of {choices}; got {value!r}")
         for name in ("gt_format", "dt_format"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{name} must be a reader's name; got {value!r:.80}")
-        return self
+        if self.threads is not None:
+            whole_number(self.threads, "threads")
+
+
+def either(name: str, value: Any, old_name: str, old_value: Any) -> Any:
+    """The value of an argument that has two names."""
+    if value is not None and old_value is not None:
+        raise InputError(f"{old_name} is another name for {name}, so give only {name}")
+    return old_value if value is None else value

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Groups, group_by
-from detmap.native import Floats, Indices, Ints, helper, kernel, spans, spread
+from detmap.native import Floats, Indices, Ints, chunk_ranges, helper, kernel, parallel_map
 from detmap.native.intrinsics import (
     WORD_BITS,
     bits_of_float,
@@ -125,7 +125,9 @@ def group_best_first(
         # One group would keep the other threads waiting, so cut groups into bands of scores.
         bands, banded, sampled = BANDS, np.empty_like(keys), np.sort(scores[sample])
         cuts = sampled[np.arange(1, bands) * len(sampled) // bands]
-        spread(lambda span: _add_bands(keys, scores, cuts, *span, banded), spans(len(keys)))
+        parallel_map(
+            lambda span: _add_bands(keys, scores, cuts, *span, banded), chunk_ranges(len(keys))
+        )
         keys = banded
     groups = group_by(keys, group_count * bands, rows)
     starts = groups.starts
@@ -134,7 +136,9 @@ def group_best_first(
         longest = np.diff(starts[span[0] : span[1] + 1]).max()
         _sort_groups(groups, *span, scores, sort_scratch(longest))
 
-    spread(sort_span, sorted(spans(starts), key=lambda span: starts[span[0]] - starts[span[1]]))
+    parallel_map(
+        sort_span, sorted(chunk_ranges(starts), key=lambda span: starts[span[0]] - starts[span[1]])
+    )
     return Groups(groups.rows, starts[::bands].copy())
 
 

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from detmap.data.columns import Column, concatenate, renumber
+from detmap.data.keywords import BoxFormat, choices_of
 from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, Ints
 from detmap.utils.exceptions import InputWarning
 
 Id: TypeAlias = int | str
-BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+BOX_FORMATS = choices_of(BoxFormat)
 
 # Bits of `Table.flags`. A protocol decides what each one means.
 CROWD, DIFFICULT, IGNORE, GROUP_OF, UNLABELLED = 1, 2, 4, 8, 16
+# These two mean the same under every protocol.
+EXCLUDED = 32  # not counted, and absorbs one detection, like an object outside a size range
+IGNORE_REGION = 64  # detections of any class that lie inside it and match nothing are not counted
 
-ROW_COLUMNS = ("image", "label", "boxes", "scores", "area", "flags", "ids")
+ROW_COLUMNS = ("image", "label", "boxes", "scores", "area", "flags", "ids", "position")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,8 @@ class Table:
     scores: Floats | None = None
     area: Floats | None = None  # what size ranges go by; the box's area if None
     flags: Bytes | None = None
-    ids: Ints | None = None  # annotation ids, which only checks read
+    ids: Ints | None = None  # the objects' own ids, where the format has whole numbers for them
+    position: Indices | None = None  # each row's place in its source; None if that is its row
     shapes: Mapping[str, Column] = field(default_factory=dict)  # a geometry's own columns
 
     def __len__(self) -> int:
@@ -41,7 +45,12 @@ class Table:
         """The rows with these numbers, in this order."""
         taken = {name: column.take(rows, axis=0) for name, column in self.columns().items()}
         shapes = {name: column.take(rows, axis=0) for name, column in self.shapes.items()}
+        taken.setdefault("position", np.asarray(rows, np.int32))
         return replace(self, shapes=shapes, **taken)
+
+    def positions(self) -> Indices:
+        """Each row's place among its source's records, from 0. It survives `take`."""
+        return np.arange(len(self), dtype=np.int32) if self.position is None else self.position
 
     def renumbered(self, image_of: Indices, label_of: Indices) -> "Table":
         image, label = renumber(self.image, image_of), renumber(self.label, label_of)
@@ -54,8 +63,8 @@ class Table:
 
     @staticmethod
     def concatenate(tables: Sequence["Table"]) -> "Table":
-        """Join tables that have the same columns, box format and numbering."""
-        first = tables[0]
+        """Join tables that have the same columns, box format and numbering, as a new source."""
+        first = replace(tables[0], position=None)
         joined = {name: concatenate([getattr(t, name) for t in tables]) for name in first.columns()}
         shapes = {name: concatenate([t.shapes[name] for t in tables]) for name in first.shapes}
         return replace(first, shapes=shapes, **joined)
@@ -140,7 +149,7 @@ class Classes(NamedTuple):
         ]
 
 
-class Cells(NamedTuple):
+class ImageClassPairs(NamedTuple):
     """Pairs of an image and a class."""
 
     image: Indices
@@ -148,14 +157,16 @@ class Cells(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a table came from, for messages."""
+    """Where a table came from. Its records are numbered as in `Table.positions`."""
 
     source: str  # a path, or a phrase such as "the detections"
     format: str
-    place: Callable[[int], str] | None = None  # the file and line of a row, where there is one
+    place: Callable[[int], str] | None = None  # the file and line of a record, if it has one
+    # Read on demand. For each attribute, a value per record: None where the record lacks it.
+    attributes: Callable[[], Mapping[str, Sequence[Any]]] = dict
 
-    def locate(self, row: int) -> str:
-        return self.place(row) if self.place else f"{self.source}, record {row + 1}"
+    def locate(self, position: int) -> str:
+        return self.place(position) if self.place else f"{self.source}, record {position + 1}"
 
 
 class Annotations(NamedTuple):
@@ -166,8 +177,8 @@ class Annotations(NamedTuple):
     classes: Classes
     table: Table
     normalized: bool = False  # coordinates are fractions of the image
-    verified: Cells | None = None  # the class is known to be present or absent there
-    non_exhaustive: Cells | None = None  # only some of the class's objects are labelled there
+    verified: ImageClassPairs | None = None  # the class is known to be present or absent there
+    non_exhaustive: ImageClassPairs | None = None  # only some objects are labelled there
     notes: tuple[InputWarning, ...] = ()  # what the reader skipped or assumed
 
 
@@ -183,8 +194,8 @@ class Dataset:
     detection_origin: Origin = Origin("the detections", "arrays")  # noqa: RUF009
     iou_type: str = "bbox"
     in_pixels: bool = True  # False when no image size was known, so that sizes mean nothing
-    verified: Cells | None = None
-    non_exhaustive: Cells | None = None
+    verified: ImageClassPairs | None = None
+    non_exhaustive: ImageClassPairs | None = None
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # such as keypoint sigmas
     notes: tuple[InputWarning, ...] = ()  # what the readers and the join skipped or assumed
 
@@ -203,5 +214,5 @@ class Dataset:
             if isinstance(rows, Table):
                 changes[name] = replace(rows.take(kept), image=image[kept], label=label[kept])
             else:
-                changes[name] = Cells(image[kept], label[kept])
+                changes[name] = ImageClassPairs(image[kept], label[kept])
         return replace(self, **changes)

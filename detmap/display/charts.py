@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.display.terminal import plain
+from detmap.display.terminal import escape_controls
 from detmap.utils.exceptions import InputError, import_extra
-from detmap.utils.output import write_whole
+from detmap.utils.output import write_atomically
 from detmap.utils.rates import ratio
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     extension = Path(path).suffix.lower().removeprefix(".")
     if extension not in FORMATS:
         raise InputError(f"{path}: a plot's file name must end in .png, .svg or .pdf")
-    write_whole(path, render(figure, extension))
+    write_atomically(path, render(figure, extension))
 
 
 def save_all(
@@ -234,9 +234,9 @@ def _canvas(
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(FAINT)
     axes.tick_params(which="both", length=0, pad=5, labelsize=SMALL_SIZE, labelcolor=MUTED)
-    axes.set_title(plain(title), loc="left", weight="bold", pad=10, **_text(TITLE_SIZE))
-    axes.set_xlabel(plain(x_label), **_text(LABEL_SIZE, MUTED))
-    axes.set_ylabel(plain(y_label), **_text(LABEL_SIZE, MUTED))
+    axes.set_title(escape_controls(title), loc="left", weight="bold", pad=10, **_text(TITLE_SIZE))
+    axes.set_xlabel(escape_controls(x_label), **_text(LABEL_SIZE, MUTED))
+    axes.set_ylabel(escape_controls(y_label), **_text(LABEL_SIZE, MUTED))
     return figure, axes
 
 
@@ -272,7 +272,7 @@ def _fonts() -> list[str]:
 
 def _shortened(name: str) -> str:
     """Cut the middle from a long name: its end often holds a figure or tells it from others."""
-    name, half = plain(str(name)), MAX_NAME_LENGTH // 2
+    name, half = escape_controls(str(name)), MAX_NAME_LENGTH // 2
     return name if len(name) <= MAX_NAME_LENGTH else f"{name[: half - 1]}…{name[-half:]}"
 
 

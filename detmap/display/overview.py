@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from detmap.display.terminal import Grid, Section, long_table
-from detmap.engine.summary import Reading
+from detmap.display.terminal import Section, TextTable, long_table
+from detmap.engine.summary import MetricValue
 from detmap.protocols import Protocol
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """Such as "1 class" or "1,203 classes"."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
@@ -21,21 +21,21 @@ def overlap_name(protocol: Protocol) -> str:
 
 def heading(protocol: Protocol, classes: int, images: int, objects: int, detections: int) -> str:
     counts = {"image": images, "class": classes, "object": objects, "detection": detections}
-    listing = ", ".join(counted(count, noun) for noun, count in counts.items())
+    listing = ", ".join(pluralize(count, noun) for noun, count in counts.items())
     return f"{protocol.name}, {protocol.iou_type}: {listing}"
 
 
-def summary_table(protocol: Protocol, readings: Sequence[Reading]) -> Grid:
+def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> TextTable:
     thresholds = protocol.iou_thresholds
     every_threshold = ":".join(f"{each:.2f}" for each in sorted({min(thresholds), max(thresholds)}))
     rows = []
-    for name, figure, cap, value in readings:
+    for name, figure, cap, value in metric_values:
         iou = 0.5 if figure.measure in ("P", "R") else figure.iou
         objects = figure.size or FREQUENCIES.get(figure.frequency or "", "all")
         limit = cap or (f"{protocol.max_per_image} per image" if protocol.max_per_image else "all")
         overlap = every_threshold if iou is None else f"{iou:.2f}"
         rows.append((name, value, overlap, objects, limit))
-    return Grid(("figure", "value", overlap_name(protocol), "objects", "max dets"), rows)
+    return TextTable(("figure", "value", overlap_name(protocol), "objects", "max dets"), rows)
 
 
 def class_table(
@@ -52,5 +52,5 @@ def class_table(
     ]
     sections = long_table(("class", *columns), rows, most)
     if absent := len(per_class) - len(rows):
-        sections.append(f"Not shown: {counted(absent, 'class')} with no objects or detections.")
+        sections.append(f"Not shown: {pluralize(absent, 'class')} with no objects or detections.")
     return sections

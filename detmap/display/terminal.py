@@ -12,43 +12,25 @@ NARROWEST_TEXT = 12
 UNDEFINED = "-"
 
 
-class Grid(NamedTuple):
+class TextTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
 
-Section: TypeAlias = str | list[str] | Grid  # a paragraph, a list of them, or a table
-
-
-class Printable:
-    """A result that prints whole, and shortens its long tables at a prompt or in a notebook."""
-
-    def _sections(self, most_rows: int | None) -> list[Section]:
-        raise NotImplementedError
-
-    def __str__(self) -> str:
-        return text(self._sections(most_rows=None))
-
-    def __repr__(self) -> str:
-        return text(self._sections(most_rows=20))
-
-    def _repr_html_(self) -> str:
-        from detmap.display import notebook
-
-        return notebook.html(self._sections(most_rows=100))
+Section: TypeAlias = str | list[str] | TextTable  # a paragraph, a list of them, or a table
 
 
 def long_table(
     header: Sequence[str], rows: Sequence[Sequence[Any]], most_rows: int | None
 ) -> list[Section]:
     """A table cut to `most_rows`, or nothing if it has no rows."""
-    sections: list[Section] = [Grid(header, rows[:most_rows])] if rows else []
+    sections: list[Section] = [TextTable(header, rows[:most_rows])] if rows else []
     if most_rows is not None and len(rows) > most_rows:
         sections.append(f"print() shows {len(rows) - most_rows:,} more.")
     return sections
 
 
-def plain(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal."""
     if text.isprintable():
         return text
@@ -61,7 +43,7 @@ def cell(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, Real):
         return UNDEFINED if math.isnan(value) else f"{value:.3f}"
-    return UNDEFINED if value is None else plain(str(value))
+    return UNDEFINED if value is None else escape_controls(str(value))
 
 
 def is_text(column: Iterable[Any]) -> bool:
@@ -89,7 +71,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def paragraph(words: str, indent: str = "") -> str:
     """Wrap at spaces only, so that paths and options stay whole."""
-    words = plain(words)
+    words = escape_controls(words)
     if len(words) <= WIDTH:
         return words
     import textwrap
@@ -105,7 +87,7 @@ def text(sections: Iterable[Section]) -> str:
 
 
 def _section_text(section: Section) -> str:
-    if isinstance(section, Grid):
+    if isinstance(section, TextTable):
         return table(*section)
     if isinstance(section, str):
         return paragraph(section)

@@ -69,11 +69,11 @@ class Integrator(NamedTuple):
 class Tally(NamedTuple):
     """One class's true positives, with a row per threshold."""
 
-    found: Ints  # how many there are
+    tp_count: Ints  # how many there are
     total: Ints  # true and false positives in all
-    tried: IndexGrid  # true and false positives up to each one
+    detections_so_far: IndexGrid  # true and false positives up to each one
     place: IndexGrid  # where each one stands in the ranking
-    needed: Ints  # per recall level: the true positives that reach it
+    tp_per_recall_level: Ints  # per recall level: the true positives that reach it
     envelope: Floats
     samples: Floats
 
@@ -94,7 +94,7 @@ class Tally(NamedTuple):
 @helper
 def open_tally(tally: Tally) -> None:
     """Until the tally is closed, `total` holds minus the detections that each row ignored."""
-    tally.found[:] = 0
+    tally.tp_count[:] = 0
     tally.total[:] = 0
 
 
@@ -107,10 +107,10 @@ def add_to_tally(tally: Tally, hits: int, skipped: int, seen: int, place: int) -
     while hits:
         lane = trailing_zeros(hits)
         hits &= hits - 1
-        found = tally.found[lane]
-        tally.tried[lane, found] = seen + tally.total[lane]
+        found = tally.tp_count[lane]
+        tally.detections_so_far[lane, found] = seen + tally.total[lane]
         tally.place[lane, found] = place
-        tally.found[lane] = min(found + 1, tally.tried.shape[1] - 1)
+        tally.tp_count[lane] = min(found + 1, tally.detections_so_far.shape[1] - 1)
 
 
 @helper
@@ -136,7 +136,7 @@ def find_needed(objects: int, integrator: Integrator, needed: Ints) -> None:
 @helper
 def average_precision(tally: Tally, lane: int, objects: int, integrator: Integrator) -> float:
     """One threshold's AP, leaving the sampled precision in `tally.samples`."""
-    found, tried = tally.found[lane], tally.tried[lane]
+    found, tried = tally.tp_count[lane], tally.detections_so_far[lane]
     envelope, samples, levels = tally.envelope, tally.samples, integrator.levels
     best = area = 0.0
     envelope[found + 1] = 0.0
@@ -148,11 +148,11 @@ def average_precision(tally: Tally, lane: int, objects: int, integrator: Integra
     envelope[0] = best
 
     for index in range(len(samples)):
-        samples[index] = envelope[min(tally.needed[index], found + 1)]
+        samples[index] = envelope[min(tally.tp_per_recall_level[index], found + 1)]
     if integrator.ends_in_slope and 0 < found < objects:
         final_precision, final_recall = found / tally.total[lane], found / objects
         for index in range(len(samples)):
-            if tally.needed[index] > found:
+            if tally.tp_per_recall_level[index] > found:
                 samples[index] = final_precision * (1 - levels[index]) / (1 - final_recall)
 
     if integrator.by_area:
@@ -179,10 +179,10 @@ def integrate(
 ) -> None:
     """Write a tallied class into its column of `curves`."""
     for lane in range(thresholds):
-        curves.recall[first_threshold + lane, column] = tally.found[lane] / objects
+        curves.recall[first_threshold + lane, column] = tally.tp_count[lane] / objects
     if len(curves.precision) == 0:
         return
-    find_needed(objects, integrator, tally.needed)
+    find_needed(objects, integrator, tally.tp_per_recall_level)
     for lane in range(thresholds):
         threshold = first_threshold + lane
         curves.ap[threshold, column] = average_precision(tally, lane, objects, integrator)

@@ -5,7 +5,13 @@ from typing import NamedTuple
 from detmap.data.tables import Dataset
 from detmap.engine.matching import Matches, match
 from detmap.engine.ranking import Ranking, count_objects, rank
-from detmap.engine.summary import Summary, confidence_curves, summarize, views_needed
+from detmap.engine.summary import (
+    DatasetCounts,
+    Summary,
+    confidence_curves,
+    curves_needed,
+    summarize,
+)
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 
@@ -19,6 +25,11 @@ class Scoring(NamedTuple):
     ranking: Ranking
     summary: Summary
 
+    def counts(self) -> DatasetCounts:
+        dataset, ranking = self.dataset, self.ranking
+        names = dataset.classes.display_names()
+        return DatasetCounts(len(dataset.images.ids), names, ranking.objects[0], ranking.detections)
+
 
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     if protocol.inclusive_pixels and not dataset.in_pixels and dataset.iou_type == "bbox":
@@ -29,7 +40,7 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     matches = match(dataset, protocol)
     objects = count_objects(dataset.objects.label, matches.counted, len(dataset.classes.ids))
     ranking = rank(matches, objects, protocol)
-    curves = ranking.curves_in_turn(views_needed(protocol))
+    curves = ranking.curves_in_turn(curves_needed(protocol))
     frequencies = dataset.classes.frequencies
     summary = summarize(protocol, curves, frequencies, lambda: confidence_curves(ranking))
     return Scoring(dataset, protocol, matches, ranking, summary)

@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data.options import Options
 from detmap.data.tables import Classes, Dataset, Id, Images, Table
 from detmap.native import Flags, Indices
-from detmap.protocols import Protocol, listed
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_list
 
 MERGED_CLASS = "object"
 
 
-def narrow(
-    whole: Dataset,
-    protocol: Protocol,
-    only_images: Any = None,
-    only_classes: Any = None,
-    class_agnostic: bool = False,
-) -> Dataset:
+def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
     """The dataset to score: what the ground truth lists, under the caller's options."""
-    images, classes = chosen(whole.images, only_images), chosen(whole.classes, only_classes)
-    dataset = select(whole, protocol, images, classes)
-    return merge_classes(dataset) if class_agnostic else dataset
+    images = selection_mask(unfiltered.images, options.only_images)
+    classes = selection_mask(unfiltered.classes, options.only_classes)
+    dataset = select(unfiltered, options.protocol, images, classes)
+    return merge_classes(dataset) if options.class_agnostic else dataset
 
 
 def select(
@@ -58,7 +55,7 @@ def _best_per_image(dataset: Dataset, cap: int) -> Table:
     return dataset.detections.take(np.sort(order[place < cap]))
 
 
-def chosen(among: Images | Classes, wanted: Any) -> Flags | None:
+def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
     """Flags for the listed entries that `wanted` names, by id or by name. None wants them all."""
     if wanted is None:
         return among.listed
@@ -71,7 +68,7 @@ def chosen(among: Images | Classes, wanted: Any) -> Flags | None:
         for position, key in enumerate(keys)
     }
     flags = np.zeros(len(among.ids), bool)
-    for key in map(_plain_id, listed(wanted)):
+    for key in map(_plain_id, as_list(wanted)):
         if str(key) not in positions:
             examples = ", ".join(among.display_names()[:5])
             kind = "image" if is_images else "class"

@@ -3,55 +3,72 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.engine.average_precision import Curves
-from detmap.engine.ranking import Ranking, View
+from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import FloatGrid, Floats, Ints
-from detmap.protocols import Figure, Protocol
+from detmap.protocols import MetricSpec, Protocol
 
+CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
 STATS_CAPS = 3  # pycocotools has a place for three
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING_WIDTH = 101
 
 
-class Reading(NamedTuple):
+class MetricValue(NamedTuple):
     """A figure with its cap settled and its value found."""
 
     name: str
-    figure: Figure
+    figure: MetricSpec
     cap: int | None
     value: float
 
 
 class Summary(NamedTuple):
-    readings: list[Reading]
+    metric_values: list[MetricValue]
     map: float
     stats: Floats
     class_ap: Floats  # per class, NaN where undefined
     class_ap50: Floats
 
+    def by_name(self) -> dict[str, float]:
+        return {metric.name: metric.value for metric in self.metric_values}
+
+    def class_rows(self, counts: "DatasetCounts") -> dict[str, dict[str, Any]]:
+        """`CLASS_COLUMNS` for each class, by its name."""
+        columns = (counts.objects, counts.detections, self.class_ap, self.class_ap50)
+        rows = zip(counts.class_names, *(column.tolist() for column in columns), strict=True)
+        return {name: dict(zip(CLASS_COLUMNS, row, strict=True)) for name, *row in rows}
+
+
+class DatasetCounts(NamedTuple):
+    images: int
+    class_names: list[str]
+    objects: Ints  # per class
+    detections: Ints
+
 
 class _Digest(NamedTuple):
     """What is read from one view's curves, which can then be freed."""
 
-    means: dict[Figure, float]
+    means: dict[MetricSpec, float]
     class_ap: Floats
     class_ap50: Floats
 
 
-def _size_index(protocol: Protocol, figure: Figure) -> int | None:
+def _size_index(protocol: Protocol, figure: MetricSpec) -> int | None:
     names = [size.name for size in protocol.size_ranges]
     return names.index(figure.size) if figure.size in names else None if figure.size else 0
 
 
-def _caps(protocol: Protocol, figure: Figure) -> Sequence[int | None]:
+def _caps(protocol: Protocol, figure: MetricSpec) -> Sequence[int | None]:
     return protocol.max_dets if "{cap}" in figure.name else [protocol.cap_of(figure)]
 
 
-def views_needed(protocol: Protocol) -> list[View]:
+def curves_needed(protocol: Protocol) -> list[CurveSpec]:
     """The curves that `summarize` reads."""
     with_precision = {(0, protocol.main_cap): True}
     for figure in protocol.summary:
@@ -59,7 +76,7 @@ def views_needed(protocol: Protocol) -> list[View]:
             for cap in _caps(protocol, figure):
                 wanted = with_precision.get((size, cap), False)
                 with_precision[size, cap] = wanted or figure.measure == "AP"
-    return [View(size, cap, wanted) for (size, cap), wanted in with_precision.items()]
+    return [CurveSpec(size, cap, wanted) for (size, cap), wanted in with_precision.items()]
 
 
 def needs_confidences(protocol: Protocol) -> bool:
@@ -72,13 +89,13 @@ def summarize(
     frequencies: Sequence[str] | None,
     by_confidence: Callable[[], FloatGrid],
 ) -> Summary:
-    """`curves` answers `views_needed`. `by_confidence` gives `confidence_curves`, if asked."""
-    views = views_needed(protocol)
+    """`curves` answers `curves_needed`. `by_confidence` gives `confidence_curves`, if asked."""
+    views = curves_needed(protocol)
     digests = map(functools.partial(_digest, protocol, frequencies), views, curves)
     traced: dict[tuple[int | None, int | None], _Digest]
     traced = {view[:2]: each for view, each in zip(views, digests, strict=True)}
     point = _operating_point(by_confidence()) if needs_confidences(protocol) else {}
-    readings, stats = [], []
+    metric_values, stats = [], []
     for figure in protocol.summary:
         values = []
         for cap in _caps(protocol, figure):
@@ -88,15 +105,15 @@ def summarize(
             else:
                 values.append(found.means[figure] if found else math.nan)
             name = figure.name.format(cap=cap or "", max_per_image=protocol.max_per_image or "all")
-            readings.append(Reading(name, figure, cap, values[-1]))
+            metric_values.append(MetricValue(name, figure, cap, values[-1]))
         if "{cap}" in figure.name:
             values = [math.nan] * (STATS_CAPS - len(values)) + values[:STATS_CAPS]
         stats += values
 
     headline, main = traced[0, protocol.cap_of(protocol.headline)], traced[0, protocol.main_cap]
     return Summary(
-        readings,
-        next(reading.value for reading in readings if reading.figure == protocol.headline),
+        metric_values,
+        next(reading.value for reading in metric_values if reading.figure == protocol.headline),
         np.where(np.isnan(stats), -1.0, stats),
         headline.class_ap,
         main.class_ap50,
@@ -104,7 +121,7 @@ def summarize(
 
 
 def _digest(
-    protocol: Protocol, frequencies: Sequence[str] | None, view: View, curves: Curves
+    protocol: Protocol, frequencies: Sequence[str] | None, view: CurveSpec, curves: Curves
 ) -> _Digest:
     means = {
         figure: _mean(protocol, figure, curves, frequencies)
@@ -121,7 +138,7 @@ def _digest(
 
 
 def _mean(
-    protocol: Protocol, figure: Figure, curves: Curves, frequencies: Sequence[str] | None
+    protocol: Protocol, figure: MetricSpec, curves: Curves, frequencies: Sequence[str] | None
 ) -> float:
     if figure.measure == "AR":
         values = curves.recall
@@ -142,12 +159,12 @@ def _mean(
 def confidence_curves(ranking: Ranking) -> FloatGrid:
     """Precision and recall at even confidences: (2, confidences, classes with an object)."""
     protocol = ranking.protocol
-    judged = ranking.judged(protocol.operating_threshold, cap=protocol.main_cap)
+    tp_fp = ranking.tp_fp(protocol.operating_threshold, cap=protocol.main_cap)
     labels = np.flatnonzero(ranking.objects[0])
     curves = np.empty((2, len(CONFIDENCES), len(labels)))
     for column, label in enumerate(labels):
-        span = slice(judged.starts[label], judged.starts[label + 1])
-        hits, scores = judged.is_hit[span].cumsum(), ranking.scores[judged.rows[span]]
+        span = slice(tp_fp.starts[label], tp_fp.starts[label + 1])
+        hits, scores = tp_fp.is_tp[span].cumsum(), ranking.scores[tp_fp.rows[span]]
         tried = np.arange(1, len(hits) + 1)
         curves[..., column] = at_confidences(hits, tried, scores, ranking.objects[0, label])
     return curves

@@ -53,6 +53,15 @@ class Geometry(NamedTuple):
     """For shapes that overlap at a distance, in place of `EXTENT`: corners for the objects and for
     the detections, which meet for every pair that overlaps by `FAINT_OVERLAP` or more."""
 
+    overlap_name: str = "IoU"
+    is_pose: bool = False  # points rather than a region
+    is_raster: bool = False  # measured in whole pixels, so that images need a size
+
+    @property
+    def is_box(self) -> bool:
+        """Whether `Table.boxes` are themselves what is scored."""
+        return self.measure is None
+
 
 def geometry(iou_type: str) -> Geometry:
     if iou_type not in GEOMETRIES:

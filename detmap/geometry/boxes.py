@@ -7,7 +7,7 @@ import numpy as np
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import Geometry
-from detmap.native import FloatGrid, helper, kernel, spans, spread
+from detmap.native import FloatGrid, chunk_ranges, helper, kernel, parallel_map
 from detmap.utils.exceptions import InputError
 
 ALL_FINITE = -1
@@ -93,7 +93,9 @@ def _first_not_finite(boxes: FloatGrid, first: int, stop: int) -> int:
 
 
 def require_finite_boxes(table: Table, origin: Origin) -> None:
-    for row in spread(lambda span: _first_not_finite(table.boxes, *span), spans(len(table))):
+    for row in parallel_map(
+        lambda span: _first_not_finite(table.boxes, *span), chunk_ranges(len(table))
+    ):
         if row != ALL_FINITE:
             raise InputError(
                 f"{origin.locate(row)}: the bbox is missing or not finite "

@@ -13,7 +13,17 @@ from detmap.data.columns import Groups, group_by
 from detmap.data.tables import Dataset
 from detmap.geometry import EXTENT, FAINT_OVERLAP, geometry
 from detmap.geometry.boxes import Arithmetic, Box, box_overlap, boxes_meet, load_box
-from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, helper, kernel, spans, spread
+from detmap.native import (
+    Flags,
+    FloatGrid,
+    Floats,
+    Indices,
+    Ints,
+    chunk_ranges,
+    helper,
+    kernel,
+    parallel_map,
+)
 from detmap.native.intrinsics import WORD_BITS, trailing_zeros
 from detmap.protocols import Protocol
 
@@ -93,9 +103,9 @@ class PairFinder:
             np.empty((len(Box._fields), len(self.objects.rows))),
             np.zeros(len(objects), bool) if by_detection_area is None else by_detection_area,
         )
-        spread(
+        parallel_map(
             lambda span: _load_edges(object_boxes, self._arithmetic, *span, self._targets),
-            spans(len(self.objects.rows)),
+            chunk_ranges(len(self.objects.rows)),
         )
 
     def queue(self, detection_rows: np.ndarray, across_classes: bool = False) -> Queue:

@@ -16,7 +16,7 @@ from detmap.geometry.masks.reading import read_drafts
 from detmap.geometry.masks.runs import expand
 from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.geometry.rotated_kernels import CORNERS, LARGEST_COORDINATE
-from detmap.native import Flags, FloatGrid, Floats, Indices, spans
+from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_array
 
@@ -127,7 +127,7 @@ def _refuse_tangles(parts: np.ndarray, owners: np.ndarray, origin: Origin) -> No
         points = shapely.get_coordinates(part)
         edges = shapely.linestrings(np.stack([points[:-1], points[1:]], axis=1))
         tree, crossings = shapely.STRtree(edges), 0
-        for first, stop in spans(len(edges), EDGE_PAIRS_AT_ONCE // len(edges) + 1):
+        for first, stop in chunk_ranges(len(edges), EDGE_PAIRS_AT_ONCE // len(edges) + 1):
             ours, theirs = tree.query(edges[first:stop])
             apart = theirs > first + ours + 1
             crossings += shapely.crosses(edges[first + ours[apart]], edges[theirs[apart]]).sum()

@@ -23,7 +23,7 @@ from detmap.geometry.rotated_kernels import (
     survey,
 )
 from detmap.geometry.rotated_text import read_lists
-from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, spans, spread
+from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_array
 
@@ -40,7 +40,7 @@ def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]
     corners = _corners(table, origin, notes)
     quads = Quads(corners, np.empty(len(table)), np.empty(len(table), bool))
     extent = np.empty((len(table), 4))
-    for row in spread(lambda span: survey(quads, extent, *span), spans(len(table))):
+    for row in parallel_map(lambda span: survey(quads, extent, *span), chunk_ranges(len(table))):
         if row != ALL_FINITE:
             raise InputError(
                 f"{origin.locate(row)}: the rotated box is not finite, or is past the limit of "
@@ -105,7 +105,7 @@ def _read_boxes(text: Ragged, key: str, origin: Origin) -> tuple[FloatGrid, Ints
     def read_rows(span: tuple[int, int]) -> None:
         read_lists(*padded_rows(text, *span), numbers[slice(*span)], lengths[slice(*span)])
 
-    spread(read_rows, spans(text.starts, BYTES_PER_TASK))
+    parallel_map(read_rows, chunk_ranges(text.starts, BYTES_PER_TASK))
     if (is_wrong := (lengths != 0) & (lengths != CENTRED) & (lengths != CORNERED)).any():
         row = int(is_wrong.argmax())
         raise InputError(
@@ -137,7 +137,7 @@ def _turn_into_corners(boxes: FloatGrid, rows: Ints, origin: Origin, notes: Note
         with np.errstate(invalid="ignore"):  # an infinite angle is refused with the corners
             place_corners(boxes, rows[part], np.cos(angles[part]), np.sin(angles[part]))
 
-    spread(place, spans(len(rows)))
+    parallel_map(place, chunk_ranges(len(rows)))
 
 
 def _quads(table: Table) -> Quads:

@@ -29,7 +29,7 @@ from detmap.native.calling import (
     kernel,
     rare_helper,
 )
-from detmap.native.threads import spans, spread, spread_in_order, use_threads
+from detmap.native.threads import chunk_ranges, parallel_map, parallel_map_in_order, use_threads
 
 __all__ = [
     "Bytes",
@@ -40,11 +40,11 @@ __all__ = [
     "IntGrid",
     "Ints",
     "array_of",
+    "chunk_ranges",
     "helper",
     "kernel",
+    "parallel_map",
+    "parallel_map_in_order",
     "rare_helper",
-    "spans",
-    "spread",
-    "spread_in_order",
     "use_threads",
 ]

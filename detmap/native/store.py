@@ -164,7 +164,7 @@ def _compile_and_open(module: str, stem: str) -> Any:
     import tempfile
 
     from detmap.utils.exceptions import InputError
-    from detmap.utils.output import write_whole
+    from detmap.utils.output import write_atomically
 
     _announce()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -179,5 +179,5 @@ def _compile_and_open(module: str, stem: str) -> Any:
         with contextlib.suppress(OSError, InputError):  # a read-only cache costs only time
             cache_folder().mkdir(parents=True, exist_ok=True)
             for built in Path(scratch).glob(f"{stem}*"):
-                write_whole(cache_folder() / built.name, built.read_bytes())
+                write_atomically(cache_folder() / built.name, built.read_bytes())
     return library

@@ -42,7 +42,7 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spans(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tuple[int, int]]:
+def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tuple[int, int]]:
     """Cut work into (first, stop) tasks of about `size` rows.
 
     `starts` is a number of rows, or the offsets of groups that must stay whole. The tasks then
@@ -57,7 +57,7 @@ def spans(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tuple[int
     return list(itertools.pairwise(cuts))
 
 
-def spread(
+def parallel_map(
     work: Callable[[Task], Outcome], tasks: Sequence[Task], label: str = "working"
 ) -> list[Outcome]:
     """`[work(task) for task in tasks]` on all threads. The earliest task's error is raised."""
@@ -91,7 +91,7 @@ def spread(
     return outcomes
 
 
-def spread_in_order(
+def parallel_map_in_order(
     produce: Callable[[int, int], Outcome],
     consume: Callable[[Outcome], bool],
     count: int,
@@ -130,4 +130,4 @@ def spread_in_order(
                 turn.notify_all()
             raise
 
-    spread(step, range(count), label)
+    parallel_map(step, range(count), label)

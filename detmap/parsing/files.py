@@ -2,13 +2,16 @@
 
 import codecs
 import contextlib
+import contextvars
 import io
 import os
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from detmap.utils.exceptions import InputError
+from detmap.utils.output import STANDARD_STREAM
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200  # annotations shrink about 5 to 40 times
@@ -16,12 +19,47 @@ ALWAYS_ALLOWED_BYTES = 1 << 26
 MAX_EXPANDED_BYTES = 1 << 33
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
+_streams: contextvars.ContextVar[dict[str, bytes] | None] = contextvars.ContextVar(
+    "streams", default=None
+)
+
+
+@contextlib.contextmanager
+def remember_streams() -> Iterator[None]:
+    """Inside, a pipe may be opened again and again, since its bytes are kept."""
+    outer = _streams.get()
+    token = _streams.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _streams.reset(token)
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether this is standard input, a pipe or a device."""
+    if path == STANDARD_STREAM:
+        return True
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
 
 @contextlib.contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
-        with open(path, "rb") as file:
-            yield file
+        if is_stream(path):
+            streams, name = _streams.get(), os.fspath(path)
+            streams = {} if streams is None else streams
+            if name not in streams:
+                is_stdin = name == STANDARD_STREAM
+                with (
+                    contextlib.nullcontext(sys.stdin.buffer)
+                    if is_stdin
+                    else open(name, "rb") as file
+                ):
+                    streams[name] = file.read()
+            yield io.BytesIO(streams[name])
+        else:
+            with open(path, "rb") as file:
+                yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
 
@@ -115,6 +153,6 @@ def suffix(path: str) -> str:
 def as_path(source: Any, what: str) -> str:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{what} must be a path, got {type(source).__name__}")
-    if not os.path.exists(source):
+    if not os.path.exists(source) and not is_stream(source):
         raise InputError(f"cannot read {source}: No such file or directory")
     return os.fspath(source)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from detmap.data.columns import Ragged, gather_spans, number_distinct, offsets
-from detmap.native import Floats, Indices, Ints, spread
+from detmap.native import Floats, Indices, Ints, parallel_map
 from detmap.parsing import tokenizer
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.tokenizer import BLANKS, EMPTY, GROUPED, SPACE, WITH_COMMA, WITH_POINT, Fields
@@ -30,7 +30,7 @@ class Lines:
         self._text = b"\n".join([*contents, bytes(PADDING)])
         self._bytes = np.frombuffer(self._text, np.uint8)
         pieces = self._pieces()
-        rooms = offsets(spread(self._most_fields, pieces))
+        rooms = offsets(parallel_map(self._most_fields, pieces))
         types = (np.int64, np.int64, np.uint8, np.float64)
         fields = Fields(*(np.empty(rooms[-1], each) for each in types))
 
@@ -44,7 +44,7 @@ class Lines:
             room.kinds[line_starts[count] :] = EMPTY
             return rooms[piece] + line_starts[: count + 1]
 
-        bounds = spread(tokenize, range(len(pieces)), "reading")
+        bounds = parallel_map(tokenize, range(len(pieces)), "reading")
         self.starts, self.stops, self.kinds, self.values = fields
         self.first = np.concatenate([each[:-1] for each in bounds])
         self.stop = np.concatenate([each[1:] for each in bounds])

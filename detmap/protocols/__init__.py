@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_list
 
-__all__ = ["PROTOCOLS", "Figure", "Protocol", "Role", "SizeRange"]
+__all__ = ["PROTOCOLS", "Figure", "MetricSpec", "Protocol", "Role", "SizeRange"]
 
 MAX_SIZE_RANGES = 64  # the matcher holds every range of one threshold in a word
 MAX_LENGTHS = {"iou_thresholds": 1000, "max_dets": 1000, "recall_levels": 100_001}
@@ -39,7 +40,7 @@ class SizeRange(NamedTuple):
     high: float
 
 
-class Figure(NamedTuple):
+class MetricSpec(NamedTuple):
     """One entry of the summary."""
 
     name: str  # "{cap}" in it gives one figure per cap
@@ -48,6 +49,9 @@ class Figure(NamedTuple):
     size: str | None = None  # None is the first size range
     frequency: str | None = None  # only the classes with this LVIS letter
     cap: int | None = None  # this cap if the protocol has it, and otherwise its main cap
+
+
+Figure = MetricSpec  # its name in 0.1.0
 
 
 def _grid(first: float, last: float, count: int) -> tuple[float, ...]:
@@ -124,7 +128,7 @@ class Protocol:
     precision_epsilon: float = 0.0
     integration: Literal["samples", "area", "trapezoid"] = "area"
     curve_end: Literal["drop", "slope"] = "drop"  # a trapezoid's path after the final recall
-    summary: tuple[Figure, ...] = (Figure("AP"),)
+    summary: tuple[MetricSpec, ...] = (MetricSpec("AP"),)
 
     def __post_init__(self) -> None:
         def settle(name: str, values: Iterable[Any]) -> None:
@@ -136,7 +140,7 @@ class Protocol:
                 raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
         for name in FRACTIONS:
             _fractions([getattr(self, name) or 0], f"the values of {name}")
-        settle("max_dets", listed(self.max_dets))
+        settle("max_dets", as_list(self.max_dets))
         caps = [cap for cap in (*self.max_dets, self.max_per_image) if cap is not None]
         if not len(self.max_dets) or not all(_is_count(cap) for cap in caps):
             raise InputError(f"caps must be whole numbers from 1, or all; got {caps}")
@@ -144,8 +148,8 @@ class Protocol:
         settle("max_dets", sorted(distinct_caps, key=lambda cap: cap or math.inf))
         settle("iou_thresholds", _fractions(self.iou_thresholds, "IoU thresholds"))
         settle("recall_levels", sorted(_fractions(self.recall_levels, "recall levels")))
-        settle("size_ranges", map(_size_range, listed(self.size_ranges)))
-        settle("summary", map(_figure, listed(self.summary)))
+        settle("size_ranges", map(_size_range, as_list(self.size_ranges)))
+        settle("summary", map(_figure, as_list(self.summary)))
         for name, most in MAX_LENGTHS.items():
             if len(getattr(self, name)) > most:
                 raise InputError(f"{name} may have at most {most:,} values")
@@ -167,7 +171,7 @@ class Protocol:
         return self.max_dets[:3][-1]
 
     @property
-    def headline(self) -> Figure:
+    def headline(self) -> MetricSpec:
         """The figure that is the mAP."""
         return next(each for each in self.summary if each.measure == "AP" and each.iou is None)
 
@@ -176,21 +180,12 @@ class Protocol:
         """The index of the threshold for single curves and counts: 0.5, or else the first."""
         return self.threshold_index(0.5) or 0
 
-    def cap_of(self, figure: Figure) -> int | None:
+    def cap_of(self, figure: MetricSpec) -> int | None:
         return figure.cap if figure.cap and figure.cap in self.max_dets else self.main_cap
 
     def threshold_index(self, iou: float) -> int | None:
         near = (math.isclose(iou, each, abs_tol=1e-7) for each in self.iou_thresholds)
         return next((index for index, is_near in enumerate(near) if is_near), None)
-
-
-def listed(values: Any) -> list[Any]:
-    """An option's values, given as one value, several, or text with commas."""
-    if isinstance(values, str):
-        return [value.strip() for value in values.split(",")]
-    if hasattr(values, "tolist"):
-        values = values.tolist()
-    return list(values) if isinstance(values, Iterable) else [values]
 
 
 def _require_types(record: Any) -> None:
@@ -214,7 +209,7 @@ def _is_count(value: Any) -> bool:
 
 def _fractions(values: Iterable[float], what: str) -> list[float]:
     try:
-        numbers = [float(value) for value in listed(values)]
+        numbers = [float(value) for value in as_list(values)]
     except (TypeError, ValueError, OverflowError):
         numbers = []
     if not numbers or not all(0 <= number <= 1 for number in numbers):
@@ -233,8 +228,8 @@ def _size_range(given: Any) -> SizeRange:
     raise InputError(f"a size range is a name and two areas, low to high; got {given!r:.80}")
 
 
-def _figure(given: Any) -> Figure:
-    if not isinstance(given, Figure) or given.measure not in MEASURES:
+def _figure(given: Any) -> MetricSpec:
+    if not isinstance(given, MetricSpec) or given.measure not in MEASURES:
         raise InputError(f"each summary entry must be a Figure of {MEASURES}; got {given!r:.80}")
     _require_types(given)
     if {"{", "}"} & set(given.name.replace("{cap}", "").replace("{max_per_image}", "")):
@@ -242,12 +237,12 @@ def _figure(given: Any) -> Figure:
     return given
 
 
-def _by_size(measure: Any, sizes: Iterable[str], suffix: str = "") -> list[Figure]:
-    return [Figure(f"{measure}{size[0]}{suffix}", measure, size=size) for size in sizes]
+def _by_size(measure: Any, sizes: Iterable[str], suffix: str = "") -> list[MetricSpec]:
+    return [MetricSpec(f"{measure}{size[0]}{suffix}", measure, size=size) for size in sizes]
 
 
 SIZES = ("small", "medium", "large")
-AP50_AND_AP75 = (Figure("AP50", iou=0.5), Figure("AP75", iou=0.75))
+AP50_AND_AP75 = (MetricSpec("AP50", iou=0.5), MetricSpec("AP75", iou=0.75))
 
 COCO = Protocol(
     "coco",
@@ -266,10 +261,10 @@ COCO = Protocol(
     precision_epsilon=2**-52,
     integration="samples",
     summary=(
-        Figure("AP", cap=100),
+        MetricSpec("AP", cap=100),
         *AP50_AND_AP75,
         *_by_size("AP", SIZES),
-        Figure("AR{cap}", "AR"),
+        MetricSpec("AR{cap}", "AR"),
         *_by_size("AR", SIZES),
     ),
 )
@@ -279,12 +274,12 @@ COCO_KEYPOINTS = COCO.derive(
     max_dets=(20,),
     size_ranges=(COCO.size_ranges[0], *COCO.size_ranges[2:]),
     summary=(
-        Figure("AP", cap=20),
+        MetricSpec("AP", cap=20),
         *AP50_AND_AP75,
         *_by_size("AP", SIZES[1:]),
-        Figure("AR", "AR"),
-        Figure("AR50", "AR", iou=0.5),
-        Figure("AR75", "AR", iou=0.75),
+        MetricSpec("AR", "AR"),
+        MetricSpec("AR50", "AR", iou=0.5),
+        MetricSpec("AR75", "AR", iou=0.75),
         *_by_size("AR", SIZES[1:]),
     ),
 )
@@ -304,11 +299,11 @@ LVIS = COCO.derive(
     crowd=ORDINARY,
     ignore=Role(counted=False, fallback=True),
     summary=(
-        Figure("AP"),
+        MetricSpec("AP"),
         *AP50_AND_AP75,
         *_by_size("AP", SIZES),
-        *(Figure(f"AP{letter}", frequency=letter) for letter in "rcf"),
-        Figure("AR@{max_per_image}", "AR"),
+        *(MetricSpec(f"AP{letter}", frequency=letter) for letter in "rcf"),
+        MetricSpec("AR@{max_per_image}", "AR"),
         *_by_size("AR", SIZES, "@{max_per_image}"),
     ),
 )
@@ -331,7 +326,12 @@ ULTRALYTICS = Protocol(
     crowd=DISCARDED,
     integration="trapezoid",
     curve_end="slope",
-    summary=(Figure("P", "P"), Figure("R", "R"), Figure("mAP50", iou=0.5), Figure("mAP50-95")),
+    summary=(
+        MetricSpec("P", "P"),
+        MetricSpec("R", "R"),
+        MetricSpec("mAP50", iou=0.5),
+        MetricSpec("mAP50-95"),
+    ),
 )
 
 PROTOCOLS = MappingProxyType(
@@ -367,9 +367,9 @@ def resolve_protocol(
     protocol = VARIANTS.get((protocol, str(iou_type)), protocol)
     changes: dict[str, Any] = {} if iou_type is protocol.iou_type else {"iou_type": iou_type}
     if iou is not None:
-        changes["iou_thresholds"] = listed(iou)
+        changes["iou_thresholds"] = as_list(iou)
     if max_dets is not None:
-        caps = [_cap(cap) for cap in listed(max_dets)]
+        caps = [_cap(cap) for cap in as_list(max_dets)]
         if protocol.max_per_image is None:
             changes["max_dets"] = caps
         elif len(caps) == 1:

@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Verdicts
+from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import score_text
+from detmap.analysis.calibration import calibration
+from detmap.analysis.confusion import confusion
+from detmap.analysis.errors import find_errors
+from detmap.analysis.evaluation import Evaluation
 from detmap.display import charts
 from detmap.display.charts import Curve
 from detmap.display.overview import overlap_name
 from detmap.display.terminal import cell
+from detmap.engine.ranking import CurveSpec
 from detmap.report.excerpts import ERROR_NAMES, matrix_excerpt
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import Sweep, sweep
@@ -19,25 +24,24 @@ from detmap.utils.rates import Sweep, sweep
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from detmap.api.result import Result
-
 MAX_COLOURED_CLASSES = 6  # the palette, less the black of the mean
 MAX_FAINT_CLASSES = 100
+CALIBRATION_BINS = 10
 
 
 class Request(NamedTuple):
-    result: "Result"
-    verdicts: Verdicts
+    evaluation: Evaluation
+    at_iou: MatchesAtIou
     labels: list[int] | None  # the classes that were asked for
     score: float | None
 
     @property
     def overlap(self) -> str:
-        return f"{overlap_name(self.result.protocol)} {self.verdicts.iou:g}"
+        return f"{overlap_name(self.at_iou.protocol)} {self.at_iou.iou:g}"
 
 
 def plot(
-    result: "Result",
+    evaluation: Evaluation,
     kind: str,
     classes: str | Iterable[str] | None = None,
     score: float | None = None,
@@ -49,9 +53,9 @@ def plot(
     for option, value in (("classes", classes), ("score", score)):
         if value is not None and option not in options:
             raise InputError(f"the {kind} plot takes no {option}")
-    verdicts = result._verdicts(iou)
-    labels = None if classes is None else _labels(classes, verdicts.class_names)
-    return draw(Request(result, verdicts, labels, score))
+    at_iou = MatchesAtIou(evaluation.scoring, iou)
+    labels = None if classes is None else _labels(classes, at_iou.class_names)
+    return draw(Request(evaluation, at_iou, labels, score))
 
 
 def _labels(classes: str | Iterable[str], names: list[str]) -> list[int]:
@@ -66,15 +70,19 @@ def _labels(classes: str | Iterable[str], names: list[str]) -> list[int]:
 
 
 def _precision_recall(request: Request) -> "Figure":
-    result, verdicts, labels, _ = request
-    traced, threshold = result._headline_curves, result.protocol.threshold_index(verdicts.iou)
+    evaluation, at_iou, labels, _ = request
+    protocol = at_iou.protocol
+    (traced,) = evaluation.scoring.ranking.curves(
+        [CurveSpec(0, protocol.cap_of(protocol.headline))]
+    )
+    threshold = protocol.threshold_index(at_iou.iou)
     ap = traced.for_all_classes(traced.ap[threshold])
     precision = traced.for_all_classes(traced.precision[threshold])
-    recall, lines = result.protocol.recall_levels, []
+    recall, lines = protocol.recall_levels, []
     if labels is None:
         labels = np.flatnonzero(traced.defined).tolist()
         if len(labels) > MAX_COLOURED_CLASSES:
-            commonest = sorted(labels, key=lambda label: -verdicts.objects[label])
+            commonest = sorted(labels, key=lambda label: -at_iou.objects[label])
             faint, labels = commonest[:MAX_FAINT_CLASSES], []
             name = "each class" if faint == commonest else f"the {len(faint)} commonest classes"
             lines += [
@@ -82,19 +90,19 @@ def _precision_recall(request: Request) -> "Figure":
                 for label in faint
             ]
     for label in labels:
-        name = f"{verdicts.class_names[label]}, AP {cell(ap[label])}"
+        name = f"{at_iou.class_names[label]}, AP {cell(ap[label])}"
         lines.append(Curve(recall, precision[:, label], name, "steps"))
     if request.labels is None and traced.defined.sum() > 1:
-        mean = result.curve(iou=verdicts.iou).precision
+        mean = traced.precision[threshold].mean(axis=1)
         lines.append(Curve(recall, mean, f"mean, AP {cell(np.nanmean(ap))}", "bold"))
     title = f"Precision and recall at {request.overlap}"
     return charts.curves(lines, title=title, x_label="Recall", y_label="Precision")
 
 
 def _f1(request: Request) -> "Figure":
-    _, verdicts, labels, _ = request
+    _, at_iou, labels, _ = request
     if labels is None:
-        pooled = verdicts.sweep
+        pooled = at_iou.sweep
         lines = [
             _f1_curve(pooled, "F1"),
             Curve(pooled.thresholds, pooled.precision, "precision", "steps"),
@@ -103,12 +111,12 @@ def _f1(request: Request) -> "Figure":
     else:
         lines = []
         for label in labels:
-            span = slice(*verdicts.starts[label : label + 2])
-            own = sweep(verdicts.scores[span], verdicts.is_hit[span], verdicts.objects[label])
-            lines.append(_f1_curve(own, verdicts.class_names[label]))
+            span = slice(*at_iou.starts[label : label + 2])
+            own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
+            lines.append(_f1_curve(own, at_iou.class_names[label]))
     # A sweep's scores fall, and each figure holds for the thresholds down to the next score.
     lines = [replace(each, x=np.flip(each.x), y=np.flip(each.y)) for each in lines]
-    are_fractions = ((verdicts.scores >= 0) & (verdicts.scores <= 1)).all()
+    are_fractions = ((at_iou.scores >= 0) & (at_iou.scores <= 1)).all()
     return charts.curves(
         lines,
         title=f"F1 against confidence at {request.overlap}",
@@ -128,19 +136,19 @@ def _f1_curve(counts: Sweep, name: str) -> Curve:
 
 
 def _confusion(request: Request) -> "Figure":
-    confusion = request.result.confusion(score=request.score, iou=request.verdicts.iou)
-    names, counts, _ = matrix_excerpt(confusion, request.labels)
-    title = f"Confusion at confidence {score_text(confusion.score)}, {request.overlap}"
+    matrix = confusion(request.at_iou, request.score)
+    names, counts, _ = matrix_excerpt(matrix, request.labels)
+    title = f"Confusion at confidence {score_text(matrix.score)}, {request.overlap}"
     return charts.confusion(counts, names, title=title)
 
 
 def _errors(request: Request) -> "Figure":
-    errors = request.result.errors(iou=request.verdicts.iou)
+    errors = find_errors(request.at_iou, None, top=1)
     if request.labels is None:
         series = {"all classes": errors.errors}
         gain = f"mAP that fixing the type would add to {cell(errors.map)}"
     else:
-        names = [request.verdicts.class_names[label] for label in request.labels]
+        names = [request.at_iou.class_names[label] for label in request.labels]
         series = {name: errors.per_class[name] for name in names}
         gain = f"AP that fixing the type would add{f' to {names[0]}' if len(names) == 1 else ''}"
     return charts.bars(
@@ -152,10 +160,10 @@ def _errors(request: Request) -> "Figure":
 
 
 def _calibration(request: Request) -> "Figure":
-    calibration = request.result.calibration(score=request.score, iou=request.verdicts.iou)
-    bins = [each for each in calibration.bins if each.detections]
-    note = f"expected error {cell(calibration.expected_error)}"
-    if not calibration.bins:
+    measured = calibration(request.at_iou, CALIBRATION_BINS, request.score)
+    bins = [each for each in measured.bins if each.detections]
+    note = f"expected error {cell(measured.expected_error)}"
+    if not measured.bins:
         note = "undefined, since some scores lie outside 0 to 1"
     line = Curve([each.confidence for each in bins], [each.precision for each in bins], "", "dots")
     return charts.curves(

@@ -19,7 +19,7 @@ class InputWarning(NamedTuple):
         return f"warning [{self.code}]: {self.message}"
 
 
-def refuse_warnings(warnings: list[InputWarning]) -> None:
+def raise_on_warnings(warnings: list[InputWarning]) -> None:
     """What `strict` does."""
     if warnings:
         raise InputError("\n".join(f"[{code}] {message}" for code, message in warnings))

@@ -15,10 +15,11 @@ import numpy as np
 from detmap.utils.exceptions import InputError, InputWarning
 
 JSON_FORMAT_VERSION = 1  # of everything that `--json` prints
+STANDARD_STREAM = "-"  # in place of a path, standard input or output
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write_whole(path: str | os.PathLike[str], data: bytes | str) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     """Replace the file in one step, so that a failure leaves what was there."""
     content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
     target = Path(os.path.realpath(path))

@@ -41,7 +41,9 @@ def test_a_resample_equals_rebuilding_the_set_and_scoring_afresh(options):
         results.sort(key=lambda each: each["image_id"])  # as rebuilt: VOC ranks ties by line
         copies = Bootstrap().copies(seed, 5)
         afresh = detmap.evaluate(*rebuilt(truth, results, copies), **options)
-        resampled = Resampler(detmap.evaluate(truth, results, **options)._scoring).class_ap(copies)
+        resampled = Resampler(
+            detmap.evaluate(truth, results, **options)._evaluation.scoring
+        ).class_ap(copies)
         expected = [row["AP"] for row in afresh.per_class.values()]
         np.testing.assert_allclose(resampled, expected, rtol=0, atol=1e-14)
 

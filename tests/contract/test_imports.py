@@ -1,72 +1,67 @@
-"""Imports point one way: each part of the package uses only the layers listed before its own."""
+"""Imports point one way: a folder uses only those listed before it, and no modules form a cycle."""
 
 import ast
+import graphlib
 
 from tests.conftest import ROOT
 
-# A name stands for a module or a whole package, less any part that is listed by itself.
 LAYERS = [
-    "errors",
-    "arrays curves delimited output progress protocols",
+    "utils",
     "native",
-    "columns integration",
-    "sorting tables",
-    "options",
-    "formats.files",
-    "formats.scanner",
-    "overlap",
-    "formats",
-    "joining",
-    "loading selection matching",
-    "ranking",
-    "summary",
-    "scoring",
-    "report.terminal",
-    "checks report.charts report.overview",
-    "analysis figures metrics",
-    "result",
-    "evaluation inspection",
-    "streaming studies",
-    "cluster cocoapi report torch verification",
-    "__init__",
+    "protocols",
+    "data",
+    "parsing",
+    "geometry",
+    "io",
+    "engine",
+    "display",
+    "checks",
+    "analysis",
+    "metrics",
+    "report",
+    "api",
+    "cocoapi",
+    "torch",
     "cli",
     "__main__",
 ]
-DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
-
-# Methods of results, which load what draws them when they are called.
-EXCEPTIONS = {
-    ("result", "report"),
-    ("report.terminal", "report"),
-    ("inspection", "report"),
-}
 
 
-def part_of(dotted):
-    """The entry of `LAYERS` that holds a module, or a name in one."""
-    words = dotted.split(".")[1:]
-    longest = ".".join(words[:2])
-    return longest if longest in DEPTHS else words[0]
+def modules(folder):
+    paths = (ROOT / folder).rglob("*.py")
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    return {name.removesuffix(".__init__"): path for name, path in names.items()}
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imports(folder):
+    """The modules of the folder that each one imports, at its top or inside a function."""
+    known = modules(folder)
+    graph = {name: set() for name in known}
+    for name, path in known.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                graph[name].update(alias.name for alias in node.names if alias.name in known)
+            elif isinstance(node, ast.ImportFrom) and node.module in known:
+                members = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[name].update(each if each in known else node.module for each in members)
+    return graph
 
 
-def test_imports_follow_the_flow_of_data():
-    edges = {
-        (part_of(".".join(path.relative_to(ROOT).with_suffix("").parts)), part_of(name))
-        for path in (ROOT / "detmap").rglob("*.py")
-        for name in imported_names(path)
-        if name.startswith("detmap.") and name != "detmap.__version__"
-    }
-    assert {part for edge in edges for part in edge} == DEPTHS.keys(), "put each part in LAYERS"
-    backwards = {
-        (user, used) for user, used in edges if user != used and DEPTHS[user] <= DEPTHS[used]
-    }
-    assert backwards == EXCEPTIONS
+def layer_of(module):
+    """The package itself exports the public names, so it stands just below the command line."""
+    return LAYERS.index("cli") - 0.5 if module == "detmap" else LAYERS.index(module.split(".")[1])
+
+
+def test_imports_follow_the_layers():
+    edges = [(user, used) for user, each in imports("detmap").items() for used in each]
+    assert [(user, used) for user, used in edges if layer_of(user) < layer_of(used)] == []
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = imports("detmap")
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == graph.keys()
+
+
+def test_no_test_module_is_imported():
+    used = set().union(*imports("tests").values())
+    assert [name for name in used if name.rpartition(".")[2].startswith("test_")] == []

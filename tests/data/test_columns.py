@@ -27,7 +27,7 @@ def test_ranking_is_a_stable_descending_sort(kind):
         {"boxes": np.ones((2500, 4)), "labels": np.zeros(2500), "scores": half}
         for half in np.split(scores, 2)
     ]
-    rows = detmap.evaluate(gt, dt)._scoring.ranking.ranked.rows
+    rows = detmap.evaluate(gt, dt)._evaluation.scoring.ranking.ranked.rows
     np.testing.assert_array_equal(rows, np.argsort(-scores, kind="stable"))
 
 

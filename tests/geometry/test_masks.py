@@ -123,7 +123,7 @@ def test_random_sets_equal_pycocotools(seed, left_out):
     results = without(left_out, results)
     result = detmap.evaluate(truth, results, iou_type="segm")
     assert_same_arrays(result, run_pycocotools(truth, results, "segm"))
-    codes = [warning.code for warning in result._scoring.dataset.notes]
+    codes = [warning.code for warning in result._evaluation.scoring.dataset.notes]
     assert ("boxes-as-masks" in codes) == (left_out == "segmentation")
 
 

@@ -125,7 +125,7 @@ def test_two_coco_files_import_no_other_reader(sample):
     code = "import detmap, sys; detmap.evaluate(*sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, sample / "gt.json", sample / "dt.json"]
     modules = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    loaded = set(re.findall(r"detmap\.((?:formats|joining)\.\w+)", modules))
-    assert "formats.coco" in loaded
-    plumbing = {"formats.files", "formats.ids", "formats.scanner", "joining.links"}
+    loaded = set(re.findall(r"detmap\.((?:io\.readers|io\.joining|parsing)\.\w+)", modules))
+    assert "io.readers.coco" in loaded
+    plumbing = {"parsing.files", "parsing.scanner", "io.joining.links"}
     assert {name for name in loaded if "coco" not in name} <= plumbing

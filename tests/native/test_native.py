@@ -16,7 +16,7 @@ import pytest
 
 import detmap
 from detmap.data import columns
-from detmap.native import calling, spread, spread_in_order, store, use_threads
+from detmap.native import calling, parallel_map, parallel_map_in_order, store, use_threads
 from tests.support.oracles import random_coco
 
 ROOT = Path(__file__).parents[2]
@@ -127,7 +127,10 @@ def test_calls_from_several_threads_agree():
     sets = [random_coco(seed) for seed in range(4)]
     expected = [detmap.evaluate(*data).map for data in sets]
     with use_threads(4):
-        assert spread(lambda data: detmap.evaluate(*data, threads=2).map, sets * 5) == expected * 5
+        assert (
+            parallel_map(lambda data: detmap.evaluate(*data, threads=2).map, sets * 5)
+            == expected * 5
+        )
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -156,9 +159,9 @@ def test_the_earliest_error_is_raised_and_no_thread_is_left():
     before = threading.active_count()
     with use_threads(4):
         with pytest.raises(ValueError, match=r"^5$"):
-            spread(work, range(100))
+            parallel_map(work, range(100))
         with pytest.raises(ValueError):
-            spread_in_order(lambda index, _: work(index), lambda _: True, 100, "")
+            parallel_map_in_order(lambda index, _: work(index), lambda _: True, 100, "")
     assert threading.active_count() <= before
 
 
@@ -175,7 +178,7 @@ def test_items_are_consumed_in_order_until_told_to_stop():
         return buffers[slot] < 50
 
     with use_threads(4):
-        spread_in_order(produce, consume, 100, "")
+        parallel_map_in_order(produce, consume, 100, "")
     assert consumed == list(range(51))
 
 

@@ -11,7 +11,7 @@ import pytest
 import detmap
 from detmap.api.evaluate import evaluate_dataset
 from detmap.data.options import Options
-from detmap.data.tables import Cells
+from detmap.data.tables import ImageClassPairs
 from detmap.io.loading import load
 from detmap.protocols import PROTOCOLS, Figure, Role, SizeRange
 from tests.support import plain_protocols as plain
@@ -85,8 +85,8 @@ def evaluate_scene(scene, protocol):
         for label in image["verified"]
         if label in dataset.classes.ids
     ]
-    verified = Cells(*np.array(cells, np.int32).reshape(-1, 2).T.copy())
-    return evaluate_dataset(replace(dataset, verified=verified), Options(protocol))
+    verified = ImageClassPairs(*np.array(cells, np.int32).reshape(-1, 2).T.copy())
+    return detmap.Result(evaluate_dataset(replace(dataset, verified=verified), Options(protocol)))
 
 
 def all_verified(scene):
@@ -124,7 +124,7 @@ def test_ultralytics_figures_agree_with_the_plain_rules(name):
 def in_a_row(objects, hits, scores):
     """Objects apart from each other, and detections that each find one or nothing."""
     boxes = [[20 * place, 0, 20 * place + 10, 10] for place in range(objects + len(hits))]
-    found = [boxes[index if is_hit else objects + index] for index, is_hit in enumerate(hits)]
+    found = [boxes[index if is_tp else objects + index] for index, is_tp in enumerate(hits)]
     gt = [{"boxes": boxes[:objects], "labels": [1] * objects}]
     return gt, [{"boxes": found, "labels": [1] * len(found), "scores": scores}]
 

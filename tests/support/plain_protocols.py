@@ -44,7 +44,7 @@ def best(detection, objects, overlap):
 def curve(verdicts, total):
     """Scores, precision and recall from (score, is a hit) pairs in image order."""
     verdicts = sorted(verdicts, key=lambda each: -each[0])
-    hits = np.cumsum([is_hit for _, is_hit in verdicts])
+    hits = np.cumsum([is_tp for _, is_tp in verdicts])
     scores = np.array([score for score, _ in verdicts])
     return scores, hits / np.arange(1, len(hits) + 1), hits / total
 
@@ -127,9 +127,9 @@ def ultralytics_curve(scene, label, threshold, best_free):
         for detection in of_class(best_first(image["detections"])[:300], label):
             tried = [each for each in objects if not (best_free and id(each) in claimed)]
             target, value = best(detection, tried, overlap)
-            is_hit = value >= np.float32(threshold) and id(target) not in claimed
-            claimed |= {id(target)} if is_hit else set()
-            verdicts.append((detection["score"], is_hit))
+            is_tp = value >= np.float32(threshold) and id(target) not in claimed
+            claimed |= {id(target)} if is_tp else set()
+            verdicts.append((detection["score"], is_tp))
     return curve(verdicts, total) if total else None
 
 

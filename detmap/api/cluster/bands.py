@@ -12,7 +12,7 @@ import numpy as np
 from detmap.data.columns import offsets
 from detmap.engine.average_precision import Curves, Integrator, Tally, integrate
 from detmap.engine.matching.filtering import NO_CAP
-from detmap.engine.ranking import Ranked, Ranking, Scope, View, tally_class
+from detmap.engine.ranking import CurveSpec, Ranking, Scope, SortedMatches, tally_class
 from detmap.engine.summary import CONFIDENCES, at_confidences
 from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, kernel
 from detmap.protocols import Protocol
@@ -40,7 +40,7 @@ class Steps(NamedTuple):
 
 
 @kernel
-def _tally(ranked: Ranked, word: int, thresholds: int, scope: Scope, tally: Tally) -> None:
+def _tally(ranked: SortedMatches, word: int, thresholds: int, scope: Scope, tally: Tally) -> None:
     tally_class(ranked, 0, word, thresholds, scope, tally)
 
 
@@ -51,25 +51,33 @@ def _integrate(
     integrate(tally, objects, integrator, threshold, 1, 0, curves)
 
 
-def tally_band(view: View, band: Ranking) -> BandTally:
-    ranked, lanes = band.ranked, band.lanes
-    scope = Scope(0, 1, view.size, min(view.cap or NO_CAP, NO_CAP), lanes)
+def tally_band(view: CurveSpec, band: Ranking) -> BandTally:
+    ranked, bit_layout = band.ranked, band.bit_layout
+    scope = Scope(0, 1, view.size, min(view.cap or NO_CAP, NO_CAP), bit_layout)
     most_hits = min(band.objects[view.size, 0], len(ranked.rows))
-    tally = Tally.blank(lanes.per_word, most_hits, Integrator.of(band.protocol))
+    tally = Tally.blank(bit_layout.per_word, most_hits, Integrator.of(band.protocol))
     scores, by_threshold = band.scores[ranked.rows], []
-    for word in range(lanes.word_count):
-        thresholds = min(lanes.per_word, lanes.threshold_count - word * lanes.per_word)
+    for word in range(bit_layout.word_count):
+        thresholds = min(
+            bit_layout.per_word, bit_layout.threshold_count - word * bit_layout.per_word
+        )
         _tally(ranked, word, thresholds, scope, tally)
         by_threshold += [
-            Hits(tally.tried[lane, :found].copy(), scores[tally.place[lane, :found]], int(total))
-            for lane, found, total in zip(range(thresholds), tally.found, tally.total, strict=False)
+            Hits(
+                tally.detections_so_far[lane, :found].copy(),
+                scores[tally.place[lane, :found]],
+                int(total),
+            )
+            for lane, found, total in zip(
+                range(thresholds), tally.tp_count, tally.total, strict=False
+            )
         ]
-    under_cap = scores[ranked.depth < scope.cap]
+    under_cap = scores[ranked.rank_in_image < scope.cap]
     return BandTally(by_threshold, under_cap[0] if len(under_cap) else math.nan)
 
 
 def trace_bands(
-    protocol: Protocol, view: View, label: int, objects: IntGrid, *bands: BandTally
+    protocol: Protocol, view: CurveSpec, label: int, objects: IntGrid, *bands: BandTally
 ) -> Curves:
     count, integrator = objects[view.size, label], Integrator.of(protocol)
     curves = Curves.blank(protocol, np.array([count > 0]), True, True)
@@ -79,20 +87,24 @@ def trace_bands(
         hits = [band.by_threshold[threshold] for band in bands]
         above = offsets([each.total for each in hits])
         tried = np.concatenate([each.tried + above[band] for band, each in enumerate(hits)])
-        tally.found[0], tally.total[0], tally.tried[0, : len(tried)] = len(tried), above[-1], tried
+        tally.tp_count[0], tally.total[0], tally.detections_so_far[0, : len(tried)] = (
+            len(tried),
+            above[-1],
+            tried,
+        )
         _integrate(tally, count, integrator, threshold, curves)
         reached_at = np.concatenate([[best_score], *(each.scores for each in hits), [0.0]])
-        curves.scores[threshold, :, 0] = reached_at.take(tally.needed, mode="clip")
+        curves.scores[threshold, :, 0] = reached_at.take(tally.tp_per_recall_level, mode="clip")
     return curves
 
 
 def steps_of_band(band: Ranking) -> Steps:
-    judged = band.judged(band.protocol.operating_threshold, cap=band.protocol.main_cap)
-    scores = band.scores[judged.rows]
+    tp_fp = band.tp_fp(band.protocol.operating_threshold, cap=band.protocol.main_cap)
+    scores = band.scores[tp_fp.rows]
     after = np.append((-scores).searchsorted(-CONFIDENCES, "right"), [0, len(scores)])
     kept = np.union1d(after - 1, after)
     kept = kept[(kept >= 0) & (kept < len(scores))]
-    return Steps(judged.is_hit.cumsum()[kept], kept + 1, scores[kept])
+    return Steps(tp_fp.is_tp.cumsum()[kept], kept + 1, scores[kept])
 
 
 def confidences_of_bands(label: int, objects: IntGrid, *bands: Steps) -> FloatGrid:

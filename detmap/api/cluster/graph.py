@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from detmap.api.base_result import Counts, Figures
+from detmap.api.base_result import BaseResult
 from detmap.api.cluster import bands, tasks
-from detmap.api.cluster.inventory import Survey
+from detmap.api.cluster.inventory import Inventory
 from detmap.api.cluster.plan import Plan, block_numbers, blocks_of
 from detmap.api.cluster.tasks import Totals, Traced
 from detmap.data.tables import Table
 from detmap.engine.average_precision import Curves
-from detmap.engine.ranking import Ranking, View
-from detmap.engine.summary import needs_confidences, summarize, views_needed
+from detmap.engine.ranking import CurveSpec, Ranking
+from detmap.engine.summary import DatasetCounts, curves_needed, needs_confidences, summarize
 from detmap.native import FloatGrid, use_threads
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputWarning, import_extra
@@ -51,10 +51,10 @@ class _Call:
         return dask.delayed(self, name=f"call-{key}")(*tasks, dask_key_name=key)
 
 
-def run_graph(survey: Survey, plan: Plan, client: Any) -> Figures:
-    protocol = survey.options.protocol
+def run_graph(inventory: Inventory, plan: Plan, client: Any) -> BaseResult:
+    protocol = inventory.options.protocol
     views = _every_view(protocol)
-    blocks = list(_match(survey, plan))
+    blocks = list(_match(inventory, plan))
     totals = [block[None] for block in blocks]
     traced = list(_rank(protocol, plan, views, blocks, _Call(tasks.add_objects).after(*totals)))
     with warnings.catch_warnings():
@@ -65,40 +65,40 @@ def run_graph(survey: Survey, plan: Plan, client: Any) -> Figures:
     finally:
         for future in futures:  # an error's traceback would keep them, and the work, alive
             future.release()
-    return _figures(survey, plan, views, results[: len(totals)], results[len(totals) :])
+    return _figures(inventory, plan, views, results[: len(totals)], results[len(totals) :])
 
 
-def _every_view(protocol: Protocol) -> list[View]:
-    """All that `Figures` may ask for, since the cluster may be gone by then."""
+def _every_view(protocol: Protocol) -> list[CurveSpec]:
+    """All that `BaseResult` may ask for, since the cluster may be gone by then."""
     every = itertools.product(range(len(protocol.size_ranges)), protocol.max_dets)
-    wanted = dict.fromkeys([*every, *(view[:2] for view in views_needed(protocol))])
-    return [View(size, cap, with_scores=True) for size, cap in wanted]
+    wanted = dict.fromkeys([*every, *(view[:2] for view in curves_needed(protocol))])
+    return [CurveSpec(size, cap, with_scores=True) for size, cap in wanted]
 
 
-def _match(survey: Survey, plan: Plan) -> Iterator[Task]:
+def _match(inventory: Inventory, plan: Plan) -> Iterator[Task]:
     starts, block_of = plan.block_starts, block_numbers(plan.block_starts)
     hands: list[list[Task]] = [[] for _ in starts[1:]]
-    for shard in survey.shards:
-        dealt = _Call(tasks.deal_shard, survey.options, shard, starts).after()
+    for shard in inventory.shards:
+        dealt = _Call(tasks.deal_shard, inventory.options, shard, starts).after()
         images_per_block = np.bincount(block_of[shard.image_of[shard.image_of >= 0]])
         for block in np.flatnonzero(images_per_block).tolist():
             hands[block].append(dealt[block])
     rules = tasks.Rules(
-        survey.options,
-        survey.places,
-        survey.normalized,
+        inventory.options,
+        inventory.places,
+        inventory.normalized,
         plan.kept_classes,
         plan.class_agnostic,
         plan.portions,
     )
-    for number, images in enumerate(blocks_of(survey.dataset, starts)):
+    for number, images in enumerate(blocks_of(inventory.dataset, starts)):
         first, stop = starts[number : number + 2].tolist()
         kept = plan.kept_images[first:stop]
         yield _Call(tasks.match_block, rules, images, first, kept).after(*hands[number])
 
 
 def _rank(
-    protocol: Protocol, plan: Plan, views: list[View], blocks: list[Task], objects: Task
+    protocol: Protocol, plan: Plan, views: list[CurveSpec], blocks: list[Task], objects: Task
 ) -> Iterator[Task]:
     """A `Traced` for each run of whole classes, and for each class in bands."""
     for label, group in itertools.groupby(enumerate(plan.portions), lambda pair: pair[1][0]):
@@ -125,9 +125,13 @@ def _rank(
 
 
 def _figures(
-    survey: Survey, plan: Plan, views: list[View], totals: list[Totals], traced: list[Traced]
-) -> Figures:
-    protocol = survey.options.protocol
+    inventory: Inventory,
+    plan: Plan,
+    views: list[CurveSpec],
+    totals: list[Totals],
+    traced: list[Traced],
+) -> BaseResult:
+    protocol = inventory.options.protocol
     curves = {
         view[:2]: Curves(*map(_side_by_side, zip(*parts, strict=True)))
         for view, *parts in zip(views, *(each.curves for each in traced), strict=True)
@@ -135,17 +139,17 @@ def _figures(
     trace = functools.partial(_look_up, curves)
     summary = summarize(
         protocol,
-        trace(views_needed(protocol)),
+        trace(curves_needed(protocol)),
         plan.classes.frequencies,
         lambda: _side_by_side([each.by_confidence for each in traced]),
     )
-    counts = Counts(
+    counts = DatasetCounts(
         int(plan.kept_images.sum()),
         plan.classes.display_names(),
         tasks.add_objects(*totals)[0],
         np.sum([each.detections for each in totals], axis=0),
     )
-    return Figures(protocol, summary, counts, trace, _warnings(survey, plan, totals))
+    return BaseResult(protocol, summary, counts, trace, _warnings(inventory, plan, totals))
 
 
 def _side_by_side(parts: Sequence[Any]) -> FloatGrid:
@@ -153,13 +157,13 @@ def _side_by_side(parts: Sequence[Any]) -> FloatGrid:
     return np.ascontiguousarray(np.concatenate(parts, axis=-1))
 
 
-def _look_up(curves: dict[Any, Curves], views: Sequence[View]) -> list[Curves]:
+def _look_up(curves: dict[Any, Curves], views: Sequence[CurveSpec]) -> list[Curves]:
     return [curves[view[:2]] for view in views]
 
 
-def _warnings(survey: Survey, plan: Plan, totals: list[Totals]) -> list[InputWarning]:
+def _warnings(inventory: Inventory, plan: Plan, totals: list[Totals]) -> list[InputWarning]:
     """Each code once, from the first block that gave it. Its counts and figures are the block's."""
-    ids, starts = survey.dataset.images.ids, plan.block_starts
+    ids, starts = inventory.dataset.images.ids, plan.block_starts
     first_of: dict[str, InputWarning] = {}
     for block, each in enumerate(totals):
         for code, message in each.warnings:
@@ -167,5 +171,5 @@ def _warnings(survey: Survey, plan: Plan, totals: list[Totals]) -> list[InputWar
                 span = f"{ids[starts[block]]!r} to {ids[starts[block + 1] - 1]!r}"
                 message = f"Among the images {span}: {message}"
             first_of.setdefault(code, InputWarning(code, message))
-    notes = [note for note in survey.dataset.notes if note.code not in first_of]
+    notes = [note for note in inventory.dataset.notes if note.code not in first_of]
     return [*first_of.values(), *notes]

@@ -74,7 +74,7 @@ class Shard(NamedTuple):
     label_of: Indices
 
 
-class Survey(NamedTuple):
+class Inventory(NamedTuple):
     dataset: Dataset  # joined but not prepared, and without detections
     options: Options  # those that workers need
     shards: list[Shard]
@@ -149,9 +149,9 @@ def _with_room(counts: Ints, numbers: Indices) -> Ints:
     return np.pad(counts, (0, max(numbers.max(initial=-1) + 1 - len(counts), 0)))
 
 
-def survey_shards(
+def take_inventory(
     gt: Any, folder: Any, options: Options, client: Any, rows_per_task: int
-) -> Survey:
+) -> Inventory:
     _require_shards(folder, options)
     files, for_workers = shards.find_shards(folder), _for_workers(options)
     paths = [os.path.abspath(path) for path in files.paths]
@@ -180,7 +180,7 @@ def survey_shards(
 
     image_of = _mapping(image, dataset.detections.image, len(census.per_image))
     label_of = _mapping(label, dataset.detections.label, len(census.per_class))
-    return Survey(
+    return Inventory(
         replace(dataset, detections=no_rows),
         for_workers,
         [

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.api.cluster.inventory import Rows, Survey, totals
+from detmap.api.cluster.inventory import Inventory, Rows, totals
 from detmap.data.columns import Groups, group_by, offsets
-from detmap.data.tables import Cells, Classes, Dataset, Origin
-from detmap.engine.selection import MERGED_CLASS, chosen
-from detmap.native import Flags, Floats, Indices, Ints, spans
+from detmap.data.tables import Classes, Dataset, ImageClassPairs, Origin
+from detmap.engine.selection import MERGED_CLASS, selection_mask
+from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges
 from detmap.protocols import Protocol
 
 TOP = complex(-math.inf, 0)  # the key before every detection's
@@ -52,29 +52,32 @@ def ranking_keys(scores: Floats, ties: Ints) -> np.ndarray:
     return -scores + 1j * ties
 
 
-def make_plan(
-    survey: Survey, only_images: Any, only_classes: Any, class_agnostic: bool, rows_per_task: int
-) -> Plan:
-    dataset = survey.dataset
+def make_plan(inventory: Inventory, rows_per_task: int) -> Plan:
+    dataset, options = inventory.dataset, inventory.options
     kept_images, kept_classes = (
-        np.ones(len(among.ids), bool) if (flags := chosen(among, wanted)) is None else flags
-        for among, wanted in ((dataset.images, only_images), (dataset.classes, only_classes))
+        np.ones(len(among.ids), bool) if (flags := selection_mask(among, wanted)) is None else flags
+        for among, wanted in (
+            (dataset.images, options.only_images),
+            (dataset.classes, options.only_classes),
+        )
     )
     classes, numbers = dataset.classes.take(np.flatnonzero(kept_classes)), kept_classes.cumsum() - 1
-    if class_agnostic:
+    if options.class_agnostic:
         classes, numbers = Classes([MERGED_CLASS]), np.zeros_like(numbers)
     label_of = np.where(kept_classes, numbers, -1)
-    per_class = totals(label_of, survey.per_class, len(classes.ids))
-    sample = survey.sample
-    ties = tie_keys(sample, survey.options.protocol, class_agnostic, survey.places.starts[-1])
+    per_class = totals(label_of, inventory.per_class, len(classes.ids))
+    sample = inventory.sample
+    ties = tie_keys(
+        sample, inventory.options.protocol, options.class_agnostic, inventory.places.starts[-1]
+    )
     keys, labels = ranking_keys(sample.scores, ties), label_of[sample.label]
     objects = np.bincount(dataset.objects.image, minlength=len(kept_images))
     return Plan(
-        _block_starts(survey.per_image + objects, rows_per_task),
+        _block_starts(inventory.per_image + objects, rows_per_task),
         list(_portions(per_class, keys, labels, rows_per_task)) or [Portion(0, 0)],
         kept_images,
         kept_classes,
-        class_agnostic,
+        options.class_agnostic,
         classes,
     )
 
@@ -83,7 +86,7 @@ def _block_starts(per_image: Ints, rows_per_task: int) -> Ints:
     """Blocks of about equal size, since the checks would misjudge a small remainder."""
     starts = offsets(per_image)
     rows = max(int(starts[-1]), 1)
-    blocks = spans(starts, math.ceil(rows / math.ceil(rows / rows_per_task))) or [(0, 0)]
+    blocks = chunk_ranges(starts, math.ceil(rows / math.ceil(rows / rows_per_task))) or [(0, 0)]
     return np.array([0, *(stop for _, stop in blocks)])
 
 
@@ -120,13 +123,13 @@ def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
         for name, side in sides.items()
         if side is not None
     }
-    source, format_name, _ = dataset.object_origin
+    source, format_name = dataset.object_origin[:2]
     for block, (first, stop) in enumerate(itertools.pairwise(block_starts.tolist())):
         own = {name: rows[at[block] : at[block + 1]] for name, (rows, at) in grouped.items()}
         rows = own.pop("objects")
         objects = dataset.objects.take(rows)
         cells: dict[str, Any] = {
-            name: Cells(sides[name].image[kept] - first, sides[name].label[kept])
+            name: ImageClassPairs(sides[name].image[kept] - first, sides[name].label[kept])
             for name, kept in own.items()
         }
         yield replace(

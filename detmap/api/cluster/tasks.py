@@ -16,8 +16,8 @@ from detmap.data.options import Options
 from detmap.data.tables import Dataset, Table
 from detmap.engine.average_precision import Curves
 from detmap.engine.matching import Matches
-from detmap.engine.matching.lanes import Lanes
-from detmap.engine.ranking import Ranking, View, rank
+from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine.ranking import CurveSpec, Ranking, rank
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import merge_classes, select
 from detmap.engine.summary import confidence_curves, needs_confidences
@@ -53,7 +53,7 @@ class Outcomes(NamedTuple):
 
     per_class: Ints
     scores: Floats
-    depth: Indices
+    rank_in_image: Indices
     hit: IntGrid
     ignored: IntGrid
     ties: Ints  # empty where ties follow the images, and so the blocks
@@ -110,9 +110,15 @@ def match_block(
 
 
 def _by_portion(scoring: Scoring, portions: list[Portion]) -> list[Outcomes]:
-    starts, rows, depth, hit, ignored = scoring.ranking.ranked
+    starts, rows, rank_in_image, hit, ignored = scoring.ranking.ranked
     scores, ties = scoring.matches.scores[rows], np.asarray(scoring.dataset.detections.ids)[rows]
-    columns = (scores, depth, hit, ignored, ties if scoring.matches.ties_by_row else ties[:0])
+    columns = (
+        scores,
+        rank_in_image,
+        hit,
+        ignored,
+        ties if scoring.matches.ties_by_row else ties[:0],
+    )
 
     @functools.cache
     def keys(label: int) -> np.ndarray:
@@ -145,7 +151,7 @@ def rank_portion(
     """Rank the rows of every block as one. Their classes are numbered from the portion's first."""
     labels = np.arange(portion.stop_class - portion.first_class, dtype=np.int32)
     label = np.concatenate([labels.repeat(each.per_class) for each in by_block])
-    _, scores, depth, hit, ignored, ties = (
+    _, scores, rank_in_image, hit, ignored, ties = (
         np.concatenate(column, axis=-1) for column in zip(*by_block, strict=True)
     )
     # Ranking asks of images only their order, so all the rows may pass for one image's.
@@ -153,11 +159,13 @@ def rank_portion(
     in_order = Groups(order.astype(np.int32), offsets([len(label)]))
     image, counted = np.zeros_like(label), np.empty((0, 0), bool)
     hit, ignored = np.ascontiguousarray(hit), np.ascontiguousarray(ignored)
-    lanes = Lanes.of(protocol)
-    matches = Matches(lanes, image, label, scores, depth, hit, ignored, counted, in_order)
+    bit_layout = BitLayout.of(protocol)
+    matches = Matches(
+        bit_layout, image, label, scores, rank_in_image, hit, ignored, counted, in_order
+    )
     return rank(matches, objects[:, portion.first_class : portion.stop_class].copy(), protocol)
 
 
-def trace_classes(views: Sequence[View], ranking: Ranking) -> Traced:
+def trace_classes(views: Sequence[CurveSpec], ranking: Ranking) -> Traced:
     by_confidence = confidence_curves(ranking) if needs_confidences(ranking.protocol) else None
     return Traced(ranking.curves(views), by_confidence)

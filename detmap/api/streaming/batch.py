@@ -11,7 +11,7 @@ from detmap.data.options import Options
 from detmap.data.tables import Id
 from detmap.io.ids import number_ids, sort_order
 from detmap.io.readers import per_image
-from detmap.io.readers.per_image import Rows
+from detmap.io.readers.per_image import BatchColumns
 from detmap.utils.exceptions import InputError, InputWarning
 
 TARGETS, PREDICTIONS = "the targets", "the predictions"  # as messages name them
@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     """Nothing changes a batch once it is made, so evaluators may share one."""
 
     ids: list[Id] | None  # None if images are known only by their order
-    parts: Mapping[str, Rows]  # as `per_image.stack` gives them, for both sides
+    parts: Mapping[str, BatchColumns]  # as `per_image.stack` gives them, for both sides
 
     @classmethod
     def read(cls, predictions: Any, targets: Any, image_ids: Any, options: Options) -> "Batch":
@@ -45,7 +45,9 @@ class Batch(NamedTuple):
             return batches[0]
         ids = [each for batch in batches for each in batch.ids or ()]
         keys = batches[0].parts
-        parts = {key: Rows.concatenate([batch.parts[key] for batch in batches]) for key in keys}
+        parts = {
+            key: BatchColumns.concatenate([batch.parts[key] for batch in batches]) for key in keys
+        }
         return cls(ids or None, parts)
 
     @property

@@ -1,26 +1,33 @@
 """`detmap.Evaluator`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from detmap.api.evaluate import Names, Path, evaluate_dataset
+from detmap.analysis.evaluation import Evaluation
+from detmap.api.entry import public
+from detmap.api.evaluate import evaluate_dataset
 from detmap.api.result import Result
 from detmap.api.streaming import ranks, storage
 from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
 from detmap.api.streaming.settings import Settings
-from detmap.data.tables import BoxFormat, Dataset, Id
-from detmap.display.overview import counted
+from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SubsetKeywords
+from detmap.data.options import Options
+from detmap.data.tables import Dataset, Id
+from detmap.display.overview import pluralize
 from detmap.io.ids import canonical_ids
 from detmap.io.loading import assemble
 from detmap.io.readers import per_image
 from detmap.io.readers.per_image import Records
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, read_bytes
-from detmap.protocols import Protocol, resolve_protocol
-from detmap.utils.exceptions import InputError
-from detmap.utils.output import write_whole
+from detmap.protocols import Protocol
+from detmap.utils.exceptions import InputError, raise_on_warnings
+from detmap.utils.output import write_atomically
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Evaluator:
@@ -46,23 +53,19 @@ class Evaluator:
     0.7
     """
 
+    @public(ScoringKeywords)
     def __init__(
         self,
         *,
-        protocol: str | Protocol = "coco",
-        iou_type: str | None = None,
         box_format: BoxFormat = "xyxy",
-        iou: float | Sequence[float] | str | None = None,
-        max_dets: int | Sequence[int | None] | str | None = None,
-        names: Names | None = None,
         frequencies: Sequence[str] | Mapping[Id, str] | None = None,
-        sigmas: Path | Sequence[float] | None = None,
-        threads: int | None = None,
+        **options: "Unpack[ScoringKeywords]",
     ) -> None:
-        rules = resolve_protocol(protocol, iou_type, iou, max_dets)
-        with use_threads(threads):
-            self._settings = Settings.of(rules, box_format, names, frequencies, sigmas)
-        self._threads = threads
+        given = Options.of(options)
+        self._settings = Settings.of(
+            given.protocol, box_format, given.names, frequencies, given.sigmas
+        )
+        self._threads = given.threads
         self._batches: list[Batch] = []
 
     @property
@@ -70,6 +73,7 @@ class Evaluator:
         """The rules in force."""
         return self._settings.protocol
 
+    @public()
     def update(self, predictions: Records, targets: Records, *, image_ids: Any = None) -> None:
         """Add a batch. Its arrays are copied, so the caller may reuse them.
 
@@ -92,23 +96,10 @@ class Evaluator:
         self._validate(batch)
         self._extend([batch])
 
-    def compute(
-        self,
-        *,
-        only_images: Iterable[Id] | None = None,
-        only_classes: Iterable[Id] | None = None,
-        class_agnostic: bool = False,
-    ) -> Result:
+    @public(SubsetKeywords)
+    def compute(self, **options: "Unpack[SubsetKeywords]") -> Result:
         """Score the images so far, which stay. The options are those of `detmap.evaluate`."""
-        batch, warnings = self._everything().without_repeats()
-        # Warnings name the sides as `evaluate` does, so that the two results are equal.
-        dataset = self._assemble(batch.in_order_of_ids(), *per_image.SIDE_NAMES.values())
-        options = self._settings.options
-        result = evaluate_dataset(
-            dataset, options, only_images, only_classes, class_agnostic, self._threads
-        )
-        result.warnings += warnings
-        return result
+        return Result(self._evaluate(**options))
 
     def reset(self) -> None:
         """Forget every image, and keep the options."""
@@ -136,12 +127,12 @@ class Evaluator:
         shares = [self._decode(content, f"rank {rank}'s state") for rank, content in states]
         return self._holding(self._settings, self._threads).merge(*shares)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the options and the images to an .npz file, whole or not at all."""
-        write_whole(path, storage.encode(self._settings, self._everything()))
+        write_atomically(path, storage.encode(self._settings, self._everything()))
 
     @classmethod
-    def load(cls, path: Path, *, threads: int | None = None) -> Self:
+    def load(cls, path: PathLike, *, threads: int | None = None) -> Self:
         """Read what `save` wrote. Nothing is unpickled, and a damaged file is an `InputError`."""
         name = as_path(path, "path")
         evaluator = cls._decode(read_bytes(path), name, threads)
@@ -153,7 +144,7 @@ class Evaluator:
         return self._holding(self._settings, self._threads).merge(self)
 
     def __repr__(self) -> str:
-        images = counted(sum(batch.size for batch in self._batches), "image")
+        images = pluralize(sum(batch.size for batch in self._batches), "image")
         return f"<Evaluator: {self.protocol.name}, {self.protocol.iou_type}, {images}>"
 
     @classmethod
@@ -168,6 +159,16 @@ class Evaluator:
         evaluator = cls._holding(settings, threads)
         evaluator._extend([batch])
         return evaluator
+
+    def _evaluate(self, **subset: Any) -> Evaluation:
+        batch, repeats = self._everything().without_repeats()
+        # Warnings name the sides as `evaluate` does, so that the two results are equal.
+        dataset = self._assemble(batch.in_order_of_ids(), *per_image.SIDE_NAMES.values())
+        options = Options.of(self._settings.options._asdict() | subset | {"threads": self._threads})
+        if options.strict:
+            raise_on_warnings(repeats)
+        evaluation = evaluate_dataset(dataset, options)
+        return evaluation._replace(warnings=[*evaluation.warnings, *repeats])
 
     def _extend(self, batches: list[Batch]) -> None:
         batches = [batch for batch in batches if batch.size]

@@ -13,7 +13,7 @@ from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.names import read_names
 from detmap.io.readers.per_image import as_ids
-from detmap.protocols import ROLES, Figure, Protocol, Role
+from detmap.protocols import ROLES, MetricSpec, Protocol, Role
 from detmap.utils.exceptions import InputError
 
 FREQUENCIES = ("r", "c", "f")
@@ -73,7 +73,7 @@ class Settings(NamedTuple):
     def from_document(cls, document: Mapping[str, Any]) -> "Settings":
         fields = dict(document["protocol"])
         fields |= {key: Role(*fields[key]) for key in ROLES}
-        fields["summary"] = [Figure(*figure) for figure in fields["summary"]]
+        fields["summary"] = [MetricSpec(*figure) for figure in fields["summary"]]
         return cls.of(
             Protocol(**fields),
             document["box_format"],

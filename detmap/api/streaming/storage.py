@@ -12,7 +12,7 @@ import numpy as np
 from detmap.api.streaming.batch import Batch
 from detmap.api.streaming.settings import Settings
 from detmap.data.columns import Column, Ragged
-from detmap.io.readers.per_image import Rows, as_ids
+from detmap.io.readers.per_image import BatchColumns, as_ids
 from detmap.utils.exceptions import InputError
 
 FORMAT = "detmap-evaluator"
@@ -92,7 +92,7 @@ def _batch(arrays: Mapping[str, np.ndarray], ids: Any, settings: Settings) -> Ba
         }
         if "shapes.size" in columns:
             _require_mask_sizes(np.asarray(columns["shapes.size"]))
-        parts[part] = Rows(counts, columns)
+        parts[part] = BatchColumns(counts, columns)
     return Batch(ids or None, parts)
 
 

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.api.base_result import Figures
+from detmap.analysis.evaluation import Evaluation
+from detmap.api.base_result import BaseResult as BaseResult
 from detmap.api.verification import records, reference
 from detmap.api.verification.faults import FAULTS
 from detmap.api.verification.reference import Job
-from detmap.data.options import Options
+from detmap.data.options import Options as Options
 from detmap.display import terminal
-from detmap.engine.selection import chosen
+from detmap.engine.selection import selection_mask
+from detmap.engine.summary import MetricValue
 from detmap.io import readers
 from detmap.io.joining import join
 from detmap.io.loading import assemble
@@ -69,7 +71,7 @@ class Verdict:
         return terminal.text(
             [
                 f"pycocotools {reference.version()} ran on {source}.",
-                terminal.Grid(("figure", *texts), rows),
+                terminal.TextTable(("figure", *texts), rows),
                 *(f"A fault in pycocotools: {text}" for text in self.faults.values()),
                 self._conclusion(),
             ]
@@ -84,35 +86,35 @@ class Verdict:
         return f"Confirmed: {rerun}pycocotools agrees {how}."
 
 
-def verify(result: Figures, gt: Any, dt: Any, keywords: Mapping[str, Any]) -> Verdict:
-    """Compare `result` with pycocotools. The other arguments are those that gave the result."""
-    protocol = result.protocol
+def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verdict:
+    """Compare an evaluation of `gt` and `dt` with pycocotools'."""
+    options, protocol = evaluation.options, evaluation.scoring.protocol
+    metrics = evaluation.scoring.summary.metric_values
     _require_coco_rules(protocol)
-    options = Options(protocol, **{k: keywords[k] for k in Options._fields[1:] if k in keywords})
     sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
     dataset = assemble(*sides, options)
     scope = reference.Scope(
         protocol,
-        chosen(dataset.images, keywords.get("only_images")),
-        chosen(dataset.classes, keywords.get("only_classes")),
-        bool(keywords.get("class_agnostic")),
+        selection_mask(dataset.images, options.only_images),
+        selection_mask(dataset.classes, options.only_classes),
+        bool(options.class_agnostic),
         dataset.constants.get("sigmas"),
     )
     converted_because = None
     try:
         job = records.original(gt, dt, dataset, scope)
-        theirs = reference.figures(job, result)
+        theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:
         converted_because = str(reason)
         job = records.converted(join(*sides, options), dataset, scope)
         try:
-            theirs = reference.figures(job, result)
+            theirs = reference.figures(job, metrics)
         except reference.UnreadableError as error:
             raise InputError(f"--verify: even as COCO records, {error}") from error
     # Without pixels, pycocotools calls every object small.
-    names = [each.name for each in result._readings if dataset.in_pixels or not each.figure.size]
-    ours = {name: result.summary[name] for name in names}
-    faults, corrected = _explain(job, result, ours, theirs)
+    names = [each.name for each in metrics if dataset.in_pixels or not each.figure.size]
+    ours = {each.name: each.value for each in metrics if each.name in names}
+    faults, corrected = _explain(job, metrics, ours, theirs)
     theirs, corrected = ({name: each[name] for name in names} for each in (theirs, corrected))
     return Verdict(ours, theirs, converted_because, faults, corrected)
 
@@ -134,7 +136,7 @@ def _require_coco_rules(protocol: Protocol) -> None:
 
 
 def _explain(
-    job: Job, result: Figures, ours: Values, theirs: Values
+    job: Job, metrics: list[MetricValue], ours: Values, theirs: Values
 ) -> tuple[dict[str, str], Values]:
     """Remove pycocotools' faults one by one, and name only those whose removal moves a figure."""
     faults = {}
@@ -142,7 +144,7 @@ def _explain(
         if _agree(ours, theirs):
             break
         if (repaired := fault.remove(job)) is not None:
-            job, before, theirs = repaired, theirs, reference.figures(repaired, result)
+            job, before, theirs = repaired, theirs, reference.figures(repaired, metrics)
             if not _agree(before, theirs):
                 faults[fault.code] = fault.description
     return faults, theirs

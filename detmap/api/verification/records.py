@@ -11,6 +11,7 @@ import numpy as np
 from detmap.api.verification.reference import Job, Record, Scope, UnreadableError
 from detmap.data.tables import CROWD, UNLABELLED, Dataset, Table
 from detmap.native import Flags
+from detmap.parsing.files import is_stream
 
 SMALLEST_POLYGON = 6  # numbers; pycocotools takes four for a box
 
@@ -35,6 +36,8 @@ def original(gt: Any, dt: Any, dataset: Dataset, scope: Scope) -> Job:
 def _parsed(source: Any) -> Any:
     if not isinstance(source, str | os.PathLike):
         return source
+    if is_stream(source):
+        raise UnreadableError("it cannot read a pipe")
     try:
         return json.loads(Path(source).read_text(encoding="utf-8"))
     except (OSError, ValueError, RecursionError) as error:

@@ -11,8 +11,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detmap.api.base_result import Figures
-from detmap.engine.summary import Reading
+from detmap.engine.summary import MetricValue
 from detmap.native import Flags
 from detmap.protocols import Protocol
 
@@ -48,8 +47,8 @@ def version() -> str:
     return importlib.metadata.version("pycocotools")
 
 
-def figures(job: Job, result: Figures) -> dict[str, float]:
-    """pycocotools' value for each of `result`'s figures, with NaN for its -1."""
+def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
+    """pycocotools' value for each of `metrics`, with NaN for its -1."""
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             evaluation = _evaluate(job)
@@ -57,14 +56,14 @@ def figures(job: Job, result: Figures) -> dict[str, float]:
                 evaluation.summarize()
                 values = evaluation.stats.tolist()
             else:
-                values = [_mean(evaluation, job.scope.protocol, each) for each in result._readings]
+                values = [_mean(evaluation, job.scope.protocol, each) for each in metrics]
     except MemoryError:
         raise
     except Exception as error:  # it checks little, and so fails in every way
         raise UnreadableError(f"pycocotools stops with {error!r:.120}") from error
     return {
-        name: math.nan if value == -1 else value
-        for name, value in zip(result.summary, values, strict=True)
+        metric.name: math.nan if value == -1 else value
+        for metric, value in zip(metrics, values, strict=True)
     }
 
 
@@ -102,7 +101,7 @@ def _can_summarize(protocol: Protocol) -> bool:
     return len(protocol.max_dets) == 3
 
 
-def _mean(evaluation: COCOeval, protocol: Protocol, reading: Reading) -> float:
+def _mean(evaluation: COCOeval, protocol: Protocol, reading: MetricValue) -> float:
     """What `summarize` would give, for caps that it has no place for."""
     figure = reading.figure
     values = evaluation.eval["precision" if figure.measure == "AP" else "recall"]

@@ -11,7 +11,7 @@ import numpy as np
 from detmap import metrics
 from detmap.cli.metrics import Outcome, cell
 from detmap.display import charts
-from detmap.display.terminal import plain, table
+from detmap.display.terminal import escape_controls, table
 from detmap.metrics import _checks, _files
 from detmap.metrics.confusion import holds_scores
 from detmap.utils.exceptions import InputError
@@ -47,7 +47,11 @@ def measure(args: argparse.Namespace) -> Outcome:
         sections += [str(confusion), _class_table(document, args.beta)]
     if can_rank:
         document |= _ranking_figures(samples, args.positive)
-        whose = plain(f"class {document['positive']}") if "positive" in document else "macro mean"
+        whose = (
+            escape_controls(f"class {document['positive']}")
+            if "positive" in document
+            else "macro mean"
+        )
         figures = [f"{HEADINGS[key]} {cell(document[key])}" for key in RANKINGS]
         sections.append(f"{'   '.join(figures)}   ({whose})")
     if args.plots:

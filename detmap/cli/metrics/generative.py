@@ -9,11 +9,11 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import Outcome
-from detmap.display.terminal import plain
+from detmap.display.terminal import escape_controls
 from detmap.metrics import _checks, _files
 from detmap.metrics.features import DEFAULT_MODEL
 from detmap.utils.exceptions import InputError
-from detmap.utils.output import write_whole
+from detmap.utils.output import write_atomically
 
 FEATURES_FORMAT_VERSION = 1
 
@@ -61,7 +61,7 @@ def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str
             f"these come from different networks, {_checks.first_few(networks)}; use one"
         )
     if networks:
-        text += f"\nNetwork: {plain(networks[0])}. Figures compare only under the same weights."
+        text += f"\nNetwork: {escape_controls(networks[0])}. Figures compare only under the same weights."
     return {**figures, "network": networks[0] if networks else None}, text
 
 
@@ -83,9 +83,11 @@ def features(args: argparse.Namespace) -> Outcome:
     named: dict[str, Any] = arrays.named
     archive = io.BytesIO()
     np.savez(archive, **named)
-    write_whole(args.output, archive.getvalue())
+    write_atomically(args.output, archive.getvalue())
     images, dimensions = named["features"].shape
-    text = f"Saved {dimensions} features for each of {images} images to {plain(args.output)}"
+    text = (
+        f"Saved {dimensions} features for each of {images} images to {escape_controls(args.output)}"
+    )
     return _with_network([arrays], {"images": images, "dimensions": dimensions}, text)
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from detmap.data.columns import Groups, group_by
 from detmap.data.tables import Dataset
-from detmap.engine.matching.assignment import ClaimRules, Outcomes, claim, object_states
-from detmap.engine.matching.filtering import admit
-from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.assignment import AssignmentRules, Outcomes, assign, object_states
+from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine.matching.filtering import filter_detections
 from detmap.engine.matching.roles import object_roles
 from detmap.geometry.pairs import PairFinder
-from detmap.native import Flags, Floats, Indices, IntGrid, spans, spread
+from detmap.native import Flags, Floats, Indices, IntGrid, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
 
 ROWS_PER_TASK = 1 << 15
@@ -22,72 +22,82 @@ HIGHEST_THRESHOLD = 1 - 1e-10  # as in pycocotools, so that rounding cannot fail
 class Matches(NamedTuple):
     """The outcome of every detection, in the rows of the detections' table.
 
-    `hit` and `ignored` hold a bit per threshold and size range, laid out by `lanes`. A detection
+    `hit` and `ignored` hold a bit per threshold and size range, laid out by `bit_layout`. A detection
     with neither bit is a false positive. One that took no part is ignored everywhere.
     """
 
-    lanes: Lanes
+    bit_layout: BitLayout
     image: Indices
     label: Indices
     scores: Floats
-    depth: Indices  # its place by score among its image's detections of its class; -1 if no part
+    rank_in_image: (
+        Indices  # its place by score among its image's detections of its class; -1 if no part
+    )
     hit: IntGrid  # (words, detections)
     ignored: IntGrid
     counted: Flags  # (size ranges, objects): the objects that recall counts
     by_image: Groups  # detection rows by image, best first
-    partner: Indices | None = None  # (size ranges, thresholds, detections): object row, or -1
+    matched_object: Indices | None = (
+        None  # (size ranges, thresholds, detections): object row, or -1
+    )
     ties_by_row: bool = False  # equal scores rank in row order rather than in that of `by_image`
 
     def hits(self, threshold: int = 0, size: int = 0) -> Flags:
         """The true positives at one threshold and size range, each given by its index."""
-        return self.lanes.read(self.hit, threshold, size)
+        return self.bit_layout.read(self.hit, threshold, size)
 
     def ignores(self, threshold: int = 0, size: int = 0) -> Flags:
-        return self.lanes.read(self.ignored, threshold, size)
+        return self.bit_layout.read(self.ignored, threshold, size)
 
 
-def match(dataset: Dataset, protocol: Protocol, *, with_partners: bool = False) -> Matches:
-    """Match every image, on all threads. `with_partners` also records which object each took."""
+def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = False) -> Matches:
+    """Match every image, on all threads. `with_matched_objects` also records which object each took."""
     detections = dataset.detections
-    lanes = Lanes.of(protocol)
+    bit_layout = BitLayout.of(protocol)
     roles = object_roles(dataset, protocol)
     finder = PairFinder(dataset, protocol, roles.present, roles.by_detection_area)
-    states = object_states(roles, lanes)
+    states = object_states(roles, bit_layout)
     by_image = group_by(detections.image, len(dataset.images.ids))
-    depth = np.empty(len(detections), np.int32)
-    partner_shape = (lanes.size_count, lanes.threshold_count, len(detections) * with_partners)
+    rank_in_image = np.empty(len(detections), np.int32)
+    partner_shape = (
+        bit_layout.size_count,
+        bit_layout.threshold_count,
+        len(detections) * with_matched_objects,
+    )
     outcomes = Outcomes(
-        hit=np.empty((lanes.word_count, len(detections)), np.int64),
-        ignored=np.empty((lanes.word_count, len(detections)), np.int64),
-        partner=np.full(partner_shape, -1, np.int32),
+        hit=np.empty((bit_layout.word_count, len(detections)), np.int64),
+        ignored=np.empty((bit_layout.word_count, len(detections)), np.int64),
+        matched_object=np.full(partner_shape, -1, np.int32),
     )
     thresholds = _lowest_passing(protocol)
-    rules = ClaimRules(
+    rules = AssignmentRules(
         thresholds,
-        lanes,
-        lanes.first_of_each_size,
+        bit_layout,
+        bit_layout.first_of_each_size,
         best_free=protocol.matching == "best-free",
         last_on_ties=protocol.ties == "last",
     )
-    queue_images = admit(dataset, protocol, lanes, by_image, finder.objects, depth, outcomes)
+    queue_images = filter_detections(
+        dataset, protocol, bit_layout, by_image, finder.objects, rank_in_image, outcomes
+    )
 
     def match_images(span: tuple[int, int]) -> None:
         for pairs in finder.pairs(queue_images(*span), float(thresholds.min())):
-            claim(pairs, dataset.scores, states, rules, outcomes)
+            assign(pairs, dataset.scores, states, rules, outcomes)
 
     task_size = ROWS_PER_TASK if dataset.iou_type == "bbox" else SHAPES_PER_TASK
-    spread(match_images, spans(by_image.starts, task_size), "matching")
+    parallel_map(match_images, chunk_ranges(by_image.starts, task_size), "matching")
     return Matches(
-        lanes,
+        bit_layout,
         detections.image,
         detections.label,
         dataset.scores,
-        depth,
+        rank_in_image,
         outcomes.hit,
         outcomes.ignored,
         roles.counted,
         by_image,
-        outcomes.partner if with_partners else None,
+        outcomes.matched_object if with_matched_objects else None,
         # Arrays come image by image, and the order in which batches arrive must not matter.
         protocol.score_ties == "input" and dataset.detection_origin.format != "arrays",
     )

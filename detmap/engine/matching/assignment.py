@@ -4,21 +4,21 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.engine.matching.lanes import Lanes
+from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.roles import Roles
 from detmap.geometry.pairs import Pairs
 from detmap.native import Flags, Floats, IntGrid, Ints, array_of, helper, kernel
 from detmap.native.intrinsics import trailing_zeros
 
-ALL_LANES = -1
+ALL_BITS = -1
 NO_CANDIDATE = -1
 
 FlagGrid: TypeAlias = Annotated[np.ndarray, array_of(np.bool_, 2)]
 
 
-class ClaimRules(NamedTuple):
+class AssignmentRules(NamedTuple):
     thresholds: Floats
-    lanes: Lanes
+    bit_layout: BitLayout
     first_of_each_size: int
     best_free: bool
     last_on_ties: bool
@@ -36,16 +36,16 @@ class ObjectStates(NamedTuple):
 class Outcomes(NamedTuple):
     hit: IntGrid
     ignored: IntGrid
-    partner: Annotated[np.ndarray, array_of(np.int32, 3)]  # with no columns if not wanted
+    matched_object: Annotated[np.ndarray, array_of(np.int32, 3)]  # with no columns if not wanted
 
 
-def object_states(roles: Roles, lanes: Lanes) -> ObjectStates:
+def object_states(roles: Roles, bit_layout: BitLayout) -> ObjectStates:
     def packed(by_size: Flags) -> Ints:
         words = np.empty(by_size.shape[1], np.int64)
-        _pack_sizes(by_size, lanes.of_each_size(), words)
+        _pack_sizes(by_size, bit_layout.of_each_size(), words)
         return words
 
-    taken = np.zeros((lanes.word_count, len(roles.present)), np.int64)
+    taken = np.zeros((bit_layout.word_count, len(roles.present)), np.int64)
     return ObjectStates(packed(roles.counted), packed(roles.fallback), taken, roles.reusable)
 
 
@@ -57,17 +57,17 @@ def _pack_sizes(by_size: FlagGrid, size_lanes: Ints, words: Ints) -> None:
             words[row] |= size_lanes[size] * by_size[size, row]
 
 
-def claim(
-    pairs: Pairs, scores: Floats, states: ObjectStates, rules: ClaimRules, outcomes: Outcomes
+def assign(
+    pairs: Pairs, scores: Floats, states: ObjectStates, rules: AssignmentRules, outcomes: Outcomes
 ) -> None:
     """Match one batch of pairs, whose detections are in descending score within each image."""
     wanted = np.empty(len(pairs.overlap), np.int64)
-    for word in range(rules.lanes.word_count):
+    for word in range(rules.bit_layout.word_count):
         _claim_word(pairs, scores, states, rules, word, wanted, outcomes)
 
 
 @helper
-def _lanes_passed(overlap: float, thresholds: Floats, rules: ClaimRules) -> int:
+def _lanes_passed(overlap: float, thresholds: Floats, rules: AssignmentRules) -> int:
     passed = 0
     for offset in range(len(thresholds)):
         passed |= int(np.int64(overlap >= thresholds[offset])) << offset
@@ -87,11 +87,11 @@ def _best_candidate(overlaps: Floats, wanted: Ints, looking: int, last_on_ties: 
 
 @helper
 def _record_partner(
-    outcomes: Outcomes, lanes: Lanes, word: int, won: int, row: int, target: int
+    outcomes: Outcomes, bit_layout: BitLayout, word: int, won: int, row: int, target: int
 ) -> None:
-    while won and outcomes.partner.shape[2]:
-        size, offset = divmod(trailing_zeros(won), lanes.per_word)
-        outcomes.partner[size, word * lanes.per_word + offset, row] = target
+    while won and outcomes.matched_object.shape[2]:
+        size, offset = divmod(trailing_zeros(won), bit_layout.per_word)
+        outcomes.matched_object[size, word * bit_layout.per_word + offset, row] = target
         won &= ~(1 << trailing_zeros(won))
 
 
@@ -100,12 +100,14 @@ def _claim_word(
     pairs: Pairs,
     scores: Floats,
     states: ObjectStates,
-    rules: ClaimRules,
+    rules: AssignmentRules,
     word: int,
     wanted: Ints,
     outcomes: Outcomes,
 ) -> None:
-    thresholds = rules.thresholds[word * rules.lanes.per_word : (word + 1) * rules.lanes.per_word]
+    thresholds = rules.thresholds[
+        word * rules.bit_layout.per_word : (word + 1) * rules.bit_layout.per_word
+    ]
     taken = states.taken[word]
     stop = 0
     while stop < len(wanted):
@@ -120,7 +122,7 @@ def _claim_word(
                 lanes = _lanes_passed(pairs.overlap[pair], thresholds, rules)
                 if rules.best_free and not states.reusable[target]:
                     lanes &= ~taken[target]
-                in_round = states.fallback[target] ^ (0 if is_fallback_round else ALL_LANES)
+                in_round = states.fallback[target] ^ (0 if is_fallback_round else ALL_BITS)
                 wanted[pair] = lanes & in_round
                 passed_over |= lanes & ~in_round
 
@@ -140,7 +142,7 @@ def _claim_word(
                 taken[target] |= won
                 matched |= won
                 looking &= ~settled
-                _record_partner(outcomes, rules.lanes, word, won, row, target)
+                _record_partner(outcomes, rules.bit_layout, word, won, row, target)
             if passed_over & ~matched == 0:
                 break
         outcomes.hit[word, row] = hit

@@ -7,9 +7,9 @@ import numpy as np
 
 from detmap.data.columns import Groups, group_by
 from detmap.data.sorting import SortScratch, sort_best_first, sort_scratch
-from detmap.data.tables import Cells, Dataset
-from detmap.engine.matching.assignment import ALL_LANES, Outcomes
-from detmap.engine.matching.lanes import Lanes
+from detmap.data.tables import Dataset, ImageClassPairs
+from detmap.engine.matching.assignment import ALL_BITS, Outcomes
+from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.roles import size_limits
 from detmap.geometry.boxes import sides
 from detmap.geometry.pairs import Queue
@@ -17,7 +17,7 @@ from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, helper, ker
 from detmap.protocols import Protocol
 
 NO_CAP = 2**31 - 1
-NO_PART = -1
+NOT_SCORED = -1
 
 # The columns of the scratch row that each class has while an image is at hand.
 SEEN, FIRST_OBJECT, STOP_OBJECT, VERIFIED, FORGIVEN, CELL_FIELDS = range(6)
@@ -56,18 +56,18 @@ class _Truth(NamedTuple):
     forgiven: _Labels
 
 
-def admit(
+def filter_detections(
     dataset: Dataset,
     protocol: Protocol,
-    lanes: Lanes,
+    bit_layout: BitLayout,
     by_image: Groups,
     objects: Groups,
-    depth: Indices,
+    rank_in_image: Indices,
     outcomes: Outcomes,
 ) -> Callable[[int, int], Queue]:
     """A function that queues the detections of a span of images for matching.
 
-    It sorts those images' part of `by_image`, and fills their detections' `depth`, and their
+    It sorts those images' part of `by_image`, and fills their detections' `rank_in_image`, and their
     outcomes as they will stand if they match nothing.
     """
     table, image_count = dataset.detections, len(dataset.images.ids)
@@ -79,7 +79,7 @@ def admit(
         protocol.drop_empty == "sides",
         protocol.verified_only,
         size_limits(dataset, protocol),
-        lanes.of_each_size(),
+        bit_layout.of_each_size(),
     )
     area = np.empty(0) if table.area is None else table.area
     corners = table.box_format == "xyxy"
@@ -95,15 +95,15 @@ def admit(
         queue = Queue(*np.empty((3, counts.sum()), np.int32))
         cells = np.zeros((len(dataset.classes.ids), CELL_FIELDS), np.int64)
         scratch = sort_scratch(counts.max())
-        count = _admit(
-            detections, truth, rules, first, stop, scratch, cells, depth, outcomes, queue
+        count = _filter_detections(
+            detections, truth, rules, first, stop, scratch, cells, rank_in_image, outcomes, queue
         )
         return Queue(*(column[:count] for column in queue))
 
     return queue_images
 
 
-def _labels(cells: Cells | None, image_count: int) -> _Labels:
+def _labels(cells: ImageClassPairs | None, image_count: int) -> _Labels:
     if cells is None:
         return _Labels(np.empty(0, np.int32), np.zeros(image_count + 1, np.int64))
     rows, starts = group_by(cells.image, image_count)
@@ -124,7 +124,7 @@ def _open_cells(cells: IntGrid, truth: _Truth, image: int) -> None:
             cells[label, FIRST_OBJECT] = index
         cells[label, STOP_OBJECT] = index + 1
     _mark(cells, truth.verified, image, VERIFIED, 1)
-    _mark(cells, truth.forgiven, image, FORGIVEN, ALL_LANES)
+    _mark(cells, truth.forgiven, image, FORGIVEN, ALL_BITS)
 
 
 @helper
@@ -144,7 +144,7 @@ def _lanes_outside(area: float, rules: _Rules) -> int:
 
 
 @kernel
-def _admit(
+def _filter_detections(
     detections: _Detections,
     truth: _Truth,
     rules: _Rules,
@@ -152,7 +152,7 @@ def _admit(
     stop_image: int,
     scratch: SortScratch,
     cells: IntGrid,
-    depth: Indices,
+    rank_in_image: Indices,
     outcomes: Outcomes,
     queue: Queue,
 ) -> int:
@@ -176,8 +176,8 @@ def _admit(
                 & ((min(width, height) > 0) | (not rules.needs_sides))
                 & (has_objects | (cell[VERIFIED] != 0) | (not rules.verified_only))
             )
-            depth[row] = cell[SEEN] if takes_part else NO_PART
-            unmatched = _lanes_outside(area, rules) | cell[FORGIVEN] if takes_part else ALL_LANES
+            rank_in_image[row] = cell[SEEN] if takes_part else NOT_SCORED
+            unmatched = _lanes_outside(area, rules) | cell[FORGIVEN] if takes_part else ALL_BITS
             for word in range(len(outcomes.hit)):
                 outcomes.hit[word, row], outcomes.ignored[word, row] = 0, unmatched
             cell[SEEN] += takes_part

@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, UNLABELLED, Dataset
+from detmap.data.tables import (
+    CROWD,
+    DIFFICULT,
+    EXCLUDED,
+    GROUP_OF,
+    IGNORE,
+    IGNORE_REGION,
+    UNLABELLED,
+    Dataset,
+)
 from detmap.native import Flags, FloatGrid
-from detmap.protocols import ORDINARY, Protocol
+from detmap.protocols import COCO, ORDINARY, Protocol
 
 
 class Roles(NamedTuple):
@@ -35,16 +44,16 @@ def object_roles(dataset: Dataset, protocol: Protocol) -> Roles:
         (DIFFICULT, protocol.difficult),
         (GROUP_OF, protocol.group_of),
         (CROWD, protocol.crowd),
+        (IGNORE_REGION, COCO.crowd),
     ):
-        if role != ORDINARY:
-            flagged = objects.flagged(flag)
+        if role != ORDINARY and (flagged := objects.flagged(flag)).any():
             for column, value in zip(roles, role, strict=True):
                 column[flagged] = value
 
     area = objects.areas()
     present = roles.present & (area > 0) if protocol.drop_empty == "area" else roles.present
     low, high = size_limits(dataset, protocol).T[:, :, None]
-    scorable = (low <= area) & (area <= high) & ~objects.flagged(UNLABELLED)
+    scorable = (low <= area) & (area <= high) & ~objects.flagged(UNLABELLED | EXCLUDED)
     return roles._replace(
         counted=roles.counted & present & scorable,
         fallback=roles.fallback | ~scorable,

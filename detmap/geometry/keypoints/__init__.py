@@ -22,7 +22,7 @@ from detmap.geometry.keypoints.kernels import (
 )
 from detmap.geometry.keypoints.reading import from_arrays, read_poses, read_sigmas
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.native import Flags, FloatGrid, Floats, Indices, spans
+from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
 from detmap.utils.exceptions import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
@@ -137,7 +137,7 @@ def _measure(dataset: Dataset, detection: Indices, target: Indices, _by_area: Fl
     for labelled in np.flatnonzero(np.diff(by_labelled.starts)).tolist():
         alike = by_labelled.rows[by_labelled.starts[labelled] : by_labelled.starts[labelled + 1]]
         count = labelled or len(variances)
-        for first, stop in spans(len(alike), TERMS_AT_ONCE // count + 1):
+        for first, stop in chunk_ranges(len(alike), TERMS_AT_ONCE // count + 1):
             pairs = alike[first:stop]
             terms = np.empty((len(pairs), count))
             find_exponents(poses, detection[pairs], truth, target[pairs], variances, terms.ravel())
@@ -152,4 +152,14 @@ def _outlines(table: Table, row: int) -> list[np.ndarray]:
     return [pose[pose[:, 2] > 0, :2] if "labelled" in table.shapes else pose[:, :2]]
 
 
-GEOMETRY = Geometry(_prepare, _outlines, _measure, ("keypoints",), from_arrays, _ceiling, _reach)
+GEOMETRY = Geometry(
+    _prepare,
+    _outlines,
+    _measure,
+    ("keypoints",),
+    from_arrays,
+    _ceiling,
+    _reach,
+    overlap_name="OKS",
+    is_pose=True,
+)

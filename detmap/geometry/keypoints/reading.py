@@ -11,7 +11,7 @@ from detmap.data.columns import Column, Ragged
 from detmap.data.tables import Origin, Table
 from detmap.geometry.keypoints.kernels import NOT_NUMBERS, VISIBLE, Poses, read_lists
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
-from detmap.native import Floats, Ints, spans, spread
+from detmap.native import Floats, Ints, chunk_ranges, parallel_map
 from detmap.parsing.files import read_bytes
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
@@ -71,7 +71,7 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
         rows = slice(*span)
         read_lists(*padded_rows(given, *span), are_objects, numbers[rows], lengths[rows])
 
-    spread(read_rows, spans(given.starts, BYTES_PER_TASK), "reading keypoints")
+    parallel_map(read_rows, chunk_ranges(given.starts, BYTES_PER_TASK), "reading keypoints")
     _require_lengths(lengths, origin, are_objects)
     return numbers.reshape(len(table), -1, 3)
 
@@ -79,7 +79,7 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
 def _listed_lengths(text: Ragged) -> Ints:
     """The length of each list, as far as the first that is not empty."""
     lengths = np.zeros(len(text), np.int64)
-    for first, stop in spans(len(text), ROWS_PER_LOOK):
+    for first, stop in chunk_ranges(len(text), ROWS_PER_LOOK):
         no_room = np.empty((stop - first, 0))
         read_lists(*padded_rows(text, first, stop), False, no_room, lengths[first:stop])
         if (lengths[first:stop] > 0).any():

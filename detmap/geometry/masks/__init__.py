@@ -170,4 +170,6 @@ def _outlines(table: Table, row: int) -> list[np.ndarray]:
     return trace(masks.rle, row, int(masks.size[row, 0]))
 
 
-GEOMETRY = Geometry(_prepare, _outlines, _measure, ("segmentation",), from_arrays, _ceiling)
+GEOMETRY = Geometry(
+    _prepare, _outlines, _measure, ("segmentation",), from_arrays, _ceiling, is_raster=True
+)

@@ -11,7 +11,7 @@ from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
 from detmap.geometry.masks.runs import Masks, bounds_of_bitmap, compress, rasterise
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
-from detmap.native import Flags, IntGrid, spans, spread
+from detmap.native import Flags, IntGrid, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
@@ -98,7 +98,7 @@ def _parse(text: Ragged, origin: Origin) -> Drafts:
         points = parsed.coordinates[: 2 * ring_starts[-1]].reshape(-1, 2).copy()
         return masks, Ragged(points, ring_starts), ring_counts, parsed.forms != parsing.ABSENT
 
-    parts = spread(parse_rows, spans(text.starts, BYTES_PER_TASK), "reading masks")
+    parts = parallel_map(parse_rows, chunk_ranges(text.starts, BYTES_PER_TASK), "reading masks")
     masks, *others = zip(*parts, strict=True)
     outlines, ring_counts, stated = map(concatenate, others)
     rings = Rings(outlines.values, outlines.starts, offsets(ring_counts))

@@ -7,7 +7,7 @@ import numpy as np
 from detmap.data.columns import Ragged, concatenate, offsets
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.crossings import Rings, find_crossings
-from detmap.native import FloatGrid, Indices, IntGrid, Ints, spans, spread
+from detmap.native import FloatGrid, Indices, IntGrid, Ints, chunk_ranges, parallel_map
 
 CROSSINGS_PER_TASK = 1 << 16
 PIXEL_MASK = (1 << rle.PIXEL_BITS) - 1
@@ -91,8 +91,8 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
         found.sort(kind="stable")
         return Masks.survey(compress(_unite(found, crossings[rows]), sizes[rows]), sizes[rows])
 
-    tasks = spans(offsets(crossings + 1), CROSSINGS_PER_TASK)
-    return Masks.concatenate(spread(rasterise_rows, tasks, "rasterising"))
+    tasks = chunk_ranges(offsets(crossings + 1), CROSSINGS_PER_TASK)
+    return Masks.concatenate(parallel_map(rasterise_rows, tasks, "rasterising"))
 
 
 def _unite(found: Ints, crossings: Ints) -> Ragged:

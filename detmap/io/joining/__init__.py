@@ -8,7 +8,7 @@ position there. Where two COCO files agree on their ids, that is all. `images`, 
 import numpy as np
 
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Cells, Classes, Dataset, Id, Images
+from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
 from detmap.io.ids import canonical_ids, image_name, sort_order
 from detmap.io.joining.links import NUMBERED_FORMATS, UNLABELLED_IMAGES, Link, link_ids
 from detmap.native import Indices
@@ -197,5 +197,7 @@ def _new_ids(extra: Images | Classes, link: Link) -> list[Id]:
     return [image_name(name) for name in extra.display_names()]
 
 
-def _renumber_cells(cells: Cells | None, image_of: Indices, label_of: Indices) -> Cells | None:
-    return cells and Cells(image_of[cells.image], label_of[cells.label])
+def _renumber_cells(
+    cells: ImageClassPairs | None, image_of: Indices, label_of: Indices
+) -> ImageClassPairs | None:
+    return cells and ImageClassPairs(image_of[cells.image], label_of[cells.label])

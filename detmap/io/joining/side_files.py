@@ -9,7 +9,7 @@ import numpy as np
 
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Cells, Classes, Dataset, Id, Table
+from detmap.data.tables import Classes, Dataset, Id, ImageClassPairs, Table
 from detmap.io.joining.file_names import link_names
 from detmap.io.joining.links import UNKNOWN, link_ids
 from detmap.io.names import read_names
@@ -31,7 +31,9 @@ def with_side_files(dataset: Dataset, options: Options) -> Dataset:
         labels = read_image_labels(options.image_labels)
         verified = _verified_cells(dataset, labels, ancestors, _finder(dataset.classes, names))
         if dataset.verified is not None:
-            verified = Cells(*map(np.concatenate, zip(dataset.verified, verified, strict=True)))
+            verified = ImageClassPairs(
+                *map(np.concatenate, zip(dataset.verified, verified, strict=True))
+            )
         dataset = replace(dataset, verified=verified)
     return dataset
 
@@ -126,7 +128,7 @@ def _has_copies(objects: Table, originals: np.ndarray, label: Indices) -> bool:
 
 def _verified_cells(
     dataset: Dataset, labels: ImageLabels, ancestors: Ancestors, find: Finder
-) -> Cells:
+) -> ImageClassPairs:
     """A class that is present verifies its ancestors, and one that is absent its descendants."""
     descendants = defaultdict(set)
     for key, lineage in ancestors.items():
@@ -146,7 +148,7 @@ def _verified_cells(
             f"{dataset.object_origin.source}. Are both from the same split? If one has class ids "
             "and the other names, give the CSV of class descriptions with --names."
         )
-    return Cells(image[is_known], implied.values[is_known])
+    return ImageClassPairs(image[is_known], implied.values[is_known])
 
 
 def _link_images(dataset: Dataset, labels: ImageLabels) -> Indices:

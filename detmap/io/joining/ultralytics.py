@@ -125,5 +125,5 @@ def _hits(truth: Annotations, found: Annotations, images: Link, options: Options
     low, high = np.minimum(first, second), np.maximum(first, second)
     with np.errstate(invalid="ignore", over="ignore"):
         shared, hull = (low[:, 2:] - high[:, :2]).clip(0), high[:, 2:] - low[:, :2]
-        is_hit = shared.prod(axis=1) > SAME_OBJECT * hull.prod(axis=1)
-    return np.column_stack([probes.label[row], objects.label[near]])[is_hit]
+        is_tp = shared.prod(axis=1) > SAME_OBJECT * hull.prod(axis=1)
+    return np.column_stack([probes.label[row], objects.label[near]])[is_tp]

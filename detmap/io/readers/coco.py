@@ -11,11 +11,21 @@ import numpy as np
 
 from detmap.data.columns import Column, renumber
 from detmap.data.options import Options, Side
-from detmap.data.tables import CROWD, IGNORE, Annotations, Cells, Classes, Id, Images, Origin, Table
+from detmap.data.tables import (
+    CROWD,
+    IGNORE,
+    Annotations,
+    Classes,
+    Id,
+    ImageClassPairs,
+    Images,
+    Origin,
+    Table,
+)
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.readers.coco_fields import Records, fields_of_dicts
-from detmap.native import Indices, spread, use_threads
+from detmap.native import Indices, parallel_map, use_threads
 from detmap.parsing.files import opened
 from detmap.parsing.scanner.document import Document, decode
 from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, TEXT, list_of
@@ -92,7 +102,9 @@ def _read(
         lambda: _images(records, parts, name),
         lambda: _classes(records, parts.categories, name),
     ]
-    (image, images, image_notes), (label, classes, class_notes) = spread(operator.call, numberings)
+    (image, images, image_notes), (label, classes, class_notes) = parallel_map(
+        operator.call, numberings
+    )
     shapes: dict[str, Column] = {key: records.text(key) for key in kinds if kinds[key] == TEXT}
     if "keypoints" in kinds:
         shapes["keypoints"] = _poses(records, read_parts)
@@ -251,7 +263,7 @@ def _names(declared: Sequence[Any], declaration: np.ndarray, ids: list[Id]) -> l
     ]
 
 
-def _cells(annotations: Annotations, key: str) -> Cells | None:
+def _cells(annotations: Annotations, key: str) -> ImageClassPairs | None:
     """The classes that LVIS lists for each image under `key`."""
     records = annotations.images.attributes()
     lists = [records.get(image, {}).get(key) for image in annotations.images.ids]
@@ -265,4 +277,4 @@ def _cells(annotations: Annotations, key: str) -> Cells | None:
         source = annotations.origin.source
         raise InputError(f'{source}: each image\'s "{key}" must be a list of ids') from None
     image = np.arange(len(lists), dtype=np.int32).repeat([len(each or ()) for each in lists])
-    return Cells(image[label >= 0], label[label >= 0])
+    return ImageClassPairs(image[label >= 0], label[label >= 0])

@@ -48,7 +48,7 @@ class Request(NamedTuple):
     keypoint_shape: tuple[int, int] | None = None
 
 
-class Reading(NamedTuple):
+class ParsedLines(NamedTuple):
     boxes: FloatGrid
     box_format: BoxFormat
     shapes: Mapping[str, Column]
@@ -58,7 +58,7 @@ class Reading(NamedTuple):
     notes: tuple[InputWarning, ...] = ()
 
 
-def interpret(numbers: Numbers, request: Request) -> Reading:
+def interpret(numbers: Numbers, request: Request) -> ParsedLines:
     """Choose the layout from the geometry, the count of numbers and their size."""
     iou_type, counts = request.options.protocol.iou_type, numbers.counts
     box_count = 4 + (request.side == "dt")
@@ -131,7 +131,7 @@ def _in_fractions(numbers: Numbers, request: Request) -> bool:
 
 
 def _score_is_first(request: Request, normalized: bool) -> bool:
-    stated = request.options.score
+    stated = request.options.score_position
     return request.side == "dt" and (stated == "first" if stated else not normalized)
 
 
@@ -145,7 +145,7 @@ def _split_score(
     if not _score_is_first(request, normalized):
         return rest, numbers.last()
     scores = numbers.lines.numbers(numbers.first)
-    if not request.options.score and not normalized and _are_shares(numbers.last()):
+    if not request.options.score_position and not normalized and _are_shares(numbers.last()):
         numbers.lines.refuse(
             scores > 1,
             "the layout is ambiguous. Lines in pixels have the score first, but here the last "
@@ -169,17 +169,17 @@ def _difficult(numbers: Numbers, width: int) -> Flags:
     return has_flag & (last == 1)
 
 
-def _boxes(numbers: Numbers, request: Request, normalized: bool) -> Reading:
+def _boxes(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
     boxes = coordinates.grid(4)
     box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
     shapes = outline_shapes(no_outlines(len(boxes)), request.options, request.source)
-    reading = Reading(boxes, box_format, shapes, normalized, scores)
+    reading = ParsedLines(boxes, box_format, shapes, normalized, scores)
     if scores is None:
         return reading._replace(difficult=_difficult(numbers, 4))
     if (
         normalized
-        and not request.options.score
+        and not request.options.score_position
         and _share_inside(boxes, box_format) < 0.9
         and _share_inside(numbers.grid(4, skip=1), box_format) > 0.98
     ):
@@ -198,7 +198,7 @@ def _share_inside(boxes: FloatGrid, box_format: BoxFormat) -> float:
     return float(is_inside.mean()) if len(boxes) else 1.0
 
 
-def _rotated_boxes(numbers: Numbers, request: Request) -> Reading:
+def _rotated_boxes(numbers: Numbers, request: Request) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, False)
     numbers.refuse(
         (coordinates.counts < 5) | (coordinates.counts > 5 + (scores is None)),
@@ -212,10 +212,10 @@ def _rotated_boxes(numbers: Numbers, request: Request) -> Reading:
     numbers.lines.refuse(boxes[:, 2:4].min(axis=1) < 0, "the width or the height is negative.")
     outlines = rings(rotated_corners(boxes))
     difficult = _difficult(numbers, 5) if scores is None else None
-    return Reading(extents(outlines), "xyxy", {"outline": outlines}, False, scores, difficult)
+    return ParsedLines(extents(outlines), "xyxy", {"outline": outlines}, False, scores, difficult)
 
 
-def _polygons(numbers: Numbers, request: Request, normalized: bool) -> Reading:
+def _polygons(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
     """A line of only four coordinates among them is a box, as it is to Ultralytics."""
     coordinates, scores = _split_score(numbers, request, normalized)
     numbers.refuse(
@@ -234,10 +234,10 @@ def _polygons(numbers: Numbers, request: Request, normalized: bool) -> Reading:
         box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
         boxes[is_box] = convert_boxes(coordinates.grid(4)[is_box], box_format, "xyxy")
     shapes = outline_shapes(outlines, request.options, request.source)
-    return Reading(boxes, "xyxy", shapes, normalized, scores)
+    return ParsedLines(boxes, "xyxy", shapes, normalized, scores)
 
 
-def _poses(numbers: Numbers, request: Request, normalized: bool) -> Reading:
+def _poses(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
     points, depth = request.keypoint_shape or _keypoint_shape(coordinates, request.side)
     numbers.refuse(
@@ -253,7 +253,7 @@ def _poses(numbers: Numbers, request: Request, normalized: bool) -> Reading:
             keypoints = np.dstack([keypoints, 2.0 * is_labelled])
         shapes["keypoints"] = keypoints
     box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
-    return Reading(coordinates.grid(4), box_format, shapes, normalized, scores)
+    return ParsedLines(coordinates.grid(4), box_format, shapes, normalized, scores)
 
 
 def _keypoint_shape(coordinates: Numbers, side: Side) -> tuple[int, int]:
@@ -270,7 +270,7 @@ def _has_visibilities(coordinates: Numbers, extra: int) -> bool:
     return bool(np.isin(coordinates.grid(extra, skip=4)[:, 2::3], (0, 1, 2)).all())
 
 
-def _poses_or_polygons(numbers: Numbers, request: Request) -> Reading:
+def _poses_or_polygons(numbers: Numbers, request: Request) -> ParsedLines:
     """Lines of one length, of which only the boxes are wanted."""
     extra = int(numbers.counts[0]) - 4 - (request.side == "dt")
     if request.side == "gt":

@@ -17,9 +17,9 @@ from detmap.data.tables import (
     GROUP_OF,
     IGNORE,
     Annotations,
-    Cells,
     Classes,
     Id,
+    ImageClassPairs,
     Images,
     Origin,
     Table,
@@ -44,22 +44,24 @@ ORDER_OF_SIDES = (
 )
 
 
-class Rows(NamedTuple):
+class BatchColumns(NamedTuple):
     """The rows of several images, end to end. Labels are still the caller's."""
 
     counts: Ints  # per image
     columns: Mapping[str, Column]
 
-    def take(self, images: np.ndarray) -> "Rows":
+    def take(self, images: np.ndarray) -> "BatchColumns":
         counts = self.counts[images]
         shifts = offsets(self.counts)[images] - offsets(counts)[:-1]
         rows = np.arange(counts.sum()) + shifts.repeat(counts)
-        return Rows(counts, {key: each.take(rows, axis=0) for key, each in self.columns.items()})
+        return BatchColumns(
+            counts, {key: each.take(rows, axis=0) for key, each in self.columns.items()}
+        )
 
     @staticmethod
-    def concatenate(parts: Sequence["Rows"]) -> "Rows":
+    def concatenate(parts: Sequence["BatchColumns"]) -> "BatchColumns":
         counts = np.concatenate([part.counts for part in parts])
-        return Rows(counts, _join_columns([part.columns for part in parts]))
+        return BatchColumns(counts, _join_columns([part.columns for part in parts]))
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -131,7 +133,7 @@ def _as_id(given: Any, what: str) -> Id:
     raise InputError(f"{what}: expected a whole number or a name, got {given!r:.60}")
 
 
-def stack(records: Records, side: Side, name: str, options: Options) -> dict[str, Rows]:
+def stack(records: Records, side: Side, name: str, options: Options) -> dict[str, BatchColumns]:
     """Copy one side's rows, under the key `side`, and the class lists that its protocol reads."""
     places = [f"{name}, image {index}" for index in range(len(records))]
     labelled = _labels(records, places, "labels")
@@ -147,7 +149,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     else:
         columns["flags"], columns["area"] = reader.flags(), reader.numbers("area", default=np.nan)
 
-    parts: dict[str, Rows] = {side: Rows(labelled.counts, columns)}
+    parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
     protocol = options.protocol
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         parts |= {key: _labels(records, places, key) for key in CLASS_LISTS}
@@ -244,13 +246,13 @@ def _fit(values: np.ndarray, shape: tuple[int, ...], place: str, key: str) -> np
     )
 
 
-def _labels(records: Records, places: list[str], key: str) -> Rows:
+def _labels(records: Records, places: list[str], key: str) -> BatchColumns:
     parts = _plain_arrays(records, key)
     # An empty array is float unless its maker said otherwise.
     if {(part.ndim, part.dtype) for part in parts if part.size} != {(1, np.dtype(np.int64))}:
         parts = [_row_of_labels(*each, key) for each in zip(records, places, strict=True)]
     labels = np.concatenate([part for part in parts if part.size] or [np.empty(0, np.int64)])
-    return Rows(np.array([part.size for part in parts], np.int64), {"labels": labels})
+    return BatchColumns(np.array([part.size for part in parts], np.int64), {"labels": labels})
 
 
 def _row_of_labels(record: Mapping[str, Any], place: str, key: str) -> np.ndarray:
@@ -275,7 +277,7 @@ def _row_of_labels(record: Mapping[str, Any], place: str, key: str) -> np.ndarra
 
 
 def annotate(
-    parts: Mapping[str, Rows], ids: list[Id], side: Side, name: str, options: Options
+    parts: Mapping[str, BatchColumns], ids: list[Id], side: Side, name: str, options: Options
 ) -> Annotations:
     """One side of what `stack` gave, for images with these distinct ids."""
     keys = [side, *(key for key in CLASS_LISTS if side == "gt" and key in parts)]
@@ -283,7 +285,7 @@ def annotate(
     classes = _classes(class_ids, options.names if side == "gt" else None)
     positions = np.arange(len(ids), dtype=np.int32)
     own, *listed = (
-        Cells(positions.repeat(parts[key].counts), label)
+        ImageClassPairs(positions.repeat(parts[key].counts), label)
         for key, label in zip(keys, labels, strict=True)
     )
     counts = parts[side].counts

@@ -1,10 +1,10 @@
 """A JSON file's bytes, a window at a time, and messages about places in it."""
 
 import codecs
+import io
 import json
 import os
 import re
-import stat
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -26,9 +26,8 @@ class Source:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.name, self._file = name, file
         self._content: bytes | memoryview | None = None
-        status = os.fstat(file.fileno())
-        self.size = status.st_size
-        in_place = stat.S_ISREG(status.st_mode) and hasattr(os, "preadv")
+        in_place = not isinstance(file, io.BytesIO) and hasattr(os, "preadv")
+        self.size = os.fstat(file.fileno()).st_size if in_place else 0
         head = self.read(0, 4) if in_place else b""
         if not head or head.startswith(GZIP_MAGIC) or not _is_utf8(head):
             content = read_stream(file, name)

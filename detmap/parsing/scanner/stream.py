@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Ragged, copy_spans, offsets
-from detmap.native import Bytes, Ints, spread_in_order
+from detmap.native import Bytes, Ints, parallel_map_in_order
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.scanner.records import (
     ABSENT,
@@ -63,7 +63,7 @@ def read_fields(
     """The fields of the records from byte `first` on, and the position after the last."""
     stream = _Stream(source, first, kinds, in_array)
     chunks = -(-(source.size - first) // CHUNK_BYTES)
-    spread_in_order(stream.guess_chunk, stream.accept_up_to, chunks, "reading")
+    parallel_map_in_order(stream.guess_chunk, stream.accept_up_to, chunks, "reading")
     if in_array and not stream.is_closed:
         raise source.error(fault(source.size, INVALID))
     return stream.fields(), stream.position

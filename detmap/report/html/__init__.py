@@ -23,16 +23,17 @@ import numpy as np
 
 import detmap
 from detmap.analysis.bootstrap import Bootstrap, Interval, find_intervals
-from detmap.analysis.compare import Comparison
+from detmap.analysis.compare import Comparison, compare_scorings, joint_warnings, require_comparable
 from detmap.analysis.errors import MEANINGS
-from detmap.api.result import Result
+from detmap.analysis.evaluation import Evaluation
 from detmap.display import overview, terminal
+from detmap.display.printable import Printable
 from detmap.report.excerpts import ERROR_NAMES
 from detmap.report.html.gallery import make_gallery
 from detmap.report.html.model import Model, curve_ious, slider_positions
 from detmap.report.html.pictures import PictureFolder
-from detmap.utils.exceptions import InputWarning, refuse_warnings
-from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_whole
+from detmap.utils.exceptions import InputWarning, raise_on_warnings
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically
 
 RESAMPLES, FEWER_RESAMPLES = 1000, 200
 MANY_DETECTIONS = 100_000
@@ -42,7 +43,7 @@ SCRIPTS = ("charts.js", "classes.js", "confidence.js", "page.js")
 
 
 @dataclass(frozen=True, repr=False)
-class Report(terminal.Printable):
+class Report(Printable):
     """A report that was written. `warnings` are those on the page, the gallery's included."""
 
     path: str
@@ -60,8 +61,7 @@ class Report(terminal.Printable):
 
 def write_report(
     path: str | os.PathLike[str],
-    result: Result,
-    other: Result | None = None,
+    evaluations: Sequence[Evaluation],
     *,
     images: str | os.PathLike[str] | None = None,
     title: str | None = None,
@@ -70,18 +70,24 @@ def write_report(
     seed: int = 0,
     strict: bool = False,
 ) -> Report:
-    """`Result.report` documents the options."""
-    results = [result] if other is None else [result, other]
+    """Report on one model or two. `Result.report` documents the options."""
     folder = None if images is None else PictureFolder(images)
     if resamples is None:
-        is_large = sum(len(each._scoring.dataset.detections) for each in results) > MANY_DETECTIONS
+        is_large = (
+            sum(len(each.scoring.dataset.detections) for each in evaluations) > MANY_DETECTIONS
+        )
         resamples = FEWER_RESAMPLES if is_large else RESAMPLES
     bootstrap = Bootstrap(resamples, level, seed)
-    comparison = None if other is None else result.compare(other, **bootstrap._asdict())
-    models = _models(results, comparison, bootstrap)
+    comparison = None
+    if len(evaluations) == 2:
+        first, second = evaluations
+        require_comparable(first.scoring, second.scoring)
+        joint = joint_warnings(first.warnings, second.warnings)
+        comparison = compare_scorings(first.scoring, second.scoring, bootstrap, joint)
+    models = _models(evaluations, comparison, bootstrap)
     galleries = [] if folder is None else [make_gallery(model, folder) for model in models]
-    warnings = [*(comparison or result).warnings, *(folder.warnings() if folder else [])]
-    refuse_warnings(warnings if strict else [])
+    warnings = [*(comparison or evaluations[0]).warnings, *(folder.warnings() if folder else [])]
+    raise_on_warnings(warnings if strict else [])
     page = _render(
         models,
         comparison=comparison,
@@ -89,22 +95,22 @@ def write_report(
         bootstrap=bootstrap,
         galleries=galleries,
         warnings=warnings,
-        title=title or ("Detection report" if other is None else "Detector comparison"),
+        title=title or ("Detection report" if comparison is None else "Detector comparison"),
     )
-    write_whole(path, page)
+    write_atomically(path, page)
     return Report(os.fspath(path), warnings)
 
 
 def _models(
-    results: Sequence[Result], comparison: Comparison | None, bootstrap: Bootstrap
+    evaluations: Sequence[Evaluation], comparison: Comparison | None, bootstrap: Bootstrap
 ) -> list[Model]:
     if comparison is None:
-        intervals = find_intervals(results[0]._scoring, bootstrap)
-        return [Model("A", results[0], intervals.map, intervals.per_class)]
+        intervals = find_intervals(evaluations[0].scoring, bootstrap)
+        return [Model("A", evaluations[0], intervals.map, intervals.per_class)]
     contrasts = comparison.per_class.items()
     return [
-        Model("A", results[0], comparison.a, {name: each.a for name, each in contrasts}),
-        Model("B", results[1], comparison.b, {name: each.b for name, each in contrasts}),
+        Model("A", evaluations[0], comparison.a, {name: each.a for name, each in contrasts}),
+        Model("B", evaluations[1], comparison.b, {name: each.b for name, each in contrasts}),
     ]
 
 
@@ -116,9 +122,9 @@ def _reach(comparison: Comparison | None) -> float:
 
 
 def _render(models: list[Model], **context: Any) -> str:
-    protocol = models[0].result.protocol
+    protocol = models[0].protocol
     occurring = list(dict.fromkeys(name for model in models for name in model.occurring))
-    class_names = _commonest(occurring, models[0].result)
+    class_names = _commonest(occurring, models[0])
     positions, truth = slider_positions(models), models[0].dataset.object_origin.source
     numbers = {
         "overlap": overview.overlap_name(protocol),
@@ -145,9 +151,9 @@ def _render(models: list[Model], **context: Any) -> str:
     )
 
 
-def _commonest(names: list[str], result: Result) -> list[str]:
+def _commonest(names: list[str], model: Model) -> list[str]:
     """The classes that the table lists, in their own order."""
-    objects = {name: row["objects"] for name, row in result.per_class.items()}
+    objects = {name: row["objects"] for name, row in model.per_class.items()}
     listed = set(sorted(names, key=lambda name: -objects.get(name, 0))[:MAX_LISTED_CLASSES])
     return [name for name in names if name in listed]
 
@@ -185,7 +191,7 @@ def _environment() -> jinja2.Environment:
         "signed": lambda value: _typeset("-" if math.isnan(value) else f"{value:+.3f}"),
         "short": _short_count,
         "share": lambda value: "0%" if math.isnan(value) else f"{min(max(value, 0), 1):.1%}",
-        "counted": overview.counted,
+        "counted": overview.pluralize,
     }
     environment.tests["nan"] = math.isnan
     environment.globals |= {

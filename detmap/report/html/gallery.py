@@ -84,24 +84,24 @@ def make_gallery(model: Model, folder: PictureFolder) -> Gallery:
 
 class Artist:
     def __init__(self, model: Model, folder: PictureFolder) -> None:
-        self.dataset, self.verdicts, self.folder = model.dataset, model.verdicts, folder
+        self.dataset, self.at_iou, self.folder = model.dataset, model.at_iou, folder
         self.files = folder.find(self.dataset.images)
         self.image_names = self.dataset.images.display_names()
-        self.is_kept = self.verdicts.scores >= model.errors.score
-        self.is_missed = self.verdicts.unfound(model.errors.score)
+        self.is_kept = self.at_iou.scores >= model.errors.score
+        self.is_missed = self.at_iou.unfound(model.errors.score)
 
     def whole_image(self, image: int) -> Scene:
         """Every object, and the detections at the report's confidence. Errors come first."""
-        verdicts = self.verdicts
-        places = np.flatnonzero(self.is_kept & (verdicts.image == image))
-        places = places[np.argsort(-verdicts.scores[places], kind="stable")]
-        rows, is_hit = verdicts.rows[places], verdicts.is_hit[places]
+        at_iou = self.at_iou
+        places = np.flatnonzero(self.is_kept & (at_iou.image == image))
+        places = places[np.argsort(-at_iou.scores[places], kind="stable")]
+        rows, is_tp = at_iou.rows[places], at_iou.is_tp[places]
         objects = np.flatnonzero(self.dataset.objects.image == image)
-        is_missed, is_counted = self.is_missed[objects], verdicts.counted[objects]
+        is_missed, is_counted = self.is_missed[objects], at_iou.counted[objects]
         subjects = [
-            *(self._detection("false", row) for row in rows[~is_hit]),
+            *(self._detection("false", row) for row in rows[~is_tp]),
             *(self._object("missed", row) for row in objects[is_missed]),
-            *(Subject("correct", self.dataset.detections, row) for row in rows[is_hit]),
+            *(Subject("correct", self.dataset.detections, row) for row in rows[is_tp]),
             *(
                 Subject("found" if counts else "ignored", self.dataset.objects, row)
                 for row, counts in zip(objects[~is_missed], is_counted[~is_missed], strict=True)
@@ -121,12 +121,12 @@ class Artist:
 
     def _detection(self, role: Role, row: int) -> Subject:
         table = self.dataset.detections
-        name = self.verdicts.class_names[table.label[row]]
+        name = self.at_iou.class_names[table.label[row]]
         return Subject(role, table, row, f"{name} {self.dataset.scores[row]:.2f}")
 
     def _object(self, role: Role, row: int) -> Subject:
         table = self.dataset.objects
-        return Subject(role, table, row, self.verdicts.class_names[table.label[row]])
+        return Subject(role, table, row, self.at_iou.class_names[table.label[row]])
 
     def _scene(self, image: int, subjects: list[Subject], is_close_up: bool) -> Scene:
         name, drawn = self.image_names[image], subjects[:MAX_SHAPES]

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import SCORE_DIGITS
 from detmap.analysis.bootstrap import Interval
 from detmap.analysis.errors import Loss, find_errors
+from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.tuning import Goal
-from detmap.api.result import Result
 from detmap.display import overview
 from detmap.engine.average_precision import Curves
-from detmap.engine.ranking import View
+from detmap.engine.ranking import CurveSpec
 from detmap.engine.scoring import score
 from detmap.protocols import COCO, Protocol
 from detmap.report.excerpts import matrix_excerpt
@@ -40,21 +41,28 @@ class Size(NamedTuple):
 
 class Model:
     def __init__(
-        self, letter: str, result: Result, interval: Interval, class_intervals: dict[str, Interval]
+        self,
+        letter: str,
+        evaluation: Evaluation,
+        interval: Interval,
+        class_intervals: dict[str, Interval],
     ) -> None:
-        self.letter, self.result, self.dataset = letter, result, result._scoring.dataset
+        self.scoring = scoring = evaluation.scoring
+        self.letter, self.dataset, self.protocol = letter, scoring.dataset, scoring.protocol
+        self.metrics = scoring.summary.by_name()
+        self.per_class = scoring.summary.class_rows(scoring.counts())
         self.interval, self.class_intervals = interval, class_intervals
         self.source = self.dataset.detection_origin.source
-        self.verdicts = result._verdicts(None)
-        self.thresholds = choose_thresholds(self.verdicts, Goal(), FOLDS, seed=0)
-        self.errors = find_errors(self.verdicts, None, WORST_IMAGES)
-        self.confidence = quotable(self.errors.score, self.verdicts.sweep)
+        self.at_iou = MatchesAtIou(scoring)
+        self.thresholds = choose_thresholds(self.at_iou, Goal(), FOLDS, seed=0)
+        self.errors = find_errors(self.at_iou, None, WORST_IMAGES)
+        self.confidence = quotable(self.errors.score, self.at_iou.sweep)
         self.matrix = matrix_excerpt(self.errors.confusion)
-        self.summary = overview.summary_table(result.protocol, result._readings)
+        self.summary = overview.summary_table(self.protocol, scoring.summary.metric_values)
 
     @property
     def occurring(self) -> list[str]:
-        rows = self.result.per_class.items()
+        rows = self.per_class.items()
         return [name for name, row in rows if row["objects"] or row["detections"]]
 
     @property
@@ -66,7 +74,7 @@ class Model:
     @property
     def ranked_classes(self) -> tuple[list[tuple[str, float]], int]:
         """Names and APs, weakest first, and the least count of objects if some were left out."""
-        rows = [(name, row) for name, row in self.result.per_class.items() if row["objects"]]
+        rows = [(name, row) for name, row in self.per_class.items() if row["objects"]]
         rows.sort(key=lambda item: (item[1]["AP"], -item[1]["objects"]))
         telling = [(name, row) for name, row in rows if row["objects"] >= TELLING_OBJECTS] or rows
         least = TELLING_OBJECTS if len(telling) < len(rows) else 0
@@ -77,13 +85,16 @@ class Model:
         """AP by size: in the protocol's own ranges, or else in COCO's. Empty without pixels."""
         if not self.dataset.in_pixels:
             return []
-        scoring, protocol = self.result._scoring, self.result.protocol
+        scoring, protocol = self.scoring, self.protocol
         if len(protocol.size_ranges) == 1:
             ranges = (*protocol.size_ranges, *COCO.size_ranges[1:])
             scoring = score(self.dataset, protocol.derive(protocol.name, size_ranges=ranges))
         ranges, ranking = scoring.protocol.size_ranges, scoring.ranking
         traced = ranking.curves(
-            [View(size, protocol.main_cap, with_samples=False) for size in range(1, len(ranges))]
+            [
+                CurveSpec(size, protocol.main_cap, with_samples=False)
+                for size in range(1, len(ranges))
+            ]
         )
         return [
             Size(name, _sides(low, high), int(objects.sum()), ratio(each.ap.sum(), each.ap.size))
@@ -94,17 +105,17 @@ class Model:
 
     def _curves(self) -> Curves:
         """The curves at `curve_ious`."""
-        protocol, ranking = self.result.protocol, self.result._scoring.ranking
+        protocol, ranking = self.protocol, self.scoring.ranking
         ious = curve_ious(protocol)
         if len(protocol.iou_thresholds) == 1:
             protocol = protocol.derive(protocol.name, iou_thresholds=ious)
             ranking = score(self.dataset, protocol).ranking
         ranking = ranking.narrowed([protocol.threshold_index(iou) or 0 for iou in ious])
-        return ranking.curves([View(0, protocol.cap_of(protocol.headline))])[0]
+        return ranking.curves([CurveSpec(0, protocol.cap_of(protocol.headline))])[0]
 
     def data(self, class_names: Sequence[str], positions: Sequence[float]) -> dict[str, Any]:
         """The numbers that the scripts draw. `groups` has all classes pooled, then each class."""
-        verdicts, traced = self.verdicts, self._curves()
+        at_iou, traced = self.at_iou, self._curves()
         precision, ap = traced.precision, traced.ap
         column_of = np.cumsum(traced.defined) - 1
 
@@ -117,14 +128,14 @@ class Model:
             mean_ap = ap[:, columns].mean(axis=-1)
             return numbers | {"ap": mean_ap.tolist(), "precision": thousandths.tolist()}
 
-        groups = [group(verdicts.sweep, slice(None) if traced.defined.any() else None)]
-        label_of = {name: label for label, name in enumerate(verdicts.class_names)}
+        groups = [group(at_iou.sweep, slice(None) if traced.defined.any() else None)]
+        label_of = {name: label for label, name in enumerate(at_iou.class_names)}
         for label in map(label_of.get, class_names):
             if label is None:  # only the other model knows the class
                 groups.append(group(sweep(np.empty(0), np.empty(0, bool)), None))
                 continue
-            span, column = slice(*verdicts.starts[label : label + 2]), column_of[label]
-            own = sweep(verdicts.scores[span], verdicts.is_hit[span], verdicts.objects[label])
+            span, column = slice(*at_iou.starts[label : label + 2]), column_of[label]
+            own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
             groups.append(group(own, slice(column, column + 1) if traced.defined[label] else None))
         bins = [each for each in self.errors.calibration.bins if each.detections]
         return {
@@ -148,8 +159,8 @@ def curve_ious(protocol: Protocol) -> list[float]:
 
 def slider_positions(models: Sequence[Model]) -> list[float]:
     """Round confidences that span the scores, in hundredths as a rule, and each model's best."""
-    low = min(float(model.verdicts.scores.min(initial=0)) for model in models)
-    high = max(float(model.verdicts.scores.max(initial=1)) for model in models)
+    low = min(float(model.at_iou.scores.min(initial=0)) for model in models)
+    high = max(float(model.at_iou.scores.max(initial=1)) for model in models)
     least_step = decimal.Decimal(high / SLIDER_STEPS - low / SLIDER_STEPS)
     power = decimal.Decimal(10) ** least_step.adjusted()
     step = next(power * each for each in (1, 2, 5, 10) if float(power * each) >= float(least_step))

@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from detmap.data.tables import Images
-from detmap.display.overview import counted
+from detmap.display.overview import pluralize
 from detmap.io.folders import walk
 from detmap.io.ids import PICTURE_SUFFIXES
 from detmap.io.joining.file_names import SameNameError, link_names
@@ -73,7 +73,7 @@ class PictureFolder:
         return [
             InputWarning(
                 code,
-                f"{self.folder}: {counted(len(names), 'image')} of the gallery {PROBLEMS[code]} "
+                f"{self.folder}: {pluralize(len(names), 'image')} of the gallery {PROBLEMS[code]} "
                 f"(first: {next(iter(names))}). The figures are not affected.",
             )
             for code, names in self._problems.items()

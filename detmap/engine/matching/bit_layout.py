@@ -9,7 +9,7 @@ from detmap.native.intrinsics import WORD_BITS, as_word
 from detmap.protocols import Protocol
 
 
-class Lanes(NamedTuple):
+class BitLayout(NamedTuple):
     """Threshold `t` of size range `s` is bit `s * per_word + t % per_word` of word `t // per_word`.
 
     COCO's ten thresholds by four ranges fit one word.
@@ -20,7 +20,7 @@ class Lanes(NamedTuple):
     per_word: int
 
     @classmethod
-    def of(cls, protocol: Protocol) -> "Lanes":
+    def of(cls, protocol: Protocol) -> "BitLayout":
         thresholds, sizes = len(protocol.iou_thresholds), len(protocol.size_ranges)
         return cls(thresholds, sizes, min(thresholds, WORD_BITS // sizes, WORD_BITS - 1))
 

@@ -1,0 +1,97 @@
+"""`detmap.explain`."""
+
+import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, overload
+
+from detmap.analysis.explain import Explanation, Survey, survey, walk
+from detmap.api.entry import public
+from detmap.api.evaluate import evaluate_dataset
+from detmap.data.keywords import Keywords, ProtocolName
+from detmap.data.options import Options
+from detmap.data.tables import Dataset
+from detmap.engine.scoring import Scoring, score
+from detmap.engine.selection import apply_selection
+from detmap.io.loading import load
+from detmap.native import use_threads
+from detmap.protocols import PROTOCOLS, Protocol
+from detmap.utils.exceptions import InputError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@overload
+def explain(
+    gt: Any, dt: Any, start: None = None, end: None = None, **options: "Unpack[Keywords]"
+) -> Survey: ...
+@overload
+def explain(
+    gt: Any,
+    dt: Any,
+    start: ProtocolName | Protocol,
+    end: ProtocolName | Protocol | None = None,
+    **options: "Unpack[Keywords]",
+) -> Explanation: ...
+@overload
+def explain(
+    gt: Any,
+    dt: Any,
+    start: None = None,
+    *,
+    end: ProtocolName | Protocol,
+    **options: "Unpack[Keywords]",
+) -> Explanation: ...
+@public(Keywords)
+def explain(
+    gt: Any,
+    dt: Any,
+    start: ProtocolName | Protocol | None = None,
+    end: ProtocolName | Protocol | None = None,
+    **options: "Unpack[Keywords]",
+) -> Explanation | Survey:
+    """Why do two tools disagree? Walk from one protocol to another, a rule at a time.
+
+    Parameters
+    ----------
+    gt, dt
+        As `evaluate` takes them.
+    start, end
+        The two protocols. With neither, the result lists the figure under every preset that the
+        input allows. With one, the other is `protocol`, by default "coco".
+    **options
+        Any keyword of `evaluate`. They apply at both ends.
+
+    Examples
+    --------
+    >>> import detmap
+    >>> paths = "fixtures/sample/gt.json", "fixtures/sample/dt.json"
+    >>> walk = detmap.explain(*paths, "voc12", "voc07")
+    >>> [step.rule for step in walk.steps]
+    ['integration']
+    """
+    default = options.get("protocol", "coco")
+    last = Options.of({**options, "protocol": end or default})
+
+    @functools.cache
+    def read(iou_type: str, with_labels: bool) -> Dataset:
+        """These are the only two things that reading takes from a protocol."""
+        protocol = replace(last.protocol, iou_type=iou_type, verified_only=with_labels)
+        return load(gt, dt, last._replace(protocol=protocol))
+
+    def dataset_for(protocol: Protocol) -> Dataset:
+        return read(protocol.iou_type, protocol.verified_only or protocol.forgive_non_exhaustive)
+
+    def score_under(protocol: Protocol) -> Scoring:
+        dataset = apply_selection(dataset_for(protocol), last._replace(protocol=protocol))
+        return score(dataset, protocol)
+
+    with use_threads(last.threads):
+        warnings = evaluate_dataset(dataset_for(last.protocol), last).warnings
+        if start is not None or end is not None:
+            first = last.under(start or default).protocol
+            return replace(walk(score_under, first, last.protocol), warnings=warnings)
+        if last.max_dets is not None:
+            raise InputError("max_dets needs two protocols, since they cap in different ways")
+        presets = [last.under(name).protocol for name in PROTOCOLS]
+        return replace(survey(score_under, presets), warnings=warnings)
