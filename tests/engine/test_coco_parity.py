@@ -18,7 +18,7 @@ def tiny_tasks(monkeypatch):
 
     monkeypatch.setattr(matching, "ROWS_PER_TASK", 16)
     monkeypatch.setattr(columns, "ROWS_PER_TASK", 16)
-    monkeypatch.setattr(threads.spans, "__defaults__", (16,))
+    monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))
     monkeypatch.setattr(pairs, "PAIRS_PER_BATCH", 4)
     monkeypatch.setattr("detmap.engine.ranking.SAMPLES_AT_ONCE", 2500)
 
