@@ -12,35 +12,11 @@ import detmap
 from detmap import Evaluator, InputError
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image
+from tests.support.streaming import at_once, class_names, saved, streamed
 
 FOUND = {"boxes": [[10, 10, 50, 42]], "labels": [1], "scores": [0.9]}
 TRUTH = {"boxes": [[10, 10, 50, 50]], "labels": [1]}
 BOX_PROTOCOLS = [name for name, preset in detmap.PROTOCOLS.items() if preset.iou_type == "bbox"]
-
-
-def streamed(ids, predictions, targets, order=None, size=2, **options):
-    evaluator = Evaluator(box_format="xywh", **options)
-    order = list(range(len(ids)) if order is None else order)
-    for start in range(0, len(order), size):
-        found, truth, some = (
-            [each[index] for index in order[start : start + size]]
-            for each in (predictions, targets, ids)
-        )
-        evaluator.update(found, truth, image_ids=some)
-    return evaluator
-
-
-def at_once(predictions, targets, **options):
-    return detmap.evaluate(targets, predictions, gt_boxes="xywh", dt_boxes="xywh", **options)
-
-
-def class_names(truth):
-    return {category["id"]: category["name"] for category in truth["categories"]}
-
-
-def saved(evaluator, path):
-    evaluator.save(path)
-    return Evaluator.load(path)
 
 
 @pytest.mark.parametrize("seed", range(20))

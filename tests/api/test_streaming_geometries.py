@@ -1,48 +1,14 @@
-import functools
-
 import numpy as np
 import pytest
-import shapely
 from pycocotools import mask as coco_mask
 
 import detmap
 from detmap import Evaluator, InputError
-from tests.api.test_streaming import at_once, class_names, saved, streamed
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image, with_masks
+from tests.support.streaming import SHAPES, at_once, class_names, saved, shaped, streamed
 
-SIGMAS = [0.05, 0.1, 0.2, 0.1]
 ORDER = [5, 1, 3, 0, 1, 4, 2, 5]
-
-
-def corners(record):
-    left, top, width, height = record["boxes"].T
-    right, bottom = left + width, top + height
-    return np.stack([left, top, right, top, right, bottom, left, bottom], 1).reshape(-1, 4, 2)
-
-
-def turned(record):
-    return {"boxes": np.pad(record["boxes"], ((0, 0), (0, 1)), constant_values=0.3)}
-
-
-SHAPES = {
-    "masks": ("segm", lambda record: with_masks([record])[0]),
-    "keypoints": ("keypoints", lambda record: {"keypoints": corners(record)}),
-    "angles": ("obb", turned),
-    "corners": ("obb", lambda record: {"boxes": corners(record)}),
-    "rings": ("polygon", lambda record: {"polygons": list(corners(record)[:, :3])}),
-    "shapely": ("polygon", lambda record: {"polygons": shapely.polygons(corners(record))}),
-}
-
-
-@functools.cache
-def shaped(kind, seed=4):
-    ids, *sides = per_image(*random_coco(seed, detections=40))
-    iou_type, shape = SHAPES[kind]
-    predictions, targets = ([record | shape(record) for record in side] for side in sides)
-    predictions[1] = targets[2] = {"labels": []}
-    options = {"iou_type": iou_type, "sigmas": SIGMAS if iou_type == "keypoints" else None}
-    return ids, predictions, targets, options
 
 
 @pytest.mark.parametrize("kind", SHAPES)

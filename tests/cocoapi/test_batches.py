@@ -11,6 +11,7 @@ import pytest
 
 from detmap import cocoapi
 from tests.conftest import ROOT
+from tests.support.cocoapi_batches import score_batches, with_evaluate
 from tests.support.cocoapi_twins import (
     every_type,
     finish,
@@ -21,11 +22,6 @@ from tests.support.cocoapi_twins import (
     three_steps,
 )
 from tests.support.oracles import run_pycocotools
-
-
-def with_evaluate(evaluation):
-    evaluation.evaluate()
-    return evaluation.evalImgs
 
 
 def without_evaluate(evaluation):
@@ -39,20 +35,6 @@ def without_evaluate(evaluation):
     places = itertools.product(params.catIds, params.areaRng, params.imgIds)
     cap = params.maxDets[-1]
     return [evaluation.evaluateImg(image, label, size, cap) for label, size, image in places]
-
-
-def score_batches(api, gt, results, batches, iou_type, step):
-    """One rank's share of a validation pass, pickled as `all_gather` would send it."""
-    evaluation = api.COCOeval(copy.deepcopy(gt), iouType=iou_type)
-    grids = []
-    for batch in batches:
-        found = [dict(record) for record in results if record["image_id"] in batch]
-        evaluation.cocoDt = api.COCO.loadRes(evaluation.cocoGt, found) if found else api.COCO()
-        evaluation.params.imgIds = list(batch)
-        shape = (-1, len(evaluation.params.areaRng), len(batch))
-        grids.append(np.asarray(step(evaluation)).reshape(shape))
-    image_ids = [image for batch in batches for image in sorted(batch)]
-    return pickle.dumps((image_ids, np.concatenate(grids, axis=2)))
 
 
 def merge(api, gt, messages, iou_type):
@@ -84,7 +66,7 @@ def test_batches_merge_across_ranks_with_repeats_and_an_empty_batch(tmp_path, io
 RANK = """
 import json, sys
 from tests.support import cocoapi_twins
-from tests.cocoapi.test_batches import score_batches, with_evaluate
+from tests.support.cocoapi_batches import score_batches, with_evaluate
 library, gt_path, dt_path, mailbox = sys.argv[1:]
 api = getattr(cocoapi_twins, library)
 gt, results = api.COCO(gt_path), json.load(open(dt_path))

@@ -17,10 +17,9 @@ import pytest
 
 import detmap
 from detmap import Evaluator, InputError
-from tests.api.test_streaming_geometries import SHAPES, shaped
-from tests.geometry.test_keypoints import random_poses
-from tests.geometry.test_masks import random_masks
 from tests.support.oracles import random_coco
+from tests.support.random_shapes import random_masks, random_poses
+from tests.support.streaming import SHAPES, shaped
 
 ROUNDS = int(os.environ.get("DETMAP_FUZZ_ROUNDS", "25"))
 NUMBERS = [0, -1, 1, 0.5, -0.0, 5e-324, 1e-200, 1e6, 4e6, 2**31, 2**40, 2**63, 10**30, 1e155]

@@ -9,28 +9,12 @@ from detmap.geometry import geometry
 from detmap.geometry.pairs import PairFinder
 from detmap.io.loading import load
 from detmap.protocols import resolve_protocol
-from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.oracles import assert_same_arrays, run_pycocotools
+from tests.support.random_shapes import random_poses
 
 POSES = Options(resolve_protocol("coco", "keypoints"))
 TWO_POINTS = POSES._replace(sigmas=[0.1, 0.1])
 POSE = [10, 20, 2, 40, 60, 1]
-
-
-def random_poses(seed, points=17, with_boxes=False):
-    truth, results = random_coco(seed, classes=2)
-    rng = np.random.default_rng(seed)
-    figure = rng.random((points, 2))
-    for record in truth["annotations"] + results:
-        places = figure * record["bbox"][2:] + record["bbox"][:2] + rng.normal(0, 0.5, (points, 2))
-        third = rng.random(points)
-        if "score" not in record:
-            third = rng.integers(1, 3, points) * (third < rng.choice([0, 0.3, 0.8, 1]))
-            places = places.round() * (third > 0)[:, None]
-            record["num_keypoints"] = int(rng.choice([(third > 0).sum(), 0, 1], p=[0.8, 0.1, 0.1]))
-        elif not with_boxes:
-            del record["bbox"]
-        record["keypoints"] = np.column_stack([places, third]).ravel().tolist()
-    return truth, results
 
 
 def records(*poses, **extra):

@@ -12,7 +12,8 @@ from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.geometry import geometry
 from detmap.io.loading import assemble, load
 from detmap.protocols import resolve_protocol
-from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
+from tests.support.oracles import assert_same_arrays, run_pycocotools
+from tests.support.random_shapes import compressed, listed_counts, of_polygons, random_masks
 
 SEGM = Options(resolve_protocol("coco", "segm"))
 SQUARE = [[2, 2, 8, 2, 8, 8, 2, 8]]
@@ -33,21 +34,8 @@ def results_of(segmentations):
     return [ORDINARY | {"score": 0.5, "segmentation": each} for each in segmentations]
 
 
-def compressed(rle):
-    return {"size": rle["size"], "counts": rle["counts"].decode()}
-
-
-def of_polygons(polygons, height, width):
-    return reference.merge(reference.frPyObjects(polygons, height, width))
-
-
 def of_bitmap(bitmap):
     return reference.encode(np.asfortranarray(bitmap, np.uint8))
-
-
-def listed_counts(bitmap):
-    flips = np.flatnonzero(np.diff(bitmap.T.ravel().astype(int), prepend=0))
-    return {"counts": np.diff([0, *flips, bitmap.size]).tolist(), "size": list(bitmap.shape)}
 
 
 def random_bitmaps(rng, count, height, width):
@@ -61,22 +49,6 @@ def assert_same_masks(table, rles):
     ]
     np.testing.assert_array_equal(table.area, [reference.area(rle) for rle in rles])
     np.testing.assert_array_equal(table.boxes_as("xywh"), reference.toBbox(rles))
-
-
-def random_masks(seed):
-    """Polygons with RLE crowds, against compressed results."""
-    truth, results = random_coco(seed)
-    rng = np.random.default_rng(seed)
-    form = rng.uniform(0, 0.3, (2, 4, 2)) + np.array([[0, 0], [0.7, 0], [0.7, 0.7], [0, 0.7]])
-    for record in truth["annotations"] + results:
-        parts = form[: rng.integers(1, 3)] * record["bbox"][2:] + record["bbox"][:2]
-        record["segmentation"] = parts.reshape(len(parts), -1).tolist()
-        rle = of_polygons(record["segmentation"], 200, 200)
-        if "score" in record:
-            record["segmentation"] = compressed(rle)
-        elif record["iscrowd"]:
-            record["segmentation"] = listed_counts(reference.decode(rle))
-    return truth, results
 
 
 def without(key, records):

@@ -5,7 +5,7 @@ from pycocotools import mask as coco_mask
 
 import detmap
 from detmap.geometry import geometry
-from tests.geometry.test_rotated import SQUARE, as_arrays, as_coco, measured, prepared
+from tests.support.shape_pairs import SQUARE, as_arrays, as_coco, measured, prepared
 
 BOW_TIE = [(0, 0), (10, 0), (0, 10), (10, 10)]
 FRAME = shapely.box(0, 0, 10, 10).difference(shapely.box(2, 2, 8, 8))

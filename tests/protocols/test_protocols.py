@@ -13,8 +13,9 @@ from detmap.api.evaluate import evaluate_dataset
 from detmap.data.options import Options
 from detmap.data.tables import ImageClassPairs
 from detmap.io.loading import load
-from detmap.protocols import PROTOCOLS, Figure, Role, SizeRange
+from detmap.protocols import PROTOCOLS, Figure, SizeRange
 from tests.support import plain_protocols as plain
+from tests.support.derived_protocols import OPEN_IMAGES_V2
 from tests.support.oracles import random_coco
 
 LABELS = (0, 1, 2)
@@ -24,11 +25,6 @@ ULTRALYTICS = {
     "ultralytics-8.4.37": {"drops": True, "best_free": False},
     "ultralytics-8.4.176": {"drops": True, "best_free": True},
 }
-OPEN_IMAGES_V2 = PROTOCOLS["openimages"].derive(
-    "openimages-v2",
-    verified_only=False,
-    group_of=Role(counted=False, fallback=True, reusable=True, by_detection_area=True),
-)
 every_protocol = pytest.mark.parametrize("name", PROTOCOLS)
 
 

@@ -1,0 +1,68 @@
+"""Per-image records of every geometry, and ways to feed them to an `Evaluator`."""
+
+import functools
+
+import numpy as np
+import shapely
+
+import detmap
+from detmap import Evaluator
+from tests.support.oracles import random_coco
+from tests.support.per_image_data import per_image, with_masks
+
+SIGMAS = [0.05, 0.1, 0.2, 0.1]
+
+
+def corners(record):
+    left, top, width, height = record["boxes"].T
+    right, bottom = left + width, top + height
+    return np.stack([left, top, right, top, right, bottom, left, bottom], 1).reshape(-1, 4, 2)
+
+
+def turned(record):
+    return {"boxes": np.pad(record["boxes"], ((0, 0), (0, 1)), constant_values=0.3)}
+
+
+SHAPES = {
+    "masks": ("segm", lambda record: with_masks([record])[0]),
+    "keypoints": ("keypoints", lambda record: {"keypoints": corners(record)}),
+    "angles": ("obb", turned),
+    "corners": ("obb", lambda record: {"boxes": corners(record)}),
+    "rings": ("polygon", lambda record: {"polygons": list(corners(record)[:, :3])}),
+    "shapely": ("polygon", lambda record: {"polygons": shapely.polygons(corners(record))}),
+}
+
+
+@functools.cache
+def shaped(kind, seed=4):
+    ids, *sides = per_image(*random_coco(seed, detections=40))
+    iou_type, shape = SHAPES[kind]
+    predictions, targets = ([record | shape(record) for record in side] for side in sides)
+    predictions[1] = targets[2] = {"labels": []}
+    options = {"iou_type": iou_type, "sigmas": SIGMAS if iou_type == "keypoints" else None}
+    return ids, predictions, targets, options
+
+
+def streamed(ids, predictions, targets, order=None, size=2, **options):
+    evaluator = Evaluator(box_format="xywh", **options)
+    order = list(range(len(ids)) if order is None else order)
+    for start in range(0, len(order), size):
+        found, truth, some = (
+            [each[index] for index in order[start : start + size]]
+            for each in (predictions, targets, ids)
+        )
+        evaluator.update(found, truth, image_ids=some)
+    return evaluator
+
+
+def at_once(predictions, targets, **options):
+    return detmap.evaluate(targets, predictions, gt_boxes="xywh", dt_boxes="xywh", **options)
+
+
+def class_names(truth):
+    return {category["id"]: category["name"] for category in truth["categories"]}
+
+
+def saved(evaluator, path):
+    evaluator.save(path)
+    return Evaluator.load(path)
