@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from detmap import cocoapi as cocoapi
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
     from detmap.report.html import Report as Report
-
-__version__ = "0.1.0"
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {

@@ -153,15 +153,15 @@ class MeanAveragePrecision(torch.nn.Module):
         batch = {}
         for name in sorted(self.iou_type, reverse=True):  # masks first: boxes may need their areas
             keys = (*SHARED_KEYS, SHAPE_KEYS[name])
-            found, truth = (
+            dt, gt = (
                 [{key: record[key] for key in keys if key in record} for record in records]
                 for records in (preds, target)
             )
             if "segm" in batch:
-                truth = [each | _area(record) for each, record in zip(truth, target, strict=True)]
+                gt = [each | _area(record) for each, record in zip(gt, target, strict=True)]
             protocol = self._evaluators[name].protocol
             batch[name] = Evaluator(protocol=protocol, box_format=self.box_format)
-            batch[name].update(found, truth, image_ids=image_ids)
+            batch[name].update(dt, gt, image_ids=image_ids)
         for name, evaluator in self._evaluators.items():
             evaluator.merge(batch[name])
         return batch

@@ -49,29 +49,33 @@ class BaseResult(Printable):
         protocol: Protocol,
         summary: Summary,
         counts: DatasetCounts,
-        trace: Callable[[Sequence[CurveSpec]], list[Curves]],
+        compute_curves: Callable[[Sequence[CurveSpec]], list[Curves]],
         warnings: Sequence[InputWarning] = (),
     ) -> None:
         self.protocol, self.iou_type = protocol, protocol.iou_type
         self.map, self.stats = summary.map, summary.stats
         self.summary, self.per_class = summary.by_name(), summary.class_rows(counts)
         self.warnings = list(warnings)
-        self._metric_values, self._counts, self._trace = summary.metric_values, counts, trace
+        self._metric_values, self._counts, self._compute_curves = (
+            summary.metric_values,
+            counts,
+            compute_curves,
+        )
 
     @functools.cached_property
     def precision(self) -> np.ndarray:
         """Shaped (threshold, recall level, class, size range, cap), as in pycocotools."""
-        return self._every_view("precision")
+        return self._for_each_size_and_cap("precision")
 
     @functools.cached_property
     def recall(self) -> np.ndarray:
         """The final recall, shaped (threshold, class, size range, cap)."""
-        return self._every_view("recall")
+        return self._for_each_size_and_cap("recall")
 
     @functools.cached_property
     def scores(self) -> np.ndarray:
         """The score that reaches each recall level, shaped as `precision`."""
-        return self._every_view("scores")
+        return self._for_each_size_and_cap("scores")
 
     def curve(self, name: str | None = None, *, iou: float | None = None) -> Curve:
         """One class's precision-recall curve, or with no name the mean over classes.
@@ -122,14 +126,16 @@ class BaseResult(Printable):
     @functools.cached_property
     def _headline_curves(self) -> Curves:
         cap = self.protocol.cap_of(self.protocol.headline)
-        return self._trace([CurveSpec(0, cap, with_scores=True)])[0]
+        return self._compute_curves([CurveSpec(0, cap, with_scores=True)])[0]
 
-    def _every_view(self, name: str) -> np.ndarray:
+    def _for_each_size_and_cap(self, name: str) -> np.ndarray:
         sizes, caps = range(len(self.protocol.size_ranges)), self.protocol.max_dets
-        views = [
+        specs = [
             CurveSpec(size, cap, name != "recall", name == "scores")
             for size in sizes
             for cap in caps
         ]
-        planes = [curves.for_all_classes(getattr(curves, name)) for curves in self._trace(views)]
+        planes = [
+            curves.for_all_classes(getattr(curves, name)) for curves in self._compute_curves(specs)
+        ]
         return np.stack(planes, axis=-1).reshape(*planes[0].shape, len(sizes), len(caps))

@@ -11,6 +11,7 @@ from detmap.data.keywords import Keywords
 from detmap.data.options import Options
 from detmap.display import terminal
 from detmap.display.overview import pluralize
+from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import apply_selection
 from detmap.io.loading import load, load_ground_truth
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 SIZES = COCO.size_ranges[1:]
 
 
-class Inspection:
+class Inspection(Printable):
     """What `detmap.check` found.
 
     Attributes
@@ -90,21 +91,7 @@ class Inspection:
             "warnings": jsonable(self.warnings),
         }
 
-    def __str__(self) -> str:
-        return terminal.text(self._sections())
-
-    def __repr__(self) -> str:
-        return terminal.text([*self._sections(), *self._warning_lines()])
-
-    def _repr_html_(self) -> str:
-        from detmap.display import notebook
-
-        return notebook.html([*self._sections(), *self._warning_lines()])
-
-    def _warning_lines(self) -> list[str]:
-        return [str(warning) for warning in self.warnings]
-
-    def _sections(self) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         counts = self.counts
         sources = " ".join(f"{side}: {path} ({kind})." for side, (path, kind) in self._sources)
         totals = (
@@ -127,7 +114,8 @@ class Inspection:
         if unused := len(self.per_class) - len(used):
             sections.append(f"Not shown: {pluralize(unused, 'class')} with nothing to count.")
         verdict = pluralize(len(self.warnings), "warning") if self.warnings else "No problems found"
-        return [*sections, f"{verdict}."]
+        # The command line writes warnings on standard error instead.
+        return [*sections, f"{verdict}.", *map(str, self.warnings if most_rows else [])]
 
 
 @public(Keywords)
@@ -144,8 +132,8 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
     Examples
     --------
     >>> import detmap
-    >>> found = detmap.check([{"boxes": [[50, 10, 10, 50]], "labels": [1]}])
-    >>> found.warnings[0].code
+    >>> inspection = detmap.check([{"boxes": [[50, 10, 10, 50]], "labels": [1]}])
+    >>> inspection.warnings[0].code
     'negative-box-size'
     """
     resolved, with_detections = Options.of(options), dt is not None

@@ -34,7 +34,7 @@ class Result(BaseResult):
     """The figures of one evaluation, with the analyses that start from them.
 
     `map`, `summary`, `stats`, `per_class` and `warnings` are ready; undefined figures are NaN.
-    The arrays `precision`, `recall` and `scores` are traced when first read.
+    The arrays `precision`, `recall` and `scores` are computed when first read.
 
     Each analysis works at one overlap threshold, `iou`, which must be among the protocol's. The
     default is 0.5 where the protocol has it, and otherwise its first. `score` is another name
@@ -45,9 +45,9 @@ class Result(BaseResult):
         self._evaluation = evaluation
         scoring, self._threads = evaluation.scoring, evaluation.options.threads
         # Not a bound method: that cycle would keep large arrays alive until a collection.
-        trace = functools.partial(_trace, scoring.ranking, self._threads)
+        compute_curves = functools.partial(_compute_curves, scoring.ranking, self._threads)
         counts, warnings = scoring.counts(), evaluation.warnings
-        super().__init__(scoring.protocol, scoring.summary, counts, trace, warnings)
+        super().__init__(scoring.protocol, scoring.summary, counts, compute_curves, warnings)
 
     @public()
     def thresholds(
@@ -310,6 +310,8 @@ def _require_result(other: Any) -> None:
         raise InputError(f"other must be a Result of detmap.evaluate, not {type(other).__name__}")
 
 
-def _trace(ranking: Ranking, threads: int | None, views: Sequence[CurveSpec]) -> list[Curves]:
+def _compute_curves(
+    ranking: Ranking, threads: int | None, specs: Sequence[CurveSpec]
+) -> list[Curves]:
     with use_threads(threads):
-        return ranking.curves(views)
+        return ranking.curves(specs)

@@ -71,10 +71,10 @@ def run(args: argparse.Namespace) -> int:
     if args.verify:
         from detmap.api.verification import verify
 
-        verdict = verify(evaluation, args.gt, args.dt)
-        printouts.append(verdict)
-        document["verify"] = verdict.to_dict()
-        failures += [] if verdict.passed else ["pycocotools does not confirm these figures"]
+        verification = verify(evaluation, args.gt, args.dt)
+        printouts.append(verification)
+        document["verify"] = verification.to_dict()
+        failures += [] if verification.passed else ["pycocotools does not confirm these figures"]
     if args.csv is not None:
         _write_csv(args.csv, result)
     if args.plots is not None:

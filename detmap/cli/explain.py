@@ -19,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = detmap.explain(args.gt, args.dt, args.start, args.end, **shared.keywords(args))
-    shared.show(args, found, found.to_dict(), found.warnings)
+    explanation = detmap.explain(args.gt, args.dt, args.start, args.end, **shared.keywords(args))
+    shared.show(args, explanation, explanation.to_dict(), explanation.warnings)
     return DONE

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from detmap.data.columns import Column, concatenate, renumber
-from detmap.data.keywords import BoxFormat, choices_of
+from detmap.data.keywords import BoxFormat, ScorePosition, choices_of
 from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, Ints
 from detmap.utils.exceptions import InputWarning
 
 Id: TypeAlias = int | str
+# What a class that is written as a number is: a name such as "7", a model's index from 0, a COCO
+# category id, an index or an id ("number"), or any of these where the format does not say.
+ClassNumbers: TypeAlias = Literal["name", "index", "category_id", "number", "any"]
 BOX_FORMATS = choices_of(BoxFormat)
 
 # Bits of `Table.flags`. A protocol decides what each one means.
@@ -32,7 +35,7 @@ class Table:
     boxes: FloatGrid  # (rows, 4), as written, since conversion changes low bits; NaN if not given
     box_format: BoxFormat
     scores: Floats | None = None
-    area: Floats | None = None  # what size ranges go by; the box's area if None
+    area: Floats | None = None  # for size ranges, as the file states it; None means the box's area
     flags: Bytes | None = None
     ids: Ints | None = None  # the objects' own ids, where the format has whole numbers for them
     position: Indices | None = None  # each row's place in its source; None if that is its row
@@ -51,6 +54,9 @@ class Table:
     def positions(self) -> Indices:
         """Each row's place among its source's records, from 0. It survives `take`."""
         return np.arange(len(self), dtype=np.int32) if self.position is None else self.position
+
+    def position_of(self, row: int) -> int:
+        return int(row if self.position is None else self.position[row])
 
     def renumbered(self, image_of: Indices, label_of: Indices) -> "Table":
         image, label = renumber(self.image, image_of), renumber(self.label, label_of)
@@ -160,13 +166,22 @@ class Origin(NamedTuple):
     """Where a table came from. Its records are numbered as in `Table.positions`."""
 
     source: str  # a path, or a phrase such as "the detections"
-    format: str
+    format: str  # for messages; the fields below say how the format behaves
     place: Callable[[int], str] | None = None  # the file and line of a record, if it has one
     # Read on demand. For each attribute, a value per record: None where the record lacks it.
     attributes: Callable[[], Mapping[str, Sequence[Any]]] = dict
+    class_numbers: ClassNumbers = "any"
+    has_ids: bool = False  # images and classes may have ids, not only file names and indices
+    is_per_image: bool = False  # one dict per image, so the order across images means nothing
+    names_corners: bool = False  # the format names each coordinate, so no box format can be chosen
+    score_position: ScorePosition | None = None  # where a text line's score was taken from
+    in_pixels: bool = True  # False for map coordinates
 
     def locate(self, position: int) -> str:
         return self.place(position) if self.place else f"{self.source}, record {position + 1}"
+
+
+_ARRAYS = Origin("the detections", "arrays", has_ids=True, is_per_image=True)
 
 
 class Annotations(NamedTuple):
@@ -190,8 +205,8 @@ class Dataset:
     classes: Classes
     objects: Table
     detections: Table
-    object_origin: Origin = Origin("the ground truth", "arrays")  # noqa: RUF009
-    detection_origin: Origin = Origin("the detections", "arrays")  # noqa: RUF009
+    object_origin: Origin = _ARRAYS._replace(source="the ground truth")  # noqa: RUF009
+    detection_origin: Origin = _ARRAYS
     iou_type: str = "bbox"
     in_pixels: bool = True  # False when no image size was known, so that sizes mean nothing
     verified: ImageClassPairs | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.utils.exceptions import InputError
+from detmap.utils.validation import positive_number
 
 MAX_BETA = 1e100  # its square, times any count, is still finite
 
@@ -22,9 +22,7 @@ def ratio(part: ArrayLike, whole: ArrayLike) -> Any:
 
 
 def _recall_weight(beta: float) -> float:
-    if not 0 < float(beta) < MAX_BETA:
-        raise InputError(f"beta must be a positive number, such as 0.5 or 2; got {beta}")
-    return float(beta) ** 2
+    return positive_number(beta, "beta", MAX_BETA) ** 2
 
 
 def f_beta(precision: ArrayLike, recall: ArrayLike, beta: float = 1.0) -> Any:
@@ -39,8 +37,8 @@ def f_beta(precision: ArrayLike, recall: ArrayLike, beta: float = 1.0) -> Any:
 def f_beta_of_counts(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike, beta: float = 1.0) -> Any:
     """F-beta from counts. It is 0, not undefined, when there are positives but no predictions."""
     weight = _recall_weight(beta)
-    found = (1 + weight) * np.asarray(tp)
-    return ratio(found, found + weight * np.asarray(fn) + np.asarray(fp))
+    weighted_tp = (1 + weight) * np.asarray(tp)
+    return ratio(weighted_tp, weighted_tp + weight * np.asarray(fn) + np.asarray(fp))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,14 @@ import json
 
 import pytest
 
-import detmap
+from detmap.api.evaluate import evaluate_model
 from detmap.api.verification import verify
+from detmap.data.options import Options
 from tests.support.oracles import random_coco
 
 
 def verdict(gt, dt, **keywords):
-    return verify(detmap.evaluate(gt, dt, **keywords), gt, dt, keywords)
+    return verify(evaluate_model(gt, dt, Options.of(keywords)), gt, dt)
 
 
 @pytest.mark.parametrize(
@@ -33,9 +34,10 @@ def test_options_reach_pycocotools(cli, sample, options):
 def test_a_wrong_figure_is_not_confirmed():
     gt, dt = random_coco(1)
     gt["annotations"][0]["id"] = 0
-    result = detmap.evaluate(gt, dt)
-    result.summary["AP75"] += 1e-9
-    found = verify(result, gt, dt, {})
+    evaluation = evaluate_model(gt, dt, Options())
+    metrics = evaluation.scoring.summary.metric_values
+    metrics[2] = metrics[2]._replace(value=metrics[2].value + 1e-9)
+    found = verify(evaluation, gt, dt)
     assert not found.passed
     assert "Not confirmed" in str(found)
 

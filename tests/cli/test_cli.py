@@ -1,10 +1,8 @@
 """The `detmap` command, as a user's shell meets it."""
 
 import csv
-import inspect
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -12,9 +10,9 @@ import sys
 import pytest
 
 import detmap
-from detmap.cli import shared
-from detmap.data.tables import BOX_FORMATS
+from detmap.data.keywords import IouType, PlotKind, ProtocolName, choices_of
 from detmap.geometry import GEOMETRIES
+from detmap.report.plots import PLOTS
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "detmap"]
@@ -205,7 +203,7 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(pair, tmp_path):
 @posix_only
 def test_long_work_shows_progress_and_ctrl_c_stops_it(pair):
     screen, terminal = os.openpty()
-    script = "from detmap import cli, progress; progress.QUIET_SECONDS = 0; cli.run()"
+    script = "from detmap import cli; cli.progress.QUIET_SECONDS = 0; cli.run()"
     process = subprocess.Popen(
         [sys.executable, "-c", script, "eval", *pair, "--ci", "--resamples", "100000"],
         stdout=subprocess.PIPE,
@@ -272,11 +270,8 @@ def test_options_cannot_be_abbreviated(cli, pair):
         assert "unrecognized arguments: --js" in cli(*words, "--js").err
 
 
-def test_the_shared_options_are_the_librarys():
-    """The command line spells them out, so that `--help` need not import the library."""
-    options = {flag: each for group in shared.OPTIONS.values() for flag, each in group.items()}
-    _gt, _dt, *keywords = inspect.signature(detmap.evaluate).parameters
-    assert set(options) == {f"--{name.replace('_', '-')}" for name in keywords}
-    assert shared.BOX_FORMATS == BOX_FORMATS
-    for flag, names in (("--protocol", detmap.PROTOCOLS), ("--iou-type", GEOMETRIES)):
-        assert set(names) <= set(re.split("[, ]", options[flag]["help"]))
+def test_the_declared_choices_are_the_librarys():
+    """They are spelled out for type checkers, and so that `--help` need not import the library."""
+    assert set(choices_of(ProtocolName)) == set(detmap.PROTOCOLS)
+    assert set(choices_of(IouType)) == set(GEOMETRIES)
+    assert set(choices_of(PlotKind)) == set(PLOTS)

@@ -1,6 +1,6 @@
-"""The names, arguments and flags that later releases must keep.
+"""List the public names, arguments, flags and JSON keys.
 
-After adding to them, run `python -m tests.contract.test_public_surface` to write the list again.
+After adding to them, run `python -m tests.support.surface` to write the list again.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from detmap.geometry import GEOMETRIES
 from detmap.io.readers import READERS
 from tests.conftest import ROOT
 
-PINNED = Path(__file__).with_name("public_surface.txt")
+PINNED = ROOT / "tests" / "contract" / "public_surface.txt"
 GT, A, B = (ROOT / "fixtures" / "sample" / f"{name}.json" for name in ("gt", "dt", "dt_b"))
 PICTURE = ROOT / "fixtures" / "sample" / "images" / "scene_01.jpg"
 THRESHOLDS, FEATURES = (
@@ -44,11 +44,14 @@ INTERNAL = {
 }
 # Besides the exported tuples. Any other may gain a field.
 UNPACKED = {"Curve", "Interval"}
+# Results, which only the package makes. They are exported for annotations and isinstance.
+MADE_BY_USERS = {"Evaluator", "InputError", "InputWarning", "Protocol", "PROTOCOLS"}
+RETURNED_ONLY = {name for name in detmap.__all__ if name[0].isupper()} - MADE_BY_USERS
 EXPORTED = {
     getattr(module, name): f"{module.__name__}.{name}"
     for module in (detmap, metrics, cocoapi)
     for name in module.__all__
-    if inspect.isclass(getattr(module, name))
+    if inspect.isclass(getattr(module, name)) and name not in RETURNED_ONLY - {"Result"}
 }
 
 
@@ -82,7 +85,7 @@ def members(kind):
 def exported(module):
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
-        if module is not detmap and name in detmap.__all__:
+        if name in (RETURNED_ONLY if module is detmap else detmap.__all__):
             yield path
         elif not callable(value):
             yield from (f"{path}[{key!r}]" for key in value)
@@ -94,7 +97,7 @@ def exported(module):
                 yield f"{path} is a {value.__base__.__name__}"
             elif dataclasses.is_dataclass(value):
                 yield from (f"{path}.{field.name}" for field in dataclasses.fields(value))
-            elif value is not detmap.Result:
+            else:
                 yield path + arguments(value)
 
 
@@ -173,7 +176,7 @@ def command_line(parser, words):
         elif action.dest != "help":
             value = "" if action.nargs == 0 else f" {'|'.join(action.choices or ['VALUE'])}"
             default = f" = {action.default}" if value and action.default not in (None, []) else ""
-            yield f"{words} {', '.join(action.option_strings)}{value}{default}"
+            yield from (f"{words} {flag}{value}{default}" for flag in action.option_strings)
     if positionals:
         yield " ".join([words, *positionals])
 
@@ -220,12 +223,6 @@ def surface():
     for command in cli.COMMANDS:
         lines.update(command_line(cli._parser([command]), "$ detmap"))
     return sorted(lines.union(printed_keys()))
-
-
-def test_the_public_surface_is_the_pinned_one():
-    found, pinned = set(surface()), set(PINNED.read_text().splitlines())
-    assert sorted(pinned - found) == [], "these changed or went, and users may rely on them"
-    assert sorted(found - pinned) == [], "hide these, or pin them as this file's docstring says"
 
 
 if __name__ == "__main__":

@@ -32,8 +32,8 @@ class Batch(NamedTuple):
             ids = per_image.paired_ids(targets, predictions)
         elif len(ids := per_image.as_ids(image_ids, "image_ids")) != len(targets):
             raise InputError(f"there are {len(ids)} image_ids for {len(targets)} images")
-        found = per_image.stack(predictions, "dt", PREDICTIONS, options)
-        return cls(ids, per_image.stack(targets, "gt", TARGETS, options) | found)
+        dt = per_image.stack(predictions, "dt", PREDICTIONS, options)
+        return cls(ids, per_image.stack(targets, "gt", TARGETS, options) | dt)
 
     @classmethod
     def empty(cls, options: Options) -> "Batch":

@@ -16,6 +16,7 @@ from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SubsetKey
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Id
 from detmap.display.overview import pluralize
+from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.loading import assemble
 from detmap.io.readers import per_image
@@ -122,14 +123,14 @@ class Evaluator:
         """
         if not ranks.is_distributed():
             return self.__copy__()
-        own = storage.encode(self._settings, self._everything())
+        own = storage.encode(self._settings, self._all_images())
         states = enumerate(ranks.exchange(own, group))
         shares = [self._decode(content, f"rank {rank}'s state") for rank, content in states]
-        return self._holding(self._settings, self._threads).merge(*shares)
+        return self._empty(self._settings, self._threads).merge(*shares)
 
     def save(self, path: PathLike) -> None:
         """Write the options and the images to an .npz file, whole or not at all."""
-        write_atomically(path, storage.encode(self._settings, self._everything()))
+        write_atomically(path, storage.encode(self._settings, self._all_images()))
 
     @classmethod
     def load(cls, path: PathLike, *, threads: int | None = None) -> Self:
@@ -137,18 +138,18 @@ class Evaluator:
         name = as_path(path, "path")
         evaluator = cls._decode(read_bytes(path), name, threads)
         with storage.reporting_damage(name):
-            evaluator._validate(evaluator._everything())
+            evaluator._validate(evaluator._all_images())
         return evaluator
 
     def __copy__(self) -> Self:
-        return self._holding(self._settings, self._threads).merge(self)
+        return self._empty(self._settings, self._threads).merge(self)
 
     def __repr__(self) -> str:
         images = pluralize(sum(batch.size for batch in self._batches), "image")
         return f"<Evaluator: {self.protocol.name}, {self.protocol.iou_type}, {images}>"
 
     @classmethod
-    def _holding(cls, settings: Settings, threads: int | None) -> Self:
+    def _empty(cls, settings: Settings, threads: int | None) -> Self:
         evaluator = cls.__new__(cls)
         evaluator._settings, evaluator._threads, evaluator._batches = settings, threads, []
         return evaluator
@@ -156,12 +157,12 @@ class Evaluator:
     @classmethod
     def _decode(cls, content: bytes, name: str, threads: int | None = None) -> Self:
         settings, batch = storage.decode(content, name)
-        evaluator = cls._holding(settings, threads)
+        evaluator = cls._empty(settings, threads)
         evaluator._extend([batch])
         return evaluator
 
     def _evaluate(self, **subset: Any) -> Evaluation:
-        batch, repeats = self._everything().without_repeats()
+        batch, repeats = self._all_images().without_repeats()
         # Warnings name the sides as `evaluate` does, so that the two results are equal.
         dataset = self._assemble(batch.in_order_of_ids(), *per_image.SIDE_NAMES.values())
         options = Options.of(self._settings.options._asdict() | subset | {"threads": self._threads})
@@ -178,7 +179,7 @@ class Evaluator:
             )
         self._batches += batches
 
-    def _everything(self) -> Batch:
+    def _all_images(self) -> Batch:
         if not self._batches:
             return Batch.empty(self._settings.options)
         self._batches = [Batch.concatenate(self._batches)]
@@ -186,29 +187,29 @@ class Evaluator:
 
     def _validate(self, batch: Batch) -> None:
         """Raise now what `compute` would raise later."""
-        if self._is_plainly_sound(batch):
+        if self._is_clearly_valid(batch):
             return
         has_repeats = len(set(canonical_ids(batch.ids or []))) < batch.size
         self._assemble(batch._replace(ids=None) if has_repeats else batch, TARGETS, PREDICTIONS)
 
-    def _is_plainly_sound(self, batch: Batch) -> bool:
+    def _is_clearly_valid(self, batch: Batch) -> bool:
         """A shortcut for boxes, since assembling a small batch costs more than reading it."""
-        truth: Any = batch.parts["gt"].columns
-        found: Any = batch.parts["dt"].columns
-        names, numbers = self._settings.names, (truth["boxes"], found["boxes"], found["scores"])
+        gt: Any = batch.parts["gt"].columns
+        dt: Any = batch.parts["dt"].columns
+        names, numbers = self._settings.names, (gt["boxes"], dt["boxes"], dt["scores"])
         return (
-            self.protocol.iou_type == "bbox"
-            and truth["labels"].dtype == found["labels"].dtype == np.int64
-            and (not names or names.keys() >= set(found["labels"].tolist()))
+            geometry(self.protocol.iou_type).is_box
+            and gt["labels"].dtype == dt["labels"].dtype == np.int64
+            and (not names or names.keys() >= set(dt["labels"].tolist()))
             and all(np.isfinite(column).all() for column in numbers)
         )
 
     def _assemble(self, batch: Batch, gt_name: str, dt_name: str) -> Dataset:
         options, ids = self._settings.options, batch.ids or list(range(batch.size))
         with use_threads(self._threads):
-            truth = per_image.annotate(batch.parts, ids, "gt", gt_name, options)
-            found = per_image.annotate(batch.parts, ids, "dt", dt_name, options)
+            gt = per_image.annotate(batch.parts, ids, "gt", gt_name, options)
+            dt = per_image.annotate(batch.parts, ids, "dt", dt_name, options)
             if by_label := self._settings.frequencies:
-                letters = [by_label.get(label, "") for label in canonical_ids(truth.classes.ids)]
-                truth = truth._replace(classes=truth.classes._replace(frequencies=letters))
-            return assemble(truth, found, options)
+                letters = [by_label.get(label, "") for label in canonical_ids(gt.classes.ids)]
+                gt = gt._replace(classes=gt.classes._replace(frequencies=letters))
+            return assemble(gt, dt, options)

@@ -28,7 +28,7 @@ Values = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     """Both tools' figures by name. Undefined is NaN."""
 
     ours: Values
@@ -86,14 +86,14 @@ class Verdict:
         return f"Confirmed: {rerun}pycocotools agrees {how}."
 
 
-def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verdict:
+def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     """Compare an evaluation of `gt` and `dt` with pycocotools'."""
     options, protocol = evaluation.options, evaluation.scoring.protocol
     metrics = evaluation.scoring.summary.metric_values
     _require_coco_rules(protocol)
     sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
     dataset = assemble(*sides, options)
-    scope = reference.Scope(
+    request = reference.Request(
         protocol,
         selection_mask(dataset.images, options.only_images),
         selection_mask(dataset.classes, options.only_classes),
@@ -102,11 +102,11 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verdict:
     )
     converted_because = None
     try:
-        job = records.original(gt, dt, dataset, scope)
+        job = records.original(gt, dt, dataset, request)
         theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:
         converted_because = str(reason)
-        job = records.converted(join(*sides, options), dataset, scope)
+        job = records.converted(join(*sides, options), dataset, request)
         try:
             theirs = reference.figures(job, metrics)
         except reference.UnreadableError as error:
@@ -116,7 +116,7 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verdict:
     ours = {each.name: each.value for each in metrics if each.name in names}
     faults, corrected = _explain(job, metrics, ours, theirs)
     theirs, corrected = ({name: each[name] for name in names} for each in (theirs, corrected))
-    return Verdict(ours, theirs, converted_because, faults, corrected)
+    return Verification(ours, theirs, converted_because, faults, corrected)
 
 
 def _require_coco_rules(protocol: Protocol) -> None:

@@ -14,22 +14,22 @@ class Fault(NamedTuple):
 
 
 def _renumber_objects(job: Job, first: int) -> Job:
-    objects = [each | {"id": n} for n, each in enumerate(job.truth["annotations"], first)]
-    return job._replace(truth=job.truth | {"annotations": objects})
+    objects = [each | {"id": n} for n, each in enumerate(job.gt["annotations"], first)]
+    return job._replace(gt=job.gt | {"annotations": objects})
 
 
 def _without_id_zero(job: Job) -> Job | None:
-    objects = job.truth["annotations"]
+    objects = job.gt["annotations"]
     ids = [each["id"] for each in objects]
     if 0 not in ids:
         return None
     unused = min(set(range(1, len(ids) + 1)) - set(ids))
     objects = [each | {"id": each["id"] or unused} for each in objects]
-    return job._replace(truth=job.truth | {"annotations": objects})
+    return job._replace(gt=job.gt | {"annotations": objects})
 
 
 def _without_repeated_ids(job: Job) -> Job | None:
-    ids = [each["id"] for each in job.truth["annotations"]]
+    ids = [each["id"] for each in job.gt["annotations"]]
     return None if len(set(ids)) == len(ids) else _renumber_objects(job, 1)
 
 
@@ -48,11 +48,11 @@ def _with_plain_ids(job: Job) -> Job | None:
     def renumbered(records: list[Record]) -> list[Record]:
         return [each | {kind: number(kind, each[kind]) for kind in numbers} for each in records]
 
-    truth = job.truth | {"annotations": renumbered(job.truth["annotations"])}
+    gt = job.gt | {"annotations": renumbered(job.gt["annotations"])}
     for key, kind in (("images", "image_id"), ("categories", "category_id")):
-        truth[key] = [each | {"id": number(kind, each["id"])} for each in truth[key]]
+        gt[key] = [each | {"id": number(kind, each["id"])} for each in gt[key]]
     job = job._replace(
-        truth=truth,
+        gt=gt,
         results=renumbered(job.results),
         image_ids=list(numbers["image_id"].values()),
         class_ids=list(numbers["category_id"].values()),
@@ -61,7 +61,7 @@ def _with_plain_ids(job: Job) -> Job | None:
 
 
 def _without_fixed_cap(job: Job) -> Job | None:
-    return None if 100 in job.scope.protocol.max_dets else job._replace(uses_summarize=False)
+    return None if 100 in job.request.protocol.max_dets else job._replace(uses_summarize=False)
 
 
 FAULTS = (

@@ -8,29 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from detmap.api.verification.reference import Job, Record, Scope, UnreadableError
+from detmap.api.verification.reference import Job, Record, Request, UnreadableError
 from detmap.data.tables import CROWD, UNLABELLED, Dataset, Table
+from detmap.geometry import geometry
 from detmap.native import Flags
 from detmap.parsing.files import is_stream
 
 SMALLEST_POLYGON = 6  # numbers; pycocotools takes four for a box
 
 
-def original(gt: Any, dt: Any, dataset: Dataset, scope: Scope) -> Job:
+def original(gt: Any, dt: Any, dataset: Dataset, request: Request) -> Job:
     """The files as Python's own parser reads them, so that detmap's reader is checked too."""
     formats = {dataset.object_origin.format, dataset.detection_origin.format}
     layouts = {dataset.objects.box_format, dataset.detections.box_format}
     if formats != {"coco"}:
         raise UnreadableError("it reads only COCO files")
-    if layouts != {"xywh"} and dataset.iou_type == "bbox":
+    if layouts != {"xywh"} and geometry(dataset.iou_type).is_box:
         raise UnreadableError("it reads only xywh boxes")
-    truth, results = _parsed(gt), _parsed(dt)
-    if not isinstance(truth, dict) or not (truth.get("images") and truth.get("categories")):
+    coco, results = _parsed(gt), _parsed(dt)
+    if not isinstance(coco, dict) or not (coco.get("images") and coco.get("categories")):
         raise UnreadableError("it needs lists of images and categories")
     if not isinstance(results, list) or not results:
         raise UnreadableError("it reads results only as a list that is not empty")
-    image_ids = _kept(dataset.images.ids, scope.images)
-    return Job(truth, results, scope, image_ids, _kept(dataset.classes.ids, scope.classes), True)
+    image_ids = _kept(dataset.images.ids, request.images)
+    return Job(coco, results, request, image_ids, _kept(dataset.classes.ids, request.classes), True)
 
 
 def _parsed(source: Any) -> Any:
@@ -48,7 +49,7 @@ def _kept(values: Sequence[Any], flags: Flags | None) -> list[Any]:
     return list(values) if flags is None else [values[at] for at in np.flatnonzero(flags).tolist()]
 
 
-def converted(joined: Dataset, prepared: Dataset, scope: Scope) -> Job:
+def converted(joined: Dataset, prepared: Dataset, request: Request) -> Job:
     """Shapes come from `joined`, as they were read, and boxes, areas and flags from `prepared`."""
     image_ids, class_ids = range(len(prepared.images.ids)), range(len(prepared.classes.ids))
     images: list[Record] = [{"id": image} for image in image_ids]
@@ -61,13 +62,13 @@ def converted(joined: Dataset, prepared: Dataset, scope: Scope) -> Job:
     for record in (*objects, *results):
         if isinstance(mask := record.get("segmentation"), dict):
             images[record["image_id"]].update(zip(("height", "width"), mask["size"], strict=True))
-    truth = {
+    coco = {
         "images": images,
         "categories": [{"id": label} for label in class_ids],
         "annotations": objects,
     }
-    kept = _kept(image_ids, scope.images), _kept(class_ids, scope.classes)
-    return Job(truth, results, scope, *kept, is_original=False)
+    kept = _kept(image_ids, request.images), _kept(class_ids, request.classes)
+    return Job(coco, results, request, *kept, is_original=False)
 
 
 def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
@@ -82,9 +83,9 @@ def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
     if table.scores is not None:
         arrays["score"] = table.scores
     columns = {key: array.tolist() for key, array in arrays.items()}
-    if iou_type == "segm":
+    if geometry(iou_type).is_raster:
         columns["segmentation"] = _masks(read, columns["bbox"])
-    elif iou_type == "keypoints":
+    elif geometry(iou_type).is_pose:
         columns["keypoints"] = _keypoints(read)
         columns["num_keypoints"] = (~table.flagged(UNLABELLED)).tolist()  # only 0 matters
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

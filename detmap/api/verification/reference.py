@@ -12,6 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detmap.engine.summary import MetricValue
+from detmap.geometry import geometry
 from detmap.native import Flags
 from detmap.protocols import Protocol
 
@@ -23,7 +24,7 @@ class UnreadableError(Exception):
     """pycocotools cannot take this input. The message completes "because ..."."""
 
 
-class Scope(NamedTuple):
+class Request(NamedTuple):
     """What the caller asked for."""
 
     protocol: Protocol
@@ -34,9 +35,9 @@ class Scope(NamedTuple):
 
 
 class Job(NamedTuple):
-    truth: Record
+    gt: Record
     results: list[Record]
-    scope: Scope
+    request: Request
     image_ids: list[Any]  # those to score
     class_ids: list[Any]
     is_original: bool  # the results still need `loadRes` to give them ids and areas
@@ -52,11 +53,11 @@ def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             evaluation = _evaluate(job)
-            if job.uses_summarize and _can_summarize(job.scope.protocol):
+            if job.uses_summarize and _can_summarize(job.request.protocol):
                 evaluation.summarize()
                 values = evaluation.stats.tolist()
             else:
-                values = [_mean(evaluation, job.scope.protocol, each) for each in metrics]
+                values = [_mean(evaluation, job.request.protocol, each) for each in metrics]
     except MemoryError:
         raise
     except Exception as error:  # it checks little, and so fails in every way
@@ -68,20 +69,20 @@ def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
 
 
 def _evaluate(job: Job) -> COCOeval:
-    protocol = job.scope.protocol
-    truth = _indexed(job.truth, job.truth["annotations"])
+    protocol = job.request.protocol
+    gt = _indexed(job.gt, job.gt["annotations"])
     if job.is_original:
-        found = truth.loadRes([dict(record) for record in job.results])
+        dt = gt.loadRes([dict(record) for record in job.results])
     else:
-        found = _indexed(job.truth, job.results)
-    evaluation = COCOeval(truth, found, protocol.iou_type)
+        dt = _indexed(job.gt, job.results)
+    evaluation = COCOeval(gt, dt, protocol.iou_type)
     params = evaluation.params
     params.imgIds, params.catIds = job.image_ids, job.class_ids
     params.iouThrs = np.array(protocol.iou_thresholds)
     params.maxDets = [cap or NO_CAP for cap in protocol.max_dets]
-    params.useCats = int(not job.scope.class_agnostic)
-    if job.scope.sigmas is not None:
-        params.kpt_oks_sigmas = job.scope.sigmas
+    params.useCats = int(not job.request.class_agnostic)
+    if job.request.sigmas is not None:
+        params.kpt_oks_sigmas = job.request.sigmas
     evaluation.evaluate()
     evaluation.accumulate()
     return evaluation
@@ -96,17 +97,17 @@ def _indexed(dataset: Record, annotations: list[Record]) -> COCO:
 
 
 def _can_summarize(protocol: Protocol) -> bool:
-    if protocol.iou_type == "keypoints":
+    if geometry(protocol.iou_type).is_pose:
         return protocol.max_dets == (20,)
     return len(protocol.max_dets) == 3
 
 
-def _mean(evaluation: COCOeval, protocol: Protocol, reading: MetricValue) -> float:
+def _mean(evaluation: COCOeval, protocol: Protocol, metric: MetricValue) -> float:
     """What `summarize` would give, for caps that it has no place for."""
-    figure = reading.figure
+    figure = metric.figure
     values = evaluation.eval["precision" if figure.measure == "AP" else "recall"]
     size = evaluation.params.areaRngLbl.index(figure.size or "all")
-    values = values[..., size, protocol.max_dets.index(reading.cap)]
+    values = values[..., size, protocol.max_dets.index(metric.cap)]
     if figure.iou is not None:
         values = values[np.isclose(evaluation.params.iouThrs, figure.iou, rtol=0, atol=1e-7)]
     values = values[values > -1]
