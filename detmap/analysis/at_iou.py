@@ -1,4 +1,4 @@
-"""The detections as they stand at one overlap threshold, which every analysis starts from."""
+"""The true and false positives at one overlap threshold, which every analysis starts from."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ from detmap.native import Flags, Floats, Indices, Ints
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
+from detmap.utils.validation import finite_number
 
 USUAL_IOU = 0.5
 
@@ -44,7 +45,9 @@ class MatchesAtIou:
 
     def __init__(self, scoring: Scoring, iou: float | None = None) -> None:
         self.dataset, self.protocol = dataset, protocol = scoring.dataset, scoring.protocol
-        threshold = protocol.threshold_index(USUAL_IOU if iou is None else number(iou, "iou"))
+        threshold = protocol.threshold_index(
+            USUAL_IOU if iou is None else finite_number(iou, "iou")
+        )
         if threshold is None and iou is not None:
             choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
             raise InputError(f"iou must be one of the thresholds scored: {choices}")
@@ -83,7 +86,7 @@ class MatchesAtIou:
     def operating_score(self, score: float | None) -> float:
         """The caller's confidence, or else the one with the best F1."""
         if score is not None:
-            return number(score, "the confidence")
+            return finite_number(score, "the confidence")
         if not self.is_tp.any():
             return float(self.scores.min(initial=0))
         return float(self.sweep.thresholds[self.sweep.f_beta().argmax()])
@@ -101,20 +104,19 @@ class MatchesAtIou:
 
     @functools.cached_property
     def matches(self) -> Matches:
-        """Matched again under `narrow_protocol`, since an evaluation keeps no partners."""
+        """Matched again, since an evaluation does not record which object each detection took."""
         return match(self.dataset, self.narrow_protocol, with_matched_objects=True)
 
     def unfound(self, score: float = -math.inf) -> Flags:
         """The counted objects that no detection with at least this score found."""
-        unfound = self.counted.copy()
-        unfound[matched_objects(self.matches)[self.rows[self.is_tp & (self.scores >= score)]]] = (
-            False
-        )
-        return unfound
+        tp_rows = self.rows[self.is_tp & (self.scores >= score)]
+        is_missed = self.counted.copy()
+        is_missed[matched_objects(self.matches)[tp_rows]] = False
+        return is_missed
 
 
 def matched_objects(matches: Matches) -> Indices:
-    """The object row that each detection took in the first lane, or -1."""
+    """The object row that each detection took at the first threshold and size range, or -1."""
     assert matches.matched_object is not None
     return matches.matched_object[0, 0]
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import MatchesAtIou, number, whole_number
+from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult
 from detmap.display.terminal import Section, TextTable, cell
 from detmap.utils.rates import ratio
+from detmap.utils.validation import whole_number
 
 BINS = 10
 MAX_BINS = 1000
@@ -62,14 +63,14 @@ class Calibration(AnalysisResult):
 
 def calibration(at_iou: MatchesAtIou, bins: int = BINS, score: float | None = None) -> Calibration:
     bins = whole_number(bins, "bins", 1, MAX_BINS)
-    kept = at_iou.scores >= (-math.inf if score is None else number(score, "the confidence"))
+    kept = at_iou.scores >= (-math.inf if score is None else at_iou.operating_score(score))
     if ((at_iou.scores < 0) | (at_iou.scores > 1)).any():
         return Calibration(at_iou.protocol, at_iou.iou, [], math.nan)
     scores, edges = at_iou.scores[kept], np.arange(bins + 1) / bins
     index = edges[1:-1].searchsorted(scores, "right")
     counts = np.bincount(index, minlength=bins)
-    promised, correct = (np.bincount(index, each, bins) for each in (scores, at_iou.is_tp[kept]))
-    columns = (edges[:-1], edges[1:], counts, ratio(promised, counts), ratio(correct, counts))
+    score_sums, tp = (np.bincount(index, each, bins) for each in (scores, at_iou.is_tp[kept]))
+    columns = (edges[:-1], edges[1:], counts, ratio(score_sums, counts), ratio(tp, counts))
     table = [Bin(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
-    error = ratio(np.abs(promised - correct).sum(), len(scores))
+    error = ratio(np.abs(score_sums - tp).sum(), len(scores))
     return Calibration(at_iou.protocol, at_iou.iou, table, error)

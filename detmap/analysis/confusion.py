@@ -78,9 +78,9 @@ class Confusion(AnalysisResult):
             sections: list[Section] = [f"{title}, with a row per actual class:", matrix]
         else:
             missed = sum(cell.count for cell in self.cells if cell.predicted is None)
-            invented = sum(cell.count for cell in self.cells if cell.actual is None)
+            false_alarms = sum(cell.count for cell in self.cells if cell.actual is None)
             sections = [
-                f"{title}: {missed:,} objects were taken for background, and {invented:,} "
+                f"{title}: {missed:,} objects were taken for background, and {false_alarms:,} "
                 "detections took background for an object. The matrix is too wide to print."
             ]
         if pairs := self.pairs[:PAIRS_SHOWN]:
@@ -109,20 +109,20 @@ def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
     score = at_iou.operating_score(score)
     dataset, background = at_iou.dataset, len(at_iou.objects)
     kept = at_iou.scores >= score
-    false_rows = np.sort(at_iou.rows[kept & ~at_iou.is_tp])
-    unfound = np.flatnonzero(at_iou.unfound(score)).astype(np.int32)
-    claimed, missed = dataset.detections.label[false_rows], dataset.objects.label[unfound]
-    detection, target = _match_leftovers(at_iou, false_rows, unfound)
-    # Some protocols deny a detection a free object of its own class. That is no confusion.
-    differs = claimed[detection] != missed[target]
+    fp_rows = np.sort(at_iou.rows[kept & ~at_iou.is_tp])
+    fn_rows = np.flatnonzero(at_iou.unfound(score)).astype(np.int32)
+    fp_labels, fn_labels = dataset.detections.label[fp_rows], dataset.objects.label[fn_rows]
+    detection, target = _match_leftovers(at_iou, fp_rows, fn_rows)
+    # Under VOC's matching, a false positive can lie on a missed object of its own class.
+    differs = fp_labels[detection] != fn_labels[target]
     detection, target = detection[differs], target[differs]
 
-    found = at_iou.label[kept & at_iou.is_tp]
-    actual = np.full(len(claimed), background, np.int64)
-    actual[detection] = missed[target]
-    missed = np.delete(missed, target)
-    rows = np.concatenate([found, actual, missed])
-    columns = np.concatenate([found, claimed, np.full(len(missed), background)])
+    tp_labels = at_iou.label[kept & at_iou.is_tp]
+    actual = np.full(len(fp_labels), background, np.int64)
+    actual[detection] = fn_labels[target]
+    fn_labels = np.delete(fn_labels, target)
+    rows = np.concatenate([tp_labels, actual, fn_labels])
+    columns = np.concatenate([tp_labels, fp_labels, np.full(len(fn_labels), background)])
     cells, counts = np.unique(rows * (background + 1) + columns, return_counts=True)
     entries = np.array([*np.divmod(cells, background + 1), counts])
     labels = [*at_iou.class_names, BACKGROUND]
@@ -133,7 +133,7 @@ def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
 def _match_leftovers(
     at_iou: MatchesAtIou, detection_rows: Indices, object_rows: Indices
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Match false positives to unfound objects, blind to class. Gives places in the two lists."""
+    """Match false positives to missed objects of any class. Returns indices into the two lists."""
 
     def classless(table: Table, rows: Indices) -> Table:
         return replace(table.take(rows), label=np.zeros(len(rows), np.int32))
@@ -154,5 +154,5 @@ def _match_leftovers(
         size_ranges=ANY_SIZE,
     )
     matches = match(leftovers, protocol, with_matched_objects=True)
-    hits = np.flatnonzero(matches.hits())
-    return hits, matched_objects(matches)[hits]
+    matched = np.flatnonzero(matches.hits())
+    return matched, matched_objects(matches)[matched]

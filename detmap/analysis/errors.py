@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, MatchesAtIou, whole_number
+from detmap.analysis.at_iou import Counts, MatchesAtIou
 from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.calibration import Calibration, calibration
 from detmap.analysis.confusion import Confusion, confusion
@@ -23,6 +23,7 @@ from detmap.analysis.tide import (
 from detmap.data.tables import Dataset
 from detmap.display.terminal import Section, TextTable, cell, long_table
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import whole_number
 
 TOP = 10
 MAX_TOP = 10**9
@@ -127,7 +128,7 @@ class Errors(AnalysisResult):
             image, name = images[table.image[row]], classes[table.label[row]]
             if is_miss:
                 return Example(image, None, name, math.nan, box, None, row)
-            score, target = float(dataset.scores[row]), int(diagnosis.targets[row])
+            score, target = float(dataset.scores[row]), int(diagnosis.related_object[row])
             if target == NO_OBJECT:
                 return Example(image, name, None, score, box, row, None)
             actual = classes[dataset.objects.label[target]]
@@ -211,18 +212,18 @@ def find_errors(at_iou: MatchesAtIou, score: float | None, top: int) -> Errors:
         for name, count, cost in zip(names, counts.tolist(), costs, strict=True):
             per_class[name][key] = Loss(count, cost)
     return Errors(
-        at_iou.protocol,
-        at_iou.iou,
-        mean_ap(before),
-        overall,
-        per_class,
-        dict(zip(names, before.tolist(), strict=True)),
-        score,
-        at_iou.by_image(at_iou.scores >= score),
-        confusion(at_iou, score),
-        calibration(at_iou),
-        miss_rate(at_iou),
-        diagnosis,
-        at_iou.dataset,
-        top,
+        protocol=at_iou.protocol,
+        iou=at_iou.iou,
+        map=mean_ap(before),
+        errors=overall,
+        per_class=per_class,
+        class_ap=dict(zip(names, before.tolist(), strict=True)),
+        score=score,
+        per_image=at_iou.by_image(at_iou.scores >= score),
+        confusion=confusion(at_iou, score),
+        calibration=calibration(at_iou),
+        miss_rate=miss_rate(at_iou),
+        _diagnosis=diagnosis,
+        _dataset=at_iou.dataset,
+        _top=top,
     )

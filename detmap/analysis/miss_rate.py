@@ -72,14 +72,14 @@ def miss_rate(at_iou: MatchesAtIou) -> MissRate:
     rates, thresholds = _at_references(pooled, images)
     references = np.transpose([REFERENCE_FPPI, rates, thresholds]).tolist()
     return MissRate(
-        at_iou.protocol,
-        at_iou.iou,
-        pooled.thresholds,
-        pooled.fp / images,
-        ratio(pooled.fn, pooled.positives),
-        [Reference(*row) for row in references],
-        _log_average(rates),
-        per_class,
+        protocol=at_iou.protocol,
+        iou=at_iou.iou,
+        thresholds=pooled.thresholds,
+        fppi=pooled.fp / images,
+        miss_rate=ratio(pooled.fn, pooled.positives),
+        references=[Reference(*row) for row in references],
+        log_average=_log_average(rates),
+        per_class=per_class,
     )
 
 

@@ -106,7 +106,7 @@ def _groups(attribute: str, values: dict[int, list[Any]], images: int) -> dict[s
     order: Any = texts
     if (numbers := _as_numbers(texts)) is not None:
         order = numbers.tolist()
-        if len(set(order)) > MAX_DISTINCT_NUMBERS and not _names_things(attribute):
+        if len(set(order)) > MAX_DISTINCT_NUMBERS and not _is_identifier(attribute):
             texts = _quartile_names(numbers)
     groups: dict[str, list[int]] = {}
     for _, text, position in sorted(zip(order, texts, positions, strict=True)):
@@ -121,8 +121,8 @@ def _groups(attribute: str, values: dict[int, list[Any]], images: int) -> dict[s
     return groups
 
 
-def _names_things(attribute: str) -> bool:
-    """Whether its numbers are labels, such as a camera's, between which nothing lies."""
+def _is_identifier(attribute: str) -> bool:
+    """Whether its numbers are ids, such as a camera's, which must not be grouped into ranges."""
     return attribute.lower().replace(".", "_").rpartition("_")[2] in ("id", "ids")
 
 
@@ -155,6 +155,6 @@ def _score(at_iou: MatchesAtIou, per_image: Counts, members: list[int]) -> Slice
     summary = score_dataset(select(at_iou.dataset, protocol, is_member), protocol).summary
     counts = Counts(*(column[is_member] for column in per_image)).total()
     precision, recall, f = (rate.item() for rate in counts.rates())
-    figures = {reading.name: reading.value for reading in summary.metric_values}
+    figures = {each.name: each.value for each in summary.metric_values}
     objects = (counts.tp + counts.fn).item()
     return Slice(int(is_member.sum()), objects, summary.map, precision, recall, f, figures)

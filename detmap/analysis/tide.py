@@ -18,7 +18,7 @@ from detmap.native import Bytes, Flags, Floats, Indices, Ints, chunk_ranges, par
 
 BACKGROUND_IOU = 0.1
 NO_OBJECT = -1
-PAST_ALL_ROWS = np.iinfo(np.int32).max
+LAST_ROW = np.iinfo(np.int32).max
 
 
 class Kind(enum.IntEnum):
@@ -40,12 +40,12 @@ ERROR_KINDS = {kind.name.lower(): kind for kind in Kind if kind < Kind.CORRECT}
 class Diagnosis(NamedTuple):
     """The `Kind` of every row of the two tables.
 
-    An unfound object is CLS or LOC, after the best detection that nearly found it, or else MISS.
+    A missed object is CLS or LOC, after the best detection that nearly found it, or else MISS.
     """
 
     detection_kinds: Bytes
     object_kinds: Bytes
-    targets: Indices  # per detection: the object that it found or that explains it, or -1
+    related_object: Indices  # per detection: the object that it found or that explains it, or -1
     nearly_found: Indices  # the detection rows that would become true positives if fixed
 
 
@@ -57,7 +57,7 @@ class _Nearest(NamedTuple):
 
     @classmethod
     def blank(cls, count: int) -> "_Nearest":
-        return cls(np.full(count, -1.0), np.full(count, PAST_ALL_ROWS, np.int32))
+        return cls(np.full(count, -1.0), np.full(count, LAST_ROW, np.int32))
 
     def update(self, pairs: Pairs, among: Flags) -> None:
         detection, target, overlap = (column[among] for column in pairs)
@@ -69,9 +69,9 @@ class _Nearest(NamedTuple):
 def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
     dataset, iou = at_iou.dataset, at_iou.iou
     by_image = at_iou.matches.by_image.rows
-    is_false = np.zeros(len(dataset.detections), bool)
-    is_false[at_iou.rows[~at_iou.is_tp]] = True
-    rows = by_image[is_false[by_image]]
+    is_fp = np.zeros(len(dataset.detections), bool)
+    is_fp[at_iou.rows[~at_iou.is_tp]] = True
+    rows = by_image[is_fp[by_image]]
     same, other = (
         _Nearest(*(column[rows] for column in each)) for each in _nearest_objects(at_iou, rows)
     )
@@ -84,21 +84,21 @@ def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
         Kind.DUPE: passes(same.overlap, iou),
         Kind.BOTH: other.overlap > BACKGROUND_IOU,
     }
-    explaining = [same.object, other.object, same.object, other.object]
+    candidates = [same.object, other.object, same.object, other.object]
     kinds = np.full(len(dataset.detections), Kind.IGNORED, np.uint8)
     kinds[at_iou.rows] = Kind.CORRECT
     kinds[rows] = np.select(list(tests.values()), list(tests), Kind.BKG)
-    targets = matched_objects(at_iou.matches).copy()
-    targets[rows] = np.select(list(tests.values()), explaining, NO_OBJECT)
+    related = matched_objects(at_iou.matches).copy()
+    related[rows] = np.select(list(tests.values()), candidates, NO_OBJECT)
 
     # Only one detection can be fixed into finding an object, and `rows` has the best first.
-    unfound = at_iou.unfound()
+    is_missed = at_iou.unfound()
     fixable = rows[np.isin(kinds[rows], (Kind.CLS, Kind.LOC))]
-    fixable = fixable[unfound[targets[fixable]]]
-    nearly_found = fixable[np.unique(targets[fixable], return_index=True)[1]]
-    object_kinds = np.select([unfound, at_iou.counted], [Kind.MISS, Kind.CORRECT], Kind.IGNORED)
-    object_kinds[targets[nearly_found]] = kinds[nearly_found]
-    return Diagnosis(kinds, object_kinds.astype(np.uint8), targets, nearly_found)
+    fixable = fixable[is_missed[related[fixable]]]
+    nearly_found = fixable[np.unique(related[fixable], return_index=True)[1]]
+    object_kinds = np.select([is_missed, at_iou.counted], [Kind.MISS, Kind.CORRECT], Kind.IGNORED)
+    object_kinds[related[nearly_found]] = kinds[nearly_found]
+    return Diagnosis(kinds, object_kinds.astype(np.uint8), related, nearly_found)
 
 
 def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Nearest]:
@@ -135,7 +135,7 @@ def class_ap(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind = Kind.IGNO
     objects = at_iou.objects
     if fixed == Kind.MISS:
         objects = objects - error_counts(at_iou, diagnosis, fixed)
-    ranked = _mended(at_iou, diagnosis, fixed)
+    ranked = _ranking_after_fix(at_iou, diagnosis, fixed)
     ranking = Ranking(at_iou.narrow_protocol, ranked, at_iou.dataset.scores, objects[None])
     (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
     ap = curves.for_all_classes(curves.ap[0])
@@ -144,21 +144,21 @@ def class_ap(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind = Kind.IGNO
     return ap
 
 
-def _mended(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind) -> SortedMatches:
+def _ranking_after_fix(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind) -> SortedMatches:
     """The ranking in which errors of one kind find their objects if they can, and otherwise go."""
     kinds = diagnosis.detection_kinds.copy()
-    mended = diagnosis.nearly_found[kinds[diagnosis.nearly_found] == fixed]
-    kinds[mended] = Kind.CORRECT
+    promoted = diagnosis.nearly_found[kinds[diagnosis.nearly_found] == fixed]
+    kinds[promoted] = Kind.CORRECT
     starts, rows = at_iou.starts, at_iou.rows
     if fixed == Kind.CLS:  # the only fix that changes the order
         label = at_iou.matches.label.copy()
-        label[mended] = at_iou.dataset.objects.label[diagnosis.targets[mended]]
+        label[promoted] = at_iou.dataset.objects.label[diagnosis.related_object[promoted]]
         relabelled = at_iou.matches._replace(label=label)
         starts, rows, *_ = rank(relabelled, at_iou.objects[None], at_iou.narrow_protocol).ranked
     kinds = kinds[None, rows]
-    hit, ignored = kinds == Kind.CORRECT, (kinds == fixed) | (kinds == Kind.IGNORED)
+    is_tp, ignored = kinds == Kind.CORRECT, (kinds == fixed) | (kinds == Kind.IGNORED)
     return SortedMatches(
-        starts, rows, np.zeros_like(rows), hit.astype(np.int64), ignored.astype(np.int64)
+        starts, rows, np.zeros_like(rows), is_tp.astype(np.int64), ignored.astype(np.int64)
     )
 
 

@@ -15,7 +15,7 @@ from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.utils.exceptions import InputWarning
 
 # These can explain a figure near zero, so they come first.
-MISREADINGS = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering)
+ROOT_CAUSES = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering)
 OF_GROUND_TRUTH = (
     boxes.negative_sizes,
     classes.similar_names,
@@ -36,7 +36,7 @@ OF_DETECTIONS = (
     coverage.few_images,
     coverage.unlabelled_images,
     coverage.cap,
-    coverage.scores,
+    coverage.score_range,
     coverage.score_scales,
 )
 THOROUGH = (boxes.outside_images, labels.repeated_objects)
@@ -57,7 +57,7 @@ def find_warnings(
     A `thorough` search reads every row rather than a sample, and adds the slower checks.
     """
     evidence = Evidence(unfiltered, scoring, options, thorough)
-    causes = [warning for check in MISREADINGS for warning in check(evidence)]
+    causes = [warning for check in ROOT_CAUSES for warning in check(evidence)]
     checks = OF_GROUND_TRUTH + OF_DETECTIONS * with_detections + THOROUGH * thorough
     if any(code in boxes.LAYOUT_CODES for code, _ in causes):  # its symptoms would only distract
         checks = tuple(check for check in checks if check not in OF_MISREAD_BOXES)
@@ -67,8 +67,7 @@ def find_warnings(
     others = [warning for check in checks for warning in check(evidence)]
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}
-    if len(scoring.dataset.images.ids) < len(
-        unfiltered.images.ids
-    ):  # the caller has chosen the images
+    are_images_chosen = len(scoring.dataset.images.ids) < len(unfiltered.images.ids)
+    if are_images_chosen:
         confirmed.add(UNLABELLED_IMAGES)
     return [*causes, *(note for note in unfiltered.notes if note.code not in confirmed), *others]

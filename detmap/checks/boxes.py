@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Hypothesis, Side, Warnings
-from detmap.checks.resizing import RESIZED, leaning_explains, resizings
+from detmap.checks.evidence import Evidence, Hypothesis, SideTable, Warnings
+from detmap.checks.resizing import RESIZED, resizings, shift_explains
 from detmap.data.tables import BoxFormat, Dataset, convert_boxes
 from detmap.native import FloatGrid
 from detmap.protocols import ANY_SIZE
@@ -32,66 +32,66 @@ ENOUGH_BOXES = 10
 
 def layouts(evidence: Evidence) -> Warnings:
     """Boxes in another layout or unit than the one they were read in."""
-    sides = [side for side in (evidence.found, evidence.truth) if len(side.table)]
-    if evidence.unfiltered.iou_type != "bbox":
-        if spilling := [side for side in sides if _fits_only_as_corners(evidence, side)]:
-            code, claim, remedy, *_ = _in_layout(spilling, "xyxy")
+    sides = [side for side in (evidence.dt, evidence.gt) if len(side.table)]
+    if not evidence.geometry.is_box:
+        if overflowing := [side for side in sides if _fits_only_as_corners(evidence, side)]:
+            code, claim, remedy, *_ = _in_layout(overflowing, "xyxy")
             yield InputWarning(code, f"{claim}. {BESIDE_SHAPES}; {remedy} they are read that way.")
         return
     in_fractions = [side for side in sides if looks_like_fractions(evidence, side)]
     if in_fractions:
-        yield from _fractions(evidence, in_fractions, is_every_side=len(in_fractions) == len(sides))
+        yield from _fractions(evidence, in_fractions, are_all_sides=len(in_fractions) == len(sides))
         return
-    spilling = [side for side in sides if _fits_only_as_corners(evidence, side)]
+    overflowing = [side for side in sides if _fits_only_as_corners(evidence, side)]
     is_suspect = evidence.is_poor or any(_suggests_other_layout(evidence, side) for side in sides)
-    is_open = is_suspect and len(spilling) < 2
-    readings = [*_readings(sides), *_with_score_moved(evidence)] if is_open else []
-    readings += resizings(evidence) if evidence.is_poor else []
-    best = evidence.best_hypothesis(readings)
-    if best and not (best[0].code == RESIZED and leaning_explains(evidence, best[1].summary.map)):
-        reading, scoring = best
-        message = f"{reading.claim}; {reading.remedy} {evidence.would_be(scoring)}."
-        yield InputWarning(reading.code, message)
-    elif spilling:
+    is_worth_testing = is_suspect and len(overflowing) < 2
+    hypotheses = [*_other_layouts(sides), *_with_score_moved(evidence)] if is_worth_testing else []
+    hypotheses += resizings(evidence) if evidence.is_poor else []
+    best = evidence.best_hypothesis(hypotheses)
+    if best and not (best[0].code == RESIZED and shift_explains(evidence, best[1].summary.map)):
+        hypothesis, scoring = best
+        message = f"{hypothesis.claim}; {hypothesis.remedy} {evidence.would_be(scoring)}."
+        yield InputWarning(hypothesis.code, message)
+    elif overflowing:
         # A weak detector, or the same mistake on both sides, leaves no better figure to point to.
-        reading = _in_layout(spilling, "xyxy")
+        hypothesis = _in_layout(overflowing, "xyxy")
         outcome = "they are read that way"
         if len(sides) == 2:
-            outcome = evidence.would_be(evidence.rescore(reading.apply(evidence.unfiltered)))
-        message = f"{reading.claim}, since only so do they fit the images; {reading.remedy}"
-        yield InputWarning(reading.code, f"{message} {outcome}.")
+            outcome = evidence.would_be(evidence.rescore(hypothesis.apply(evidence.unfiltered)))
+        message = f"{hypothesis.claim}, since only so do they fit the images; {hypothesis.remedy}"
+        yield InputWarning(hypothesis.code, f"{message} {outcome}.")
 
 
-def _readings(sides: Sequence[Side]) -> list[Hypothesis]:
-    choices: list[tuple[Sequence[Side], BoxFormat]] = [
+def _other_layouts(sides: Sequence[SideTable]) -> list[Hypothesis]:
+    choices: list[tuple[Sequence[SideTable], BoxFormat]] = [
         ([side], layout) for side in sides for layout in LAYOUTS
     ]
     if len(sides) > 1:
         # On both sides at once, corners and centres score alike. Only the numbers tell them apart.
         with_sizes: BoxFormat = "cxcywh" if _are_centres(sides[1].table.boxes) else "xywh"
         choices += [(sides, "xyxy"), (sides, with_sizes)]
-    readings = [
+    hypotheses = [
         _in_layout(group, layout)
         for group, layout in choices
         if all(side.table.box_format != layout for side in group)
     ]
-    # Corners taken for sizes swell every box, and a weak detector's then overlap their objects.
-    readings = [each for each in readings if each.is_plausible or each.mistakes == 1]
-    return readings + [_transposed(sides[0], layout) for layout in ("xyxy", "xywh") if sides]
+    # Reading corners as sizes enlarges every box on both sides, which can raise a weak model's AP.
+    hypotheses = [each for each in hypotheses if each.is_plausible or each.mistakes == 1]
+    return hypotheses + [_transposed(sides[0], layout) for layout in ("xyxy", "xywh") if sides]
 
 
-def _boxes_of(sides: Sequence[Side]) -> str:
+def _boxes_of(sides: Sequence[SideTable]) -> str:
     return f"The boxes of {' and '.join(side.origin.source for side in sides)}"
 
 
-def _in_layout(sides: Sequence[Side], layout: BoxFormat) -> Hypothesis:
+def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
         for side in sides:
             dataset = _reread(side.field, layout, dataset, getattr(dataset, side.field).boxes)
         return dataset
 
     code, meaning = LAYOUTS[layout]
-    remedy = "with " + " ".join(f"--{side.option}-boxes {layout}" for side in sides)
+    remedy = "with " + " ".join(f"--{side.prefix}-boxes {layout}" for side in sides)
     if any(side.origin.format in NAMED_CORNERS for side in sides):
         remedy = "rewritten as corners,"
     claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].table.box_format}"
@@ -100,8 +100,8 @@ def _in_layout(sides: Sequence[Side], layout: BoxFormat) -> Hypothesis:
 
 
 def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
-    """A text line's five numbers may all look alike, in fractions or with a score in per cent."""
-    side, sizes = evidence.found, evidence.unfiltered.images.sizes
+    """In a text line, a score looks like a coordinate if both are fractions, or in per cent."""
+    side, sizes = evidence.dt, evidence.unfiltered.images.sizes
     if side.origin.format not in ("yolo", "text") or evidence.options.score_position:
         return []
     is_last = side.origin.format == "yolo"  # as it was read
@@ -132,7 +132,7 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
     ]
 
 
-def _transposed(side: Side, layout: BoxFormat) -> Hypothesis:
+def _transposed(side: SideTable, layout: BoxFormat) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
         boxes = getattr(dataset, side.field).boxes
         return _reread(side.field, layout, dataset, boxes.take([1, 0, 3, 2], axis=1))
@@ -144,8 +144,8 @@ def _transposed(side: Side, layout: BoxFormat) -> Hypothesis:
     )
 
 
-def _and_option(side: Side, layout: BoxFormat) -> str:
-    return "" if layout == side.table.box_format else f", and --{side.option}-boxes {layout},"
+def _and_option(side: SideTable, layout: BoxFormat) -> str:
+    return "" if layout == side.table.box_format else f", and --{side.prefix}-boxes {layout},"
 
 
 def _reread(field: str, layout: BoxFormat, dataset: Dataset, boxes: FloatGrid) -> Dataset:
@@ -161,12 +161,12 @@ def _are_centres(boxes: FloatGrid) -> bool:
     return bool((boxes[:, :2] * OVERHANG >= boxes[:, 2:] / 2).all(axis=1).mean() >= NEARLY_ALL)
 
 
-def _suggests_other_layout(evidence: Evidence, side: Side) -> bool:
+def _suggests_other_layout(evidence: Evidence, side: SideTable) -> bool:
     """Corners are always in order, and other layouts seldom are."""
     return _are_corners(evidence.sample(side.table.boxes)) != (side.table.box_format == "xyxy")
 
 
-def _fits_only_as_corners(evidence: Evidence, side: Side) -> bool:
+def _fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
     table, sizes = side.table, evidence.unfiltered.images.sizes
     boxes = evidence.sample(table.boxes)
     if table.box_format == "xyxy" or sizes is None or len(boxes) < ENOUGH_BOXES:
@@ -179,40 +179,40 @@ def _fits_only_as_corners(evidence: Evidence, side: Side) -> bool:
     return bool(fit >= NEARLY_ALL and (far_corners > limits).any(axis=1).mean() >= 1 / 3)
 
 
-def looks_like_fractions(evidence: Evidence, side: Side) -> bool:
+def looks_like_fractions(evidence: Evidence, side: SideTable) -> bool:
     if not evidence.unfiltered.in_pixels:
         return False
     return bool(0 < evidence.sample(side.table.boxes).max() <= LARGEST_FRACTION)
 
 
-def _fractions(evidence: Evidence, sides: Sequence[Side], is_every_side: bool) -> Warnings:
+def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bool) -> Warnings:
     claim = f"{_boxes_of(sides)} look like fractions of the image, but were read as pixels"
     remedy = TO_PIXELS
     protocol = evidence.protocol
-    if is_every_side:
+    if are_all_sides:
         is_sized = protocol.size_ranges != ANY_SIZE or protocol.inclusive_pixels
         if is_sized and len(evidence.unfiltered.objects) >= ENOUGH_BOXES:
             harm = "overlaps" if protocol.inclusive_pixels else "the figures by size"
             yield InputWarning(FRACTIONS, f"{claim}, which spoils {harm}. {remedy}")
         return
-    side, readings = sides[0], []
+    side, hypotheses = sides[0], []
     if (sizes := _image_sizes(evidence, side)) is not None:
         for layout in dict.fromkeys((side.table.box_format, *LAYOUTS)):
             apply = functools.partial(_scaled, side.field, layout, sizes)
             how = f"In pixels{_and_option(side, layout) or ','}"
-            readings.append(Hypothesis(FRACTIONS, claim, how, apply))
-    if best := evidence.best_hypothesis(readings):
+            hypotheses.append(Hypothesis(FRACTIONS, claim, how, apply))
+    if best := evidence.best_hypothesis(hypotheses):
         remedy += f" {best[0].remedy} {evidence.would_be(best[1])}."
     yield InputWarning(FRACTIONS, f"{claim}. {remedy}")
 
 
-def _image_sizes(evidence: Evidence, side: Side) -> FloatGrid | None:
+def _image_sizes(evidence: Evidence, side: SideTable) -> FloatGrid | None:
     """The sizes that scaling one side would use, if all are to be had."""
     from detmap.io.joining.pixels import in_pixels
 
-    is_truth = side is evidence.truth
+    is_gt = side is evidence.gt
     try:
-        return in_pixels(evidence.unfiltered, is_truth, not is_truth, evidence.options).images.sizes
+        return in_pixels(evidence.unfiltered, is_gt, not is_gt, evidence.options).images.sizes
     except InputError:
         return None
 
@@ -223,18 +223,18 @@ def _scaled(field: str, layout: BoxFormat, sizes: FloatGrid, dataset: Dataset) -
 
 
 def negative_sizes(evidence: Evidence) -> Warnings:
-    harm = "Such boxes match nothing" if evidence.unfiltered.iou_type == "bbox" else BESIDE_SHAPES
-    for side in (evidence.truth, evidence.found):
+    harm = "Such boxes match nothing" if evidence.geometry.is_box else BESIDE_SHAPES
+    for side in (evidence.gt, evidence.dt):
         table = side.table
-        # Every row is read, since a sample would miss a few confident detections.
+        # Every row is read: a sample could miss the few that matter.
         if not len(rows := np.flatnonzero(_is_negative(table.boxes, table.box_format))):
             continue
         remedy = "Put each box's left and top edges first"
         if table.box_format == "xyxy" and side.origin.format not in NAMED_CORNERS:
-            remedy += f", or give --{side.option}-boxes xywh if the last two numbers are sizes"
+            remedy += f", or give --{side.prefix}-boxes xywh if the last two numbers are sizes"
         yield InputWarning(
             "negative-box-size",
-            f"{side.origin.locate(rows[0])}: the box {table.boxes[rows[0]].tolist()}, read as "
+            f"{side.locate(rows[0])}: the box {table.boxes[rows[0]].tolist()}, read as "
             f"{table.box_format}, has a negative width or height ({len(rows):,} of "
             f"{len(table):,} do). {harm}. {remedy}.",
         )
@@ -247,16 +247,16 @@ def _is_negative(boxes: FloatGrid, layout: BoxFormat) -> np.ndarray:
 
 def outside_images(evidence: Evidence) -> Warnings:
     sizes = evidence.unfiltered.images.sizes
-    if sizes is None or not evidence.unfiltered.in_pixels or evidence.unfiltered.iou_type != "bbox":
+    if sizes is None or not evidence.unfiltered.in_pixels or not evidence.geometry.is_box:
         return
-    for side in (evidence.truth, evidence.found):
+    for side in (evidence.gt, evidence.dt):
         corners, limits = side.table.boxes_as("xyxy"), sizes[side.table.image]
         rows = np.flatnonzero(((corners[:, :2] > limits) | (corners[:, 2:] < 0)).any(axis=1))
         if len(rows):
             width, height = limits[rows[0]]
             yield InputWarning(
                 "boxes-outside-image",
-                f"{side.origin.locate(rows[0])}: the box lies wholly outside its {width:g} x "
+                f"{side.locate(rows[0])}: the box lies wholly outside its {width:g} x "
                 f"{height:g} image ({len(rows):,} of {len(corners):,} do). If the images were "
                 "resized or rotated, bring the boxes back to the listed sizes.",
             )

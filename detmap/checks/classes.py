@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings, some
+from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings
 from detmap.data.tables import Dataset
 from detmap.engine.matching import match
 from detmap.engine.scoring import score
@@ -14,6 +14,7 @@ from detmap.io.ids import COCO_IDS, canonical_ids, folded_name
 from detmap.native import Indices
 from detmap.protocols import ANY_SIZE, Protocol
 from detmap.utils.exceptions import InputWarning
+from detmap.utils.validation import first_few
 
 SHIFTED, RENUMBERED = "class-ids-look-shifted", "class-ids-look-renumbered"
 NO_CLASS = -1
@@ -36,11 +37,11 @@ def numbering(evidence: Evidence) -> Warnings:
     remedy = "Map the ids, or give the right --dt-names. With the classes that overlaps suggest,"
     reordered = Hypothesis(RENUMBERED, claim, remedy, by_votes)
     if best := evidence.best_hypothesis([*_schemes(unfiltered), *[reordered] * evidence.is_poor]):
-        reading, scoring = best
+        hypothesis, scoring = best
         yield InputWarning(
-            reading.code,
-            f"The category ids of {evidence.found.origin.source} seem to {reading.claim}: "
-            f"{_example(unfiltered, reading.apply)}. {reading.remedy} {evidence.would_be(scoring)}.",
+            hypothesis.code,
+            f"The category ids of {evidence.dt.origin.source} seem to {hypothesis.claim}: "
+            f"{_example(unfiltered, hypothesis.apply)}. {hypothesis.remedy} {evidence.would_be(scoring)}.",
         )
 
 
@@ -68,14 +69,14 @@ def _schemes(dataset: Dataset) -> list[Hypothesis]:
             (RENUMBERED, sparse, remedy, {old: new for new, old in enumerate(COCO_IDS, first)}),
         ]
     as_written = tuple(label_of.get(each, NO_CLASS) for each in ids)
-    seen, readings = {as_written, (NO_CLASS,) * len(ids)}, []
+    seen, hypotheses = {as_written, (NO_CLASS,) * len(ids)}, []
     for code, claim, how, new_id in schemes:
         labels = tuple(label_of.get(new_id.get(each, ""), NO_CLASS) for each in ids)
         if labels not in seen:
             seen.add(labels)
             apply = functools.partial(_relabel, np.array(labels, np.int32))
-            readings.append(Hypothesis(code, claim, how, apply))
-    return readings
+            hypotheses.append(Hypothesis(code, claim, how, apply))
+    return hypotheses
 
 
 def _relabel(label_of: Indices, dataset: Dataset) -> Dataset:
@@ -95,15 +96,18 @@ def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
         objects=replace(objects, label=np.zeros_like(objects.label)),
         detections=replace(detections, label=np.zeros_like(detections.label)),
     )
-    rules = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
-    matched_object = match(merged, rules, with_matched_objects=True).matched_object
+    at_half = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
+    matched_object = match(merged, at_half, with_matched_objects=True).matched_object
     assert matched_object is not None
     rows, count = np.flatnonzero(matched_object[0, 0] >= 0), len(dataset.classes.ids)
-    said, truth = detections.label[rows].astype(np.int64), objects.label[matched_object[0, 0, rows]]
-    pairs, votes = np.unique(said * count + truth, return_counts=True)
+    dt_label, gt_label = (
+        detections.label[rows].astype(np.int64),
+        objects.label[matched_object[0, 0, rows]],
+    )
+    pairs, votes = np.unique(dt_label * count + gt_label, return_counts=True)
     sources, targets = np.divmod(pairs, count)
-    # The share must hold both ways, or the commonest class would win a bad classifier's votes.
-    totals = np.maximum(np.bincount(said)[sources], np.bincount(truth)[targets])
+    # The share must hold for both classes, or a bad classifier's would all map to the commonest.
+    totals = np.maximum(np.bincount(dt_label)[sources], np.bincount(gt_label)[targets])
     agreed = (votes >= LEAST_VOTES) & (votes >= LEAST_SHARE * totals)
     label_of = np.arange(count, dtype=np.int32)
     label_of[sources[agreed]] = targets[agreed]
@@ -111,18 +115,22 @@ def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
 
 
 def mixed_up(evidence: Evidence) -> Warnings:
-    """A few classes with another name or number, which the figure of the others would hide."""
+    """A few classes that are named or numbered wrongly, while the others keep the mAP up."""
     scoring, protocol = evidence.scoring, evidence.protocol
     if evidence.is_poor or protocol.verified_only:
         return
     is_failing = ~(scoring.summary.class_ap >= FAILING_AP)
     is_missed = is_failing & (scoring.ranking.objects[0] >= LEAST_VOTES)
-    is_idle = is_failing & (scoring.ranking.detections >= LEAST_VOTES)
-    if not is_missed.any() or not is_idle.any() or np.count_nonzero(is_missed | is_idle) < 2:
+    is_unmatched = is_failing & (scoring.ranking.detections >= LEAST_VOTES)
+    if (
+        not is_missed.any()
+        or not is_unmatched.any()
+        or np.count_nonzero(is_missed | is_unmatched) < 2
+    ):
         return
     dataset = scoring.dataset
     objects = dataset.objects.take(np.flatnonzero(is_missed[dataset.objects.label]))
-    rows = np.flatnonzero(is_idle.take(dataset.detections.label))
+    rows = np.flatnonzero(is_unmatched.take(dataset.detections.label))
     if len(rows) > TRIAL_DETECTIONS:
         rows = np.sort(
             rows[np.argpartition(dataset.scores[rows], -TRIAL_DETECTIONS)][-TRIAL_DETECTIONS:]
@@ -135,31 +143,31 @@ def mixed_up(evidence: Evidence) -> Warnings:
     other = score(_relabel(label_of, dataset), protocol)
     if len(moved := moved[other.summary.class_ap[label_of[moved]] >= SOUND_AP]):
         names = dataset.classes.display_names()
-        said, meant = (some(names[label] for label in each) for each in (moved, label_of[moved]))
+        written, meant = (
+            first_few(names[label] for label in each) for each in (moved, label_of[moved])
+        )
         yield InputWarning(
             "classes-look-mixed-up",
-            f"The detections of {said} in {evidence.found.origin.source} match almost nothing, but "
+            f"The detections of {written} in {evidence.dt.origin.source} match almost nothing, but "
             f"lie on the objects of {meant}. If those classes are meant, correct the names or "
             f"their order: {evidence.would_be(other)}.",
         )
 
 
 def _example(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> str:
-    """The commonest change of class that a reading makes."""
+    """The commonest change of class that a hypothesis makes."""
     table = dataset.detections
-    tagged = replace(table, ids=table.label.astype(np.int64))
-    changed = apply(replace(dataset, detections=tagged)).detections
-    assert changed.ids is not None
-    rows = np.flatnonzero(changed.ids != changed.label)
-    old = np.bincount(changed.ids[rows]).argmax()
-    new = changed.label[changed.ids == old][0]
+    changed = apply(replace(dataset, detections=replace(table, position=None))).detections
+    before = table.label[changed.positions()]
+    old = np.bincount(before[before != changed.label]).argmax()
+    new = changed.label[before == old][0]
     ids, name = dataset.classes.ids, dataset.classes.display_names()[new]
     return f"{ids[old]!r} would mean {ids[new]!r}" + ("" if name == str(ids[new]) else f" ({name})")
 
 
 def unknown(evidence: Evidence) -> Warnings:
     """Detections of classes that the ground truth does not list, which scoring leaves out."""
-    classes, (_, _, table, origin) = evidence.unfiltered.classes, evidence.found
+    classes, table = evidence.unfiltered.classes, evidence.dt.table
     if classes.listed is None or classes.listed.all():
         return
     counts = np.bincount(table.label, minlength=len(classes.ids)) * ~classes.listed
@@ -167,9 +175,9 @@ def unknown(evidence: Evidence) -> Warnings:
         names = classes.names or classes.ids
         yield InputWarning(
             "unknown-classes",
-            f"{counts.sum():,} of the {len(table):,} detections of {origin.source} were left out, "
-            f"because {evidence.truth.origin.source} does not list their categories: "
-            f"{some(names[label] for label in np.flatnonzero(counts))}. Check that both sides "
+            f"{counts.sum():,} of the {len(table):,} detections of {evidence.dt.origin.source} were "
+            f"left out, because {evidence.gt.origin.source} does not list their categories: "
+            f"{first_few(names[label] for label in np.flatnonzero(counts))}. Check that both sides "
             "number and name their classes alike.",
         )
 
@@ -186,5 +194,5 @@ def similar_names(evidence: Evidence) -> Warnings:
         yield InputWarning(
             "similar-class-names",
             f"Some class names differ only in case or spacing, and were scored as separate "
-            f"classes: {some(pairs)}. If they are one class, spell it one way on both sides.",
+            f"classes: {first_few(pairs)}. If they are one class, spell it one way on both sides.",
         )

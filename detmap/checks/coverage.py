@@ -4,20 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Warnings, count_hits, some
+from detmap.checks.evidence import Evidence, Warnings, count_tp
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
 from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.native import Flags
 from detmap.utils.exceptions import InputWarning
+from detmap.utils.validation import first_few
 
 ENOUGH_IMAGES = 5
 ENOUGH_ROWS = 20
 FEWEST_MISSES = 10
 MANY_ROWS = 100
 LONG_TAIL = 10  # images in a row at the end of the set
-SMALLEST_USUAL_CAP = 20  # a smaller one was chosen in order to cut
+SMALLEST_USUAL_CAP = 20  # a smaller cap is meant to cut detections off
 MOST_TO_RESCORE = 100_000  # detections; crowded sets are common, and must not take twice as long
 MOST_PAIRS_TO_RESCORE = 50_000_000  # in one image, the work grows with objects times detections
 LEAST_EFFECT = 0.001  # on AP
@@ -32,13 +33,13 @@ def no_detections(evidence: Evidence) -> Warnings:
     if not len(evidence.unfiltered.detections):
         yield InputWarning(
             "no-detections",
-            f"There are no detections in {evidence.found.origin.source}, so every object is "
+            f"There are no detections in {evidence.dt.origin.source}, so every object is "
             "missed. Check the path, and the confidence threshold that was used when saving.",
         )
 
 
 def nothing_matches(evidence: Evidence) -> Warnings:
-    """The last resort, for a figure near zero that no other reading explains."""
+    """The last resort, for a figure near zero that no hypothesis explains."""
     scoring, classes = evidence.scoring, evidence.unfiltered.classes
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
     if not scoring.summary.map < NEAR_ZERO or not detections.any():
@@ -46,8 +47,8 @@ def nothing_matches(evidence: Evidence) -> Warnings:
     if not (objects * detections).any():
         names = classes.names or classes.ids
         labelled, detected = (
-            some(names[label] for label in np.unique(side.table.label))
-            for side in (evidence.truth, evidence.found)
+            first_few(names[label] for label in np.unique(side.table.label))
+            for side in (evidence.gt, evidence.dt)
         )
         yield InputWarning(
             "no-class-in-common",
@@ -55,11 +56,11 @@ def nothing_matches(evidence: Evidence) -> Warnings:
             f"detections have {detected}. Give --names or --dt-names if one side has indices.",
         )
         return
-    possible, hits = min(objects.sum(), detections.sum()), count_hits(scoring)
-    if possible >= FEWEST_MISSES and hits <= NEAR_ZERO * possible:
+    possible, tp = min(objects.sum(), detections.sum()), count_tp(scoring)
+    if possible >= FEWEST_MISSES and tp <= NEAR_ZERO * possible:
         yield InputWarning(
             "nothing-matches",
-            f"{hits:,} of the {detections.sum():,} detections match an object. Unless the model is "
+            f"{tp:,} of the {detections.sum():,} detections match an object. Unless the model is "
             "untrained, check that both sides number their images alike, and that coordinates "
             "are those of the original images rather than of the network's input.",
         )
@@ -71,12 +72,14 @@ def few_images(evidence: Evidence) -> Warnings:
         return
     dataset, unfiltered = evidence.scoring.dataset, evidence.unfiltered
     covered: Flags = counts > 0
-    if dataset is not unfiltered:  # detections of classes that were not chosen still show a visit
-        visited = {
+    if (
+        dataset is not unfiltered
+    ):  # detections of classes that were not chosen still show that the model ran
+        processed = {
             unfiltered.images.ids[image]
             for image in np.unique(unfiltered.detections.image).tolist()
         }
-        covered = np.array([image in visited for image in dataset.images.ids])
+        covered = np.array([image in processed for image in dataset.images.ids])
         if not _looks_partial(np.maximum(counts, covered)[labelled]):
             return
     missing, names = np.flatnonzero(labelled & ~covered), dataset.images.display_names()
@@ -84,14 +87,14 @@ def few_images(evidence: Evidence) -> Warnings:
     yield InputWarning(
         "results-cover-few-images",
         f"{len(missing):,} of {np.count_nonzero(labelled):,} images with objects have no "
-        f"detections ({some((names[image] for image in missing), 2)}), so their objects count as "
+        f"detections ({first_few((names[image] for image in missing), 2)}), so their objects count as "
         "missed. If the model ran on a subset, finish the run or give --only-images: on the "
         f"images with detections, {evidence.would_be(subset)}.",
     )
 
 
 def _looks_partial(counts: np.ndarray) -> bool:
-    """Whether images lack detections more often, or more tidily, than a weak model explains."""
+    """Whether images lack detections more often, or more regularly, than a weak model explains."""
     covered = np.flatnonzero(counts)
     missing = len(counts) - len(covered)
     if missing < ENOUGH_IMAGES:
@@ -100,8 +103,8 @@ def _looks_partial(counts: np.ndarray) -> bool:
         return True
     tail = len(counts) - 1 - covered[-1]
     stopped_early = tail >= LONG_TAIL and missing - tail <= len(covered) / 10
-    is_talkative = counts[covered].min() >= ENOUGH_ROWS  # such a model leaves no image empty
-    return bool(stopped_early or is_talkative)
+    is_unthresholded = counts[covered].min() >= ENOUGH_ROWS  # such a model leaves no image empty
+    return bool(stopped_early or is_unthresholded)
 
 
 def unlabelled_images(evidence: Evidence) -> Warnings:
@@ -124,17 +127,19 @@ def repeats(evidence: Evidence) -> Warnings:
         return np.column_stack([column[rows] for column in columns])
 
     own, following = (records(evidence.sample(rows)) for rows in (best_first[:-1], best_first[1:]))
-    twins = np.count_nonzero((own == following).all(axis=1))
-    if twins < max(ENOUGH_ROWS / 2, REPEATED_SHARE * len(own)):
+    repeated = np.count_nonzero((own == following).all(axis=1))
+    if repeated < max(ENOUGH_ROWS / 2, REPEATED_SHARE * len(own)):
         return
-    every = records(slice(None))
-    first_rows = np.unique(every.view(f"V{every[0].nbytes}"), return_index=True)[1]
+    all_rows = records(slice(None))
+    first_rows = np.unique(all_rows.view(f"V{all_rows[0].nbytes}"), return_index=True)[1]
     once = score(replace(dataset, detections=table.take(np.sort(first_rows))), evidence.protocol)
-    if once.summary.map - evidence.scoring.summary.map >= LEAST_EFFECT:  # or they are padding
+    if (
+        once.summary.map - evidence.scoring.summary.map >= LEAST_EFFECT
+    ):  # otherwise they are harmless padding
         yield InputWarning(
             "repeated-detections",
             f"{len(table) - len(first_rows):,} of the {len(table):,} detections of "
-            f"{evidence.found.origin.source} repeat another's image, class, box and score. Was a "
+            f"{evidence.dt.origin.source} repeat another's image, class, box and score. Was a "
             f"second run added to the first? Without the copies, {evidence.would_be(once)}.",
         )
 
@@ -151,10 +156,8 @@ def cap(evidence: Evidence) -> Warnings:
     if protocol.max_per_image:
         cut = (detections - limit) * crowded
     else:
-        cut = (
-            np.bincount(matches.image[matches.rank_in_image == NOT_SCORED], minlength=len(crowded))
-            * crowded
-        )
+        images = matches.image[matches.rank_in_image == NOT_SCORED]
+        cut = np.bincount(images, minlength=len(crowded)) * crowded
     if cut.sum() < MANY_ROWS and not cut[objects > limit].any():
         return
     scope = "image" if protocol.max_per_image else "image and class"
@@ -177,25 +180,25 @@ def cap(evidence: Evidence) -> Warnings:
     yield InputWarning("cap-cuts-detections", message)
 
 
-def scores(evidence: Evidence) -> Warnings:
-    every, source = evidence.unfiltered.scores, evidence.found.origin.source
-    if len(every) < ENOUGH_ROWS:
+def score_range(evidence: Evidence) -> Warnings:
+    all_scores, source = evidence.unfiltered.scores, evidence.dt.origin.source
+    if len(all_scores) < ENOUGH_ROWS:
         return
-    sample = evidence.sample(every)
-    if np.ptp(sample) == 0 and np.ptp(every) == 0:
+    sample = evidence.sample(all_scores)
+    if np.ptp(sample) == 0 and np.ptp(all_scores) == 0:
         yield InputWarning(
             "scores-all-equal",
-            f"Every score in {source} is {every[0]:g}, so the ranking, and with it AP, follows "
+            f"Every score in {source} is {all_scores[0]:g}, so the ranking, and with it AP, follows "
             "the order of the records. Save the model's confidences. If this is ground truth, the "
             "arguments are swapped.",
         )
         return
-    floor = HIGH_CUT if len(every) >= MANY_ROWS else VERY_HIGH_CUT
+    floor = HIGH_CUT if len(all_scores) >= MANY_ROWS else VERY_HIGH_CUT
     full = 1 if sample.max() <= 1 else PER_CENT
     if (
         sample.min() >= floor * full
         and sample.max() <= full
-        and (lowest := every.min()) >= floor * full
+        and (lowest := all_scores.min()) >= floor * full
     ):
         yield InputWarning(
             "scores-look-cut",
@@ -206,7 +209,7 @@ def scores(evidence: Evidence) -> Warnings:
 
 
 def score_scales(evidence: Evidence) -> Warnings:
-    """On one scale, scores that crowd below 1 and go on far above it leave no gap after 1."""
+    """Scores on two scales: many just below 1, few just above it, and many far above it."""
     sample = evidence.sample(evidence.unfiltered.scores)
     if not len(sample) or sample.min() < 0 or not FAR_ABOVE_ONE < sample.max() <= PER_CENT:
         return
@@ -222,6 +225,6 @@ def score_scales(evidence: Evidence) -> Warnings:
     ):
         yield InputWarning(
             "scores-look-mixed",
-            f"Some scores in {evidence.found.origin.source} seem to run to 1 and others to 100, "
+            f"Some scores in {evidence.dt.origin.source} seem to run to 1 and others to 100, "
             "which then outrank them all. If two runs were merged, put them on one scale.",
         )

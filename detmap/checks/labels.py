@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Warnings, figure, some
+from detmap.checks.evidence import Evidence, Warnings, format_figure
 from detmap.data.tables import CROWD, IGNORE, convert_boxes
 from detmap.protocols import LVIS, ORDINARY
 from detmap.utils.exceptions import InputWarning
+from detmap.utils.validation import first_few
 
 ENOUGH_OBJECTS = 5
 SMALL = 32**2  # a few placeholders matter if their objects are not small
@@ -17,7 +18,7 @@ SMALL = 32**2  # a few placeholders matter if their objects are not small
 def no_objects(evidence: Evidence) -> Warnings:
     if evidence.scoring.ranking.objects[0].any():
         return
-    _, _, table, origin = evidence.truth
+    table, origin = evidence.gt.table, evidence.gt.origin
     cause = "has no objects"
     if len(table):
         cause = (
@@ -32,7 +33,7 @@ def no_objects(evidence: Evidence) -> Warnings:
 
 def unlisted(evidence: Evidence) -> Warnings:
     """Objects on images, or of classes, that their own file does not list."""
-    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.truth
+    unfiltered, table = evidence.unfiltered, evidence.gt.table
     for code, what, among, column in (
         ("objects-on-unlisted-images", "images", unfiltered.images, table.image),
         ("objects-of-unlisted-classes", "categories", unfiltered.classes, table.label),
@@ -40,17 +41,17 @@ def unlisted(evidence: Evidence) -> Warnings:
         if among.listed is None or among.listed.all():
             continue
         if len(rows := np.flatnonzero(~among.listed[column])):
-            ids = some(among.ids[number] for number in np.unique(column[rows]))
+            ids = first_few(among.ids[number] for number in np.unique(column[rows]))
             yield InputWarning(
                 code,
-                f"{origin.locate(rows[0])}: {len(rows):,} of {len(table):,} objects were left "
+                f"{evidence.gt.locate(rows[0])}: {len(rows):,} of {len(table):,} objects were left "
                 f"out, because their {what} are not listed: {ids}. List those {what}, or remove "
                 "the objects.",
             )
 
 
 def repeated_ids(evidence: Evidence) -> Warnings:
-    _, _, table, origin = evidence.truth
+    table = evidence.gt.table
     if table.ids is None or (table.ids[1:] > table.ids[:-1]).all():
         return
     ordered = np.sort(table.ids)
@@ -58,7 +59,7 @@ def repeated_ids(evidence: Evidence) -> Warnings:
         row = np.flatnonzero(table.ids == repeats[0])[1]
         yield InputWarning(
             "repeated-annotation-ids",
-            f"{origin.locate(row)}: annotation id {repeats[0]} is repeated ({len(repeats):,} "
+            f"{evidence.gt.locate(row)}: annotation id {repeats[0]} is repeated ({len(repeats):,} "
             "repeats in all). Every object was scored, but pycocotools mixes up objects that "
             "share an id. Give each a unique id.",
         )
@@ -71,37 +72,35 @@ def repeated_image_names(evidence: Evidence) -> Warnings:
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
         yield InputWarning(
             "repeated-image-names",
-            f"{evidence.truth.origin.source} lists the same file under several image ids: "
-            f"{some(repeated)}. Each was scored as a separate image. If they are one, merge them.",
+            f"{evidence.gt.origin.source} lists the same file under several image ids: "
+            f"{first_few(repeated)}. Each was scored as a separate image. If they are one, merge them.",
         )
 
 
 def repeated_objects(evidence: Evidence) -> Warnings:
-    _, _, table, origin = evidence.truth
-    if evidence.unfiltered.iou_type != "bbox":
+    table = evidence.gt.table
+    if not evidence.geometry.is_box:
         return
     records = np.column_stack([table.image, table.label, table.boxes])
     first_rows = np.unique(records, axis=0, return_index=True)[1]
     if len(rows := np.setdiff1d(np.arange(len(table)), first_rows)):
         yield InputWarning(
             "repeated-objects",
-            f"{origin.locate(rows[0])}: an earlier object has the same image, class and box "
+            f"{evidence.gt.locate(rows[0])}: an earlier object has the same image, class and box "
             f"({len(rows):,} copies in all). Each copy needs a detection of its own. Remove them.",
         )
 
 
 def placeholder_areas(evidence: Evidence) -> Warnings:
-    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.truth
+    unfiltered, table, origin = evidence.unfiltered, evidence.gt.table, evidence.gt.origin
     if table.area is None or len(evidence.protocol.size_ranges) == 1 or not unfiltered.in_pixels:
         return
     area = evidence.sample(table.area)
     sides = convert_boxes(evidence.sample(table.boxes), table.box_format, "xywh")[:, 2:]
     box_area = sides[:, 0] * sides[:, 1]
-    # A mask is smaller than its box, but not a pixel in a hundred, and never much larger.
+    # A real area may be below its box's, but is not one pixel in a hundred, nor far above it.
     is_odd = (area <= 1) & (box_area >= 100)
-    if (
-        unfiltered.iou_type != "keypoints"
-    ):  # a pose's box may be only that around its labelled points
+    if not evidence.geometry.is_pose:  # a pose's box may be only that around its labelled points
         is_odd |= (area > 2 * box_area) & (box_area > 2)
     is_constant = len(area) >= ENOUGH_OBJECTS and np.ptp(area) == 0
     if is_constant and box_area.max() > 2 * box_area.min():
@@ -112,22 +111,22 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
     if not is_odd.any():
         return
     example = is_odd.argmax()
-    scale = "the scale of OKS and " * (unfiltered.iou_type == "keypoints")
+    scale = "the scale of OKS and " * evidence.geometry.is_pose
     message = (
         f'The "area" values of {origin.source} look like placeholders: one is {area[example]:g} '
         f"for a box of {sides[example, 0]:g} x {sides[example, 1]:g}. They decide {scale}which "
         "objects are small, medium and large. Correct them, or leave them out"
     )
-    if unfiltered.iou_type == "bbox" and len(unfiltered.detections):
+    if evidence.geometry.is_box and len(unfiltered.detections):
         summary = evidence.rescore(replace(unfiltered, objects=replace(table, area=None))).summary
         by_size = [each for each in summary.metric_values if each.figure.size]
-        figures = [f"{each.name} {figure(each.value)}" for each in by_size[:3]]
+        figures = [f"{each.name} {format_figure(each.value)}" for each in by_size[:3]]
         message += f": the boxes' areas would give {', '.join(figures)}" if figures else ""
     yield InputWarning("placeholder-areas", f"{message}.")
 
 
 def ignore_flags(evidence: Evidence) -> Warnings:
-    protocol, (_, _, table, origin) = evidence.protocol, evidence.truth
+    protocol, table, origin = evidence.protocol, evidence.gt.table, evidence.gt.origin
     if protocol.ignore != ORDINARY or table.flags is None:
         return
     if not (count := np.count_nonzero(table.flags & (IGNORE | CROWD) == IGNORE)):
@@ -145,11 +144,8 @@ def ignore_flags(evidence: Evidence) -> Warnings:
 
 def federated_labels(evidence: Evidence) -> Warnings:
     """Labels that cover only some classes in each image need rules that know it, and vice versa."""
-    unfiltered, protocol, source = (
-        evidence.unfiltered,
-        evidence.protocol,
-        evidence.truth.origin.source,
-    )
+    unfiltered, protocol = evidence.unfiltered, evidence.protocol
+    source = evidence.gt.origin.source
     is_lvis = not {"r", "c", "f"}.isdisjoint(unfiltered.classes.frequencies or ())
     if is_lvis and not protocol.verified_only:
         yield InputWarning(

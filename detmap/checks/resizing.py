@@ -12,12 +12,12 @@ from detmap.native import FloatGrid, Floats
 RESIZED = "boxes-look-resized"
 USUAL_SIDES = (224, 256, 300, 320, 384, 416, 448, 512, 608, 640, 768, 800, 896, 960, 1024, 1280)
 OVERHANG = 1.05
-LEANS = (0.25, -0.25)
+SHIFTS = (0.25, -0.25)  # as shares of a box's size
 
 
 def resizings(evidence: Evidence) -> list[Hypothesis]:
     """The usual ways to fit an image in a square, for the likeliest squares."""
-    unfiltered, (_, _, table, origin) = evidence.unfiltered, evidence.found
+    unfiltered, table, origin = evidence.unfiltered, evidence.dt.table, evidence.dt.origin
     sizes = unfiltered.images.sizes
     if sizes is None or not unfiltered.in_pixels or np.isnan(sizes).any():
         return []
@@ -28,15 +28,15 @@ def resizings(evidence: Evidence) -> list[Hypothesis]:
     share = _reach(evidence, unfiltered.objects, sizes.max(axis=1))
     sides = [each for each in USUAL_SIDES if reach <= each * OVERHANG]
     likeliest = sides[:1] + sorted(sides, key=lambda each: abs(each * share - reach))[:1]
-    readings = []
+    hypotheses = []
     for side in dict.fromkeys(likeliest):
-        even, unpadded = side / sizes.max(axis=1, keepdims=True), np.zeros_like(sizes)
+        uniform, unpadded = side / sizes.max(axis=1, keepdims=True), np.zeros_like(sizes)
         ways = {
             f"stretched to {side} x {side}": (side / sizes, unpadded),
-            f"scaled to a longer side of {side}": (even, unpadded),
-            f"letterboxed to {side} x {side}": (even, (side - sizes * even) / 2),
+            f"scaled to a longer side of {side}": (uniform, unpadded),
+            f"letterboxed to {side} x {side}": (uniform, (side - sizes * uniform) / 2),
         }
-        readings += [
+        hypotheses += [
             Hypothesis(
                 RESIZED,
                 f"The boxes of {origin.source} seem to be those of images {way}",
@@ -45,20 +45,20 @@ def resizings(evidence: Evidence) -> list[Hypothesis]:
             )
             for way, (scale, padding) in ways.items()
         ]
-    return readings
+    return hypotheses
 
 
-def leaning_explains(evidence: Evidence, figure: float) -> bool:
+def shift_explains(evidence: Evidence, resized_map: float) -> bool:
     """A slight scaling also helps a detector whose boxes are all off by a share of their size."""
     unfiltered = evidence.unfiltered
     boxes = unfiltered.detections.boxes_as("xywh")
-    shift = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
+    sizes = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
     tables = (
-        replace(unfiltered.detections, boxes=boxes + lean * shift, box_format="xywh")
-        for lean in LEANS
+        replace(unfiltered.detections, boxes=boxes + shift * sizes, box_format="xywh")
+        for shift in SHIFTS
     )
     return any(
-        evidence.rescore(replace(unfiltered, detections=table)).summary.map >= figure
+        evidence.rescore(replace(unfiltered, detections=table)).summary.map >= resized_map
         for table in tables
     )
 

@@ -6,23 +6,24 @@ from typing import Any
 import numpy as np
 
 from detmap.checks.boxes import FRACTIONS, LARGEST_FRACTION, TO_PIXELS, looks_like_fractions
-from detmap.checks.evidence import Evidence, Side, Warnings
+from detmap.checks.evidence import Evidence, SideTable, Warnings
 from detmap.data.tables import CROWD, UNLABELLED, Table
 from detmap.native import Flags
 from detmap.utils.exceptions import InputWarning
 
 EMPTY_MASKS = "empty-masks"
 FEWEST_STRAYS, STRAY_SHARE = 3, 0.01
-ROOMY_BOX = 100  # square pixels
+LARGE_BOX = 100  # square pixels
 
 
 def stray_fractions(evidence: Evidence) -> Warnings:
-    """What `boxes.layouts` leaves: some of the records, as after a merge, or other geometries."""
+    """Fractions in only some records, as after a merge, or in shapes other than boxes."""
     unfiltered = evidence.unfiltered
-    sides = [side for side in (evidence.truth, evidence.found) if len(side.table)]
-    wholly = [looks_like_fractions(evidence, side) for side in sides]
-    is_judged = any(wholly) if unfiltered.iou_type == "bbox" else all(wholly)
-    if not unfiltered.in_pixels or (is_judged and unfiltered.iou_type != "keypoints"):
+    sides = [side for side in (evidence.gt, evidence.dt) if len(side.table)]
+    in_fractions = [looks_like_fractions(evidence, side) for side in sides]
+    is_reported = any(in_fractions) if evidence.geometry.is_box else all(in_fractions)
+    # `boxes.layouts` reports a whole side in fractions.
+    if not unfiltered.in_pixels or (is_reported and not evidence.geometry.is_pose):
         return
     for side in sides:
         sample = _in_fractions(side.table, evidence.sample)
@@ -46,14 +47,14 @@ def _in_fractions(table: Table, rows: Callable[[Any], np.ndarray] = np.asarray) 
 
 def empty_masks(evidence: Evidence) -> Warnings:
     """A model's masks are empty now and then, and so are those of labels a pixel wide."""
-    if evidence.unfiltered.iou_type != "segm":
+    if not evidence.geometry.is_raster:
         return
-    for side in (evidence.truth, evidence.found):
+    for side in (evidence.gt, evidence.dt):
         is_empty = np.asarray(side.table.shapes["pixels"]) <= 1
         if 2 * np.count_nonzero(is_empty) <= len(is_empty):
-            if side is evidence.found:
+            if side is evidence.dt:
                 continue
-            is_empty &= side.table.boxes_as("xywh")[:, 2:].prod(axis=1) >= ROOMY_BOX
+            is_empty &= side.table.boxes_as("xywh")[:, 2:].prod(axis=1) >= LARGE_BOX
         if is_empty.any():
             yield InputWarning(
                 EMPTY_MASKS,
@@ -63,19 +64,19 @@ def empty_masks(evidence: Evidence) -> Warnings:
 
 
 def keypoint_counts(evidence: Evidence) -> Warnings:
-    if evidence.unfiltered.iou_type != "keypoints":
+    if not evidence.geometry.is_pose:
         return
-    table = evidence.truth.table
+    table = evidence.gt.table
     differs = table.flagged(UNLABELLED) != (np.asarray(table.shapes["labelled"]) == 0)
     if (differs := differs & ~table.flagged(CROWD)).any():
         yield InputWarning(
             "keypoint-counts-differ",
-            f'{_first_of(evidence.truth, differs)} have a "num_keypoints" of 0 with labelled '
+            f'{_first_of(evidence.gt, differs)} have a "num_keypoints" of 0 with labelled '
             "points, or above 0 with none. An object is ignored if it is 0. Correct it, or leave "
             "it out.",
         )
 
 
-def _first_of(side: Side, flags: Flags) -> str:
-    place = side.origin.locate(int(flags.argmax()))
+def _first_of(side: SideTable, flags: Flags) -> str:
+    place = side.locate(flags.argmax())
     return f"{place}: {np.count_nonzero(flags):,} of the {len(flags):,} {side.field}"
