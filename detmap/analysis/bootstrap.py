@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
 from detmap.native import FloatGrid, Indices, chunk_ranges, parallel_map
-from detmap.utils.exceptions import InputError
 from detmap.utils.output import jsonable
+from detmap.utils.validation import positive_number, whole_number
 
 MAX_RESAMPLES = 100_000
 DRAWS_AT_ONCE = 1 << 20
@@ -77,22 +76,19 @@ class Bootstrap(NamedTuple):
         return f"{self.level * 100:g}% intervals from {self.resamples:,} resamples of the images"
 
     def _validate(self) -> None:
-        if not (isinstance(self.resamples, Integral) and 2 <= self.resamples <= MAX_RESAMPLES):
-            raise InputError(f"resamples must be from 2 to {MAX_RESAMPLES:,}, got {self.resamples}")
-        if not (isinstance(self.level, Real) and 0 < self.level < 1):
-            raise InputError(f"level must lie between 0 and 1, such as 0.95; got {self.level!r}")
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise InputError(f"seed must be a whole number from 0, got {self.seed}")
+        whole_number(self.resamples, "resamples", 2, MAX_RESAMPLES)
+        positive_number(self.level, "level", below=1)
+        whole_number(self.seed, "seed", 0)
 
 
 def _quantiles(draws: FloatGrid, shares: list[float]) -> FloatGrid:
     """`np.nanquantile` down the columns, without its Python call for each of them."""
-    rising = np.sort(draws.T)  # with NaN last
-    counts = np.count_nonzero(~np.isnan(rising), axis=1)
-    bounds = np.full((len(shares), len(rising)), np.nan)
+    ordered = np.sort(draws.T)  # with NaN last
+    counts = np.count_nonzero(~np.isnan(ordered), axis=1)
+    bounds = np.full((len(shares), len(ordered)), np.nan)
     for count in np.unique(counts[counts > 0]):
         alike = counts == count
-        bounds[:, alike] = np.quantile(rising[alike, :count], shares, axis=1)
+        bounds[:, alike] = np.quantile(ordered[alike, :count], shares, axis=1)
     return bounds
 
 

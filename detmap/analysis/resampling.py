@@ -21,7 +21,7 @@ from detmap.protocols import Protocol
 FEW_OBJECTS = 64  # with fewer, visiting each true positive beats visiting each recall level
 
 
-class _Ranked(NamedTuple):
+class _Detections(NamedTuple):
     """The ranking in the first size range. Plain rows are false at every threshold, so that only
     their number matters; the others are steps, in runs that share an image and a score."""
 
@@ -32,10 +32,10 @@ class _Ranked(NamedTuple):
     run_plain: Ints  # how many plain rows come before it
     step_starts: Ints  # per run
     hits: IntGrid  # (words, steps)
-    skipped: IntGrid
+    ignored: IntGrid
 
 
-class _Rules(NamedTuple):
+class _ApRules(NamedTuple):
     threshold_count: int
     integrator: Integrator
     weights: FloatGrid  # with no rows unless AP is a mean of samples
@@ -45,7 +45,7 @@ class Resampler:
     """Gives what scoring afresh would, with an image's copies standing next to each other."""
 
     def __init__(self, scoring: Scoring) -> None:
-        self._lanes = scoring.ranking.bit_layout
+        self._bit_layout = scoring.ranking.bit_layout
         self._integrator = Integrator.of(scoring.protocol)
         self._ranked, self._weights = _compress(scoring), _weights(scoring.protocol)
         objects, counted = scoring.dataset.objects, scoring.matches.counted[0]
@@ -56,10 +56,10 @@ class Resampler:
         """AP per class, given how many copies there are of each image. NaN where undefined."""
         objects = np.bincount(self._object_label, copies[self._object_image], self._class_count)
         objects = objects.astype(np.int64)
-        tally = Tally.blank(self._lanes.per_word, objects.max(initial=0), self._integrator)
+        tally = Tally.blank(self._bit_layout.per_word, objects.max(initial=0), self._integrator)
         plain_before = np.empty(len(self._ranked.plain_image) + 1, np.int32)
         class_ap = np.empty(self._class_count)
-        rules = _Rules(self._lanes.threshold_count, self._integrator, self._weights)
+        rules = _ApRules(self._bit_layout.threshold_count, self._integrator, self._weights)
         _class_ap(self._ranked, copies, objects, rules, plain_before, tally, class_ap)
         return class_ap
 
@@ -75,7 +75,7 @@ def _weights(protocol: Protocol) -> FloatGrid:
     return weights
 
 
-def _compress(scoring: Scoring) -> _Ranked:
+def _compress(scoring: Scoring) -> _Detections:
     protocol, ranked, bit_layout = (
         scoring.protocol,
         scoring.ranking.ranked,
@@ -84,7 +84,7 @@ def _compress(scoring: Scoring) -> _Ranked:
     every = int(bit_layout.of_each_size()[0])
     within_cap = ranked.rank_in_image < min(protocol.cap_of(protocol.headline) or NO_CAP, NO_CAP)
     places = np.flatnonzero(within_cap & (ranked.ignored & every != every).any(axis=0))
-    hits, skipped = (words.take(places, axis=1) & every for words in (ranked.hit, ranked.ignored))
+    hits, ignored = (words.take(places, axis=1) & every for words in (ranked.hit, ranked.ignored))
     rows, class_starts = ranked.rows[places], places.searchsorted(ranked.starts)
     image, scores = scoring.matches.image[rows], scoring.matches.scores[rows]
 
@@ -92,10 +92,10 @@ def _compress(scoring: Scoring) -> _Ranked:
     opens_run[1:-1] = (image[1:] != image[:-1]) | (scores[1:] != scores[:-1])
     opens_run[class_starts] = True
     run = opens_run[:-1].cumsum()
-    is_step = np.bincount(run, (hits | skipped).any(axis=0))[run] > 0
+    is_step = np.bincount(run, (hits | ignored).any(axis=0))[run] > 0
     steps, plain = np.flatnonzero(is_step), np.flatnonzero(~is_step)
     runs = np.flatnonzero(is_step & opens_run[:-1])
-    return _Ranked(
+    return _Detections(
         image[plain],
         plain.searchsorted(class_starts),
         runs.searchsorted(class_starts),
@@ -103,15 +103,15 @@ def _compress(scoring: Scoring) -> _Ranked:
         plain.searchsorted(runs),
         np.append(steps.searchsorted(runs), len(steps)),
         hits.take(steps, axis=1),
-        skipped.take(steps, axis=1),
+        ignored.take(steps, axis=1),
     )
 
 
 @helper
 def _tally_class(
-    ranked: _Ranked, copies: Indices, plain_before: Indices, label: int, word: int, tally: Tally
+    ranked: _Detections, copies: Indices, plain_before: Indices, label: int, word: int, tally: Tally
 ) -> None:
-    hits, skipped = ranked.hits[word], ranked.skipped[word]
+    hits, ignored = ranked.hits[word], ranked.ignored[word]
     open_tally(tally)
     seen = -plain_before[ranked.plain_starts[label]]
     for run in range(ranked.run_starts[label], ranked.run_starts[label + 1]):
@@ -119,7 +119,7 @@ def _tally_class(
         for _ in range(copies[ranked.run_image[run]]):
             for step in range(ranked.step_starts[run], ranked.step_starts[run + 1]):
                 seen += 1
-                add_to_tally(tally, hits[step], skipped[step], seen + plain, step)
+                add_to_tally(tally, hits[step], ignored[step], seen + plain, step)
     close_tally(tally, seen + plain_before[ranked.plain_starts[label + 1]])
 
 
@@ -137,10 +137,10 @@ def _weighted_precision(tally: Tally, lane: int, weights: Floats, integrator: In
 
 @kernel
 def _class_ap(
-    ranked: _Ranked,
+    ranked: _Detections,
     copies: Indices,
     objects: Ints,
-    rules: _Rules,
+    rules: _ApRules,
     plain_before: Indices,
     tally: Tally,
     class_ap: Floats,

@@ -6,15 +6,15 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detmap.analysis.at_iou import number
 from detmap.parsing.files import read_bytes
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import JSON_FORMAT_VERSION
+from detmap.utils.validation import finite_number
 
 REMEDY = "Write one with `detmap thresholds GT DT -o FILE`."
 
 
-class Saved(NamedTuple):
+class SavedThresholds(NamedTuple):
     """The part of the file that is read. NaN stands for no threshold."""
 
     source: str
@@ -24,7 +24,7 @@ class Saved(NamedTuple):
     per_class: dict[str, float]
 
 
-def read_saved(saved: str | os.PathLike[str] | Mapping[str, Any]) -> Saved:
+def read_saved(saved: str | os.PathLike[str] | Mapping[str, Any]) -> SavedThresholds:
     if isinstance(saved, Mapping):
         return _parse(saved, "the saved thresholds")
     if not isinstance(saved, str | os.PathLike):
@@ -37,7 +37,7 @@ def read_saved(saved: str | os.PathLike[str] | Mapping[str, Any]) -> Saved:
     return _parse(document, str(saved))
 
 
-def _parse(document: Any, source: str) -> Saved:
+def _parse(document: Any, source: str) -> SavedThresholds:
     if not isinstance(document, Mapping) or not {"format_version", "overall"} <= document.keys():
         raise InputError(f"{source} is not a thresholds file. {REMEDY}")
     if document["format_version"] != JSON_FORMAT_VERSION:
@@ -57,7 +57,7 @@ def _parse(document: Any, source: str) -> Saved:
         per_class[name] = threshold
     iou = _optional(document.get("iou"), f"{source}: iou")
     overall = _threshold(document["overall"], f"{source}, overall")
-    return Saved(source, document.get("iou_type"), iou, overall, per_class)
+    return SavedThresholds(source, document.get("iou_type"), iou, overall, per_class)
 
 
 def _threshold(entry: Any, place: str) -> float:
@@ -67,4 +67,4 @@ def _threshold(entry: Any, place: str) -> float:
 
 
 def _optional(value: Any, name: str) -> float:
-    return math.nan if value is None else number(value, name)
+    return math.nan if value is None else finite_number(value, name)

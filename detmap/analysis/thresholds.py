@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, MatchesAtIou, whole_number
+from detmap.analysis.at_iou import Counts, MatchesAtIou
 from detmap.analysis.base import AnalysisResult, score_text
-from detmap.analysis.saved_thresholds import Saved, read_saved
-from detmap.analysis.tuning import Cuts, Goal, image_folds, tune
+from detmap.analysis.saved_thresholds import SavedThresholds, read_saved
+from detmap.analysis.tuning import Goal, ScoreThresholds, image_folds, tune
 from detmap.display.overview import pluralize
 from detmap.display.terminal import Section, TextTable, cell, long_table
 from detmap.engine.scoring import Scoring
@@ -19,6 +19,7 @@ from detmap.native import Floats
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import write_atomically
 from detmap.utils.rates import Sweep, sweep
+from detmap.utils.validation import whole_number
 
 FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
 MAX_FOLDS = 20
@@ -173,16 +174,18 @@ def choose_thresholds(at_iou: MatchesAtIou, goal: Goal, folds: int, seed: int) -
     folds = min(whole_number(folds, "folds", 0, MAX_FOLDS), at_iou.image_count)
     seed = whole_number(seed, "seed", 0, MAX_SEED)
     if goal.score is not None:
-        given = Cuts(np.array(goal.score, float), np.full(len(at_iou.objects), goal.score, float))
+        given = ScoreThresholds(
+            np.array(goal.score, float), np.full(len(at_iou.objects), goal.score, float)
+        )
         return _measure(at_iou, goal, given)
     fold_of_image = image_folds(at_iou.image_count, max(folds, 1), seed)
-    cuts, by_fold = tune(at_iou, goal, fold_of_image, max(folds, 1))
-    warnings = _unreached(at_iou, goal, cuts)
+    chosen, by_fold = tune(at_iou, goal, fold_of_image, max(folds, 1))
+    warnings = _unreachable_warnings(at_iou, goal, chosen)
     if folds < 2:
-        return _measure(at_iou, goal, cuts, warnings=warnings)
+        return _measure(at_iou, goal, chosen, warnings=warnings)
     fold = fold_of_image[at_iou.image]
-    unseen = (by_fold.overall[fold], by_fold.in_force()[fold, at_iou.label])
-    return _measure(at_iou, goal, cuts, unseen, folds=folds, warnings=warnings)
+    out_of_fold = (by_fold.overall[fold], by_fold.with_fallback()[fold, at_iou.label])
+    return _measure(at_iou, goal, chosen, out_of_fold, folds=folds, warnings=warnings)
 
 
 def apply_thresholds(scoring: Scoring, source: Any, beta: float, iou: float | None) -> Thresholds:
@@ -192,30 +195,30 @@ def apply_thresholds(scoring: Scoring, source: Any, beta: float, iou: float | No
         iou = saved.iou
     at_iou = MatchesAtIou(scoring, iou)
     per_class = [saved.per_class.get(name, math.nan) for name in at_iou.class_names]
-    cuts = Cuts(np.array(saved.overall), np.array(per_class, float))
-    warnings = _misfits(saved, at_iou)
-    return _measure(at_iou, Goal(beta), cuts, source=saved.source, warnings=warnings)
+    chosen = ScoreThresholds(np.array(saved.overall), np.array(per_class, float))
+    warnings = _mismatch_warnings(saved, at_iou)
+    return _measure(at_iou, Goal(beta), chosen, source=saved.source, warnings=warnings)
 
 
 def _measure(
     at_iou: MatchesAtIou,
     goal: Goal,
-    cuts: Cuts,
-    unseen: tuple[Floats, Floats] | None = None,
+    chosen: ScoreThresholds,
+    out_of_fold: tuple[Floats, Floats] | None = None,
     **details: Any,
 ) -> Thresholds:
-    """`unseen` has each detection's overall and class thresholds, as tuned without its image."""
+    """`out_of_fold` has each detection's overall and class thresholds, tuned on other folds."""
 
     def counts(thresholds: Any) -> Counts:
         return at_iou.by_class(at_iou.scores >= thresholds)
 
-    pooled, own = counts(cuts.overall).total(), counts(cuts.in_force()[at_iou.label])
+    pooled, own = counts(chosen.overall).total(), counts(chosen.with_fallback()[at_iou.label])
     held_pooled = held_own = held_combined = None
-    if unseen is not None:
-        held_pooled, held_own = counts(unseen[0]).total(), counts(unseen[1])
+    if out_of_fold is not None:
+        held_pooled, held_own = counts(out_of_fold[0]).total(), counts(out_of_fold[1])
         held_combined = held_own.total()
-    (overall,) = _points(goal, cuts.overall[None], pooled, held_pooled)
-    per_class = _points(goal, cuts.per_class, own, held_own)
+    (overall,) = _points(goal, chosen.overall[None], pooled, held_pooled)
+    per_class = _points(goal, chosen.per_class, own, held_own)
     (combined,) = _points(goal, np.array([np.nan]), own.total(), held_combined)
     even_row = at_iou.sweep.break_even_row()
     even = np.array([np.nan if even_row is None else at_iou.sweep.thresholds[even_row]])
@@ -244,14 +247,16 @@ def _points(
     return [Point(*row) for row in zip(*columns, strict=True)]
 
 
-def _unreached(at_iou: MatchesAtIou, goal: Goal, cuts: Cuts) -> list[InputWarning]:
+def _unreachable_warnings(
+    at_iou: MatchesAtIou, goal: Goal, chosen: ScoreThresholds
+) -> list[InputWarning]:
     reasons = []
-    if np.isnan(cuts.overall) and at_iou.objects.any():
+    if np.isnan(chosen.overall) and at_iou.objects.any():
         reasons.append(f"no single threshold gives {goal}: {_limits(at_iou.sweep)}")
     failing = [
         (label, span)
         for label, span in at_iou.classes()
-        if goal.has_target and np.isnan(cuts.per_class[label])
+        if goal.has_target and np.isnan(chosen.per_class[label])
     ]
     if failing:
         label, span = failing[0]
@@ -270,7 +275,7 @@ def _limits(counts: Sweep) -> str:
     return f"precision peaks at {precision} and recall at {recall}"
 
 
-def _misfits(saved: Saved, at_iou: MatchesAtIou) -> list[InputWarning]:
+def _mismatch_warnings(saved: SavedThresholds, at_iou: MatchesAtIou) -> list[InputWarning]:
     warnings = []
     iou_type = at_iou.protocol.iou_type
     if saved.iou_type not in (None, iou_type) or abs(saved.iou - at_iou.iou) > 1e-7:

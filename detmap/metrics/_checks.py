@@ -8,6 +8,7 @@ import numpy as np
 
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
+from detmap.utils.validation import first_few as first_few
 
 # Wide enough for a softmax in bfloat16 or a CSV file with rounded figures.
 SUM_TOLERANCE = 0.005
@@ -21,7 +22,7 @@ class MetricWarning(UserWarning):
         self.code = code
 
 
-def refuse(values: np.ndarray, wrong: np.ndarray, what: str, remedy: str) -> NoReturn:
+def raise_invalid(values: np.ndarray, wrong: np.ndarray, what: str, remedy: str) -> NoReturn:
     """Raise an error that shows the first of the values flagged as `wrong`."""
     index = [int(axis) for axis in np.unravel_index(np.argmax(wrong), wrong.shape)]
     value = values.item(*index)
@@ -55,7 +56,7 @@ def as_numeric(value: Any, what: str) -> np.ndarray:
     try:
         return array.astype(float)
     except (TypeError, ValueError):
-        refuse(array, ~np.vectorize(is_number)(array), what, "expected a number")
+        raise_invalid(array, ~np.vectorize(is_number)(array), what, "expected a number")
 
 
 def as_numbers(value: Any, what: str, *, allow_infinite: bool = False) -> np.ndarray:
@@ -64,7 +65,7 @@ def as_numbers(value: Any, what: str, *, allow_infinite: bool = False) -> np.nda
     if array.dtype.kind == "f":
         wrong = np.isnan(array) if allow_infinite else ~np.isfinite(array)
         if wrong.any():
-            refuse(array, wrong, what, "fix or remove such samples")
+            raise_invalid(array, wrong, what, "fix or remove such samples")
     return array
 
 
@@ -74,11 +75,13 @@ def as_probabilities(value: Any, what: str) -> np.ndarray:
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{what}: expected at least one distribution, got shape {array.shape}")
     if (negative := array < 0).any():
-        refuse(array, negative, what, "none can be negative. If these are logits, apply softmax")
+        raise_invalid(
+            array, negative, what, "none can be negative. If these are logits, apply softmax"
+        )
     sums = array.sum(axis=-1)
     if (wrong := np.abs(sums - 1) > SUM_TOLERANCE).any():
         remedy = "each distribution must sum to 1. Apply softmax to logits, or normalise counts"
-        refuse(np.round(sums, 6), wrong, f"sum of {what}", remedy)
+        raise_invalid(np.round(sums, 6), wrong, f"sum of {what}", remedy)
     array /= np.expand_dims(sums, -1)
     return array
 
@@ -90,7 +93,7 @@ def as_whole_numbers(array: np.ndarray, what: str, remedy: str) -> np.ndarray:
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
     if (wrong := (array != np.trunc(array)) | np.isinf(array)).any():
-        refuse(array, wrong, what, remedy)
+        raise_invalid(array, wrong, what, remedy)
     return array.astype(np.int64)
 
 
@@ -110,10 +113,12 @@ def as_labels(value: Any, what: str = "labels") -> np.ndarray:
     if array.dtype.kind == "O":
         missing = np.array([not isinstance(item, str) for item in array])
         if missing.any():
-            refuse(array, missing, what, "the other classes are names, so this must be one too")
+            raise_invalid(
+                array, missing, what, "the other classes are names, so this must be one too"
+            )
     names = array.astype(str)
     if (blank := names == "").any():
-        refuse(names, blank, what, "every sample needs a class")
+        raise_invalid(names, blank, what, "every sample needs a class")
     return names
 
 
@@ -139,26 +144,7 @@ def check_same_length(labels: np.ndarray, others: np.ndarray, what: str) -> None
         )
 
 
-def check_count(value: Any, what: str, *, at_least: int = 1) -> None:
-    if not isinstance(value, int | np.integer) or value < at_least:
-        raise InputError(f"{what} must be a whole number of at least {at_least}, not {value!r}")
-
-
-def as_positive(value: Any, what: str) -> float:
-    """A float from any one number, such as a tensor's maximum."""
-    if not (is_number(value) and 0 < float(value) < np.inf):
-        raise InputError(f"{what} must be a positive number, not {value!r}")
-    return float(value)
-
-
 def check_mergeable(others: Iterable[Any], kind: type) -> None:
     for other in others:
         if not isinstance(other, kind):
             raise InputError(f"expected a {kind.__name__} to merge, got {type(other).__name__}")
-
-
-def first_few(items: Any, limit: int = 6) -> str:
-    """The first few of `items`, for a message."""
-    items = list(items)
-    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(map(repr, items[:limit])) + rest

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from detmap.metrics._checks import as_labels, first_few, is_text, refuse
+from detmap.metrics._checks import as_labels, is_text, raise_invalid
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import ratio
+from detmap.utils.validation import first_few
 
 Average = Literal["macro", "micro", "weighted"] | None
 
@@ -35,7 +36,9 @@ def class_indices(labels: np.ndarray, classes: list[Any], what: str) -> np.ndarr
     order = np.argsort(known)
     indices = order[np.searchsorted(known, labels, sorter=order).clip(max=len(known) - 1)]
     if (unknown := known[indices] != labels).any():
-        refuse(labels, unknown, what, f"the {len(known)} classes are {first_few(known.tolist())}")
+        raise_invalid(
+            labels, unknown, what, f"the {len(known)} classes are {first_few(known.tolist())}"
+        )
     return indices
 
 

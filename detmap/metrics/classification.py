@@ -11,6 +11,7 @@ from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
 from detmap.utils import rates
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import first_few, positive_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +56,7 @@ def f_beta(precision: Any, recall: Any, beta: float = 1.0) -> Any:
     precision, recall = _as_rate(precision, "precision"), _as_rate(recall, "recall")
     if precision.ndim and recall.ndim and precision.shape != recall.shape:
         raise InputError(f"precision has shape {precision.shape} but recall has {recall.shape}")
-    return rates.f_beta(precision, recall, _checks.as_positive(beta, "beta"))
+    return rates.f_beta(precision, recall, positive_number(beta, "beta"))
 
 
 def pr_curve(
@@ -230,7 +231,7 @@ def _area_under_roc(sweep: rates.Sweep) -> float:
 
 
 def _summarise(
-    figure_of: Callable[[rates.Sweep], float],
+    metric: Callable[[rates.Sweep], float],
     labels: np.ndarray,
     scores: np.ndarray,
     positive: Any,
@@ -239,13 +240,13 @@ def _summarise(
 ) -> Any:
     check_average(average)
     if scores.ndim == 1 or positive is not None:
-        return figure_of(_sweep_of_class(labels, scores, positive, classes))
+        return metric(_sweep_of_class(labels, scores, positive, classes))
     columns = class_indices(labels, _column_classes(scores, classes), "labels")
-    hits = columns[:, None] == np.arange(scores.shape[1])
+    is_positive = columns[:, None] == np.arange(scores.shape[1])
     if average == "micro":
-        return figure_of(rates.sweep(scores.ravel(), hits.ravel()))
-    figures = [figure_of(rates.sweep(*column)) for column in zip(scores.T, hits.T, strict=True)]
-    return class_mean(np.array(figures), hits.sum(axis=0), average)
+        return metric(rates.sweep(scores.ravel(), is_positive.ravel()))
+    figures = [metric(rates.sweep(*column)) for column in zip(scores.T, is_positive.T, strict=True)]
+    return class_mean(np.array(figures), is_positive.sum(axis=0), average)
 
 
 def _sweep_of_class(
@@ -258,20 +259,20 @@ def _sweep_of_class(
         raise InputError(f"a curve is for one class; name one of the {len(known)} as `positive`")
     chosen = _checks.as_labels([known[1] if positive is None else positive], "positive")
     (column,) = class_indices(chosen, known, "positive")
-    hits = class_indices(labels, known, "labels") == column
-    return rates.sweep(scores if scores.ndim == 1 else scores[:, column], hits)
+    is_positive = class_indices(labels, known, "labels") == column
+    return rates.sweep(scores if scores.ndim == 1 else scores[:, column], is_positive)
 
 
 def _is_positive(labels: np.ndarray, positive: Any) -> np.ndarray:
-    hits = labels == _checks.as_labels([1 if positive is None else positive], "positive")[0]
+    is_positive = labels == _checks.as_labels([1 if positive is None else positive], "positive")[0]
     if positive is None:
-        is_clear = any((hits | (labels == negative)).all() for negative in (0, -1))
+        is_clear = any((is_positive | (labels == negative)).all() for negative in (0, -1))
     else:
         # A batch of negatives alone is possible; among several classes, a typo is likelier.
-        is_clear = bool(hits.any() or (labels == labels[0]).all())
+        is_clear = bool(is_positive.any() or (labels == labels[0]).all())
     if is_clear:
-        return hits
-    found = _checks.first_few(np.unique(labels).tolist())
+        return is_positive
+    found = first_few(np.unique(labels).tolist())
     raise InputError(
         f"the labels are {found}; name the one that the scores are for as `positive`, "
         "or give a column of scores per class"
@@ -307,5 +308,5 @@ def _require_two_classes(labels: np.ndarray) -> None:
 def _as_rate(value: Any, what: str) -> np.ndarray:
     rate = _checks.as_numeric(value, what)
     if (outside := (rate < 0) | (rate > 1)).any():
-        _checks.refuse(rate, outside, what, "it must lie between 0 and 1")
+        _checks.raise_invalid(rate, outside, what, "it must lie between 0 and 1")
     return rate

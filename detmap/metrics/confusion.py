@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import count_pairs, f_beta_of_counts, ratio
+from detmap.utils.validation import first_few, positive_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -103,7 +104,7 @@ class ConfusionMatrix:
         self.matrix[np.ix_(rows[present], rows[present])] += counts
         return ratio(np.trace(counts), len(actual))
 
-    def merge(self, *others: "ConfusionMatrix") -> Self:
+    def merge(self, *others: "ConfusionMatrix") -> "ConfusionMatrix":
         """Add the counts of `others`, matching classes by value, and return this matrix."""
         _checks.check_mergeable(others, ConfusionMatrix)
         for other in others:
@@ -132,7 +133,7 @@ class ConfusionMatrix:
             )
         if self._threshold is None and (outside := (scores < 0) | (scores > 1)).any():
             remedy = "scores that are not probabilities need `threshold`, such as 0 for logits"
-            _checks.refuse(scores, outside, "scores", remedy)
+            _checks.raise_invalid(scores, outside, "scores", remedy)
         return classes, scores >= (0.5 if self._threshold is None else self._threshold)
 
     def _make_room(self, classes: list[Any]) -> np.ndarray:
@@ -190,7 +191,7 @@ class ConfusionMatrix:
 
     def f_beta(self, average: Average = None, *, beta: float = 1.0) -> Any:
         """(1 + β²) TP / ((1 + β²) TP + β² FN + FP)."""
-        beta = _checks.as_positive(beta, "beta")
+        beta = positive_number(beta, "beta")
         return self._rate(lambda tp, fp, fn, tn: f_beta_of_counts(tp, fp, fn, beta), average)
 
     def _rate(self, formula: Callable[..., Any], average: Average) -> Any:
@@ -233,7 +234,7 @@ def holds_scores(outputs: np.ndarray) -> bool:
 
 def _classes_among(*labels: np.ndarray) -> list[Any]:
     if len({_checks.is_text(side) for side in labels}) > 1:
-        examples = _checks.first_few(side.item(0) for side in labels)
+        examples = first_few(side.item(0) for side in labels)
         raise InputError(
             f"some classes are names and others numbers ({examples}); use one kind, or give the "
             "names in index order as `classes`"

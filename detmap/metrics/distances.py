@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.metrics import _checks
 from detmap.metrics.generative import Estimate, estimate
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import first_few, positive_number, whole_number
 
 Kernel = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -42,7 +43,7 @@ class FeatureStatistics:
         self.mean = np.empty(0)
         self._scatter = np.empty((0, 0))
 
-    def update(self, features: Any) -> Self:
+    def update(self, features: Any) -> "FeatureStatistics":
         """Add a batch of shape (n, d), and return these statistics."""
         batch = _feature_rows(features, "features", at_least=0)
         if batch.shape[1] > MAX_DIMENSIONS:
@@ -56,7 +57,7 @@ class FeatureStatistics:
             self._add(len(batch), mean, centred.T @ centred)
         return self
 
-    def merge(self, *others: "FeatureStatistics") -> Self:
+    def merge(self, *others: "FeatureStatistics") -> "FeatureStatistics":
         """Add what `others` have seen, and return these statistics."""
         _checks.check_mergeable(others, FeatureStatistics)
         for other in others:
@@ -106,9 +107,9 @@ def fid(features_a: Any, features_b: Any) -> float:
             "Compare it only at the same sample count, or use KID, which is unbiased"
         )
         warnings.warn(_checks.MetricWarning(message, "fid-few-samples"), stacklevel=2)
-    spread = np.trace(a.covariance) + np.trace(b.covariance)
-    shared = _trace_of_root(a.covariance, b.covariance, singular)
-    return max(float(np.sum((a.mean - b.mean) ** 2) + spread - 2 * shared), 0.0)
+    traces = np.trace(a.covariance) + np.trace(b.covariance)
+    cross_term = _trace_of_root(a.covariance, b.covariance, singular)
+    return max(float(np.sum((a.mean - b.mean) ** 2) + traces - 2 * cross_term), 0.0)
 
 
 class _Gaussian(NamedTuple):
@@ -120,7 +121,7 @@ class _Gaussian(NamedTuple):
 def _gaussian(source: Any, what: str) -> _Gaussian:
     if isinstance(source, Mapping):
         if not {"mu", "sigma"} <= set(source):
-            raise InputError(f"{what}: expected 'mu' and 'sigma', got {_checks.first_few(source)}")
+            raise InputError(f"{what}: expected 'mu' and 'sigma', got {first_few(source)}")
         mean = _checks.as_numbers(source["mu"], f"{what}: mu").astype(float)
         covariance = _checks.as_numbers(source["sigma"], f"{what}: sigma").astype(float)
         if mean.ndim != 1 or covariance.shape != mean.shape * 2:
@@ -189,7 +190,7 @@ def mmd(
     a, b = a - centre, b - centre
     if bandwidth is None:
         bandwidth = _median_distance(a, b)
-    bandwidth = _checks.as_positive(bandwidth, "bandwidth")
+    bandwidth = positive_number(bandwidth, "bandwidth")
     return _squared_mmd(a, b, partial(_gaussian_kernel, bandwidth=bandwidth))
 
 
@@ -212,9 +213,9 @@ def kid(
     7.0
     """
     a, b = _feature_pair(features_a, features_b)
-    _checks.check_count(subsets, "subsets")
-    _checks.check_count(subset_size, "subset_size", at_least=2)
-    _checks.check_count(seed, "seed", at_least=0)
+    whole_number(subsets, "subsets")
+    whole_number(subset_size, "subset_size", 2)
+    whole_number(seed, "seed", 0)
     if max(len(a), len(b)) <= subset_size:
         return estimate([_squared_mmd(a, b, _cubic_kernel)])
     random = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ import numpy as np
 from detmap.metrics import _checks, _pictures
 from detmap.utils.exceptions import InputError, import_extra
 from detmap.utils.progress import track
+from detmap.utils.validation import whole_number
 
 DEFAULT_MODEL = "inception_v3.tv_in1k"
 
@@ -20,7 +21,7 @@ Network = Callable[[list[Any]], tuple[Any, Any]]
 
 @dataclass(frozen=True, eq=False)
 class ImageFeatures:
-    """What a network made of a folder. Figures compare only under the same `network`.
+    """A network's outputs for a folder of images. Figures compare only under the same `network`.
 
     Attributes
     ----------
@@ -63,7 +64,7 @@ def image_features(
     >>> image_features("real", mean_colour).features.shape  # doctest: +SKIP
     (500, 3)
     """
-    _checks.check_count(batch_size, "batch_size")
+    whole_number(batch_size, "batch_size")
     files = _pictures.image_files(Path(folder))
     name, network = _timm_network(model, device) if isinstance(model, str) else _own_network(model)
     features, probabilities = [], []

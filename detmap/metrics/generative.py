@@ -7,6 +7,7 @@ import numpy as np
 from detmap.metrics import _checks
 from detmap.metrics.language import cross_entropy
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import whole_number
 
 
 class Estimate(NamedTuple):
@@ -32,7 +33,7 @@ def inception_score(probabilities: Any, splits: int = 10) -> Estimate:
     2.0
     """
     rows = _probability_rows(probabilities)
-    _checks.check_count(splits, "splits")
+    whole_number(splits, "splits")
     if splits > len(rows):
         raise InputError(f"{len(rows)} samples cannot make {splits} splits; lower `splits`")
     parts = np.split(rows, np.arange(1, splits) * len(rows) // splits)

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from detmap.metrics import _checks, _pictures
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
+from detmap.utils.validation import positive_number
 
 Window = Literal["uniform", "gaussian"]
 Measure = Callable[[np.ndarray, np.ndarray, float], float]
@@ -86,7 +87,7 @@ def measure_pairs(
     """Each pair's figure by its name, which is empty for a lone pair. Reads a pair at a time."""
     figures = {}
     if data_range is not None:
-        data_range = _checks.as_positive(data_range, "data_range")
+        data_range = positive_number(data_range, "data_range")
     for name, first, second in _pairs(reference, image):
         try:
             a, b = _pixels(first, "reference"), _pixels(second, "image")

@@ -1,6 +1,6 @@
 """Perplexity, of a distribution and of a language model."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +98,7 @@ class Perplexity:
         self._total_loss += total
         return _exp(ratio(total, len(losses)))
 
-    def merge(self, *others: "Perplexity") -> Self:
+    def merge(self, *others: "Perplexity") -> "Perplexity":
         """Add what `others` have counted, and return this meter."""
         _checks.check_mergeable(others, Perplexity)
         for other in others:
@@ -124,7 +124,7 @@ class Perplexity:
         _checks.as_numbers(np.where(counted, values, 0), what, allow_infinite=True)
         if (positive := counted & (values > LOG_PROBABILITY_SLACK)).any():
             remedy = "none can be above 0. Take the log of probabilities; give logits their targets"
-            _checks.refuse(values, positive, what, remedy)
+            _checks.raise_invalid(values, positive, what, remedy)
         return -values[counted].astype(np.float64)
 
     def _losses_of_logits(self, outputs: Any, targets: Any, mask: Any) -> np.ndarray:
@@ -146,10 +146,10 @@ class Perplexity:
         vocabulary = logits.shape[-1]
         if (outside := counted & ((ids < 0) | (ids >= vocabulary))).any():
             remedy = f"the vocabulary has {vocabulary} tokens. If it is padding, set `ignore_index`"
-            _checks.refuse(ids, outside, "targets", remedy)
+            _checks.raise_invalid(ids, outside, "targets", remedy)
         losses = _token_losses(logits, ids, counted)
         if (broken := np.isnan(losses)).any():
-            _checks.refuse(
+            _checks.raise_invalid(
                 losses, broken, "logits", "that token's row has NaN or no finite maximum"
             )
         return losses[counted]
@@ -194,7 +194,7 @@ def _counted(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     if flags.shape != shape:
         raise InputError(f"mask: expected the tokens' shape {shape}, got {flags.shape}")
     if (wrong := (flags != 0) & (flags != 1)).any():
-        _checks.refuse(flags, wrong, "mask", "expected 1 for a token and 0 for padding")
+        _checks.raise_invalid(flags, wrong, "mask", "expected 1 for a token and 0 for padding")
     return flags == 1
 
 

@@ -9,19 +9,17 @@ from detmap.analysis.resampling import Resampler
 from tests.support.oracles import random_coco, run_pycocotools
 
 
-def rebuilt(truth, results, copies):
+def rebuilt(gt, results, copies):
     """The resampled set written out in full, each copy of an image under an id of its own."""
     images, annotations, detections = [], [], []
-    for image, count in zip(sorted(each["id"] for each in truth["images"]), copies, strict=True):
+    for image, count in zip(sorted(each["id"] for each in gt["images"]), copies, strict=True):
         for _ in range(count):
             new = {"image_id": len(images)}
             images.append({"id": len(images)})
-            annotations += [
-                each | new for each in truth["annotations"] if each["image_id"] == image
-            ]
+            annotations += [each | new for each in gt["annotations"] if each["image_id"] == image]
             detections += [each | new for each in results if each["image_id"] == image]
     annotations = [each | {"id": number} for number, each in enumerate(annotations, 1)]
-    return truth | {"images": images, "annotations": annotations}, detections
+    return gt | {"images": images, "annotations": annotations}, detections
 
 
 @pytest.mark.parametrize(
@@ -37,13 +35,13 @@ def rebuilt(truth, results, copies):
 )
 def test_a_resample_equals_rebuilding_the_set_and_scoring_afresh(options):
     for seed in range(12):
-        truth, results = random_coco(seed, images=5, objects=30 if seed % 3 else 400)
+        gt, results = random_coco(seed, images=5, objects=30 if seed % 3 else 400)
         results.sort(key=lambda each: each["image_id"])  # as rebuilt: VOC ranks ties by line
         copies = Bootstrap().copies(seed, 5)
-        afresh = detmap.evaluate(*rebuilt(truth, results, copies), **options)
-        resampled = Resampler(
-            detmap.evaluate(truth, results, **options)._evaluation.scoring
-        ).class_ap(copies)
+        afresh = detmap.evaluate(*rebuilt(gt, results, copies), **options)
+        resampled = Resampler(detmap.evaluate(gt, results, **options)._evaluation.scoring).class_ap(
+            copies
+        )
         expected = [row["AP"] for row in afresh.per_class.values()]
         np.testing.assert_allclose(resampled, expected, rtol=0, atol=1e-14)
 
@@ -58,17 +56,17 @@ def test_intervals_leave_out_the_resamples_that_lack_the_class(monkeypatch):
 
 
 def test_the_interval_is_the_percentiles_of_pycocotools_on_rebuilt_sets():
-    truth, a = random_coco(0, classes=2, objects=80)
+    gt, a = random_coco(0, classes=2, objects=80)
     b = [each | {"score": 1 - each["score"]} for each in a]
     draws = [Bootstrap(seed=5).copies(index, 6) for index in range(12)]
     maps = np.array(
-        [[run_pycocotools(*rebuilt(truth, dt, each)).stats[0] for each in draws] for dt in (a, b)]
+        [[run_pycocotools(*rebuilt(gt, dt, each)).stats[0] for each in draws] for dt in (a, b)]
     )
-    found = detmap.compare(truth, a, b, resamples=12, level=0.8, seed=5)
+    found = detmap.compare(gt, a, b, resamples=12, level=0.8, seed=5)
     assert found.a[1:] == pytest.approx(np.quantile(maps[0], [0.1, 0.9]))
     assert found.difference[1:] == pytest.approx(np.quantile(maps[1] - maps[0], [0.1, 0.9]))
-    assert found.a == detmap.evaluate(truth, a).intervals(resamples=12, level=0.8, seed=5).map
-    assert found == detmap.compare(truth, a, b, resamples=12, level=0.8, seed=5, threads=1)
+    assert found.a == detmap.evaluate(gt, a).intervals(resamples=12, level=0.8, seed=5).map
+    assert found == detmap.compare(gt, a, b, resamples=12, level=0.8, seed=5, threads=1)
 
 
 def test_a_model_against_itself_differs_by_nothing(sample):

@@ -8,7 +8,8 @@ from sklearn.metrics import precision_recall_curve
 import detmap
 from detmap.analysis.base import score_text
 from detmap.analysis.tuning import image_folds
-from tests.support.oracles import random_coco, run_pycocotools
+from tests.support.oracles import random_coco
+from tests.support.outcomes import count, outcomes
 
 GOALS = [
     {},
@@ -20,31 +21,8 @@ GOALS = [
 ]
 
 
-def outcomes(truth, results, threshold=0, **params):
-    """By pycocotools: (image, class, score, is hit) per detection, (image, class) per object."""
-    evaluation = run_pycocotools(truth, results, **params)
-    images = sorted(image["id"] for image in truth["images"])
-    detections, objects = [], []
-    for cell in evaluation.evalImgs:
-        if cell and cell["aRng"] == evaluation.params.areaRng[0]:
-            place = (images.index(cell["image_id"]), f"class {cell['category_id']}")
-            objects += [place] * int((cell["gtIgnore"] == 0).sum())
-            rows = (cell["dtScores"], cell["dtMatches"][threshold], cell["dtIgnore"][threshold])
-            detections += [
-                (*place, score, partner > 0)
-                for score, partner, ignored in zip(*rows, strict=True)
-                if not ignored
-            ]
-    return detections, objects
-
-
 def of_class(rows, name):
     return [row for row in rows if name in (None, row[1])]
-
-
-def count(detections, objects, threshold):
-    hits = [row[3] for row in detections if row[2] >= threshold]
-    return np.array([sum(hits), len(hits) - sum(hits), len(objects) - sum(hits)])
 
 
 def try_every_score(detections, objects, beta=1, min_precision=None, min_recall=None, **even):
@@ -76,9 +54,9 @@ def result(sample):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_choices_and_held_out_figures_equal_brute_force(seed):
-    truth, results = random_coco(seed, detections=70)
-    detections, objects = outcomes(truth, results)
-    result, fold_of = detmap.evaluate(truth, results), image_folds(6, 3, seed)
+    gt, results = random_coco(seed, detections=70)
+    detections, objects = outcomes(gt, results)
+    result, fold_of = detmap.evaluate(gt, results), image_folds(6, 3, seed)
     for goal in GOALS:
         found = result.thresholds(folds=3, seed=seed, **goal)
         for name, point in {None: found.overall, **found.per_class}.items():
@@ -102,9 +80,9 @@ def test_choices_and_held_out_figures_equal_brute_force(seed):
 
 
 def test_the_sweep_equals_scikit_learns_at_another_iou_and_cap():
-    truth, results = random_coco(3, objects=60, detections=400)
-    detections, objects = outcomes(truth, results, threshold=5, maxDets=[1, 2, 4])
-    sweep = detmap.evaluate(truth, results, max_dets="1,2,4").thresholds(iou=0.75).sweep
+    gt, results = random_coco(3, objects=60, detections=400)
+    detections, objects = outcomes(gt, results, threshold=5, maxDets=[1, 2, 4])
+    sweep = detmap.evaluate(gt, results, max_dets="1,2,4").thresholds(iou=0.75).sweep
     _, _, scores, hits = zip(*detections, strict=True)
     precision, recall, thresholds = precision_recall_curve(hits, scores)
     np.testing.assert_array_equal(sweep.thresholds, thresholds[::-1])

@@ -52,7 +52,7 @@ def test_a_long_curve_is_thinned_but_keeps_its_cliff():
 
 def test_drawing_does_not_start_pyplot():
     program = (
-        "import sys; from detmap.report import charts;"
+        "import sys; from detmap.display import charts;"
         "charts.render(charts.confusion([[1]], ['a']), 'png');"
         "sys.exit('matplotlib.pyplot' in sys.modules)"
     )

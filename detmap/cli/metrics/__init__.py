@@ -12,7 +12,7 @@ from detmap.cli import DONE, shared
 from detmap.utils.exceptions import InputError, InputWarning
 
 # The JSON fields, and the text for the screen.
-Outcome = tuple[dict[str, Any], str]
+CommandOutput = tuple[dict[str, Any], str]
 
 SOURCES = "A file is CSV, .npy or .npz. FILE:NAME picks a column or an array by its name."
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import Outcome, cell
+from detmap.cli.metrics import CommandOutput, cell
 from detmap.display import charts
 from detmap.display.terminal import escape_controls, table
 from detmap.metrics import _checks, _files
 from detmap.metrics.confusion import holds_scores
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import first_few
 
 AVERAGES: tuple[Any, ...] = ("macro", "micro", "weighted")
 COUNTS = ("tp", "fp", "tn", "fn")
@@ -35,7 +36,7 @@ class Samples:
     classes: list[Any] | None
 
 
-def measure(args: argparse.Namespace) -> Outcome:
+def measure(args: argparse.Namespace) -> CommandOutput:
     samples = _read(args)
     confusion = _confusion(samples, args.threshold)
     document: dict[str, Any] = {"samples": len(samples.labels)}
@@ -121,7 +122,7 @@ def _negative_and_positive(labels: np.ndarray, positive: str | None) -> list[Any
     if len(present) == 2 and positive in [str(label) for label in present]:
         return sorted(present, key=lambda label: str(label) == positive)
     raise InputError(
-        f"the labels are {_checks.first_few(present)}. One score per sample needs two classes, "
+        f"the labels are {first_few(present)}. One score per sample needs two classes, "
         "and the one that it is for as `positive`"
     )
 

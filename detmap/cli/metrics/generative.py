@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import Outcome
+from detmap.cli.metrics import CommandOutput
 from detmap.display.terminal import escape_controls
-from detmap.metrics import _checks, _files
+from detmap.metrics import _files
 from detmap.metrics.features import DEFAULT_MODEL
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import write_atomically
+from detmap.utils.validation import first_few
 
 FEATURES_FORMAT_VERSION = 1
 
@@ -33,17 +34,17 @@ def _from_network(source: str, args: argparse.Namespace) -> _files.Arrays:
     """A file's arrays, or those that `features` would save for a folder."""
     if not Path(source).is_dir():
         return _saved(source)
-    found = metrics.image_features(
+    extracted = metrics.image_features(
         source, args.model or DEFAULT_MODEL, batch_size=args.batch_size, device=args.device
     )
     named = {
         "format_version": np.array(FEATURES_FORMAT_VERSION),
-        "network": np.array(found.network),
-        "files": np.array([path.relative_to(source).as_posix() for path in found.files]),
-        "features": found.features,
+        "network": np.array(extracted.network),
+        "files": np.array([path.relative_to(source).as_posix() for path in extracted.files]),
+        "features": extracted.features,
     }
-    if found.probabilities is not None:
-        named["probabilities"] = found.probabilities
+    if extracted.probabilities is not None:
+        named["probabilities"] = extracted.probabilities
     return _files.Arrays(source, named, is_table=False)
 
 
@@ -54,14 +55,13 @@ def _sides(args: argparse.Namespace) -> list[_files.Arrays]:
     return [read[source].ordered_as(read[sources[0]]) for source in sources]
 
 
-def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str) -> Outcome:
+def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str) -> CommandOutput:
     networks = sorted({str(side.named["network"]) for side in sides if "network" in side.named})
     if len(networks) > 1:
-        raise InputError(
-            f"these come from different networks, {_checks.first_few(networks)}; use one"
-        )
+        raise InputError(f"these come from different networks, {first_few(networks)}; use one")
     if networks:
-        text += f"\nNetwork: {escape_controls(networks[0])}. Figures compare only under the same weights."
+        name = escape_controls(networks[0])
+        text += f"\nNetwork: {name}. Figures compare only under the same weights."
     return {**figures, "network": networks[0] if networks else None}, text
 
 
@@ -70,11 +70,11 @@ def _features(side: _files.Arrays) -> np.ndarray:
     return values[:, None] if side.is_table and values.ndim == 1 else values
 
 
-def _spread(estimate: metrics.Estimate) -> str:
+def _with_std(estimate: metrics.Estimate) -> str:
     return f"{estimate.mean:.6g}" + ("" if np.isnan(estimate.std) else f" +/- {estimate.std:.3g}")
 
 
-def features(args: argparse.Namespace) -> Outcome:
+def features(args: argparse.Namespace) -> CommandOutput:
     if not Path(args.first).is_dir():
         raise InputError(f"{args.first}: there is no such folder")
     if Path(args.output).suffix.lower() != ".npz":
@@ -91,7 +91,7 @@ def features(args: argparse.Namespace) -> Outcome:
     return _with_network([arrays], {"images": images, "dimensions": dimensions}, text)
 
 
-def inception_score(args: argparse.Namespace) -> Outcome:
+def inception_score(args: argparse.Namespace) -> CommandOutput:
     sides = _sides(args)
     generated, *real = (side.array(_files.PROBABILITIES) for side in sides)
     score = metrics.inception_score(generated, args.splits)
@@ -101,7 +101,7 @@ def inception_score(args: argparse.Namespace) -> Outcome:
         "am_score": metrics.am_score(generated, *real),
     }
     text = (
-        f"Inception Score  {_spread(score)}\n"
+        f"Inception Score  {_with_std(score)}\n"
         "Mode Score       {mode_score:.6g}\n"
         "Modified IS      {modified_inception_score:.6g}\n"
         "AM Score         {am_score:.6g}"
@@ -109,7 +109,7 @@ def inception_score(args: argparse.Namespace) -> Outcome:
     return _with_network(sides, {"inception_score": score.mean, "std": score.std, **others}, text)
 
 
-def fid(args: argparse.Namespace) -> Outcome:
+def fid(args: argparse.Namespace) -> CommandOutput:
     sides = _sides(args)
     figure = metrics.fid(
         *(side.named if "sigma" in side.named else _features(side) for side in sides)
@@ -117,15 +117,15 @@ def fid(args: argparse.Namespace) -> Outcome:
     return _with_network(sides, {"fid": figure}, f"FID {figure:.6g}")
 
 
-def kid(args: argparse.Namespace) -> Outcome:
+def kid(args: argparse.Namespace) -> CommandOutput:
     sides = _sides(args)
     figure = metrics.kid(
         *map(_features, sides), subsets=args.subsets, subset_size=args.subset_size, seed=args.seed
     )
-    return _with_network(sides, {"kid": figure.mean, "std": figure.std}, f"KID {_spread(figure)}")
+    return _with_network(sides, {"kid": figure.mean, "std": figure.std}, f"KID {_with_std(figure)}")
 
 
-def mmd(args: argparse.Namespace) -> Outcome:
+def mmd(args: argparse.Namespace) -> CommandOutput:
     sides = _sides(args)
     figure = metrics.mmd(*map(_features, sides), bandwidth=args.bandwidth)
     return _with_network(sides, {"mmd": figure}, f"Squared MMD {figure:.6g}")

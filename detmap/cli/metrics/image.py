@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import Outcome, cell
+from detmap.cli.metrics import CommandOutput, cell
 from detmap.display.terminal import table
 from detmap.metrics import _files, image
 
 WORST_IMAGES_SHOWN = 10
 
 
-def quality(args: argparse.Namespace) -> Outcome:
+def quality(args: argparse.Namespace) -> CommandOutput:
     measure: image.Measure = image.psnr_of_pair
     key, unit, settings = args.metric, " dB", {}
     if key == "ssim":

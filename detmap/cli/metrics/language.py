@@ -5,14 +5,14 @@ import argparse
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import Outcome, cell
+from detmap.cli.metrics import CommandOutput, cell
 from detmap.metrics import _checks, _files
 from detmap.utils.exceptions import InputError
 
 LOG_PROBABILITIES = ("log_probabilities", "log_probs", "logprobs", "log_prob", "logprob")
 
 
-def perplexity(args: argparse.Namespace) -> Outcome:
+def perplexity(args: argparse.Namespace) -> CommandOutput:
     arrays = _files.read(args.first)
     masked, targeted = arrays.find(["mask", "attention_mask"]), arrays.find(_files.LABELS)
     mask = _files.read(args.mask).array() if args.mask else arrays.named.get(masked or "")
@@ -30,7 +30,7 @@ def perplexity(args: argparse.Namespace) -> Outcome:
     return {"perplexity": figure, "loss": meter.loss, "tokens": meter.tokens}, text
 
 
-def _distribution_perplexity(values: np.ndarray) -> Outcome:
+def _distribution_perplexity(values: np.ndarray) -> CommandOutput:
     if (_checks.as_numbers(values, "probabilities", allow_infinite=True) < 0).any():
         raise InputError(
             "a distribution has no negative values. For tokens' log-probabilities add "
