@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Printable):
-    """A walk from one protocol's figure to another's."""
+    """The rule changes that lead from one protocol's mAP to another's."""
 
     start: Standing
     end: Standing
@@ -115,8 +115,8 @@ def _signed(change: float) -> str:
 def _standing(scoring: Scoring) -> Standing:
     summary = scoring.summary
     defined = summary.class_ap50[~np.isnan(summary.class_ap50)]
-    own = (each.value for each in summary.metric_values if each.figure[1:4] == ("AP", 0.5, None))
-    ap50 = next(own, float(defined.mean()) if len(defined) else math.nan)
+    stated = (each.value for each in summary.metric_values if each.figure[1:4] == ("AP", 0.5, None))
+    ap50 = next(stated, float(defined.mean()) if len(defined) else math.nan)
     return Standing(scoring.protocol.name, summary.map, ap50)
 
 
@@ -128,7 +128,7 @@ def walk(score: Callable[[Protocol], Scoring], start: Protocol, end: Protocol) -
         if changed == protocol:
             continue
         after = _standing(score(changed))
-        # Fields may differ in ways that neither a sentence nor the figure shows.
+        # Skip a change that alters neither the description nor the mAP.
         is_same = np.array_equal(after.map, standing.map, equal_nan=True)
         if rule.describe(changed) != rule.describe(protocol) or not is_same:
             change = after.map - standing.map

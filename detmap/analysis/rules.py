@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from detmap.geometry import geometry
 from detmap.protocols import ORDINARY, Protocol, Role
 
 
@@ -62,7 +63,7 @@ def _arithmetic(protocol: Protocol) -> str:
 
 
 def _pose_scale(protocol: Protocol) -> str:
-    if protocol.iou_type != "keypoints" or protocol.oks_box_share is None:
+    if not geometry(protocol.iou_type).is_pose or protocol.oks_box_share is None:
         return "OKS is scaled by the object's stated area."
     return f"OKS is scaled by {protocol.oks_box_share:g} of the area of the object's box."
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = ("png", "svg", "pdf")
-# Okabe and Ito's palette, less the yellow that vanishes on white. Dashes tell later rounds apart.
+# Okabe and Ito's palette, less the yellow that vanishes on white. Repeats get other dashes.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 INK, MUTED, FAINT, GRID = "#1F2328", "#59636E", "#B6BEC6", "#E8EBEE"

@@ -5,6 +5,7 @@ from typing import Any
 
 from detmap.display.terminal import Section, TextTable, long_table
 from detmap.engine.summary import MetricValue
+from detmap.geometry import geometry
 from detmap.protocols import Protocol
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
@@ -16,7 +17,7 @@ def pluralize(count: int, noun: str) -> str:
 
 
 def overlap_name(protocol: Protocol) -> str:
-    return "OKS" if protocol.iou_type == "keypoints" else "IoU"
+    return geometry(protocol.iou_type).overlap_name
 
 
 def heading(protocol: Protocol, classes: int, images: int, objects: int, detections: int) -> str:
@@ -29,9 +30,9 @@ def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> T
     thresholds = protocol.iou_thresholds
     every_threshold = ":".join(f"{each:.2f}" for each in sorted({min(thresholds), max(thresholds)}))
     rows = []
-    for name, figure, cap, value in metric_values:
-        iou = 0.5 if figure.measure in ("P", "R") else figure.iou
-        objects = figure.size or FREQUENCIES.get(figure.frequency or "", "all")
+    for name, spec, cap, value in metric_values:
+        iou = 0.5 if spec.measure in ("P", "R") else spec.iou
+        objects = spec.size or FREQUENCIES.get(spec.frequency or "", "all")
         limit = cap or (f"{protocol.max_per_image} per image" if protocol.max_per_image else "all")
         overlap = every_threshold if iou is None else f"{iou:.2f}"
         rows.append((name, value, overlap, objects, limit))
@@ -39,9 +40,9 @@ def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> T
 
 
 def class_table(
-    protocol: Protocol, per_class: Mapping[str, Mapping[str, Any]], most: int | None
+    protocol: Protocol, per_class: Mapping[str, Mapping[str, Any]], most_rows: int | None
 ) -> list[Section]:
-    """A row per class that occurs, up to `most` rows."""
+    """A row per class that occurs, up to `most_rows` rows."""
     columns = ["objects", "detections", "AP"]
     if len(protocol.iou_thresholds) > 1 and protocol.threshold_index(0.5) is not None:
         columns.append("AP50")
@@ -50,7 +51,7 @@ def class_table(
         for name, row in per_class.items()
         if row["objects"] or row["detections"]
     ]
-    sections = long_table(("class", *columns), rows, most)
+    sections = long_table(("class", *columns), rows, most_rows)
     if absent := len(per_class) - len(rows):
         sections.append(f"Not shown: {pluralize(absent, 'class')} with no objects or detections.")
     return sections

@@ -47,7 +47,7 @@ def cell(value: Any) -> str:
 
 
 def is_text(column: Iterable[Any]) -> bool:
-    """Whether a column holds words, which stand on the left, rather than figures."""
+    """Whether a column holds text, which is left-aligned, rather than numbers."""
     return any(isinstance(value, str) and any(map(str.isalpha, value)) for value in column)
 
 
@@ -57,10 +57,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     is_left = [index == 0 or is_text(column[1:]) for index, column in enumerate(columns)]
     texts = [[cell(value) for value in column] for column in columns]
     widths = [max(map(_width, column)) for column in texts]
-    words = [index for index, left in enumerate(is_left) if left]
+    text_columns = [index for index, left in enumerate(is_left) if left]
     widths = [min(width, WIDTH) for width in widths]
     for _ in range(sum(widths) + len(GAP) * (len(widths) - 1) - WIDTH):
-        widest = max(words, key=widths.__getitem__)
+        widest = max(text_columns, key=widths.__getitem__)
         widths[widest] -= widths[widest] > NARROWEST_TEXT
     padded = [
         [_fit(each, width, left) for each in column]

@@ -12,6 +12,7 @@ from detmap.engine.summary import (
     curves_needed,
     summarize,
 )
+from detmap.geometry import geometry
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 
@@ -32,7 +33,7 @@ class Scoring(NamedTuple):
 
 
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
-    if protocol.inclusive_pixels and not dataset.in_pixels and dataset.iou_type == "bbox":
+    if protocol.inclusive_pixels and not dataset.in_pixels and geometry(dataset.iou_type).is_box:
         raise InputError(
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "
             "whose sizes are unknown. Give --images or --image-sizes."

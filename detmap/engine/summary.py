@@ -13,13 +13,13 @@ from detmap.native import FloatGrid, Floats, Ints
 from detmap.protocols import MetricSpec, Protocol
 
 CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
-STATS_CAPS = 3  # pycocotools has a place for three
+STATS_CAPS = 3  # pycocotools' `stats` has three entries for AR at a cap
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING_WIDTH = 101
 
 
 class MetricValue(NamedTuple):
-    """A figure with its cap settled and its value found."""
+    """One entry of the summary, computed at one cap."""
 
     name: str
     figure: MetricSpec
@@ -51,36 +51,36 @@ class DatasetCounts(NamedTuple):
     detections: Ints
 
 
-class _Digest(NamedTuple):
-    """What is read from one view's curves, which can then be freed."""
+class _CurveMeans(NamedTuple):
+    """What the summary needs from one set of curves, so that the curves can be freed."""
 
     means: dict[MetricSpec, float]
     class_ap: Floats
     class_ap50: Floats
 
 
-def _size_index(protocol: Protocol, figure: MetricSpec) -> int | None:
+def _size_index(protocol: Protocol, spec: MetricSpec) -> int | None:
     names = [size.name for size in protocol.size_ranges]
-    return names.index(figure.size) if figure.size in names else None if figure.size else 0
+    return names.index(spec.size) if spec.size in names else None if spec.size else 0
 
 
-def _caps(protocol: Protocol, figure: MetricSpec) -> Sequence[int | None]:
-    return protocol.max_dets if "{cap}" in figure.name else [protocol.cap_of(figure)]
+def _caps(protocol: Protocol, spec: MetricSpec) -> Sequence[int | None]:
+    return protocol.max_dets if "{cap}" in spec.name else [protocol.cap_of(spec)]
 
 
 def curves_needed(protocol: Protocol) -> list[CurveSpec]:
     """The curves that `summarize` reads."""
     with_precision = {(0, protocol.main_cap): True}
-    for figure in protocol.summary:
-        if (size := _size_index(protocol, figure)) is not None:
-            for cap in _caps(protocol, figure):
+    for spec in protocol.summary:
+        if (size := _size_index(protocol, spec)) is not None:
+            for cap in _caps(protocol, spec):
                 wanted = with_precision.get((size, cap), False)
-                with_precision[size, cap] = wanted or figure.measure == "AP"
+                with_precision[size, cap] = wanted or spec.measure == "AP"
     return [CurveSpec(size, cap, wanted) for (size, cap), wanted in with_precision.items()]
 
 
 def needs_confidences(protocol: Protocol) -> bool:
-    return any(figure.measure in ("P", "R") for figure in protocol.summary)
+    return any(spec.measure in ("P", "R") for spec in protocol.summary)
 
 
 def summarize(
@@ -89,69 +89,74 @@ def summarize(
     frequencies: Sequence[str] | None,
     by_confidence: Callable[[], FloatGrid],
 ) -> Summary:
-    """`curves` answers `curves_needed`. `by_confidence` gives `confidence_curves`, if asked."""
-    views = curves_needed(protocol)
-    digests = map(functools.partial(_digest, protocol, frequencies), views, curves)
-    traced: dict[tuple[int | None, int | None], _Digest]
-    traced = {view[:2]: each for view, each in zip(views, digests, strict=True)}
+    """`curves` are those of `curves_needed`. `by_confidence` computes `confidence_curves`."""
+    curve_specs = curves_needed(protocol)
+    means = map(functools.partial(_curve_means, protocol, frequencies), curve_specs, curves)
+    by_size_and_cap: dict[tuple[int | None, int | None], _CurveMeans]
+    by_size_and_cap = {
+        curve_spec[:2]: each for curve_spec, each in zip(curve_specs, means, strict=True)
+    }
     point = _operating_point(by_confidence()) if needs_confidences(protocol) else {}
     metric_values, stats = [], []
-    for figure in protocol.summary:
+    for spec in protocol.summary:
         values = []
-        for cap in _caps(protocol, figure):
-            found = traced.get((_size_index(protocol, figure), cap))
-            if figure.measure in point:
-                values.append(point[figure.measure])
+        for cap in _caps(protocol, spec):
+            at_cap = by_size_and_cap.get((_size_index(protocol, spec), cap))
+            if spec.measure in point:
+                values.append(point[spec.measure])
             else:
-                values.append(found.means[figure] if found else math.nan)
-            name = figure.name.format(cap=cap or "", max_per_image=protocol.max_per_image or "all")
-            metric_values.append(MetricValue(name, figure, cap, values[-1]))
-        if "{cap}" in figure.name:
+                values.append(at_cap.means[spec] if at_cap else math.nan)
+            name = spec.name.format(cap=cap or "", max_per_image=protocol.max_per_image or "all")
+            metric_values.append(MetricValue(name, spec, cap, values[-1]))
+        if "{cap}" in spec.name:
             values = [math.nan] * (STATS_CAPS - len(values)) + values[:STATS_CAPS]
         stats += values
 
-    headline, main = traced[0, protocol.cap_of(protocol.headline)], traced[0, protocol.main_cap]
+    headline, main = (
+        by_size_and_cap[0, protocol.cap_of(protocol.headline)],
+        by_size_and_cap[0, protocol.main_cap],
+    )
     return Summary(
         metric_values,
-        next(reading.value for reading in metric_values if reading.figure == protocol.headline),
+        next(each.value for each in metric_values if each.figure == protocol.headline),
         np.where(np.isnan(stats), -1.0, stats),
         headline.class_ap,
         main.class_ap50,
     )
 
 
-def _digest(
-    protocol: Protocol, frequencies: Sequence[str] | None, view: CurveSpec, curves: Curves
-) -> _Digest:
+def _curve_means(
+    protocol: Protocol, frequencies: Sequence[str] | None, curve_spec: CurveSpec, curves: Curves
+) -> _CurveMeans:
     means = {
-        figure: _mean(protocol, figure, curves, frequencies)
-        for figure in protocol.summary
-        if figure.measure in ("AP", "AR")
-        and _size_index(protocol, figure) == view.size
-        and view.cap in _caps(protocol, figure)
+        spec: _mean(protocol, spec, curves, frequencies)
+        for spec in protocol.summary
+        if spec.measure in ("AP", "AR")
+        and _size_index(protocol, spec) == curve_spec.size
+        and curve_spec.cap in _caps(protocol, spec)
     }
-    ap = at_half = np.full(curves.ap.shape[1], np.nan)
-    if view.with_precision:
-        ap, half = curves.ap.mean(axis=0), protocol.threshold_index(0.5)
-        at_half = at_half if half is None else curves.ap[half]
-    return _Digest(means, curves.for_all_classes(ap), curves.for_all_classes(at_half))
+    ap = ap50 = np.full(curves.ap.shape[1], np.nan)
+    if curve_spec.with_precision:
+        ap, index50 = curves.ap.mean(axis=0), protocol.threshold_index(0.5)
+        ap50 = ap50 if index50 is None else curves.ap[index50]
+    return _CurveMeans(means, curves.for_all_classes(ap), curves.for_all_classes(ap50))
 
 
 def _mean(
-    protocol: Protocol, figure: MetricSpec, curves: Curves, frequencies: Sequence[str] | None
+    protocol: Protocol, spec: MetricSpec, curves: Curves, frequencies: Sequence[str] | None
 ) -> float:
-    if figure.measure == "AR":
+    if spec.measure == "AR":
         values = curves.recall
     else:
         values = curves.precision if protocol.integration == "samples" else curves.ap
-    if figure.iou is not None:
-        if (threshold := protocol.threshold_index(figure.iou)) is None:
+    if spec.iou is not None:
+        if (threshold := protocol.threshold_index(spec.iou)) is None:
             return math.nan
         values = values[threshold]
-    if figure.frequency is not None:
+    if spec.frequency is not None:
         if not frequencies:
             return math.nan
-        values = values.compress(np.array(frequencies)[curves.defined] == figure.frequency, axis=-1)
+        values = values.compress(np.array(frequencies)[curves.defined] == spec.frequency, axis=-1)
     # One flat NumPy mean, as in pycocotools: any other order of summing changes the low bits.
     return float(values.reshape(-1).mean()) if values.size else math.nan
 
@@ -164,18 +169,18 @@ def confidence_curves(ranking: Ranking) -> FloatGrid:
     curves = np.empty((2, len(CONFIDENCES), len(labels)))
     for column, label in enumerate(labels):
         span = slice(tp_fp.starts[label], tp_fp.starts[label + 1])
-        hits, scores = tp_fp.is_tp[span].cumsum(), ranking.scores[tp_fp.rows[span]]
-        tried = np.arange(1, len(hits) + 1)
-        curves[..., column] = at_confidences(hits, tried, scores, ranking.objects[0, label])
+        tp_count, scores = tp_fp.is_tp[span].cumsum(), ranking.scores[tp_fp.rows[span]]
+        dt_count = np.arange(1, len(tp_count) + 1)
+        curves[..., column] = at_confidences(tp_count, dt_count, scores, ranking.objects[0, label])
     return curves
 
 
-def at_confidences(hits: Ints, tried: Ints, scores: Floats, objects: int) -> FloatGrid:
+def at_confidences(tp_count: Ints, dt_count: Ints, scores: Floats, objects: int) -> FloatGrid:
     """One class's precision and recall, from its running counts at falling scores."""
-    if not len(hits):
+    if not len(tp_count):
         return np.zeros((2, len(CONFIDENCES)))
-    precision = np.interp(-CONFIDENCES, -scores, hits / tried, left=1)
-    return np.array([precision, np.interp(-CONFIDENCES, -scores, hits / objects, left=0)])
+    precision = np.interp(-CONFIDENCES, -scores, tp_count / dt_count, left=1)
+    return np.array([precision, np.interp(-CONFIDENCES, -scores, tp_count / objects, left=0)])
 
 
 def _operating_point(curves: FloatGrid) -> Mapping[str, float]:

@@ -47,11 +47,12 @@ class Geometry(NamedTuple):
     """The shape columns of one image's dict of arrays. The string names the dict in errors."""
 
     ceiling: Callable[[Dataset, Indices, Indices, Flags], Floats] | None = None
-    """A cheap figure that `measure` never exceeds, so that hopeless pairs are not measured."""
+    """A cheap upper bound on `measure`, so that pairs that cannot match are skipped."""
 
     reach: Callable[[Dataset], tuple[FloatGrid, FloatGrid]] | None = None
-    """For shapes that overlap at a distance, in place of `EXTENT`: corners for the objects and for
-    the detections, which meet for every pair that overlaps by `FAINT_OVERLAP` or more."""
+    """Replaces `EXTENT` for shapes that can overlap without touching, such as poses. It gives a
+    box for each object and each detection. The boxes of a pair intersect whenever the pair's
+    overlap is `FAINT_OVERLAP` or more."""
 
     overlap_name: str = "IoU"
     is_pose: bool = False  # points rather than a region

@@ -37,7 +37,7 @@ def _unpack(column: Ragged, rows: np.ndarray) -> np.ndarray:
     taken = column.take(distinct)
     data, blobs = taken.values.tobytes(), np.empty(len(distinct), object)
     blobs[:] = [data[first:stop] for first, stop in itertools.pairwise(taken.starts.tolist())]
-    with np.errstate(invalid="ignore"):  # NaN is refused by name, later
+    with np.errstate(invalid="ignore"):  # a later check reports NaN
         return shapely.from_wkb(blobs)[positions]
 
 
@@ -111,7 +111,7 @@ def _parts(rings: Rings, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
 
 def _note_invalid(parts: np.ndarray, owners: np.ndarray, origin: Origin, notes: Notes) -> None:
     if len(invalid := np.flatnonzero(~shapely.is_valid(parts))):
-        _refuse_tangles(parts[invalid], owners[invalid], origin)
+        _limit_self_crossings(parts[invalid], owners[invalid], origin)
         message = (
             f"{origin.locate(int(owners[invalid[0]]))}: the outline crosses or touches itself: "
             f"{shapely.is_valid_reason(parts[invalid[0]])} "
@@ -121,16 +121,16 @@ def _note_invalid(parts: np.ndarray, owners: np.ndarray, origin: Origin, notes: 
         notes.append(InputWarning("invalid-polygon", message))
 
 
-def _refuse_tangles(parts: np.ndarray, owners: np.ndarray, origin: Origin) -> None:
-    could_be = shapely.get_num_coordinates(parts) ** 2 > 2 * MAX_SELF_CROSSINGS
-    for part, row in zip(parts[could_be], owners[could_be].tolist(), strict=True):
+def _limit_self_crossings(parts: np.ndarray, owners: np.ndarray, origin: Origin) -> None:
+    has_enough_edges = shapely.get_num_coordinates(parts) ** 2 > 2 * MAX_SELF_CROSSINGS
+    for part, row in zip(parts[has_enough_edges], owners[has_enough_edges].tolist(), strict=True):
         points = shapely.get_coordinates(part)
         edges = shapely.linestrings(np.stack([points[:-1], points[1:]], axis=1))
         tree, crossings = shapely.STRtree(edges), 0
         for first, stop in chunk_ranges(len(edges), EDGE_PAIRS_AT_ONCE // len(edges) + 1):
-            ours, theirs = tree.query(edges[first:stop])
-            apart = theirs > first + ours + 1
-            crossings += shapely.crosses(edges[first + ours[apart]], edges[theirs[apart]]).sum()
+            queried, nearby = tree.query(edges[first:stop])
+            apart = nearby > first + queried + 1
+            crossings += shapely.crosses(edges[first + queried[apart]], edges[nearby[apart]]).sum()
             if crossings > MAX_SELF_CROSSINGS:
                 raise InputError(
                     f"{origin.locate(row)}: the outline crosses itself past the limit of "
@@ -161,16 +161,16 @@ def _pixels(runs: np.ndarray, height: int) -> Any:
     return shapely.union_all(shapely.box(*boxes)) if boxes.size else shapely.Polygon()
 
 
-def _measure(dataset: Dataset, detection: Indices, target: Indices, by_area: Flags) -> Floats:
-    found = _unpack(ragged(dataset.detections, WKB), detection)
-    truth = _unpack(ragged(dataset.objects, WKB), target)
-    shared = shapely.area(shapely.intersection(found, truth))
-    return regions.overlaps(shared, dataset, detection, target, by_area)
+def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
+    dt = _unpack(ragged(dataset.detections, WKB), dt_rows)
+    gt = _unpack(ragged(dataset.objects, WKB), gt_rows)
+    shared = shapely.area(shapely.intersection(dt, gt))
+    return regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area)
 
 
-def _ceiling(dataset: Dataset, detection: Indices, target: Indices, by_area: Flags) -> Floats:
+def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
     """The overlap if the smaller of each pair lay inside the larger."""
-    return regions.overlaps(np.full(len(target), np.inf), dataset, detection, target, by_area)
+    return regions.overlaps(np.full(len(gt_rows), np.inf), dataset, dt_rows, gt_rows, by_area)
 
 
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
@@ -203,10 +203,17 @@ def _from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
     return {WKB: Ragged.from_rows(blobs, np.uint8), "outline": outlines}
 
 
-GEOMETRY = Geometry(_prepare, _outlines, _measure, ("segmentation",), _from_arrays, _ceiling)
+GEOMETRY = Geometry(
+    prepare=_prepare,
+    outlines=_outlines,
+    measure=_measure,
+    coco_keys=("segmentation",),
+    from_arrays=_from_arrays,
+    ceiling=_ceiling,
+)
 
 
-# The rest serves rotated boxes, for the shapes that their kernels leave.
+# The rest handles the rotated boxes that their kernels cannot: those that are not convex.
 
 
 def _quads(corners: FloatGrid) -> np.ndarray:

@@ -14,7 +14,7 @@ from detmap.native import Flags, FloatGrid, Floats, Indices
 from detmap.utils.exceptions import InputError, InputWarning
 
 # Columns of `Table.shapes`
-REGION_AREA = "region_area"  # `Table.area` is the file's word, and decides only the size range
+REGION_AREA = "region_area"  # the shape's own; `Table.area` is as the file states it
 WKB = "wkb"  # shapely's geometries, as well-known binary
 
 Notes: TypeAlias = list[InputWarning]
@@ -49,17 +49,17 @@ def ragged(table: Table, key: str) -> Ragged:
 
 
 def part_of(table: Table, origin: Origin, rows: np.ndarray) -> tuple[Table, Origin]:
-    """Some rows, with an origin that still knows where they stood."""
+    """Some rows, with an origin that locates them in the source."""
     return table.take(rows), origin._replace(place=lambda row: origin.locate(int(rows[row])))
 
 
 def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) -> FloatGrid:
     """The corners of the plain boxes that stand in for `rows`, which have no other shape."""
     boxes = replace(table, shapes={}).take(rows).boxes_as("xyxy")
-    is_sound = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
-    if not is_sound.all():
+    is_valid = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
+    if not is_valid.all():
         raise InputError(
-            f"{origin.locate(int(rows[is_sound.argmin()]))}: there is no shape, and no box with "
+            f"{origin.locate(int(rows[is_valid.argmin()]))}: there is no shape, and no box with "
             "finite numbers and sides from 0 to stand in for it. Give the record its corners."
         )
     if len(rows) == len(table) > 0:
@@ -72,11 +72,11 @@ def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) 
 
 
 def overlaps(
-    shared: Floats, dataset: Dataset, detection: Indices, target: Indices, by_detection_area: Flags
+    shared: Floats, dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_detection_area: Flags
 ) -> Floats:
     """IoU, or intersection over the detection's area, from the area that each pair shares."""
-    own = np.asarray(dataset.detections.shapes[REGION_AREA])[detection]
-    other = np.asarray(dataset.objects.shapes[REGION_AREA])[target]
-    shared = np.minimum(shared, np.minimum(own, other))  # so that rounding never exceeds 1
-    whole = np.where(by_detection_area[target], own, own + other - shared)
-    return np.divide(shared, whole, out=np.zeros(len(shared)), where=shared > 0)
+    dt_area = np.asarray(dataset.detections.shapes[REGION_AREA])[dt_rows]
+    gt_area = np.asarray(dataset.objects.shapes[REGION_AREA])[gt_rows]
+    shared = np.minimum(shared, np.minimum(dt_area, gt_area))  # so that rounding never exceeds 1
+    denominator = np.where(by_detection_area[gt_rows], dt_area, dt_area + gt_area - shared)
+    return np.divide(shared, denominator, out=np.zeros(len(shared)), where=shared > 0)

@@ -18,9 +18,9 @@ from detmap.geometry.rotated_kernels import (
     LARGEST_COORDINATE,
     Quads,
     clipping_scratch,
+    measure_quads,
     place_corners,
     shared_areas,
-    survey,
 )
 from detmap.geometry.rotated_text import read_lists
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, parallel_map
@@ -29,7 +29,7 @@ from detmap.utils.validation import as_array
 
 BOX_KEYS = ("obb", "rbox")
 UPRIGHT, CENTRED, CORNERED = 4, 5, 8  # how many numbers each form of box has
-WIDEST_ANGLE = 2 * math.pi + 0.01  # a full turn, rounded up as a file might
+MAX_ANGLE = 2 * math.pi + 0.01  # a full turn, rounded up as a file might
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:
@@ -40,7 +40,9 @@ def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]
     corners = _corners(table, origin, notes)
     quads = Quads(corners, np.empty(len(table)), np.empty(len(table), bool))
     extent = np.empty((len(table), 4))
-    for row in parallel_map(lambda span: survey(quads, extent, *span), chunk_ranges(len(table))):
+    for row in parallel_map(
+        lambda span: measure_quads(quads, extent, *span), chunk_ranges(len(table))
+    ):
         if row != ALL_FINITE:
             raise InputError(
                 f"{origin.locate(row)}: the rotated box is not finite, or is past the limit of "
@@ -55,7 +57,7 @@ def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]
 
 
 def _corners(table: Table, origin: Origin, notes: Notes) -> FloatGrid:
-    """Each row's corners, from the first that it has of a rotated box, a region and a box."""
+    """Each row's corners: from its rotated box, or else its region, or else its upright box."""
     corners, lengths = _stated_boxes(table, origin)
     _turn_into_corners(corners, np.flatnonzero(lengths == CENTRED), origin, notes)
     if lengths.all():
@@ -83,7 +85,7 @@ def _corners(table: Table, origin: Origin, notes: Notes) -> FloatGrid:
 
 
 def _stated_boxes(table: Table, origin: Origin) -> tuple[FloatGrid, Ints]:
-    """New rows of eight that start with each record's numbers, and how many those are."""
+    """A new (rows, 8) array that starts each row with its box's numbers, and their counts."""
     if "lengths" in table.shapes:
         return np.array(table.shapes["numbers"]), np.asarray(table.shapes["lengths"])
     numbers, lengths = np.empty((len(table), CORNERED)), np.zeros(len(table), np.int64)
@@ -91,10 +93,8 @@ def _stated_boxes(table: Table, origin: Origin) -> tuple[FloatGrid, Ints]:
         if (text := ragged(table, key)).starts[-1]:
             stated, counts = _read_boxes(text, key, origin)
             if lengths.any():
-                stated[lengths > 0], counts[lengths > 0] = (
-                    numbers[lengths > 0],
-                    lengths[lengths > 0],
-                )
+                known = lengths > 0
+                stated[known], counts[known] = numbers[known], lengths[known]
             numbers, lengths = stated, counts
     return numbers, lengths
 
@@ -124,10 +124,10 @@ def _turn_into_corners(boxes: FloatGrid, rows: Ints, origin: Origin, notes: Note
             f"{origin.locate(int(rows[is_negative.argmax()]))}: the width or height is negative. "
             "A rotated box's five numbers are cx, cy, w, h and the angle."
         )
-    if (is_wide := np.abs(angles) > WIDEST_ANGLE).any():
+    if (is_large := np.abs(angles) > MAX_ANGLE).any():
         message = (
-            f"{origin.locate(int(rows[is_wide.argmax()]))}: the angle is more than a full turn "
-            f"({np.count_nonzero(is_wide):,} in all). Angles were read as radians, clockwise. "
+            f"{origin.locate(int(rows[is_large.argmax()]))}: the angle is more than a full turn "
+            f"({np.count_nonzero(is_large):,} in all). Angles were read as radians, clockwise. "
             "If they are degrees, convert them."
         )
         notes.append(InputWarning("angles-look-like-degrees", message))
@@ -144,16 +144,16 @@ def _quads(table: Table) -> Quads:
     return Quads(*(np.asarray(table.shapes[key]) for key in ("corners", REGION_AREA, "convex")))
 
 
-def _measure(dataset: Dataset, detection: Indices, target: Indices, by_area: Flags) -> Floats:
-    found, truth = _quads(dataset.detections), _quads(dataset.objects)
-    shared = np.empty(len(detection))
-    shared_areas(found, detection, truth, target, clipping_scratch(), shared)
-    if len(left := np.flatnonzero(np.isnan(shared))):
+def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
+    dt, gt = _quads(dataset.detections), _quads(dataset.objects)
+    shared = np.empty(len(dt_rows))
+    shared_areas(dt, dt_rows, gt, gt_rows, clipping_scratch(), shared)
+    if len(concave := np.flatnonzero(np.isnan(shared))):
         from detmap.geometry import polygons
 
-        pairs = found.corners[detection[left]], truth.corners[target[left]]
-        shared[left] = polygons.shared_quad_areas(*pairs)
-    return regions.overlaps(shared, dataset, detection, target, by_area)
+        pairs = dt.corners[dt_rows[concave]], gt.corners[gt_rows[concave]]
+        shared[concave] = polygons.shared_quad_areas(*pairs)
+    return regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area)
 
 
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
@@ -175,4 +175,10 @@ def _from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
     return {"numbers": numbers, "lengths": lengths}
 
 
-GEOMETRY = Geometry(_prepare, _outlines, _measure, (*BOX_KEYS, "segmentation"), _from_arrays)
+GEOMETRY = Geometry(
+    prepare=_prepare,
+    outlines=_outlines,
+    measure=_measure,
+    coco_keys=(*BOX_KEYS, "segmentation"),
+    from_arrays=_from_arrays,
+)

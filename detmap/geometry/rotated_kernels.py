@@ -8,7 +8,7 @@ from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, array_of, hel
 
 CORNERS = 4
 # Eight would do in exact arithmetic. With rounding, each of four cuts can add half as many again.
-MOST_VERTICES = 19
+MAX_VERTICES = 19
 LARGEST_COORDINATE = 1e100  # so that products of three stay finite
 ALL_FINITE = -1
 
@@ -20,7 +20,7 @@ class Quads(NamedTuple):
 
 
 def clipping_scratch() -> np.ndarray:
-    return np.empty((2, MOST_VERTICES, 2))
+    return np.empty((2, MAX_VERTICES, 2))
 
 
 @kernel
@@ -46,7 +46,7 @@ def _corner(corners: FloatGrid, row: int, corner: int) -> tuple[float, float]:
 def _turn(
     start: tuple[float, float], end: tuple[float, float], point: tuple[float, float]
 ) -> float:
-    """Twice the signed area of a triangle. Differences come first, so distance costs no digits."""
+    """Twice the signed area of a triangle. Subtracting first keeps far points precise."""
     return (end[0] - start[0]) * (point[1] - start[1]) - (end[1] - start[1]) * (point[0] - start[0])
 
 
@@ -58,7 +58,7 @@ def _signed_area(corners: FloatGrid, row: int) -> float:
 
 
 @kernel
-def survey(quads: Quads, extent: FloatGrid, first: int, stop: int) -> int:
+def measure_quads(quads: Quads, extent: FloatGrid, first: int, stop: int) -> int:
     """Fill in extents, areas and convexity. Gives the first row that is not finite, if any."""
     corners = quads.corners
     for row in range(first, stop):
@@ -80,7 +80,7 @@ def survey(quads: Quads, extent: FloatGrid, first: int, stop: int) -> int:
 
 
 @helper
-def _cut(
+def _clip(
     ring: FloatGrid,
     count: int,
     start: tuple[float, float],
@@ -121,7 +121,7 @@ def _shared_area(
         start_x, start_y = _corner(clipper, clipper_row, edge * step)
         end_x, end_y = _corner(clipper, clipper_row, (edge + 1) * step)
         start, end = (start_x - origin_x, start_y - origin_y), (end_x - origin_x, end_y - origin_y)
-        count = _cut(scratch[edge & 1], count, start, end, scratch[~edge & 1])
+        count = _clip(scratch[edge & 1], count, start, end, scratch[~edge & 1])
         if count == 0:
             return 0.0
     ring, doubled = scratch[0], 0.0

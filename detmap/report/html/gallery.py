@@ -167,7 +167,7 @@ class Artist:
         return sizes[image]
 
     def _shape(self, subject: Subject, rings: list[FloatGrid], scale: np.ndarray) -> Shape:
-        if self.dataset.iou_type != "keypoints":
+        if not geometry(self.dataset.iou_type).is_pose:
             step = sum(map(len, rings)) // MAX_POINTS_PER_SHAPE + 1
             kept = [ring[::step] for ring in rings if len(ring) >= step]
             return Shape(subject.role, "".join(f"{_path(ring)}Z" for ring in kept), "")

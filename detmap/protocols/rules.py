@@ -1,0 +1,232 @@
+"""`Protocol`: the rules of an evaluation as data, and the checks on each field."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_list
+
+MAX_SIZE_RANGES = 64  # the matcher keeps one bit for each range in a 64-bit integer
+MAX_LENGTHS = {"iou_thresholds": 1000, "max_dets": 1000, "recall_levels": 100_001}
+
+
+class Role(NamedTuple):
+    """How a kind of object takes part in matching."""
+
+    counted: bool = True  # missing it lowers recall; otherwise its matches are ignored
+    fallback: bool = False  # tried only when no other object matches
+    reusable: bool = False  # absorbs any number of detections
+    by_detection_area: bool = False  # overlap is intersection over the detection's area
+    present: bool = True
+
+
+ORDINARY = Role()
+DISCARDED = Role(counted=False, present=False)
+
+
+class SizeRange(NamedTuple):
+    """Areas from `low` to `high`, both included."""
+
+    name: str
+    low: float
+    high: float
+
+
+class MetricSpec(NamedTuple):
+    """One entry of the summary."""
+
+    name: str  # "{cap}" in it gives one figure per cap
+    measure: Literal["AP", "AR", "P", "R"] = "AP"
+    iou: float | None = None  # None averages over the thresholds
+    size: str | None = None  # None is the first size range
+    frequency: str | None = None  # only the classes with this LVIS letter
+    cap: int | None = None  # this cap if the protocol has it, and otherwise its main cap
+
+
+def even_grid(first: float, last: float, count: int) -> tuple[float, ...]:
+    return tuple(np.linspace(first, last, count).tolist())
+
+
+ANY_SIZE = (SizeRange("all", -math.inf, math.inf),)
+CHOICES = {
+    "drop_empty": ("never", "area", "sides"),
+    "box_format": ("xywh", "xyxy"),
+    "matching": ("best-free", "best-overall"),
+    "ties": ("first", "last"),
+    "score_ties": ("image", "input"),
+    "integration": ("samples", "area", "trapezoid"),
+    "curve_end": ("drop", "slope"),
+}
+ROLES = ("crowd", "difficult", "ignore", "group_of")
+FRACTIONS = ("union_epsilon", "precision_epsilon", "oks_box_share")
+FIELD_TYPES: dict[Any, tuple[Any, str]] = {
+    str: (str, "text"),
+    bool: (bool | np.bool_, "True or False"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    Role: (Role, "a Role"),
+}
+MEASURES = ("AP", "AR", "P", "R")
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The rules that turn detections into figures. docs/protocols.md explains each field.
+
+    Examples
+    --------
+    >>> from detmap import PROTOCOLS
+    >>> strict = PROTOCOLS["voc12"].derive("voc-strict", iou_thresholds=(0.75,))
+    >>> strict.inclusive_pixels
+    True
+    """
+
+    name: str
+    _: KW_ONLY  # so that new fields can go anywhere without breaking callers
+
+    # Which detections take part
+    max_dets: tuple[int | None, ...] = (None,)  # caps per image and class; None is no cap
+    max_per_image: int | None = None
+    min_score: float = -math.inf  # scores must be above it
+    drop_empty: Literal["never", "area", "sides"] = "never"
+    verified_only: bool = False
+    forgive_non_exhaustive: bool = False
+
+    # Overlap
+    iou_type: str = "bbox"  # the geometry when the caller names none
+    box_format: Literal["xywh", "xyxy"] = "xyxy"  # the numbers that the reference computes with
+    inclusive_pixels: bool = False  # a side is max - min + 1
+    union_epsilon: float = 0.0
+    float32: bool = False
+    oks_box_share: float | None = None  # OKS scales by this share of the box, not the stated area
+
+    # Matching
+    iou_thresholds: tuple[float, ...] = (0.5,)
+    strict: bool = False  # > rather than >=
+    matching: Literal["best-free", "best-overall"] = "best-overall"
+    ties: Literal["first", "last"] = "first"
+    crowd: Role = ORDINARY
+    difficult: Role = ORDINARY
+    ignore: Role = ORDINARY
+    group_of: Role = ORDINARY
+    size_ranges: tuple[SizeRange, ...] = ANY_SIZE
+
+    # Ranking
+    score_ties: Literal["image", "input"] = "image"  # the order of detections with equal scores
+    recall_levels: tuple[float, ...] = even_grid(0, 1, 101)
+    precision_epsilon: float = 0.0
+    integration: Literal["samples", "area", "trapezoid"] = "area"
+    curve_end: Literal["drop", "slope"] = "drop"  # a trapezoid's path after the final recall
+    summary: tuple[MetricSpec, ...] = (MetricSpec("AP"),)
+
+    def __post_init__(self) -> None:
+        def store(name: str, values: Iterable[Any]) -> None:
+            object.__setattr__(self, name, tuple(values))
+
+        _require_types(self)
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+        for name in FRACTIONS:
+            _fractions([getattr(self, name) or 0], f"the values of {name}")
+        store("max_dets", as_list(self.max_dets))
+        caps = [cap for cap in (*self.max_dets, self.max_per_image) if cap is not None]
+        if not len(self.max_dets) or not all(_is_count(cap) for cap in caps):
+            raise InputError(f"caps must be whole numbers from 1, or all; got {caps}")
+        distinct_caps = {cap and int(cap) for cap in self.max_dets}
+        store("max_dets", sorted(distinct_caps, key=lambda cap: cap or math.inf))
+        store("iou_thresholds", _fractions(self.iou_thresholds, "IoU thresholds"))
+        store("recall_levels", sorted(_fractions(self.recall_levels, "recall levels")))
+        store("size_ranges", map(_size_range, as_list(self.size_ranges)))
+        store("summary", map(_metric_spec, as_list(self.summary)))
+        for name, limit in MAX_LENGTHS.items():
+            if len(getattr(self, name)) > limit:
+                raise InputError(f"{name} may have at most {limit:,} values")
+        if not 1 <= len(self.size_ranges) <= MAX_SIZE_RANGES:
+            raise InputError(f"a protocol needs 1 to {MAX_SIZE_RANGES} size ranges")
+        if not any(spec.measure == "AP" and spec.iou is None for spec in self.summary):
+            raise InputError("a protocol's summary needs an AP over all thresholds")
+
+    def derive(self, name: str, **changes: Any) -> "Protocol":
+        """A protocol of your own: this one, with another name and some fields changed."""
+        known = [field.name for field in fields(self)]
+        if unknown := [key for key in changes if key not in known]:
+            raise InputError(f"a protocol has no field {unknown[0]!r}; it has {', '.join(known)}")
+        return replace(self, name=name, **changes)
+
+    @property
+    def main_cap(self) -> int | None:
+        """The cap of most figures: the third, as in pycocotools, or the largest of fewer."""
+        return self.max_dets[:3][-1]
+
+    @property
+    def headline(self) -> MetricSpec:
+        """The figure that is the mAP."""
+        return next(each for each in self.summary if each.measure == "AP" and each.iou is None)
+
+    @property
+    def operating_threshold(self) -> int:
+        """The index of the threshold for single curves and counts: 0.5, or else the first."""
+        return self.threshold_index(0.5) or 0
+
+    def cap_of(self, spec: MetricSpec) -> int | None:
+        return spec.cap if spec.cap and spec.cap in self.max_dets else self.main_cap
+
+    def threshold_index(self, iou: float) -> int | None:
+        near = (math.isclose(iou, each, abs_tol=1e-7) for each in self.iou_thresholds)
+        return next((index for index, is_near in enumerate(near) if is_near), None)
+
+
+def _require_types(record: Any) -> None:
+    """Check each scalar field against its annotation, since kernels receive them unconverted."""
+    for name, kind in type(record).__annotations__.items():
+        value = getattr(record, name, None)
+        if isinstance(kind, UnionType) and value is not None:
+            kind = kind.__args__[0]
+        if kind in FIELD_TYPES:
+            allowed, description = FIELD_TYPES[kind]
+            is_huge = isinstance(value, int) and abs(value) >= 2**63
+            if not isinstance(value, allowed) or is_huge or value != value:
+                raise InputError(f"{name} must be {description}, got {value!r:.80}")
+            if kind is Role:
+                _require_types(value)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and bool(1 <= value < 2**63)
+
+
+def _fractions(values: Iterable[float], what: str) -> list[float]:
+    try:
+        numbers = [float(value) for value in as_list(values)]
+    except (TypeError, ValueError, OverflowError):
+        numbers = []
+    if not numbers or not all(0 <= number <= 1 for number in numbers):
+        raise InputError(f"{what} must be numbers from 0 to 1, such as 0.5; got {values!r:.80}")
+    return numbers
+
+
+def _size_range(given: Any) -> SizeRange:
+    try:
+        size = SizeRange(*given)
+        _require_types(size)
+        if size.low <= size.high:
+            return size
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"a size range is a name and two areas, low to high; got {given!r:.80}")
+
+
+def _metric_spec(given: Any) -> MetricSpec:
+    if not isinstance(given, MetricSpec) or given.measure not in MEASURES:
+        raise InputError(f"each summary entry must be a Figure of {MEASURES}; got {given!r:.80}")
+    _require_types(given)
+    if {"{", "}"} & set(given.name.replace("{cap}", "").replace("{max_per_image}", "")):
+        raise InputError(f"braces in a figure's name hold cap or max_per_image; got {given.name!r}")
+    return given
