@@ -1,15 +1,14 @@
 """Facts about images, from the ground truth's own records or from a table of tags."""
 
-import csv
-import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
 from detmap.data.tables import Images
-from detmap.parsing.delimited import split_rows
-from detmap.parsing.files import read_bytes
+from detmap.parsing.delimited import AnyColumns
+from detmap.parsing.files import read_json, read_utf8, remember_streams
+from detmap.parsing.sheets import DelimitedSheet
 from detmap.parsing.table_columns import plain
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -35,7 +34,7 @@ def own_facts(images: Images) -> Facts:
 def tagged_facts(images: Images, tags: Any) -> tuple[Facts, list[InputWarning]]:
     """`tags` maps each image to a tag, a list of tags or a dict of attributes; or is a file."""
     if isinstance(tags, str | os.PathLike):
-        source, entries = str(tags), _read(tags)
+        source, entries = str(tags), _read(os.fspath(tags))
     elif isinstance(tags, Mapping):
         source, entries = "the tags", list(tags.items())
     else:
@@ -91,41 +90,22 @@ def _flattened(value: Any, path: tuple[str, ...], depth: int = 0) -> Iterator[tu
         yield ".".join(path), value
 
 
-def _read(path: str | os.PathLike[str]) -> list[tuple[Any, Any]]:
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    try:
-        is_json = text.lstrip().startswith("{")
-        return list(json.loads(text).items()) if is_json else _rows(text, str(path))
-    except InputError:
-        raise
-    except (ValueError, RecursionError, csv.Error) as error:
-        raise InputError(f"{path} is not a valid table of tags ({error})") from error
-
-
-def _rows(text: str, source: str) -> list[tuple[Any, Any]]:
-    separator, _, lines = split_rows(text)
-    reader = csv.reader(
-        (f"{line}\n" for _, line in lines), delimiter=separator or ",", skipinitialspace=True
+def _read(path: str) -> list[tuple[Any, Any]]:
+    with remember_streams():
+        if read_utf8(path).lstrip().startswith((b"{", b"[")):
+            if isinstance(document := read_json(path), dict):
+                return list(document.items())
+        elif len((sheet := DelimitedSheet(path, AnyColumns(), pad_rows=True)).names) > 1:
+            return _rows(sheet)
+    raise InputError(
+        f'{path}: expected a JSON object by image, or CSV with a header such as "image,weather"'
     )
-    header = [name.strip() for name in next(reader, [])]
-    if len(header) < 2 or text.lstrip().startswith("["):
-        raise InputError(
-            f"{source}: expected a JSON object by image, or CSV with a header such as "
-            '"image,weather"'
-        )
-    image = next((at for at, name in enumerate(header) if plain(name) in IMAGE_COLUMNS), 0)
-    entries = []
-    for row in reader:
-        cells = [each.strip() for each in row] + [""] * (len(header) - len(row))
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{source}, line {lines[reader.line_num - 1][0]}: {len(cells)} fields, but the "
-                f"header has {len(header)}. Give an image with several tags a row for each."
-            )
-        if any(cells):
-            facts = {name: cells[at] for at, name in enumerate(header) if at != image}
-            entries.append((cells[image], facts))
-    return entries
+
+
+def _rows(sheet: DelimitedSheet) -> list[tuple[Any, Any]]:
+    image = next((at for at, name in enumerate(sheet.names) if plain(name) in IMAGE_COLUMNS), 0)
+    columns = {name: sheet.values(at) for at, name in enumerate(sheet.names) if at != image}
+    return [
+        (key, {name: values[row] for name, values in columns.items()})
+        for row, key in enumerate(sheet.texts(image))
+    ]

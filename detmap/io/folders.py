@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from detmap.io.ids import image_name
+from detmap.io.ids import PICTURE_SUFFIXES, image_name
 from detmap.parsing.files import as_path, read_bytes, read_utf8, suffix
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -17,7 +17,7 @@ OTHER_TEXT = re.compile(
     rf"(readme.*|licen[cs]e|notes?|images|labelmap|trainval|{'|'.join(SPLITS)})\.txt"
 )
 COPY_MARK = re.compile(r"(?: - copy| copy)(?: \(?\d+\)?)?$| ?\((?:\d+|copy)\)$", re.IGNORECASE)
-FOUR_NUMBERS = re.compile(rb"(?<![ \t,;])(?:[ \t,;]+[-+]?[.,]?\d[-+.\deE]*+){4}")
+FOUR_NUMBERS = re.compile(rb"(?<![ \t,;])(?:[ \t,;]+[-+]?[.,]?\d[-+.\deE]*){4}")
 
 
 class LabelFiles(NamedTuple):
@@ -46,6 +46,11 @@ def walk(folder: str) -> list[str]:
         prefix = "" if below == "." else f"{below}/"
         found += [prefix + name for name in files if not name.startswith((".", "~$"))]
     return sorted(found)
+
+
+def picture_files(folder: str) -> list[str]:
+    """The image files at any depth, as sorted paths below the folder."""
+    return [name for name in walk(folder) if os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES]
 
 
 def is_side_file(folder: str, name: str) -> bool:

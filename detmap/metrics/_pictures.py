@@ -5,25 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detmap.metrics._checks import first_few
+from detmap.io.folders import picture_files
+from detmap.io.ids import PICTURE_SUFFIXES
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import first_few
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-EXTENSIONS = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
 DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L")
 
 
@@ -31,15 +20,9 @@ def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it, in order of name, without hidden ones."""
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in EXTENSIONS
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    files = sorted(folder / name for name in picture_files(str(folder)))
     if not files:
-        raise InputError(f"{folder}: holds no images ({', '.join(sorted(EXTENSIONS))})")
+        raise InputError(f"{folder}: holds no images ({', '.join(sorted(PICTURE_SUFFIXES))})")
     return files
 
 

@@ -30,19 +30,22 @@ class Lines:
         self._text = b"\n".join([*contents, bytes(PADDING)])
         self._bytes = np.frombuffer(self._text, np.uint8)
         pieces = self._pieces()
-        rooms = offsets(parallel_map(self._most_fields, pieces))
+        capacity = offsets(parallel_map(self._most_fields, pieces))
         types = (np.int64, np.int64, np.uint8, np.float64)
-        fields = Fields(*(np.empty(rooms[-1], each) for each in types))
+        fields = Fields(*(np.empty(capacity[-1] + 1, each) for each in types))
+        self.empty_field = capacity[-1]  # belongs to no line, and stands in for a missing field
+        for column, value in zip(fields, (0, 0, EMPTY, np.nan), strict=True):
+            column[self.empty_field] = value
 
         def tokenize(piece: int) -> Ints:
-            room = Fields(*(column[rooms[piece] : rooms[piece + 1]] for column in fields))
-            line_starts = np.empty(len(room.kinds) + 1, np.int64)
-            count = tokenizer.tokenize(self._bytes, *pieces[piece], separator, room, line_starts)
+            own = Fields(*(column[capacity[piece] : capacity[piece + 1]] for column in fields))
+            line_starts = np.empty(len(own.kinds) + 1, np.int64)
+            count = tokenizer.tokenize(self._bytes, *pieces[piece], separator, own, line_starts)
             if count < 0:
-                place = self._place_of_byte(room.starts[-1 - count])
+                place = self._place_of_byte(own.starts[-1 - count])
                 raise InputError(f"{place}: a quote is never closed. Is the file truncated?")
-            room.kinds[line_starts[count] :] = EMPTY
-            return rooms[piece] + line_starts[: count + 1]
+            own.kinds[line_starts[count] :] = EMPTY
+            return capacity[piece] + line_starts[: count + 1]
 
         bounds = parallel_map(tokenize, range(len(pieces)), "reading")
         self.starts, self.stops, self.kinds, self.values = fields
@@ -50,7 +53,7 @@ class Lines:
         self.stop = np.concatenate([each[1:] for each in bounds])
 
     def _pieces(self) -> list[tuple[int, int]]:
-        """Stretches of whole lines, one to a task. A quote may hold a line end, so it bars cuts."""
+        """Byte ranges of whole lines, one per task. Text with quotes stays in one range."""
         end = int(self._file_starts[-1])
         places = () if b'"' in self._text else range(BYTES_PER_PIECE, end - 1, BYTES_PER_PIECE)
         cuts = {self._text.index(b"\n", place) + 1 for place in places}
@@ -92,26 +95,26 @@ class Lines:
 
     def numbers(self, fields: Ints) -> Floats:
         """The values of these fields, unless a comma or a point may be parting thousands."""
-        if self._doubtful_kind and len(
-            doubtful := fields[self.kinds[fields] == self._doubtful_kind]
+        if self._ambiguous_kind and len(
+            ambiguous := fields[self.kinds[fields] == self._ambiguous_kind]
         ):
             raise InputError(
-                f"{self._place_of_byte(self.starts[doubtful[0]])}: {self.text(doubtful[0])} "
+                f"{self._place_of_byte(self.starts[ambiguous[0]])}: {self.text(ambiguous[0])!r} "
                 "may be thousands or a decimal. Write numbers with a decimal point and no "
                 "thousands separator."
             )
         return self.values[fields]
 
     @functools.cached_property
-    def _doubtful_kind(self) -> int | None:
-        """1,024 is a decimal only where all others have commas, and there 1.024 is in doubt."""
+    def _ambiguous_kind(self) -> int | None:
+        """The kind of number that is ambiguous: 1.024 among decimal commas, or else 1,024."""
         if not (self.kinds & WITH_COMMA).any():
             return GROUPED | WITH_POINT if self._has_whole_numbers_by_semicolons() else None
         has_decimal_commas = WITH_COMMA in self.kinds and WITH_POINT not in self.kinds
         return GROUPED | (WITH_POINT if has_decimal_commas else WITH_COMMA)
 
     def _has_whole_numbers_by_semicolons(self) -> bool:
-        """Semicolons are a sign of decimal commas too, which whole numbers would not show."""
+        """Semicolons suggest decimal commas, even where every number is whole."""
         if self._separator != ord(";") or WITH_POINT in self.kinds:
             return False
         # Were the points decimal, each line's four coordinates would nearly always have one.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.parsing.sheets import read_parquet
+from detmap.parsing.frames import read_parquet
 
 NESTED = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 YAML = {

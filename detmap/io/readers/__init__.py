@@ -12,40 +12,10 @@ from typing import Any, NamedTuple
 
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations
-from detmap.parsing.files import read_head, suffix
+from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark
 from detmap.utils.exceptions import InputError
 
-
-class Reader(NamedTuple):
-    module: str  # in this package
-    suffixes: tuple[str, ...] = ()  # of its files
-    mark: bytes = b""  # a pattern that tells its files from those of later rows with that suffix
-    has_folders: bool = False  # many files make one side
-    has_splits: bool = False
-
-
-GEOJSON_MARK = rb'"type"\s*:\s*"Feature(Collection)?"'
-READERS = {
-    "labelme": Reader("labelme", (".json",), rb'"shapes"\s*:\s*\[|"imageData"', has_folders=True),
-    "geojson": Reader("geojson", (".geojson", ".json"), GEOJSON_MARK, has_folders=True),
-    "coco": Reader("coco", (".json", ".jsonl", ".ndjson")),
-    "ultralytics": Reader("coco"),
-    "cvat": Reader("cvat", (".xml",), rb"<annotations[\s>]"),
-    "voc": Reader("voc", (".xml",), has_folders=True, has_splits=True),
-    "text": Reader("text", (".txt",), has_folders=True),
-    "yolo": Reader("text"),
-    "yolo-segment": Reader("text"),
-    "yolo-pose": Reader("text"),
-    "data-yaml": Reader("data_yaml", (".yaml", ".yml"), has_splits=True),
-    "dota": Reader("dota"),
-    "per-class": Reader("per_class"),
-    "table": Reader("table", (".csv", ".tsv")),
-    "parquet": Reader("table", (".parquet", ".pq"), has_folders=True),
-    "shards": Reader("shards"),
-    "arrays": Reader("per_image"),
-}
-SHARD_SUFFIXES = (".parquet", ".pq", ".jsonl", ".ndjson")  # in a folder of detections
-HEAD_BYTES = 1 << 16  # how far into a file its mark may be
+__all__ = ["READERS", "SHARD_SUFFIXES", "read"]
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -87,12 +57,3 @@ def _recognise(source: Any, side: Side) -> tuple[str, Any]:
         )
     has_arrays = source and isinstance(source[0], Mapping) and "labels" in source[0]
     return "arrays" if has_arrays else "coco", source
-
-
-def by_suffix_and_mark(path: str) -> str | None:
-    """The first row of `READERS` that fits a file."""
-    ending, head = suffix(path), read_head(path, HEAD_BYTES)
-    for name, reader in READERS.items():
-        if ending in reader.suffixes and re.search(reader.mark, head):
-            return name
-    return None

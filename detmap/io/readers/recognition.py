@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from detmap.data.options import Side
 from detmap.io.folders import is_side_file, walk
-from detmap.io.readers import HEAD_BYTES, READERS, SHARD_SUFFIXES, by_suffix_and_mark
+from detmap.io.readers.registry import HEAD_BYTES, READERS, SHARD_SUFFIXES, by_suffix_and_mark
 from detmap.parsing.files import read_head, suffix
 from detmap.parsing.table_columns import is_header
 from detmap.utils.exceptions import InputError
@@ -17,7 +17,7 @@ PER_CLASS_FILE = re.compile(
 )
 DOTA_LINE = re.compile(
     r"""['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
-    r"|([-+.,\de]++[ \t]++){8}[^-+.\d\s]|([-+.\de]++[,;] *+){8}[^-+.\d\s]",
+    r"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s]",
     re.IGNORECASE,
 )
 DATASET_FILES = {"data.yaml", "data.yml", "dataset.yaml", "dataset.yml"}

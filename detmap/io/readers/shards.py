@@ -13,7 +13,8 @@ from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Classes, Id, Images, Origin, Table
 from detmap.io.folders import LabelFiles, label_files, walk
 from detmap.io.ids import canonical_ids
-from detmap.io.readers import SHARD_SUFFIXES, coco, table
+from detmap.io.readers import coco, table
+from detmap.io.readers.registry import SHARD_SUFFIXES
 from detmap.native import Indices
 from detmap.parsing.files import suffix
 from detmap.utils.exceptions import InputError
@@ -39,12 +40,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         shard = int(starts.searchsorted(row, "right")) - 1
         return origins[shard].locate(row - starts[shard])
 
-    whole = Table.concatenate([catalogue.no_rows, *tables])
-    return catalogue.annotations(whole, Origin(files.source, FORMAT, place))
+    joined = Table.concatenate([catalogue.no_rows, *tables])
+    return catalogue.annotations(joined, Origin(files.source, FORMAT, place))
 
 
 def find_shards(source: Any) -> LabelFiles:
-    """In the order of their names, which score ties within an image follow."""
+    """Sorted by name. Equal scores within an image keep this order."""
     endings = set(map(suffix, walk(source))) if os.path.isdir(source) else set()
     only_json = ".json" in endings and endings.isdisjoint(SHARD_SUFFIXES)  # Spark's JSON Lines
     files = label_files(source, (".json",) if only_json else SHARD_SUFFIXES)
@@ -56,11 +57,11 @@ def find_shards(source: Any) -> LabelFiles:
 def read_shard(path: str, options: Options) -> Annotations:
     if suffix(path) in table.PARQUET_SUFFIXES:
         return table.read(path, "dt", options)
-    is_empty = os.path.isfile(path) and not os.path.getsize(path)  # its writer had nothing to say
+    is_empty = os.path.isfile(path) and not os.path.getsize(path)  # a partition without rows
     return coco.read([] if is_empty else path, "dt", options)
 
 
-class _Layout(NamedTuple):
+class _ShardLayout(NamedTuple):
     box_format: str
     normalized: bool
     columns: tuple[str, ...]
@@ -70,7 +71,7 @@ class _Layout(NamedTuple):
         return f"{self.box_format} boxes in {unit}" + "".join(f", {each}" for each in self.columns)
 
 
-class _Register:
+class _IdNumbering:
     """Ids numbered in order of first appearance, with their names."""
 
     def __init__(self, kind: str) -> None:
@@ -101,14 +102,14 @@ class Catalogue:
     """The images, classes and layout of the shards so far. It keeps none of their rows."""
 
     def __init__(self, files: LabelFiles, options: Options) -> None:
-        self._images, self._classes = _Register("image"), _Register("class")
+        self._images, self._classes = _IdNumbering("image"), _IdNumbering("class")
         self._sizes = np.empty((0, 2))
         self._notes = files.notes
-        self._first: tuple[str, _Layout] | None = None
+        self._first: tuple[str, _ShardLayout] | None = None
         self.no_rows = coco.read([], "dt", options).table
 
     def add(self, shard: Annotations, row_count: int) -> tuple[Indices, Indices]:
-        """The number that each of the shard's images, and each of its classes, has in the whole."""
+        """The number that each of the shard's images, and each of its classes, has among all shards."""
         source = shard.origin.source
         if row_count:
             self._require_same_layout(shard)
@@ -138,7 +139,7 @@ class Catalogue:
     def _require_same_layout(self, shard: Annotations) -> None:
         rows, source = shard.table, shard.origin.source
         columns = (*sorted(rows.shapes), *("area",) * (rows.area is not None))
-        layout = _Layout(rows.box_format, shard.normalized, columns)
+        layout = _ShardLayout(rows.box_format, shard.normalized, columns)
         if self._first is None:
             self._first, self.no_rows = (source, layout), rows.take(np.empty(0, np.intp))
         elif layout != self._first[1]:

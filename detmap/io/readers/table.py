@@ -16,7 +16,8 @@ from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.native import Flags, FloatGrid, Indices
 from detmap.parsing.files import as_path, suffix
-from detmap.parsing.sheets import ArrowSheet, DelimitedSheet, FrameSheet, Sheet, read_parquet
+from detmap.parsing.frames import ArrowSheet, FrameSheet, read_parquet
+from detmap.parsing.sheets import DelimitedSheet, Sheet
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
 from detmap.utils.exceptions import InputError
 
