@@ -82,8 +82,9 @@ def read(source: str) -> Arrays:
     with remember_streams():
         if is_stream(as_path(path, "the file")):
             is_numpy = read_head(path, 8).startswith(NUMPY_MAGICS)
-        elif not (is_numpy := path.lower().endswith((".npy", ".npz"))):
-            if suffix(path) not in TEXT_SUFFIXES:
+        else:
+            is_numpy = path.lower().endswith((".npy", ".npz"))
+            if not is_numpy and suffix(path) not in TEXT_SUFFIXES:
                 raise InputError(f"{path}: expected a .csv, .tsv, .txt, .npy or .npz file")
         arrays = _read_numpy(path) if is_numpy else _read_table(path)
     if missing := [name for name in wanted if name not in arrays.named]:

@@ -1,5 +1,6 @@
 """Columns by position, from a data frame, an Arrow table or Parquet files."""
 
+import functools
 import os
 from typing import Any
 
@@ -23,7 +24,7 @@ class FrameSheet:
     def __init__(self, frame: Any, source: str) -> None:
         self._frame, self._keys = frame, list(frame.columns)
         self.names = [str(key) for key in self._keys]
-        self.locate = lambda row: f"{source}, row {row}"
+        self.locate = functools.partial("{}, row {}".format, source)
 
     def _values(self, column: int) -> np.ndarray:
         series = self._frame[self._keys[column]]
@@ -74,7 +75,7 @@ class ArrowSheet:
     def __init__(self, table: Any, source: str) -> None:
         self._arrow = import_extra("pyarrow", "parquet")
         self._table, self.names = table, list(table.column_names)
-        self.locate = lambda row: f"{source}, row {row}"
+        self.locate = functools.partial("{}, row {}".format, source)
 
     def numbers(self, column: int) -> Floats:
         cells, types = self._table.column(column), self._arrow.types

@@ -142,12 +142,19 @@ class Lines:
 
     def locator(self) -> Callable[[int], str]:
         """`locate` without the fields, so that a table's origin does not keep them in memory."""
-        text, paths, file_starts = self._text, self._paths, self._file_starts
         positions = self.starts[self.first]
-        return lambda line: _place(text, paths, file_starts, positions[line])
+        return functools.partial(
+            _place_of_line, self._text, self._paths, self._file_starts, positions
+        )
 
     def _place_of_byte(self, position: int) -> str:
         return _place(self._text, self._paths, self._file_starts, position)
+
+
+def _place_of_line(
+    text: bytes, paths: Sequence[str], file_starts: Ints, positions: Ints, line: int
+) -> str:
+    return _place(text, paths, file_starts, positions[line])
 
 
 def _place(text: bytes, paths: Sequence[str], file_starts: Ints, position: int) -> str:

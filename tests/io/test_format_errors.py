@@ -17,20 +17,20 @@ OBJECT = "<annotation><object><name>cat</name>{}</object></annotation>"
 
 WRONG_GROUND_TRUTH = [
     ({"a.txt": "cat 10 10 50 50\r\n\r\ncat 10 10 5"}, r"a\.txt, line 3.*found 3 numbers"),
-    ({"gt.csv": "image;label;x;y;w;h\na;cat;1.050;10;50;50"}, "1.050 may be thousands"),
+    ({"gt.csv": "image;label;x;y;w;h\na;cat;1.050;10;50;50"}, "'1.050' may be thousands"),
     ({"a.txt": "cat 10 10 5O 50"}, "line 1.*found 1 numbers"),
-    ({"a.txt": "cat 10 10 1,050 50.5"}, "1,050 may be thousands"),
+    ({"a.txt": "cat 10 10 1,050 50.5"}, "'1,050' may be thousands"),
     ({"a.txt": "café 10 10 50 50".encode("cp1252")}, "line 1.*UTF-8"),
     ({"a.txt": "cat 10 10 50 50".encode("utf-16")}, "UTF-8"),
-    ({"a.txt": "0 10 10 50 50"}, "--names"),
-    ({"a.txt": "cat 0.5 0.5 0.2 0.2"}, "--images or --image-sizes"),
+    ({"a.txt": "0 10 10 50 50"}, "names="),
+    ({"a.txt": "cat 0.5 0.5 0.2 0.2"}, "images= or image_sizes="),
     ({"a.txt": "cat 0.5 0.5 0.2 0.2", "b.txt": GT["a.txt"] * 2}, "Use one unit"),
     ({"a.txt": "0 10 10 50 50\n7 10 10 50 50", "classes.txt": "cat"}, "line 2: class 7 has no"),
     ({"a.txt": "class x y w h\ncat 10 10 40 40"}, "line 1.*header.*#"),
     ({"a.txt": KITTI}, "KITTI"),
     ({"b.txt": GT["a.txt"]}, "no image in common"),
     ({"day/a.txt": GT["a.txt"], "night/a.txt": GT["a.txt"]}, "both the image 'a'"),
-    ({**GT, "a.xml": "<annotation/>"}, "ambiguous.*--gt-format"),
+    ({**GT, "a.xml": "<annotation/>"}, "ambiguous.*gt_format="),
     ({"a.jpg": ""}, "no label files"),
     ({"a.xml": LAUGHS}, "entity"),
     ({"a.xml": "<annotation>" + "<a>" * MAX_DEPTH}, f"limit of {MAX_DEPTH}"),
@@ -47,7 +47,7 @@ WRONG_GROUND_TRUTH = [
     ({"data.yaml": "val: " + "[" * 600}, "nests deeper"),
 ]
 WRONG_DETECTIONS = [
-    ({"a.txt": "cat 10 10 50 50 0.9"}, "ambiguous.*--score last"),
+    ({"a.txt": "cat 10 10 50 50 0.9"}, "ambiguous.*score_position="),
     ({"a.txt": "0 0.5 0.5 0.2 0.2"}, "save_conf=True"),
     ({"a.txt": "cat nan 10 10 50 50"}, "'nan' is not a finite number"),
     ({"a.txt": "cat 0.9 10 10 50 1e999"}, "line 1.*finite"),
@@ -63,7 +63,7 @@ WRONG_DETECTIONS = [
     ({"dt.csv": HEADER + "a,cat,high,10,10,50,50"}, "line 2: score is 'high'"),
     ({"dt.csv": HEADER + "a,,0.9,10,10,50,50"}, "line 2: label is empty"),
     ({"dt.csv": HEADER + "a,cat,0.9,10,,50,50"}, "line 2.*(finite|missing)"),
-    ({"dt.csv": "image,label,score,x,y,w,h\na,cat,0.9,.5,.5,.2,.2"}, "--dt-boxes"),
+    ({"dt.csv": "image,label,score,x,y,w,h\na,cat,0.9,.5,.5,.2,.2"}, "dt_boxes="),
     ({"dt.csv": HEADER.replace(",", ";") + "a;cat;0,9;10;10;1.050;50"}, "may be thousands"),
     ({"dt.csv.gz": gzip.compress(HEADER.encode())[:-9]}, "gzip data is truncated"),
     (

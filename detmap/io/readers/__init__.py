@@ -6,9 +6,8 @@ Each is imported only when it is used.
 
 import importlib
 import os
-import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations

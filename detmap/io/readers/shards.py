@@ -3,6 +3,7 @@
 Each shard is read alone, so that a cluster and one process understand the folder alike.
 """
 
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from detmap.io.folders import LabelFiles, label_files, walk
 from detmap.io.ids import canonical_ids
 from detmap.io.readers import coco, table
 from detmap.io.readers.registry import SHARD_SUFFIXES
-from detmap.native import Indices
+from detmap.native import Indices, Ints
 from detmap.parsing.files import suffix
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
@@ -35,13 +36,15 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
             tables.append(shard.table.renumbered(image_of, label_of))
             origins.append(shard.origin)
     starts = offsets([len(each) for each in tables])
-
-    def place(row: int) -> str:
-        shard = int(starts.searchsorted(row, "right")) - 1
-        return origins[shard].locate(row - starts[shard])
-
+    place = functools.partial(_locate, origins, [each.position for each in tables], starts)
     joined = Table.concatenate([catalogue.no_rows, *tables])
-    return catalogue.annotations(joined, Origin(files.source, FORMAT, place))
+    return catalogue.annotations(joined, Origin(files.source, FORMAT, place, has_ids=True))
+
+
+def _locate(origins: list[Origin], positions: list[Indices | None], starts: Ints, row: int) -> str:
+    shard = int(starts.searchsorted(row, "right")) - 1
+    row, own = row - starts[shard], positions[shard]
+    return origins[shard].locate(row if own is None else own[row])
 
 
 def find_shards(source: Any) -> LabelFiles:
@@ -109,7 +112,7 @@ class Catalogue:
         self.no_rows = coco.read([], "dt", options).table
 
     def add(self, shard: Annotations, row_count: int) -> tuple[Indices, Indices]:
-        """The number that each of the shard's images, and each of its classes, has among all shards."""
+        """Maps from the shard's image and class numbers to those of all shards."""
         source = shard.origin.source
         if row_count:
             self._require_same_layout(shard)

@@ -1,7 +1,6 @@
 """A row per box: CSV, TSV, Parquet, data frames, and Open Images' CSV."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if normalized and layout[0] in ("x", "bbox") and not options.boxes(side):
         raise InputError(
             f"{name}: the layout is ambiguous. The boxes are fractions, and x and y may be a "
-            f"centre or a corner. Say which with --{side}-boxes cxcywh, xywh or xyxy."
+            f"centre or a corner. Say which with --{side}-boxes cxcywh or --{side}-boxes xywh."
         )
     outlines = _outlines(columns, layout, boxes, normalized)
     box_format = options.boxes(side) or box_format
@@ -61,14 +60,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     shapes = outline_shapes(outlines or no_outlines(len(boxes)), options, name)
     extra = _object_columns(columns, normalized) if side == "gt" else _score_column(columns)
     table = Table(image, label, boxes, box_format, shapes=shapes, **extra)
-    place = sheet.locate
     if rows is not None:
-        table, place = table.take(rows), _of_rows(place, rows)
-    return Annotations(Origin(name, "table", place), images, classes, table, normalized)
-
-
-def _of_rows(place: Callable[[int], str], rows: np.ndarray) -> Callable[[int], str]:
-    return lambda row: place(rows[row])
+        table = table.take(rows)
+    origin = Origin(name, "table", sheet.locate, has_ids=True)
+    return Annotations(origin, images, classes, table, normalized)
 
 
 def _open(source: Any, side: Side) -> tuple[str, Sheet]:
