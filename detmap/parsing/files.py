@@ -156,3 +156,15 @@ def as_path(source: Any, what: str) -> str:
     if not os.path.exists(source) and not is_stream(source):
         raise InputError(f"cannot read {source}: No such file or directory")
     return os.fspath(source)
+
+
+def is_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path)
+
+
+def is_folder(path: str | os.PathLike[str]) -> bool:
+    return os.path.isdir(path)
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path)

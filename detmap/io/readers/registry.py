@@ -20,7 +20,7 @@ READERS = {
     "geojson": Reader("geojson", (".geojson", ".json"), GEOJSON_MARK, has_folders=True),
     "coco": Reader("coco", (".json", ".jsonl", ".ndjson")),
     "ultralytics": Reader("coco"),
-    "cvat": Reader("cvat", (".xml",), rb"<annotations[\s>]"),
+    "cvat": Reader("cvat", (".xml",), rb"<annotations[\s>]", has_splits=True),
     "voc": Reader("voc", (".xml",), has_folders=True, has_splits=True),
     "text": Reader("text", (".txt",), has_folders=True),
     "yolo": Reader("text"),
