@@ -27,8 +27,8 @@ def canonical_ids(ids: Sequence[Id]) -> list[Id]:
     if str not in set(map(type, ids)):
         return list(ids)
     return [
-        int(found[1])
-        if isinstance(each, str) and (found := PLAIN_INTEGER.fullmatch(each))
+        int(match[1])
+        if isinstance(each, str) and (match := PLAIN_INTEGER.fullmatch(each))
         else each
         for each in ids
     ]

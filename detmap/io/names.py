@@ -23,7 +23,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 YAML_NULLS = ("", "null", "~")
 MAX_YAML_BYTES = 1 << 20
 MAX_TITLE_ROWS = 20
-NUMBERED_NAME = re.compile(r"(\d{1,18})\s*+[:,;]?(?<=\D)\s*+(\S.*)")
+NUMBERED_NAME = re.compile(r"(\d{1,18})(?:\s*[:,;]\s*|\s+)([^\s:,;].*)")
 LABEL_MAP_ITEM = re.compile(r"^\s*item\s*\{", re.MULTILINE)
 INDEX = re.compile(r"[-+]?\d{1,18}([.,]0*)?|\d\.\d+[eE]\+0\d")
 
@@ -34,11 +34,11 @@ def number_labels(codes: Indices, labels: Sequence[Id]) -> tuple[Indices, Classe
     if all(INDEX.fullmatch(text) for text in texts):
         numbers, ids = number_ids([_index(text) for text in texts])
         return numbers[codes], Classes(ids)
-    numbers, ids = number_ids([_tidied(text) for text in texts])
+    numbers, ids = number_ids([_normalized_name(text) for text in texts])
     return numbers[codes], Classes(ids, [str(name) for name in ids])
 
 
-def _tidied(name: str) -> str:
+def _normalized_name(name: str) -> str:
     """Names that look the same are the same, whatever their spaces and their accents' encoding."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
@@ -96,7 +96,7 @@ def read_names(given: Any) -> dict[Id, str]:
     if all(INDEX.fullmatch(str(name)) and not INDEX.fullmatch(str(key)) for key, name in pairs):
         pairs = [(index, name) for name, index in pairs]
     keys = canonical_ids([str(key).strip() for key, _ in pairs])
-    names = {key: _tidied(str(name)) for key, (_, name) in zip(keys, pairs, strict=True)}
+    names = {key: _normalized_name(str(name)) for key, (_, name) in zip(keys, pairs, strict=True)}
     return {key: name for key, name in names.items() if name}
 
 
@@ -112,7 +112,7 @@ def _names_in_file(path: str) -> Any:
         raise InputError(f"{path}: label maps are not read. Give `id name` on each line.")
     lines = [line.strip() for line in text.strip().splitlines()]
     filled = [line for line in lines if line]
-    numbered = {found[1]: found[2] for found in map(NUMBERED_NAME.fullmatch, filled) if found}
+    numbered = {match[1]: match[2] for match in map(NUMBERED_NAME.fullmatch, filled) if match}
     if len(numbered) == len(filled) > 0 and _counts_up(numbered):
         return numbered
     if len(filled) < len(lines) and any(lines[1::2]):  # not just a blank after every line
@@ -172,8 +172,9 @@ def with_names(side: Annotations, names: Mapping[Id, str], given_as: str) -> Ann
     ids = canonical_ids(side.classes.ids)
     is_unnamed = np.array([isinstance(each, int) and each not in names for each in ids], bool)
     if len(rows := np.flatnonzero(is_unnamed[side.table.label])):
+        place = side.origin.locate(side.table.position_of(rows[0]))
         raise InputError(
-            f"{side.origin.locate(rows[0])}: class {ids[side.table.label[rows[0]]]} has no name "
+            f"{place}: class {ids[side.table.label[rows[0]]]} has no name "
             f"among the {len(names):,} of {given_as}, which start at {next(iter(names))}. "
             "Is it the right list?"
         )

@@ -22,7 +22,8 @@ def picture_sizes(paths: Sequence[str | os.PathLike[str]]) -> FloatGrid:
     from PIL import Image
 
     sizes = np.empty((len(paths), 2))
-    with warnings.catch_warnings(action="ignore"):  # of large pictures, but none is decoded
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow warns of large pictures, but none is decoded
         for number, path in enumerate(track(paths, "reading image sizes")):
             try:
                 with Image.open(path) as picture:

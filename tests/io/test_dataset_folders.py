@@ -17,7 +17,7 @@ def test_yolo_against_yolo_needs_no_names_and_no_sizes(tmp_path):
     result = detmap.evaluate(gt, dt)
     assert list(result.stats[:3]) == pytest.approx(expected()[:3], rel=0, abs=1e-12)
     assert list(result.stats[3:6]) == [-1] * 3
-    with pytest.raises(detmap.InputError, match="--image-sizes"):
+    with pytest.raises(detmap.InputError, match="image_sizes="):
         detmap.evaluate(gt, dt, protocol="voc12")
 
 
@@ -68,7 +68,7 @@ def test_split_of_a_voc_folder(tmp_path):
     dt = to.per_class(tmp_path / "results", DETECTIONS)
     assert_right(tmp_path / "VOC", dt, split="test")
     assert_right(tmp_path / "VOC/Annotations", dt, split="test")
-    with pytest.raises(detmap.InputError, match="--split needs"):
+    with pytest.raises(detmap.InputError, match=r"split=.* needs"):
         detmap.evaluate(to.dataset(OBJECTS), dt, split="test")
 
 

@@ -1,4 +1,4 @@
-"""Images and classes find their twins on the other side."""
+"""Images and classes are paired with those of the other side."""
 
 import pytest
 
@@ -28,23 +28,23 @@ def test_ultralytics_predictions_with_coco_ids_up_to_90(tmp_path):
 
 
 def test_ids_that_are_also_other_images_names():
-    truth = to.dataset(OBJECTS)
-    for image in truth["images"]:
+    gt = to.dataset(OBJECTS)
+    for image in gt["images"]:
         image["file_name"] = f"{len(IMAGES) + 1 - image['id']}.jpg"
-    assert_right(truth, to.results(DETECTIONS))
+    assert_right(gt, to.results(DETECTIONS))
     by_stem = to.results(DETECTIONS, lambda image: len(IMAGES) - IMAGES.index(image))
-    assert "image-ids-look-like-names" in dict(detmap.evaluate(truth, by_stem).warnings)
-    assert_right(truth, by_stem, dt_format="ultralytics")
+    assert "image-ids-look-like-names" in dict(detmap.evaluate(gt, by_stem).warnings)
+    assert_right(gt, by_stem, dt_format="ultralytics")
 
 
 def test_two_datasets_join_by_name_whatever_their_ids():
-    found = to.dataset(DETECTIONS)
+    dt = to.dataset(DETECTIONS)
     for key, reference in (("images", "image_id"), ("categories", "category_id")):
-        for record in found[key]:
-            record["id"] = len(found[key]) + 1 - record["id"]
-        for record in found["annotations"]:
-            record[reference] = len(found[key]) + 1 - record[reference]
-    assert_right(to.dataset(OBJECTS), found)
+        for record in dt[key]:
+            record["id"] = len(dt[key]) + 1 - record["id"]
+        for record in dt["annotations"]:
+            record[reference] = len(dt[key]) + 1 - record[reference]
+    assert_right(to.dataset(OBJECTS), dt)
 
 
 def test_subfolders_tell_images_of_one_name_apart(tmp_path):
@@ -70,19 +70,19 @@ def test_a_missing_label_file_is_an_image_without_objects(tmp_path):
 
 
 def test_ultralytics_predictions_beside_a_category_0_without_objects(tmp_path):
-    truth = to.dataset(OBJECTS)
-    truth["categories"].insert(0, {"id": 0, "name": "things"})
-    assert_right(truth, to.ultralytics(tmp_path / "dt", DETECTIONS, int), dt_format="ultralytics")
+    gt = to.dataset(OBJECTS)
+    gt["categories"].insert(0, {"id": 0, "name": "things"})
+    assert_right(gt, to.ultralytics(tmp_path / "dt", DETECTIONS, int), dt_format="ultralytics")
 
 
 def test_numbers_as_text_find_names_with_leading_zeros(tmp_path):
-    found = to.results(DETECTIONS, lambda image: str(int(image)), NAMES.__getitem__)
-    assert_right(to.voc(tmp_path / "gt", OBJECTS), found)
+    dt = to.results(DETECTIONS, lambda image: str(int(image)), NAMES.__getitem__)
+    assert_right(to.voc(tmp_path / "gt", OBJECTS), dt)
 
 
 def test_files_named_after_classes_get_a_hint(tmp_path):
     gt, dt = to.voc(tmp_path / "gt", OBJECTS), to.per_class(tmp_path / "dt", DETECTIONS, "")
-    with pytest.raises(detmap.InputError, match="--dt-format per-class"):
+    with pytest.raises(detmap.InputError, match=r"dt_format=.*per-class"):
         detmap.evaluate(gt, dt)
     assert_right(gt, dt, dt_format="per-class")
 

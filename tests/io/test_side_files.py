@@ -3,7 +3,7 @@ import json
 import pytest
 
 import detmap
-from tests.protocols.test_protocols import OPEN_IMAGES_V2
+from tests.support.derived_protocols import OPEN_IMAGES_V2
 
 BOX = "0.1,0.5,0.1,0.5"
 HEADER = "ImageID,LabelName,{},XMin,XMax,YMin,YMax\n"
@@ -62,10 +62,10 @@ def class_aps(result):
     ],
 )
 def test_presence_verifies_ancestors_and_absence_descendants(evaluate, label, tree, dog, pet):
-    found = [
+    dt = [
         f"{place},{name},{score}" for place, score in ("a1", "b2") for name in ("/m/dog", "/m/pet")
     ]
-    result = evaluate(["a,/m/dog"], found, ["a,/m/dog,1", "elsewhere,/m/dog,0", label], tree)
+    result = evaluate(["a,/m/dog"], dt, ["a,/m/dog,1", "elsewhere,/m/dog,0", label], tree)
     above = {"/m/pet": pet, "/m/animal": 0, "/m/helper": 0} if tree else {}
     assert class_aps(result) == {"/m/dog": dog, **above}
 
@@ -78,10 +78,10 @@ def test_ground_truth_that_is_expanded_already_stays_as_it_is(evaluate):
     assert mixed.per_class["/m/animal"]["objects"] == 2
 
 
-@pytest.mark.parametrize("found", ["/m/pet", "Pet"])
-def test_ancestors_take_their_names(evaluate, found):
+@pytest.mark.parametrize("dt", ["/m/pet", "Pet"])
+def test_ancestors_take_their_names(evaluate, dt):
     names = {f"/m/{name.lower()}": name for name in ("Dog", "Pet", "Animal", "Helper")}
-    detections = [f"a,{found},1", f"b,{found},2"]
+    detections = [f"a,{dt},1", f"b,{dt},2"]
     result = evaluate(["a,/m/dog"], detections, ["b,/m/animal,0"], TREE, names=names)
     assert class_aps(result) == {"Dog": 0, "Pet": 0.5, "Animal": 0, "Helper": 0}
 
@@ -102,7 +102,7 @@ def chain(depth):
         (["a,/m/dog,1", "a,,1"], None, "line 3: .*empty"),
         (["a,/m/dog"], None, "2 fields"),
         (["z,/m/dog,1"], None, "no label for any image"),
-        (["a,Dog,1"], None, "--names"),
+        (["a,Dog,1"], None, "names="),
         (None, node("/m/root", node("Dog")), "none of the classes"),
         (None, [TREE], "not an Open Images hierarchy"),
         (None, node("/m/root", {"name": "dog"}), "LabelName"),

@@ -18,10 +18,10 @@ GIVEN = {"names": NAMES, "image_sizes": SIZES}
 @functools.cache
 def expected():
     with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO()
-        truth.dataset = to.dataset(OBJECTS) | {"info": {}}
-        truth.createIndex()
-        reference = COCOeval(truth, truth.loadRes(to.results(DETECTIONS)), "bbox")
+        gt = COCO()
+        gt.dataset = to.dataset(OBJECTS) | {"info": {}}
+        gt.createIndex()
+        reference = COCOeval(gt, gt.loadRes(to.results(DETECTIONS)), "bbox")
         reference.evaluate()
         reference.accumulate()
         reference.summarize()

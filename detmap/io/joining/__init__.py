@@ -10,125 +10,121 @@ import numpy as np
 from detmap.data.options import Options
 from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
 from detmap.io.ids import canonical_ids, image_name, sort_order
-from detmap.io.joining.links import NUMBERED_FORMATS, UNLABELLED_IMAGES, Link, link_ids
+from detmap.io.joining.links import UNLABELLED_IMAGES, Link, both_have_ids, link_ids
 from detmap.native import Indices
 from detmap.utils.exceptions import InputError
 
 FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 
-def join(truth: Annotations, found: Annotations, options: Options) -> Dataset:
-    images = _with_unknown_images_judged(truth, found, _link_images(truth, found, options))
-    if _share_class_ids(truth, found, options) and not images.by_name:
-        classes = link_ids(truth.classes.ids, found.classes.ids)
+def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    images = _check_unknown_images(gt, dt, _link_images(gt, dt, options))
+    if _share_class_ids(gt, dt, options) and not images.by_name:
+        classes = link_ids(gt.classes.ids, dt.classes.ids)
     else:
         from detmap.io.joining.classes import link_classes, name_classes
 
-        truth = name_classes(truth, options.names, "--names")
-        classes, found = link_classes(truth, found, images, options)
+        gt = name_classes(gt, options.names, "--names")
+        classes, dt = link_classes(gt, dt, images, options)
 
-    all_images, image_of = _merge_images(truth.images, found.images, images)
-    all_classes, label_of = _merge_classes(truth.classes, found.classes, classes)
-    image_order = _order(all_images.ids, [] if images.by_name else found.images.ids)
-    class_order = _order(all_classes.ids, [] if classes.by_name else found.classes.ids)
+    all_images, image_of = _merge_images(gt.images, dt.images, images)
+    all_classes, label_of = _merge_classes(gt.classes, dt.classes, classes)
+    image_order = _order(all_images.ids, [] if images.by_name else dt.images.ids)
+    class_order = _order(all_classes.ids, [] if classes.by_name else dt.classes.ids)
     image_number, class_number = _inverse(image_order), _inverse(class_order)
     dataset = Dataset(
         all_images.take(image_order),
         all_classes.take(class_order),
-        truth.table.renumbered(image_number, class_number),
-        found.table.renumbered(image_number[image_of], class_number[label_of]),
-        truth.origin,
-        found.origin,
+        gt.table.renumbered(image_number, class_number),
+        dt.table.renumbered(image_number[image_of], class_number[label_of]),
+        gt.origin,
+        dt.origin,
         options.protocol.iou_type,
-        in_pixels=truth.origin.format != "geojson",
-        verified=_renumber_cells(truth.verified, image_number, class_number),
-        non_exhaustive=_renumber_cells(truth.non_exhaustive, image_number, class_number),
-        notes=truth.notes + found.notes + images.notes + classes.notes,
+        in_pixels=gt.origin.in_pixels,
+        verified=_renumber_pairs(gt.verified, image_number, class_number),
+        non_exhaustive=_renumber_pairs(gt.non_exhaustive, image_number, class_number),
+        notes=gt.notes + dt.notes + images.notes + classes.notes,
     )
     if options.image_labels is not None or options.hierarchy is not None:
         from detmap.io.joining.side_files import with_side_files
 
         dataset = with_side_files(dataset, options)
     has_sizes = options.images is not None or options.image_sizes is not None
-    if truth.normalized or found.normalized or has_sizes:
+    if gt.normalized or dt.normalized or has_sizes:
         from detmap.io.joining.pixels import in_pixels
 
-        return in_pixels(dataset, truth.normalized, found.normalized, options)
+        return in_pixels(dataset, gt.normalized, dt.normalized, options)
     return dataset
 
 
-def _link_images(truth: Annotations, found: Annotations, options: Options) -> Link:
-    counts = len(truth.images.ids), len(found.images.ids)
-    if counts[0] != counts[1] and _goes_by_position(truth) and _goes_by_position(found):
+def _link_images(gt: Annotations, dt: Annotations, options: Options) -> Link:
+    counts = len(gt.images.ids), len(dt.images.ids)
+    if counts[0] != counts[1] and _goes_by_position(gt) and _goes_by_position(dt):
         raise InputError(
             f"the ground truth has {counts[0]:,} images and the detections have "
             f"{counts[1]:,}. Give each image an entry in both lists, empty if need be."
         )
-    by_id = link_ids(truth.images.ids, found.images.ids)
-    may_be_names = options.dt_format == "ultralytics" or _names_may_differ(truth, found)
-    if _are_numbered(truth, found) and by_id.is_whole and not may_be_names:
+    by_id = link_ids(gt.images.ids, dt.images.ids)
+    may_be_names = options.dt_format == "ultralytics" or _names_may_differ(gt, dt)
+    if both_have_ids(gt, dt) and by_id.is_complete and not may_be_names:
         return by_id
     from detmap.io.joining.images import link_images
 
-    return link_images(truth, found, by_id, options)
+    return link_images(gt, dt, by_id, options)
 
 
 def _goes_by_position(side: Annotations) -> bool:
-    return side.origin.format == "arrays" and side.images.ids == list(range(len(side.images.ids)))
+    return side.origin.is_per_image and side.images.ids == list(range(len(side.images.ids)))
 
 
-def _are_numbered(truth: Annotations, found: Annotations) -> bool:
-    return truth.origin.format in NUMBERED_FORMATS and found.origin.format in NUMBERED_FORMATS
-
-
-def _names_may_differ(truth: Annotations, found: Annotations) -> bool:
+def _names_may_differ(gt: Annotations, dt: Annotations) -> bool:
     """Whether names could pair the images otherwise than their ids do."""
-    names, ids = truth.images.names, truth.images.ids
+    names, ids = gt.images.names, gt.images.ids
     if not names:
         return False
-    if found.images.names:
-        return (found.images.names, found.images.ids) != (names, ids)
+    if dt.images.names:
+        return (dt.images.names, dt.images.ids) != (names, ids)
     stem = names[-1].rpartition("/")[2].partition(".")[0]
     return stem.isdecimal() and stem.lstrip("0") != str(ids[-1]).lstrip("0")
 
 
-def _share_class_ids(truth: Annotations, found: Annotations, options: Options) -> bool:
-    if options.names is not None or options.dt_names is not None or found.classes.names:
+def _share_class_ids(gt: Annotations, dt: Annotations, options: Options) -> bool:
+    if options.names is not None or options.dt_names is not None or dt.classes.names:
         return False
-    types = {*map(type, truth.classes.ids), *map(type, found.classes.ids)}
-    return _are_numbered(truth, found) and types <= {int}
+    types = {*map(type, gt.classes.ids), *map(type, dt.classes.ids)}
+    return both_have_ids(gt, dt) and types <= {int}
 
 
-def _with_unknown_images_judged(truth: Annotations, found: Annotations, link: Link) -> Link:
+def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
     """An image that the ground truth lacks has no objects, unless it lists all its images."""
-    if link.is_whole or not len(rows := np.flatnonzero((link.positions < 0)[found.table.image])):
+    if link.is_complete or not len(rows := np.flatnonzero((link.positions < 0)[dt.table.image])):
         return link
-    image = found.images.display_names()[found.table.image[rows[0]]]
-    place = found.origin.locate(rows[0])
-    if truth.images.ids and (link.positions < 0).all():
+    image = dt.images.display_names()[dt.table.image[rows[0]]]
+    place = dt.origin.locate(dt.table.position_of(rows[0]))
+    if gt.images.ids and (link.positions < 0).all():
         remedy = "Are both from the same split?"
-        if found.origin.format == "text" and image in truth.classes.display_names():
+        if dt.origin.score_position and image in gt.classes.display_names():
             remedy = "If each file holds one class, give --dt-format per-class."
         raise InputError(
-            f"{truth.origin.source} and {found.origin.source} have no image in common. The first "
-            f"has {truth.images.display_names()[0]!r} (id {truth.images.ids[0]!r}), and {place} "
+            f"{gt.origin.source} and {dt.origin.source} have no image in common. The first "
+            f"has {gt.images.display_names()[0]!r} (id {gt.images.ids[0]!r}), and {place} "
             f"names the unknown image {image!r}. {remedy}"
         )
-    is_visited = np.bincount(found.table.image, minlength=len(link.positions)) > 0
-    visited, unknown = is_visited.sum(), is_visited[link.positions < 0].sum()
-    if truth.images.listed is not None:
+    has_detections = np.bincount(dt.table.image, minlength=len(link.positions)) > 0
+    detected, unknown = has_detections.sum(), has_detections[link.positions < 0].sum()
+    if gt.images.listed is not None:
         raise InputError(
-            f"{place}: image {image!r} is not in {truth.origin.source} "
+            f"{place}: image {image!r} is not in {gt.origin.source} "
             f"(unknown images: {unknown:,}). Are both from the same split?"
         )
-    if not truth.images.ids or 2 * unknown < visited or unknown < FEWEST_UNLABELLED:
+    if not gt.images.ids or 2 * unknown < detected or unknown < FEWEST_UNLABELLED:
         return link
     message = (
-        f"{unknown:,} of {visited:,} images with detections are not in {truth.origin.source}, "
+        f"{unknown:,} of {detected:,} images with detections are not in {gt.origin.source}, "
         f"such as {image!r}, so their detections count as false. If they are unlabelled rather "
         "than empty, give --only-images."
     )
-    return link.noting(UNLABELLED_IMAGES, message)
+    return link.with_warning(UNLABELLED_IMAGES, message)
 
 
 def _order(ids: list[Id], spellings: list[Id]) -> np.ndarray:
@@ -144,46 +140,46 @@ def _inverse(order: np.ndarray) -> Indices:
 
 
 def _append(link: Link, known: int) -> tuple[Indices, np.ndarray]:
-    """Give positions after the known ones to what the link left out. Also gives those entries."""
+    """Positions with the unlinked entries placed after the known ones, and those entries."""
     added = np.flatnonzero(link.positions < 0)
     positions = link.positions.copy()
     positions[added] = known + np.arange(len(added))
     return positions, added
 
 
-def _merge_images(truth: Images, found: Images, link: Link) -> tuple[Images, Indices]:
-    positions, added = _append(link, len(truth.ids))
-    if not len(added) and found.sizes is None:
-        return truth, positions
-    extra = found.take(added)
+def _merge_images(gt: Images, dt: Images, link: Link) -> tuple[Images, Indices]:
+    positions, added = _append(link, len(gt.ids))
+    if not len(added) and dt.sizes is None:
+        return gt, positions
+    extra = dt.take(added)
     sizes = None
-    if truth.sizes is not None or found.sizes is not None:
-        sizes = np.full((len(truth.ids) + len(added), 2), np.nan)
-        if found.sizes is not None:
-            sizes[positions] = found.sizes
-        if truth.sizes is not None:
-            np.copyto(sizes[: len(truth.ids)], truth.sizes, where=~np.isnan(truth.sizes))
-    merged = truth._replace(
-        ids=truth.ids + _new_ids(extra, link),
-        names=truth.names and truth.names + extra.display_names(),
+    if gt.sizes is not None or dt.sizes is not None:
+        sizes = np.full((len(gt.ids) + len(added), 2), np.nan)
+        if dt.sizes is not None:
+            sizes[positions] = dt.sizes
+        if gt.sizes is not None:
+            np.copyto(sizes[: len(gt.ids)], gt.sizes, where=~np.isnan(gt.sizes))
+    merged = gt._replace(
+        ids=gt.ids + _new_ids(extra, link),
+        names=gt.names and gt.names + extra.display_names(),
         sizes=sizes,
-        listed=None if truth.listed is None else np.pad(truth.listed, (0, len(added))),
+        listed=None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
     )
     return merged, positions
 
 
-def _merge_classes(truth: Classes, found: Classes, link: Link) -> tuple[Classes, Indices]:
-    positions, added = _append(link, len(truth.ids))
-    extra = found.take(added)
-    names = truth.names and truth.names + (extra.names or [str(each) for each in extra.ids])
-    if not truth.names and found.names:
-        name_of = dict(zip(positions.tolist(), found.names, strict=True))
-        names = [name_of.get(label, str(each)) for label, each in enumerate(truth.ids + extra.ids)]
+def _merge_classes(gt: Classes, dt: Classes, link: Link) -> tuple[Classes, Indices]:
+    positions, added = _append(link, len(gt.ids))
+    extra = dt.take(added)
+    names = gt.names and gt.names + (extra.names or [str(each) for each in extra.ids])
+    if not gt.names and dt.names:
+        name_of = dict(zip(positions.tolist(), dt.names, strict=True))
+        names = [name_of.get(label, str(each)) for label, each in enumerate(gt.ids + extra.ids)]
     merged = Classes(
-        truth.ids + _new_ids(extra, link),
+        gt.ids + _new_ids(extra, link),
         names,
-        None if truth.listed is None else np.pad(truth.listed, (0, len(added))),
-        truth.frequencies and truth.frequencies + [""] * len(added),
+        None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
+        gt.frequencies and gt.frequencies + [""] * len(added),
     )
     return merged, positions
 
@@ -197,7 +193,7 @@ def _new_ids(extra: Images | Classes, link: Link) -> list[Id]:
     return [image_name(name) for name in extra.display_names()]
 
 
-def _renumber_cells(
-    cells: ImageClassPairs | None, image_of: Indices, label_of: Indices
+def _renumber_pairs(
+    pairs: ImageClassPairs | None, image_of: Indices, label_of: Indices
 ) -> ImageClassPairs | None:
-    return cells and ImageClassPairs(image_of[cells.image], label_of[cells.label])
+    return pairs and ImageClassPairs(image_of[pairs.image], label_of[pairs.label])

@@ -23,8 +23,8 @@ def link_names(
 ) -> Indices:
     """The position in `known` of each name in `wanted`, ignoring folders and extensions.
 
-    Folders count where names would collide without them. A name with no exact twin may have one
-    in another letter case, or with `as_numbers` one with leading zeros.
+    Folders count where names would collide without them. A name with no exact match may have
+    one in another letter case, or with `as_numbers` one with leading zeros.
     """
     paths = [[image_name(name.strip()) for name in names] for names in (known, wanted)]
     first_clash = None
@@ -66,7 +66,7 @@ def _clash(names: Sequence[str], keys: list[str], source: str) -> str | None:
 
 
 def _link_rest(positions: Indices, keys: list[list[str]], loosen: Callable[[str], str]) -> None:
-    """Pair what is still free on both sides, where a looser key makes the pair certain."""
+    """Pair the names that are still unpaired, where a looser key gives each exactly one match."""
     unlinked = np.flatnonzero(positions == UNKNOWN).tolist()
     if not unlinked:
         return

@@ -1,46 +1,46 @@
-"""Link images by file name, unless their ids say more."""
+"""Link images by file name, or by id where names cannot pair them."""
 
 from detmap.data.options import Options
 from detmap.data.tables import Annotations
 from detmap.io.ids import canonical_ids
 from detmap.io.joining.file_names import SameNameError, link_names
-from detmap.io.joining.links import NUMBERED_FORMATS, Link
+from detmap.io.joining.links import Link, both_have_ids
 from detmap.io.joining.ultralytics import ids_or_stems
 from detmap.native import Indices
 
 
-def link_images(truth: Annotations, found: Annotations, by_id: Link, options: Options) -> Link:
+def link_images(gt: Annotations, dt: Annotations, by_id: Link, options: Options) -> Link:
     """Choose between `by_id` and names."""
-    are_numbered = all(side.origin.format in NUMBERED_FORMATS for side in (truth, found))
-    lacks_names = not (truth.images.names and found.images.names)
-    if are_numbered and lacks_names and options.dt_format == "coco":
+    have_ids = both_have_ids(gt, dt)
+    lacks_names = not (gt.images.names and dt.images.names)
+    if have_ids and lacks_names and options.dt_format == "coco":
         return by_id
     try:
-        by_name = Link(_link_sides(truth, found), by_name=True)
+        by_name = Link(_link_sides(gt, dt), by_name=True)
     except SameNameError:
-        if are_numbered and (lacks_names or (by_id.is_whole and _names_agree(truth, found, by_id))):
+        if have_ids and (lacks_names or (by_id.is_complete and _names_agree(gt, dt, by_id))):
             return by_id
         raise
-    sources = f"{truth.origin.source} and {found.origin.source}"
+    sources = f"{gt.origin.source} and {dt.origin.source}"
     if options.dt_format == "ultralytics":
         return by_name
-    if are_numbered and lacks_names:
-        return ids_or_stems(truth, found, by_id, by_name, options)
-    if not by_name.linked and by_id.linked and by_id.is_whole:
+    if have_ids and lacks_names:
+        return ids_or_stems(gt, dt, by_id, by_name, options)
+    if not by_name.linked and by_id.linked and by_id.is_complete:
         message = f"{sources} have no file name in common, so their images were joined by id."
-        return by_id.noting("images-joined-by-id", message)
+        return by_id.with_warning("images-joined-by-id", message)
     return by_name
 
 
-def _names_agree(truth: Annotations, found: Annotations, by_id: Link) -> bool:
-    return found.images.names == truth.images.take(by_id.positions).names
+def _names_agree(gt: Annotations, dt: Annotations, by_id: Link) -> bool:
+    return dt.images.names == gt.images.take(by_id.positions).names
 
 
-def _link_sides(truth: Annotations, found: Annotations) -> Indices:
-    sources = truth.origin.source, found.origin.source
+def _link_sides(gt: Annotations, dt: Annotations) -> Indices:
+    sources = gt.origin.source, dt.origin.source
     has_numbers = any(
         not side.images.names and int in map(type, canonical_ids(side.images.ids))
-        for side in (truth, found)
+        for side in (gt, dt)
     )
-    names = truth.images.display_names(), found.images.display_names()
+    names = gt.images.display_names(), dt.images.display_names()
     return link_names(*names, sources, as_numbers=has_numbers)

@@ -1,4 +1,4 @@
-"""Which image or class of the ground truth each of the detections' is."""
+"""A link gives each image, or each class, of the detections its position in the ground truth."""
 
 import itertools
 from collections.abc import Hashable, Sequence
@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Id
+from detmap.data.tables import Annotations, Id
 from detmap.io.ids import canonical_ids
 from detmap.native import Indices
 from detmap.utils.exceptions import InputWarning
 
-# Their ids may be other than names and indices.
-NUMBERED_FORMATS = ("coco", "arrays", "table", "shards")
 UNKNOWN = -1
 UNLABELLED_IMAGES = "labels-cover-few-images"
 
@@ -23,18 +21,23 @@ class Link(NamedTuple):
     notes: tuple[InputWarning, ...] = ()
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return bool((self.positions != UNKNOWN).all())
 
     @property
     def linked(self) -> int:
         return int(np.count_nonzero(self.positions != UNKNOWN))
 
-    def noting(self, code: str, message: str) -> "Link":
+    def with_warning(self, code: str, message: str) -> "Link":
         return self._replace(notes=(*self.notes, InputWarning(code, message)))
 
 
+def both_have_ids(gt: Annotations, dt: Annotations) -> bool:
+    return gt.origin.has_ids and dt.origin.has_ids
+
+
 def look_up(known: Sequence[Hashable], wanted: Sequence[Hashable]) -> Indices:
+    """The position in `known` of each key in `wanted`, or UNKNOWN."""
     position = dict(zip(known, itertools.count()))
     return np.fromiter(map(position.get, wanted, itertools.repeat(UNKNOWN)), np.int32, len(wanted))
 

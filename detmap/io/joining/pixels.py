@@ -21,11 +21,11 @@ NOMINAL_SIDE = 1024.0
 
 
 def in_pixels(
-    dataset: Dataset, truth_normalized: bool, found_normalized: bool, options: Options
+    dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
 ) -> Dataset:
     sides = {
-        "objects": (dataset.objects, dataset.object_origin, truth_normalized),
-        "detections": (dataset.detections, dataset.detection_origin, found_normalized),
+        "objects": (dataset.objects, dataset.object_origin, gt_normalized),
+        "detections": (dataset.detections, dataset.detection_origin, dt_normalized),
     }
     fractions = {name: side[:2] for name, side in sides.items() if side[2] and len(side[0])}
     has_pixels = any(len(table) and not normalized for table, _, normalized in sides.values())
@@ -33,8 +33,8 @@ def in_pixels(
     for table, _ in fractions.values():
         is_needed[table.image] = True
     sizes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)
-    was_told = options.images is not None or options.image_sizes is not None
-    if fractions and not has_pixels and not was_told and np.isnan(sizes[is_needed]).any():
+    sizes_were_given = options.images is not None or options.image_sizes is not None
+    if fractions and not has_pixels and not sizes_were_given and np.isnan(sizes[is_needed]).any():
         sizes = np.full_like(sizes, NOMINAL_SIDE)
         dataset = replace(dataset, in_pixels=False)
     for table, origin in fractions.values():
@@ -44,7 +44,7 @@ def in_pixels(
 
 
 def known_sizes(images: Images, source: str, is_needed: Flags, options: Options) -> FloatGrid:
-    """`image_sizes` outranks the annotations' own sizes, and the pictures fill in the rest."""
+    """`image_sizes` overrides the annotations' own sizes, and the pictures fill in the rest."""
     sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes.copy()
     if options.image_sizes is not None:
         names, stated = stated_sizes(options.image_sizes)
@@ -70,8 +70,9 @@ def _require_sizes(dataset: Dataset, sizes: FloatGrid, table: Table, origin: Ori
     is_unknown = np.isnan(sizes).any(axis=1)
     if is_unknown.any() and len(rows := np.flatnonzero(is_unknown[table.image])):
         name = dataset.images.display_names()[table.image[rows[0]]]
+        place = origin.locate(table.position_of(rows[0]))
         raise InputError(
-            f"{origin.locate(rows[0])}: the coordinates are fractions of the image, and the size "
+            f"{place}: the coordinates are fractions of the image, and the size "
             f"of {name!r} is not known ({len(np.unique(table.image[rows])):,} images lack one). "
             "Give the sizes with --images or --image-sizes."
         )

@@ -18,7 +18,7 @@ from detmap.native import Indices
 from detmap.utils.exceptions import InputError, InputWarning
 
 Ancestors: TypeAlias = Mapping[str, set[str]]
-Finder: TypeAlias = Callable[[str], int]
+ClassFinder: TypeAlias = Callable[[str], int]
 
 
 def with_side_files(dataset: Dataset, options: Options) -> Dataset:
@@ -29,7 +29,9 @@ def with_side_files(dataset: Dataset, options: Options) -> Dataset:
         dataset = _with_ancestors(dataset, ancestors, names, str(options.hierarchy))
     if options.image_labels is not None:
         labels = read_image_labels(options.image_labels)
-        verified = _verified_cells(dataset, labels, ancestors, _finder(dataset.classes, names))
+        verified = _verified_pairs(
+            dataset, labels, ancestors, _class_finder(dataset.classes, names)
+        )
         if dataset.verified is not None:
             verified = ImageClassPairs(
                 *map(np.concatenate, zip(dataset.verified, verified, strict=True))
@@ -38,7 +40,7 @@ def with_side_files(dataset: Dataset, options: Options) -> Dataset:
     return dataset
 
 
-def _finder(classes: Classes, names: Mapping[Id, str]) -> Finder:
+def _class_finder(classes: Classes, names: Mapping[Id, str]) -> ClassFinder:
     """Side files may know a class by its id or by its name."""
     positions = {
         str(key): position
@@ -48,7 +50,7 @@ def _finder(classes: Classes, names: Mapping[Id, str]) -> Finder:
     return lambda key: positions.get(key, positions.get(names.get(key, key), UNKNOWN))
 
 
-def _numbered(groups: Iterable[Iterable[str]], find: Finder) -> Ragged:
+def _numbered(groups: Iterable[Iterable[str]], find: ClassFinder) -> Ragged:
     """The dataset's classes in each group."""
     return Ragged.from_rows([sorted({*map(find, group)} - {UNKNOWN}) for group in groups], np.int32)
 
@@ -56,13 +58,13 @@ def _numbered(groups: Iterable[Iterable[str]], find: Finder) -> Ragged:
 def _with_ancestors(
     dataset: Dataset, ancestors: Ancestors, names: Mapping[Id, str], source: str
 ) -> Dataset:
-    objects, origin, find = dataset.objects, dataset.object_origin, _finder(dataset.classes, names)
+    objects, find = dataset.objects, _class_finder(dataset.classes, names)
     key_of = {find(key): key for key in ancestors}
-    peopled = np.unique(objects.label).tolist()
-    notes = _note_strangers(dataset, peopled, key_of, source)
-    above = {label: ancestors[key_of[label]] for label in peopled if label in key_of}
+    labelled = np.unique(objects.label).tolist()
+    notes = _warn_of_missing(dataset, labelled, key_of, source)
+    above = {label: ancestors[key_of[label]] for label in labelled if label in key_of}
     classes = _with_classes(dataset.classes, sorted(set().union(*above.values())), names)
-    find = _finder(classes, names)
+    find = _class_finder(classes, names)
     groups = (above.get(label, ()) for label in range(len(classes.ids)))
     copies = _numbered(groups, find).take(objects.label)
     originals = np.arange(len(objects)).repeat(copies.lengths)
@@ -75,24 +77,23 @@ def _with_ancestors(
         dataset,
         classes=classes,
         objects=replace(objects.take(rows), label=label, ids=None),
-        object_origin=origin._replace(place=lambda row: origin.locate(int(rows[row]))),
         notes=dataset.notes + notes,
     )
 
 
-def _note_strangers(
-    dataset: Dataset, peopled: list[int], key_of: Mapping[int, str], source: str
+def _warn_of_missing(
+    dataset: Dataset, labelled: list[int], key_of: Mapping[int, str], source: str
 ) -> tuple[InputWarning, ...]:
-    if not (strangers := [label for label in peopled if label not in key_of]):
+    if not (missing := [label for label in labelled if label not in key_of]):
         return ()
-    example, truth = dataset.classes.display_names()[strangers[0]], dataset.object_origin.source
-    if len(strangers) == len(peopled):
+    example, gt = dataset.classes.display_names()[missing[0]], dataset.object_origin.source
+    if len(missing) == len(labelled):
         raise InputError(
-            f"{source} has none of the classes of {truth}, such as {example!r}. If one has ids and "
+            f"{source} has none of the classes of {gt}, such as {example!r}. If one has ids and "
             "the other names, give the CSV of class descriptions with --names."
         )
     message = (
-        f"{source} lacks {len(strangers):,} of the classes of {truth}, such as {example!r}, so "
+        f"{source} lacks {len(missing):,} of the classes of {gt}, such as {example!r}, so "
         "their objects were not copied to any parent. Is it the hierarchy of this release?"
     )
     return (InputWarning("classes-not-in-hierarchy", message),)
@@ -100,7 +101,7 @@ def _note_strangers(
 
 def _with_classes(classes: Classes, keys: Sequence[str], names: Mapping[Id, str]) -> Classes:
     """These classes, with each of `keys` among them and listed."""
-    find = _finder(classes, names)
+    find = _class_finder(classes, names)
     added = [key for key in keys if find(key) == UNKNOWN]
     listed = None
     if classes.listed is not None:
@@ -126,8 +127,8 @@ def _has_copies(objects: Table, originals: np.ndarray, label: Indices) -> bool:
     return bool(np.isin(wanted, known).all())
 
 
-def _verified_cells(
-    dataset: Dataset, labels: ImageLabels, ancestors: Ancestors, find: Finder
+def _verified_pairs(
+    dataset: Dataset, labels: ImageLabels, ancestors: Ancestors, find: ClassFinder
 ) -> ImageClassPairs:
     """A class that is present verifies its ancestors, and one that is absent its descendants."""
     descendants = defaultdict(set)
@@ -153,7 +154,7 @@ def _verified_cells(
 
 def _link_images(dataset: Dataset, labels: ImageLabels) -> Indices:
     by_id = link_ids(dataset.images.ids, labels.image_names)
-    if by_id.is_whole or (by_id.linked and not dataset.images.names):
+    if by_id.is_complete or (by_id.linked and not dataset.images.names):
         return by_id.positions
     sources = dataset.object_origin.source, labels.source
     by_name = link_names(dataset.images.display_names(), labels.image_names, sources)

@@ -17,7 +17,7 @@ from detmap.io.joining.pixels import known_sizes
 from detmap.utils.exceptions import InputWarning
 
 CLEAR_MAJORITY = 2
-PROBES = 100  # how many of the best detections judge between two readings
+SAMPLE_SIZE = 100  # how many of the best detections are used to choose between two readings
 SAME_OBJECT = 0.5  # the shared area of two boxes, over that of the box around both
 
 
@@ -27,74 +27,78 @@ class Numbering(NamedTuple):
 
 
 def ids_or_stems(
-    truth: Annotations, found: Annotations, by_id: Link, by_name: Link, options: Options
+    gt: Annotations, dt: Annotations, by_id: Link, by_name: Link, options: Options
 ) -> Link:
-    """Ids are ids, unless only file names account for them."""
+    """Link by id, unless the ids fit only as file names."""
     if np.array_equal(by_id.positions, by_name.positions):
         return by_id
-    source = found.origin.source
-    if by_id.is_whole:
-        if not by_name.is_whole:
+    source = dt.origin.source
+    if by_id.is_complete:
+        if not by_name.is_complete:
             return by_id
-        as_ids, as_names = (len(_hits(truth, found, each, options)) for each in (by_id, by_name))
+        as_ids, as_names = (
+            len(_overlapping_labels(gt, dt, each, options)) for each in (by_id, by_name)
+        )
         if as_names > CLEAR_MAJORITY * as_ids:
             message = (
                 f"{source}: the image ids were read as ids, but fit better as the file names of "
-                f"{truth.origin.source}. To read them so, use --dt-format ultralytics."
+                f"{gt.origin.source}. To read them so, use --dt-format ultralytics."
             )
-            return by_id.noting("image-ids-look-like-names", message)
+            return by_id.with_warning("image-ids-look-like-names", message)
         return by_id
-    if not by_name.is_whole and (by_id.linked or not by_name.linked):
+    if not by_name.is_complete and (by_id.linked or not by_name.linked):
         return by_id
-    if by_id.linked and not found.images.names:
+    if by_id.linked and not dt.images.names:
         message = (
             f"{source}: the image ids were read as file names, since all are names in "
-            f"{truth.origin.source} and only some are ids there. Confirm it with "
+            f"{gt.origin.source} and only some are ids there. Confirm it with "
             "--dt-format ultralytics."
         )
-        return by_name.noting("image-ids-read-as-names", message)
+        return by_name.with_warning("image-ids-read-as-names", message)
     return by_name
 
 
-def settle_numbering(
-    truth: Annotations,
-    found: Annotations,
+def choose_numbering(
+    gt: Annotations,
+    dt: Annotations,
     images: Link,
     link_as: Callable[[list[Id]], Link],
     names: Mapping[Id, str] | None,
     options: Options,
 ) -> Annotations:
     """Renumber the classes if the best detections then agree with the objects that they lie on."""
-    known = set(canonical_ids(truth.classes.ids) if names is None else names)
-    has_category_ids = names is None and truth.origin.format == "coco"
-    numberings = _numberings(found, known, has_category_ids)
-    if names is not None or truth.classes.names is not None:  # then every class is known
+    known = set(canonical_ids(gt.classes.ids) if names is None else names)
+    has_category_ids = names is None and gt.origin.class_numbers == "category_id"
+    numberings = _numberings(dt, known, has_category_ids)
+    if names is not None or gt.classes.names is not None:  # then every class is known
         numberings = [each for each in numberings if known.issuperset(each.ids)] or numberings
-    said, labelled = _hits(truth, found, images, options).T
-    votes = [np.count_nonzero(link_as(each.ids).positions[said] == labelled) for each in numberings]
+    predicted, labelled = _overlapping_labels(gt, dt, images, options).T
+    votes = [
+        np.count_nonzero(link_as(each.ids).positions[predicted] == labelled) for each in numberings
+    ]
     best = numberings[int(np.argmax(votes))]
     ranked = sorted(votes, reverse=True)
-    source = found.origin.source
+    source = dt.origin.source
     remedy = "To read them as written, use --dt-format coco."
-    notes = found.notes
+    notes = dt.notes
     if len(votes) > 1 and ranked[0] <= CLEAR_MAJORITY * ranked[1]:
         message = (
             f"{source}: the class ids were read {best.description}, but Ultralytics counts from 0 "
             f"or from 1, and the boxes do not show which. {remedy}"
         )
         notes += (InputWarning("class-ids-ambiguous", message),)
-    elif best.ids != canonical_ids(found.classes.ids) and options.dt_format is None:
+    elif best.ids != canonical_ids(dt.classes.ids) and options.dt_format is None:
         message = (
             f"{source}: the class ids were read {best.description}, as Ultralytics writes them, "
-            f"which fits {truth.origin.source} best. Confirm it with --dt-format ultralytics. "
+            f"which fits {gt.origin.source} best. Confirm it with --dt-format ultralytics. "
             f"{remedy}"
         )
         notes += (InputWarning("class-ids-renumbered", message),)
-    return found._replace(classes=found.classes._replace(ids=best.ids), notes=notes)
+    return dt._replace(classes=dt.classes._replace(ids=best.ids), notes=notes)
 
 
-def _numberings(found: Annotations, known: set[Id], has_category_ids: bool) -> list[Numbering]:
-    ids = [int(each) for each in canonical_ids(found.classes.ids)]
+def _numberings(dt: Annotations, known: set[Id], has_category_ids: bool) -> list[Numbering]:
+    ids = [int(each) for each in canonical_ids(dt.classes.ids)]
     numberings = [Numbering("as written", [*ids])]
     if has_category_ids:  # they may start at 1 even beside a 0, which Roboflow gives to no object
         numberings.append(Numbering("as counting from 0", [each + 1 for each in ids]))
@@ -109,21 +113,23 @@ def _numberings(found: Annotations, known: set[Id], has_category_ids: bool) -> l
     return numberings
 
 
-def _hits(truth: Annotations, found: Annotations, images: Link, options: Options) -> np.ndarray:
-    """The labels (hits, 2) of some of the best detections and of the objects that they lie on."""
-    assert found.table.scores is not None
-    probes = found.table.take(np.argsort(-found.table.scores, kind="stable")[:PROBES])
-    image = images.positions[probes.image]
-    is_probed = np.isin(np.arange(len(truth.images.ids)), image)
-    objects = truth.table.take(np.flatnonzero(is_probed[truth.table.image]))
+def _overlapping_labels(
+    gt: Annotations, dt: Annotations, images: Link, options: Options
+) -> np.ndarray:
+    """The labels (pairs, 2) of some of the best detections and of the objects that they lie on."""
+    assert dt.table.scores is not None
+    sample = dt.table.take(np.argsort(-dt.table.scores, kind="stable")[:SAMPLE_SIZE])
+    image = images.positions[sample.image]
+    is_sampled = np.isin(np.arange(len(gt.images.ids)), image)
+    objects = gt.table.take(np.flatnonzero(is_sampled[gt.table.image]))
     row, near = np.nonzero(image[:, None] == objects.image)
-    first, second = probes.boxes_as("xyxy")[row], objects.boxes_as("xyxy")[near]
-    if truth.normalized != found.normalized:
-        sizes = known_sizes(truth.images, truth.origin.source, is_probed, options)
-        fractions = second if truth.normalized else first
+    first, second = sample.boxes_as("xyxy")[row], objects.boxes_as("xyxy")[near]
+    if gt.normalized != dt.normalized:
+        sizes = known_sizes(gt.images, gt.origin.source, is_sampled, options)
+        fractions = second if gt.normalized else first
         fractions *= np.tile(sizes[image[row]], 2)
     low, high = np.minimum(first, second), np.maximum(first, second)
     with np.errstate(invalid="ignore", over="ignore"):
         shared, hull = (low[:, 2:] - high[:, :2]).clip(0), high[:, 2:] - low[:, :2]
-        is_tp = shared.prod(axis=1) > SAME_OBJECT * hull.prod(axis=1)
-    return np.column_stack([probes.label[row], objects.label[near]])[is_tp]
+        is_on_object = shared.prod(axis=1) > SAME_OBJECT * hull.prod(axis=1)
+    return np.column_stack([sample.label[row], objects.label[near]])[is_on_object]

@@ -1,7 +1,6 @@
 """COCO and LVIS: a dataset, or results as a list, as JSON Lines or wrapped in a dataset."""
 
 import functools
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +23,7 @@ from detmap.data.tables import (
 )
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
-from detmap.io.readers.coco_fields import Records, fields_of_dicts
+from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
 from detmap.native import Indices, parallel_map, use_threads
 from detmap.parsing.files import opened
 from detmap.parsing.scanner.document import Document, decode
@@ -39,7 +38,7 @@ IMAGE_KEYS = {"id": INTEGER, "width": NUMBER, "height": NUMBER, "file_name": TEX
 FLAG_KEYS = {"iscrowd": CROWD, "ignore": IGNORE}
 
 
-class _Parts(NamedTuple):
+class _Members(NamedTuple):
     """The members of a COCO file. Bare results have only the first."""
 
     annotations: dict[str, Field] | None = None
@@ -49,7 +48,7 @@ class _Parts(NamedTuple):
 
 
 _Notes = tuple[InputWarning, ...]
-_PartsReader = Callable[[Mapping[str, int]], _Parts]
+_MembersReader = Callable[[Mapping[str, int]], _Members]
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -74,40 +73,40 @@ def _pose_keys(side: Side, options: Options) -> dict[str, int]:
     return kinds | {"num_keypoints": NUMBER} if side == "gt" else kinds
 
 
-def _poses(records: Records, read_parts: _PartsReader) -> Column:
+def _poses(records: RecordColumns, read_members: _MembersReader) -> Column:
     """Lists that are nested, uneven or not all numbers are rare, and are read again as text."""
     if (numbers := records.even_lists("keypoints")) is not None:
         return numbers.reshape(len(numbers), numbers.shape[1] // 3, 3)
-    again = read_parts({"keypoints": TEXT}).annotations or {}
-    return Records(again, records.locate).text("keypoints")
+    again = read_members({"keypoints": TEXT}).annotations or {}
+    return RecordColumns(again, records.locate).text("keypoints")
 
 
 def _read(
-    read_parts: _PartsReader, kinds: Mapping[str, int], name: str, side: Side, options: Options
+    read_members: _MembersReader, kinds: Mapping[str, int], name: str, side: Side, options: Options
 ) -> Annotations:
-    parts = read_parts(kinds)
-    if parts.annotations is None:
+    members = read_members(kinds)
+    if members.annotations is None:
         raise InputError(
             f'{name} has no "annotations", so it is neither a COCO dataset nor COCO results. '
             f"If it is in another format, name that with --{side}-format."
         )
-    origin = Origin(name, "coco")
-    records = Records(parts.annotations, origin.locate)
-    if side == "gt" and parts.images is None and records.has("score"):
+    origin = Origin(name, "coco", class_numbers="category_id", has_ids=True)
+    records = RecordColumns(members.annotations, origin.locate)
+    if side == "gt" and members.images is None and records.has("score"):
         raise InputError(
             f"{name} looks like a results file: it has scores and no list of images. "
             "Are the arguments swapped? The ground truth comes first."
         )
     numberings: list[Callable[[], Any]] = [
-        lambda: _images(records, parts, name),
-        lambda: _classes(records, parts.categories, name),
+        lambda: _images(records, members, name),
+        lambda: _classes(records, members.categories, name),
     ]
     (image, images, image_notes), (label, classes, class_notes) = parallel_map(
-        operator.call, numberings
+        lambda numbering: numbering(), numberings
     )
     shapes: dict[str, Column] = {key: records.text(key) for key in kinds if kinds[key] == TEXT}
     if "keypoints" in kinds:
-        shapes["keypoints"] = _poses(records, read_parts)
+        shapes["keypoints"] = _poses(records, read_members)
     if "num_keypoints" in kinds:
         shapes["num_keypoints"] = records.numbers("num_keypoints")
     columns = _object_columns(records) if side == "gt" else {"scores": records.numbers("score")}
@@ -120,23 +119,25 @@ def _read(
         and len(table)
         and np.isnan(table.boxes[0]).all()
     ):
-        table = _with_derived_boxes(table, read_parts, origin)
+        table = _with_derived_boxes(table, read_members, origin)
     annotations = Annotations(origin, images, classes, table, notes=image_notes + class_notes)
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         return annotations._replace(
-            verified=_cells(annotations, "neg_category_ids"),
-            non_exhaustive=_cells(annotations, "not_exhaustive_category_ids"),
+            verified=_listed_classes(annotations, "neg_category_ids"),
+            non_exhaustive=_listed_classes(annotations, "not_exhaustive_category_ids"),
         )
     return annotations
 
 
-def _with_derived_boxes(table: Table, read_parts: _PartsReader, origin: Origin) -> Table:
+def _with_derived_boxes(table: Table, read_members: _MembersReader, origin: Origin) -> Table:
     """Take boxes from masks or keypoints. A second reading spares ordinary results the cost."""
     from detmap.geometry.keypoints import boxes_of_keypoints
     from detmap.geometry.masks import boxes_of_masks
 
     derivations = {"segmentation": boxes_of_masks, "keypoints": boxes_of_keypoints}
-    records = Records(read_parts(dict.fromkeys(derivations, TEXT)).annotations or {}, origin.locate)
+    records = RecordColumns(
+        read_members(dict.fromkeys(derivations, TEXT)).annotations or {}, origin.locate
+    )
     for key, derive in derivations.items():
         text = records.text(key)
         if text[0].tobytes() not in (b"", b"null", b"[]"):
@@ -144,40 +145,40 @@ def _with_derived_boxes(table: Table, read_parts: _PartsReader, origin: Origin) 
     return table
 
 
-def _scan(document: Document, kinds: Mapping[str, int]) -> _Parts:
-    source, parts = document.source, _Parts()
+def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:
+    source, members = document.source, _Members()
     if not document.peek():
         raise InputError(f"{source.name} is empty, perhaps truncated. No results are written as []")
     if document.peek() == b"[":
-        parts = _Parts(document.array_fields(kinds))
+        members = _Members(document.array_fields(kinds))
     else:
         is_a_record = False
         for key in document.keys():  # noqa: SIM118
             is_array = document.peek() == b"["
             if key == "annotations" and is_array:
-                parts = parts._replace(annotations=document.array_fields(kinds))
+                members = members._replace(annotations=document.array_fields(kinds))
             elif key == "images" and is_array:
                 with use_threads(1):  # the list is short, so others would read past its end
                     start, images = document.position, document.array_fields(IMAGE_KEYS)
                 text = source.read(start, document.position)
                 image_records = functools.partial(decode, text, source.name)
-                parts = parts._replace(images=images, image_records=image_records)
+                members = members._replace(images=images, image_records=image_records)
             elif key == "categories":
-                parts = parts._replace(categories=document.value())
+                members = members._replace(categories=document.value())
             else:
                 is_a_record |= key == "image_id"
                 document.skip()
-        if is_a_record and parts.annotations is None:
-            return _Parts(document.line_fields(kinds))
+        if is_a_record and members.annotations is None:
+            return _Members(document.line_fields(kinds))
     document.expect(b"")
-    return parts
+    return members
 
 
-def _take(source: Any, kinds: Mapping[str, int], name: str) -> _Parts:
+def _take(source: Any, kinds: Mapping[str, int], name: str) -> _Members:
     if not isinstance(source, Mapping):
-        return _Parts(fields_of_dicts(source, kinds, name))
+        return _Members(fields_of_dicts(source, kinds, name))
     annotations, images = source.get("annotations"), source.get("images")
-    return _Parts(
+    return _Members(
         None if annotations is None else fields_of_dicts(annotations, kinds, name),
         None if images is None else fields_of_dicts(images, IMAGE_KEYS, f"{name}, images"),
         source.get("categories"),
@@ -185,7 +186,7 @@ def _take(source: Any, kinds: Mapping[str, int], name: str) -> _Parts:
     )
 
 
-def _object_columns(records: Records) -> dict[str, Any]:
+def _object_columns(records: RecordColumns) -> dict[str, Any]:
     flags = np.zeros(len(records), np.uint8)
     for key, flag in FLAG_KEYS.items():
         if records.has(key):
@@ -194,7 +195,9 @@ def _object_columns(records: Records) -> dict[str, Any]:
     return {"area": area, "flags": flags, "ids": records.integers("id")}
 
 
-def _number(records: Records, key: str, declared: list[Id]) -> tuple[Indices, list[Id], np.ndarray]:
+def _number(
+    records: RecordColumns, key: str, declared: list[Id]
+) -> tuple[Indices, list[Id], np.ndarray]:
     """Number the records' ids after the declared ones. Also gives each id's declaration, or -1."""
     codes, used = records.ids(key)
     numbers, ids = number_ids(declared + used)
@@ -205,11 +208,11 @@ def _number(records: Records, key: str, declared: list[Id]) -> tuple[Indices, li
     return codes, ids, declaration
 
 
-def _images(records: Records, parts: _Parts, name: str) -> tuple[Indices, Images, _Notes]:
-    if parts.images is None:
+def _images(records: RecordColumns, members: _Members, name: str) -> tuple[Indices, Images, _Notes]:
+    if members.images is None:
         image, ids, _ = _number(records, "image_id", [])
         return image, Images(ids), ()
-    listing = Records(parts.images, lambda row: f"{name}, image {row + 1}")
+    listing = RecordColumns(members.images, lambda row: f"{name}, image {row + 1}")
     codes, distinct = listing.ids("id")
     declared = [distinct[code] for code in codes.tolist()]
     image, ids, declaration = _number(records, "image_id", declared)
@@ -217,13 +220,13 @@ def _images(records: Records, parts: _Parts, name: str) -> tuple[Indices, Images
     sizes[~((sizes > 0) & np.isfinite(sizes)).all(axis=1)] = np.nan
     sizes = np.vstack([sizes, [np.nan, np.nan]])[declaration]
     names = _names(listing.objects("file_name"), declaration, ids)
-    attributes = functools.partial(_attributes, declared, parts.image_records)
+    attributes = functools.partial(_attributes, declared, members.image_records)
     images = Images(ids, names, sizes, declaration >= 0 if declared else None, attributes)
-    return image, images, _repeats(declared, declaration, "image", name)
+    return image, images, _repeated_ids(declared, declaration, "image", name)
 
 
-def _repeats(declared: list[Id], declaration: np.ndarray, what: str, name: str) -> _Notes:
-    """Merged datasets have them. The last record with an id stands, as in pycocotools."""
+def _repeated_ids(declared: list[Id], declaration: np.ndarray, what: str, name: str) -> _Notes:
+    """Warn of repeated ids, as in merged datasets. The last record wins, as in pycocotools."""
     if not (count := len(declared) - np.count_nonzero(declaration >= 0)):
         return ()
     first = np.setdiff1d(np.arange(len(declared)), declaration)[0]
@@ -238,10 +241,10 @@ def _attributes(ids: list[Id], image_records: Callable[[], list[Any]]) -> dict[I
     return dict(zip(ids, image_records(), strict=True))
 
 
-def _classes(records: Records, categories: Any, name: str) -> tuple[Indices, Classes, _Notes]:
+def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indices, Classes, _Notes]:
     categories = categories or []
     fields = fields_of_dicts(categories, {"id": INTEGER}, f"{name}, categories")
-    codes, distinct = Records(fields, lambda row: f"{name}, category {row + 1}").ids("id")
+    codes, distinct = RecordColumns(fields, lambda row: f"{name}, category {row + 1}").ids("id")
     declared = [distinct[code] for code in codes.tolist()]
     label, ids, declaration = _number(records, "category_id", declared)
     names, frequencies = (
@@ -249,11 +252,11 @@ def _classes(records: Records, categories: Any, name: str) -> tuple[Indices, Cla
         for key in ("name", "frequency")
     )
     classes = Classes(ids, names, declaration >= 0 if declared else None, frequencies)
-    return label, classes, _repeats(declared, declaration, "category", name)
+    return label, classes, _repeated_ids(declared, declaration, "category", name)
 
 
 def _names(declared: Sequence[Any], declaration: np.ndarray, ids: list[Id]) -> list[str] | None:
-    """A name for each id, which stands in where there is none. None if no name is given."""
+    """A name for each id, or the id itself where it has none. None if no id has a name."""
     if declared.count(None) == len(declared):
         return None
     padded = [*declared, None]
@@ -263,7 +266,7 @@ def _names(declared: Sequence[Any], declaration: np.ndarray, ids: list[Id]) -> l
     ]
 
 
-def _cells(annotations: Annotations, key: str) -> ImageClassPairs | None:
+def _listed_classes(annotations: Annotations, key: str) -> ImageClassPairs | None:
     """The classes that LVIS lists for each image under `key`."""
     records = annotations.images.attributes()
     lists = [records.get(image, {}).get(key) for image in annotations.images.ids]

@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value.tolist()
 
 
-class Records:
+class RecordColumns:
     """Columns of one array of records. Unusual values are decoded once per distinct text."""
 
     def __init__(self, fields: Mapping[str, Field], locate: Callable[[int], str]) -> None:

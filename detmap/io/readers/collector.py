@@ -19,7 +19,7 @@ from detmap.io.readers.outlines import extents, outline_shapes
 from detmap.native import FloatGrid
 from detmap.utils.exceptions import InputError, InputWarning
 
-TRUTH_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
+BOOLEAN_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
 NO_BOX = (math.nan,) * 4
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # or is the comma a decimal mark?
 
@@ -63,7 +63,7 @@ class Collector:
 
     def is_set(self, value: Any, what: str) -> bool:
         word = str(value or "no").strip().lower() or "no"
-        return TRUTH_WORDS[word] if word in TRUTH_WORDS else self.number(value, what) != 0
+        return BOOLEAN_WORDS[word] if word in BOOLEAN_WORDS else self.number(value, what) != 0
 
     def add(
         self,
@@ -147,6 +147,8 @@ class Collector:
             self.source,
             self._format,
             lambda row: f"{places[image[row]]}, object {ordinals[row] + 1}",
+            class_numbers="name",
+            names_corners=True,
         )
         return Annotations(origin, images, classes, table, notes=notes)
 
@@ -160,7 +162,10 @@ class Collector:
 
 
 def picture_name(image: str, stated: Any) -> str:
-    """The label file names the image, since the name inside is often stale. That lends its end."""
+    """The label file's name, with the stated name's extension if their stems agree.
+
+    The name stated inside a label file is often stale.
+    """
     base = str(stated).strip().replace("\\", "/").rpartition("/")[2]
     if image_name(base) != image.rpartition("/")[2]:
         return image

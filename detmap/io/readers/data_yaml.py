@@ -13,7 +13,7 @@ from detmap.data.tables import Annotations, Images
 from detmap.io.folders import LabelFiles, label_files, walk
 from detmap.io.ids import PICTURE_SUFFIXES, image_name
 from detmap.io.names import read_names, read_yaml, with_names
-from detmap.io.readers.layouts import SWAPPED, Request
+from detmap.io.readers.layouts import SWAPPED, TextOptions
 from detmap.io.readers.text import keypoint_shape, read_files
 from detmap.io.sizes import picture_sizes
 from detmap.parsing.files import as_path, read_utf8, suffix
@@ -30,7 +30,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     settings = read_yaml(path)
     places = [_find(entry, settings, path) for entry in _entries(settings, path, options)]
     pictures = list(dict.fromkeys(picture for place in places for picture in _pictures(place)))
-    request = Request(path, side, options, "yolo", keypoint_shape(settings, path))
+    request = TextOptions(path, side, options, "yolo", keypoint_shape(settings, path))
     if pictures:
         annotations = _read_beside(pictures, request)
     else:
@@ -107,18 +107,22 @@ def _pictures(place: Path) -> list[Path]:
 
 
 def _labels_of(folder: Path) -> Path:
-    """YOLO's rule: the last folder called images has a twin called labels."""
+    """YOLO's rule: the last folder called images is replaced by labels."""
     parts = list(folder.parts)
     if "images" in parts:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
     return Path(*parts)
 
 
-def _read_beside(pictures: list[Path], request: Request) -> Annotations:
+def _read_beside(pictures: list[Path], request: TextOptions) -> Annotations:
     """Every picture is an image of the split, whether it has a label file or not."""
-    twin = {folder: _labels_of(folder) for folder in {picture.parent for picture in pictures}}
-    labels = [os.path.join(twin[picture.parent], f"{picture.stem}.txt") for picture in pictures]
-    root = os.path.commonpath(list(twin))
+    label_folder = {
+        folder: _labels_of(folder) for folder in {picture.parent for picture in pictures}
+    }
+    labels = [
+        os.path.join(label_folder[picture.parent], f"{picture.stem}.txt") for picture in pictures
+    ]
+    root = os.path.commonpath(list(label_folder))
     names = [picture.relative_to(root).as_posix() for picture in pictures]
     ids = [image_name(name) for name in names]
     labelled = {

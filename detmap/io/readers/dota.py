@@ -11,7 +11,7 @@ from detmap.data.options import Options, Side
 from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.io.folders import label_files
 from detmap.io.names import number_labels
-from detmap.io.readers.layouts import SWAPPED, Numbers
+from detmap.io.readers.layouts import SWAPPED, NumberFields
 from detmap.io.readers.outlines import extents, outline_shapes, rings
 from detmap.io.readers.text import read_lines
 from detmap.parsing.tokenizer import WHOLE, WORD
@@ -33,7 +33,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     expected = "a DOTA line is `x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]`."
     counts = lines.stop - lines.first
     lines.refuse(counts <= CORNER_FIELDS, expected)
-    corners = Numbers(lines, lines.first, counts).grid(CORNER_FIELDS)
+    corners = NumberFields(lines, lines.first, counts).grid(CORNER_FIELDS)
     lines.refuse(np.isnan(corners).any(axis=1), expected)
     has_flag = (counts > CORNER_FIELDS + 1) & (lines.kinds[lines.stop - 1] >= WHOLE)
     last = np.where(has_flag, lines.numbers(lines.stop - 1), 0)
@@ -55,5 +55,5 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         flags=(last != 0) * np.uint8(DIFFICULT) if side == "gt" else None,
         shapes=outline_shapes(outlines, options, files.source),
     )
-    origin = Origin(files.source, "dota", lines.locator())
+    origin = Origin(files.source, "dota", lines.locator(), class_numbers="name", names_corners=True)
     return Annotations(origin, Images([*files.images]), classes, table, notes=files.notes)

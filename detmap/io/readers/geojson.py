@@ -15,14 +15,14 @@ from detmap.geometry.regions import WKB
 from detmap.io.folders import label_files
 from detmap.io.ids import image_name
 from detmap.io.names import number_labels
-from detmap.io.readers.collector import TRUTH_WORDS
+from detmap.io.readers.collector import BOOLEAN_WORDS
 from detmap.io.readers.outlines import extents
 from detmap.parsing.files import read_json
 from detmap.parsing.table_columns import FLAG_ROLES, find_roles
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.progress import track
 
-LONE_IMAGE, LONE_CLASS = "scene", "object"
+SINGLE_IMAGE, SINGLE_CLASS = "scene", "object"
 LITTLE_ENDIAN, POLYGON, MULTIPOLYGON = 1, 3, 6  # codes of well-known binary
 FEWEST_POINTS = 4  # of a closed ring
 
@@ -50,12 +50,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         listed = _features(document, path)
         for number, feature in enumerate(listed, 1):
             place = f"{path}, feature {number}"
-            if found := _read_feature(feature, place, image):
-                features.append(found)
-                images.setdefault(found.image, len(images))
+            if parsed := _read_feature(feature, place, image):
+                features.append(parsed)
+                images.setdefault(parsed.image, len(images))
             else:
                 skipped.append(place)
-        if not listed and image != LONE_IMAGE:
+        if not listed and image != SINGLE_IMAGE:
             images.setdefault(image, len(images))
     if skipped:
         message = f"{skipped[0]} has no polygon, and was left out ({len(skipped):,} in all)."
@@ -73,7 +73,13 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         flags=np.array([each.flags for each in features], np.uint8) if side == "gt" else None,
         shapes={WKB: Ragged.from_rows(blobs, np.uint8)} if blobs else {},
     )
-    origin = Origin(name, "geojson", [each.place for each in features].__getitem__)
+    origin = Origin(
+        name,
+        "geojson",
+        [each.place for each in features].__getitem__,
+        names_corners=True,
+        in_pixels=False,
+    )
     return Annotations(origin, Images([*images]), classes, table, notes=notes)
 
 
@@ -83,9 +89,9 @@ def _documents(
     """The source's name, each document with its own name and its image, and any notes."""
     if isinstance(document := getattr(source, "__geo_interface__", source), Mapping):
         name = "the ground truth" if side == "gt" else "the detections"
-        return name, iter([(name, LONE_IMAGE, document)]), ()
+        return name, iter([(name, SINGLE_IMAGE, document)]), ()
     files = label_files(source, [".geojson", ".json"])
-    images = files.images if os.path.isdir(files.source) else [LONE_IMAGE]
+    images = files.images if os.path.isdir(files.source) else [SINGLE_IMAGE]
     documents = map(read_json, track(files.paths, "reading"))
     return files.source, zip(files.paths, images, documents, strict=True), files.notes
 
@@ -110,7 +116,7 @@ def _read_feature(feature: Any, place: str, image: str) -> _Feature | None:
     # In a map, "name" is the building's or the street's own.
     keys = [key for key in properties if properties[key] is not None and str(key).lower() != "name"]
     values = {role: properties[keys[column]] for role, column in find_roles(keys).items()}
-    if image == LONE_IMAGE:
+    if image == SINGLE_IMAGE:
         image = image_name(str(values.get("image_id", values.get("file", image))))
     flags = sum(
         flag for role, flag in FLAG_ROLES.items() if _number(values.get(role, 0), role, place) > 0
@@ -122,14 +128,14 @@ def _read_feature(feature: Any, place: str, image: str) -> _Feature | None:
 
 def _number(value: Any, what: str, place: str) -> float:
     try:
-        return float(TRUTH_WORDS.get(str(value).lower(), value))
+        return float(BOOLEAN_WORDS.get(str(value).lower(), value))
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{place}: {what} is {value!r:.40}, not a number") from None
 
 
 def _labels(features: list[_Feature]) -> list[Any]:
     if all(each.label is None for each in features):
-        return [LONE_CLASS] * len(features)
+        return [SINGLE_CLASS] * len(features)
     for each in features:
         if not isinstance(each.label, str | int | float) or not str(each.label).strip():
             raise InputError(

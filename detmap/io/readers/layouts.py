@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Column, Ragged, offsets
+from detmap.data.keywords import ScorePosition
 from detmap.data.options import Options, Side
 from detmap.data.tables import BoxFormat, convert_boxes
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
@@ -19,7 +20,7 @@ COCO_KEYPOINTS = 17
 SWAPPED = "Are the arguments swapped? The ground truth comes first."
 
 
-class Numbers(NamedTuple):
+class NumberFields(NamedTuple):
     """The run of numeric fields on each line."""
 
     lines: Lines
@@ -38,7 +39,7 @@ class Numbers(NamedTuple):
         )
 
 
-class Request(NamedTuple):
+class TextOptions(NamedTuple):
     """What the caller has said about the lines."""
 
     source: str
@@ -58,7 +59,7 @@ class ParsedLines(NamedTuple):
     notes: tuple[InputWarning, ...] = ()
 
 
-def interpret(numbers: Numbers, request: Request) -> ParsedLines:
+def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     """Choose the layout from the geometry, the count of numbers and their size."""
     iou_type, counts = request.options.protocol.iou_type, numbers.counts
     box_count = 4 + (request.side == "dt")
@@ -85,7 +86,7 @@ def interpret(numbers: Numbers, request: Request) -> ParsedLines:
     return _polygons(numbers, request, normalized)
 
 
-def _refuse_kitti(numbers: Numbers) -> None:
+def _refuse_kitti(numbers: NumberFields) -> None:
     """Its lines would pass for outlines. They start with truncation, occlusion and an angle."""
     if len(numbers.counts) and 14 <= numbers.counts.min() <= numbers.counts.max() <= 15:
         grid = numbers.grid(7)
@@ -108,7 +109,7 @@ def _expected_box(side: Side) -> str:
     )
 
 
-def _in_fractions(numbers: Numbers, request: Request) -> bool:
+def _in_fractions(numbers: NumberFields, request: TextOptions) -> bool:
     """Judged by the three numbers that are coordinates wherever the score stands."""
     first, values = numbers.first, numbers.lines.values
     largest = np.maximum(np.maximum(values[first + 1], values[first + 2]), values[first + 3])
@@ -130,22 +131,23 @@ def _in_fractions(numbers: Numbers, request: Request) -> bool:
     return False
 
 
-def _score_is_first(request: Request, normalized: bool) -> bool:
-    stated = request.options.score_position
-    return request.side == "dt" and (stated == "first" if stated else not normalized)
+def score_position(request: TextOptions, normalized: bool) -> ScorePosition | None:
+    if request.side == "gt":
+        return None
+    return request.options.score_position or ("last" if normalized else "first")
 
 
 def _split_score(
-    numbers: Numbers, request: Request, normalized: bool
-) -> tuple[Numbers, Floats | None]:
+    numbers: NumberFields, request: TextOptions, normalized: bool
+) -> tuple[NumberFields, Floats | None]:
     """The coordinates, and the scores."""
     if request.side == "gt":
         return numbers, None
     rest = numbers._replace(counts=numbers.counts - 1)
-    if not _score_is_first(request, normalized):
+    if score_position(request, normalized) == "last":
         return rest, numbers.last()
     scores = numbers.lines.numbers(numbers.first)
-    if not request.options.score_position and not normalized and _are_shares(numbers.last()):
+    if not request.options.score_position and not normalized and _are_fractions(numbers.last()):
         numbers.lines.refuse(
             scores > 1,
             "the layout is ambiguous. Lines in pixels have the score first, but here the last "
@@ -154,11 +156,11 @@ def _split_score(
     return rest._replace(first=numbers.first + 1), scores
 
 
-def _are_shares(values: Floats) -> bool:
+def _are_fractions(values: Floats) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-def _difficult(numbers: Numbers, width: int) -> Flags:
+def _difficult(numbers: NumberFields, width: int) -> Flags:
     """Ground truth may end in 0 or 1."""
     has_flag, last = numbers.counts > width, numbers.last()
     numbers.lines.refuse(
@@ -169,36 +171,36 @@ def _difficult(numbers: Numbers, width: int) -> Flags:
     return has_flag & (last == 1)
 
 
-def _boxes(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
+def _boxes(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
     boxes = coordinates.grid(4)
     box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
     shapes = outline_shapes(no_outlines(len(boxes)), request.options, request.source)
-    reading = ParsedLines(boxes, box_format, shapes, normalized, scores)
+    parsed = ParsedLines(boxes, box_format, shapes, normalized, scores)
     if scores is None:
-        return reading._replace(difficult=_difficult(numbers, 4))
+        return parsed._replace(difficult=_difficult(numbers, 4))
     if (
         normalized
         and not request.options.score_position
-        and _share_inside(boxes, box_format) < 0.9
-        and _share_inside(numbers.grid(4, skip=1), box_format) > 0.98
+        and _fraction_inside(boxes, box_format) < 0.9
+        and _fraction_inside(numbers.grid(4, skip=1), box_format) > 0.98
     ):
         message = (
             f"{request.source}: read as `class box score`, many boxes leave their image, and "
             "as `class score box` they fit. If the score is first, use --score first."
         )
-        return reading._replace(notes=(InputWarning("score-looks-first", message),))
-    return reading
+        return parsed._replace(notes=(InputWarning("score-looks-first", message),))
+    return parsed
 
 
-def _share_inside(boxes: FloatGrid, box_format: BoxFormat) -> float:
+def _fraction_inside(boxes: FloatGrid, box_format: BoxFormat) -> float:
     with np.errstate(invalid="ignore"):
         corners = convert_boxes(boxes[:: len(boxes) // 2000 + 1], box_format, "xyxy")
     is_inside = (np.abs(corners - 0.5) <= 0.5 + EDGE_TOLERANCE).all(axis=1)
     return float(is_inside.mean()) if len(boxes) else 1.0
 
 
-def _rotated_boxes(numbers: Numbers, request: Request) -> ParsedLines:
+def _rotated_boxes(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, False)
     numbers.refuse(
         (coordinates.counts < 5) | (coordinates.counts > 5 + (scores is None)),
@@ -215,7 +217,7 @@ def _rotated_boxes(numbers: Numbers, request: Request) -> ParsedLines:
     return ParsedLines(extents(outlines), "xyxy", {"outline": outlines}, False, scores, difficult)
 
 
-def _polygons(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
+def _polygons(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
     """A line of only four coordinates among them is a box, as it is to Ultralytics."""
     coordinates, scores = _split_score(numbers, request, normalized)
     numbers.refuse(
@@ -237,7 +239,7 @@ def _polygons(numbers: Numbers, request: Request, normalized: bool) -> ParsedLin
     return ParsedLines(boxes, "xyxy", shapes, normalized, scores)
 
 
-def _poses(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
+def _poses(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
     points, depth = request.keypoint_shape or _keypoint_shape(coordinates, request.side)
     numbers.refuse(
@@ -256,7 +258,7 @@ def _poses(numbers: Numbers, request: Request, normalized: bool) -> ParsedLines:
     return ParsedLines(coordinates.grid(4), box_format, shapes, normalized, scores)
 
 
-def _keypoint_shape(coordinates: Numbers, side: Side) -> tuple[int, int]:
+def _keypoint_shape(coordinates: NumberFields, side: Side) -> tuple[int, int]:
     """Triples where the count allows it and, in ground truth, each ends in a visibility."""
     if not len(coordinates.counts):
         return COCO_KEYPOINTS, 3
@@ -266,11 +268,11 @@ def _keypoint_shape(coordinates: Numbers, side: Side) -> tuple[int, int]:
     return extra // 2, 2
 
 
-def _has_visibilities(coordinates: Numbers, extra: int) -> bool:
+def _has_visibilities(coordinates: NumberFields, extra: int) -> bool:
     return bool(np.isin(coordinates.grid(extra, skip=4)[:, 2::3], (0, 1, 2)).all())
 
 
-def _poses_or_polygons(numbers: Numbers, request: Request) -> ParsedLines:
+def _poses_or_polygons(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     """Lines of one length, of which only the boxes are wanted."""
     extra = int(numbers.counts[0]) - 4 - (request.side == "dt")
     if request.side == "gt":

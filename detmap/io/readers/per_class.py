@@ -9,7 +9,7 @@ from detmap.data.tables import Annotations, Images, Origin, Table
 from detmap.io.folders import label_files, skipped
 from detmap.io.ids import image_name, number_ids
 from detmap.io.names import number_labels
-from detmap.io.readers.layouts import SWAPPED, Numbers
+from detmap.io.readers.layouts import SWAPPED, NumberFields
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings
 from detmap.io.readers.recognition import PER_CLASS_FILE
 from detmap.io.readers.text import end_of_name, read_lines
@@ -21,7 +21,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if side == "gt":
         raise InputError(f"{files.source} holds detections, a file per class. {SWAPPED}")
     stems = dict(zip(files.paths, (name.rpartition("/")[2] for name in files.images), strict=True))
-    named = {path: found[1] for path in stems if (found := PER_CLASS_FILE.fullmatch(stems[path]))}
+    named = {path: match[1] for path in stems if (match := PER_CLASS_FILE.fullmatch(stems[path]))}
     notes = files.notes
     if named and (others := [path for path in stems if path not in named]):
         notes += (skipped(files.source, others, "not named as the devkit's results are"),)
@@ -30,7 +30,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
     lines = read_lines(list(class_of))
     name_end = end_of_name(lines, lines.stop)
-    numbers = Numbers(lines, name_end + 1, lines.stop - name_end - 1)
+    numbers = NumberFields(lines, name_end + 1, lines.stop - name_end - 1)
     width = 8 if len(lines) and numbers.counts[0] == 9 else 4
     lines.refuse(
         numbers.counts != 1 + width,

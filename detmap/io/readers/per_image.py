@@ -81,8 +81,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 def require_records(source: Any, name: str) -> None:
     if not isinstance(source, list | tuple):
         got = type(source).__name__
-    elif strays := [kind for kind in set(map(type, source)) if not issubclass(kind, Mapping)]:
-        got = f"a list that holds a {strays[0].__name__}"
+    elif others := [kind for kind in set(map(type, source)) if not issubclass(kind, Mapping)]:
+        got = f"a list that holds a {others[0].__name__}"
     else:
         return
     raise InputError(f"{name}: expected a list with one dict of arrays per image, got {got}")
@@ -137,7 +137,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     """Copy one side's rows, under the key `side`, and the class lists that its protocol reads."""
     places = [f"{name}, image {index}" for index in range(len(records))]
     labelled = _labels(records, places, "labels")
-    reader = _Reader(records, places, labelled.counts.tolist())
+    reader = _BatchReader(records, places, labelled.counts.tolist())
     columns = dict(labelled.columns)
     if from_arrays := geometry(options.protocol.iou_type).from_arrays:
         columns |= reader.shapes(from_arrays)
@@ -156,7 +156,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     return parts
 
 
-class _Reader(NamedTuple):
+class _BatchReader(NamedTuple):
     records: Records
     places: list[str]
     counts: list[int]
@@ -307,7 +307,7 @@ def annotate(
         return f"{name}, image {ids[image]!r}, row {row - starts[image]}"
 
     return Annotations(
-        Origin(name, "arrays", place),
+        Origin(name, "arrays", place, has_ids=True, is_per_image=True),
         Images(ids, listed=np.ones(len(ids), bool)),
         classes,
         table,

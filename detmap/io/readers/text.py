@@ -11,7 +11,7 @@ from detmap.data.options import Options, Side
 from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.io.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
 from detmap.io.names import is_yaml, number_labels, read_names, read_yaml, with_names
-from detmap.io.readers.layouts import Numbers, Request, interpret
+from detmap.io.readers.layouts import NumberFields, TextOptions, interpret, score_position
 from detmap.native import Flags, Ints
 from detmap.parsing.files import read_utf8
 from detmap.parsing.lines import Lines
@@ -26,7 +26,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     files = label_files(source, [".txt"])
     names = options.dt_names if side == "dt" and options.dt_names is not None else options.names
     shape = keypoint_shape(read_yaml(str(names)), str(names)) if is_yaml(names) else None
-    request = Request(files.source, side, options, options.format(side) or "text", shape)
+    request = TextOptions(files.source, side, options, options.format(side) or "text", shape)
     annotations = read_files(files, request)
     if files.class_list and names is None and annotations.classes.names is None:
         return with_names(annotations, read_names(files.class_list), files.class_list)
@@ -45,7 +45,7 @@ def keypoint_shape(settings: dict[str, Any], source: str) -> tuple[int, int] | N
 def read_lines(paths: Sequence[str]) -> Lines:
     """Fields are parted by blanks, unless the first line has commas or semicolons for that."""
     contents = [read_utf8(path) for path in track(paths, "reading")]
-    first_lines = (found[0] for each in contents if (found := FIRST_LINE.search(each)))
+    first_lines = (match[0] for each in contents if (match := FIRST_LINE.search(each)))
     sample = next(filter(FOUR_NUMBERS.search, itertools.islice(first_lines, 100)), b"")
     if sample.count(b";") >= 4:
         return Lines(paths, contents, ord(";"))
@@ -54,36 +54,42 @@ def read_lines(paths: Sequence[str]) -> Lines:
     return Lines(paths, contents, BLANKS)
 
 
-def read_files(files: LabelFiles, request: Request) -> Annotations:
+def read_files(files: LabelFiles, request: TextOptions) -> Annotations:
     lines = read_lines(files.paths)
     is_prose = _drop_prose(lines, len(files.paths))
     notes = files.notes
     if is_prose.any():
         prose = list(itertools.compress(files.paths, is_prose))
         notes += (skipped(files.source, prose, "without a line of numbers"),)
-    stop, is_marked = _without_mark(lines)
+    stop, is_marked = _strip_difficult(lines)
     label_end = end_of_name(lines, stop)
-    reading = interpret(Numbers(lines, label_end + 1, stop - label_end - 1), request)
+    parsed = interpret(NumberFields(lines, label_end + 1, stop - label_end - 1), request)
     is_number = (label_end == lines.first) & (lines.kinds[lines.first] >= WHOLE)
     lines.refuse(
         is_number & (lines.values[lines.first] != lines.values[lines.first].round()),
         "a line starts with its class, which is a name or a whole number.",
     )
     label, classes = number_labels(*lines.texts(lines.first, label_end))
-    is_difficult = is_marked if reading.difficult is None else is_marked | reading.difficult
+    is_difficult = is_marked if parsed.difficult is None else is_marked | parsed.difficult
     table = Table(
         (np.cumsum(~is_prose, dtype=np.int32) - 1)[lines.files()],
         label,
-        reading.boxes,
-        reading.box_format,
-        reading.scores,
+        parsed.boxes,
+        parsed.box_format,
+        parsed.scores,
         flags=is_difficult * np.uint8(DIFFICULT) if request.side == "gt" else None,
-        shapes=reading.shapes,
+        shapes=parsed.shapes,
     )
-    origin = Origin(files.source, "yolo" if reading.normalized else "text", lines.locator())
+    origin = Origin(
+        files.source,
+        "yolo" if parsed.normalized else "text",
+        lines.locator(),
+        class_numbers="index" if parsed.normalized else "any",
+        score_position=score_position(request, parsed.normalized),
+    )
     images = Images(list(itertools.compress(files.images, ~is_prose)))
-    notes += reading.notes
-    return Annotations(origin, images, classes, table, reading.normalized, notes=notes)
+    notes += parsed.notes
+    return Annotations(origin, images, classes, table, parsed.normalized, notes=notes)
 
 
 def _drop_prose(lines: Lines, file_count: int) -> Flags:
@@ -100,8 +106,8 @@ def _drop_prose(lines: Lines, file_count: int) -> Flags:
     return is_prose
 
 
-def _without_mark(lines: Lines) -> tuple[Ints, Flags]:
-    """Where each line stops, short of a closing separator or "difficult"; and which say that."""
+def _strip_difficult(lines: Lines) -> tuple[Ints, Flags]:
+    """Each line's end without a trailing separator or "difficult", and which lines have that."""
     stop = lines.stop - (lines.kinds[lines.stop - 1] == EMPTY)
     is_marked = lines.kinds[stop - 1] == WORD
     codes, words = lines.texts(stop[is_marked] - 1, stop[is_marked] - 1)
