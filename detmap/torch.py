@@ -5,7 +5,7 @@ Needs the `torch` extra. docs/migration.md lists where the two differ.
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from detmap.utils.exceptions import InputError, import_extra
 from detmap.utils.validation import as_array, as_list
 
 if TYPE_CHECKING:
+    from typing import Self
+
     import torch
 else:
     torch = import_extra("torch", "torch")
@@ -142,7 +144,7 @@ class MeanAveragePrecision(torch.nn.Module):
         for evaluator in self._evaluators.values():
             evaluator.reset()
 
-    def clone(self) -> Self:
+    def clone(self) -> "Self":
         """An independent copy, in the same process group."""
         return copy.deepcopy(self, {id(self.process_group): self.process_group})
 

@@ -1,7 +1,7 @@
 """`detmap.Evaluator`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from detmap.utils.exceptions import InputError, raise_on_warnings
 from detmap.utils.output import write_atomically
 
 if TYPE_CHECKING:
+    from typing import Self
+
     from typing_extensions import Unpack
 
 
@@ -106,7 +108,7 @@ class Evaluator:
         """Forget every image, and keep the options."""
         self._batches = []
 
-    def merge(self, *others: "Evaluator") -> Self:
+    def merge(self, *others: "Evaluator") -> "Self":
         """Add the images of evaluators that have the same options. Returns this one."""
         for other in others:
             if not isinstance(other, Evaluator):
@@ -115,7 +117,7 @@ class Evaluator:
         self._extend([batch for other in others for batch in other._batches])
         return self
 
-    def gather(self, group: Any = None) -> Self:
+    def gather(self, group: Any = None) -> "Self":
         """A new evaluator with the images of every `torch.distributed` rank.
 
         Every rank of `group`, by default all, must call it, with or without images. Each gets the
@@ -133,7 +135,7 @@ class Evaluator:
         write_atomically(path, storage.encode(self._settings, self._all_images()))
 
     @classmethod
-    def load(cls, path: PathLike, *, threads: int | None = None) -> Self:
+    def load(cls, path: PathLike, *, threads: int | None = None) -> "Self":
         """Read what `save` wrote. Nothing is unpickled, and a damaged file is an `InputError`."""
         name = as_path(path, "path")
         evaluator = cls._decode(read_bytes(path), name, threads)
@@ -141,7 +143,7 @@ class Evaluator:
             evaluator._validate(evaluator._all_images())
         return evaluator
 
-    def __copy__(self) -> Self:
+    def __copy__(self) -> "Self":
         return self._empty(self._settings, self._threads).merge(self)
 
     def __repr__(self) -> str:
@@ -149,13 +151,13 @@ class Evaluator:
         return f"<Evaluator: {self.protocol.name}, {self.protocol.iou_type}, {images}>"
 
     @classmethod
-    def _empty(cls, settings: Settings, threads: int | None) -> Self:
+    def _empty(cls, settings: Settings, threads: int | None) -> "Self":
         evaluator = cls.__new__(cls)
         evaluator._settings, evaluator._threads, evaluator._batches = settings, threads, []
         return evaluator
 
     @classmethod
-    def _decode(cls, content: bytes, name: str, threads: int | None = None) -> Self:
+    def _decode(cls, content: bytes, name: str, threads: int | None = None) -> "Self":
         settings, batch = storage.decode(content, name)
         evaluator = cls._empty(settings, threads)
         evaluator._extend([batch])

@@ -51,7 +51,8 @@ def version() -> str:
 def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
     """pycocotools' value for each of `metrics`, with NaN for its -1."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             evaluation = _evaluate(job)
             if job.uses_summarize and _can_summarize(job.request.protocol):
                 evaluation.summarize()
