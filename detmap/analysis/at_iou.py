@@ -1,11 +1,9 @@
 """The true and false positives at one overlap threshold, which every analysis starts from."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -119,19 +117,3 @@ def matched_objects(matches: Matches) -> Indices:
     """The object row that each detection took at the first threshold and size range, or -1."""
     assert matches.matched_object is not None
     return matches.matched_object[0, 0]
-
-
-def number(value: Any, name: str) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    with contextlib.suppress(OverflowError):  # a whole number can be too large for a float
-        if is_number and math.isfinite(value):
-            return float(value)
-    raise InputError(f"{name} must be a finite number, not {value!r:.80}")
-
-
-def whole_number(value: Any, name: str, lowest: int, highest: int) -> int:
-    if isinstance(value, Integral) and lowest <= int(value) <= highest:
-        return int(value)
-    raise InputError(
-        f"{name} must be a whole number from {lowest} to {highest:,}, not {value!r:.80}"
-    )

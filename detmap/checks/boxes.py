@@ -23,7 +23,6 @@ TO_PIXELS = "Multiply x by each image's width and y by its height."
 SCORE_FIRST, SCORE_LAST = "score-looks-first", "score-looks-last"
 LAYOUT_CODES = (*(code for code, _ in LAYOUTS.values()), SCORE_FIRST, SCORE_LAST, RESIZED)
 BESIDE_SHAPES = "Beside masks and keypoints, boxes decide the size ranges and what is ignored"
-NAMED_CORNERS = ("voc", "cvat", "labelme", "dota", "geojson")  # no option changes their layout
 LARGEST_FRACTION = 1.5  # unclipped boxes overhang the image
 OVERHANG = 1.05
 NEARLY_ALL = 0.98
@@ -92,7 +91,7 @@ def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
 
     code, meaning = LAYOUTS[layout]
     remedy = "with " + " ".join(f"--{side.prefix}-boxes {layout}" for side in sides)
-    if any(side.origin.format in NAMED_CORNERS for side in sides):
+    if any(side.origin.names_corners for side in sides):
         remedy = "rewritten as corners,"
     claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].table.box_format}"
     is_plausible = all(_are_corners(side.table.boxes) == (layout == "xyxy") for side in sides)
@@ -102,9 +101,9 @@ def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
 def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
     """In a text line, a score looks like a coordinate if both are fractions, or in per cent."""
     side, sizes = evidence.dt, evidence.unfiltered.images.sizes
-    if side.origin.format not in ("yolo", "text") or evidence.options.score_position:
+    if side.origin.score_position is None or evidence.options.score_position:
         return []
-    is_last = side.origin.format == "yolo"  # as it was read
+    is_last = side.origin.score_position == "last"  # as it was read
     if not is_last:
         sizes = np.ones((len(evidence.unfiltered.images.ids), 2))
     if sizes is None or np.isnan(sizes[side.table.image]).any():
@@ -125,7 +124,7 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
         Hypothesis(
             code,
             f"The lines of {side.origin.source} seem to have the score {place} the box",
-            f"with --score {end}{_and_option(side, layout)}",
+            f"with --score-position {end}{_and_option(side, layout)}",
             functools.partial(apply, layout),
         )
         for layout in LAYOUTS
@@ -230,7 +229,7 @@ def negative_sizes(evidence: Evidence) -> Warnings:
         if not len(rows := np.flatnonzero(_is_negative(table.boxes, table.box_format))):
             continue
         remedy = "Put each box's left and top edges first"
-        if table.box_format == "xyxy" and side.origin.format not in NAMED_CORNERS:
+        if table.box_format == "xyxy" and not side.origin.names_corners:
             remedy += f", or give --{side.prefix}-boxes xywh if the last two numbers are sizes"
         yield InputWarning(
             "negative-box-size",

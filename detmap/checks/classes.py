@@ -41,7 +41,8 @@ def numbering(evidence: Evidence) -> Warnings:
         yield InputWarning(
             hypothesis.code,
             f"The category ids of {evidence.dt.origin.source} seem to {hypothesis.claim}: "
-            f"{_example(unfiltered, hypothesis.apply)}. {hypothesis.remedy} {evidence.would_be(scoring)}.",
+            f"{_example(unfiltered, hypothesis.apply)}. {hypothesis.remedy} "
+            f"{evidence.would_be(scoring)}.",
         )
 
 
@@ -175,8 +176,8 @@ def unknown(evidence: Evidence) -> Warnings:
         names = classes.names or classes.ids
         yield InputWarning(
             "unknown-classes",
-            f"{counts.sum():,} of the {len(table):,} detections of {evidence.dt.origin.source} were "
-            f"left out, because {evidence.gt.origin.source} does not list their categories: "
+            f"{counts.sum():,} of the {len(table):,} detections of {evidence.dt.origin.source} "
+            f"were left out, because {evidence.gt.origin.source} does not list their categories: "
             f"{first_few(names[label] for label in np.flatnonzero(counts))}. Check that both sides "
             "number and name their classes alike.",
         )

@@ -87,9 +87,9 @@ def few_images(evidence: Evidence) -> Warnings:
     yield InputWarning(
         "results-cover-few-images",
         f"{len(missing):,} of {np.count_nonzero(labelled):,} images with objects have no "
-        f"detections ({first_few((names[image] for image in missing), 2)}), so their objects count as "
-        "missed. If the model ran on a subset, finish the run or give --only-images: on the "
-        f"images with detections, {evidence.would_be(subset)}.",
+        f"detections ({first_few((names[image] for image in missing), 2)}), so their objects "
+        "count as missed. If the model ran on a subset, finish the run or give --only-images: "
+        f"on the images with detections, {evidence.would_be(subset)}.",
     )
 
 
@@ -188,9 +188,9 @@ def score_range(evidence: Evidence) -> Warnings:
     if np.ptp(sample) == 0 and np.ptp(all_scores) == 0:
         yield InputWarning(
             "scores-all-equal",
-            f"Every score in {source} is {all_scores[0]:g}, so the ranking, and with it AP, follows "
-            "the order of the records. Save the model's confidences. If this is ground truth, the "
-            "arguments are swapped.",
+            f"Every score in {source} is {all_scores[0]:g}, so the ranking, and with it AP, "
+            "follows the order of the records. Save the model's confidences. If this is ground "
+            "truth, the arguments are swapped.",
         )
         return
     floor = HIGH_CUT if len(all_scores) >= MANY_ROWS else VERY_HIGH_CUT

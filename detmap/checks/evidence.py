@@ -40,7 +40,7 @@ class SideTable(NamedTuple):
 
     def locate(self, row: int | np.integer) -> str:
         """Where a row of the table stands in the user's input."""
-        return self.origin.locate(int(self.table.positions()[row]))
+        return self.origin.locate(self.table.position_of(int(row)))
 
 
 class Hypothesis(NamedTuple):
@@ -161,7 +161,7 @@ def _merit(hypothesis: Hypothesis, scoring: Scoring) -> tuple[bool, float]:
 
 
 def _is_clearly_better(other: Scoring, as_written: Scoring) -> bool:
-    """Chance improves a bad detector too, but by few matches, and in no more classes than it harms."""
+    """Chance can raise a weak model's AP too, but by few matches, and it harms as many classes."""
     before, after = np.nan_to_num(as_written.summary.map), other.summary.map
     if not after >= max(before * LEAST_AP_RATIO, before + LEAST_AP_GAIN):
         return False

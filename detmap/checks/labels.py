@@ -73,7 +73,8 @@ def repeated_image_names(evidence: Evidence) -> Warnings:
         yield InputWarning(
             "repeated-image-names",
             f"{evidence.gt.origin.source} lists the same file under several image ids: "
-            f"{first_few(repeated)}. Each was scored as a separate image. If they are one, merge them.",
+            f"{first_few(repeated)}. Each was scored as a separate image. If they are one, "
+            "merge them.",
         )
 
 

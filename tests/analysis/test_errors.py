@@ -8,8 +8,8 @@ import pytest
 from sklearn.calibration import calibration_curve
 
 import detmap
-from tests.analysis.test_thresholds import count, outcomes
 from tests.support.oracles import random_coco
+from tests.support.outcomes import count, outcomes
 
 TIDE = detmap.PROTOCOLS["coco"].derive(
     "tide",

@@ -376,3 +376,10 @@ def test_every_code_that_is_tested_is_documented():
     page = (ROOT / "docs" / "warnings.md").read_text()
     for code in [*EDITS, *(code for code, *_ in BOX_MISTAKES)]:
         assert f"`{code}`" in page
+
+
+def test_a_warning_names_the_record_in_the_input_whatever_was_left_out():
+    gt, dt = scene()
+    dt[192]["bbox"][2] = -5
+    found = warnings(gt, dt, only_classes=[dt[192]["category_id"]], only_images=range(20, 30))
+    assert "record 193:" in found["negative-box-size"]
