@@ -61,10 +61,10 @@ def fractions(box):
 
 
 BOX_MISTAKES = [
-    ("boxes-look-like-corners", corners, "--dt-boxes xyxy"),
+    ("boxes-look-like-corners", corners, "dt_boxes='xyxy'"),
     ("boxes-look-like-centres", lambda b: [b[0] + b[2] / 2, b[1] + b[3] / 2, *b[2:]], "cxcywh"),
     ("boxes-look-like-fractions", fractions, "width"),
-    ("boxes-look-like-fractions", lambda box: fractions(corners(box)), "--dt-boxes xyxy"),
+    ("boxes-look-like-fractions", lambda box: fractions(corners(box)), "dt_boxes='xyxy'"),
     ("boxes-look-transposed", lambda b: corners([b[1], b[0], b[3], b[2]]), "y1,x1,y2,x2"),
     ("boxes-look-resized", times(416 / 640, 416 / 480), "stretched to 416 x 416"),
     ("boxes-look-resized", times(1.6, 1.6), "longer side of 1024"),
@@ -100,13 +100,13 @@ def test_one_negative_size_among_many_is_found():
 def test_mistakes_in_the_ground_truth_or_on_both_sides():
     gt, dt = scene()
     wrong = gt | {"annotations": changed(gt["annotations"], "bbox", corners)}
-    assert "with --gt-boxes xyxy AP" in warnings(wrong, dt)["boxes-look-like-corners"]
+    assert "with gt_boxes='xyxy' AP" in warnings(wrong, dt)["boxes-look-like-corners"]
     both = warnings(wrong, changed(dt, "bbox", corners))["boxes-look-like-corners"]
-    assert "--dt-boxes xyxy --gt-boxes xyxy" in both
+    assert "dt_boxes='xyxy' gt_boxes='xyxy'" in both
     assert [code for code, _ in detmap.check(wrong).warnings] == ["boxes-look-like-corners"]
-    assert "--dt-boxes xywh" in warnings(gt, dt, dt_boxes="xyxy")["boxes-look-like-sizes"]
+    assert "dt_boxes='xywh'" in warnings(gt, dt, dt_boxes="xyxy")["boxes-look-like-sizes"]
     both = warnings(gt, dt, gt_boxes="xyxy", dt_boxes="xyxy")["boxes-look-like-sizes"]
-    assert "--dt-boxes xywh --gt-boxes xywh" in both
+    assert "dt_boxes='xywh' gt_boxes='xywh'" in both
     wrong = gt | {"annotations": changed(gt["annotations"], "bbox", fractions)}
     assert list(warnings(wrong, changed(dt, "bbox", fractions))) == ["boxes-look-like-fractions"]
 
@@ -189,20 +189,20 @@ def write_lines(folder, records, line):
 @pytest.mark.parametrize(
     ("code", "line", "stated", "remedy"),
     [
-        ("boxes-look-like-sizes", lambda r: [r["score"], *r["bbox"]], {}, "--dt-boxes xywh AP"),
+        ("boxes-look-like-sizes", lambda r: [r["score"], *r["bbox"]], {}, "dt_boxes='xywh' AP"),
         (
             "boxes-look-like-corners",
             lambda r: [r["score"], *fractions(corners(r["bbox"]))],
             {"score": "first"},
-            "with --dt-boxes xyxy AP",
+            "with dt_boxes='xyxy' AP",
         ),
         (
             "score-looks-first",
             lambda r: [r["score"], *fractions(corners(r["bbox"]))],
             {},
-            "with --score first, and --dt-boxes xyxy, AP",
+            "with score_position='first', and dt_boxes='xyxy', AP",
         ),
-        ("score-looks-last", lambda r: [*corners(r["bbox"]), 100 * r["score"]], {}, "last AP"),
+        ("score-looks-last", lambda r: [*corners(r["bbox"]), 100 * r["score"]], {}, "'last' AP"),
     ],
 )
 def test_misread_text_lines_are_named_with_the_true_figure(tmp_path, code, line, stated, remedy):
