@@ -1,6 +1,6 @@
 """The figures on groups of images, such as day and night."""
 
-import math
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ MAX_SLICES = 200  # of one attribute: each is an evaluation
 MAX_ATTRIBUTES = 100
 MAX_DISTINCT_NUMBERS = 12  # more are cut into quartiles
 NO_VALUE = "(none)"
+NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # not 007 or 2024_01_15
 
 
 class Slice(NamedTuple):
@@ -131,11 +132,10 @@ def _text(value: Any) -> str:
 
 
 def _as_numbers(texts: list[str]) -> np.ndarray | None:
-    try:
-        numbers = [float(text) for text in texts]
-    except ValueError:
+    if not all(map(NUMBER.fullmatch, texts)):
         return None
-    return np.array(numbers) if all(map(math.isfinite, numbers)) else None
+    numbers = np.array(texts, float)
+    return numbers if np.isfinite(numbers).all() else None
 
 
 def _quartile_names(numbers: np.ndarray) -> list[str]:

@@ -65,7 +65,7 @@ def test_tags_for_unknown_images_are_reported(data):
         (b"", "header"),
         (b"image,tag\nscene_01,a,b\n", "line 2"),
         (b"image,tag\nnowhere,a\n", "none of the images"),
-        (b"{broken", "not a valid table"),
+        (b"{broken", "not valid JSON"),
         (b"image,tag\nscene_01,\xe9t\xe9\n", "UTF-8"),
         (json.dumps({"1": [f"t{n}" for n in range(201)]}).encode(), "limit is 200"),
         (json.dumps({"1": dict.fromkeys(range(101), "a")}).encode(), "limit is 100"),
