@@ -141,14 +141,14 @@ def renumber(codes: Indices, new_codes: Indices) -> Indices:
     codes, new_codes = (np.ascontiguousarray(each, np.int32) for each in (codes, new_codes))
     renumbered = np.empty(len(codes), np.int32)
     tasks = chunk_ranges(len(codes), max(-(-len(codes) // thread_count()), ROWS_PER_TASK))
-    parallel_map(lambda span: _look_up(codes, new_codes, *span, renumbered), tasks)
+    parallel_map(lambda chunk: _look_up(codes, new_codes, *chunk, renumbered), tasks)
     return renumbered
 
 
 @kernel
-def _look_up(codes: Indices, table: Indices, first: int, stop: int, found: Indices) -> None:
+def _look_up(codes: Indices, table: Indices, first: int, stop: int, renumbered: Indices) -> None:
     for row in range(first, stop):
-        found[row] = table[codes[row]] if 0 <= codes[row] < len(table) else -1
+        renumbered[row] = table[codes[row]] if 0 <= codes[row] < len(table) else -1
 
 
 class Numbering(NamedTuple):

@@ -1,7 +1,7 @@
 """A stable sort by descending score, alone inside a kernel or for many groups on all threads.
 
-It spreads rows over about as many buckets as there are rows, by the leading bits in which their
-keys differ, and repeats that inside any bucket too long for an insertion sort.
+It is a radix sort from the leading bits, into about as many buckets as there are rows. Buckets too
+long for an insertion sort are sorted again in the same way.
 """
 
 from typing import NamedTuple
@@ -27,8 +27,8 @@ SAMPLE_ROWS = 1000
 
 class SortScratch(NamedTuple):
     keys: Ints
-    spare_keys: Ints
-    spare_rows: Indices
+    copied_keys: Ints
+    copied_rows: Indices
     buckets: Indices
     pending: Indices  # a stack of the (first, stop) of runs still to sort
 
@@ -69,24 +69,24 @@ def _distribute(keys: Ints, rows: Indices, scratch: SortScratch) -> int:
         lowest, highest = min(lowest, keys[index]), max(highest, keys[index])
     if lowest == highest:
         return 0
-    origin = wrapping_add(~lowest, 1)
-    extent = wrapping_add(highest, origin)
+    minus_lowest = wrapping_add(~lowest, 1)
+    key_range = wrapping_add(highest, minus_lowest)
     bucket_bits = min(WORD_BITS - leading_zeros(len(keys)), MAX_BUCKET_BITS)
-    shift = max(WORD_BITS - leading_zeros(extent) - bucket_bits, 0)
-    bucket_count = shift_down(extent, shift) + 1
+    shift = max(WORD_BITS - leading_zeros(key_range) - bucket_bits, 0)
+    bucket_count = shift_down(key_range, shift) + 1
     buckets = scratch.buckets[: bucket_count + 1]
     buckets[:] = 0
     for index in range(len(keys)):
-        scratch.spare_keys[index], scratch.spare_rows[index] = keys[index], rows[index]
-        buckets[shift_down(wrapping_add(keys[index], origin), shift) + 1] += 1
+        scratch.copied_keys[index], scratch.copied_rows[index] = keys[index], rows[index]
+        buckets[shift_down(wrapping_add(keys[index], minus_lowest), shift) + 1] += 1
     for bucket in range(bucket_count):
         buckets[bucket + 1] += buckets[bucket]
     for index in range(len(keys)):
-        key = scratch.spare_keys[index]
-        bucket = shift_down(wrapping_add(key, origin), shift)
+        key = scratch.copied_keys[index]
+        bucket = shift_down(wrapping_add(key, minus_lowest), shift)
         place = buckets[bucket]
         buckets[bucket] += 1
-        keys[place], rows[place] = key, scratch.spare_rows[index]
+        keys[place], rows[place] = key, scratch.copied_rows[index]
     return bucket_count
 
 
@@ -126,19 +126,18 @@ def group_best_first(
         bands, banded, sampled = BANDS, np.empty_like(keys), np.sort(scores[sample])
         cuts = sampled[np.arange(1, bands) * len(sampled) // bands]
         parallel_map(
-            lambda span: _add_bands(keys, scores, cuts, *span, banded), chunk_ranges(len(keys))
+            lambda chunk: _add_bands(keys, scores, cuts, *chunk, banded), chunk_ranges(len(keys))
         )
         keys = banded
     groups = group_by(keys, group_count * bands, rows)
     starts = groups.starts
 
-    def sort_span(span: tuple[int, int]) -> None:
-        longest = np.diff(starts[span[0] : span[1] + 1]).max()
-        _sort_groups(groups, *span, scores, sort_scratch(longest))
+    def sort_chunk(chunk: tuple[int, int]) -> None:
+        longest = np.diff(starts[chunk[0] : chunk[1] + 1]).max()
+        _sort_groups(groups, *chunk, scores, sort_scratch(longest))
 
-    parallel_map(
-        sort_span, sorted(chunk_ranges(starts), key=lambda span: starts[span[0]] - starts[span[1]])
-    )
+    longest_first = sorted(chunk_ranges(starts), key=lambda ends: starts[ends[0]] - starts[ends[1]])
+    parallel_map(sort_chunk, longest_first)
     return Groups(groups.rows, starts[::bands].copy())
 
 

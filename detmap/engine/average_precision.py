@@ -17,7 +17,7 @@ class Curves(NamedTuple):
     """One size range and cap. The last axis has only the classes with a counted object.
 
     That is the order in which pycocotools sums, so a plain mean has the same bits as its own.
-    Arrays that were not asked for have no thresholds.
+    An array that was not asked for has length 0 on its first axis.
     """
 
     defined: Flags  # per class
@@ -48,11 +48,13 @@ class Curves(NamedTuple):
 
 
 class Integrator(NamedTuple):
-    levels: Floats
+    """How a protocol turns a precision-recall curve into AP."""
+
+    levels: Floats  # the recalls at which precision is sampled
     precision_epsilon: float
-    by_area: bool
+    by_area: bool  # the exact area under the curve, rather than the mean of the samples
     by_trapezoids: bool
-    ends_in_slope: bool
+    ends_in_slope: bool  # past the last true positive, precision falls in a line to (1, 0)
 
     @classmethod
     def of(cls, protocol: Protocol) -> "Integrator":
@@ -74,8 +76,8 @@ class Tally(NamedTuple):
     detections_so_far: IndexGrid  # true and false positives up to each one
     place: IndexGrid  # where each one stands in the ranking
     tp_per_recall_level: Ints  # per recall level: the true positives that reach it
-    envelope: Floats
-    samples: Floats
+    envelope: Floats  # by count of true positives: the best precision from there on
+    samples: Floats  # per recall level: the precision
 
     @classmethod
     def blank(cls, thresholds: int, most_objects: int, integrator: Integrator) -> "Tally":
@@ -99,31 +101,31 @@ def open_tally(tally: Tally) -> None:
 
 
 @helper
-def add_to_tally(tally: Tally, hits: int, skipped: int, seen: int, place: int) -> None:
-    """Note the `seen`th detection, with a bit for each row in which it hit or was ignored."""
-    while skipped:
-        tally.total[trailing_zeros(skipped)] -= 1
-        skipped &= skipped - 1
+def add_to_tally(tally: Tally, hits: int, ignores: int, seen: int, place: int) -> None:
+    """Add the `seen`th detection. The masks have a bit for each row of the tally."""
+    while ignores:
+        tally.total[trailing_zeros(ignores)] -= 1
+        ignores &= ignores - 1
     while hits:
-        lane = trailing_zeros(hits)
+        row = trailing_zeros(hits)
         hits &= hits - 1
-        found = tally.tp_count[lane]
-        tally.detections_so_far[lane, found] = seen + tally.total[lane]
-        tally.place[lane, found] = place
-        tally.tp_count[lane] = min(found + 1, tally.detections_so_far.shape[1] - 1)
+        tp_count = tally.tp_count[row]
+        tally.detections_so_far[row, tp_count] = seen + tally.total[row]
+        tally.place[row, tp_count] = place
+        tally.tp_count[row] = min(tp_count + 1, tally.detections_so_far.shape[1] - 1)
 
 
 @helper
 def close_tally(tally: Tally, seen: int) -> None:
-    for lane in range(len(tally.total)):
-        tally.total[lane] += seen
+    for row in range(len(tally.total)):
+        tally.total[row] += seen
 
 
 @helper
 def find_needed(objects: int, integrator: Integrator, needed: Ints) -> None:
-    """For each level, the fewest true positives whose recall, as a float, reaches it.
+    """For each recall level, the fewest true positives whose recall, as a float, reaches it.
 
-    Linear interpolation reads a step of the curve from its right, so it must pass the level.
+    With trapezoids it must exceed the level: `np.interp` takes the last of equal recalls.
     """
     for index in range(len(needed)):
         level = integrator.levels[index]
@@ -134,25 +136,25 @@ def find_needed(objects: int, integrator: Integrator, needed: Ints) -> None:
 
 
 @helper
-def average_precision(tally: Tally, lane: int, objects: int, integrator: Integrator) -> float:
+def average_precision(tally: Tally, row: int, objects: int, integrator: Integrator) -> float:
     """One threshold's AP, leaving the sampled precision in `tally.samples`."""
-    found, tried = tally.tp_count[lane], tally.detections_so_far[lane]
+    tp_count, detections_so_far = tally.tp_count[row], tally.detections_so_far[row]
     envelope, samples, levels = tally.envelope, tally.samples, integrator.levels
     best = area = 0.0
-    envelope[found + 1] = 0.0
-    for behind in range(found):  # precision peaks only at true positives
-        count = found - behind
-        best = max(best, count / (tried[count - 1] + integrator.precision_epsilon))
+    envelope[tp_count + 1] = 0.0
+    for from_end in range(tp_count):  # precision peaks only at true positives
+        count = tp_count - from_end
+        best = max(best, count / (detections_so_far[count - 1] + integrator.precision_epsilon))
         envelope[count] = best
         area += best
     envelope[0] = best
 
     for index in range(len(samples)):
-        samples[index] = envelope[min(tally.tp_per_recall_level[index], found + 1)]
-    if integrator.ends_in_slope and 0 < found < objects:
-        final_precision, final_recall = found / tally.total[lane], found / objects
+        samples[index] = envelope[min(tally.tp_per_recall_level[index], tp_count + 1)]
+    if integrator.ends_in_slope and 0 < tp_count < objects:
+        final_precision, final_recall = tp_count / tally.total[row], tp_count / objects
         for index in range(len(samples)):
-            if tally.tp_per_recall_level[index] > found:
+            if tally.tp_per_recall_level[index] > tp_count:
                 samples[index] = final_precision * (1 - levels[index]) / (1 - final_recall)
 
     if integrator.by_area:
@@ -178,14 +180,14 @@ def integrate(
     curves: Curves,
 ) -> None:
     """Write a tallied class into its column of `curves`."""
-    for lane in range(thresholds):
-        curves.recall[first_threshold + lane, column] = tally.tp_count[lane] / objects
+    for row in range(thresholds):
+        curves.recall[first_threshold + row, column] = tally.tp_count[row] / objects
     if len(curves.precision) == 0:
         return
     find_needed(objects, integrator, tally.tp_per_recall_level)
-    for lane in range(thresholds):
-        threshold = first_threshold + lane
-        curves.ap[threshold, column] = average_precision(tally, lane, objects, integrator)
+    for row in range(thresholds):
+        threshold = first_threshold + row
+        curves.ap[threshold, column] = average_precision(tally, row, objects, integrator)
         sampled = curves.precision[threshold, :, column]
         for level in range(len(sampled)):
             sampled[level] = tally.samples[level]

@@ -1,4 +1,4 @@
-"""The one ranking stage: order each class's detections by score, and trace its curves."""
+"""The one ranking stage: order each class's detections by score, and compute its curves."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -37,7 +37,7 @@ SAMPLES_AT_ONCE = 1 << 25  # 256 MB
 
 
 class CurveSpec(NamedTuple):
-    """Which curves to trace."""
+    """Which precision-recall curves to compute."""
 
     size: int  # index of the size range
     cap: int | None
@@ -57,7 +57,7 @@ class SortedMatches(NamedTuple):
 
 
 class TpFp(NamedTuple):
-    """The true and false positives of one lane, by class, best first."""
+    """The true and false positives at one threshold and size range, by class, best first."""
 
     starts: Ints
     rows: Indices
@@ -71,43 +71,46 @@ class Ranking:
         self.protocol, self.bit_layout = protocol, BitLayout.of(protocol)
         self.ranked = ranked
         self.scores = scores  # by detection row
-        self.objects = objects  # (size ranges, classes): how many recall counts
+        self.objects = objects  # (size ranges, classes): the number of objects that recall counts
         self.detections = np.diff(ranked.starts)  # per class
 
-    def curves(self, views: Sequence[CurveSpec]) -> list[Curves]:
-        """Trace several views at once, on all threads."""
-        curves = [self._blank(view) for view in views]
+    def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
+        """The curves of several specs at once, on all threads."""
+        curves = [self._blank(spec) for spec in specs]
         columns = [offsets(each.defined) for each in curves]
         integrator = Integrator.of(self.protocol)
-        cells_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 4
-        effort = self.ranked.starts + cells_per_class * np.arange(len(self.ranked.starts))
+        # Sampling a class's curves costs about a quarter as much a sample as a detection does.
+        cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 4
+        costs = self.ranked.starts + cost_per_class * np.arange(len(self.ranked.starts))
 
-        def trace(task: tuple[int, tuple[int, int]]) -> None:
+        def compute(task: tuple[int, tuple[int, int]]) -> None:
             index, (first, stop) = task
-            view = views[index]
-            objects = self.objects[view.size]
+            spec = specs[index]
+            objects = self.objects[spec.size]
             tally = Tally.blank(self.bit_layout.per_word, objects[first:stop].max(), integrator)
-            scope = Scope(first, stop, view.size, min(view.cap or NO_CAP, NO_CAP), self.bit_layout)
+            scope = Scope(first, stop, spec.size, min(spec.cap or NO_CAP, NO_CAP), self.bit_layout)
             ranked, scores = self.ranked, self.scores
-            _trace(ranked, scores, objects, scope, integrator, tally, columns[index], curves[index])
+            _compute_curves(
+                ranked, scores, objects, scope, integrator, tally, columns[index], curves[index]
+            )
 
         tasks = [
-            (index, span) for span in chunk_ranges(effort, 1 << 17) for index in range(len(views))
+            (index, chunk) for chunk in chunk_ranges(costs, 1 << 17) for index in range(len(specs))
         ]
-        parallel_map(trace, tasks, "ranking")
+        parallel_map(compute, tasks, "ranking")
         return curves
 
-    def curves_in_turn(self, views: Sequence[CurveSpec]) -> Iterator[Curves]:
-        """`curves`, a few views at a time if there are many classes."""
+    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
+        """`curves`, a few specs at a time if there are many classes."""
         per_class = self.bit_layout.threshold_count * len(self.protocol.recall_levels)
         at_once = SAMPLES_AT_ONCE // (per_class * len(self.detections) + 1) or 1
-        for first, stop in chunk_ranges(len(views), at_once):
-            yield from self.curves(views[first:stop])
+        for first, stop in chunk_ranges(len(specs), at_once):
+            yield from self.curves(specs[first:stop])
 
-    def _blank(self, view: CurveSpec) -> Curves:
-        defined = self.objects[view.size] > 0
-        blank = Curves.blank(self.protocol, defined, view.with_precision, view.with_scores)
-        if view.with_samples:
+    def _blank(self, spec: CurveSpec) -> Curves:
+        defined = self.objects[spec.size] > 0
+        blank = Curves.blank(self.protocol, defined, spec.with_precision, spec.with_scores)
+        if spec.with_samples:
             return blank
         return blank._replace(precision=blank.precision[:, :0].copy())
 
@@ -116,8 +119,8 @@ class Ranking:
 
         def packed(words: IntGrid) -> IntGrid:
             word = np.zeros((1, words.shape[1]), np.int64)
-            for place, threshold in enumerate(thresholds):
-                word |= self.bit_layout.read(words, threshold, 0) * np.int64(1 << place)
+            for position, threshold in enumerate(thresholds):
+                word |= self.bit_layout.read(words, threshold, 0) * np.int64(1 << position)
             return word
 
         protocol, ranked = self.protocol, self.ranked
@@ -130,9 +133,9 @@ class Ranking:
         """The detections that count at one threshold and size range, each given by its index."""
         ranked = self.ranked
         counts = ~self.bit_layout.read(ranked.ignored, threshold, size)
-        places = np.flatnonzero(counts if cap is None else counts & (ranked.rank_in_image < cap))
-        is_tp = self.bit_layout.read(ranked.hit, threshold, size)[places]
-        return TpFp(places.searchsorted(ranked.starts), ranked.rows[places], is_tp)
+        positions = np.flatnonzero(counts if cap is None else counts & (ranked.rank_in_image < cap))
+        is_tp = self.bit_layout.read(ranked.hit, threshold, size)[positions]
+        return TpFp(positions.searchsorted(ranked.starts), ranked.rows[positions], is_tp)
 
 
 def count_objects(labels: Indices, counted: Iterable[Flags], class_count: int) -> IntGrid:
@@ -148,27 +151,29 @@ def rank(matches: Matches, objects: IntGrid, protocol: Protocol) -> Ranking:
     rows, starts = group_best_first(matches.label, objects.shape[1], matches.scores, tie_order)
     words = (matches.bit_layout.word_count, len(rows))
     ranked = SortedMatches(starts, rows, np.empty_like(rows), *np.empty((2, *words), np.int64))
-    unranked = SortedMatches(starts, rows, matches.rank_in_image, matches.hit, matches.ignored)
-    parallel_map(lambda span: _gather(unranked, *span, ranked), chunk_ranges(len(rows)))
+    unsorted = SortedMatches(starts, rows, matches.rank_in_image, matches.hit, matches.ignored)
+    parallel_map(lambda chunk: _gather(unsorted, *chunk, ranked), chunk_ranges(len(rows)))
     return Ranking(protocol, ranked, matches.scores, objects)
 
 
 @kernel
-def _gather(unranked: SortedMatches, first: int, stop: int, ranked: SortedMatches) -> None:
+def _gather(unsorted: SortedMatches, first: int, stop: int, ranked: SortedMatches) -> None:
     rows, rank_in_image = ranked.rows[first:stop], ranked.rank_in_image[first:stop]
-    for place in range(len(rows)):
-        # Past every cap, so that one comparison leaves out both kinds.
-        found = unranked.rank_in_image[rows[place]]
-        rank_in_image[place] = NO_CAP if found == NOT_SCORED else found
+    for position in range(len(rows)):
+        # An unscored detection ranks past any cap, so that one comparison leaves it out too.
+        unsorted_rank = unsorted.rank_in_image[rows[position]]
+        rank_in_image[position] = NO_CAP if unsorted_rank == NOT_SCORED else unsorted_rank
     for word in range(len(ranked.hit)):
         hit, ignored = ranked.hit[word, first:stop], ranked.ignored[word, first:stop]
-        for place in range(len(rows)):
-            hit[place] = unranked.hit[word, rows[place]]
-        for place in range(len(rows)):
-            ignored[place] = unranked.ignored[word, rows[place]]
+        for position in range(len(rows)):
+            hit[position] = unsorted.hit[word, rows[position]]
+        for position in range(len(rows)):
+            ignored[position] = unsorted.ignored[word, rows[position]]
 
 
 class Scope(NamedTuple):
+    """The classes, size range and cap that one kernel call covers."""
+
     first_class: int
     stop_class: int
     size: int
@@ -182,24 +187,20 @@ def tally_class(
 ) -> None:
     """Note, for each threshold of a word, how many detections count up to each true positive."""
     first, stop = ranked.starts[label], ranked.starts[label + 1]
-    rank_in_image, hit, ignored = (
-        ranked.rank_in_image[first:stop],
-        ranked.hit[word],
-        ranked.ignored[word],
-    )
-    hit, ignored = hit[first:stop], ignored[first:stop]
-    shift, every = scope.size * scope.bit_layout.per_word, ~(-1 << thresholds)
+    rank_in_image = ranked.rank_in_image[first:stop]
+    hit, ignored = ranked.hit[word][first:stop], ranked.ignored[word][first:stop]
+    shift, all_thresholds = scope.size * scope.bit_layout.per_word, ~(-1 << thresholds)
     open_tally(tally)
     seen = 0
-    for place in range(len(rank_in_image)):
-        # Most detections fare alike at every threshold, and take no branch here.
-        skipped = ignored[place] >> shift & every
-        counts = (rank_in_image[place] < scope.cap) & (skipped != every)
+    for position in range(len(rank_in_image)):
+        # Most detections are false at every threshold or ignored at all, and take no branch.
+        ignores = ignored[position] >> shift & all_thresholds
+        counts = (rank_in_image[position] < scope.cap) & (ignores != all_thresholds)
         seen += counts
-        hits = (hit[place] >> shift & every) * counts
-        skipped *= counts
-        if hits | skipped:
-            add_to_tally(tally, hits, skipped, seen, first + place)
+        hits = (hit[position] >> shift & all_thresholds) * counts
+        ignores *= counts
+        if hits | ignores:
+            add_to_tally(tally, hits, ignores, seen, first + position)
     close_tally(tally, seen)
 
 
@@ -210,25 +211,25 @@ def _sample_scores(
     label: int,
     cap: int,
     tally: Tally,
-    lane: int,
+    offset: int,
     out: Floats,
 ) -> None:
     """The score at which each recall level is reached. Any detection reaches level 0."""
-    opening, stop = ranked.starts[label], ranked.starts[label + 1]
-    while opening < stop and ranked.rank_in_image[opening] >= cap:
-        opening += 1
+    first_scored, stop = ranked.starts[label], ranked.starts[label + 1]
+    while first_scored < stop and ranked.rank_in_image[first_scored] >= cap:
+        first_scored += 1
     for level in range(len(out)):
         needed = tally.tp_per_recall_level[level]
         if needed == 0:
-            out[level] = scores[ranked.rows[opening]] if opening < stop else 0.0
-        elif needed <= tally.tp_count[lane]:
-            out[level] = scores[ranked.rows[tally.place[lane, needed - 1]]]
+            out[level] = scores[ranked.rows[first_scored]] if first_scored < stop else 0.0
+        elif needed <= tally.tp_count[offset]:
+            out[level] = scores[ranked.rows[tally.place[offset, needed - 1]]]
         else:
             out[level] = 0.0
 
 
 @kernel
-def _trace(
+def _compute_curves(
     ranked: SortedMatches,
     scores: Floats,
     objects: Ints,
@@ -248,6 +249,6 @@ def _trace(
             thresholds = min(per_word, scope.bit_layout.threshold_count - first)
             tally_class(ranked, label, word, thresholds, scope, tally)
             integrate(tally, objects[label], integrator, first, thresholds, column, curves)
-            for lane in range(thresholds if len(curves.scores) else 0):
-                sampled = curves.scores[first + lane, :, column]
-                _sample_scores(ranked, scores, label, scope.cap, tally, lane, sampled)
+            for offset in range(thresholds if len(curves.scores) else 0):
+                sampled = curves.scores[first + offset, :, column]
+                _sample_scores(ranked, scores, label, scope.cap, tally, offset, sampled)

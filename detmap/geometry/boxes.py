@@ -14,6 +14,8 @@ ALL_FINITE = -1
 
 
 class Arithmetic(NamedTuple):
+    """How a reference tool computes IoU, down to its rounding."""
+
     corners: bool  # boxes are xyxy rather than xywh
     padding: float  # added to each side
     union_epsilon: float
@@ -59,28 +61,28 @@ def _area(width: float, height: float, arithmetic: Arithmetic) -> float:
 
 
 @helper
-def _shared_sides(box: Box, other: Box) -> tuple[float, float]:
+def _intersection_sides(box: Box, other: Box) -> tuple[float, float]:
     width = min(box.right, other.right) - max(box.left, other.left)
     return width, min(box.bottom, other.bottom) - max(box.top, other.top)
 
 
 @helper
 def boxes_meet(box: Box, other: Box, padding: float) -> bool:
-    width, height = _shared_sides(box, other)
+    width, height = _intersection_sides(box, other)
     return (width > -padding) & (height > -padding)
 
 
 @helper
-def box_overlap(detection: Box, target: Box, by_area: bool, arithmetic: Arithmetic) -> float:
+def box_overlap(dt: Box, gt: Box, by_area: bool, arithmetic: Arithmetic) -> float:
     """IoU, or with `by_area` the intersection over the detection's area."""
-    if not boxes_meet(detection, target, arithmetic.padding):
+    if not boxes_meet(dt, gt, arithmetic.padding):
         return 0.0
-    width, height = _shared_sides(detection, target)
-    shared = _area(width, height, arithmetic)
-    union = _rounded(_rounded(detection.area + target.area, arithmetic) - shared, arithmetic)
-    whole = detection.area if by_area else union
+    width, height = _intersection_sides(dt, gt)
+    intersection = _area(width, height, arithmetic)
+    union = _rounded(_rounded(dt.area + gt.area, arithmetic) - intersection, arithmetic)
+    divisor = dt.area if by_area else union
     epsilon = _rounded(arithmetic.union_epsilon, arithmetic)
-    return _rounded(shared / _rounded(whole + epsilon, arithmetic), arithmetic)
+    return _rounded(intersection / _rounded(divisor + epsilon, arithmetic), arithmetic)
 
 
 @kernel
@@ -94,7 +96,7 @@ def _first_not_finite(boxes: FloatGrid, first: int, stop: int) -> int:
 
 def require_finite_boxes(table: Table, origin: Origin) -> None:
     for row in parallel_map(
-        lambda span: _first_not_finite(table.boxes, *span), chunk_ranges(len(table))
+        lambda chunk: _first_not_finite(table.boxes, *chunk), chunk_ranges(len(table))
     ):
         if row != ALL_FINITE:
             raise InputError(

@@ -34,7 +34,7 @@ PLAIN_CORNERS = Arithmetic(corners=True, padding=0.0, union_epsilon=0.0, float32
 
 
 class Pairs(NamedTuple):
-    """A detection's pairs are adjacent and in one batch, with its objects in cell order."""
+    """A detection's pairs are adjacent and in one batch, in the order of `PairFinder.objects`."""
 
     detection: Indices
     object: Indices
@@ -42,15 +42,15 @@ class Pairs(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """Detection rows, each with the span of `PairFinder.objects.rows` to try."""
+    """Detection rows, each with the range of `PairFinder.objects.rows` to try."""
 
     detection: Indices
     first: Indices
     stop: Indices
 
 
-class _Targets(NamedTuple):
-    """Objects in cell order, a column per edge so that several are tested at once."""
+class _ObjectBoxes(NamedTuple):
+    """Objects by image and class, with an array per edge so that several are tested at once."""
 
     rows: Indices
     edges: FloatGrid  # (5, objects): the fields of `Box`
@@ -72,13 +72,15 @@ class PairFinder:
         by_detection_area: Flags | None = None,
     ) -> None:
         objects, detections = dataset.objects, dataset.detections
-        if protocol.oks_box_share is not None and dataset.iou_type == "keypoints":
+        shapes = geometry(dataset.iou_type)
+        if protocol.oks_box_share is not None and shapes.is_pose:
             scale = protocol.oks_box_share * replace(objects, area=None).areas()
             dataset = replace(dataset, objects=replace(objects, area=scale))
-        self._dataset, self._measure = dataset, geometry(dataset.iou_type).measure
-        self._ceiling = geometry(dataset.iou_type).ceiling
-        self._lowest_pruned = 0.0 if EXTENT in objects.shapes else np.inf  # of floors
-        if self._measure is None:
+        self._dataset, self._measure = dataset, shapes.measure
+        self._ceiling = shapes.ceiling
+        # Shapes whose boxes do not meet overlap by no more than this.
+        self._overlap_apart = 0.0 if EXTENT in objects.shapes else np.inf
+        if shapes.is_box:
             self._arithmetic = Arithmetic(
                 protocol.box_format == "xyxy",
                 float(protocol.inclusive_pixels),
@@ -86,9 +88,9 @@ class PairFinder:
                 protocol.float32,
             )
             boxes = [table.boxes_as(protocol.box_format) for table in (objects, detections)]
-        elif reach := geometry(dataset.iou_type).reach:
-            self._arithmetic, self._lowest_pruned = PLAIN_CORNERS, FAINT_OVERLAP
-            boxes = list(reach(dataset))
+        elif shapes.reach:
+            self._arithmetic, self._overlap_apart = PLAIN_CORNERS, FAINT_OVERLAP
+            boxes = list(shapes.reach(dataset))
         else:
             self._arithmetic = PLAIN_CORNERS
             boxes = [np.asarray(t.shapes.get(EXTENT, t.boxes)) for t in (objects, detections)]
@@ -98,13 +100,13 @@ class PairFinder:
         by_class = group_by(objects.label, len(dataset.classes.ids), rows)
         self.objects: Groups = group_by(objects.image, len(dataset.images.ids), by_class.rows)
         """Object rows by image, and within it by class and then input order."""
-        self._targets = _Targets(
+        self._gt_boxes = _ObjectBoxes(
             self.objects.rows,
             np.empty((len(Box._fields), len(self.objects.rows))),
             np.zeros(len(objects), bool) if by_detection_area is None else by_detection_area,
         )
         parallel_map(
-            lambda span: _load_edges(object_boxes, self._arithmetic, *span, self._targets),
+            lambda chunk: _load_edges(object_boxes, self._arithmetic, *chunk, self._gt_boxes),
             chunk_ranges(len(self.objects.rows)),
         )
 
@@ -117,65 +119,68 @@ class PairFinder:
             first, stop = self.objects.starts[image], self.objects.starts[image + 1]
         else:
             class_count = np.int64(len(self._dataset.classes.ids))
-            cells = (objects.image.astype(np.int64) * class_count + objects.label)[
-                self.objects.rows
-            ]
+            keys = objects.image.astype(np.int64) * class_count + objects.label
+            keys = keys[self.objects.rows]
             wanted = image * class_count + detections.label[rows]
-            first, stop = cells.searchsorted(wanted, "left"), cells.searchsorted(wanted, "right")
+            first, stop = keys.searchsorted(wanted, "left"), keys.searchsorted(wanted, "right")
         return Queue(rows, first.astype(np.int32), stop.astype(np.int32))
 
-    def pairs(self, queue: Queue, floor: float) -> Iterator[Pairs]:
-        """The pairs with an overlap of at least `floor`, in the queue's order. 0 gives them all."""
+    def pairs(self, queue: Queue, min_overlap: float) -> Iterator[Pairs]:
+        """The pairs with an overlap of at least `min_overlap`, in the queue's order; all, for 0."""
         lengths = queue.stop - queue.first
         size = max(min(PAIRS_PER_BATCH, int(lengths.sum())), int(lengths.max(initial=0)))
-        if self._measure is None or floor <= 0:
-            box_floor = floor
+        if self._measure is None or min_overlap <= 0:
+            min_box_overlap = min_overlap
         else:
-            box_floor = ANY_OVERLAP if floor >= self._lowest_pruned else -np.inf
+            min_box_overlap = ANY_OVERLAP if min_overlap >= self._overlap_apart else -np.inf
         cursor = np.zeros(1, np.int64)
         while cursor[0] < len(lengths):
-            room = Pairs(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size))
-            boxes, targets = self._detection_boxes, self._targets
-            count = _find_pairs(boxes, targets, self._arithmetic, box_floor, queue, cursor, room)
-            detection, target, overlap = (column[:count] for column in room)
-            for measure in (self._ceiling if floor > 0 else None, self._measure):
-                if measure is not None and len(detection):
-                    overlap = measure(self._dataset, detection, target, targets.by_detection_area)
-                    enough = np.flatnonzero(overlap >= floor)
-                    detection, target, overlap = detection[enough], target[enough], overlap[enough]
-            yield Pairs(detection, target, overlap)
+            buffers = Pairs(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size))
+            boxes, gt_boxes = self._detection_boxes, self._gt_boxes
+            count = _find_pairs(
+                boxes, gt_boxes, self._arithmetic, min_box_overlap, queue, cursor, buffers
+            )
+            dt, gt, overlap = (column[:count] for column in buffers)
+            for measure in (self._ceiling if min_overlap > 0 else None, self._measure):
+                if measure is not None and len(dt):
+                    overlap = measure(self._dataset, dt, gt, gt_boxes.by_detection_area)
+                    enough = np.flatnonzero(overlap >= min_overlap)
+                    dt, gt, overlap = dt[enough], gt[enough], overlap[enough]
+            yield Pairs(dt, gt, overlap)
 
 
 @kernel
 def _load_edges(
-    boxes: FloatGrid, arithmetic: Arithmetic, first: int, stop: int, targets: _Targets
+    boxes: FloatGrid, arithmetic: Arithmetic, first: int, stop: int, gt_boxes: _ObjectBoxes
 ) -> None:
     for index in range(first, stop):
-        box = load_box(boxes, targets.rows[index], arithmetic)
+        box = load_box(boxes, gt_boxes.rows[index], arithmetic)
         for edge in range(len(box)):
-            targets.edges[edge, index] = box[edge]
+            gt_boxes.edges[edge, index] = box[edge]
 
 
 @helper
-def _target(edges: FloatGrid, index: int) -> Box:
+def _object_box(edges: FloatGrid, index: int) -> Box:
     return Box(edges[0, index], edges[1, index], edges[2, index], edges[3, index], edges[4, index])
 
 
 @helper
-def _meeting(box: Box, edges: FloatGrid, first: int, count: int, padding: float) -> int:
+def _objects_meeting(box: Box, edges: FloatGrid, first: int, count: int, padding: float) -> int:
     """A bit for each of `count` objects from `first`, set where it meets the box."""
     bits = 0
     for offset in range(count):
-        bits |= int(np.int64(boxes_meet(box, _target(edges, first + offset), padding))) << offset
+        bits |= (
+            int(np.int64(boxes_meet(box, _object_box(edges, first + offset), padding))) << offset
+        )
     return bits
 
 
 @kernel
 def _find_pairs(
     boxes: FloatGrid,
-    targets: _Targets,
+    gt_boxes: _ObjectBoxes,
     arithmetic: Arithmetic,
-    floor: float,
+    min_overlap: float,
     queue: Queue,
     cursor: Ints,
     pairs: Pairs,
@@ -189,17 +194,17 @@ def _find_pairs(
         box = load_box(boxes, row, arithmetic)
         for block in range(first, stop, WORD_BITS - 1):
             size = min(WORD_BITS - 1, stop - block)
-            nearby = ~(-1 << size)
-            if floor > 0 and size > FEW_OBJECTS:
-                nearby = _meeting(box, targets.edges, block, size, arithmetic.padding)
-            while nearby:
-                index = block + trailing_zeros(nearby)
-                nearby &= nearby - 1
-                target = targets.rows[index]
-                by_area = targets.by_detection_area[target]
-                overlap = box_overlap(box, _target(targets.edges, index), by_area, arithmetic)
-                pairs.detection[count], pairs.object[count] = row, target
+            candidates = ~(-1 << size)
+            if min_overlap > 0 and size > FEW_OBJECTS:
+                candidates = _objects_meeting(box, gt_boxes.edges, block, size, arithmetic.padding)
+            while candidates:
+                index = block + trailing_zeros(candidates)
+                candidates &= candidates - 1
+                gt = gt_boxes.rows[index]
+                by_area = gt_boxes.by_detection_area[gt]
+                overlap = box_overlap(box, _object_box(gt_boxes.edges, index), by_area, arithmetic)
+                pairs.detection[count], pairs.object[count] = row, gt
                 pairs.overlap[count] = overlap
-                count += overlap >= floor or floor <= 0
+                count += overlap >= min_overlap or min_overlap <= 0
         cursor[0] = entry + 1
     return count

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Dataset, Table
+from detmap.data.tables import Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
@@ -19,35 +19,53 @@ def load(gt: Any, dt: Any, options: Options) -> Dataset:
 
 def load_ground_truth(gt: Any, options: Options) -> Dataset:
     """The ground truth, joined with no detections."""
-    truth = readers.read(gt, "gt", options)
-    no_rows = replace(truth.table.take(np.empty(0, np.intp)), scores=np.empty(0))
-    return assemble(truth, truth._replace(table=no_rows, notes=()), options)
+    objects = readers.read(gt, "gt", options)
+    no_rows = replace(objects.table.take(np.empty(0, np.intp)), scores=np.empty(0))
+    return assemble(objects, objects._replace(table=no_rows, notes=()), options)
 
 
-def assemble(truth: Annotations, found: Annotations, options: Options) -> Dataset:
+def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     """Join two sides and validate them. Later stages trust the result."""
-    require_scores(found)
-    return prepare(join(truth, found, options), options)
+    require_scores(dt)
+    return prepare(join(gt, dt, options), options)
 
 
 def prepare(joined: Dataset, options: Options) -> Dataset:
-    dataset = geometry(options.protocol.iou_type).prepare(joined, options)
-    return replace(dataset, objects=_with_missing_areas(dataset.objects))
+    by_row = replace(
+        joined,
+        object_origin=_by_row(joined.object_origin, joined.objects),
+        detection_origin=_by_row(joined.detection_origin, joined.detections),
+    )
+    dataset = geometry(options.protocol.iou_type).prepare(by_row, options)
+    return replace(
+        dataset,
+        objects=_with_missing_areas(dataset.objects),
+        object_origin=joined.object_origin,
+        detection_origin=joined.detection_origin,
+    )
 
 
-def require_scores(found: Annotations) -> None:
-    scores = found.table.scores
+def _by_row(origin: Origin, table: Table) -> Origin:
+    """An origin that locates the table's rows, rather than positions in the source."""
+    if table.position is None:
+        return origin
+    return origin._replace(place=lambda row: origin.locate(int(table.positions()[row])))
+
+
+def require_scores(dt: Annotations) -> None:
+    scores = dt.table.scores
     assert scores is not None
     is_finite = np.isfinite(scores)
     if is_finite.all():
         return
     if not is_finite.any():
         raise InputError(
-            f"{found.origin.source}: no detection has a finite score. If this is ground truth, "
+            f"{dt.origin.source}: no detection has a finite score. If this is ground truth, "
             'the arguments are swapped: the detections come second. Otherwise give each a "score".'
         )
+    place = _by_row(dt.origin, dt.table).locate(int(is_finite.argmin()))
     raise InputError(
-        f"{found.origin.locate(int(is_finite.argmin()))}: the score is missing or not finite "
+        f"{place}: the score is missing or not finite "
         f"({np.count_nonzero(~is_finite):,} in all). Give every detection a finite score."
     )
 

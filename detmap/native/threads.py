@@ -1,4 +1,4 @@
-"""Spread tasks over threads.
+"""Run tasks on several threads.
 
 Threads live for one call. With no pool to inherit, a forked child cannot hang on one.
 """
@@ -14,31 +14,29 @@ from typing import Any, TypeVar
 import numpy as np
 
 from detmap.utils import progress
-from detmap.utils.exceptions import InputError
+from detmap.utils.validation import whole_number
 
 Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 ROWS_PER_TASK = 1 << 16  # enough to hide the cost of a call, few enough to stay in cache
 
-_chosen: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+_limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
 @contextlib.contextmanager
 def use_threads(count: int | None) -> Iterator[None]:
     """Limit the work started inside to `count` threads. None leaves the limit as it is."""
-    if count is not None and (not isinstance(count, int | np.integer) or count < 1):
-        raise InputError(f"threads must be a whole number from 1, got {count!r}")
-    token = _chosen.set(count or _chosen.get())
+    token = _limit.set(_limit.get() if count is None else whole_number(count, "threads"))
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _limit.reset(token)
 
 
 def thread_count() -> int:
-    if chosen := _chosen.get():
-        return chosen
+    if limit := _limit.get():
+        return limit
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -58,42 +56,42 @@ def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tu
 
 
 def parallel_map(
-    work: Callable[[Task], Outcome], tasks: Sequence[Task], label: str = "working"
-) -> list[Outcome]:
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str = "working"
+) -> list[Result]:
     """`[work(task) for task in tasks]` on all threads. The earliest task's error is raised."""
-    outcomes: list[Any] = [None] * len(tasks)
+    results: list[Any] = [None] * len(tasks)
     errors: dict[int, BaseException] = {}
-    tickets = itertools.count()
+    next_index = itertools.count()
 
     def take_tasks() -> None:
-        while not errors and (index := next(tickets)) < len(tasks):
+        while not errors and (index := next(next_index)) < len(tasks):
             try:
-                outcomes[index] = work(tasks[index])
+                results[index] = work(tasks[index])
                 advance()
             except BaseException as error:
                 errors[index if isinstance(error, Exception) else -1] = error
 
-    def assist() -> None:
+    def run_worker() -> None:
         with use_threads(1):
             take_tasks()
 
     with progress.stage(label, len(tasks)) as advance:
         extra = min(thread_count(), len(tasks)) - 1
-        assistants = [threading.Thread(target=assist, daemon=True) for _ in range(extra)]
-        for assistant in assistants:
-            assistant.start()
-        with use_threads(1 if assistants else None):  # work that spreads again finds none idle
+        workers = [threading.Thread(target=run_worker, daemon=True) for _ in range(extra)]
+        for worker in workers:
+            worker.start()
+        with use_threads(1 if workers else None):  # nested calls stay on their thread
             take_tasks()
-        for assistant in assistants:
-            assistant.join()
+        for worker in workers:
+            worker.join()
     if errors:
         raise errors[min(errors)]
-    return outcomes
+    return results
 
 
 def parallel_map_in_order(
-    produce: Callable[[int, int], Outcome],
-    consume: Callable[[Outcome], bool],
+    produce: Callable[[int, int], Result],
+    consume: Callable[[Result], bool],
     count: int,
     label: str,
 ) -> None:
@@ -103,11 +101,11 @@ def parallel_map_in_order(
     consumed, so each slot may keep buffers. A spare one lets a quick thread go on without waiting.
     """
     slots = thread_count() + (thread_count() > 1)
-    ready: dict[int, Outcome] = {}
+    ready: dict[int, Result] = {}
     turn = threading.Condition()
     consumed, stopped = 0, False
 
-    def take_if_next(index: int) -> list[Outcome]:
+    def take_if_next(index: int) -> list[Result]:
         with turn:
             return [ready.pop(index)] if index == consumed and index in ready else []
 

@@ -207,9 +207,9 @@ def read(tmp_path, content, side="gt"):
 
 
 def test_a_file_cut_anywhere_is_called_truncated(tmp_path, tiny_chunks):
-    truth, _ = random_coco(0, images=2, objects=2)
-    text = json.dumps(truth | {"info": [True, None, -1.5e-7, "é\\"], "year": -20.5e20})
-    assert len(read(tmp_path, text).table) == len(truth["annotations"])
+    dataset, _ = random_coco(0, images=2, objects=2)
+    text = json.dumps(dataset | {"info": [True, None, -1.5e-7, "é\\"], "year": -20.5e20})
+    assert len(read(tmp_path, text).table) == len(dataset["annotations"])
     for length in range(len(text)):
         with pytest.raises(detmap.InputError, match="truncated"):
             read(tmp_path, text[:length])
@@ -248,10 +248,10 @@ def test_other_ways_to_save_results(tmp_path, tiny_chunks, form):
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_results_can_come_through_a_pipe(tmp_path):
-    truth, results = random_coco(0)
+    dataset, results = random_coco(0)
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[json.dumps(results)], daemon=True).start()
-    assert detmap.evaluate(truth, pipe).map == detmap.evaluate(truth, results).map
+    assert detmap.evaluate(dataset, pipe).map == detmap.evaluate(dataset, results).map
 
 
 def test_gzip_expansion_has_a_limit(tmp_path):

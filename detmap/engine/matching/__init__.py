@@ -10,6 +10,7 @@ from detmap.engine.matching.assignment import AssignmentRules, Outcomes, assign,
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.filtering import filter_detections
 from detmap.engine.matching.roles import object_roles
+from detmap.geometry import geometry
 from detmap.geometry.pairs import PairFinder
 from detmap.native import Flags, Floats, Indices, IntGrid, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
@@ -22,24 +23,21 @@ HIGHEST_THRESHOLD = 1 - 1e-10  # as in pycocotools, so that rounding cannot fail
 class Matches(NamedTuple):
     """The outcome of every detection, in the rows of the detections' table.
 
-    `hit` and `ignored` hold a bit per threshold and size range, laid out by `bit_layout`. A detection
-    with neither bit is a false positive. One that took no part is ignored everywhere.
+    `hit` (a true positive) and `ignored` have a bit for each threshold and size range. A detection
+    with neither bit is a false positive. One that was not scored, such as one past the cap, is
+    ignored everywhere.
     """
 
     bit_layout: BitLayout
     image: Indices
     label: Indices
     scores: Floats
-    rank_in_image: (
-        Indices  # its place by score among its image's detections of its class; -1 if no part
-    )
+    rank_in_image: Indices  # by score, among its image's detections of its class; -1 if not scored
     hit: IntGrid  # (words, detections)
     ignored: IntGrid
     counted: Flags  # (size ranges, objects): the objects that recall counts
-    by_image: Groups  # detection rows by image, best first
-    matched_object: Indices | None = (
-        None  # (size ranges, thresholds, detections): object row, or -1
-    )
+    by_image: Groups  # detection rows by image, highest score first
+    matched_object: Indices | None = None  # (size ranges, thresholds, detections); -1 for none
     ties_by_row: bool = False  # equal scores rank in row order rather than in that of `by_image`
 
     def hits(self, threshold: int = 0, size: int = 0) -> Flags:
@@ -51,7 +49,7 @@ class Matches(NamedTuple):
 
 
 def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = False) -> Matches:
-    """Match every image, on all threads. `with_matched_objects` also records which object each took."""
+    """Match every image, on all threads, and fill in `Matches.matched_object` if asked."""
     detections = dataset.detections
     bit_layout = BitLayout.of(protocol)
     roles = object_roles(dataset, protocol)
@@ -59,15 +57,13 @@ def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = 
     states = object_states(roles, bit_layout)
     by_image = group_by(detections.image, len(dataset.images.ids))
     rank_in_image = np.empty(len(detections), np.int32)
-    partner_shape = (
-        bit_layout.size_count,
-        bit_layout.threshold_count,
-        len(detections) * with_matched_objects,
-    )
+    recorded = len(detections) if with_matched_objects else 0
     outcomes = Outcomes(
         hit=np.empty((bit_layout.word_count, len(detections)), np.int64),
         ignored=np.empty((bit_layout.word_count, len(detections)), np.int64),
-        matched_object=np.full(partner_shape, -1, np.int32),
+        matched_object=np.full(
+            (bit_layout.size_count, bit_layout.threshold_count, recorded), -1, np.int32
+        ),
     )
     thresholds = _lowest_passing(protocol)
     rules = AssignmentRules(
@@ -81,25 +77,25 @@ def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = 
         dataset, protocol, bit_layout, by_image, finder.objects, rank_in_image, outcomes
     )
 
-    def match_images(span: tuple[int, int]) -> None:
-        for pairs in finder.pairs(queue_images(*span), float(thresholds.min())):
+    def match_images(images: tuple[int, int]) -> None:
+        for pairs in finder.pairs(queue_images(*images), float(thresholds.min())):
             assign(pairs, dataset.scores, states, rules, outcomes)
 
-    task_size = ROWS_PER_TASK if dataset.iou_type == "bbox" else SHAPES_PER_TASK
+    task_size = ROWS_PER_TASK if geometry(dataset.iou_type).is_box else SHAPES_PER_TASK
     parallel_map(match_images, chunk_ranges(by_image.starts, task_size), "matching")
     return Matches(
-        bit_layout,
-        detections.image,
-        detections.label,
-        dataset.scores,
-        rank_in_image,
-        outcomes.hit,
-        outcomes.ignored,
-        roles.counted,
-        by_image,
-        outcomes.matched_object if with_matched_objects else None,
+        bit_layout=bit_layout,
+        image=detections.image,
+        label=detections.label,
+        scores=dataset.scores,
+        rank_in_image=rank_in_image,
+        hit=outcomes.hit,
+        ignored=outcomes.ignored,
+        counted=roles.counted,
+        by_image=by_image,
+        matched_object=outcomes.matched_object if with_matched_objects else None,
         # Arrays come image by image, and the order in which batches arrive must not matter.
-        protocol.score_ties == "input" and dataset.detection_origin.format != "arrays",
+        ties_by_row=protocol.score_ties == "input" and dataset.detection_origin.format != "arrays",
     )
 
 

@@ -1,4 +1,4 @@
-"""How outcomes are packed. A lane is one threshold in one size range, and takes one bit."""
+"""How outcomes are packed into 64-bit words: one bit for each threshold in each size range."""
 
 from typing import NamedTuple
 
@@ -30,10 +30,11 @@ class BitLayout(NamedTuple):
 
     @property
     def first_of_each_size(self) -> int:
+        """The lowest bit of each size range. Multiplying by it copies one range's bits to all."""
         return as_word(sum(1 << (size * self.per_word) for size in range(self.size_count)))
 
     def of_each_size(self) -> Ints:
-        """The lanes of each size range, in any word."""
+        """For each size range, a mask of its bits. It is the same in every word."""
         lowest, shifts = (1 << self.per_word) - 1, self.per_word * np.arange(self.size_count)
         return np.int64(lowest) << shifts
 

@@ -1,4 +1,4 @@
-"""Put each image's detections in order, and decide which take part in matching."""
+"""Put each image's detections in order, and decide which of them are scored."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,19 +19,19 @@ from detmap.protocols import Protocol
 NO_CAP = 2**31 - 1
 NOT_SCORED = -1
 
-# The columns of the scratch row that each class has while an image is at hand.
-SEEN, FIRST_OBJECT, STOP_OBJECT, VERIFIED, FORGIVEN, CELL_FIELDS = range(6)
+# The columns of `per_class`, which describes each class in the image being filtered.
+DETECTIONS_KEPT, FIRST_OBJECT, STOP_OBJECT, VERIFIED, NON_EXHAUSTIVE, CLASS_FIELDS = range(6)
 
 
-class _Rules(NamedTuple):
-    cap: int
+class _FilterRules(NamedTuple):
+    cap: int  # per image and class
     max_per_image: int
     min_score: float
-    needs_area: bool
-    needs_sides: bool
+    needs_area: bool  # boxes without area are dropped
+    needs_sides: bool  # boxes without a positive width and height are dropped
     verified_only: bool
     size_limits: FloatGrid
-    size_lanes: Ints
+    size_masks: Ints
 
 
 class _Detections(NamedTuple):
@@ -43,17 +43,15 @@ class _Detections(NamedTuple):
     area: Floats  # empty where the box's area serves
 
 
-class _Labels(NamedTuple):
-    """Classes by image."""
-
+class _ClassesByImage(NamedTuple):
     label: Indices
     starts: Ints
 
 
-class _Truth(NamedTuple):
-    objects: _Labels
-    verified: _Labels
-    forgiven: _Labels
+class _GroundTruth(NamedTuple):
+    objects: _ClassesByImage
+    verified: _ClassesByImage
+    non_exhaustive: _ClassesByImage
 
 
 def filter_detections(
@@ -65,93 +63,96 @@ def filter_detections(
     rank_in_image: Indices,
     outcomes: Outcomes,
 ) -> Callable[[int, int], Queue]:
-    """A function that queues the detections of a span of images for matching.
+    """A function that queues the detections of a range of images for matching.
 
-    It sorts those images' part of `by_image`, and fills their detections' `rank_in_image`, and their
-    outcomes as they will stand if they match nothing.
+    It also sorts those images' part of `by_image`, fills in `rank_in_image`, and gives each
+    detection the outcome that it keeps if it matches nothing.
     """
     table, image_count = dataset.detections, len(dataset.images.ids)
-    rules = _Rules(
-        min(protocol.max_dets[-1] or NO_CAP, NO_CAP),
-        min(protocol.max_per_image or NO_CAP, NO_CAP),
-        protocol.min_score,
-        protocol.drop_empty == "area",
-        protocol.drop_empty == "sides",
-        protocol.verified_only,
-        size_limits(dataset, protocol),
-        bit_layout.of_each_size(),
+    rules = _FilterRules(
+        cap=min(protocol.max_dets[-1] or NO_CAP, NO_CAP),
+        max_per_image=min(protocol.max_per_image or NO_CAP, NO_CAP),
+        min_score=protocol.min_score,
+        needs_area=protocol.drop_empty == "area",
+        needs_sides=protocol.drop_empty == "sides",
+        verified_only=protocol.verified_only,
+        size_limits=size_limits(dataset, protocol),
+        size_masks=bit_layout.of_each_size(),
     )
     area = np.empty(0) if table.area is None else table.area
     corners = table.box_format == "xyxy"
     detections = _Detections(by_image, table.label, dataset.scores, table.boxes, corners, area)
-    truth = _Truth(
-        _Labels(dataset.objects.label[objects.rows], objects.starts),
-        _labels(dataset.verified if protocol.verified_only else None, image_count),
-        _labels(dataset.non_exhaustive if protocol.forgive_non_exhaustive else None, image_count),
+    gt = _GroundTruth(
+        _ClassesByImage(dataset.objects.label[objects.rows], objects.starts),
+        _by_image(dataset.verified if protocol.verified_only else None, image_count),
+        _by_image(dataset.non_exhaustive if protocol.forgive_non_exhaustive else None, image_count),
     )
 
     def queue_images(first: int, stop: int) -> Queue:
         counts = np.diff(by_image.starts[first : stop + 1])
         queue = Queue(*np.empty((3, counts.sum()), np.int32))
-        cells = np.zeros((len(dataset.classes.ids), CELL_FIELDS), np.int64)
+        per_class = np.zeros((len(dataset.classes.ids), CLASS_FIELDS), np.int64)
         scratch = sort_scratch(counts.max())
         count = _filter_detections(
-            detections, truth, rules, first, stop, scratch, cells, rank_in_image, outcomes, queue
+            detections, gt, rules, first, stop, scratch, per_class, rank_in_image, outcomes, queue
         )
         return Queue(*(column[:count] for column in queue))
 
     return queue_images
 
 
-def _labels(cells: ImageClassPairs | None, image_count: int) -> _Labels:
-    if cells is None:
-        return _Labels(np.empty(0, np.int32), np.zeros(image_count + 1, np.int64))
-    rows, starts = group_by(cells.image, image_count)
-    return _Labels(cells.label[rows], starts)
+def _by_image(pairs: ImageClassPairs | None, image_count: int) -> _ClassesByImage:
+    if pairs is None:
+        return _ClassesByImage(np.empty(0, np.int32), np.zeros(image_count + 1, np.int64))
+    rows, starts = group_by(pairs.image, image_count)
+    return _ClassesByImage(pairs.label[rows], starts)
 
 
 @helper
-def _mark(cells: IntGrid, labels: _Labels, image: int, field: int, value: int) -> None:
+def _set_field(
+    per_class: IntGrid, labels: _ClassesByImage, image: int, field: int, value: int
+) -> None:
     for index in range(labels.starts[image], labels.starts[image + 1]):
-        cells[labels.label[index], field] = value
+        per_class[labels.label[index], field] = value
 
 
 @helper
-def _open_cells(cells: IntGrid, truth: _Truth, image: int) -> None:
-    for index in range(truth.objects.starts[image], truth.objects.starts[image + 1]):
-        label = truth.objects.label[index]
-        if cells[label, STOP_OBJECT] == 0:
-            cells[label, FIRST_OBJECT] = index
-        cells[label, STOP_OBJECT] = index + 1
-    _mark(cells, truth.verified, image, VERIFIED, 1)
-    _mark(cells, truth.forgiven, image, FORGIVEN, ALL_BITS)
+def _enter_image(per_class: IntGrid, gt: _GroundTruth, image: int) -> None:
+    for index in range(gt.objects.starts[image], gt.objects.starts[image + 1]):
+        label = gt.objects.label[index]
+        if per_class[label, STOP_OBJECT] == 0:
+            per_class[label, FIRST_OBJECT] = index
+        per_class[label, STOP_OBJECT] = index + 1
+    _set_field(per_class, gt.verified, image, VERIFIED, 1)
+    _set_field(per_class, gt.non_exhaustive, image, NON_EXHAUSTIVE, ALL_BITS)
 
 
 @helper
-def _close_cells(cells: IntGrid, truth: _Truth, image: int) -> None:
-    _mark(cells, truth.objects, image, STOP_OBJECT, 0)
-    _mark(cells, truth.verified, image, VERIFIED, 0)
-    _mark(cells, truth.forgiven, image, FORGIVEN, 0)
+def _leave_image(per_class: IntGrid, gt: _GroundTruth, image: int) -> None:
+    _set_field(per_class, gt.objects, image, STOP_OBJECT, 0)
+    _set_field(per_class, gt.verified, image, VERIFIED, 0)
+    _set_field(per_class, gt.non_exhaustive, image, NON_EXHAUSTIVE, 0)
 
 
 @helper
-def _lanes_outside(area: float, rules: _Rules) -> int:
+def _sizes_outside(area: float, rules: _FilterRules) -> int:
+    """The bits of the size ranges that do not hold this area."""
     outside = 0
-    for size in range(len(rules.size_lanes)):
+    for size in range(len(rules.size_masks)):
         inside = (rules.size_limits[size, 0] <= area) & (area <= rules.size_limits[size, 1])
-        outside |= rules.size_lanes[size] * (not inside)
+        outside |= rules.size_masks[size] * (not inside)
     return outside
 
 
 @kernel
 def _filter_detections(
     detections: _Detections,
-    truth: _Truth,
-    rules: _Rules,
+    gt: _GroundTruth,
+    rules: _FilterRules,
     first_image: int,
     stop_image: int,
     scratch: SortScratch,
-    cells: IntGrid,
+    per_class: IntGrid,
     rank_in_image: Indices,
     outcomes: Outcomes,
     queue: Queue,
@@ -161,31 +162,35 @@ def _filter_detections(
     for image in range(first_image, stop_image):
         rows = all_rows[starts[image] : starts[image + 1]]
         sort_best_first(rows, detections.scores, scratch)
-        _open_cells(cells, truth, image)
-        for place in range(len(rows)):
-            row = rows[place]
-            cell = cells[detections.label[row]]
+        _enter_image(per_class, gt, image)
+        for position in range(len(rows)):
+            row = rows[position]
+            this_class = per_class[detections.label[row]]
             width, height = sides(detections.boxes, row, detections.corners)
             area = detections.area[row] if len(detections.area) else width * height
-            has_objects = cell[STOP_OBJECT] > 0
-            takes_part = (
-                (place < rules.max_per_image)
-                & (cell[SEEN] < rules.cap)
+            has_objects = this_class[STOP_OBJECT] > 0
+            is_scored = (
+                (position < rules.max_per_image)
+                & (this_class[DETECTIONS_KEPT] < rules.cap)
                 & (detections.scores[row] > rules.min_score)
                 & ((area > 0) | (not rules.needs_area))
                 & ((min(width, height) > 0) | (not rules.needs_sides))
-                & (has_objects | (cell[VERIFIED] != 0) | (not rules.verified_only))
+                & (has_objects | (this_class[VERIFIED] != 0) | (not rules.verified_only))
             )
-            rank_in_image[row] = cell[SEEN] if takes_part else NOT_SCORED
-            unmatched = _lanes_outside(area, rules) | cell[FORGIVEN] if takes_part else ALL_BITS
+            rank_in_image[row] = this_class[DETECTIONS_KEPT] if is_scored else NOT_SCORED
+            ignored = _sizes_outside(area, rules) | this_class[NON_EXHAUSTIVE]
+            ignored = ignored if is_scored else ALL_BITS
             for word in range(len(outcomes.hit)):
-                outcomes.hit[word, row], outcomes.ignored[word, row] = 0, unmatched
-            cell[SEEN] += takes_part
-            # Written always and kept sometimes: a branch here could not be predicted.
+                outcomes.hit[word, row], outcomes.ignored[word, row] = 0, ignored
+            this_class[DETECTIONS_KEPT] += is_scored
+            # Always writing, and advancing only to keep it, avoids an unpredictable branch.
             queue.detection[queued] = row
-            queue.first[queued], queue.stop[queued] = cell[FIRST_OBJECT], cell[STOP_OBJECT]
-            queued += takes_part & has_objects
-        for place in range(len(rows)):
-            cells[detections.label[rows[place]], SEEN] = 0
-        _close_cells(cells, truth, image)
+            queue.first[queued], queue.stop[queued] = (
+                this_class[FIRST_OBJECT],
+                this_class[STOP_OBJECT],
+            )
+            queued += is_scored & has_objects
+        for position in range(len(rows)):
+            per_class[detections.label[rows[position]], DETECTIONS_KEPT] = 0
+        _leave_image(per_class, gt, image)
     return queued

@@ -1,4 +1,4 @@
-"""What a protocol makes of each object's flags and size."""
+"""The role of each object in matching, from its flags and size under a protocol."""
 
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ def size_limits(dataset: Dataset, protocol: Protocol) -> FloatGrid:
 
 def object_roles(dataset: Dataset, protocol: Protocol) -> Roles:
     objects = dataset.objects
-    roles = Roles(*(np.full(len(objects), ordinarily) for ordinarily in ORDINARY))
+    roles = Roles(*(np.full(len(objects), default) for default in ORDINARY))
     for flag, role in (
         (IGNORE, protocol.ignore),
         (DIFFICULT, protocol.difficult),

@@ -14,8 +14,8 @@ from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.keypoints.kernels import (
     AREA_EPSILON,
     FAR_EXPONENT,
+    ObjectPoses,
     Poses,
-    Targets,
     find_ceilings,
     find_exponents,
     find_extents,
@@ -26,7 +26,7 @@ from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
 from detmap.utils.exceptions import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
-HORIZON = 1e9  # corners stop here, where a margin of one pixel still survives rounding
+MAX_CORNER = 1e9  # corners stop here, where a margin of one pixel still survives rounding
 OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -98,49 +98,53 @@ def _with_boxes(table: Table, poses: Poses, origin: Origin, labelled_only: bool)
     return table
 
 
-def _operands(dataset: Dataset) -> tuple[Poses, Targets, Floats]:
+def _operands(dataset: Dataset) -> tuple[Poses, ObjectPoses, Floats]:
     """The detections' poses, the objects, and each point's variance."""
     shapes: Mapping[str, Any] = dataset.objects.shapes
-    truth = Targets(
+    gt = ObjectPoses(
         shapes["keypoints"], shapes["labelled"], shapes["xywh"], dataset.objects.areas()
     )
     poses = np.asarray(dataset.detections.shapes["keypoints"])
     with np.errstate(over="ignore"):
-        return poses, truth, (dataset.constants["sigmas"] * 2) ** 2
+        return poses, gt, (dataset.constants["sigmas"] * 2) ** 2
 
 
 def _reach(dataset: Dataset) -> tuple[FloatGrid, FloatGrid]:
-    """Around each detection, and around all that is not far from an object's labelled points."""
-    poses, truth, variances = _operands(dataset)
-    objects, detections = np.zeros((len(truth.poses), 4)), np.zeros((len(poses), 4))
-    find_extents(truth.poses, True, objects)
+    """Boxes that meet wherever OKS is not negligible: objects' are widened by a far distance."""
+    poses, gt, variances = _operands(dataset)
+    objects, detections = np.zeros((len(gt.poses), 4)), np.zeros((len(poses), 4))
+    find_extents(gt.poses, True, objects)
     find_extents(poses, False, detections)
     with np.errstate(all="ignore"):
-        far = np.sqrt(2 * FAR_EXPONENT * variances.max() * (truth.areas + AREA_EPSILON))
-        far[~(far > 0) | (truth.labelled == 0)] = np.inf
+        far = np.sqrt(2 * FAR_EXPONENT * variances.max() * (gt.areas + AREA_EPSILON))
+        far[~(far > 0) | (gt.labelled == 0)] = np.inf
         objects += far[:, None] * OUTWARD
-    return objects.clip(-HORIZON, HORIZON) + OUTWARD, detections.clip(-HORIZON, HORIZON) + OUTWARD
+    return objects.clip(-MAX_CORNER, MAX_CORNER) + OUTWARD, detections.clip(
+        -MAX_CORNER, MAX_CORNER
+    ) + OUTWARD
 
 
-def _ceiling(dataset: Dataset, detection: Indices, target: Indices, _by_area: Flags) -> Floats:
-    poses, truth, variances = _operands(dataset)
-    ceilings = np.empty(len(detection))
-    find_ceilings(poses, detection, truth, target, variances, ceilings)
+def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Flags) -> Floats:
+    poses, gt, variances = _operands(dataset)
+    ceilings = np.empty(len(dt_rows))
+    find_ceilings(poses, dt_rows, gt, gt_rows, variances, ceilings)
     return ceilings
 
 
-def _measure(dataset: Dataset, detection: Indices, target: Indices, _by_area: Flags) -> Floats:
+def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Flags) -> Floats:
     """NumPy takes the exponentials and sums, since other code differs from it in the last bit."""
-    poses, truth, variances = _operands(dataset)
-    similarity = np.empty(len(detection))
-    by_labelled = group_by(truth.labelled[target], len(variances) + 1)
+    poses, gt, variances = _operands(dataset)
+    similarity = np.empty(len(dt_rows))
+    by_labelled = group_by(gt.labelled[gt_rows], len(variances) + 1)
     for labelled in np.flatnonzero(np.diff(by_labelled.starts)).tolist():
-        alike = by_labelled.rows[by_labelled.starts[labelled] : by_labelled.starts[labelled + 1]]
+        same_count = by_labelled.rows[
+            by_labelled.starts[labelled] : by_labelled.starts[labelled + 1]
+        ]
         count = labelled or len(variances)
-        for first, stop in chunk_ranges(len(alike), TERMS_AT_ONCE // count + 1):
-            pairs = alike[first:stop]
+        for first, stop in chunk_ranges(len(same_count), TERMS_AT_ONCE // count + 1):
+            pairs = same_count[first:stop]
             terms = np.empty((len(pairs), count))
-            find_exponents(poses, detection[pairs], truth, target[pairs], variances, terms.ravel())
+            find_exponents(poses, dt_rows[pairs], gt, gt_rows[pairs], variances, terms.ravel())
             with np.errstate(all="ignore"):
                 similarity[pairs] = np.exp(terms, out=terms).sum(axis=1) / count
     return similarity

@@ -16,12 +16,13 @@ THIRD = 2  # the place of a point's visibility or confidence
 VISIBLE = 2.0
 NULL, NAN, INFINITY = b"nNI"  # first letters
 AREA_EPSILON = float(np.spacing(1))
-FAR_EXPONENT, MOST_WHEN_FAR = 3.0, 0.05  # exp(-3) is a little less
+# A point is far when its similarity is below exp(-3), which is a little less than 0.05.
+FAR_EXPONENT, MOST_WHEN_FAR = 3.0, 0.05
 
 
-class Targets(NamedTuple):
+class ObjectPoses(NamedTuple):
     poses: Poses
-    labelled: Indices  # how many of each pose's points are
+    labelled: Indices  # the number of labelled points in each pose
     boxes: FloatGrid  # xywh
     areas: Floats
 
@@ -105,27 +106,27 @@ def _outside(value: float, start: float, side: float) -> float:
 @kernel
 def find_exponents(
     poses: Poses,
-    rows: Indices,
-    targets: Targets,
-    target_rows: Indices,
+    dt_rows: Indices,
+    objects: ObjectPoses,
+    gt_rows: Indices,
     variances: Floats,
     exponents: Floats,
 ) -> None:
     """An exponent for each labelled point of each pair, or for every point if none is."""
     count = 0
-    for pair in range(len(rows)):
-        row = target_rows[pair]
-        found, truth, box = poses[rows[pair]], targets.poses[row], targets.boxes[row]
-        area = targets.areas[row] + AREA_EPSILON
+    for pair in range(len(dt_rows)):
+        row = gt_rows[pair]
+        dt_pose, gt_pose, box = poses[dt_rows[pair]], objects.poses[row], objects.boxes[row]
+        area = objects.areas[row] + AREA_EPSILON
         for point in range(len(variances)):
-            x, y = found[point, 0], found[point, 1]
-            if targets.labelled[row] == 0:
-                across, down = _outside(x, box[0], box[2]), _outside(y, box[1], box[3])
-            elif truth[point, 2] > 0:
-                across, down = x - truth[point, 0], y - truth[point, 1]
+            x, y = dt_pose[point, 0], dt_pose[point, 1]
+            if objects.labelled[row] == 0:
+                dx, dy = _outside(x, box[0], box[2]), _outside(y, box[1], box[3])
+            elif gt_pose[point, 2] > 0:
+                dx, dy = x - gt_pose[point, 0], y - gt_pose[point, 1]
             else:
                 continue
-            squared = across * across + down * down
+            squared = dx * dx + dy * dy
             exponents[np.uint64(count)] = -(squared / variances[point] / area / 2)
             count += 1
 
@@ -133,20 +134,20 @@ def find_exponents(
 @kernel
 def find_ceilings(
     poses: Poses,
-    rows: Indices,
-    targets: Targets,
-    target_rows: Indices,
+    dt_rows: Indices,
+    objects: ObjectPoses,
+    gt_rows: Indices,
     variances: Floats,
     ceilings: Floats,
 ) -> None:
     """The OKS of each pair if every point that is not far off were exact."""
-    for pair in range(len(rows)):
-        row = target_rows[pair]
-        found, truth = poses[rows[pair]], targets.poses[row]
-        reach = 2 * FAR_EXPONENT * (targets.areas[row] + AREA_EPSILON)
+    for pair in range(len(dt_rows)):
+        row = gt_rows[pair]
+        dt_pose, gt_pose = poses[dt_rows[pair]], objects.poses[row]
+        far_scale = 2 * FAR_EXPONENT * (objects.areas[row] + AREA_EPSILON)
         far = 0
         for point in range(len(variances)):
-            across, down = found[point, 0] - truth[point, 0], found[point, 1] - truth[point, 1]
-            is_far = across * across + down * down > variances[point] * reach
-            far += is_far & (truth[point, 2] > 0) & (reach > 0)
-        ceilings[pair] = 1 - (1 - MOST_WHEN_FAR) * far / max(targets.labelled[row], 1)
+            dx, dy = dt_pose[point, 0] - gt_pose[point, 0], dt_pose[point, 1] - gt_pose[point, 1]
+            is_far = dx * dx + dy * dy > variances[point] * far_scale
+            far += is_far & (gt_pose[point, 2] > 0) & (far_scale > 0)
+        ceilings[pair] = 1 - (1 - MOST_WHEN_FAR) * far / max(objects.labelled[row], 1)

@@ -17,7 +17,7 @@ from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
 MAX_KEYPOINTS = 1000
-ROWS_PER_LOOK = 64
+ROWS_PER_PROBE = 64
 # The nose, then the eyes, ears, shoulders, elbows, wrists, hips, knees and ankles, in pairs.
 COCO_SIGMAS = np.r_[0.26, np.repeat([0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], 2)] / 10.0
 
@@ -67,9 +67,9 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
 
     numbers = np.zeros((len(table), width))
 
-    def read_rows(span: tuple[int, int]) -> None:
-        rows = slice(*span)
-        read_lists(*padded_rows(given, *span), are_objects, numbers[rows], lengths[rows])
+    def read_rows(chunk: tuple[int, int]) -> None:
+        rows = slice(*chunk)
+        read_lists(*padded_rows(given, *chunk), are_objects, numbers[rows], lengths[rows])
 
     parallel_map(read_rows, chunk_ranges(given.starts, BYTES_PER_TASK), "reading keypoints")
     _require_lengths(lengths, origin, are_objects)
@@ -79,7 +79,7 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
 def _listed_lengths(text: Ragged) -> Ints:
     """The length of each list, as far as the first that is not empty."""
     lengths = np.zeros(len(text), np.int64)
-    for first, stop in chunk_ranges(len(text), ROWS_PER_LOOK):
+    for first, stop in chunk_ranges(len(text), ROWS_PER_PROBE):
         no_room = np.empty((stop - first, 0))
         read_lists(*padded_rows(text, first, stop), False, no_room, lengths[first:stop])
         if (lengths[first:stop] > 0).any():

@@ -15,7 +15,7 @@ from detmap.data.options import Options
 from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
-from detmap.geometry.masks.reading import Drafts, finish, from_arrays, read_drafts
+from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts, to_masks
 from detmap.geometry.masks.rle import MAX_SIDE
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
@@ -31,30 +31,30 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
         )
     objects, object_origin = dataset.objects, dataset.object_origin
     detections, detection_origin = dataset.detections, dataset.detection_origin
-    truth, found = read_drafts(objects, object_origin), read_drafts(detections, detection_origin)
-    sizes = _image_sizes(dataset, truth, found)
-    boxed_objects = _boxed_objects(objects, truth, object_origin)
-    boxed = _boxed_detections(detections, found, detection_origin)
-    notes = _notes(dataset, sizes, boxed)
+    gt, dt = read_drafts(objects, object_origin), read_drafts(detections, detection_origin)
+    sizes = _image_sizes(dataset, gt, dt)
+    objects_from_box = _boxed_objects(objects, gt, object_origin)
+    from_box = _boxed_detections(detections, dt, detection_origin)
+    notes = _notes(dataset, sizes, from_box)
     sizes[sizes == 0] = MAX_SIDE
 
-    true_masks = finish(truth, objects, boxed_objects, sizes[objects.image], object_origin)
-    masks = finish(found, detections, boxed, sizes[detections.image], detection_origin)
+    gt_masks = to_masks(gt, objects, objects_from_box, sizes[objects.image], object_origin)
+    dt_masks = to_masks(dt, detections, from_box, sizes[detections.image], detection_origin)
     # As in pycocotools' loadRes, a box in the first result makes box areas decide every size.
     by_box = "segmentation" in detections.shapes and not lacks_box(detections)[:1].any()
     return replace(
         dataset,
-        objects=_with_masks(objects, true_masks, object_origin),
-        detections=_with_masks(detections, masks, detection_origin, by_box),
+        objects=_with_masks(objects, gt_masks, object_origin),
+        detections=_with_masks(detections, dt_masks, detection_origin, by_box),
         notes=dataset.notes + notes,
     )
 
 
 def boxes_of_masks(table: Table, origin: Origin) -> Table:
     """Results with the boxes and areas of their masks, for scoring as boxes."""
-    drafts = read_drafts(table, origin)
-    boxed = _boxed_detections(table, drafts, origin)
-    masks = finish(drafts, table, boxed, np.full((len(table), 2), MAX_SIDE), origin)
+    parsed = read_drafts(table, origin)
+    from_box = _boxed_detections(table, parsed, origin)
+    masks = to_masks(parsed, table, from_box, np.full((len(table), 2), MAX_SIDE), origin)
     return replace(_with_masks(table, masks, origin), shapes={})
 
 
@@ -64,32 +64,32 @@ def _with_masks(table: Table, masks: Masks, origin: Origin, by_box: bool = False
     return with_missing_areas(table, table.areas() if by_box else masks.pixels.astype(float))
 
 
-def _boxed_objects(objects: Table, drafts: Drafts, origin: Origin) -> Flags:
+def _boxed_objects(objects: Table, parsed: ParsedShapes, origin: Origin) -> Flags:
     """The objects whose mask is their box, as a rectangle drawn among outlines is."""
-    boxed = ~drafts.has_shape
-    if boxed.any() and (boxed.all() or "outline" not in objects.shapes):
+    from_box = ~parsed.has_shape
+    if from_box.any() and (from_box.all() or "outline" not in objects.shapes):
         raise InputError(
-            f"{origin.locate(int(boxed.argmax()))}: there is no segmentation "
-            f"({np.count_nonzero(boxed):,} objects have none). Give every object a mask, "
+            f"{origin.locate(int(from_box.argmax()))}: there is no segmentation "
+            f"({np.count_nonzero(from_box):,} objects have none). Give every object a mask, "
             "or score boxes with --iou-type bbox."
         )
-    return boxed
+    return from_box
 
 
-def _boxed_detections(detections: Table, drafts: Drafts, origin: Origin) -> Flags:
+def _boxed_detections(detections: Table, parsed: ParsedShapes, origin: Origin) -> Flags:
     """The detections whose mask is their box. Among real masks, an empty list is an empty one."""
-    boxed = ~drafts.has_shape
-    if not boxed.all():
-        boxed &= ~drafts.stated
-    if (shapeless := boxed & lacks_box(detections)).any():
+    from_box = ~parsed.has_shape
+    if not from_box.all():
+        from_box &= ~parsed.has_key
+    if (shapeless := from_box & lacks_box(detections)).any():
         raise InputError(
             f"{origin.locate(int(shapeless.argmax()))}: there is neither a segmentation nor a "
             "bbox. Give every detection one."
         )
-    return boxed
+    return from_box
 
 
-def _image_sizes(dataset: Dataset, truth: Drafts, found: Drafts) -> IntGrid:
+def _image_sizes(dataset: Dataset, gt: ParsedShapes, dt: ParsedShapes) -> IntGrid:
     """Each image's height and width: as stated, or else as its masks have it, or else zeros."""
     sizes = np.zeros((len(dataset.images.ids), 2), np.int64)
     if dataset.images.sizes is not None:
@@ -100,14 +100,14 @@ def _image_sizes(dataset: Dataset, truth: Drafts, found: Drafts) -> IntGrid:
                 f"is past the limit of {MAX_SIDE:,} pixels a side for masks. Cut it into tiles."
             )
         sizes[:] = stated
-    for table, origin, drafts in (
-        (dataset.objects, dataset.object_origin, truth),
-        (dataset.detections, dataset.detection_origin, found),
+    for table, origin, parsed in (
+        (dataset.objects, dataset.object_origin, gt),
+        (dataset.detections, dataset.detection_origin, dt),
     ):
-        given, is_rle = drafts.masks.size, drafts.is_rle
-        telling = np.flatnonzero(is_rle & (sizes[:, 0] == 0)[table.image])
-        images, first = np.unique(table.image[telling], return_index=True)
-        sizes[images] = given[telling[first]]
+        given, is_rle = parsed.masks.size, parsed.is_rle
+        sizing_rows = np.flatnonzero(is_rle & (sizes[:, 0] == 0)[table.image])
+        images, first = np.unique(table.image[sizing_rows], return_index=True)
+        sizes[images] = given[sizing_rows[first]]
         differs = given != sizes.take(table.image, axis=0)
         if (wrong := is_rle & (differs[:, 0] | differs[:, 1])).any():
             row = int(wrong.argmax())
@@ -121,12 +121,12 @@ def _image_sizes(dataset: Dataset, truth: Drafts, found: Drafts) -> IntGrid:
     return sizes
 
 
-def _notes(dataset: Dataset, sizes: IntGrid, boxed: Flags) -> tuple[InputWarning, ...]:
+def _notes(dataset: Dataset, sizes: IntGrid, from_box: Flags) -> tuple[InputWarning, ...]:
     notes = []
-    if boxed.any():
+    if from_box.any():
         message = (
-            f"{np.count_nonzero(boxed):,} detections have no mask, so their boxes were scored as "
-            f"masks (first: {dataset.detection_origin.locate(int(boxed.argmax()))}). "
+            f"{np.count_nonzero(from_box):,} detections have no mask, so their boxes were scored "
+            f"as masks (first: {dataset.detection_origin.locate(int(from_box.argmax()))}). "
             "Save the masks, or score boxes with --iou-type bbox."
         )
         notes.append(InputWarning("boxes-as-masks", message))
@@ -140,24 +140,24 @@ def _notes(dataset: Dataset, sizes: IntGrid, boxed: Flags) -> tuple[InputWarning
     return tuple(notes)
 
 
-def _measure(dataset: Dataset, detection: Indices, target: Indices, by_area: Flags) -> Floats:
-    found, truth = _masks(dataset.detections), _masks(dataset.objects)
-    shared = shared_pixels(found.rle, detection, truth.rle, target)
-    return _overlaps(shared, found.pixels[detection], truth.pixels[target], by_area[target])
+def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
+    dt, gt = _masks(dataset.detections), _masks(dataset.objects)
+    shared = shared_pixels(dt.rle, dt_rows, gt.rle, gt_rows)
+    return _overlaps(shared, dt.pixels[dt_rows], gt.pixels[gt_rows], by_area[gt_rows])
 
 
-def _ceiling(dataset: Dataset, detection: Indices, target: Indices, by_area: Flags) -> Floats:
+def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
     """Two masks share no more than the smaller one, nor than their extents do."""
-    found, truth = _masks(dataset.detections), _masks(dataset.objects)
-    ours, theirs = found.extent.take(detection, axis=0), truth.extent.take(target, axis=0)
-    starts, stops = np.maximum(ours, theirs).T[:2], np.minimum(ours, theirs).T[2:]
-    own, other = found.pixels[detection], truth.pixels[target]
-    shared = np.minimum(np.minimum(own, other), np.multiply(*(stops - starts).clip(0)))
-    return _overlaps(shared, own, other, by_area[target])
+    dt, gt = _masks(dataset.detections), _masks(dataset.objects)
+    dt_extent, gt_extent = dt.extent.take(dt_rows, axis=0), gt.extent.take(gt_rows, axis=0)
+    starts, stops = np.maximum(dt_extent, gt_extent).T[:2], np.minimum(dt_extent, gt_extent).T[2:]
+    dt_pixels, gt_pixels = dt.pixels[dt_rows], gt.pixels[gt_rows]
+    shared = np.minimum(np.minimum(dt_pixels, gt_pixels), np.multiply(*(stops - starts).clip(0)))
+    return _overlaps(shared, dt_pixels, gt_pixels, by_area[gt_rows])
 
 
-def _overlaps(shared: np.ndarray, own: Ints, other: Ints, by_area: Flags) -> Floats:
-    return shared / np.maximum(own + np.where(by_area, 0, other - shared), 1)
+def _overlaps(shared: np.ndarray, dt_pixels: Ints, gt_pixels: Ints, by_area: Flags) -> Floats:
+    return shared / np.maximum(dt_pixels + np.where(by_area, 0, gt_pixels - shared), 1)
 
 
 def _masks(table: Table) -> Masks:

@@ -70,7 +70,7 @@ def _steps_before(start: int, slope: float, middle: int) -> int:
 
 
 @helper
-def _cross(edge: _Edge, height: int, width: int, base: int, found: Ints, count: int) -> int:
+def _cross_edge(edge: _Edge, height: int, width: int, base: int, pixels: Ints, count: int) -> int:
     x, y, end_x, end_y = edge
     is_steep = abs(end_x - x) < abs(end_y - y)
     if (y > end_y) if is_steep else (x > end_x):
@@ -84,7 +84,7 @@ def _cross(edge: _Edge, height: int, width: int, base: int, found: Ints, count: 
         else:
             fine_y = _walk(y, slope, middle - x + (slope < 0))  # the higher end of that step
         place = column - first if edge.x < edge.end_x else stop - 1 - column
-        found[count + place] = base + column * height + _pixel(fine_y, height)
+        pixels[count + place] = base + column * height + _pixel(fine_y, height)
     return count + stop - first
 
 
@@ -99,7 +99,7 @@ def count_crossings(rings: Rings, sizes: IntGrid, counts: Ints) -> None:
 
 
 @kernel
-def find_crossings(rings: Rings, sizes: IntGrid, found: Ints) -> None:
+def find_crossings(rings: Rings, sizes: IntGrid, pixels: Ints) -> None:
     """Give each crossing's pixel, with bits above it that keep the rings apart when sorted.
 
     They follow the outline, so they rise and fall in long runs, which a merge sort joins quickly.
@@ -110,4 +110,4 @@ def find_crossings(rings: Rings, sizes: IntGrid, found: Ints) -> None:
             base = count << PIXEL_BITS
             for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
                 edge = _edge(rings, ring, point)
-                count = _cross(edge, sizes[row, 0], sizes[row, 1], base, found, count)
+                count = _cross_edge(edge, sizes[row, 0], sizes[row, 1], base, pixels, count)

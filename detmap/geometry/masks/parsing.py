@@ -61,7 +61,7 @@ def _short_key(data: Bytes, position: int) -> int:
 
 
 @helper
-def _read_whole(data: Bytes, position: int, limit: int) -> tuple[int, int]:
+def _read_count(data: Bytes, position: int, limit: int) -> tuple[int, int]:
     """The next item's position and this one's value, which is `FAILED` unless 0 to `limit`."""
     stop, number = read_number(data, position)
     if stop == NOT_A_NUMBER or not 0 <= number <= limit or number != int(number):
@@ -76,7 +76,7 @@ def _read_size(data: Bytes, position: int, sizes: IntGrid, row: int) -> int:
         return FAILED
     position = skip_space(data, position + 1)
     for side in range(2):
-        position, sizes[row, side] = _read_whole(data, position, MAX_SIDE)
+        position, sizes[row, side] = _read_count(data, position, MAX_SIDE)
         if sizes[row, side] <= 0:
             return FAILED
     return position + 1 if load_byte(data, position) == CLOSE_ARRAY else FAILED
@@ -106,7 +106,7 @@ def _compress_counts(data: Bytes, position: int, text: Bytes, length: int) -> tu
     position = skip_space(data, position + 1)
     index = before = two_before = 0
     while load_byte(data, position) != CLOSE_ARRAY:
-        position, count = _read_whole(data, position, 1 << PIXEL_BITS)
+        position, count = _read_count(data, position, 1 << PIXEL_BITS)
         if count == FAILED or length + MAX_GROUPS > len(text):
             return FAILED, length
         length = write_count(text, length, count, index, two_before)

@@ -26,12 +26,12 @@ FAULTS = {
 }
 
 
-class Drafts(NamedTuple):
+class ParsedShapes(NamedTuple):
     """A table's masks before its polygons are rasterised, which needs the sizes of images."""
 
     masks: Masks
     rings: Rings
-    stated: Flags  # the record has a mask's key, if only with an empty list
+    has_key: Flags  # the record has a mask's key, if only with an empty list
 
     @property
     def is_rle(self) -> Flags:
@@ -42,15 +42,15 @@ class Drafts(NamedTuple):
         return self.is_rle | (np.diff(self.rings.ring_starts[self.rings.row_rings]) > 0)
 
 
-def read_drafts(table: Table, origin: Origin) -> Drafts:
+def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
     shapes: Mapping[str, Any] = table.shapes
     no_rings = np.zeros(len(table) + 1, np.int64)
     masks, rings = Masks.blank(len(table)), Rings(np.empty((0, 2)), no_rings[:1], no_rings)
-    stated = np.zeros(len(table), bool)
+    has_key = np.zeros(len(table), bool)
     if "segmentation" in shapes and len(table):
-        masks, rings, stated = _parse(shapes["segmentation"], origin)
+        masks, rings, has_key = _parse(shapes["segmentation"], origin)
     elif "rle" in shapes:
-        masks = Masks.survey(shapes["rle"], shapes["size"])
+        masks = Masks.measured(shapes["rle"], shapes["size"])
     elif "outline" in shapes:
         points = np.ascontiguousarray(shapes["outline"].values, float).reshape(-1, 2)
         rings = Rings(points, shapes["outline"].starts, np.arange(len(table) + 1))
@@ -62,12 +62,12 @@ def read_drafts(table: Table, origin: Origin) -> Drafts:
         else:
             cause = f"do not add up to its size of {height} by {width} pixels. Encode it again"
         raise InputError(f"{origin.locate(row)}: the mask's counts {cause}.")
-    return Drafts(masks, rings, stated)
+    return ParsedShapes(masks, rings, has_key)
 
 
-def _parse(text: Ragged, origin: Origin) -> Drafts:
-    def parse_rows(span: tuple[int, int]) -> tuple[Masks, Ragged, np.ndarray, Flags]:
-        window, starts = padded_rows(text, *span)
+def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
+    def parse_rows(chunk: tuple[int, int]) -> tuple[Masks, Ragged, np.ndarray, Flags]:
+        window, starts = padded_rows(text, *chunk)
         count, most_items = len(starts) - 1, len(window) // 2
         parsed = parsing.Parsed(
             np.empty(count, np.uint8),
@@ -86,13 +86,13 @@ def _parse(text: Ragged, origin: Origin) -> Drafts:
         # A list of [x, y] pairs would otherwise pass as so many polygons that enclose nothing.
         parsed.forms[(ring_counts > 2) & (point_counts == ring_counts)] = parsing.BAD_POLYGON
         if (faulty := np.flatnonzero(parsed.forms > parsing.POLYGONS)).size:
-            row = span[0] + int(faulty[0])
+            row = chunk[0] + int(faulty[0])
             raise InputError(
                 f'{origin.locate(row)}: "segmentation" {FAULTS[parsed.forms[faulty[0]]]}, '
                 f"but is {text[row][:60].tobytes().decode(errors='replace')!r}"
             )
         letters, letter_starts = parsed.strings
-        masks = Masks.survey(
+        masks = Masks.measured(
             Ragged(letters[: letter_starts[-1]].copy(), letter_starts), parsed.sizes
         )
         points = parsed.coordinates[: 2 * ring_starts[-1]].reshape(-1, 2).copy()
@@ -100,26 +100,30 @@ def _parse(text: Ragged, origin: Origin) -> Drafts:
 
     parts = parallel_map(parse_rows, chunk_ranges(text.starts, BYTES_PER_TASK), "reading masks")
     masks, *others = zip(*parts, strict=True)
-    outlines, ring_counts, stated = map(concatenate, others)
+    outlines, ring_counts, has_key = map(concatenate, others)
     rings = Rings(outlines.values, outlines.starts, offsets(ring_counts))
-    return Drafts(Masks.concatenate(list(masks)), rings, stated)
+    return ParsedShapes(Masks.concatenate(list(masks)), rings, has_key)
 
 
-def finish(drafts: Drafts, table: Table, boxed: Flags, sizes: IntGrid, origin: Origin) -> Masks:
-    """Rasterise the polygons at each row's size, and the boxes of the rows that are `boxed`."""
-    rows = np.flatnonzero(~drafts.is_rle & ~boxed)
-    row_rings = np.append(drafts.rings.row_rings[rows], drafts.rings.row_rings[-1])
-    drawn = _draw(drafts.rings._replace(row_rings=row_rings), rows, sizes, origin)
-    masks = drafts.masks.replaced(rows, drawn)
-    if not boxed.any():
+def to_masks(
+    shapes: ParsedShapes, table: Table, from_box: Flags, sizes: IntGrid, origin: Origin
+) -> Masks:
+    """Rasterise the polygons at each row's size, and the boxes of the rows flagged `from_box`."""
+    rows = np.flatnonzero(~shapes.is_rle & ~from_box)
+    row_rings = np.append(shapes.rings.row_rings[rows], shapes.rings.row_rings[-1])
+    rasterised = _rasterise_checked(shapes.rings._replace(row_rings=row_rings), rows, sizes, origin)
+    masks = shapes.masks.replaced(rows, rasterised)
+    if not from_box.any():
         return masks
-    rows = np.flatnonzero(boxed)
+    rows = np.flatnonzero(from_box)
     corners = table.boxes_as("xyxy")[rows].take([0, 1, 0, 3, 2, 3, 2, 1], axis=1).reshape(-1, 2)
     each = np.arange(len(rows) + 1)
-    return masks.replaced(rows, _draw(Rings(corners, 4 * each, each), rows, sizes, origin))
+    return masks.replaced(
+        rows, _rasterise_checked(Rings(corners, 4 * each, each), rows, sizes, origin)
+    )
 
 
-def _draw(rings: Rings, rows: np.ndarray, sizes: IntGrid, origin: Origin) -> Masks:
+def _rasterise_checked(rings: Rings, rows: np.ndarray, sizes: IntGrid, origin: Origin) -> Masks:
     in_range = np.abs(rings.points) <= MAX_COORDINATE
     if not in_range.all():
         point = in_range.argmin() // 2

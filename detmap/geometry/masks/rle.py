@@ -21,7 +21,7 @@ SIGN, CONTINUES = 1 << GROUP_BITS - 1, 1 << GROUP_BITS
 MAX_GROUPS = 9
 FIRST_RELATIVE = 3
 
-# What `survey` gives in place of an area.
+# What `measure` gives in place of an area.
 MALFORMED, WRONG_TOTAL = -1, -2
 
 
@@ -70,45 +70,46 @@ def encode(bounds: Bounds, sizes: IntGrid, strings: Strings) -> None:
     position = strings.starts[0] = 0
     for row in range(len(sizes)):
         first, stop = bounds.starts[row], bounds.starts[row + 1]
-        pixels = sizes[row, 0] * sizes[row, 1]
-        reached = before = two_before = 0
+        pixel_count = sizes[row, 0] * sizes[row, 1]
+        pixel = before = two_before = 0
         for index in range(first, stop + 1):
-            if reached == pixels:
+            if pixel == pixel_count:
                 break
-            count = (bounds.pixels[index] if index < stop else pixels) - reached
+            count = (bounds.pixels[index] if index < stop else pixel_count) - pixel
             position = write_count(strings.text, position, count, index - first, two_before)
-            reached, before, two_before = reached + count, count, before
+            pixel, before, two_before = pixel + count, count, before
         strings.starts[row + 1] = position
 
 
 @helper
-def _survey_one(
+def _measure_one(
     text: Bytes, position: int, stop: int, height: int, width: int, extent: np.ndarray
 ) -> int:
-    pixels = height * width
+    pixel_count = height * width
     if position == stop:
-        return WRONG_TOTAL if pixels else 0
-    position, reached = _read_value(text, position, stop)
-    depth = signs = reached  # depth follows `reached % height`, mostly without dividing
+        return WRONG_TOTAL if pixel_count else 0
+    position, pixel = _read_value(text, position, stop)
+    y = pixel  # follows `pixel % height`, mostly without dividing
+    signs = pixel  # turns negative if any count is
     area = run = gap = last = bottom = 0
-    first, top = pixels, height
-    while position < stop and reached <= pixels and signs >= 0:
+    first, top = pixel_count, height
+    while position < stop and pixel <= pixel_count and signs >= 0:
         position, change = _read_value(text, position, stop)
         run += change
         if run > 0 and height > 0:
-            depth -= height if depth >= height else 0
-            if depth >= height:
-                depth %= height
-            first, last = min(first, reached), reached + run
-            top, bottom = min(top, depth), max(bottom, depth + run)
-        area, reached, depth, signs = area + run, reached + run, depth + run, signs | run
+            y -= height if y >= height else 0
+            if y >= height:
+                y %= height
+            first, last = min(first, pixel), pixel + run
+            top, bottom = min(top, y), max(bottom, y + run)
+        area, pixel, y, signs = area + run, pixel + run, y + run, signs | run
         if position < stop:
             position, change = _read_value(text, position, stop)
             gap += change
-            reached, depth, signs = reached + gap, depth + gap, signs | gap
+            pixel, y, signs = pixel + gap, y + gap, signs | gap
     if position > stop or signs < 0:
         return MALFORMED
-    if reached != pixels:
+    if pixel != pixel_count:
         return WRONG_TOTAL
     if area:
         extent[0], extent[2] = first // height, (last - 1) // height + 1
@@ -117,12 +118,12 @@ def _survey_one(
 
 
 @kernel
-def survey(strings: Strings, sizes: IntGrid, areas: Ints, extents: FloatGrid) -> None:
+def measure(strings: Strings, sizes: IntGrid, areas: Ints, extents: FloatGrid) -> None:
     """Check masks, and find their areas and extents. An empty mask's extent is left alone."""
     for row in range(len(sizes)):
         first, stop = strings.starts[row], strings.starts[row + 1]
         height, width = sizes[row, 0], sizes[row, 1]
-        areas[row] = _survey_one(strings.text, first, stop, height, width, extents[row])
+        areas[row] = _measure_one(strings.text, first, stop, height, width, extents[row])
 
 
 @helper
@@ -130,17 +131,17 @@ def _decode_one(strings: Strings, row: int, bounds: Ints, count: int) -> int:
     text, position, stop = strings.text, strings.starts[row], strings.starts[row + 1]
     if position == stop:
         return count
-    position, reached = _read_value(text, position, stop)
+    position, pixel = _read_value(text, position, stop)
     run = gap = 0
     while position < stop:
         position, change = _read_value(text, position, stop)
         run += change
-        bounds[np.uint64(count)], bounds[np.uint64(count + 1)] = reached, reached + run
+        bounds[np.uint64(count)], bounds[np.uint64(count + 1)] = pixel, pixel + run
         count += 2
         if position < stop:
             position, change = _read_value(text, position, stop)
             gap += change
-            reached += run + gap
+            pixel += run + gap
     return count
 
 
@@ -165,28 +166,28 @@ def _first_run_after(bounds: Ints, pixel: int) -> int:
 
 
 @helper
-def _shared_pixels(ours: Ints, theirs: Ints) -> int:
-    if len(ours) == 0 or len(theirs) == 0:
+def _shared_pixels(dt: Ints, gt: Ints) -> int:
+    if len(dt) == 0 or len(gt) == 0:
         return 0
-    here, there = _first_run_after(ours, theirs[0]), _first_run_after(theirs, ours[0])
+    dt_run, gt_run = _first_run_after(dt, gt[0]), _first_run_after(gt, dt[0])
     shared = 0
-    while here < len(ours) and there < len(theirs):
-        our_stop, their_stop = ours[np.uint64(here + 1)], theirs[np.uint64(there + 1)]
-        start = max(ours[np.uint64(here)], theirs[np.uint64(there)])
-        shared += max(min(our_stop, their_stop) - start, 0)
-        here += 2 * (our_stop <= their_stop)
-        there += 2 * (their_stop <= our_stop)
+    while dt_run < len(dt) and gt_run < len(gt):
+        dt_stop, gt_stop = dt[np.uint64(dt_run + 1)], gt[np.uint64(gt_run + 1)]
+        start = max(dt[np.uint64(dt_run)], gt[np.uint64(gt_run)])
+        shared += max(min(dt_stop, gt_stop) - start, 0)
+        dt_run += 2 * (dt_stop <= gt_stop)
+        gt_run += 2 * (gt_stop <= dt_stop)
     return shared
 
 
 @kernel
 def intersect(
-    strings: Strings, rows: Indices, others: Bounds, partners: Ints, scratch: Ints, shared: Ints
+    strings: Strings, rows: Indices, gt: Bounds, gt_index: Ints, scratch: Ints, shared: Ints
 ) -> None:
-    """Count the pixels that each row shares with its partner. A repeated row is decoded once."""
+    """Count the pixels that each pair shares. A row that is repeated is decoded once."""
     count = 0
     for pair in range(len(rows)):
         if pair == 0 or rows[pair] != rows[pair - 1]:
             count = _decode_one(strings, rows[pair], scratch, 0)
-        first, stop = others.starts[partners[pair]], others.starts[partners[pair] + 1]
-        shared[pair] = _shared_pixels(scratch[:count], others.pixels[first:stop])
+        first, stop = gt.starts[gt_index[pair]], gt.starts[gt_index[pair] + 1]
+        shared[pair] = _shared_pixels(scratch[:count], gt.pixels[first:stop])

@@ -22,16 +22,16 @@ class Masks(NamedTuple):
     extent: FloatGrid
 
     @classmethod
-    def survey(cls, strings: Ragged, sizes: IntGrid) -> "Masks":
+    def measured(cls, strings: Ragged, sizes: IntGrid) -> "Masks":
         """Measure masks. A faulty one has `MALFORMED` or `WRONG_TOTAL` for its pixels."""
         masks = cls(strings, sizes, np.empty(len(sizes), np.int64), np.zeros((len(sizes), 4)))
-        rle.survey(_strings(strings), sizes, masks.pixels, masks.extent)
+        rle.measure(_strings(strings), sizes, masks.pixels, masks.extent)
         return masks
 
     @classmethod
     def blank(cls, count: int) -> "Masks":
         strings = Ragged(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
-        return cls.survey(strings, np.zeros((count, 2), np.int64))
+        return cls.measured(strings, np.zeros((count, 2), np.int64))
 
     @classmethod
     def concatenate(cls, parts: list["Masks"]) -> "Masks":
@@ -64,12 +64,12 @@ def expand(strings: Ragged, rows: Indices) -> rle.Bounds:
     return bounds
 
 
-def shared_pixels(ours: Ragged, our_rows: Indices, theirs: Ragged, their_rows: Indices) -> Ints:
-    """The size of each pair's intersection. Each mask is decoded once if `our_rows` is grouped."""
-    distinct, partners = np.unique(their_rows, return_inverse=True)
-    longest = (ours.starts[our_rows + 1] - ours.starts[our_rows]).max(initial=0)
-    scratch, shared = np.empty(longest, np.int64), np.empty(len(our_rows), np.int64)
-    rle.intersect(_strings(ours), our_rows, expand(theirs, distinct), partners, scratch, shared)
+def shared_pixels(dt: Ragged, dt_rows: Indices, gt: Ragged, gt_rows: Indices) -> Ints:
+    """The size of each pair's intersection. Each mask is decoded once if `dt_rows` is grouped."""
+    distinct, gt_index = np.unique(gt_rows, return_inverse=True)
+    longest = (dt.starts[dt_rows + 1] - dt.starts[dt_rows]).max(initial=0)
+    scratch, shared = np.empty(longest, np.int64), np.empty(len(dt_rows), np.int64)
+    rle.intersect(_strings(dt), dt_rows, expand(gt, distinct), gt_index, scratch, shared)
     return shared
 
 
@@ -84,24 +84,24 @@ def bounds_of_bitmap(bitmap: np.ndarray) -> Ints:
 def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
     """Fill each row's rings and unite them. `crossings` is from `count_crossings`."""
 
-    def rasterise_rows(span: tuple[int, int]) -> Masks:
-        rows = slice(*span)
-        found = np.empty(crossings[rows].sum(), np.int64)
-        find_crossings(rings._replace(row_rings=rings.row_rings[rows.start :]), sizes[rows], found)
-        found.sort(kind="stable")
-        return Masks.survey(compress(_unite(found, crossings[rows]), sizes[rows]), sizes[rows])
+    def rasterise_rows(chunk: tuple[int, int]) -> Masks:
+        rows = slice(*chunk)
+        pixels = np.empty(crossings[rows].sum(), np.int64)
+        find_crossings(rings._replace(row_rings=rings.row_rings[rows.start :]), sizes[rows], pixels)
+        pixels.sort(kind="stable")
+        return Masks.measured(compress(_unite(pixels, crossings[rows]), sizes[rows]), sizes[rows])
 
     tasks = chunk_ranges(offsets(crossings + 1), CROSSINGS_PER_TASK)
     return Masks.concatenate(parallel_map(rasterise_rows, tasks, "rasterising"))
 
 
-def _unite(found: Ints, crossings: Ints) -> Ragged:
+def _unite(pixels: Ints, crossings: Ints) -> Ragged:
     """Bounds from each ring's sorted crossings, which by turns start and stop a run."""
     row_bases = np.arange(len(crossings) + 1) << rle.PIXEL_BITS
-    found = found & PIXEL_MASK | row_bases[:-1].repeat(crossings)
-    has_pixels = found[::2] < found[1::2]
+    pixels = pixels & PIXEL_MASK | row_bases[:-1].repeat(crossings)
+    has_pixels = pixels[::2] < pixels[1::2]
     # Starts and stops may be sorted apart: a gap is where the next start follows the last stop.
-    starts, stops = (np.sort(found[side::2][has_pixels], kind="stable") for side in (0, 1))
+    starts, stops = (np.sort(pixels[side::2][has_pixels], kind="stable") for side in (0, 1))
     is_bound = np.ones(2 * len(starts), bool)
     is_bound[1:-1:2] = is_bound[2::2] = stops[:-1] < starts[1:]
     bounds = np.column_stack([starts, stops]).ravel()[is_bound]
@@ -115,14 +115,14 @@ def trace(strings: Ragged, row: int, height: int) -> list[np.ndarray]:
     start, stop = runs[runs[:, 0] < runs[:, 1]].T
     left, right = start // height, (stop - 1) // height
     top, bottom = start - left * height, stop - right * height
-    # The ends of each run's level edges. Those that do not cancel in pairs are the corners.
+    # The ends of each run's horizontal edges. Those that do not cancel in pairs are the corners.
     ends = [(left, top), (left + 1, top), (right, bottom), (right + 1, bottom)]
     ends += [(left, height), (right, height), (left + 1, 0), (right + 1, 0)]
     keys = np.concatenate([x * (height + 1) + y for x, y in ends])
     keys, repeats = np.unique(keys, return_counts=True)
     corners = np.column_stack(np.divmod(keys[repeats % 2 == 1], height + 1))
 
-    # Sorted by column, corners pair off into upright edges; sorted by row, into level ones.
+    # Sorted by column, corners pair off into vertical edges; by row, into horizontal ones.
     by_row = np.lexsort(corners.T)
     across = by_row[by_row.argsort() ^ 1].tolist()
     rings, unseen = [], [True] * len(corners)

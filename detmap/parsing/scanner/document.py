@@ -33,10 +33,10 @@ class Document:
 
     def expect(self, *choices: bytes) -> bytes:
         """Step over one of these bytes; an empty choice stands for the end of the file."""
-        if (found := self.peek()) not in choices:
+        if (byte := self.peek()) not in choices:
             raise self.source.error(fault(self.position, INVALID))
-        self.position += len(found)
-        return found
+        self.position += len(byte)
+        return byte
 
     def skip(self) -> int:
         """Step over a value, and return where it started."""

@@ -32,7 +32,7 @@ DIGIT_BITS = 0x0F * EACH_BYTE
 HIGH_BITS = as_word(0x80 * EACH_BYTE)
 
 WORD_DIGITS = 19  # as many as always fit 64 bits
-SHORT_DIGITS = 11  # numbers of one file then mostly take the same branch; up to 15 would be exact
+SHORT_DIGITS = 11  # up to 15 would be exact, but with 11 a file's numbers mostly branch alike
 DECIDING_DIGITS = 800  # more than any halfway point between two doubles has
 EXPONENT_LIMIT = 10**12
 FRACTION_BITS, EXPONENT_BIAS = 52, 1023

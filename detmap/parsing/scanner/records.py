@@ -45,63 +45,63 @@ def list_of(width: int) -> int:
 BOX_WIDTH = 4
 BOX = list_of(BOX_WIDTH)
 
-# What became of a key in one record. Any value that is not of the expected kind is RAW.
+# The state of a key in one record. Any value that is not of the expected kind is RAW.
 ABSENT, READ, RAW = range(3)
 
-# Why a scan stopped, unless at a fault.
+# Why `read_records` stopped, if not at a fault in the JSON.
 MORE_TO_READ, ARRAY_CLOSED = range(2)
 
 UNKNOWN_KEY, RECORD_END = -1, -2
 KEY_BYTES = 16
-PREFIX_BITS = 0x1F1F  # of a key's first two letters
+INITIALS_MASK = 0x1F1F  # of a key's first two letters
 # The columns of `Schema.fields`.
 HEAD, HEAD_MASK, TAIL, TAIL_MASK, LENGTH, KIND = range(6)
 
-# A lead is the text that comes before a value, such as `, "bbox": `, or that ends a record.
-LEADS_KEPT = 32
-# The columns of `Sheet.leads`.
-LEAD_START, LEAD_LENGTH, LEAD_FIELD = range(3)
+# A prefix is the text that comes before a value, such as `, "bbox": `, or that ends a record.
+PREFIXES_KEPT = 32
+# The columns of `ChunkColumns.prefixes`.
+PREFIX_START, PREFIX_LENGTH, PREFIX_FIELD = range(3)
 
 
 class Schema(NamedTuple):
     fields: IntGrid  # per key: `name":` as two masked words, that text's length, and the kind
-    by_prefix: Bytes  # the one field worth trying for a key's first two letters
+    by_initials: Bytes  # the one field worth trying for a key's first two letters
 
     @classmethod
     def of(cls, kinds: Mapping[str, int]) -> "Schema":
-        fields, by_prefix = [], np.zeros(PREFIX_BITS + 1, np.uint8)
+        fields, by_initials = [], np.zeros(INITIALS_MASK + 1, np.uint8)
         for field, (key, kind) in enumerate(kinds.items()):
             text = f'{key}":'.encode()
             head, tail = np.frombuffer(text.ljust(KEY_BYTES, b"\0"), np.int64)
             masks = np.frombuffer((b"\xff" * len(text)).ljust(KEY_BYTES, b"\0"), np.int64)
             fields.append((head, masks[0], tail, masks[1], len(text), kind))
-            by_prefix[head & PREFIX_BITS] = field
-        return cls(np.array(fields, np.int64), by_prefix)
+            by_initials[head & INITIALS_MASK] = field
+        return cls(np.array(fields, np.int64), by_initials)
 
 
-class Sheet(NamedTuple):
+class ChunkColumns(NamedTuple):
     """Room for one window's records, with a row per field."""
 
     states: Annotated[np.ndarray, array_of(np.uint8, 2)]
     values: IntGrid  # integers, or the bits of floats; a list's lie side by side
     raw_spans: IntGrid  # where a RAW value starts and stops; two to a record
-    leads: IntGrid  # those of the record before, which the next one nearly always repeats
-    reached: Ints  # how many records were read, and where the next one starts
+    prefixes: IntGrid  # those of the record before, which the next one nearly always repeats
+    progress: Ints  # how many records were read, and where the next one starts
 
     @classmethod
-    def blank(cls, kinds: Collection[int], records: int) -> "Sheet":
+    def blank(cls, kinds: Collection[int], records: int) -> "ChunkColumns":
         fields, widest = len(kinds), max(max(kinds) - TEXT, 1)
         return cls(
             np.empty((fields, records), np.uint8),
             np.empty((fields, records * widest), np.int64),
             np.empty((fields, records * 2), np.int64),
-            np.empty((LEADS_KEPT, 3), np.int64),
+            np.empty((PREFIXES_KEPT, 3), np.int64),
             np.zeros(2, np.int64),
         )
 
 
 @helper
-def _spells(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
+def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
     """Whether the valid string whose text starts at `position` is this field's key."""
     for index in range(fields[field, LENGTH] - 2):
         letter = fields[field, HEAD if index < 8 else TAIL] >> 8 * (index & 7) & 0xFF
@@ -119,7 +119,7 @@ def _spells(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
 def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
     """The position of a key's value, or a fault, and the key's field."""
     head, tail = load_word(data, position + 1), load_word(data, position + 9)
-    field = schema.by_prefix[head & PREFIX_BITS]
+    field = schema.by_initials[head & INITIALS_MASK]
     likely = schema.fields[field]
     if (
         (load_byte(data, position) == QUOTE)
@@ -130,7 +130,7 @@ def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
     value_position = skip_key(data, position)
     if value_position >= 0:
         for other in range(len(schema.fields)):
-            if _spells(data, position + 1, schema.fields, other):
+            if _is_key_of(data, position + 1, schema.fields, other):
                 return value_position, other
     return value_position, UNKNOWN_KEY
 
@@ -164,8 +164,8 @@ def _read_expected(data: Bytes, position: int, kind: int, values: Ints, record: 
 
 
 @helper
-def _read_lead(data: Bytes, position: int, is_first: bool, schema: Schema) -> tuple[int, int]:
-    """The position after a lead, or a fault, and the field that it leads to."""
+def _read_prefix(data: Bytes, position: int, is_first: bool, schema: Schema) -> tuple[int, int]:
+    """The position after a prefix, or a fault, and the field whose value follows."""
     if is_first:
         if load_byte(data, position) != OPEN_OBJECT:
             return fault(position, NOT_A_RECORD), RECORD_END
@@ -181,21 +181,23 @@ def _read_lead(data: Bytes, position: int, is_first: bool, schema: Schema) -> tu
 
 
 @helper
-def _read_record(data: Bytes, position: int, schema: Schema, sheet: Sheet, record: int) -> int:
+def _read_record(
+    data: Bytes, position: int, schema: Schema, columns: ChunkColumns, record: int
+) -> int:
     step = 0
     while True:
-        lead = sheet.leads[min(step, LEADS_KEPT - 1)]
-        if trailing_zeros(~bytes_alike(data, position, lead[LEAD_START])) >= lead[LEAD_LENGTH]:
-            start, field = position + lead[LEAD_LENGTH], lead[LEAD_FIELD]
+        prefix = columns.prefixes[min(step, PREFIXES_KEPT - 1)]
+        if (
+            trailing_zeros(~bytes_alike(data, position, prefix[PREFIX_START]))
+            >= prefix[PREFIX_LENGTH]
+        ):
+            start, field = position + prefix[PREFIX_LENGTH], prefix[PREFIX_FIELD]
         else:
-            start, field = _read_lead(data, position, step == 0, schema)
+            start, field = _read_prefix(data, position, step == 0, schema)
             if start < 0:
                 return start
-            lead[LEAD_START], lead[LEAD_LENGTH], lead[LEAD_FIELD] = (
-                position,
-                start - position,
-                field,
-            )
+            prefix[PREFIX_START], prefix[PREFIX_LENGTH] = position, start - position
+            prefix[PREFIX_FIELD] = field
         if field == RECORD_END:
             return start
         step += 1
@@ -203,46 +205,47 @@ def _read_record(data: Bytes, position: int, schema: Schema, sheet: Sheet, recor
         start = skip_space(data, start)
         if field != UNKNOWN_KEY:
             kind = schema.fields[field, KIND]
-            position = _read_expected(data, start, kind, sheet.values[field], record)
-            sheet.states[field, record] = READ
+            position = _read_expected(data, start, kind, columns.values[field], record)
+            columns.states[field, record] = READ
         if position == NOT_A_NUMBER:
             position = skip_value(data, start)
             if position < 0:
                 return position
             if field != UNKNOWN_KEY:
-                sheet.states[field, record] = RAW
-                sheet.raw_spans[field, 2 * record] = start
-                sheet.raw_spans[field, 2 * record + 1] = position
+                columns.states[field, record] = RAW
+                columns.raw_spans[field, 2 * record] = start
+                columns.raw_spans[field, 2 * record + 1] = position
 
 
 @kernel
 def read_records(
-    data: Bytes, position: int, stop: int, in_array: bool, schema: Schema, sheet: Sheet
+    data: Bytes, position: int, stop: int, in_array: bool, schema: Schema, columns: ChunkColumns
 ) -> int:
-    """Read the records that start from `position` up to `stop`, as far as the sheet has room.
+    """Read the records that start from `position` up to `stop`, as far as the columns have room.
 
     Records in an array have commas between them; JSON Lines have only space.
     """
-    sheet.states[:, :] = ABSENT
-    sheet.leads[:, LEAD_START], sheet.leads[:, LEAD_LENGTH] = 0, BLOCK + 1  # too long to match
-    sheet.reached[0], sheet.reached[1] = 0, position
+    columns.states[:, :] = ABSENT
+    columns.prefixes[:, PREFIX_START] = 0
+    columns.prefixes[:, PREFIX_LENGTH] = BLOCK + 1  # too long to match
+    columns.progress[0], columns.progress[1] = 0, position
     position = skip_space(data, position)
-    for record in range(sheet.states.shape[1]):
-        sheet.reached[1] = position
+    for record in range(columns.states.shape[1]):
+        columns.progress[1] = position
         if position >= stop:
             break
-        position = _read_record(data, position, schema, sheet, record)
+        position = _read_record(data, position, schema, columns, record)
         if position < 0:
             return position
         position = skip_space(data, position)
         if in_array:
             if load_byte(data, position) == CLOSE_ARRAY:
-                sheet.reached[0], sheet.reached[1] = record + 1, position + 1
+                columns.progress[0], columns.progress[1] = record + 1, position + 1
                 return ARRAY_CLOSED
             if load_byte(data, position) != COMMA:
                 return fault(position, INVALID)
             position = skip_space(data, position + 1)
-        sheet.reached[0], sheet.reached[1] = record + 1, position
+        columns.progress[0], columns.progress[1] = record + 1, position
     return MORE_TO_READ
 
 

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from detmap.parsing.scanner.syntax import MAX_DEPTH, NOT_A_RECORD, TOO_DEEP, rea
 from detmap.utils.exceptions import InputError
 
 LONGEST_TOKEN = len("-Infinity")
-CUT_NUMBER = re.compile(rb"-?\d++\.")
+CUT_NUMBER = re.compile(rb"-?\d+\.")
 BLOCK_BYTES = 1 << 20
 
 
@@ -37,7 +37,7 @@ class Source:
         self.start = len(codecs.BOM_UTF8) if self.read(0, 3) == codecs.BOM_UTF8 else 0
 
     @classmethod
-    def holding(cls, content: Bytes, name: str) -> Self:
+    def holding(cls, content: Bytes, name: str) -> "Source":
         """UTF-8 text, without a byte order mark, that is in memory already."""
         source = cls.__new__(cls)
         source.name, source.start, source.size = name, 0, len(content)
@@ -47,22 +47,22 @@ class Source:
     def read(self, start: int, stop: int) -> bytes:
         return self.window(start, stop)[:-PADDING].tobytes()
 
-    def window(self, start: int, stop: int, room: Bytes | None = None) -> Bytes:
-        """The bytes from `start` to `stop` or the end, then the padding, in `room` if they fit."""
+    def window(self, start: int, stop: int, buffer: Bytes | None = None) -> Bytes:
+        """The bytes from `start` to `stop` or the end, and the padding; in `buffer` if they fit."""
         length = max(min(stop, self.size) - start, 0)
-        if room is None or len(room) < length + PADDING:
-            room = np.empty(length + PADDING, np.uint8)
-        room[length : length + PADDING] = 0
+        if buffer is None or len(buffer) < length + PADDING:
+            buffer = np.empty(length + PADDING, np.uint8)
+        buffer[length : length + PADDING] = 0
         if self._content is not None:
-            room[:length] = np.frombuffer(self._content, np.uint8)[start : start + length]
-            return room[: length + PADDING]
+            buffer[:length] = np.frombuffer(self._content, np.uint8)[start : start + length]
+            return buffer[: length + PADDING]
         filled = 0
         while filled < length:
-            count = os.preadv(self._file.fileno(), [room[filled:length].data], start + filled)
+            count = os.preadv(self._file.fileno(), [buffer[filled:length].data], start + filled)
             if not count:
                 raise InputError(f"{self.name} shrank while it was read. Is it being written?")
             filled += count
-        return room[: length + PADDING]
+        return buffer[: length + PADDING]
 
     def is_cut_short(self, code: int, start: int, window: Bytes) -> bool:
         """Whether a fault may only mean that the window from `start` ended too soon."""

@@ -19,8 +19,8 @@ from detmap.parsing.scanner.records import (
     INTEGER,
     RAW,
     TEXT,
+    ChunkColumns,
     Schema,
-    Sheet,
     guess_record_start,
     read_records,
 )
@@ -47,7 +47,7 @@ class _Chunk(NamedTuple):
     window_start: int
     window: Bytes
     slot: int
-    sheet: Sheet
+    columns: ChunkColumns
     status: int
 
 
@@ -69,7 +69,7 @@ def read_fields(
     return stream.fields(), stream.position
 
 
-class _Text:
+class _RawText:
     """One key's RAW values. Masks and poses are most of their files, so each is copied once."""
 
     def __init__(self) -> None:
@@ -77,11 +77,11 @@ class _Text:
         self._starts = [np.zeros(1, np.int64)]
 
     def extend(
-        self, window: Bytes, firsts: Ints, stops: Ints, room_for: Callable[[int], int]
+        self, window: Bytes, firsts: Ints, stops: Ints, capacity_for: Callable[[int], int]
     ) -> None:
         starts = offsets(stops - firsts) + self._size
         if (size := int(starts[-1])) > len(self._bytes):
-            grown = np.empty(room_for(size), np.uint8)
+            grown = np.empty(capacity_for(size), np.uint8)
             grown[: self._size] = self._bytes[: self._size]
             self._bytes = grown
         copy_spans(window, np.ascontiguousarray(firsts), starts, self._bytes)
@@ -98,11 +98,11 @@ class _Stream:
         self._source, self._first, self._in_array = source, first, in_array
         self._kinds, self._schema = kinds, Schema.of(kinds)
         self._shortest_record = max(SHORTEST_LIKELY_RECORD, 2 * (max(kinds.values()) - TEXT))
-        self._rooms: dict[int, tuple[Bytes, Sheet]] = {}
+        self._buffers: dict[int, tuple[Bytes, ChunkColumns]] = {}
         self._count = 0
         self._states = np.zeros((len(kinds), 0), np.uint8)
         self._values = [blank_values(kind, 0) for kind in kinds.values()]
-        self._raw = [_Text() for _ in kinds]
+        self._raw = [_RawText() for _ in kinds]
 
     def guess_chunk(self, index: int, slot: int) -> _Chunk:
         start = self._first + index * CHUNK_BYTES
@@ -119,7 +119,7 @@ class _Stream:
                 if not self._source.is_cut_short(chunk.status, chunk.window_start, chunk.window):
                     raise self._source.error(chunk.status, chunk.window_start)
                 overhang *= 2
-            self.position = chunk.window_start + int(chunk.sheet.reached[1])
+            self.position = chunk.window_start + int(chunk.columns.progress[1])
             self.is_closed = chunk.status == ARRAY_CLOSED
             self._append(chunk)
             chunk = chunk._replace(first=-1)
@@ -133,46 +133,46 @@ class _Stream:
         }
 
     def _read(self, start: int, stop: int, overhang: int, slot: int, is_guess: bool) -> _Chunk:
-        if slot not in self._rooms:
+        if slot not in self._buffers:
             size = min(CHUNK_BYTES, self._source.size)
-            self._rooms[slot] = (
+            self._buffers[slot] = (
                 np.empty(LOOK_BEHIND + size + OVERHANG + PADDING, np.uint8),
-                Sheet.blank(self._kinds.values(), size // self._shortest_record + 1),
+                ChunkColumns.blank(self._kinds.values(), size // self._shortest_record + 1),
             )
-        room, sheet = self._rooms[slot]
+        buffer, columns = self._buffers[slot]
         origin = max(start - LOOK_BEHIND, 0) if is_guess else start
-        window = self._source.window(origin, stop + overhang, room)
+        window = self._source.window(origin, stop + overhang, buffer)
         first = guess_record_start(window, start - origin, stop - origin) if is_guess else 0
-        status = read_records(window, first, stop - origin, self._in_array, self._schema, sheet)
-        return _Chunk(origin + first, stop, origin, window, slot, sheet, status)
+        status = read_records(window, first, stop - origin, self._in_array, self._schema, columns)
+        return _Chunk(origin + first, stop, origin, window, slot, columns, status)
 
     def _append(self, chunk: _Chunk) -> None:
-        sheet, count = chunk.sheet, int(chunk.sheet.reached[0])
+        columns, count = chunk.columns, int(chunk.columns.progress[0])
         rows = slice(self._count, self._count + count)
         if rows.stop > self._states.shape[1]:
             self._grow(rows.stop)
-        states = sheet.states[:, :count]
+        states = columns.states[:, :count]
         for field, highest in enumerate(states.max(axis=1, initial=ABSENT).tolist()):
             if highest == ABSENT:
                 continue
             self._states[field, rows] = states[field]
             target = self._values[field][rows].reshape(-1).view(np.int64)
-            target[:] = sheet.values[field, : len(target)]
+            target[:] = columns.values[field, : len(target)]
             if highest == RAW:
-                spans = sheet.raw_spans[field, : 2 * count].reshape(-1, 2)[states[field] == RAW]
-                self._raw[field].extend(chunk.window, spans[:, 0], spans[:, 1], self._room_for)
+                spans = columns.raw_spans[field, : 2 * count].reshape(-1, 2)[states[field] == RAW]
+                self._raw[field].extend(chunk.window, spans[:, 0], spans[:, 1], self._capacity_for)
         self._count = rows.stop
 
-    def _room_for(self, needed: int) -> int:
+    def _capacity_for(self, needed: int) -> int:
         """Enough for the rest of the file at the density so far, with some to spare."""
         share_read = (self.position - self._first) / (self._source.size - self._first)
         return needed if self.is_closed else int(needed / share_read * 1.2) + 1
 
     def _grow(self, needed: int) -> None:
-        room = self._room_for(needed)
-        states = np.zeros((len(self._kinds), room), np.uint8)
+        capacity = self._capacity_for(needed)
+        states = np.zeros((len(self._kinds), capacity), np.uint8)
         for field, kind in enumerate(self._kinds.values()):
-            values = blank_values(kind, room)
+            values = blank_values(kind, capacity)
             if self._states[field].any():
                 states[field, : self._count] = self._states[field, : self._count]
                 values[: self._count] = self._values[field][: self._count]

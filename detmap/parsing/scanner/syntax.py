@@ -49,6 +49,7 @@ INVALID, TOO_DEEP, NOT_A_RECORD, CAUSES = range(4)
 
 @helper
 def fault(position: int, cause: int) -> int:
+    """A syntax error as a negative number, since kernels cannot raise."""
     return ~(position * CAUSES + cause)
 
 
@@ -163,9 +164,9 @@ def _skip_plain_numbers(data: Bytes, position: int) -> int:
             | (digits & (leading_zero << 1))
             | (points & after_fraction)
         )
-        sound_commas = commas & wrapping_add(wrong, -1) & ~wrong
-        position += WORD_BITS - leading_zeros(sound_commas)
-        if wrong or not sound_commas:
+        valid_commas = commas & wrapping_add(wrong, -1) & ~wrong
+        position += WORD_BITS - leading_zeros(valid_commas)
+        if wrong or not valid_commas:
             return position
 
 
