@@ -8,7 +8,6 @@ import numpy as np
 
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
-from detmap.utils.validation import first_few as first_few
 
 # Wide enough for a softmax in bfloat16 or a CSV file with rounded figures.
 SUM_TOLERANCE = 0.005

@@ -100,7 +100,7 @@ def test_bad_files_name_their_cause(run):
     np.save("pickled.npy", np.array([{}]))
     np.save("floats.npy", np.eye(8))
     for line, cause in {
-        "classification ragged.csv": "line 3: expected 2 values",
+        "classification ragged.csv": "line 3.*found 1 fields where the header has 2",
         "perplexity pickled.npy": "pickled objects",
         "perplexity absent.npy": "cannot read absent.npy",
         "psnr floats.npy floats.npy": "floats.npy.*--data-range",
