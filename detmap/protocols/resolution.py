@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from detmap.protocols.presets import PROTOCOLS, VARIANTS
-from detmap.protocols.rules import Protocol
+from detmap.protocols.rules import Protocol, require_known_sizes
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_list
 
@@ -18,7 +18,8 @@ def resolve_protocol(
             raise InputError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
         protocol = PROTOCOLS[protocol.lower()]
     iou_type = protocol.iou_type if iou_type is None else iou_type
-    protocol = VARIANTS.get((protocol, str(iou_type)), protocol)
+    require_known_sizes(protocol)
+    protocol = _variant(protocol, iou_type)
     changes: dict[str, Any] = {} if iou_type is protocol.iou_type else {"iou_type": iou_type}
     if iou is not None:
         changes["iou_thresholds"] = as_list(iou)
@@ -31,6 +32,17 @@ def resolve_protocol(
         else:
             raise InputError(f"{protocol.name} has one cap, per image; got max_dets {max_dets}")
     return replace(protocol, **changes) if changes else protocol
+
+
+def _variant(protocol: Protocol, iou_type: str) -> Protocol:
+    """A protocol derived from a preset follows that preset's variant, in what it left unchanged."""
+    for (preset, variant_type), variant in VARIANTS.items():
+        if variant_type != iou_type or protocol.max_dets != preset.max_dets:
+            continue
+        protocol = replace(protocol, max_dets=variant.max_dets)
+        if (protocol.size_ranges, protocol.summary) == (preset.size_ranges, preset.summary):
+            protocol = replace(protocol, size_ranges=variant.size_ranges, summary=variant.summary)
+    return protocol
 
 
 def _cap(value: Any) -> Any:

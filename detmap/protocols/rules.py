@@ -154,11 +154,18 @@ class Protocol:
             raise InputError("a protocol's summary needs an AP over all thresholds")
 
     def derive(self, name: str, **changes: Any) -> "Protocol":
-        """A protocol of your own: this one, with another name and some fields changed."""
+        """A protocol of your own: this one, with another name and some fields changed.
+
+        Without a `summary`, each new size range gets an `AP_<name>` and an `AR_<name>`.
+        """
         known = [field.name for field in fields(self)]
         if unknown := [key for key in changes if key not in known]:
             raise InputError(f"a protocol has no field {unknown[0]!r}; it has {', '.join(known)}")
-        return replace(self, name=name, **changes)
+        derived = replace(self, name=name, **changes)
+        if "size_ranges" in changes and "summary" not in changes:
+            derived = replace(derived, summary=_summary_for(derived.size_ranges, self))
+        require_known_sizes(derived)
+        return derived
 
     @property
     def main_cap(self) -> int | None:
@@ -181,6 +188,25 @@ class Protocol:
     def threshold_index(self, iou: float) -> int | None:
         near = (math.isclose(iou, each, abs_tol=1e-7) for each in self.iou_thresholds)
         return next((index for index, is_near in enumerate(near) if is_near), None)
+
+
+def _summary_for(size_ranges: tuple[SizeRange, ...], base: Protocol) -> tuple[MetricSpec, ...]:
+    """The base's summary, less the size ranges that went and plus those that came."""
+    names, old = ([size.name for size in sizes] for sizes in (size_ranges, base.size_ranges))
+    kept = [spec for spec in base.summary if spec.size in (None, *names)]
+    added = [name for name in names[1:] if name not in old]
+    precisions = [MetricSpec(f"AP_{name}", "AP", size=name) for name in added]
+    return (*kept, *precisions, *(MetricSpec(f"AR_{name}", "AR", size=name) for name in added))
+
+
+def require_known_sizes(protocol: Protocol) -> None:
+    names = [size.name for size in protocol.size_ranges]
+    for spec in protocol.summary:
+        if spec.size not in (None, *names):
+            raise InputError(
+                f"the figure {spec.name} is for the size {spec.size!r}, but the size ranges of "
+                f"{protocol.name} are {', '.join(names)}"
+            )
 
 
 def _require_types(record: Any) -> None:
@@ -207,6 +233,8 @@ def _fractions(values: Iterable[float], what: str) -> list[float]:
         numbers = [float(value) for value in as_list(values)]
     except (TypeError, ValueError, OverflowError):
         numbers = []
+    # np.arange(0.5, 1.01, 0.05) ends a rounding error above 1.
+    numbers = [1.0 if 1 < number < 1 + 1e-9 else number for number in numbers]
     if not numbers or not all(0 <= number <= 1 for number in numbers):
         raise InputError(f"{what} must be numbers from 0 to 1, such as 0.5; got {values!r:.80}")
     return numbers
