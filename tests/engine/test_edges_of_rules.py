@@ -7,7 +7,7 @@ import pytest
 
 import detmap
 from detmap import PROTOCOLS
-from detmap.protocols import SizeRange
+from detmap.protocols import Figure, Protocol
 from tests.support.oracles import random_coco
 
 NOWHERE = [500, 500, 10, 10]
@@ -136,6 +136,16 @@ def test_precision_and_recall_are_read_at_iou_one_half_wherever_it_stands():
     assert (summary["P"], summary["R"]) == (1, 1)
 
 
+def test_a_class_with_no_detection_above_the_best_confidence_has_full_precision():
+    objects = record(box(0)), record(box(1)), record(box(2), label=2)
+    gt = dataset(*objects, categories=[{"id": 1}, {"id": 2}])
+    dt = [record(box(0), 0.9), record(box(1), 0.6), record(NOWHERE, 0.3)]
+    dt.append(record(NOWHERE, 0.1, label=2))
+    both = detmap.evaluate(gt, dt, protocol="ultralytics-8.0").summary
+    first = detmap.evaluate(gt, dt, protocol="ultralytics-8.0", only_classes=[1]).summary
+    assert (both["P"], both["R"]) == pytest.approx(((first["P"] + 1) / 2, first["R"] / 2))
+
+
 def test_ap50_of_a_class_is_undefined_without_that_threshold():
     result = detmap.evaluate(dataset(record(box(0))), [record(box(0), 0.9)], iou=0.75)
     assert math.isnan(result.per_class["1"]["AP50"])
@@ -149,11 +159,10 @@ def test_a_class_has_the_cap_of_the_headline():
     assert result.per_class["1"]["AP50"] == pytest.approx(1 / 101)
 
 
-def test_a_figure_of_a_size_that_the_protocol_lacks_is_undefined():
-    protocol = PROTOCOLS["coco"].derive("one-size", size_ranges=[SizeRange("all", 0, 1e10)])
-    result = detmap.evaluate(dataset(record(box(0))), [record(box(0), 0.9)], protocol=protocol)
-    assert result.map == pytest.approx(1)
-    assert math.isnan(result.summary["APs"])
+def test_a_figure_of_a_size_that_the_protocol_lacks_is_refused():
+    protocol = Protocol("tiny", summary=[Figure("AP"), Figure("APt", size="tiny")])
+    with pytest.raises(detmap.InputError, match="APt"):
+        detmap.evaluate(dataset(record(box(0))), [record(box(0), 0.9)], protocol=protocol)
 
 
 def test_the_score_at_recall_zero_is_not_that_of_a_detection_left_out():

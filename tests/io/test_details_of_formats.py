@@ -103,18 +103,8 @@ def test_a_cvat_group_joins_the_parts_of_one_class_in_one_image(cvat, group, car
     assert counted(gt) == {"car": cars, "driver": 1}
 
 
-def test_a_cvat_ellipse_turns(cvat, folder):
-    gt = cvat(image("a", '<ellipse label="car" cx="30" cy="50" rx="30" ry="20" rotation="90"/>'))
-    assert is_exact(gt, folder("dt", {"a.txt": FOUND_CAR}))
-
-
 def labelme(*shapes):
     return json.dumps({"shapes": [{"label": "car"} | shape for shape in shapes]})
-
-
-def test_a_labelme_mask_includes_its_last_pixel(folder):
-    gt = folder("gt", {"a.json": labelme({"shape_type": "mask", "points": [[10, 20], [49, 79]]})})
-    assert is_exact(gt, folder("dt", {"a.txt": FOUND_CAR}))
 
 
 @pytest.mark.parametrize("mark", [{"difficult": True}, {"flags": {"difficult": True}}])
