@@ -6,7 +6,15 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from detmap.io.ids import PICTURE_SUFFIXES, image_name
-from detmap.parsing.files import as_path, read_bytes, read_utf8, suffix
+from detmap.parsing.files import (
+    as_path,
+    in_archive,
+    is_file,
+    is_folder,
+    read_bytes,
+    read_utf8,
+    suffix,
+)
 from detmap.utils.exceptions import InputError, InputWarning
 
 # Text files that often lie beside labels. One that does hold boxes is a label file all the same.
@@ -16,6 +24,7 @@ SPLITS = {"train", "val", "valid", "validation", "test"}
 OTHER_TEXT = re.compile(
     rf"(readme.*|licen[cs]e|notes?|images|labelmap|trainval|{'|'.join(SPLITS)})\.txt"
 )
+HIDDEN = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX)")
 COPY_MARK = re.compile(r"(?: - copy| copy)(?: \(?\d+\)?)?$| ?\((?:\d+|copy)\)$", re.IGNORECASE)
 FOUR_NUMBERS = re.compile(rb"(?<![ \t,;])(?:[ \t,;]+[-+]?[.,]?\d[-+.\deE]*){4}")
 
@@ -31,6 +40,12 @@ class LabelFiles(NamedTuple):
 def walk(folder: str) -> list[str]:
     """The visible files at any depth, as sorted paths below the folder."""
 
+    with in_archive(folder) as (archive, member):
+        if archive is not None:
+            prefix = f"{member}/" if member else ""
+            names = (name.removeprefix(prefix) for name in archive.files if name.startswith(prefix))
+            return sorted(name for name in names if not HIDDEN.search(name))
+
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
 
@@ -41,10 +56,10 @@ def walk(folder: str) -> list[str]:
             folders.clear()
             continue
         visited.add(place)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not HIDDEN.match(name))
         below = os.path.relpath(parent, folder).replace(os.sep, "/")
         prefix = "" if below == "." else f"{below}/"
-        found += [prefix + name for name in files if not name.startswith((".", "~$"))]
+        found += [prefix + name for name in files if not HIDDEN.match(name)]
     return sorted(found)
 
 
@@ -68,7 +83,7 @@ def is_side_file(folder: str, name: str) -> bool:
 def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
     """One file, or a folder's files with these extensions: its own, or else its subfolders'."""
     path = as_path(source, f"a source of {' or '.join(suffixes)} files")
-    if not os.path.isdir(path):
+    if not is_folder(path):
         return LabelFiles(path, [path], [_described_image(os.path.basename(path))])
     everything = walk(path)
     candidates = [name for name in everything if suffix(name) in suffixes]
@@ -80,6 +95,7 @@ def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
         )
     class_lists = sorted(name for name in side_files if name.lower() in CLASS_LISTS)
     class_lists += [name for name in everything if name.endswith(LIST_ENDINGS) and "/" not in name]
+    class_lists = [os.path.join(path, name) for name in class_lists] + _class_lists_above(path)
     notes: tuple[InputWarning, ...] = ()
     if (own := [name for name in names if "/" not in name]) and len(own) < len(names):
         nested = [name for name in names if "/" in name]
@@ -88,7 +104,7 @@ def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
     if len(splits := SPLITS & {part for each in folders for part in each.lower().split("/")}) > 1:
         message = (
             f"{path}: the splits {' and '.join(sorted(splits))} were read together. "
-            "To score one, name its own folder."
+            "To score one, name its own folder, or choose the ground truth's with --split."
         )
         notes += (InputWarning("several-splits", message),)
     prefix = os.path.join(path, "")
@@ -102,9 +118,16 @@ def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
         path,
         [prefix + name for name in names],
         [_described_image(name) for name in names],
-        prefix + class_lists[0] if class_lists else None,
+        class_lists[0] if class_lists else None,
         notes,
     )
+
+
+def _class_lists_above(folder: str) -> list[str]:
+    """CVAT's YOLO export keeps obj.names beside each subset's folder, such as obj_train_data."""
+    parent, name = os.path.split(os.path.abspath(folder))
+    listing = os.path.join(parent, "obj.names")
+    return [listing] if re.fullmatch("obj_.+_data", name) and is_file(listing) else []
 
 
 def _copies(prefix: str, names: list[str]) -> list[str]:

@@ -1,17 +1,22 @@
-"""Read a user's file, compressed or not."""
+"""Read a user's file: plain, gzipped, piped, or in a zip, as in `export.zip/labels/a.txt`."""
 
 import codecs
 import contextlib
 import contextvars
 import io
 import os
+import re
+import stat
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import STANDARD_STREAM
+
+if TYPE_CHECKING:
+    from detmap.parsing.archives import Archive
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200  # annotations shrink about 5 to 40 times
@@ -19,49 +24,133 @@ ALWAYS_ALLOWED_BYTES = 1 << 26
 MAX_EXPANDED_BYTES = 1 << 33
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
-_streams: contextvars.ContextVar[dict[str, bytes] | None] = contextvars.ContextVar(
-    "streams", default=None
+ZIP_MAGIC = b"PK\x03\x04"
+ZIP_ENDING = re.compile(r"\.zip(?=[/\\]|$)", re.IGNORECASE)
+
+
+class _Remembered(NamedTuple):
+    streams: dict[str, bytes]
+    archives: dict[str, "Archive"]
+    open_files: contextlib.ExitStack
+
+
+_remembered: contextvars.ContextVar[_Remembered | None] = contextvars.ContextVar(
+    "remembered", default=None
 )
 
 
 @contextlib.contextmanager
-def remember_streams() -> Iterator[None]:
-    """Inside, a pipe may be opened again and again, since its bytes are kept."""
-    outer = _streams.get()
-    token = _streams.set({} if outer is None else outer)
+def remember_streams() -> Iterator[_Remembered]:
+    """Inside, a pipe may be opened again and again, since its bytes are kept. Zips stay open."""
+    if (outer := _remembered.get()) is not None:
+        yield outer
+        return
+    remembered = _Remembered({}, {}, contextlib.ExitStack())
+    token = _remembered.set(remembered)
     try:
-        yield
+        yield remembered
     finally:
-        _streams.reset(token)
+        _remembered.reset(token)
+        remembered.open_files.close()
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
     """Whether this is standard input, a pipe or a device."""
     if path == STANDARD_STREAM:
         return True
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
+
+
+def is_file(path: str | os.PathLike[str]) -> bool:
+    with in_archive(path) as (archive, member):
+        return member in archive.files if archive else os.path.isfile(path)
+
+
+def is_folder(path: str | os.PathLike[str]) -> bool:
+    """A zip counts as one."""
+    with in_archive(path) as (archive, member):
+        return member in archive.folders if archive else os.path.isdir(path)
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path) or is_file(path) or is_folder(path)
+
+
+@contextlib.contextmanager
+def in_archive(path: str | os.PathLike[str]) -> Iterator[tuple["Archive | None", str]]:
+    """The zip that a path leads into, if any, and the rest of the path."""
+    if (place := _split_at_zip(os.fspath(path))) is None:
+        yield None, ""
+        return
+    from detmap.parsing.archives import Archive
+
+    name, member = place
+    with remember_streams() as remembered:
+        if (key := os.path.abspath(name)) not in remembered.archives:
+            file = remembered.open_files.enter_context(_opened_outside_archives(name))
+            remembered.archives[key] = Archive(file, name)
+        yield remembered.archives[key], os.path.normpath(f"/{member}").replace("\\", "/").strip("/")
+
+
+def _split_at_zip(path: str) -> tuple[str, str] | None:
+    for ending in ZIP_ENDING.finditer(path):
+        if os.path.isfile(path[: ending.end()]):
+            return path[: ending.end()], path[ending.end() + 1 :]
+    remembered = _remembered.get()
+    for name, content in remembered.streams.items() if remembered else ():
+        if content.startswith(ZIP_MAGIC):
+            inner, outer = (os.path.join(os.path.abspath(each), "") for each in (path, name))
+            if inner.startswith(outer):
+                return name, inner.removeprefix(outer)
+    return None
 
 
 @contextlib.contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    content = _read_member(os.fspath(path))
+    with _opened_outside_archives(path) if content is None else io.BytesIO(content) as file:
+        yield file
+
+
+def _read_member(path: str, size: int | None = None) -> bytes | None:
+    """The bytes of a file in a zip, or None if the path leads into no zip."""
+    if (place := _split_at_zip(path)) is None or not place[1]:
+        return None
+    with in_archive(path) as (archive, member):
+        if archive is None or member not in archive.files:
+            raise InputError(f"cannot read {path}: the zip has no such file")
+        if size is None:
+            limit_expansion(*archive.sizes_with(member), archive.name, "a zip")
+        content = archive.read(member, size)
+    if content.startswith(GZIP_MAGIC):  # the two limits on expansion would multiply
+        raise InputError(f"{path} is gzipped inside a zip. Unpack the zip first.")
+    return content
+
+
+@contextlib.contextmanager
+def _opened_outside_archives(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         if is_stream(path):
-            streams, name = _streams.get(), os.fspath(path)
-            streams = {} if streams is None else streams
-            if name not in streams:
-                is_stdin = name == STANDARD_STREAM
-                with (
-                    contextlib.nullcontext(sys.stdin.buffer)
-                    if is_stdin
-                    else open(name, "rb") as file
-                ):
-                    streams[name] = file.read()
-            yield io.BytesIO(streams[name])
+            yield io.BytesIO(_stream_content(os.fspath(path)))
         else:
             with open(path, "rb") as file:
                 yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def _stream_content(name: str) -> bytes:
+    with remember_streams() as remembered:
+        if name == STANDARD_STREAM and name not in remembered.streams:
+            remembered.streams[name] = sys.stdin.buffer.read()
+        elif name not in remembered.streams:
+            with open(name, "rb") as file:
+                remembered.streams[name] = file.read()
+        return remembered.streams[name]
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -78,6 +167,8 @@ def read_json(path: str) -> Any:
     except RecursionError:
         raise InputError(f"{path}: the JSON nests deeper than Python's recursion limit") from None
     except ValueError as error:
+        if str(error).startswith("Extra data") and content.count(b"\n{") and content[:1] == b"{":
+            raise InputError(f"{path} is JSON Lines, where one JSON value was expected") from None
         is_open = sum(map(content.count, b"[{")) > sum(map(content.count, b"]}"))
         remedy = (
             "Is it truncated?"
@@ -89,8 +180,9 @@ def read_json(path: str) -> Any:
 
 def read_head(path: str, size: int) -> bytes:
     """The first bytes. Damage is left for the reader to report."""
-    with opened(path) as file:
-        head = file.read(size)
+    if (head := _read_member(path, size)) is None:
+        with opened(path) as file:
+            head = file.read(size)
     if not head.startswith(GZIP_MAGIC):
         return head
     try:
@@ -132,6 +224,10 @@ def read_utf8(path: str) -> bytes:
     content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if content.isascii() and b"\0" not in content:
         return content
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(
+            f"{path} is UTF-16, which is what PowerShell's > writes. Save the file as UTF-8."
+        )
     try:
         content.decode()
     except UnicodeDecodeError as error:
@@ -153,18 +249,6 @@ def suffix(path: str) -> str:
 def as_path(source: Any, what: str) -> str:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{what} must be a path, got {type(source).__name__}")
-    if not os.path.exists(source) and not is_stream(source):
+    if not is_stream(source) and not exists(source):
         raise InputError(f"cannot read {source}: No such file or directory")
     return os.fspath(source)
-
-
-def is_file(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(path)
-
-
-def is_folder(path: str | os.PathLike[str]) -> bool:
-    return os.path.isdir(path)
-
-
-def exists(path: str | os.PathLike[str]) -> bool:
-    return os.path.exists(path)

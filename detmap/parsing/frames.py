@@ -1,30 +1,34 @@
-"""Columns by position, from a data frame, an Arrow table or Parquet files."""
+"""Columns by position, from a data frame or an Arrow table."""
 
 import functools
-import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from detmap.data.columns import number_distinct
 from detmap.native import FloatGrid, Floats, Indices
-from detmap.parsing.sheets import as_numbers, not_a_box
-from detmap.parsing.table_columns import find_roles, is_header
+from detmap.parsing.sheets import Attributes, as_numbers, not_a_box, values_by_name
 from detmap.utils.exceptions import InputError, import_extra
-
-ALWAYS_ALLOWED_ROWS = 1 << 22
-MAX_ROWS_PER_BYTE = 4  # of Parquet, where a real box takes several bytes
-MAX_ROWS = 2**31 - 1
-TEXT_TYPES = ("string", "large_string", "binary")
 
 
 class FrameSheet:
-    """A pandas or Polars data frame."""
+    """A pandas or Polars data frame, or a dict of arrays."""
 
-    def __init__(self, frame: Any, source: str) -> None:
-        self._frame, self._keys = frame, list(frame.columns)
+    def __init__(self, frame: Any, source: str, locate: Callable[[int], str] | None = None) -> None:
+        self._frame, self._keys = frame, list(frame if isinstance(frame, dict) else frame.columns)
         self.names = [str(key) for key in self._keys]
-        self.locate = functools.partial("{}, row {}".format, source)
+        self.locate = locate or functools.partial("{}, row {}".format, source)
+
+    def values(self, column: int) -> list[Any]:
+        cells = self._values(column).tolist()
+        plain = (each.tolist() if isinstance(each, np.ndarray) else each for each in cells)
+        return [None if each != each else each for each in plain]
+
+    def later(self, columns: list[int]) -> Attributes:
+        """The columns are copied, since the caller may change the frame."""
+        copies = {self.names[column]: self._values(column).copy() for column in columns}
+        return functools.partial(values_by_name, FrameSheet(copies, ""), range(len(copies)))
 
     def _values(self, column: int) -> np.ndarray:
         series = self._frame[self._keys[column]]
@@ -69,13 +73,28 @@ class FrameSheet:
         return boxes
 
 
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """A column for a `FrameSheet`, whose cells may be lists."""
+    return np.fromiter(values, object, len(values))
+
+
 class ArrowSheet:
-    """A pyarrow table. Its columns never become Python objects."""
+    """A pyarrow table. Its columns become Python objects only when attributes are asked for."""
 
     def __init__(self, table: Any, source: str) -> None:
-        self._arrow = import_extra("pyarrow", "parquet")
         self._table, self.names = table, list(table.column_names)
-        self.locate = functools.partial("{}, row {}".format, source)
+        self.locate: Callable[[int], str] = functools.partial("{}, row {}".format, source)
+
+    @property
+    def _arrow(self) -> Any:
+        return import_extra("pyarrow", "parquet")
+
+    def values(self, column: int) -> list[Any]:
+        return [None if each != each else each for each in self._table.column(column).to_pylist()]
+
+    def later(self, columns: list[int]) -> Attributes:
+        chosen = ArrowSheet(self._table.select(columns), "")
+        return functools.partial(values_by_name, chosen, range(len(columns)))
 
     def numbers(self, column: int) -> Floats:
         cells, types = self._table.column(column), self._arrow.types
@@ -113,28 +132,3 @@ class ArrowSheet:
         boxes = np.full((len(lengths), 4), np.nan)
         boxes[lengths == 4] = numbers.reshape(-1, 4)
         return boxes
-
-
-def read_parquet(paths: list[str], source: str) -> ArrowSheet:
-    """Only the columns that have a role are read."""
-    arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
-    size = sum(map(os.path.getsize, paths))
-    tables, rows, limit = [], 0, min(max(MAX_ROWS_PER_BYTE * size, ALWAYS_ALLOWED_ROWS), MAX_ROWS)
-    for path in paths:
-        try:
-            # Text that repeats is held once, however many rows have it.
-            texts = [each.name for each in parquet.read_schema(path) if each.type in TEXT_TYPES]
-            with parquet.ParquetFile(path, read_dictionary=texts) as file:
-                names = file.schema_arrow.names
-                if (rows := rows + file.metadata.num_rows) > limit:
-                    raise InputError(f"{source} is past the limit of {limit:,} rows for its size")
-                wanted = [names[column] for column in sorted(set(find_roles(names).values()))]
-                tables.append(file.read(wanted if is_header(names) else names))
-        except (arrow.ArrowException, OSError) as error:
-            raise InputError(f"cannot read {path} as Parquet ({error})") from error
-    try:
-        return ArrowSheet(arrow.concat_tables(tables, promote_options="permissive"), source)
-    except arrow.ArrowException as error:
-        raise InputError(
-            f"{source}: the Parquet files differ in their columns ({error})"
-        ) from error

@@ -1,10 +1,11 @@
 """A table's columns by position, and the one reader of CSV and its kin."""
 
 import contextlib
+import functools
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,9 @@ CODE = re.compile(r"0\d|\d{16}")  # has leading zeros, or more digits than a flo
 LIST_MARKS = bytes.maketrans(b"[](),;\r\n", b" " * 8)
 
 
+Attributes: TypeAlias = Callable[[], dict[str, list[Any]]]
+
+
 class Sheet(Protocol):
     names: list[str]
     locate: Callable[[int], str]
@@ -38,6 +42,16 @@ class Sheet(Protocol):
 
     def boxes(self, column: int) -> FloatGrid:
         """Cells that each hold four numbers."""
+
+    def values(self, column: int) -> list[Any]:
+        """Each cell as a Python value, or None if it is empty."""
+
+    def later(self, columns: list[int]) -> Attributes:
+        """A function, which can be pickled, that gives these columns' values by name."""
+
+
+def values_by_name(sheet: Sheet, columns: Iterable[int]) -> dict[str, list[Any]]:
+    return {sheet.names[column]: sheet.values(column) for column in columns}
 
 
 def as_numbers(sheet: Sheet, column: int, codes: Indices, values: list[Any]) -> Floats:
@@ -165,6 +179,9 @@ class DelimitedSheet:
                 if len(np.unique(numbers[np.isfinite(numbers)])) == len(distinct):
                     return [plain_number(number) for number in numbers.tolist()]
         return [text or None for text in texts]
+
+    def later(self, columns: list[int]) -> Attributes:
+        return functools.partial(values_by_name, self, columns)
 
     def boxes(self, column: int) -> FloatGrid:
         cells = self._lines.spans(self._fields(column), self._fields(column))

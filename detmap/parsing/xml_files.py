@@ -12,7 +12,11 @@ MAX_DEPTH = 64
 def read_xml(path: str) -> Element:
     """The root element. Tags are in lower case, without any namespace prefix."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
-    depth = 0
+    depth, encoding = 0, None
+
+    def note_encoding(_version: str, declared: str | None, _standalone: int) -> None:
+        nonlocal encoding
+        encoding = declared
 
     def refuse(cause: str) -> None:
         raise InputError(f"{path}, line {parser.CurrentLineNumber}: {cause}")
@@ -31,7 +35,7 @@ def read_xml(path: str) -> Element:
     def declare(*_: object) -> None:
         refuse("entity and attribute declarations are refused, as they can expand without limit")
 
-    parser.buffer_text = True
+    parser.buffer_text, parser.XmlDeclHandler = True, note_encoding
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.AttlistDeclHandler = declare
@@ -40,7 +44,12 @@ def read_xml(path: str) -> Element:
         parser.Parse(content.lstrip(), True)
     except InputError:
         raise
-    except (expat.ExpatError, LookupError, ValueError) as error:
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} declares the encoding {encoding!r:.40}, which is not read. Save the file as "
+            "UTF-8, and declare that."
+        ) from error
+    except expat.ExpatError as error:
         raise InputError(
             f"{path} is not valid XML ({error}). Is it truncated, or not saved as UTF-8?"
         ) from error

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.parsing.frames import read_parquet
+from detmap.parsing.parquet import ParquetSheet
 
 NESTED = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 YAML = {
@@ -36,7 +36,7 @@ def test_parquet_holds_repeated_text_once(tmp_path):
     for path, names in zip(paths, ([long, None, "a"], ["b", long, None]), strict=True):
         parquet.write_table(arrow.table({"image": names * 100}), path, row_group_size=200)
     before = arrow.total_allocated_bytes()
-    sheet = read_parquet(paths, "the folder")
+    sheet = ParquetSheet(paths, "the folder")
     assert arrow.total_allocated_bytes() - before < 20 * len(long)
     codes, names = sheet.labels(0)
     assert names == [long, None, "a", "b"]

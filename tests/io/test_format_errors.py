@@ -121,7 +121,7 @@ def test_a_side_with_nothing_in_it(name, content, tmp_path):
 
 
 def test_parquet_that_expands_past_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("detmap.parsing.frames.ALWAYS_ALLOWED_ROWS", 0)
+    monkeypatch.setattr("detmap.parsing.parquet.ALWAYS_ALLOWED_ROWS", 0)
     dt = to.parquet(tmp_path / "dt", to.DETECTIONS[:1] * 30_000)
     with pytest.raises(detmap.InputError, match="rows for its size"):
         detmap.evaluate(to.dataset(to.OBJECTS), dt)

@@ -35,6 +35,7 @@ READERS = {
     "arrays": Reader("per_image"),
 }
 SHARD_SUFFIXES = (".parquet", ".pq", ".jsonl", ".ndjson")  # in a folder of detections
+NO_CLASS = "(no class)"  # the one class of a side that states none
 HEAD_BYTES = 1 << 16  # how far into a file its mark may be
 
 

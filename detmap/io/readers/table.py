@@ -1,6 +1,5 @@
 """A row per box: CSV, TSV, Parquet, data frames, and Open Images' CSV."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,9 @@ from detmap.io.names import number_labels
 from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.parsing.files import as_path, suffix
-from detmap.parsing.frames import ArrowSheet, FrameSheet, read_parquet
+from detmap.parsing.files import as_path, is_folder, suffix
+from detmap.parsing.frames import ArrowSheet, FrameSheet
+from detmap.parsing.parquet import ParquetSheet
 from detmap.parsing.sheets import DelimitedSheet, Sheet
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
 from detmap.utils.exceptions import InputError
@@ -73,10 +73,10 @@ def _open(source: Any, side: Side) -> tuple[str, Sheet]:
     if hasattr(source, "columns"):
         return name, FrameSheet(source, name)
     path = as_path(source, "a table that is not a data frame")
-    if os.path.isdir(path) or suffix(path) in PARQUET_SUFFIXES:
+    if is_folder(path) or suffix(path) in PARQUET_SUFFIXES:
         if not (paths := label_files(path, PARQUET_SUFFIXES).paths):
             raise InputError(f"{path} has no Parquet files. Name the table's own file.")
-        return path, read_parquet(paths, path)
+        return path, ParquetSheet(paths, path)
     return path, DelimitedSheet(path)
 
 
