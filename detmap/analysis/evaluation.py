@@ -1,11 +1,13 @@
 """One finished evaluation, as the analyses and the report take it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
 from detmap.engine.scoring import Scoring, score
-from detmap.engine.selection import apply_selection
+from detmap.engine.selection import apply_selection, select
 from detmap.utils.exceptions import InputWarning
 
 
@@ -14,6 +16,8 @@ class Evaluation(NamedTuple):
     warnings: list[InputWarning]
     options: Options
     unfiltered: Dataset  # before any images or classes were left out of `scoring.dataset`
+    applied: dict[str, Any]  # the options that changed what was scored, for the output
+    inputs: frozenset[str] = frozenset()  # the files that were read, which no output may replace
 
     def with_all_classes(self) -> Scoring:
         """The same images with no class left out, for errors that involve another class."""
@@ -21,3 +25,9 @@ class Evaluation(NamedTuple):
             return self.scoring
         options = self.options._replace(only_classes=None)
         return score(apply_selection(self.unfiltered, options), self.scoring.protocol)
+
+    def class_summary(self, name: str) -> dict[str, float]:
+        """The protocol's figures for one class alone."""
+        dataset, protocol = self.scoring.dataset, self.scoring.protocol
+        is_class = np.array(dataset.classes.display_names()) == name
+        return score(select(dataset, protocol, classes=is_class), protocol).summary.by_name()

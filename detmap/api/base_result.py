@@ -1,12 +1,15 @@
 """What an evaluation found: the summary, the per-class figures and the curves."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.display.options import option_sections
+from detmap.display.markdown import markdown, warning_sections
 from detmap.display import overview, terminal
 from detmap.display.printable import Printable
 from detmap.engine.average_precision import Curves
@@ -42,6 +45,8 @@ class BaseResult(Printable):
         Likely mistakes in the input, each with a `code` and a `message`.
     protocol : Protocol
         The rules that applied.
+    options : dict
+        The options that changed what was scored, such as `ignore` and `nms`.
     """
 
     def __init__(
@@ -51,11 +56,12 @@ class BaseResult(Printable):
         counts: DatasetCounts,
         compute_curves: Callable[[Sequence[CurveSpec]], list[Curves]],
         warnings: Sequence[InputWarning] = (),
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         self.protocol, self.iou_type = protocol, protocol.iou_type
         self.map, self.stats = summary.map, summary.stats
         self.summary, self.per_class = summary.by_name(), summary.class_rows(counts)
-        self.warnings = list(warnings)
+        self.warnings, self.options = list(warnings), dict(options or {})
         self._metric_values, self._counts, self._compute_curves = (
             summary.metric_values,
             counts,
@@ -109,9 +115,31 @@ class BaseResult(Printable):
                 "map": self.map,
                 "summary": self.summary,
                 "per_class": [{"name": name, **row} for name, row in self.per_class.items()],
+                **({"options": self.options} if self.options else {}),
                 "warnings": self.warnings,
             }
         )
+
+    def to_markdown(self) -> str:
+        """The printout with its warnings, for a pull request."""
+        return markdown([*self._sections(most_rows=None), *warning_sections(self.warnings)])
+
+    def scalars(self, prefix: str = "", *, per_class: bool = True) -> dict[str, float]:
+        """A flat dict of finite floats, for any logger. Undefined figures are left out.
+
+        The keys are `mAP`, those of `summary`, and `AP/<class>` and `AP50/<class>`.
+
+        Examples
+        --------
+        >>> import detmap
+        >>> result = detmap.evaluate("fixtures/sample/gt.json", "fixtures/sample/dt.json")
+        >>> round(result.scalars(prefix="val/")["val/AP/car"], 3)
+        0.521
+        """
+        values = {"mAP": self.map, **self.summary}
+        for name, row in self.per_class.items() if per_class else ():
+            values |= {f"{key}/{name}": value for key, value in row.items() if isinstance(value, float)}
+        return {prefix + key: float(value) for key, value in values.items() if math.isfinite(value)}
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         counts = (self._counts.images, self._counts.objects.sum(), self._counts.detections.sum())
@@ -119,6 +147,7 @@ class BaseResult(Printable):
             overview.heading(self.protocol, len(self.per_class), *counts),
             overview.summary_table(self.protocol, self._metric_values),
             *overview.class_table(self.protocol, self.per_class, most_rows),
+            *option_sections(self.options),
             # The command line writes warnings on standard error instead.
             *map(str, self.warnings if most_rows else []),
         ]

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from detmap.data.tables import IGNORE_REGION
+from detmap.api.evaluate import evaluate_dataset
+from detmap.utils.exceptions import InputError
 from detmap.api.entry import public, spell_warnings
 from detmap.checks import find_warnings
 from detmap.data.keywords import Keywords
@@ -62,7 +65,7 @@ class Inspection(Printable):
                 each.name: by_class(objects.label[counted & (size == index)], dataset.in_pixels)
                 for index, each in enumerate(SIZES)
             },
-            "ignored": by_class(objects.label[~counted]),
+            "ignored": by_class(objects.label[~counted & ~objects.flagged(IGNORE_REGION)]),
             "detections": by_class(dataset.detections.label, with_detections),
         }
         rows = zip(names, *columns.values(), strict=True)
@@ -138,11 +141,8 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
     """
     resolved, with_detections = Options.of(options), dt is not None
     with use_threads(resolved.threads):
-        unfiltered = load(gt, dt, resolved) if with_detections else load_ground_truth(gt, resolved)
-        scoring = score(apply_selection(unfiltered, resolved), resolved.protocol)
-        warnings = find_warnings(
-            unfiltered, scoring, resolved, thorough=True, with_detections=with_detections
-        )
-    if resolved.strict:
-        raise_on_warnings(warnings)
-    return Inspection(scoring, spell_warnings(warnings), with_detections)
+        dataset = load(gt, dt, resolved) if with_detections else load_ground_truth(gt, resolved)
+    if resolved.shared_classes and not with_detections:
+        raise InputError("--shared-classes needs detections")
+    evaluation = evaluate_dataset(dataset, resolved, thorough=True, with_detections=with_detections)
+    return Inspection(evaluation.scoring, evaluation.warnings, with_detections)

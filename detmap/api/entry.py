@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
-from detmap.data.keywords import OLD_NAMES, OPTIONS, IouType, ProtocolName, choices_of, flag_of
+from detmap.api.options import with_lists
+from detmap.utils.output import guard_inputs
+from detmap.data.keywords import LEFT_OUT, OLD_NAMES, OPTIONS, IouType, ProtocolName, choices_of, flag_of
 from detmap.parsing.files import remember_streams
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -24,18 +26,27 @@ WORD_VALUES = {*choices_of(ProtocolName), *choices_of(IouType), "all", "coco80",
 WORD_VALUES |= {choice for option in OPTIONS.values() for choice in option.choices}
 FLAG = r"(?<![\w/.-])(--[a-z-]*[a-z])(?![\w/-])(?: (\w(?:[\w.,-]*\w)?|'[^']*'))?"
 
-_on_command_line = contextvars.ContextVar("on_command_line", default=False)
+# Set while a command runs, to the options that its evaluations applied.
+_command: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("command", default=None)
 
 
 @contextlib.contextmanager
-def command_line() -> Iterator[None]:
-    """Inside, messages keep their flags, and a pipe can be read more than once."""
-    token = _on_command_line.set(True)
+def command_line() -> Iterator[dict[str, Any]]:
+    """Run a command inside. Messages keep their flags, and `record_applied` fills the dict."""
+    applied: dict[str, Any] = {}
+    token = _command.set(applied)
     try:
-        with remember_streams():
-            yield
+        with remember_streams(), guard_inputs():
+            yield applied
     finally:
-        _on_command_line.reset(token)
+        _command.reset(token)
+
+
+def record_applied(options: dict[str, Any]) -> None:
+    """Tell the running command, if there is one, so that its output can record them."""
+    if (applied := _command.get()) is not None:
+        left_out = [*applied.get(LEFT_OUT, ()), *options.get(LEFT_OUT, ())]
+        applied |= options | ({LEFT_OUT: list(dict.fromkeys(left_out))} if left_out else {})
 
 
 def public(keywords: type | None = None) -> Callable[[Function], Function]:
@@ -54,8 +65,10 @@ def public(keywords: type | None = None) -> Callable[[Function], Function]:
             if unknown := [name for name in given if name not in known]:
                 raise TypeError(_unknown_keyword(function, unknown[0], known))
             try:
-                with remember_streams():
+                if keywords is None:
                     return function(*arguments, **given)
+                with remember_streams(), guard_inputs():
+                    return function(*arguments, **with_lists(_with_config(given, known)))
             except InputError as error:
                 error.args = (spell_options(str(error)),)
                 raise
@@ -67,6 +80,19 @@ def public(keywords: type | None = None) -> Callable[[Function], Function]:
         return call  # type: ignore[return-value]
 
     return decorate
+
+
+def _with_config(given: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    if given.get("config") is None:
+        return given
+    from detmap.api.config import read_config
+
+    stored = read_config(given["config"])
+    if refused := [name for name in stored if name in OPTIONS and name not in known]:
+        raise InputError(f"{given['config']}: {refused[0]} is for files, and does not apply here")
+    stated = {name: value for name, value in given.items() if value is not None}
+    stated_names = {OLD_NAMES.get(name, name) for name in stated}
+    return {name: stored[name] for name in stored.keys() & known - stated_names} | stated
 
 
 def _unknown_keyword(function: Callable[..., Any], name: str, known: Iterable[str]) -> str:
@@ -92,7 +118,7 @@ def _describe(names: Iterable[str], placeholder: re.Match[str]) -> str:
 
 def spell_options(message: str) -> str:
     """In Python, "give --dt-boxes xyxy" becomes "give dt_boxes='xyxy'"."""
-    if "--" not in message or _on_command_line.get():
+    if "--" not in message or _command.get() is not None:
         return message
     return re.sub(FLAG, _as_keyword, message)
 

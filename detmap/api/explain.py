@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from detmap.analysis.explain import Explanation, Survey, survey, walk
 from detmap.api.entry import public
-from detmap.api.evaluate import evaluate_dataset
+from detmap.api.evaluate import edit, evaluate_dataset
 from detmap.data.keywords import Keywords, ProtocolName
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
@@ -83,8 +83,8 @@ def explain(
         return read(protocol.iou_type, protocol.verified_only or protocol.forgive_non_exhaustive)
 
     def score_under(protocol: Protocol) -> Scoring:
-        dataset = apply_selection(dataset_for(protocol), last._replace(protocol=protocol))
-        return score(dataset, protocol)
+        under = last._replace(protocol=protocol)
+        return score(apply_selection(edit(dataset_for(protocol), under)[0], under), protocol)
 
     with use_threads(last.threads):
         warnings = evaluate_dataset(dataset_for(last.protocol), last).warnings

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from detmap.data.keywords import PathLike
+from detmap.utils.output import guard_inputs, write_atomically
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult
 from detmap.api.entry import public
@@ -47,7 +49,7 @@ class Result(BaseResult):
         # Not a bound method: that cycle would keep large arrays alive until a collection.
         compute_curves = functools.partial(_compute_curves, scoring.ranking, self._threads)
         counts, warnings = scoring.counts(), evaluation.warnings
-        super().__init__(scoring.protocol, scoring.summary, counts, compute_curves, warnings)
+        super().__init__(scoring.protocol, scoring.summary, counts, compute_curves, warnings, evaluation.applied)
 
     @public()
     def thresholds(
@@ -258,7 +260,8 @@ class Result(BaseResult):
 
         figure = plots.plot(self._evaluation, kind, classes, _confidence(confidence, score), iou)
         if path is not None:
-            charts.save(figure, path)
+            with guard_inputs(self._evaluation.inputs):
+                charts.save(figure, path)
         return figure
 
     @public()
@@ -292,13 +295,49 @@ class Result(BaseResult):
             _require_result(other)
         evaluations = [each._evaluation for each in (self, other) if each is not None]
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
-        with use_threads(self._threads):
+        inputs = [path for each in evaluations for path in each.inputs]
+        with use_threads(self._threads), guard_inputs(inputs):
             return write_report(path, evaluations, images=images, title=title, **options)
+
+    @public()
+    def save(self, path: PathLike) -> None:
+        """Write an .npz file from which `load` gives this result again, with every analysis.
+
+        It holds the objects and the detections, but no images, and nothing is pickled.
+        """
+        from detmap.api import saved_result
+
+        with guard_inputs(self._evaluation.inputs):
+            write_atomically(path, saved_result.encode(self._evaluation))
+
+    @classmethod
+    def load(cls, path: PathLike, *, threads: int | None = None) -> "Result":
+        """Read what `save` wrote. A damaged file is an `InputError`."""
+        from detmap.api import saved_result
+
+        return cls(saved_result.load(path, threads))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave a process as `save` would write it, since readers keep closures and open views."""
+        from detmap.api import saved_result
+
+        return _unpickle, (saved_result.encode(self._evaluation), self._threads)
 
     def _at_iou(self, iou: float | None) -> "MatchesAtIou":
         from detmap.analysis.at_iou import MatchesAtIou
 
         return MatchesAtIou(self._evaluation.scoring, iou)
+
+
+def evaluation_of(result: Result | PathLike) -> Evaluation:
+    """What a result, or the file of a saved one, was made from."""
+    return (result if isinstance(result, Result) else Result.load(result))._evaluation
+
+
+def _unpickle(content: bytes, threads: int | None) -> Result:
+    from detmap.api import saved_result
+
+    return Result(saved_result.decode(content, "the pickled result", threads))
 
 
 def _confidence(confidence: float | None, score: float | None) -> float | None:

@@ -34,12 +34,39 @@ COMMANDS = {
 }
 
 DONE, GATE_FAILED, BAD_INPUT = 0, 1, 2
+CRASHED = 70  # not Python's usual 1, which a CI job would take for a failed gate
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 SECONDS_TO_TIDY_UP = 1.0
 
 
 def run() -> NoReturn:
     """The program: `main`, in a process that is ours to set up."""
+    interrupts: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    try:
+        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+            signal.signal(signal.SIGINT, interrupt)
+        _set_up_process()
+        status = main()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except Exception:
+        # Ctrl-C during an import can come out as any error, as it does inside NumPy's.
+        if not interrupts:
+            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        status = CRASHED
+    finally:
+        _drain(sys.stdout)
+        _drain(sys.stderr)
+    gc.freeze()  # spares the collection at exit
+    sys.exit(INTERRUPTED if interrupts else status)
+
+
+def _set_up_process() -> None:
     if sys.argv[1:2] != ["metrics"]:  # nothing else multiplies matrices, and idle BLAS threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
@@ -51,13 +78,6 @@ def run() -> NoReturn:
     if os.name == "posix":
         _enforce_interrupts()
     progress.show_on_terminal()
-    try:
-        status = main()
-    finally:
-        _drain(sys.stdout)
-        _drain(sys.stderr)
-    gc.freeze()  # spares the collection at exit
-    sys.exit(status)
 
 
 def _enforce_interrupts() -> None:
@@ -87,10 +107,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         try:
-            args = _parser(words).parse_args(words)
+            parser = _parser(words)
+            args = parser.parse_args(words)
             from detmap.api.entry import command_line
+            from detmap.cli.arguments import complete
 
-            with command_line():
+            with command_line() as applied:
+                args = complete(args, words, parser)
+                args.applied = applied
                 return int(args.run(args))
         finally:
             sys.stdout.flush()

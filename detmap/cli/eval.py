@@ -4,20 +4,24 @@ import argparse
 import math
 from typing import TYPE_CHECKING, Any
 
+from detmap.utils.exceptions import InputWarning
+from detmap.cli.gates import Outcome, check_gates, parse_gates
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
 from detmap.utils.exceptions import InputError, raise_on_warnings
 
 if TYPE_CHECKING:
+    from detmap.analysis.evaluation import Evaluation
     from detmap.api.base_result import BaseResult
 
-HEADLINE_NAMES = ("ap", "map")
-ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "plots")
+ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "plots", "save")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_inputs(parser)
     parser.add_argument("--csv", metavar="FILE", help="write the per-class table")
+    parser.add_argument("--markdown", action="store_true", help="print tables for a pull request")
+    parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
     parser.add_argument("--plots", metavar="DIR", help="draw the five plots into this folder")
     parser.add_argument(
         "--plot-format", choices=("png", "svg", "pdf"), default="png", help="default: png"
@@ -25,16 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-under",
         metavar="AP=0.4",
-        type=_gates,
+        type=parse_gates,
         action="extend",
         default=[],
-        help="exit with 1 if a summary figure is lower; may be repeated",
+        help="exit with 1 if a figure is lower, or one of a class, as in car.AP=0.6 or *.AP=0.2",
     )
     parser.add_argument(
         "--thresholds", metavar="FILE", help="add precision, recall and F1 at saved thresholds"
     )
     parser.add_argument("--verify", action="store_true", help="compare with pycocotools")
-    parser.add_argument("--ci", action="store_true", help="add bootstrap confidence intervals")
+    parser.add_argument("--ci", action="store_true", help="add confidence intervals")
     shared.add_bootstrap(parser)
     parser.add_argument(
         "--scheduler",
@@ -47,43 +51,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from detmap.api.evaluate import evaluate_model
 
+    if args.markdown and args.json:
+        raise InputError("choose one of --markdown and --json")
+    evaluation: Any = None
     result: Any
     if args.scheduler is None:
         evaluation = evaluate_model(args.gt, args.dt, shared.options(args))
         result = detmap.Result(evaluation)
     else:
         result = _evaluate_on_cluster(args)
-    failures = _failed_gates(result, args.fail_under)
-    printouts: list[object] = [result]
-    document = result.to_dict() if args.json else {}
-    warnings = list(result.warnings)
+    additions: dict[str, Any] = {}  # by their keys in the JSON
     if args.thresholds is not None:
-        applied = result.thresholds(saved=args.thresholds)
-        printouts.append(applied)
-        document["thresholds"] = applied.to_dict()
-        warnings += applied.warnings
-    if args.strict:
-        raise_on_warnings(warnings)
+        additions["thresholds"] = result.thresholds(saved=args.thresholds)
     if args.ci:
-        intervals = result.intervals(**shared.bootstrap(args))
-        printouts.append(intervals)
-        document["ci"] = intervals.to_dict()
+        additions["ci"] = result.intervals(**shared.bootstrap(args))
+    warnings = [warning for each in (result, *additions.values()) for warning in getattr(each, "warnings", ())]
+    warnings = shared.screen(args, dict.fromkeys(warnings))
+    gates = _check_gates(args, result, evaluation, additions.get("thresholds"))
+    failures = [str(gate) for gate in gates if not gate.passed]
     if args.verify:
         from detmap.api.verification import verify
 
-        verification = verify(evaluation, args.gt, args.dt)
-        printouts.append(verification)
-        document["verify"] = verification.to_dict()
+        additions["verify"] = verification = verify(evaluation, args.gt, args.dt)
         failures += [] if verification.passed else ["pycocotools does not confirm these figures"]
-    if args.csv is not None:
-        _write_csv(args.csv, result)
-    if args.plots is not None:
-        from detmap.display import charts
-        from detmap.report import plots
+    _write_files(args, result)
 
-        figures = {kind: result.plot(kind) for kind in plots.PLOTS}
-        charts.save_all(figures, args.plots, args.plot_format)
-    printout = "" if args.json else "\n\n".join(map(str, printouts))
+    printout, document = "", {}
+    if args.json:
+        document = result.to_dict() | {key: each.to_dict() for key, each in additions.items()}
+    elif args.markdown:
+        printout = _markdown(args, [result, *additions.values()], gates, warnings)
+    else:
+        printout = "\n\n".join(map(str, [result, *additions.values()]))
     shared.show(args, printout, document, warnings)
     for failure in failures:
         shared.tell(f"failed: {failure}")
@@ -102,37 +101,54 @@ def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
         return detmap.evaluate_on_cluster(args.gt, args.dt, client, **shared.keywords(args))
 
 
-def _gates(text: str) -> list[tuple[str, float]]:
-    gates = []
-    for gate in text.split(","):
-        name, _, number = gate.rpartition("=")
-        try:
-            floor = float(number)
-        except ValueError:
-            floor = math.nan
-        if not 0 <= floor <= 1:
-            raise argparse.ArgumentTypeError(f"expected NAME=0..1, such as AP=0.4; got {gate!r}")
-        gates.append((name.strip() or "AP", floor))
-    return gates
+def _check_gates(
+    args: argparse.Namespace, result: "BaseResult", evaluation: "Evaluation | None", thresholds: Any
+) -> list[Outcome]:
+    """The figures are the summary's, and with --thresholds also the rates at them."""
+
+    def rates(point: Any) -> dict[str, float]:
+        return {"precision": point.precision, "recall": point.recall, "f": point.f} if point else {}
+
+    def figures_of(name: str) -> dict[str, float]:
+        row = result.per_class[name]
+        own = {} if evaluation is None else evaluation.class_summary(name)
+        point = thresholds and thresholds.per_class.get(name)
+        return {"mAP": row["AP"], **own, **row, **rates(point)}
+
+    overall = {"AP": result.map, "mAP": result.map, **result.summary}
+    overall |= rates(thresholds and thresholds.overall)
+    objects = {name: row["objects"] for name, row in result.per_class.items()}
+    return check_gates(args.fail_under, overall, objects, figures_of)
 
 
-def _failed_gates(result: "BaseResult", gates: list[tuple[str, float]]) -> list[str]:
-    values = dict.fromkeys(HEADLINE_NAMES, result.map)
-    values |= {name.lower(): value for name, value in result.summary.items()}
-    failures = []
-    for name, floor in gates:
-        if (value := values.get(name.lower())) is None:
-            choices = ", ".join(result.summary)
-            raise InputError(f"--fail-under: there is no figure {name!r}; choose from {choices}")
-        if not value >= floor:
-            state = "undefined" if math.isnan(value) else f"{value:.6g}"
-            failures.append(f"{name} is {state}, and must be at least {floor:g}")
-    return failures
+def _write_files(args: argparse.Namespace, result: Any) -> None:
+    if args.csv is not None:
+        from detmap.engine.summary import CLASS_COLUMNS
+        from detmap.utils.output import csv_text, write_atomically
+
+        columns = next(iter(result.per_class.values()), CLASS_COLUMNS)
+        rows = [(name, *row.values()) for name, row in result.per_class.items()]
+        write_atomically(args.csv, csv_text(("name", *columns), rows))
+    if args.save is not None:
+        result.save(args.save)
+    if args.plots is not None:
+        from detmap.display import charts
+        from detmap.report import plots
+
+        figures = {kind: result.plot(kind) for kind in plots.PLOTS}
+        charts.save_all(figures, args.plots, args.plot_format)
 
 
-def _write_csv(path: str, result: "BaseResult") -> None:
-    from detmap.engine.summary import CLASS_COLUMNS
-    from detmap.utils.output import csv_text, write_atomically
+def _markdown(
+    args: argparse.Namespace, parts: list[Any], gates: list[Outcome], warnings: list[InputWarning]
+) -> str:
+    from detmap.display.markdown import markdown, warning_sections
+    from detmap.display.printable import sections_of
 
-    rows = [(name, *row.values()) for name, row in result.per_class.items()]
-    write_atomically(path, csv_text(("name", *CLASS_COLUMNS), rows))
+    sections: list[Any] = [f"{args.dt} against {args.gt}"]
+    if gates:
+        verdict = "passed" if all(gate.passed for gate in gates) else "FAILED"
+        items = [f"{'passed' if gate.passed else 'failed'}: {gate}" for gate in gates]
+        sections += [f"The gate {verdict}.", items]
+    sections += [section for part in parts for section in sections_of(part)]
+    return markdown([*sections, *warning_sections(warnings)])

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from detmap.data.keywords import COMMON, GROUPS, OLD_NAMES, OPTIONS, Option, flag_of
@@ -54,7 +54,8 @@ def bootstrap(args: argparse.Namespace) -> dict[str, Any]:
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The shared options that were given, as keywords of `detmap.evaluate`."""
-    return {name: getattr(args, name) for name in OPTIONS if getattr(args, name) is not None}
+    values = {name: getattr(args, name, None) for name in OPTIONS if name != "config"}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def options(args: argparse.Namespace) -> "Options":
@@ -71,13 +72,40 @@ def tell(message: str) -> None:
     sys.stderr.write(f"{escape_controls(message)}\n")
 
 
+def screen(args: argparse.Namespace, warnings: Iterable[InputWarning]) -> list[InputWarning]:
+    """The warnings that --allow leaves. Under --strict, any of them is an error."""
+    from detmap.data.options import Options
+
+    return Options(allow=args.allow, strict=args.strict).screen(warnings)
+
+
 def show(
     args: argparse.Namespace, printout: Any, document: Any, warnings: Collection[InputWarning]
 ) -> None:
-    """Print `printout`, or under `--json` the document. Warnings come last, where they are seen."""
+    """Print `printout`, or under `--json` the document. Warnings come last, where they are seen.
+
+    Both record the options that were applied. An output named "-" takes the printout's place.
+    """
+    from detmap.data.options import values_of
     from detmap.utils.output import json_text
 
-    document = {**document, "warnings": list(warnings)}
-    sys.stdout.write(f"{json_text(document) if args.json else printout}\n")
+    allowed = values_of(getattr(args, "allow", None))
+    warnings = [warning for warning in warnings if warning.code not in allowed]
+    if args.json:
+        options = {"options": args.applied} if args.applied else {}
+        sys.stdout.write(f"{json_text({**document, **options, 'warnings': warnings})}\n")
+    elif not args.writes_stdout:
+        sys.stdout.write(f"{_with_options(str(printout), args)}\n")
     for warning in warnings:
         tell(str(warning))
+
+
+def _with_options(printout: str, args: argparse.Namespace) -> str:
+    if not args.applied:
+        return printout
+    from detmap.display import markdown, terminal
+    from detmap.display.options import option_sections
+
+    render = markdown.markdown if getattr(args, "markdown", False) else terminal.text
+    record = render(option_sections(args.applied))
+    return printout if record in printout else f"{printout}\n\n{record}"

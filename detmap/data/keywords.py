@@ -56,7 +56,51 @@ def _switch(group: str, text: str) -> Option:
     return Option(group, None, text, default=False)
 
 
-class ScoringKeywords(TypedDict, total=False):
+class SelectionKeywords(TypedDict, total=False):
+    """Which objects and detections count. `Evaluator.compute` can change these."""
+
+    only_images: Annotated[
+        Iterable[int | str] | None,
+        Option(SUBSET, "A[,B]", "score only these images, by name or id, or those in @list.txt"),
+    ]
+    only_classes: Annotated[
+        Iterable[int | str] | None, Option(SUBSET, "A[,B]", "the same for classes")
+    ]
+    class_map: Annotated[
+        PathLike | Mapping[Any, str | int | None] | None,
+        Option(SUBSET, "FILE", "YAML or JSON of old class name to new; null drops a class"),
+    ]
+    shared_classes: Annotated[
+        bool, _switch(SUBSET, "score only the classes that the labels and every model have")
+    ]
+    class_agnostic: Annotated[bool, _switch(SUBSET, "treat all classes as one")]
+    ignore: Annotated[
+        str | Sequence[str] | None,
+        Option(SUBSET, "RULE", "do not count objects that fit, such as occluded=true or height<25", repeats=True),
+    ]
+    ignore_regions: Annotated[
+        int | str | Sequence[int | str] | None,
+        Option(SUBSET, "CLASS", "this class's objects are regions where no detection counts", repeats=True),
+    ]
+    min_score: Annotated[
+        float | None, Option(SUBSET, "S", "keep detections with at least this score", parse=float)
+    ]
+    nms: Annotated[
+        float | None,
+        Option(SUBSET, "T", "suppress detections that overlap a better one of their class by more", parse=float),
+    ]
+    sizes: Annotated[
+        str | Mapping[str, Sequence[float | None]] | None,
+        Option(RULES, "NAME=A:B", "more size ranges, by the root of the area: tiny=0:20,rest=20:"),
+    ]
+    strict: Annotated[bool, _switch(RUNNING, "treat warnings as errors")]
+    allow: Annotated[
+        str | Sequence[str] | None,
+        Option(RUNNING, "CODE", "silence this warning, even when strict", repeats=True),
+    ]
+
+
+class ScoringKeywords(SelectionKeywords, total=False):
     """What applies to any input, arrays included."""
 
     protocol: Annotated[
@@ -68,7 +112,7 @@ class ScoringKeywords(TypedDict, total=False):
         Option(COMMON, "TYPE", f"{', '.join(choices_of(IouType))} (default: the protocol's)"),
     ]
     names: Annotated[
-        Names | None, Option(COMMON, "FILE", "class names: one per line, or a YOLO data.yaml")
+        Names | None, Option(COMMON, "FILE", "class names: a list of them, a data.yaml, coco80, coco91 or voc")
     ]
     iou: Annotated[
         float | Sequence[float] | str | None,
@@ -88,22 +132,12 @@ class ScoringKeywords(TypedDict, total=False):
     ]
 
 
-class SubsetKeywords(TypedDict, total=False):
-    """What may differ from one `Evaluator.compute` to the next."""
-
-    only_images: Annotated[
-        Iterable[int | str] | None,
-        Option(SUBSET, "A[,B]", "score only these images, by name or id"),
+    config: Annotated[
+        PathLike | None, Option(RUNNING, "FILE", "TOML with options as keys; those given here win")
     ]
-    only_classes: Annotated[
-        Iterable[int | str] | None,
-        Option(SUBSET, "A[,B]", "score only these classes, by name or id"),
-    ]
-    class_agnostic: Annotated[bool, _switch(SUBSET, "treat all classes as one")]
-    strict: Annotated[bool, _switch(RUNNING, "treat warnings as errors")]
 
 
-class Keywords(ScoringKeywords, SubsetKeywords, total=False):
+class Keywords(ScoringKeywords, total=False):
     """Every shared option."""
 
     images: Annotated[PathLike | None, Option(COMMON, "FOLDER", "the images, for their sizes")]
@@ -134,11 +168,15 @@ class Keywords(ScoringKeywords, SubsetKeywords, total=False):
 
 
 OLD_NAMES = {"score": "score_position"}  # released names, which keep working
+# A base class's fields come first in its annotations, but `Options` begins with the protocol.
 OPTIONS: dict[str, Option] = {
-    name: annotation.__metadata__[0]
-    for name, annotation in Keywords.__annotations__.items()
+    name: Keywords.__annotations__[name].__metadata__[0]
+    for name in ("protocol", *Keywords.__annotations__)
     if name not in OLD_NAMES
 }
+# These change what is scored, so every output records them.
+RECORDED = ("class_map", "shared_classes", "ignore", "ignore_regions", "sizes", "min_score", "nms", "allow")
+LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
 
 def flag_of(keyword: str) -> str:

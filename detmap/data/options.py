@@ -1,9 +1,12 @@
 """The options of one run, checked and with their defaults. `keywords` declares each."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+from detmap.data.size_ranges import with_sizes
+from detmap.utils.exceptions import InputWarning, raise_on_warnings
+from detmap.utils.validation import as_list, finite_number, fraction
 from detmap.data.keywords import OLD_NAMES, OPTIONS, BoxFormat
 from detmap.protocols import COCO, Protocol, resolve_protocol
 from detmap.utils.exceptions import InputError
@@ -20,7 +23,7 @@ class Options(_Fields):
     """A field per keyword."""
 
     __slots__ = ()
-    protocol: Protocol  # resolved: `iou_type`, `iou` and `max_dets` are already applied to it
+    protocol: Protocol  # resolved: `iou_type`, `iou`, `max_dets` and `sizes` are applied to it
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -39,7 +42,15 @@ class Options(_Fields):
     def under(self, protocol: str | Protocol) -> "Options":
         """The same options, applied to another protocol."""
         resolved = resolve_protocol(protocol, self.iou_type, self.iou, self.max_dets)
-        return self._replace(protocol=resolved)
+        return self._replace(protocol=with_sizes(resolved, self.sizes))
+
+    def screen(self, warnings: Iterable[InputWarning]) -> list[InputWarning]:
+        """The warnings that `allow` leaves. With `strict`, any of them is an error."""
+        allowed = values_of(self.allow)
+        kept = [warning for warning in warnings if warning.code not in allowed]
+        if self.strict:
+            raise_on_warnings(kept)
+        return kept
 
     def format(self, side: Side) -> str | None:
         """The reader that the caller named for one side."""
@@ -59,6 +70,15 @@ class Options(_Fields):
                 raise InputError(f"{name} must be a reader's name; got {value!r:.80}")
         if self.threads is not None:
             whole_number(self.threads, "threads")
+        if self.min_score is not None:
+            finite_number(self.min_score, "min_score")
+        if self.nms is not None:
+            fraction(self.nms, "nms")
+
+
+def values_of(option: Any) -> list[Any]:
+    """The values of an option that may be repeated, where each may also hold several."""
+    return [] if option is None else [value for each in as_list(option) for value in as_list(each)]
 
 
 def either(name: str, value: Any, old_name: str, old_value: Any) -> Any:

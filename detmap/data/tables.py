@@ -85,6 +85,11 @@ class Table:
         with np.errstate(over="ignore"):
             return boxes[:, 2] * boxes[:, 3]
 
+    def with_flag(self, flag: int, rows: Flags) -> "Table":
+        """The table with `flag` also set where `rows` is true."""
+        added = np.where(rows, flag, 0).astype(np.uint8)
+        return replace(self, flags=added if self.flags is None else self.flags | added)
+
     def flagged(self, flag: int) -> Flags:
         return np.zeros(len(self), bool) if self.flags is None else self.flags & flag != 0
 

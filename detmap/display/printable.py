@@ -19,3 +19,8 @@ class Printable:
         from detmap.display import notebook
 
         return notebook.html(self._sections(most_rows=100))
+
+
+def sections_of(printable: Printable) -> list[Section]:
+    """The whole printout, for another medium."""
+    return printable._sections(most_rows=None)

@@ -1,5 +1,6 @@
 """Narrow a dataset to some of its images or classes, or merge its classes into one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -67,14 +68,22 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
         for keys in (stems, among.ids, names)
         for position, key in enumerate(keys)
     }
+    stem_counts = Counter(stems)
     flags = np.zeros(len(among.ids), bool)
-    for key in map(_plain_id, as_list(wanted)):
+    for key in plain_ids(wanted) or ():
+        if is_images and str(key) not in positions:  # a list of images often holds their paths
+            stem = PurePath(str(key).replace("\\", "/")).stem
+            key = stem if stem_counts[stem] <= 1 and stem in positions else key
         if str(key) not in positions:
             examples = ", ".join(among.display_names()[:5])
             kind = "image" if is_images else "class"
             raise InputError(f"there is no {kind} {key!r} to choose. The first are: {examples}")
         flags[positions[str(key)]] = True
     return flags if among.listed is None else flags & among.listed
+
+
+def plain_ids(wanted: Any) -> list[Any] | None:
+    return None if wanted is None else [_plain_id(key) for key in as_list(wanted)]
 
 
 def _plain_id(key: Any) -> Any:

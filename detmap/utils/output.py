@@ -1,12 +1,15 @@
 """Write results out: files whole or not at all, JSON with null for undefined, inert CSV."""
 
 import contextlib
+import contextvars
 import io
+import re
+import sys
 import json
 import math
 import os
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +22,97 @@ STANDARD_STREAM = "-"  # in place of a path, standard input or output
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
-    """Replace the file in one step, so that a failure leaves what was there."""
-    content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
-    target = Path(os.path.realpath(path))
-    partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
+# Terminal escapes, and the marks that reverse the direction of text.
+CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+STDOUT, STDERR = 1, 2
+
+_inputs: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("inputs", default=None)
+
+
+@contextlib.contextmanager
+def guard_inputs(paths: Iterable[str] = ()) -> Iterator[None]:
+    """Inside, no output may replace one of these files, or one given to `note_input`."""
+    inputs = _inputs.get()
+    token = _inputs.set(inputs := set() if inputs is None else inputs)
+    inputs.update(paths)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(content)  # a pipe or a device cannot be replaced
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_input(path: str | os.PathLike[str]) -> None:
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(os.fspath(path))
+
+
+def files_read() -> frozenset[str]:
+    """The inputs so far, as paths that hold from any working folder."""
+    folder = os.getcwd()
+    return frozenset(os.path.join(folder, path) for path in _inputs.get() or ())
+
+
+def require_not_input(path: str | os.PathLike[str]) -> None:
+    """Links and other spellings of an input's path are caught too."""
+    if os.path.isfile(path):
+        status = os.stat(path)
+        if any(_is_file(status, each) for each in _inputs.get() or ()):
+            raise InputError(f"cannot write {path}: it is one of the inputs. Choose another name.")
+
+
+def _is_file(status: os.stat_result, path_or_descriptor: str | int) -> bool:
+    try:
+        return os.path.samestat(status, os.stat(path_or_descriptor))
+    except OSError:
+        return False
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
+    """Replace the file in one step, so that a failure leaves what was there.
+
+    "-" is standard output. Streams and devices are appended to, and an input is never replaced.
+    """
+    content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
+    if path == STANDARD_STREAM:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        return
+    require_not_input(path)
+    try:
+        if _is_stream(path):
+            _append(path, content)
         else:
-            partial.write_bytes(content)
-            with contextlib.suppress(OSError):  # a private file stays private
-                partial.chmod(stat.S_IMODE(target.stat().st_mode))
-            partial.replace(target)
+            _replace(Path(os.path.realpath(path)), content)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    """A pipe or a device, or a file that the shell has opened for us, as /dev/stdout may be."""
+    if not os.path.exists(path):
+        return False
+    is_ours = any(_is_file(os.stat(path), descriptor) for descriptor in (STDOUT, STDERR))
+    folder = os.path.realpath(os.path.dirname(path))
+    return is_ours or not os.path.isfile(path) or folder == os.path.realpath("/dev/fd")
+
+
+def _append(path: str | os.PathLike[str], content: bytes) -> None:
+    """Through our own descriptor if we have one, or what we print later would overwrite this."""
+    sys.stdout.flush()
+    ours = [each for each in (STDOUT, STDERR) if _is_file(os.stat(path), each)]
+    with open(os.dup(ours[0]) if ours else path, "ab") as stream:
+        stream.write(content)
+
+
+def _replace(target: Path, content: bytes) -> None:
+    partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
+    try:
+        partial.write_bytes(content)
+        with contextlib.suppress(OSError):  # a private file stays private
+            partial.chmod(stat.S_IMODE(target.stat().st_mode))
+        partial.replace(target)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -56,14 +135,17 @@ def json_text(document: Any) -> str:
     return json.dumps(jsonable(document), allow_nan=False)
 
 
+def csv_cell(value: Any) -> Any:
+    """Text that neither a spreadsheet runs as a formula nor a terminal takes for a command."""
+    if not isinstance(value, str):
+        return jsonable(value)
+    text = value if value.isprintable() else re.sub(CONTROLS, lambda mark: ascii(mark[0])[1:-1], value)
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which an apostrophe keeps a spreadsheet from running a name as a formula."""
     import csv
 
-    def cell(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
-        return f"'{value}" if is_formula else jsonable(value)
-
     text = io.StringIO()
-    csv.writer(text).writerows([map(cell, row) for row in [header, *rows]])
+    csv.writer(text).writerows([map(csv_cell, row) for row in [header, *rows]])
     return text.getvalue()

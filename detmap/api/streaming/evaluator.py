@@ -1,10 +1,12 @@
 """`detmap.Evaluator`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from detmap.data.size_ranges import with_sizes
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.entry import public
 from detmap.api.evaluate import evaluate_dataset
@@ -12,7 +14,7 @@ from detmap.api.result import Result
 from detmap.api.streaming import ranks, storage
 from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
 from detmap.api.streaming.settings import Settings
-from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SubsetKeywords
+from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SelectionKeywords
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Id
 from detmap.display.overview import pluralize
@@ -38,12 +40,12 @@ class Evaluator:
 
     Parameters
     ----------
-    protocol, iou_type, iou, max_dets, names, sigmas, threads
-        As in `detmap.evaluate`.
     box_format
         "xyxy", "xywh" or "cxcywh", for targets and predictions alike. Boxes are in pixels.
     frequencies
         LVIS: "r", "c" or "f" for each label, as a dict or as a list that labels index.
+    **options
+        Those of `detmap.evaluate` that do not concern files.
 
     Examples
     --------
@@ -65,16 +67,15 @@ class Evaluator:
         **options: "Unpack[ScoringKeywords]",
     ) -> None:
         given = Options.of(options)
-        self._settings = Settings.of(
-            given.protocol, box_format, given.names, frequencies, given.sigmas
-        )
+        without_sizes = Options.of({**options, "sizes": None}).protocol
+        self._settings = Settings.of(given._replace(protocol=without_sizes), box_format, frequencies)
         self._threads = given.threads
         self._batches: list[Batch] = []
 
     @property
     def protocol(self) -> Protocol:
         """The rules in force."""
-        return self._settings.protocol
+        return with_sizes(self._settings.protocol, self._settings.selection.get("sizes"))
 
     @public()
     def update(self, predictions: Records, targets: Records, *, image_ids: Any = None) -> None:
@@ -99,9 +100,9 @@ class Evaluator:
         self._validate(batch)
         self._extend([batch])
 
-    @public(SubsetKeywords)
-    def compute(self, **options: "Unpack[SubsetKeywords]") -> Result:
-        """Score the images so far, which stay. The options are those of `detmap.evaluate`."""
+    @public(SelectionKeywords)
+    def compute(self, **options: "Unpack[SelectionKeywords]") -> Result:
+        """Score the images so far, which stay. Options given here replace the constructor's."""
         return Result(self._evaluate(**options))
 
     def reset(self) -> None:
@@ -139,7 +140,7 @@ class Evaluator:
         """Read what `save` wrote. Nothing is unpickled, and a damaged file is an `InputError`."""
         name = as_path(path, "path")
         evaluator = cls._decode(read_bytes(path), name, threads)
-        with storage.reporting_damage(name):
+        with storage.STATE.reporting_damage(name):
             evaluator._validate(evaluator._all_images())
         return evaluator
 
@@ -163,15 +164,15 @@ class Evaluator:
         evaluator._extend([batch])
         return evaluator
 
-    def _evaluate(self, **subset: Any) -> Evaluation:
+    def _evaluate(self, **selection: Any) -> Evaluation:
+        given = self._settings.options._asdict() | self._settings.selection | selection
+        options = Options.of(given | {"threads": self._threads})._replace(
+            protocol=with_sizes(self._settings.protocol, given["sizes"])
+        )
         batch, repeats = self._all_images().without_repeats()
         # Warnings name the sides as `evaluate` does, so that the two results are equal.
-        dataset = self._assemble(batch.in_order_of_ids(), *per_image.SIDE_NAMES.values())
-        options = Options.of(self._settings.options._asdict() | subset | {"threads": self._threads})
-        if options.strict:
-            raise_on_warnings(repeats)
-        evaluation = evaluate_dataset(dataset, options)
-        return evaluation._replace(warnings=[*evaluation.warnings, *repeats])
+        dataset = self._assemble(batch.in_order_of_ids(), options, *per_image.SIDE_NAMES.values())
+        return evaluate_dataset(replace(dataset, notes=(*dataset.notes, *repeats)), options)
 
     def _extend(self, batches: list[Batch]) -> None:
         batches = [batch for batch in batches if batch.size]
@@ -192,7 +193,8 @@ class Evaluator:
         if self._is_clearly_valid(batch):
             return
         has_repeats = len(set(canonical_ids(batch.ids or []))) < batch.size
-        self._assemble(batch._replace(ids=None) if has_repeats else batch, TARGETS, PREDICTIONS)
+        batch = batch._replace(ids=None) if has_repeats else batch
+        self._assemble(batch, self._settings.options, TARGETS, PREDICTIONS)
 
     def _is_clearly_valid(self, batch: Batch) -> bool:
         """A shortcut for boxes, since assembling a small batch costs more than reading it."""
@@ -200,14 +202,14 @@ class Evaluator:
         dt: Any = batch.parts["dt"].columns
         names, numbers = self._settings.names, (gt["boxes"], dt["boxes"], dt["scores"])
         return (
-            geometry(self.protocol.iou_type).is_box
+            geometry(self._settings.protocol.iou_type).is_box
             and gt["labels"].dtype == dt["labels"].dtype == np.int64
             and (not names or names.keys() >= set(dt["labels"].tolist()))
             and all(np.isfinite(column).all() for column in numbers)
         )
 
-    def _assemble(self, batch: Batch, gt_name: str, dt_name: str) -> Dataset:
-        options, ids = self._settings.options, batch.ids or list(range(batch.size))
+    def _assemble(self, batch: Batch, options: Options, gt_name: str, dt_name: str) -> Dataset:
+        ids = batch.ids or list(range(batch.size))
         with use_threads(self._threads):
             gt = per_image.annotate(batch.parts, ids, "gt", gt_name, options)
             dt = per_image.annotate(batch.parts, ids, "dt", dt_name, options)

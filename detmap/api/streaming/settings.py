@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.api.archive import require
+from detmap.protocols import documents
+from detmap.api.options import recorded_options
+from detmap.engine.selection import plain_ids
+from detmap.data.keywords import SelectionKeywords
 from detmap.data.options import Options
 from detmap.data.tables import BOX_FORMATS, BoxFormat, Id
 from detmap.geometry import geometry
@@ -20,16 +25,16 @@ FREQUENCIES = ("r", "c", "f")
 
 
 class Settings(NamedTuple):
-    protocol: Protocol
+    protocol: Protocol  # before `sizes`, which is in `selection`
     box_format: BoxFormat
     names: dict[Id, str]
     frequencies: dict[Id, str]
     sigmas: list[float] | None
+    selection: dict[str, Any]  # the `SelectionKeywords` that were given
 
     @classmethod
-    def of(
-        cls, protocol: Protocol, box_format: BoxFormat, names: Any, frequencies: Any, sigmas: Any
-    ) -> "Settings":
+    def of(cls, options: Options, box_format: BoxFormat, frequencies: Any) -> "Settings":
+        protocol, names, sigmas = options.protocol, options.names, options.sigmas
         geometry(protocol.iou_type)
         if box_format not in BOX_FORMATS:
             choices = ", ".join(BOX_FORMATS)
@@ -42,7 +47,10 @@ class Settings(NamedTuple):
 
             sigmas = read_sigmas(sigmas).tolist()
         names = {} if names is None else read_names(names)
-        return cls(protocol, box_format, names, letters, sigmas)
+        subset: dict[str, Any] = {name: plain_ids(getattr(options, name)) for name in ("only_images", "only_classes")}
+        subset |= {name: True for name in ("class_agnostic", "strict") if getattr(options, name)}
+        given = {name: value for name, value in subset.items() if value is not None}
+        return cls(protocol, box_format, names, letters, sigmas, given | recorded_options(options))
 
     @property
     def options(self) -> Options:
@@ -67,21 +75,21 @@ class Settings(NamedTuple):
     def to_document(self) -> dict[str, Any]:
         # Pairs rather than objects, whose keys JSON would turn into text.
         pairs = {"names": [*self.names.items()], "frequencies": [*self.frequencies.items()]}
-        return self._asdict() | pairs | {"protocol": dataclasses.asdict(self.protocol)}
+        return self._asdict() | pairs | {"protocol": documents.to_document(self.protocol)}
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> "Settings":
-        fields = dict(document["protocol"])
-        fields |= {key: Role(*fields[key]) for key in ROLES}
-        fields["summary"] = [MetricSpec(*figure) for figure in fields["summary"]]
-        return cls.of(
-            Protocol(**fields),
-            document["box_format"],
-            dict(document["names"]) or None,
-            dict(document["frequencies"]),
-            # As numbers, so that a file cannot name another file to be read.
-            document["sigmas"] and [float(sigma) for sigma in document["sigmas"]],
+        # Sigmas and the class map must be values, so that a file cannot name another to be read.
+        selection = document.get("selection", {})
+        require(selection.keys() <= SelectionKeywords.__annotations__.keys(), "unknown options")
+        require(isinstance(selection.get("class_map", {}), dict), "its class map is no mapping")
+        options = Options(
+            documents.from_document(document["protocol"]),
+            names=dict(document["names"]) or None,
+            sigmas=document["sigmas"] and [float(sigma) for sigma in document["sigmas"]],
+            **selection,
         )
+        return cls.of(options, document["box_format"], dict(document["frequencies"]))
 
 
 def _by_label(given: Any, what: str) -> dict[Id, str]:

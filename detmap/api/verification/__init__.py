@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from detmap.display.printable import Printable
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult as BaseResult
 from detmap.api.verification import records, reference
@@ -27,8 +28,8 @@ TOLERANCE = 1e-12
 Values = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Verification:
+@dataclass(frozen=True, repr=False)
+class Verification(Printable):
     """Both tools' figures by name. Undefined is NaN."""
 
     ours: Values
@@ -55,7 +56,7 @@ class Verification:
             }
         )
 
-    def __str__(self) -> str:
+    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         source = "the original files"
         if self.converted_because:
             source = f"COCO records that detmap made, because {self.converted_because}"
@@ -68,7 +69,7 @@ class Verification:
         if self.faults:
             texts["without its faults"] = [_digits(each) for each in self.corrected.values()]
         rows = list(zip(self.ours, *texts.values(), strict=True))
-        return terminal.text(
+        return (
             [
                 f"pycocotools {reference.version()} ran on {source}.",
                 terminal.TextTable(("figure", *texts), rows),

@@ -1,0 +1,72 @@
+"""The `config` option: a TOML file with the keywords as its keys."""
+
+import difflib
+import os
+import sys
+from typing import Any
+
+from detmap.data.keywords import OLD_NAMES, OPTIONS
+from detmap.parsing.files import as_path, read_utf8
+from detmap.protocols import Protocol, resolve_protocol
+from detmap.protocols.documents import fields_from_document
+from detmap.utils.exceptions import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# Each belongs to some commands only. The others pass over it, so that one file can serve them all.
+COMMAND_KEYS = (
+    *("fail_under", "fail_if_drop", "ci", "verify", "lrp", "resamples", "level", "seed", "by", "top"),
+    *("confidence", "beta", "min_precision", "min_recall", "assurance", "folds", "tags", "thresholds"),
+)
+PATH_KEYS = (
+    *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),
+    *("sigmas", "tags", "thresholds"),
+)
+
+
+def read_config(source: Any) -> dict[str, Any]:
+    """The file's keywords. Paths in it start from its own folder."""
+    path = as_path(source, "config")
+    try:
+        document = tomllib.loads(read_utf8(path).decode())
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML ({error})") from error
+    known = [*(name for name in OPTIONS if name != "config"), *COMMAND_KEYS]
+    keywords = {}
+    for key, value in document.items():
+        name = OLD_NAMES.get(key, key.replace("-", "_"))
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, 1)
+            hint = f" Did you mean {nearest[0]}?" if nearest else ""
+            raise InputError(f"{path}: there is no option {key!r:.60}.{hint}")
+        if name in OPTIONS and OPTIONS[name].default is False and not isinstance(value, bool):
+            raise InputError(f"{path}: {key} must be true or false, not {value!r:.60}")
+        is_path = name in PATH_KEYS or str(value).startswith("@")
+        keywords[name] = _beside(path, value) if is_path else value
+    if isinstance(keywords.get("protocol"), dict):
+        keywords["protocol"] = _derived(keywords["protocol"], path)
+    if isinstance(class_map := keywords.get("class_map"), dict):  # TOML has no null
+        keywords["class_map"] = {old: None if new is False else new for old, new in class_map.items()}
+    return keywords
+
+
+def _beside(config: str, value: Any) -> Any:
+    """The value as a path from the config's folder, if there is such a file."""
+    if not isinstance(value, str):
+        return value
+    mark = "@" if value.startswith("@") else ""
+    path = os.path.join(os.path.dirname(config), value.removeprefix(mark))
+    return mark + path if os.path.exists(path) else value
+
+
+def _derived(table: dict[str, Any], path: str) -> Protocol:
+    """`[protocol]` holds the fields to change, the preset to start from as `base`, and a `name`."""
+    changes = {key.replace("-", "_"): value for key, value in table.items()}
+    try:
+        base = resolve_protocol(changes.pop("base", "coco"))
+        return base.derive(changes.pop("name", "custom"), **fields_from_document(changes))
+    except (InputError, TypeError) as error:
+        raise InputError(f"{path}, [protocol]: {error}") from error

@@ -1,0 +1,45 @@
+"""Options that stand in files, and the record of the options that were applied."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from detmap.data.keywords import RECORDED
+from detmap.data.options import Options, values_of
+from detmap.parsing.files import read_utf8
+
+LISTS = ("only_images", "only_classes")
+
+
+def with_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords, with the lines of the file in place of each `@list.txt`."""
+    expanded = dict(keywords)
+    for name in LISTS:
+        # A name of an image or a class may itself begin with @.
+        if isinstance(text := keywords.get(name), str) and text.startswith("@"):
+            if os.path.exists(text[1:]) or text.endswith(".txt") or text == "@-":
+                lines = read_utf8(text[1:]).decode().splitlines()
+                expanded[name] = [line.strip() for line in lines if line.strip()]
+    return expanded
+
+
+def recorded_options(options: Options) -> dict[str, Any]:
+    """Those of `RECORDED` that were given, as plain values that can be given again."""
+    given = {name: getattr(options, name) for name in RECORDED}
+    record = {name: value for name, value in given.items() if value is not None and value is not False}
+    for name, value in record.items():
+        if name == "class_map":
+            from detmap.io.class_map import read_class_map
+
+            record[name] = read_class_map(value)
+        elif name == "sizes":
+            from detmap.data.size_ranges import sizes_text
+
+            record[name] = sizes_text(value)
+        elif name == "ignore":
+            record[name] = [value] if isinstance(value, str) else list(value)
+        elif name in ("ignore_regions", "allow"):
+            record[name] = [str(each) for each in values_of(value)]
+        else:
+            record[name] = True if name == "shared_classes" else float(value)
+    return record

@@ -1,0 +1,131 @@
+"""A result as an archive: its dataset, rules and warnings. Loading scores it again.
+
+docs/eval.md describes the format.
+"""
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from detmap.analysis.evaluation import Evaluation
+from detmap.api.archive import Format, read_column, require
+from detmap.data.columns import Column, Ragged
+from detmap.data.keywords import PathLike
+from detmap.data.options import Options
+from detmap.data.tables import ROW_COLUMNS, Classes, Dataset, ImageClassPairs, Images, Origin, Table
+from detmap.engine.scoring import score
+from detmap.engine.selection import apply_selection, plain_ids
+from detmap.native import use_threads
+from detmap.parsing.files import as_path, read_bytes, read_head, suffix
+from detmap.protocols import documents
+from detmap.utils.exceptions import InputWarning
+
+RESULT = Format("detmap-result", 1, "Result.save", is_sealed=True)
+SIDES = {"objects": "object_origin", "detections": "detection_origin"}
+PAIRS = ("verified", "non_exhaustive")
+# The start of a zip file whose first member is the header.
+SIGNATURE = b"PK\x03\x04", b"header.npy"
+
+
+def is_saved_result(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return False
+    head = read_head(os.fspath(source), 64)
+    return suffix(os.fspath(source)) == ".npz" or all(mark in head for mark in SIGNATURE)
+
+
+def encode(evaluation: Evaluation) -> bytes:
+    dataset, options = evaluation.unfiltered, evaluation.options
+    columns: dict[str, Column] = {f"constants/{key}": each for key, each in dataset.constants.items()}
+    header = {
+        "protocol": documents.to_document(evaluation.scoring.protocol),
+        "only_images": plain_ids(options.only_images),
+        "only_classes": plain_ids(options.only_classes),
+        "class_agnostic": bool(options.class_agnostic),
+        "options": evaluation.applied,
+        "warnings": evaluation.warnings,
+        "notes": dataset.notes,
+        "in_pixels": dataset.in_pixels,
+        # As pairs, since JSON would turn the ids into text.
+        "images": dataset.images._asdict() | {"attributes": [*dataset.images.attributes().items()]},
+        "classes": dataset.classes._asdict(),
+    }
+    for side, origin_field in SIDES.items():
+        table, origin = getattr(dataset, side), getattr(dataset, origin_field)
+        columns |= {f"{side}/{key}": each for key, each in table.columns().items()}
+        columns |= {f"{side}/shapes/{key}": each for key, each in table.shapes.items()}
+        attributes = {key: list(values) for key, values in origin.attributes().items()}
+        stored = origin._replace(place=None, attributes=attributes)._asdict()
+        header[side] = {"origin": stored, "box_format": table.box_format, "shapes": [*table.shapes]}
+    for name in PAIRS:
+        if (pairs := getattr(dataset, name)) is not None:
+            columns[name] = np.array(pairs)
+    return RESULT.pack(header, columns)
+
+
+def load(path: PathLike, threads: int | None) -> Evaluation:
+    name = as_path(path, "path")
+    return decode(read_bytes(name), name, threads)
+
+
+def decode(content: bytes, name: str, threads: int | None) -> Evaluation:
+    header, arrays = RESULT.unpack(content, name)
+    with use_threads(threads), RESULT.reporting_damage(name):
+        protocol = documents.from_document(header["protocol"])
+        subset = {key: header[key] for key in ("only_images", "only_classes", "class_agnostic")}
+        options = Options(protocol, threads=threads, **subset)
+        dataset = _dataset(header, arrays, protocol.iou_type)
+        scoring = score(apply_selection(dataset, options), protocol)
+        warnings = [InputWarning(*each) for each in header["warnings"]]
+        return Evaluation(scoring, warnings, options, dataset, dict(header["options"]))
+
+
+def _dataset(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], iou_type: str) -> Dataset:
+    images, classes = _listing(Images, header["images"]), _listing(Classes, header["classes"])
+    images = images._replace(attributes=functools.partial(dict, images.attributes))
+    fields: dict[str, Any] = {}
+    for side, origin_field in SIDES.items():
+        fields[side] = _table(arrays, side, header[side])
+        origin = Origin(**header[side]["origin"])
+        fields[origin_field] = origin._replace(attributes=functools.partial(dict, origin.attributes))
+    fields |= {name: ImageClassPairs(*arrays[name]) for name in PAIRS if name in arrays}
+    for name in fields.keys() & {*SIDES, *PAIRS}:
+        for numbers, listing in ((fields[name].image, images), (fields[name].label, classes)):
+            require(((numbers >= 0) & (numbers < len(listing.ids))).all(), f"{name} is misnumbered")
+    constants = {key[len("constants/") :]: arrays[key] for key in arrays if key.startswith("constants/")}
+    return Dataset(
+        images,
+        classes,
+        iou_type=iou_type,
+        in_pixels=header["in_pixels"],
+        constants=constants,
+        notes=tuple(InputWarning(*each) for each in header["notes"]),
+        **fields,
+    )
+
+
+def _listing(kind: Any, stored: Mapping[str, Any]) -> Any:
+    """`Images` or `Classes`, with their arrays made again from lists."""
+    fields, count = dict(stored), len(stored["ids"])
+    if fields.get("sizes") is not None:
+        fields["sizes"] = np.array(fields["sizes"], float).reshape(count, 2)
+    if fields["listed"] is not None:
+        fields["listed"] = np.array(fields["listed"], bool).reshape(count)
+    require(fields["names"] is None or len(fields["names"]) == count, "it lacks some names")
+    return kind(**fields)
+
+
+def _table(arrays: Mapping[str, np.ndarray], side: str, stored: Mapping[str, Any]) -> Table:
+    def column(key: str) -> Any:
+        return read_column(arrays, f"{side}/{key}", len(arrays[f"{side}/image"]))
+
+    return Table(
+        box_format=stored["box_format"],
+        shapes={key: column(f"shapes/{key}") for key in stored["shapes"]},
+        **{key: column(key) for key in ROW_COLUMNS if f"{side}/{key}" in arrays},
+    )
