@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.display.options import option_sections
-from detmap.display.markdown import markdown, warning_sections
 from detmap.display import overview, terminal
+from detmap.display.markdown import markdown, warning_sections
+from detmap.display.options import option_sections
 from detmap.display.printable import Printable
 from detmap.engine.average_precision import Curves
 from detmap.engine.ranking import CurveSpec
@@ -138,7 +138,9 @@ class BaseResult(Printable):
         """
         values = {"mAP": self.map, **self.summary}
         for name, row in self.per_class.items() if per_class else ():
-            values |= {f"{key}/{name}": value for key, value in row.items() if isinstance(value, float)}
+            values |= {
+                f"{key}/{name}": value for key, value in row.items() if isinstance(value, float)
+            }
         return {prefix + key: float(value) for key, value in values.items() if math.isfinite(value)}
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:

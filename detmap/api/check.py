@@ -5,22 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.data.tables import IGNORE_REGION
+from detmap.api.entry import public
 from detmap.api.evaluate import evaluate_dataset
-from detmap.utils.exceptions import InputError
-from detmap.api.entry import public, spell_warnings
-from detmap.checks import find_warnings
 from detmap.data.keywords import Keywords
 from detmap.data.options import Options
+from detmap.data.tables import IGNORE_REGION
 from detmap.display import terminal
 from detmap.display.overview import pluralize
 from detmap.display.printable import Printable
-from detmap.engine.scoring import Scoring, score
-from detmap.engine.selection import apply_selection
+from detmap.engine.scoring import Scoring
 from detmap.io.loading import load, load_ground_truth
 from detmap.native import use_threads
 from detmap.protocols import COCO
-from detmap.utils.exceptions import InputWarning, raise_on_warnings
+from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
 if TYPE_CHECKING:

@@ -18,8 +18,28 @@ else:
 
 # Each belongs to some commands only. The others pass over it, so that one file can serve them all.
 COMMAND_KEYS = (
-    *("fail_under", "fail_if_drop", "ci", "verify", "lrp", "resamples", "level", "seed", "by", "top"),
-    *("confidence", "beta", "min_precision", "min_recall", "assurance", "folds", "tags", "thresholds"),
+    *(
+        "fail_under",
+        "fail_if_drop",
+        "ci",
+        "verify",
+        "lrp",
+        "resamples",
+        "level",
+        "seed",
+        "by",
+        "top",
+    ),
+    *(
+        "confidence",
+        "beta",
+        "min_precision",
+        "min_recall",
+        "assurance",
+        "folds",
+        "tags",
+        "thresholds",
+    ),
 )
 PATH_KEYS = (
     *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),
@@ -49,7 +69,9 @@ def read_config(source: Any) -> dict[str, Any]:
     if isinstance(keywords.get("protocol"), dict):
         keywords["protocol"] = _derived(keywords["protocol"], path)
     if isinstance(class_map := keywords.get("class_map"), dict):  # TOML has no null
-        keywords["class_map"] = {old: None if new is False else new for old, new in class_map.items()}
+        keywords["class_map"] = {
+            old: None if new is False else new for old, new in class_map.items()
+        }
     return keywords
 
 

@@ -12,10 +12,18 @@ from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 from detmap.api.options import with_lists
-from detmap.utils.output import guard_inputs
-from detmap.data.keywords import LEFT_OUT, OLD_NAMES, OPTIONS, IouType, ProtocolName, choices_of, flag_of
+from detmap.data.keywords import (
+    LEFT_OUT,
+    OLD_NAMES,
+    OPTIONS,
+    IouType,
+    ProtocolName,
+    choices_of,
+    flag_of,
+)
 from detmap.parsing.files import remember_streams
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import guard_inputs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +35,9 @@ WORD_VALUES |= {choice for option in OPTIONS.values() for choice in option.choic
 FLAG = r"(?<![\w/.-])(--[a-z-]*[a-z])(?![\w/-])(?: (\w(?:[\w.,-]*\w)?|'[^']*'))?"
 
 # Set while a command runs, to the options that its evaluations applied.
-_command: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("command", default=None)
+_command: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar(
+    "command", default=None
+)
 
 
 @contextlib.contextmanager

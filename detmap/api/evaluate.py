@@ -5,34 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.data.keywords import LEFT_OUT
-from detmap.api.entry import record_applied
-from detmap.api.options import recorded_options
-from detmap.data.keywords import SelectionKeywords
-from detmap.engine.edits import apply_edits, classes_on_both_sides, keep_classes
-from detmap.io.loading import load_ground_truth
-from detmap.utils.exceptions import InputError
-from detmap.utils.output import files_read
 from detmap.analysis.evaluation import Evaluation
-from detmap.api.entry import public, spell_warnings
+from detmap.api.entry import public, record_applied, spell_warnings
+from detmap.api.options import recorded_options
 from detmap.api.result import Result, evaluation_of
 from detmap.checks import find_warnings
-from detmap.data.keywords import Keywords
+from detmap.data.keywords import LEFT_OUT, Keywords, SelectionKeywords
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
+from detmap.engine.edits import apply_edits, classes_on_both_sides, keep_classes
 from detmap.engine.scoring import score
 from detmap.engine.selection import apply_selection
 from detmap.io import readers
-from detmap.io.loading import assemble, load
+from detmap.io.loading import assemble, load, load_ground_truth
 from detmap.native import use_threads
 from detmap.native.memory import small_pages
-from detmap.utils.exceptions import raise_on_warnings
+from detmap.utils.exceptions import InputError
+from detmap.utils.output import files_read
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 # An evaluation's `unfiltered` has had these applied already.
-UNEDITED = dict.fromkeys(("class_map", "ignore", "ignore_regions", "nms")) | {"shared_classes": False}
+UNEDITED = dict.fromkeys(("class_map", "ignore", "ignore_regions", "nms")) | {
+    "shared_classes": False
+}
 
 
 @public(Keywords)
@@ -97,7 +94,6 @@ def edit(
     return edited, applied
 
 
-
 def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterator[Evaluation]:
     """Score one model at a time, reading the ground truth once.
 
@@ -132,7 +128,9 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
             yield evaluate_dataset(read(model), options, shared)
 
 
-def _evaluate_again(old: Evaluation, options: Options, shared: Collection[str] | None) -> Evaluation:
+def _evaluate_again(
+    old: Evaluation, options: Options, shared: Collection[str] | None
+) -> Evaluation:
     """A finished evaluation under the caller's options. Its own hold where none is given."""
     defaults = Options()
     given = {

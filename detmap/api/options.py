@@ -6,7 +6,7 @@ from typing import Any
 
 from detmap.data.keywords import RECORDED
 from detmap.data.options import Options, values_of
-from detmap.parsing.files import read_utf8
+from detmap.parsing.files import is_stream, read_utf8
 
 LISTS = ("only_images", "only_classes")
 
@@ -15,18 +15,21 @@ def with_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords, with the lines of the file in place of each `@list.txt`."""
     expanded = dict(keywords)
     for name in LISTS:
-        # A name of an image or a class may itself begin with @.
-        if isinstance(text := keywords.get(name), str) and text.startswith("@"):
-            if os.path.exists(text[1:]) or text.endswith(".txt") or text == "@-":
-                lines = read_utf8(text[1:]).decode().splitlines()
-                expanded[name] = [line.strip() for line in lines if line.strip()]
+        text = keywords.get(name)
+        path = text[1:] if isinstance(text, str) and text.startswith("@") else ""
+        # The name of an image or a class may itself begin with @.
+        if os.path.exists(path) or path.endswith(".txt") or is_stream(path):
+            lines = read_utf8(path).decode().splitlines()
+            expanded[name] = [line.strip() for line in lines if line.strip()]
     return expanded
 
 
 def recorded_options(options: Options) -> dict[str, Any]:
     """Those of `RECORDED` that were given, as plain values that can be given again."""
     given = {name: getattr(options, name) for name in RECORDED}
-    record = {name: value for name, value in given.items() if value is not None and value is not False}
+    record = {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
     for name, value in record.items():
         if name == "class_map":
             from detmap.io.class_map import read_class_map

@@ -5,17 +5,16 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from detmap.data.keywords import PathLike
-from detmap.utils.output import guard_inputs, write_atomically
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult
 from detmap.api.entry import public
-from detmap.data.keywords import PlotKind
+from detmap.data.keywords import PathLike, PlotKind
 from detmap.data.options import either
 from detmap.engine.average_precision import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import use_threads
 from detmap.utils.exceptions import InputError
+from detmap.utils.output import guard_inputs, write_atomically
 
 if TYPE_CHECKING:  # each analysis loads when it is first used
     from matplotlib.figure import Figure
@@ -49,7 +48,9 @@ class Result(BaseResult):
         # Not a bound method: that cycle would keep large arrays alive until a collection.
         compute_curves = functools.partial(_compute_curves, scoring.ranking, self._threads)
         counts, warnings = scoring.counts(), evaluation.warnings
-        super().__init__(scoring.protocol, scoring.summary, counts, compute_curves, warnings, evaluation.applied)
+        super().__init__(
+            scoring.protocol, scoring.summary, counts, compute_curves, warnings, evaluation.applied
+        )
 
     @public()
     def thresholds(

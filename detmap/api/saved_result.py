@@ -4,8 +4,6 @@ docs/eval.md describes the format.
 """
 
 import functools
-import hashlib
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +12,7 @@ import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.archive import Format, read_column, require
-from detmap.data.columns import Column, Ragged
+from detmap.data.columns import Column
 from detmap.data.keywords import PathLike
 from detmap.data.options import Options
 from detmap.data.tables import ROW_COLUMNS, Classes, Dataset, ImageClassPairs, Images, Origin, Table
@@ -41,7 +39,9 @@ def is_saved_result(source: Any) -> bool:
 
 def encode(evaluation: Evaluation) -> bytes:
     dataset, options = evaluation.unfiltered, evaluation.options
-    columns: dict[str, Column] = {f"constants/{key}": each for key, each in dataset.constants.items()}
+    columns: dict[str, Column] = {
+        f"constants/{key}": each for key, each in dataset.constants.items()
+    }
     header = {
         "protocol": documents.to_document(evaluation.scoring.protocol),
         "only_images": plain_ids(options.only_images),
@@ -92,12 +92,16 @@ def _dataset(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], iou_ty
     for side, origin_field in SIDES.items():
         fields[side] = _table(arrays, side, header[side])
         origin = Origin(**header[side]["origin"])
-        fields[origin_field] = origin._replace(attributes=functools.partial(dict, origin.attributes))
+        fields[origin_field] = origin._replace(
+            attributes=functools.partial(dict, origin.attributes)
+        )
     fields |= {name: ImageClassPairs(*arrays[name]) for name in PAIRS if name in arrays}
     for name in fields.keys() & {*SIDES, *PAIRS}:
         for numbers, listing in ((fields[name].image, images), (fields[name].label, classes)):
             require(((numbers >= 0) & (numbers < len(listing.ids))).all(), f"{name} is misnumbered")
-    constants = {key[len("constants/") :]: arrays[key] for key in arrays if key.startswith("constants/")}
+    constants = {
+        key[len("constants/") :]: arrays[key] for key in arrays if key.startswith("constants/")
+    }
     return Dataset(
         images,
         classes,

@@ -57,7 +57,7 @@ def run() -> NoReturn:
     except Exception:
         # Ctrl-C during an import can come out as any error, as it does inside NumPy's.
         if not interrupts:
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            sys.excepthook(*sys.exc_info())
         status = CRASHED
     finally:
         _drain(sys.stdout)

@@ -10,7 +10,15 @@ from detmap.data.keywords import OPTIONS, flag_of
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import STANDARD_STREAM, note_input, require_not_input
 
-OUTPUTS = ("output", "csv", "save", "changes", "plot", "table", "coco")  # flags that name a file to write
+OUTPUTS = (
+    "output",
+    "csv",
+    "save",
+    "changes",
+    "plot",
+    "table",
+    "coco",
+)  # flags that name a file to write
 INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source")
 
 

@@ -1,14 +1,12 @@
 """`detmap eval`."""
 
 import argparse
-import math
 from typing import TYPE_CHECKING, Any
 
-from detmap.utils.exceptions import InputWarning
-from detmap.cli.gates import Outcome, check_gates, parse_gates
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.utils.exceptions import InputError, raise_on_warnings
+from detmap.cli.gates import Outcome, check_gates, parse_gates
+from detmap.utils.exceptions import InputError, InputWarning
 
 if TYPE_CHECKING:
     from detmap.analysis.evaluation import Evaluation
@@ -65,7 +63,11 @@ def run(args: argparse.Namespace) -> int:
         additions["thresholds"] = result.thresholds(saved=args.thresholds)
     if args.ci:
         additions["ci"] = result.intervals(**shared.bootstrap(args))
-    warnings = [warning for each in (result, *additions.values()) for warning in getattr(each, "warnings", ())]
+    warnings = [
+        warning
+        for each in (result, *additions.values())
+        for warning in getattr(each, "warnings", ())
+    ]
     warnings = shared.screen(args, dict.fromkeys(warnings))
     gates = _check_gates(args, result, evaluation, additions.get("thresholds"))
     failures = [str(gate) for gate in gates if not gate.passed]

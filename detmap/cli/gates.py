@@ -58,11 +58,8 @@ def check_gates(
             outcomes.append(Outcome(name, _look_up(name, figures), least))
             continue
         if class_name not in objects and class_name != EVERY_CLASS:
-            from detmap.utils.validation import first_few
-
-            raise InputError(
-                f"--fail-under: there is no class {class_name!r}; there are {first_few(objects, 10)}"
-            )
+            known = ", ".join(list(objects)[:10])
+            raise InputError(f"--fail-under: there is no class {class_name!r}. The first are: {known}")
         labelled = [each for each, count in objects.items() if count]
         for each in [class_name] if class_name in objects else labelled:
             outcomes.append(Outcome(f"{each}.{figure}", _look_up(figure, figures_of(each)), least))
@@ -71,5 +68,7 @@ def check_gates(
 
 def _look_up(name: str, figures: Mapping[str, float]) -> float:
     if (value := {key.lower(): each for key, each in figures.items()}.get(name.lower())) is None:
-        raise InputError(f"--fail-under: there is no figure {name!r}; choose from {', '.join(figures)}")
+        raise InputError(
+            f"--fail-under: there is no figure {name!r}; choose from {', '.join(figures)}"
+        )
     return value

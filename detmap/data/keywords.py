@@ -76,18 +76,33 @@ class SelectionKeywords(TypedDict, total=False):
     class_agnostic: Annotated[bool, _switch(SUBSET, "treat all classes as one")]
     ignore: Annotated[
         str | Sequence[str] | None,
-        Option(SUBSET, "RULE", "do not count objects that fit, such as occluded=true or height<25", repeats=True),
+        Option(
+            SUBSET,
+            "RULE",
+            "do not count objects that fit, such as occluded=true or height<25",
+            repeats=True,
+        ),
     ]
     ignore_regions: Annotated[
         int | str | Sequence[int | str] | None,
-        Option(SUBSET, "CLASS", "this class's objects are regions where no detection counts", repeats=True),
+        Option(
+            SUBSET,
+            "CLASS",
+            "this class's objects are regions where no detection counts",
+            repeats=True,
+        ),
     ]
     min_score: Annotated[
         float | None, Option(SUBSET, "S", "keep detections with at least this score", parse=float)
     ]
     nms: Annotated[
         float | None,
-        Option(SUBSET, "T", "suppress detections that overlap a better one of their class by more", parse=float),
+        Option(
+            SUBSET,
+            "T",
+            "suppress detections that overlap a better one of their class by more",
+            parse=float,
+        ),
     ]
     sizes: Annotated[
         str | Mapping[str, Sequence[float | None]] | None,
@@ -112,7 +127,8 @@ class ScoringKeywords(SelectionKeywords, total=False):
         Option(COMMON, "TYPE", f"{', '.join(choices_of(IouType))} (default: the protocol's)"),
     ]
     names: Annotated[
-        Names | None, Option(COMMON, "FILE", "class names: a list of them, a data.yaml, coco80, coco91 or voc")
+        Names | None,
+        Option(COMMON, "FILE", "class names: a list of them, a data.yaml, coco80, coco91 or voc"),
     ]
     iou: Annotated[
         float | Sequence[float] | str | None,
@@ -130,7 +146,6 @@ class ScoringKeywords(SelectionKeywords, total=False):
         int | None,
         Option(RUNNING, "N", "how many to use (default: all); no figure depends on it", parse=int),
     ]
-
 
     config: Annotated[
         PathLike | None, Option(RUNNING, "FILE", "TOML with options as keys; those given here win")
@@ -175,7 +190,16 @@ OPTIONS: dict[str, Option] = {
     if name not in OLD_NAMES
 }
 # These change what is scored, so every output records them.
-RECORDED = ("class_map", "shared_classes", "ignore", "ignore_regions", "sizes", "min_score", "nms", "allow")
+RECORDED = (
+    "class_map",
+    "shared_classes",
+    "ignore",
+    "ignore_regions",
+    "sizes",
+    "min_score",
+    "nms",
+    "allow",
+)
 LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
 

@@ -4,13 +4,11 @@ import collections
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from detmap.data.size_ranges import with_sizes
-from detmap.utils.exceptions import InputWarning, raise_on_warnings
-from detmap.utils.validation import as_list, finite_number, fraction
 from detmap.data.keywords import OLD_NAMES, OPTIONS, BoxFormat
+from detmap.data.size_ranges import with_sizes
 from detmap.protocols import COCO, Protocol, resolve_protocol
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import whole_number
+from detmap.utils.exceptions import InputError, InputWarning, raise_on_warnings
+from detmap.utils.validation import as_list, finite_number, fraction, whole_number
 
 Side = Literal["gt", "dt"]
 

@@ -20,7 +20,9 @@ def option_sections(applied: Mapping[str, Any]) -> list[Section]:
 def _text(name: str, value: Any) -> str:
     title = name.replace("_", " ")
     if isinstance(value, Mapping):
-        value = [f"{old} dropped" if new is None else f"{old} to {new}" for old, new in value.items()]
+        value = [
+            f"{old} dropped" if new is None else f"{old} to {new}" for old, new in value.items()
+        ]
     if isinstance(value, list):
         value = ", ".join(value)
     return title if value is True else f"{title} {value}"

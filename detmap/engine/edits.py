@@ -22,7 +22,9 @@ def apply_edits(dataset: Dataset, options: Options) -> Dataset:
         dataset = with_ignored(dataset, options.ignore)
     dataset = post_process(dataset, options)
     if options.ignore_regions is not None:
-        is_region = selection_mask(dataset.classes._replace(listed=None), values_of(options.ignore_regions))
+        is_region = selection_mask(
+            dataset.classes._replace(listed=None), values_of(options.ignore_regions)
+        )
         assert is_region is not None
         objects = dataset.objects.with_flag(IGNORE_REGION, is_region[dataset.objects.label])
         dataset = replace(dataset, objects=objects)

@@ -67,7 +67,9 @@ def _fitting(values: list[Any], rule: Rule) -> tuple[Flags, set[float | str]]:
                 f"--ignore: {rule.comparison} compares numbers, but {rule.attribute} has values "
                 f"such as {first_few(sorted(distinct))}"
             )
-        fitting: set[Any] = {each for each in numbers if ORDERINGS[rule.comparison](each, rule.value)}
+        fitting: set[Any] = {
+            each for each in numbers if ORDERINGS[rule.comparison](each, rule.value)
+        }
     else:
         fitting = distinct - {rule.value} if rule.comparison == "!=" else {rule.value}
     return np.array([value in fitting for value in comparable], bool), distinct

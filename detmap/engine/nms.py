@@ -8,7 +8,7 @@ import numpy as np
 from detmap.data.columns import group_by
 from detmap.data.tables import Dataset
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder, Pairs
+from detmap.geometry.pairs import PairFinder, Pairs, Queue
 from detmap.native import Flags, Indices, chunk_ranges, kernel, parallel_map
 from detmap.protocols import Protocol
 
@@ -30,7 +30,7 @@ def suppress(dataset: Dataset, overlap: float) -> Dataset:
     queue, survives = finder.queue(rows), np.ones(len(rows), bool)
 
     def suppress_images(images: tuple[int, int]) -> None:
-        part = queue._make(column[starts[images[0]] : starts[images[1]]] for column in queue)
+        part = Queue(*(column[starts[images[0]] : starts[images[1]]] for column in queue))
         for pairs in finder.pairs(part, math.nextafter(overlap, math.inf)):
             _suppress_worse(pairs, rank, survives)
 

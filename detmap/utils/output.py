@@ -3,12 +3,12 @@
 import contextlib
 import contextvars
 import io
-import re
-import sys
 import json
 import math
 import os
+import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -139,7 +139,9 @@ def csv_cell(value: Any) -> Any:
     """Text that neither a spreadsheet runs as a formula nor a terminal takes for a command."""
     if not isinstance(value, str):
         return jsonable(value)
-    text = value if value.isprintable() else re.sub(CONTROLS, lambda mark: ascii(mark[0])[1:-1], value)
+    text = (
+        value if value.isprintable() else re.sub(CONTROLS, lambda mark: ascii(mark[0])[1:-1], value)
+    )
     return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
 
 

@@ -6,6 +6,7 @@ from detmap.api.evaluate import evaluate_model
 from detmap.api.verification import verify
 from detmap.data.options import Options
 from tests.support.oracles import random_coco
+from tests.support.random_shapes import random_poses
 
 
 def verdict(gt, dt, **keywords):
@@ -76,3 +77,9 @@ def test_shapes_survive_conversion(shared, folder, iou_type):
     found = verdict(gt, {"annotations": dt}, iou_type=iou_type, only_images=images)
     assert found.converted_because
     assert (found.passed, found.ours["AP"] > 0) == (True, True)
+
+
+def test_pycocotools_matches_no_poses_without_classes():
+    found = verdict(*random_poses(1), iou_type="keypoints", class_agnostic=True)
+    assert (found.passed, found.theirs["AP"]) == (True, 0)
+    assert "class-agnostic-keypoints" in found.faults

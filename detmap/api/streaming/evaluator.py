@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.data.size_ranges import with_sizes
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.entry import public
 from detmap.api.evaluate import evaluate_dataset
@@ -16,6 +15,7 @@ from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
 from detmap.api.streaming.settings import Settings
 from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SelectionKeywords
 from detmap.data.options import Options
+from detmap.data.size_ranges import with_sizes
 from detmap.data.tables import Dataset, Id
 from detmap.display.overview import pluralize
 from detmap.geometry import geometry
@@ -26,7 +26,7 @@ from detmap.io.readers.per_image import Records
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, read_bytes
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, raise_on_warnings
+from detmap.utils.exceptions import InputError
 from detmap.utils.output import write_atomically
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ class Evaluator:
     ) -> None:
         given = Options.of(options)
         without_sizes = Options.of({**options, "sizes": None}).protocol
-        self._settings = Settings.of(given._replace(protocol=without_sizes), box_format, frequencies)
+        self._settings = Settings.of(
+            given._replace(protocol=without_sizes), box_format, frequencies
+        )
         self._threads = given.threads
         self._batches: list[Batch] = []
 

@@ -1,6 +1,5 @@
 """An evaluator's options as plain values, which can be compared and stored."""
 
-import dataclasses
 import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,17 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.api.archive import require
-from detmap.protocols import documents
 from detmap.api.options import recorded_options
-from detmap.engine.selection import plain_ids
 from detmap.data.keywords import SelectionKeywords
 from detmap.data.options import Options
 from detmap.data.tables import BOX_FORMATS, BoxFormat, Id
+from detmap.engine.selection import plain_ids
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.names import read_names
 from detmap.io.readers.per_image import as_ids
-from detmap.protocols import ROLES, MetricSpec, Protocol, Role
+from detmap.protocols import Protocol, documents
 from detmap.utils.exceptions import InputError
 
 FREQUENCIES = ("r", "c", "f")
@@ -47,7 +45,9 @@ class Settings(NamedTuple):
 
             sigmas = read_sigmas(sigmas).tolist()
         names = {} if names is None else read_names(names)
-        subset: dict[str, Any] = {name: plain_ids(getattr(options, name)) for name in ("only_images", "only_classes")}
+        subset: dict[str, Any] = {
+            name: plain_ids(getattr(options, name)) for name in ("only_images", "only_classes")
+        }
         subset |= {name: True for name in ("class_agnostic", "strict") if getattr(options, name)}
         given = {name: value for name, value in subset.items() if value is not None}
         return cls(protocol, box_format, names, letters, sigmas, given | recorded_options(options))

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.display.printable import Printable
+from detmap.data.keywords import LEFT_OUT, flag_of
+from detmap.data.options import Options
+from detmap.data.size_ranges import with_sizes
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult as BaseResult
 from detmap.api.verification import records, reference
@@ -13,12 +15,12 @@ from detmap.api.verification.faults import FAULTS
 from detmap.api.verification.reference import Job
 from detmap.data.options import Options as Options
 from detmap.display import terminal
+from detmap.display.printable import Printable
 from detmap.engine.selection import selection_mask
 from detmap.engine.summary import MetricValue
 from detmap.io import readers
 from detmap.io.joining import join
-from detmap.io.loading import assemble
-from detmap.protocols import Protocol, resolve_protocol
+from detmap.protocols import resolve_protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import jsonable
 
@@ -69,14 +71,12 @@ class Verification(Printable):
         if self.faults:
             texts["without its faults"] = [_digits(each) for each in self.corrected.values()]
         rows = list(zip(self.ours, *texts.values(), strict=True))
-        return (
-            [
-                f"pycocotools {reference.version()} ran on {source}.",
-                terminal.TextTable(("figure", *texts), rows),
-                *(f"A fault in pycocotools: {text}" for text in self.faults.values()),
-                self._conclusion(),
-            ]
-        )
+        return [
+            f"pycocotools {reference.version()} ran on {source}.",
+            terminal.TextTable(("figure", *texts), rows),
+            *(f"A fault in pycocotools: {text}" for text in self.faults.values()),
+            self._conclusion(),
+        ]
 
     def _conclusion(self) -> str:
         if not self.passed:
@@ -91,9 +91,8 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     """Compare an evaluation of `gt` and `dt` with pycocotools'."""
     options, protocol = evaluation.options, evaluation.scoring.protocol
     metrics = evaluation.scoring.summary.metric_values
-    _require_coco_rules(protocol)
-    sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
-    dataset = assemble(*sides, options)
+    _require_coco_rules(options)
+    dataset = evaluation.unfiltered
     request = reference.Request(
         protocol,
         selection_mask(dataset.images, options.only_images),
@@ -103,10 +102,13 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     )
     converted_because = None
     try:
+        if edits := sorted(evaluation.applied.keys() - {"allow", "sizes", LEFT_OUT}):
+            raise reference.UnreadableError(f"it has no {flag_of(edits[0])}")
         job = records.original(gt, dt, dataset, request)
         theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:
         converted_because = str(reason)
+        sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
         job = records.converted(join(*sides, options), dataset, request)
         try:
             theirs = reference.figures(job, metrics)
@@ -120,7 +122,8 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     return Verification(ours, theirs, converted_because, faults, corrected)
 
 
-def _require_coco_rules(protocol: Protocol) -> None:
+def _require_coco_rules(options: Options) -> None:
+    protocol = options.protocol
     if protocol.iou_type not in IOU_TYPES:
         raise InputError(
             f"--verify runs pycocotools, which has no {protocol.iou_type} overlap; "
@@ -129,7 +132,7 @@ def _require_coco_rules(protocol: Protocol) -> None:
     coco = resolve_protocol(
         "coco", protocol.iou_type, protocol.iou_thresholds, protocol.max_dets[0]
     )
-    if protocol != coco.derive(protocol.name, max_dets=protocol.max_dets):
+    if protocol != with_sizes(coco.derive(protocol.name, max_dets=protocol.max_dets), options.sizes):
         raise InputError(
             f"--verify runs pycocotools, which has only COCO's rules, not those of "
             f"{protocol.name}. Verify under --protocol coco."

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from detmap.geometry import geometry
 from detmap.api.verification.reference import Job, Record
 from detmap.io.ids import canonical_ids
 
@@ -64,7 +65,31 @@ def _without_fixed_cap(job: Job) -> Job | None:
     return None if 100 in job.request.protocol.max_dets else job._replace(uses_summarize=False)
 
 
+def _with_one_class(job: Job) -> Job | None:
+    """What `useCats = 0` should do: one class, in the order of the classes and then the input."""
+    if not job.request.class_agnostic or not geometry(job.request.protocol.iou_type).is_pose:
+        return None
+    order = {each: place for place, each in enumerate(job.class_ids)}
+
+    def merged(records: list[Record]) -> list[Record]:
+        kept = [each for each in records if each["category_id"] in order]
+        kept.sort(key=lambda each: order[each["category_id"]])
+        return [each | {"category_id": 1} for each in kept]
+
+    return job._replace(
+        gt=job.gt | {"annotations": merged(job.gt["annotations"]), "categories": [{"id": 1}]},
+        results=merged(job.results),
+        request=job.request._replace(class_agnostic=False),
+        class_ids=[1],
+    )
+
+
 FAULTS = (
+    Fault(
+        "class-agnostic-keypoints",
+        "without classes it looks for poses under the class -1, and so matches none.",
+        _with_one_class,
+    ),
     Fault(
         "no-cap-of-100",
         "it reads its first figure at a cap of 100, and gives -1 when no cap is 100.",

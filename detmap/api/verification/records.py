@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data.tables import EXCLUDED, IGNORE_REGION
+from detmap.api.verification.reference import LARGEST_AREA
 from detmap.api.verification.reference import Job, Record, Request, UnreadableError
 from detmap.data.tables import CROWD, UNLABELLED, Dataset, Table
 from detmap.geometry import geometry
@@ -72,14 +74,19 @@ def converted(joined: Dataset, prepared: Dataset, request: Request) -> Job:
 
 
 def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
+    row_of = np.zeros(read.positions().max(initial=0) + 1, np.int64)
+    row_of[read.positions()] = np.arange(len(read))
+    read = read.take(row_of[table.positions()])  # options may have dropped or copied rows
     arrays = {
         "id": np.arange(1, len(table) + 1),
         "image_id": table.image,
         "category_id": table.label,
         "bbox": table.boxes_as("xywh"),
         "area": table.areas(),
-        "iscrowd": table.flagged(CROWD).astype(int),
+        "iscrowd": table.flagged(CROWD | IGNORE_REGION).astype(int),
     }
+    if not geometry(iou_type).is_pose:  # a pose's area is its scale, so it is ignored another way
+        arrays["area"] = np.where(table.flagged(EXCLUDED), 2 * LARGEST_AREA, arrays["area"])
     if table.scores is not None:
         arrays["score"] = table.scores
     columns = {key: array.tolist() for key, array in arrays.items()}
@@ -87,7 +94,7 @@ def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
         columns["segmentation"] = _masks(read, columns["bbox"])
     elif geometry(iou_type).is_pose:
         columns["keypoints"] = _keypoints(read)
-        columns["num_keypoints"] = (~table.flagged(UNLABELLED)).tolist()  # only 0 matters
+        columns["num_keypoints"] = (~table.flagged(UNLABELLED | EXCLUDED)).tolist()  # only 0 matters
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

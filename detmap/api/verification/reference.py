@@ -11,12 +11,14 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detmap.protocols import COCO_KEYPOINTS, PROTOCOLS
 from detmap.engine.summary import MetricValue
 from detmap.geometry import geometry
 from detmap.native import Flags
 from detmap.protocols import Protocol
 
 NO_CAP = 2**31 - 1
+LARGEST_AREA = 1e10  # of its size ranges
 Record = dict[str, Any]
 
 
@@ -81,6 +83,8 @@ def _evaluate(job: Job) -> COCOeval:
     params.imgIds, params.catIds = job.image_ids, job.class_ids
     params.iouThrs = np.array(protocol.iou_thresholds)
     params.maxDets = [cap or NO_CAP for cap in protocol.max_dets]
+    params.areaRng = [[size.low, min(size.high, LARGEST_AREA)] for size in protocol.size_ranges]
+    params.areaRngLbl = [size.name for size in protocol.size_ranges]
     params.useCats = int(not job.request.class_agnostic)
     if job.request.sigmas is not None:
         params.kpt_oks_sigmas = job.request.sigmas
@@ -99,8 +103,8 @@ def _indexed(dataset: Record, annotations: list[Record]) -> COCO:
 
 def _can_summarize(protocol: Protocol) -> bool:
     if geometry(protocol.iou_type).is_pose:
-        return protocol.max_dets == (20,)
-    return len(protocol.max_dets) == 3
+        return protocol.max_dets == (20,) and protocol.summary == COCO_KEYPOINTS.summary
+    return len(protocol.max_dets) == 3 and protocol.summary == PROTOCOLS["coco"].summary
 
 
 def _mean(evaluation: COCOeval, protocol: Protocol, metric: MetricValue) -> float:

@@ -1,0 +1,115 @@
+"""A saved or pickled result is the same result, in every analysis."""
+
+import io
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import detmap
+from tests.conftest import ROOT
+from tests.support.oracles import random_coco
+from tests.support.random_shapes import random_masks, random_poses
+
+FORMATS = ROOT / "fixtures" / "formats"
+
+
+@pytest.fixture
+def pair(sample):
+    return sample / "gt.json", sample / "dt.json"
+
+
+def analyses(result):
+    parts = (result, result.errors(), result.thresholds(), result.intervals(resamples=20))
+    return [part.to_dict() for part in parts], result.precision.tobytes()
+
+
+def copies(result, folder):
+    result.save(folder / "result.npz")
+    return detmap.Result.load(folder / "result.npz"), pickle.loads(pickle.dumps(result))
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (random_coco, {}),
+        (random_coco, {"protocol": "voc12", "class_agnostic": True, "nms": 0.5}),
+        (random_coco, {"protocol": "lvis", "ignore": "height<20", "sizes": "tiny=0:9"}),
+        (random_coco, {"protocol": "dota"}),
+        (random_masks, {"iou_type": "segm"}),
+        (random_masks, {"iou_type": "polygon"}),
+        (random_poses, {"iou_type": "keypoints"}),
+    ],
+)
+def test_every_geometry_and_option_survives(make, options, tmp_path):
+    result = detmap.evaluate(*make(3), **options)
+    for copy in copies(result, tmp_path):
+        assert analyses(copy) == analyses(result)
+
+
+def test_attributes_and_a_subset_survive(pair, tmp_path):
+    result = detmap.evaluate(*pair, only_classes=["car", "kite"])
+    for copy in copies(result, tmp_path):
+        assert analyses(copy) == analyses(result)
+        assert copy.slices("lighting").to_dict() == result.slices("lighting").to_dict()
+
+
+@pytest.mark.parametrize(("gt", "dt"), [("voc", "detections.csv"), ("yolo/data.yaml", "detections.csv")])
+def test_a_result_from_any_format_can_leave_a_process(gt, dt, tmp_path):
+    result = detmap.evaluate(FORMATS / gt, FORMATS / dt, image_sizes=FORMATS / "sizes.json")
+    for copy in copies(result, tmp_path):
+        assert analyses(copy) == analyses(result)
+
+
+@pytest.mark.parametrize("options", [{}, {"only_classes": "car", "min_score": 0.3}, {"iou": 0.6}])
+def test_compare_takes_a_saved_baseline(pair, sample, tmp_path, options):
+    detmap.evaluate(*pair).save(saved := tmp_path / "baseline.npz")
+    other = sample / "dt_b.json"
+    expected = detmap.compare(*pair, other, resamples=20, **options).to_dict()
+    assert detmap.compare(pair[0], saved, other, resamples=20, **options).to_dict() == expected
+    second = detmap.evaluate(pair[0], other)
+    for gt in (None, pair[0]):
+        assert detmap.compare(gt, saved, second, resamples=20, **options).to_dict() == expected
+    with pytest.raises(detmap.InputError, match="not scored against"):
+        detmap.compare(random_coco(1)[0], saved, second)
+
+
+def test_damage_is_a_clear_error(pair, tmp_path):
+    detmap.evaluate(*pair).save(path := tmp_path / "result.npz")
+    content = path.read_bytes()
+    arrays = dict(np.load(path))
+    header = json.loads(arrays["header"].tobytes())
+
+    def rewritten(changes=(), **fields):
+        archive = io.BytesIO()
+        text = np.frombuffer(json.dumps(header | fields).encode(), np.uint8)
+        np.savez(archive, **arrays | dict(changes) | {"header": text})
+        return archive.getvalue()
+
+    middle = len(content) * 3 // 4
+    for damaged in (
+        b"",
+        content[:middle],
+        content[:middle] + bytes(40 * [255]) + content[middle + 40 :],
+        pickle.dumps(header),
+        rewritten({"objects/image": arrays["objects/image"] + 1000}),
+        rewritten({"objects/image": np.array([print], object)}),
+        rewritten(classes=header["classes"] | {"ids": [1], "names": None, "listed": None}),
+        (ROOT / "fixtures" / "evaluator-v1.npz").read_bytes(),
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(detmap.InputError, match=r"damaged, or was not written by Result\.save"):
+            detmap.Result.load(path)
+    path.write_bytes(rewritten(format_version=99))
+    with pytest.raises(detmap.InputError, match="version 99"):
+        detmap.Result.load(path)
+
+
+def test_scalars_are_finite_floats():
+    gt = [{"boxes": [[0, 0, 10, 10]], "labels": ["cat"]}]
+    dt = [{"boxes": [[0, 0, 10, 10]] * 2, "labels": ["cat", "dog"], "scores": [1, 1]}]
+    scalars = detmap.evaluate(gt, dt).scalars(prefix="val/")
+    assert {type(value) for value in scalars.values()} == {float}
+    assert scalars["val/AP/cat"] == scalars["val/mAP"] == pytest.approx(1)
+    assert {"val/APl", "val/AP/dog"}.isdisjoint(scalars)
