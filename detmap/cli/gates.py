@@ -59,7 +59,9 @@ def check_gates(
             continue
         if class_name not in objects and class_name != EVERY_CLASS:
             known = ", ".join(list(objects)[:10])
-            raise InputError(f"--fail-under: there is no class {class_name!r}. The first are: {known}")
+            raise InputError(
+                f"--fail-under: there is no class {class_name!r}. The first are: {known}"
+            )
         labelled = [each for each, count in objects.items() if count]
         for each in [class_name] if class_name in objects else labelled:
             outcomes.append(Outcome(f"{each}.{figure}", _look_up(figure, figures_of(each)), least))

@@ -55,7 +55,9 @@ def test_attributes_and_a_subset_survive(pair, tmp_path):
         assert copy.slices("lighting").to_dict() == result.slices("lighting").to_dict()
 
 
-@pytest.mark.parametrize(("gt", "dt"), [("voc", "detections.csv"), ("yolo/data.yaml", "detections.csv")])
+@pytest.mark.parametrize(
+    ("gt", "dt"), [("voc", "detections.csv"), ("yolo/data.yaml", "detections.csv")]
+)
 def test_a_result_from_any_format_can_leave_a_process(gt, dt, tmp_path):
     result = detmap.evaluate(FORMATS / gt, FORMATS / dt, image_sizes=FORMATS / "sizes.json")
     for copy in copies(result, tmp_path):

@@ -18,19 +18,21 @@ def test_a_config_gives_what_its_flags_would_and_flags_win(cli, pair, tmp_path):
     (tmp_path / "list.txt").write_text("images/scene_01.jpg\r\n\r\nscene_02\r\n", "utf-8-sig")
     config = tmp_path / "detmap.toml"
     config.write_text(
-        '''
+        """
         min-score = 0.3
         ignore = ["height<20"]
         only_images = "@list.txt"
         fail_under = {AP = 0.99}
         resamples = 7
-        '''
+        """
     )
     flags = ["--ignore", "height<20", "--only-images", "scene_01,scene_02", "--json"]
     run = cli("eval", *pair, "--config", config, "--json")
     assert (run.status, run.json) == (1, cli("eval", *pair, *flags, "--min-score", 0.3).json)
     assert detmap.evaluate(*pair, config=config).to_dict() == run.json
-    run = cli("eval", *pair, "--config", config, "--json", "--min-score", 0.5, "--fail-under", "AP=0")
+    run = cli(
+        "eval", *pair, "--config", config, "--json", "--min-score", 0.5, "--fail-under", "AP=0"
+    )
     assert (run.status, run.json) == (0, cli("eval", *pair, *flags, "--min-score", 0.5).json)
     assert detmap.evaluate(*pair, config=config, min_score=0.5).to_dict() == run.json
     assert detmap.compare(*pair, pair[1], config=config).to_dict()["resamples"] == 7
@@ -103,7 +105,11 @@ def test_a_name_stays_text_in_markdown():
 
 @pytest.mark.parametrize(
     "options",
-    [["--sizes", "tiny=0:20,rest=20:"], ["--ignore", "height<30", "--nms", 0.4], ["--ignore-regions", "house"]],
+    [
+        ["--sizes", "tiny=0:20,rest=20:"],
+        ["--ignore", "height<30", "--nms", 0.4],
+        ["--ignore-regions", "house"],
+    ],
 )
 def test_pycocotools_confirms_edited_data(cli, pair, options):
     run = cli("eval", *pair, "--verify", "--json", *options)

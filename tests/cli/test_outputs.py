@@ -27,7 +27,12 @@ def copies(sample, tmp_path):
 def test_an_input_is_never_replaced(cli, sample, copies, tmp_path, command, flag):
     os.link(copies[1], tmp_path / "link.json")
     (names := tmp_path / "list.txt").write_text("scene_01\n")
-    for output in (*copies, tmp_path / "link.json", tmp_path / ".." / tmp_path.name / "dt.json", names):
+    for output in (
+        *copies,
+        tmp_path / "link.json",
+        tmp_path / ".." / tmp_path.name / "dt.json",
+        names,
+    ):
         run = cli(command, *copies, "--only-images", f"@{names}", flag, output)
         assert (run.status, "one of the inputs" in run.err) == (2, True)
     assert (tmp_path / "dt.json").read_bytes() == (sample / "dt.json").read_bytes()

@@ -89,7 +89,9 @@ def test_a_region_is_a_crowd_of_every_class(seed):
         records = [each | {"id": at} for at, each in enumerate(gt["annotations"] + records, 1)]
         return gt | {"annotations": records, "categories": gt["categories"] + categories}
 
-    given = with_more([each | {"category_id": 999} for each in regions], [{"id": 999, "name": "skip"}])
+    given = with_more(
+        [each | {"category_id": 999} for each in regions], [{"id": 999, "name": "skip"}]
+    )
     result = detmap.evaluate(given, dt, ignore_regions="skip")
     assert_same_arrays(result, run_pycocotools(with_more(crowds, []), dt))
     assert {"repeated-annotation-ids", "repeated-objects"}.isdisjoint(dict(result.warnings))
@@ -124,7 +126,9 @@ def test_nms_of_masks_goes_by_the_masks():
     edited = plain_nms(dt, 0.3, "segmentation")
     assert len(edited) < len(dt)
     result = detmap.evaluate(gt, dt, iou_type="segm", nms=0.3)
-    assert result.summary == pytest.approx(detmap.evaluate(gt, edited, iou_type="segm").summary, nan_ok=True)
+    assert result.summary == pytest.approx(
+        detmap.evaluate(gt, edited, iou_type="segm").summary, nan_ok=True
+    )
 
 
 @pytest.mark.parametrize("sizes", ["small=0:20, rest=20:", {"small": (0, 20), "rest": (20, None)}])
@@ -133,8 +137,12 @@ def test_sizes_add_figures_and_leave_the_usual_ones(sizes):
     summary = detmap.evaluate(gt, dt, sizes=sizes).summary
     ranges = [[0, 1e10], [0, 400], [400, 1e10], [0, 0]]
     theirs = run_pycocotools(gt, dt, areaRng=ranges).stats
-    assert [summary[name] for name in ("AP_small", "AP_rest", "AR_small", "AR_rest")] == list(theirs[[3, 4, 9, 10]])
-    np.testing.assert_array_equal(list(summary.values())[:12], list(detmap.evaluate(gt, dt).summary.values()))
+    assert [summary[name] for name in ("AP_small", "AP_rest", "AR_small", "AR_rest")] == list(
+        theirs[[3, 4, 9, 10]]
+    )
+    np.testing.assert_array_equal(
+        list(summary.values())[:12], list(detmap.evaluate(gt, dt).summary.values())
+    )
 
 
 @pytest.mark.parametrize("sizes", ["tiny", "tiny=20:10", "a=0:5,a=5:", "=0:9", "a=-4:2", "a=0:nan"])
@@ -159,10 +167,13 @@ def test_shared_classes_are_those_of_the_labels_and_of_every_model(sample):
 
 
 def test_an_evaluator_takes_the_options_and_stores_them(tmp_path):
-    targets, predictions = per_image(*random_coco(5))[:2]
+    _, predictions, targets = per_image(*random_coco(5))
     options = {"ignore": "height<25", "nms": 0.6, "min_score": 0.2, "sizes": "tiny=0:20"}
     expected = detmap.evaluate(targets, predictions, gt_boxes="xywh", dt_boxes="xywh", **options)
-    early, late = detmap.Evaluator(box_format="xywh", **options), detmap.Evaluator(box_format="xywh")
+    early, late = (
+        detmap.Evaluator(box_format="xywh", **options),
+        detmap.Evaluator(box_format="xywh"),
+    )
     for evaluator in (early, late):
         evaluator.update(predictions, targets)
     early.save(tmp_path / "state.npz")

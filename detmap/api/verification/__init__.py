@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.data.keywords import LEFT_OUT, flag_of
-from detmap.data.options import Options
-from detmap.data.size_ranges import with_sizes
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult as BaseResult
 from detmap.api.verification import records, reference
 from detmap.api.verification.faults import FAULTS
 from detmap.api.verification.reference import Job
-from detmap.data.options import Options as Options
+from detmap.data.keywords import LEFT_OUT, flag_of
+from detmap.data.options import Options
+from detmap.data.size_ranges import with_sizes
 from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.selection import selection_mask
@@ -132,7 +131,9 @@ def _require_coco_rules(options: Options) -> None:
     coco = resolve_protocol(
         "coco", protocol.iou_type, protocol.iou_thresholds, protocol.max_dets[0]
     )
-    if protocol != with_sizes(coco.derive(protocol.name, max_dets=protocol.max_dets), options.sizes):
+    if protocol != with_sizes(
+        coco.derive(protocol.name, max_dets=protocol.max_dets), options.sizes
+    ):
         raise InputError(
             f"--verify runs pycocotools, which has only COCO's rules, not those of "
             f"{protocol.name}. Verify under --protocol coco."

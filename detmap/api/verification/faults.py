@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from detmap.geometry import geometry
 from detmap.api.verification.reference import Job, Record
+from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 
 

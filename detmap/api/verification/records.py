@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.tables import EXCLUDED, IGNORE_REGION
-from detmap.api.verification.reference import LARGEST_AREA
-from detmap.api.verification.reference import Job, Record, Request, UnreadableError
-from detmap.data.tables import CROWD, UNLABELLED, Dataset, Table
+from detmap.api.verification.reference import LARGEST_AREA, Job, Record, Request, UnreadableError
+from detmap.data.tables import CROWD, EXCLUDED, IGNORE_REGION, UNLABELLED, Dataset, Table
 from detmap.geometry import geometry
 from detmap.native import Flags
 from detmap.parsing.files import is_stream
@@ -94,7 +92,9 @@ def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
         columns["segmentation"] = _masks(read, columns["bbox"])
     elif geometry(iou_type).is_pose:
         columns["keypoints"] = _keypoints(read)
-        columns["num_keypoints"] = (~table.flagged(UNLABELLED | EXCLUDED)).tolist()  # only 0 matters
+        columns["num_keypoints"] = (
+            ~table.flagged(UNLABELLED | EXCLUDED)
+        ).tolist()  # only 0 matters
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -11,11 +11,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detmap.protocols import COCO_KEYPOINTS, PROTOCOLS
 from detmap.engine.summary import MetricValue
 from detmap.geometry import geometry
 from detmap.native import Flags
-from detmap.protocols import Protocol
+from detmap.protocols import COCO_KEYPOINTS, PROTOCOLS, Protocol
 
 NO_CAP = 2**31 - 1
 LARGEST_AREA = 1e10  # of its size ranges
