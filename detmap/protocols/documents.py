@@ -12,6 +12,9 @@ def to_document(protocol: Protocol) -> dict[str, Any]:
 
 
 def from_document(document: Mapping[str, Any]) -> Protocol:
+    """Fields that came after the document was written take their defaults."""
+    if missing := {"max_dets", "iou_thresholds", "summary", *ROLES} - document.keys():
+        raise ValueError(f"its protocol has no {min(missing)}")
     return Protocol(**fields_from_document(document))
 
 

@@ -290,8 +290,8 @@ def test_an_inconsistent_state_is_refused(edit, tmp_path):
 
 
 def test_a_newer_state_is_named_as_such(tmp_path):
-    with pytest.raises(InputError, match="format version 2"):
-        Evaluator.load(edited_state(tmp_path / "state.npz", format_version=2))
+    with pytest.raises(InputError, match="format version 3"):
+        Evaluator.load(edited_state(tmp_path / "state.npz", format_version=3))
 
 
 def test_damaged_bytes_are_refused_or_harmless(tmp_path):
