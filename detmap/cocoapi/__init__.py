@@ -1,10 +1,10 @@
 """pycocotools' classes over detmap's kernels. docs/migration.md lists the differences.
 
 >>> from detmap.cocoapi import COCO, COCOeval
->>> truth = COCO("fixtures/sample/gt.json")  # doctest: +ELLIPSIS
+>>> gt = COCO("fixtures/sample/gt.json")  # doctest: +ELLIPSIS
 loading annotations into memory...
 ...
->>> COCOeval(truth, iouType="bbox").params.maxDets
+>>> COCOeval(gt, iouType="bbox").params.maxDets
 [1, 10, 100]
 """
 

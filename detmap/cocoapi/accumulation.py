@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.cocoapi.entries import Entry
-from detmap.cocoapi.outcome import Outcome
-from detmap.cocoapi.params import Params, layout, protocol_of
+from detmap.cocoapi.outcome import MatchedSides
+from detmap.cocoapi.params import Params, entry_layout, protocol_of
 from detmap.data.columns import Groups, offsets
 from detmap.engine.average_precision import Curves
 from detmap.engine.matching import Matches
@@ -22,53 +22,53 @@ UNDEFINED = -1.0
 Arrays = dict[str, np.ndarray]
 
 
-def from_outcome(outcome: Outcome, params: Params, evaluated: Params) -> Arrays:
-    classes, sizes, _, _ = layout(params)
-    caps, matches = _caps(params, evaluated), outcome.matches
-    objects = count_objects(outcome.dataset.objects.label, matches.counted, len(classes))
-    slots = list(itertools.product(range(len(sizes)), range(len(caps))))
-    views = [CurveSpec(size, caps[cap], with_scores=True) for size, cap in slots]
-    traced = rank(matches, objects, protocol_of(params)).curves(views)
-    places = [
+def from_matches(sides: MatchedSides, params: Params, evaluated: Params) -> Arrays:
+    classes, sizes, _, _ = entry_layout(params)
+    caps, matches = _shared_caps(params, evaluated), sides.matches
+    objects = count_objects(sides.dataset.objects.label, matches.counted, len(classes))
+    size_caps = list(itertools.product(range(len(sizes)), range(len(caps))))
+    specs = [CurveSpec(size, caps[cap], with_scores=True) for size, cap in size_caps]
+    all_curves = rank(matches, objects, protocol_of(params)).curves(specs)
+    targets = [
         (np.flatnonzero(curves.defined), size, cap)
-        for curves, (size, cap) in zip(traced, slots, strict=True)
+        for curves, (size, cap) in zip(all_curves, size_caps, strict=True)
     ]
-    return _arrays(traced, places, params)
+    return _fill_arrays(all_curves, targets, params)
 
 
 def from_entries(entries: Sequence[Entry | None], params: Params, evaluated: Params) -> Arrays:
-    """Rank each class in each size range as a class of its own, since entries may differ there."""
+    """Rank each (class, size range) separately, since an edited entry may differ between sizes."""
     labels, sizes, images = (
         _positions(wanted, done)
-        for wanted, done in zip(layout(params)[:3], layout(evaluated), strict=False)
+        for wanted, done in zip(entry_layout(params)[:3], entry_layout(evaluated), strict=False)
     )
     size_count, image_count = len(evaluated.areaRng), len(evaluated.imgIds)
-    firsts = [(label * size_count + size) * image_count for label in labels for size in sizes]
-    if firsts and images and firsts[-1] + images[-1] >= len(entries):
+    group_starts = [(label * size_count + size) * image_count for label in labels for size in sizes]
+    if group_starts and images and group_starts[-1] + images[-1] >= len(entries):
         raise InputError(
             f"evalImgs has {len(entries):,} entries, too few for one per class, size range and "
             "image of params. After merging, set params.imgIds and copy params to _paramsEval."
         )
     groups = [
         [entry for image in images if (entry := entries[first + image]) is not None]
-        for first in firsts
+        for first in group_starts
     ]
     protocol = replace(protocol_of(params), size_ranges=ANY_SIZE)
     objects = np.array([[_count_objects(group) for group in groups]], np.int64)
     ranking = rank(_as_matches(groups, BitLayout.of(protocol)), objects, protocol)
-    traced = ranking.curves(
-        [CurveSpec(0, cap, with_scores=True) for cap in _caps(params, evaluated)]
+    all_curves = ranking.curves(
+        [CurveSpec(0, cap, with_scores=True) for cap in _shared_caps(params, evaluated)]
     )
     label, size = np.divmod(np.flatnonzero(objects[0]), max(len(sizes), 1))
-    return _arrays(traced, [(label, size, cap) for cap in range(len(traced))], params)
+    return _fill_arrays(all_curves, [(label, size, cap) for cap in range(len(all_curves))], params)
 
 
-def _caps(params: Params, evaluated: Params) -> list[int]:
+def _shared_caps(params: Params, evaluated: Params) -> list[int]:
     return [cap for cap in params.maxDets if cap in evaluated.maxDets]
 
 
 def _positions(wanted: list, evaluated: list) -> list[int]:
-    """pycocotools looks an id up in what was evaluated, but then goes by its place in `wanted`."""
+    """The indices in `wanted` of the evaluated ids. pycocotools indexes `evalImgs` with these."""
     known = set(evaluated)
     return [position for position, each in enumerate(wanted) if each in known]
 
@@ -85,12 +85,12 @@ def _as_matches(groups: list[list[Entry]], bit_layout: BitLayout) -> Matches:
     scores = np.empty(starts[-1])
     for group, (first, stop) in zip(groups, itertools.pairwise(starts), strict=True):
         if first < stop:
-            matched, excused = (
+            is_matched, is_ignored = (
                 np.concatenate([entry[key] for entry in group], axis=1) != 0
                 for key in ("dtMatches", "dtIgnore")
             )
-            hit[:, first:stop] = _pack(matched & ~excused, bit_layout)
-            ignored[:, first:stop] = _pack(excused, bit_layout)
+            hit[:, first:stop] = _pack_bits(is_matched & ~is_ignored, bit_layout)
+            ignored[:, first:stop] = _pack_bits(is_ignored, bit_layout)
             scores[first:stop] = [score for entry in group for score in entry["dtScores"]]
 
     entry_starts = offsets(list(itertools.chain.from_iterable(lengths)))
@@ -105,11 +105,11 @@ def _as_matches(groups: list[list[Entry]], bit_layout: BitLayout) -> Matches:
     )
 
 
-def _pack(flags: Flags, bit_layout: BitLayout) -> IntGrid:
+def _pack_bits(flags: Flags, bit_layout: BitLayout) -> IntGrid:
     if len(flags) != bit_layout.threshold_count:
         raise InputError(
-            f"evalImgs has {len(flags)} IoU thresholds but params has {bit_layout.threshold_count}. "
-            "Call evaluate again after changing iouThrs."
+            f"evalImgs has {len(flags)} IoU thresholds but params has "
+            f"{bit_layout.threshold_count}. Call evaluate again after changing iouThrs."
         )
     words = np.zeros((bit_layout.word_count, flags.shape[1]), np.int64)
     for threshold, row in enumerate(flags):
@@ -118,9 +118,9 @@ def _pack(flags: Flags, bit_layout: BitLayout) -> IntGrid:
     return words
 
 
-def _arrays(traced: list[Curves], places: list[tuple], params: Params) -> Arrays:
-    """Write each set of curves at its classes, size ranges and cap."""
-    classes, sizes, _, thresholds = layout(params)
+def _fill_arrays(all_curves: list[Curves], targets: list[tuple], params: Params) -> Arrays:
+    """Write each set of curves at its target: the indices of its classes, size range and cap."""
+    classes, sizes, _, thresholds = entry_layout(params)
     last_axes = (len(classes), len(sizes), len(params.maxDets))
     # Protocols sort their recall levels.
     level_order = np.argsort(params.recThrs, kind="stable").argsort()
@@ -128,10 +128,10 @@ def _arrays(traced: list[Curves], places: list[tuple], params: Params) -> Arrays
     def gather(name: str) -> np.ndarray:
         levels = () if name == "recall" else (len(level_order),)
         array = np.full((thresholds, *levels, *last_axes), UNDEFINED)
-        for threshold in range(thresholds):  # a slab at a time stays in cache
-            for curves, place in zip(traced, places, strict=True):
+        for threshold in range(thresholds):  # one threshold's slice fits in the cache
+            for curves, target in zip(all_curves, targets, strict=True):
                 values = getattr(curves, name)[threshold]
-                array[threshold][..., *place] = values[level_order] if levels else values
+                array[threshold][(..., *target)] = values[level_order] if levels else values
         return array
 
     names = ("precision", "recall", "scores")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detmap.cocoapi import results
-from detmap.cocoapi.files import Columns, File, listed_ids
+from detmap.cocoapi.files import CocoFile, SideColumns, listed_ids
 from detmap.cocoapi.results import Record, RefusedInput
 from detmap.cocoapi.switch import real_pycocotools
 
@@ -40,10 +40,10 @@ class COCO:
 
     Examples
     --------
-    >>> truth = COCO({"images": [{"id": 7}, {"id": 3}]})
+    >>> gt = COCO({"images": [{"id": 7}, {"id": 3}]})
     creating index...
     index created!
-    >>> truth.getImgIds()
+    >>> gt.getImgIds()
     [7, 3]
     """
 
@@ -54,7 +54,7 @@ class COCO:
     imgToAnns: defaultdict[Any, list[Record]]
     catToImgs: defaultdict[Any, list[Any]]
 
-    _file: File | None = None
+    _file: CocoFile | None = None
     _make_dataset: Callable[[], Record] | None = None  # set while members are yet to be built
 
     def __init__(self, annotation_file: str | os.PathLike[str] | Record | None = None) -> None:
@@ -67,27 +67,27 @@ class COCO:
             return
         print("loading annotations into memory...")
         start = time.perf_counter()
-        file = File(annotation_file, "gt")
+        file = CocoFile(annotation_file, "gt")
         columns = file.columns()
-        can_wait = (
+        can_defer = (
             columns is not None
             and columns.images.listed is not None
             and columns.classes.listed is not None
             and not overrides(self, _OWN_METHODS, "createIndex")
         )
-        if not can_wait and not isinstance(file.content, dict):
+        if not can_defer and not isinstance(file.content, dict):
             raise RefusedInput(
                 f"{file.path} holds a {type(file.content).__name__}, not a COCO dataset. "
                 "Read results with the ground truth's loadRes."
             )
         print(f"Done (t={time.perf_counter() - start:0.2f}s)")
-        if can_wait:
+        if can_defer:
             self._defer(functools.partial(getattr, file, "content"), file)
         else:
             self.dataset = file.content
             self.createIndex()
 
-    def _defer(self, make_dataset: Callable[[], Record], file: File | None) -> None:
+    def _defer(self, make_dataset: Callable[[], Record], file: CocoFile | None) -> None:
         for name in MEMBERS:
             delattr(self, name)
         self._make_dataset, self._file = make_dataset, file
@@ -97,7 +97,7 @@ class COCO:
         if name in MEMBERS and (make_dataset := self._make_dataset) is not None:
             dataset = make_dataset()
             for member, value in (_index(dataset) | {"dataset": dataset}).items():
-                vars(self).setdefault(member, value)  # what the caller has assigned stands
+                vars(self).setdefault(member, value)  # keep what the caller has assigned
             self._make_dataset = self._file = None
         return object.__getattribute__(self, name)
 
@@ -117,7 +117,7 @@ class COCO:
         self, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None
     ) -> list[Any]:
         """The ids of the annotations that pass each filter given. `areaRng` excludes its ends."""
-        if images := _several(imgIds):
+        if images := _one_or_many(imgIds):
             by_image = self.imgToAnns
             records = [record for image in images for record in by_image.get(image, ())]
         else:
@@ -132,7 +132,7 @@ class COCO:
     def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> list[Any]:
         """The ids of the classes with these names, supercategories and ids."""
         filters = {"name": catNms, "supercategory": supNms, "id": catIds}
-        if not any(map(_several, filters.values())) and (columns := _listing(self)):
+        if not any(map(_one_or_many, filters.values())) and (columns := _dataset_columns(self)):
             return listed_ids(columns.classes)
         records = self.dataset["categories"]
         for key, wanted in filters.items():
@@ -141,26 +141,26 @@ class COCO:
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
         """The ids, among `imgIds`, of the images that have every class in `catIds`."""
-        images, classes = _several(imgIds), _several(catIds)
+        images, classes = _one_or_many(imgIds), _one_or_many(catIds)
         if not images and not classes:
-            columns = _listing(self)
+            columns = _dataset_columns(self)
             return list(columns.listed_images if columns else self.imgs)
-        found = set(images or self.catToImgs[classes.pop(0)])
+        kept = set(images or self.catToImgs[classes.pop(0)])
         for class_id in classes:
-            found &= set(self.catToImgs[class_id])
-        return list(found)
+            kept &= set(self.catToImgs[class_id])
+        return list(kept)
 
     def loadAnns(self, ids: Any = ()) -> list[Record]:
         """The annotations with this id, or these ids."""
-        return [self.anns[each] for each in _several(ids)]
+        return [self.anns[each] for each in _one_or_many(ids)]
 
     def loadCats(self, ids: Any = ()) -> list[Record]:
         """The classes with this id, or these ids."""
-        return [self.cats[each] for each in _several(ids)]
+        return [self.cats[each] for each in _one_or_many(ids)]
 
     def loadImgs(self, ids: Any = ()) -> list[Record]:
         """The images with this id, or these ids."""
-        return [self.imgs[each] for each in _several(ids)]
+        return [self.imgs[each] for each in _one_or_many(ids)]
 
     def loadRes(self, resFile: str | os.PathLike[str] | list[Record] | np.ndarray) -> "COCO":
         """Results for this ground truth, from a path, a list or an (N, 7) array.
@@ -173,12 +173,12 @@ class COCO:
         if isinstance(resFile, np.ndarray):
             source = self.loadNumpyAnnotations(resFile)
         elif isinstance(resFile, str | os.PathLike):
-            file = File(resFile, "dt")
+            file = CocoFile(resFile, "dt")
             source = file if file.columns() else file.content
 
-        listing = _listing(self)
-        known_images = listing.listed_images if listing else self.imgs
-        if isinstance(source, File) and (columns := source.columns()):
+        gt_columns = _dataset_columns(self)
+        known_images = gt_columns.listed_images if gt_columns else self.imgs
+        if isinstance(source, CocoFile) and (columns := source.columns()):
             results.require_known_images(columns.images.ids, known_images)
         else:
             image_ids = (record["image_id"] for record in results.require_list(source))
@@ -186,14 +186,14 @@ class COCO:
             results.complete(source)
         print(f"DONE (t={time.perf_counter() - start:0.2f}s)")
 
-        # Waiting spares each batch of a training loop a copy of the whole list of images.
-        header = self._file if listing and self._file else dict(self.dataset)
+        # `dataset` is built on first use, so a training loop does not copy all images per batch.
+        header = self._file if gt_columns and self._file else dict(self.dataset)
         make_dataset = functools.partial(results.as_dataset, header, source)
-        found = COCO()
-        found._defer(make_dataset, source if isinstance(source, File) else None)
-        if not isinstance(source, File):
-            vars(found).update(_index_annotations(source))
-        return found
+        dt = COCO()
+        dt._defer(make_dataset, source if isinstance(source, CocoFile) else None)
+        if not isinstance(source, CocoFile):
+            vars(dt).update(_index_annotations(source))
+        return dt
 
     def loadNumpyAnnotations(self, data: np.ndarray) -> list[Record]:
         """Records from rows of image id, x, y, width, height, score and class id."""
@@ -227,11 +227,11 @@ class COCO:
 
     def showAnns(self, anns: list[Record], draw_bbox: bool = False) -> Any:
         """Draw annotations on matplotlib's current axes, with pycocotools' own method."""
-        return _their_class().showAnns(self, anns, draw_bbox)
+        return _pycocotools_class().showAnns(self, anns, draw_bbox)
 
     def download(self, tarDir: str | None = None, imgIds: Any = ()) -> Any:
         """Fetch images from their `coco_url`, with pycocotools' own method."""
-        return _their_class().download(self, tarDir, imgIds)
+        return _pycocotools_class().download(self, tarDir, imgIds)
 
 
 _OWN_METHODS = dict(vars(COCO))
@@ -243,23 +243,23 @@ def overrides(instance: Any, own_methods: dict[str, Any], *names: str) -> bool:
     return any(method is not own_methods[name] for name, method in methods.items())
 
 
-def untouched_columns(coco: Any, iou_type: str = "bbox") -> Columns | None:
-    """The columns of a file whose records nobody has seen. `coco` may be pycocotools' own."""
+def unedited_columns(coco: Any, iou_type: str = "bbox") -> SideColumns | None:
+    """A file's columns, or None once its records may have been edited. `coco` is any COCO class."""
     file = getattr(coco, "_file", None)
-    if not isinstance(file, File) or not MEMBERS.isdisjoint(vars(coco)):
+    if not isinstance(file, CocoFile) or not MEMBERS.isdisjoint(vars(coco)):
         return None
     if overrides(coco, _OWN_METHODS, "getAnnIds", "loadAnns", "annToRLE"):
         return None
     return file.columns(iou_type)
 
 
-def _listing(coco: Any) -> Columns | None:
-    """`untouched_columns`, if they list images and classes, as those of results do not."""
-    columns = untouched_columns(coco)
+def _dataset_columns(coco: Any) -> SideColumns | None:
+    """`unedited_columns` of a whole dataset. A results file lists no images, so it gives None."""
+    columns = unedited_columns(coco)
     return columns if columns and columns.images.listed is not None else None
 
 
-def _their_class() -> Any:
+def _pycocotools_class() -> Any:
     with real_pycocotools():
         from pycocotools.coco import COCO as theirs
     return theirs
@@ -288,8 +288,8 @@ def _by_id(records: Iterable[Record]) -> dict[Any, Record]:
     return {record["id"]: record for record in records}
 
 
-def _several(values: Any) -> list[Any]:
-    """One value or many, as a new list."""
+def _one_or_many(values: Any) -> list[Any]:
+    """One value or many, as a new list. Unlike in an option, a comma in a name stays there."""
     if hasattr(values, "tolist"):
         values = values.tolist()
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
@@ -297,5 +297,5 @@ def _several(values: Any) -> list[Any]:
 
 def _having(records: list[Record], key: str, values: Any) -> list[Record]:
     """The records whose `key` is among `values`; all of them if there are no values."""
-    wanted = {each.item() if hasattr(each, "item") else each for each in _several(values)}
+    wanted = {each.item() if hasattr(each, "item") else each for each in _one_or_many(values)}
     return [record for record in records if record[key] in wanted] if wanted else records

@@ -10,8 +10,8 @@ import numpy as np
 from detmap.cocoapi import accumulation
 from detmap.cocoapi.coco import overrides
 from detmap.cocoapi.entries import Entry, best_first, entry_for_cell
-from detmap.cocoapi.outcome import Outcome, all_overlaps
-from detmap.cocoapi.params import Params, class_ids, layout, protocol_of, snapshot
+from detmap.cocoapi.outcome import MatchedSides, all_overlaps
+from detmap.cocoapi.params import Params, class_ids, entry_layout, protocol_of, snapshot
 from detmap.cocoapi.results import Record
 from detmap.cocoapi.sides import RecordsByCell, pair_records, records_by_cell
 from detmap.cocoapi.summary import summary_lines
@@ -51,8 +51,8 @@ class COCOeval:
     >>> import contextlib, io
     >>> from detmap.cocoapi import COCO
     >>> with contextlib.redirect_stdout(io.StringIO()):
-    ...     truth = COCO("fixtures/sample/gt.json")
-    ...     evaluation = COCOeval(truth, truth.loadRes("fixtures/sample/dt.json"), "bbox")
+    ...     gt = COCO("fixtures/sample/gt.json")
+    ...     evaluation = COCOeval(gt, gt.loadRes("fixtures/sample/dt.json"), "bbox")
     ...     evaluation.evaluate()
     ...     evaluation.accumulate()
     ...     evaluation.summarize()
@@ -60,7 +60,7 @@ class COCOeval:
     (12,)
     """
 
-    _outcome: Outcome | None = None
+    _matched: MatchedSides | None = None
 
     def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
         self.cocoGt, self.cocoDt = cocoGt, cocoDt
@@ -74,21 +74,21 @@ class COCOeval:
 
     @functools.cached_property
     def evalImgs(self) -> Any:
-        return self._outcome.entries() if self._outcome else defaultdict(list)
+        return self._matched.entries() if self._matched else defaultdict(list)
 
     @functools.cached_property
     def ious(self) -> dict[tuple[Any, Any], Any]:
-        return self._outcome.ious() if self._outcome else {}
+        return self._matched.ious() if self._matched else {}
 
     @functools.cached_property
     def _gts(self) -> RecordsByCell:
-        outcome = self._outcome
-        return records_by_cell(self.cocoGt, "gt", outcome.params) if outcome else defaultdict(list)
+        matched = self._matched
+        return records_by_cell(self.cocoGt, "gt", matched.params) if matched else defaultdict(list)
 
     @functools.cached_property
     def _dts(self) -> RecordsByCell:
-        outcome = self._outcome
-        return records_by_cell(self.cocoDt, "dt", outcome.params) if outcome else defaultdict(list)
+        matched = self._matched
+        return records_by_cell(self.cocoDt, "dt", matched.params) if matched else defaultdict(list)
 
     def evaluate(self) -> None:
         """Match detections to objects. Sorts the ids and caps in `params`."""
@@ -105,7 +105,7 @@ class COCOeval:
         if overrides(self, _OWN_METHODS, *STEPS):
             self._evaluate_cell_by_cell()
         else:
-            self._outcome, self.eval = Outcome(self.cocoGt, self.cocoDt, snapshot(params)), {}
+            self._matched, self.eval = MatchedSides(self.cocoGt, self.cocoDt, snapshot(params)), {}
             for name in BUILT_WHEN_READ:
                 vars(self).pop(name, None)
         self._paramsEval = snapshot(self.params)
@@ -118,13 +118,15 @@ class COCOeval:
         evaluated = self._paramsEval
         if not evaluated:
             raise RuntimeError("Please run evaluate() first")
-        if not all(layout(evaluated)):
+        if not all(entry_layout(evaluated)):
             print("Please run evaluate() first")  # pycocotools' words for an empty selection
         if not params.useCats:
             params.catIds = class_ids(params)
-        outcome = None if "evalImgs" in vars(self) else self._outcome
-        if outcome and layout(outcome.params) == layout(evaluated) == layout(params):
-            arrays = accumulation.from_outcome(outcome, params, evaluated)
+        matched = None if "evalImgs" in vars(self) else self._matched
+        if matched and entry_layout(matched.params) == entry_layout(evaluated) == entry_layout(
+            params
+        ):
+            arrays = accumulation.from_matches(matched, params, evaluated)
         else:
             arrays = accumulation.from_entries(self.evalImgs, params, evaluated)
         counts, date = list(arrays["precision"].shape), time.strftime("%Y-%m-%d %H:%M:%S")
@@ -142,7 +144,7 @@ class COCOeval:
         self.stats = np.array(values)
 
     def _evaluate_cell_by_cell(self) -> None:
-        self._outcome = None
+        self._matched = None
         self._prepare()
         params, classes = self.params, class_ids(self.params)
         measure = self.computeOks if params.iouType == "keypoints" else self.computeIoU
@@ -167,44 +169,44 @@ class COCOeval:
     def _cell(self, image_id: Any, class_id: Any) -> tuple[list[Record], list[Record]]:
         if self.params.useCats:
             return self._gts[image_id, class_id], self._dts[image_id, class_id]
-        objects, found = (
+        objects, detections = (
             [record for each in self.params.catIds for record in side[image_id, each]]
             for side in (self._gts, self._dts)
         )
-        return objects, found
+        return objects, detections
 
     def computeIoU(self, imgId: Any, catId: Any) -> Any:
         """The (detections, objects) IoUs of one image and class, or [] if it lacks either."""
-        objects, found = self._cell(imgId, catId)
-        if not objects or not found:
+        objects, detections = self._cell(imgId, catId)
+        if not objects or not detections:
             return []
         from pycocotools import mask
 
         if (key := REGION_KEYS.get(self.params.iouType)) is None:
             raise InputError(f"computeIoU takes bbox or segm, not {self.params.iouType!r}")
         return mask.iou(
-            [record[key] for record in best_first(found, self.params.maxDets[-1])],
+            [record[key] for record in best_first(detections, self.params.maxDets[-1])],
             [record[key] for record in objects],
             [int(record.get("iscrowd", 0)) for record in objects],
         )
 
     def computeOks(self, imgId: Any, catId: Any) -> Any:
         """As `computeIoU`, with keypoint similarities."""
-        objects, found = self._cell(imgId, catId)
-        if not objects or not found:
+        objects, detections = self._cell(imgId, catId)
+        if not objects or not detections:
             return []
-        found = best_first(found, self.params.maxDets[-1])
-        dataset = pair_records(objects, found, self.params).dataset
-        overlaps, _ = all_overlaps(dataset, protocol_of(self.params), np.arange(len(found)))
-        return overlaps.reshape(len(found), len(objects))
+        detections = best_first(detections, self.params.maxDets[-1])
+        dataset = pair_records(objects, detections, self.params).dataset
+        overlaps, _ = all_overlaps(dataset, protocol_of(self.params), np.arange(len(detections)))
+        return overlaps.reshape(len(detections), len(objects))
 
     def evaluateImg(self, imgId: Any, catId: Any, aRng: Any, maxDet: int) -> Entry | None:
         """One entry of `evalImgs`, matched by the overlaps in `ious`."""
-        objects, found = self._cell(imgId, catId)
-        if not objects and not found:
+        objects, detections = self._cell(imgId, catId)
+        if not objects and not detections:
             return None
-        place, ious = (imgId, catId, aRng, maxDet), self.ious[imgId, catId]
-        return entry_for_cell(place, objects, found, ious, self.params.iouThrs)
+        cell, ious = (imgId, catId, aRng, maxDet), self.ious[imgId, catId]
+        return entry_for_cell(cell, objects, detections, ious, self.params.iouThrs)
 
 
 _OWN_METHODS = dict(vars(COCOeval))

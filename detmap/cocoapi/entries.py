@@ -22,10 +22,10 @@ from detmap.protocols import ANY_SIZE, COCO
 Entry = dict[str, Any]
 
 
-def new_entry(place: tuple[Any, ...], found: tuple[Any, ...], truth: tuple[Any, ...]) -> Entry:
-    image_id, class_id, limits, cap = place
-    dt_ids, scores, dt_matches, dt_ignore = found
-    gt_ids, gt_matches, gt_ignore = truth
+def make_entry(cell: tuple[Any, ...], dt: tuple[Any, ...], gt: tuple[Any, ...]) -> Entry:
+    image_id, class_id, limits, cap = cell
+    dt_ids, scores, dt_matches, dt_ignore = dt
+    gt_ids, gt_matches, gt_ignore = gt
     return {
         "image_id": image_id,
         "category_id": class_id,
@@ -45,14 +45,12 @@ def matches_as_ids(
     matched_object: np.ndarray, dt_ids: Any, gt_ids: Any
 ) -> tuple[FloatGrid, FloatGrid]:
     """`dtMatches` and `gtMatches` from the (thresholds, detections) object rows, or -1."""
-    dt_matches, gt_matches = (
-        np.zeros(matched_object.shape),
-        np.zeros((len(matched_object), len(gt_ids))),
-    )
+    dt_matches = np.zeros(matched_object.shape)
+    gt_matches = np.zeros((len(matched_object), len(gt_ids)))
     threshold, detection = np.nonzero(matched_object >= 0)
-    target = matched_object[threshold, detection]
-    dt_matches[threshold, detection] = np.asarray(gt_ids)[target]
-    gt_matches[threshold, target] = np.asarray(dt_ids)[detection]  # a crowd keeps its last
+    objects = matched_object[threshold, detection]
+    dt_matches[threshold, detection] = np.asarray(gt_ids)[objects]
+    gt_matches[threshold, objects] = np.asarray(dt_ids)[detection]  # a crowd keeps its last match
     return dt_matches, gt_matches
 
 
@@ -61,46 +59,49 @@ def best_first(detections: list[Record], cap: int) -> list[Record]:
 
 
 def entry_for_cell(
-    place: tuple[Any, ...], objects: list[Record], found: list[Record], ious: Any, thresholds: Any
+    cell: tuple[Any, ...],
+    objects: list[Record],
+    detections: list[Record],
+    ious: Any,
+    thresholds: Any,
 ) -> Entry:
-    """Match one cell. `ious` has a row per detection, best first, and a column per object."""
-    _, _, (low, high), cap = place
+    """Match one image and class. `ious` is (detections, best first; objects)."""
+    _, _, (low, high), cap = cell
     for record in objects:
         record["_ignore"] = int(bool(record["ignore"]) or not low <= record["area"] <= high)
     order = sorted(range(len(objects)), key=lambda column: objects[column]["_ignore"])
-    objects, found = [objects[column] for column in order], best_first(found, cap)
-    gt_ids, dt_ids = ([record["id"] for record in side] for side in (objects, found))
+    objects, detections = [objects[column] for column in order], best_first(detections, cap)
+    gt_ids, dt_ids = ([record["id"] for record in side] for side in (objects, detections))
     gt_ignore = np.array([record["_ignore"] for record in objects], int)
-    outside = np.array([not low <= record["area"] <= high for record in found], bool)
+    outside = np.array([not low <= record["area"] <= high for record in detections], bool)
 
-    if objects and found and len(ious):
-        overlaps = np.asarray(ious, float)[: len(found), order]
+    if objects and detections and len(ious):
+        overlaps = np.asarray(ious, float)[: len(detections), order]
         crowd = np.array([bool(record.get("iscrowd")) for record in objects])
-        matched_object = _partners(overlaps, gt_ignore > 0, crowd, _rules(tuple(thresholds)))
+        matched_object = _match_objects(overlaps, gt_ignore > 0, crowd, _rules(tuple(thresholds)))
         dt_matches, gt_matches = matches_as_ids(matched_object, dt_ids, gt_ids)
-        dt_ignore = (matched_object >= 0) & (gt_ignore[matched_object] > 0) | (
-            dt_matches == 0
-        ) & outside
+        matches_ignored = (matched_object >= 0) & (gt_ignore[matched_object] > 0)
+        dt_ignore = matches_ignored | (dt_matches == 0) & outside
     else:
-        dt_matches = np.zeros((len(thresholds), len(found)))
+        dt_matches = np.zeros((len(thresholds), len(detections)))
         gt_matches = np.zeros((len(thresholds), len(objects)))
         dt_ignore = outside[None].repeat(len(thresholds), axis=0)
-    scores = [record["score"] for record in found]
-    return new_entry(
-        place, (dt_ids, scores, dt_matches, dt_ignore), (gt_ids, gt_matches, gt_ignore)
+    scores = [record["score"] for record in detections]
+    return make_entry(
+        cell, (dt_ids, scores, dt_matches, dt_ignore), (gt_ids, gt_matches, gt_ignore)
     )
 
 
 @functools.lru_cache(maxsize=4)
 def _rules(thresholds: tuple[float, ...]) -> AssignmentRules:
     bit_layout = BitLayout.of(COCO.derive("coco", iou_thresholds=thresholds, size_ranges=ANY_SIZE))
-    lowest = np.minimum(np.array(thresholds, float), HIGHEST_THRESHOLD)
+    capped = np.minimum(np.array(thresholds, float), HIGHEST_THRESHOLD)
     return AssignmentRules(
-        lowest, bit_layout, bit_layout.first_of_each_size, best_free=True, last_on_ties=True
+        capped, bit_layout, bit_layout.first_of_each_size, best_free=True, last_on_ties=True
     )
 
 
-def _partners(
+def _match_objects(
     overlaps: FloatGrid, ignored: Flags, crowd: Flags, rules: AssignmentRules
 ) -> np.ndarray:
     """The object that each detection takes at each threshold, or -1."""
@@ -111,7 +112,7 @@ def _partners(
         pairs = Pairs(rows.astype(np.int32), columns.astype(np.int32), overlaps[rows, columns])
         fallback = ignored * np.int64(ALL_BITS)
         taken = np.zeros((bit_layout.word_count, objects), np.int64)
-        hit, excused = np.zeros((2, bit_layout.word_count, detections), np.int64)
+        hit, dt_ignored = np.zeros((2, bit_layout.word_count, detections), np.int64)
         states, scores = ObjectStates(~fallback, fallback, taken, crowd), np.ones(detections)
-        assign(pairs, scores, states, rules, Outcomes(hit, excused, matched_object))
+        assign(pairs, scores, states, rules, Outcomes(hit, dt_ignored, matched_object))
     return matched_object[0]

@@ -25,8 +25,8 @@ BYTES_PER_TASK = 1 << 22
 OPENING = {"gt": b"{", "dt": b"["}
 
 
-class Columns:
-    """One side as the COCO reader gives it, from which images and classes can be cut."""
+class SideColumns:
+    """One side as the COCO reader gives it, from which images and classes can be selected."""
 
     def __init__(self, source: Any, side: Side, iou_type: str) -> None:
         options = Options(replace(COCO, iou_type=iou_type))
@@ -46,7 +46,7 @@ class Columns:
     def _rows_by_image(self) -> Ragged:
         return Ragged(*group_by(self.table.image, len(self.images.ids)))
 
-    def cut(self, image_ids: list[Any], class_ids: Sequence[Any]) -> tuple[Annotations, Indices]:
+    def select(self, image_ids: list[Any], class_ids: Sequence[Any]) -> tuple[Annotations, Indices]:
         """These images and classes, numbered in this order, and the rows that were kept."""
         numbers = np.array([self._image_numbers.get(image, -1) for image in image_ids], np.int32)
         known = np.flatnonzero(numbers >= 0)
@@ -62,7 +62,7 @@ class Columns:
             rows = rows[label_of[table.label[rows]] >= 0]
         if len(known) < len(image_of) or len(rows) < len(table):
             table = table.take(rows)
-        table = table.renumbered(image_of, label_of)
+        table = replace(table.renumbered(image_of, label_of), position=None)  # as `origin` counts
 
         sizes = None
         if self.images.sizes is not None:
@@ -83,46 +83,46 @@ def _locate(origin: Origin, rows: Indices, row: int) -> str:
     return origin.locate(int(rows[row]))
 
 
-class File:
+class CocoFile:
     """A file as it was when opened. Its text is kept, since callers delete and rewrite files."""
 
     @small_pages()
     def __init__(self, path: str | os.PathLike[str], side: Side) -> None:
         self.path, self._side = os.fspath(path), side
         self._text = _read(self.path)
-        self._columns: dict[str, Columns | None] = {"bbox": None}
-        self._complaint: str | None = None
+        self._columns: dict[str, SideColumns | None] = {"bbox": None}
+        self._scan_error: str | None = None
         if self._text[:64].tobytes().lstrip().startswith(OPENING[side]):
             self._columns["bbox"] = self._scan("bbox")
 
     @functools.cached_property
     def content(self) -> Any:
-        """The file as Python objects. Callers may edit them, so the columns then lapse."""
+        """The file as Python objects. Callers may edit them, so the columns are dropped."""
         try:
             content = json.loads(self._text.tobytes())
         except (ValueError, RecursionError) as error:
-            complaint = self._complaint or f"{self.path} is not valid JSON: {error}"
-            raise InputError(complaint) from error
+            message = self._scan_error or f"{self.path} is not valid JSON: {error}"
+            raise InputError(message) from error
         self._text, self._columns = np.empty(0, np.uint8), {"bbox": None}
         return content
 
-    def columns(self, iou_type: str = "bbox") -> Columns | None:
-        """The columns that a geometry needs, or None if `content` must serve."""
+    def columns(self, iou_type: str = "bbox") -> SideColumns | None:
+        """The columns that a geometry needs, or None if the caller must use `content`."""
         if iou_type not in self._columns:
             can_scan = self._columns["bbox"] is not None
             self._columns[iou_type] = self._scan(iou_type) if can_scan else None
         return self._columns[iou_type]
 
-    def _scan(self, iou_type: str) -> Columns | None:
+    def _scan(self, iou_type: str) -> SideColumns | None:
         try:
-            return Columns(Source.holding(self._text, self.path), self._side, iou_type)
-        except InputError as error:  # broken, or sound but not for detection, as captions are
-            self._complaint = str(error)
+            return SideColumns(Source.holding(self._text, self.path), self._side, iou_type)
+        except InputError as error:  # broken, or valid but without shapes, such as captions
+            self._scan_error = str(error)
             return None
 
 
 def _read(path: str) -> Bytes:
-    """A file's bytes, read on all threads, since this rivals the scan in cost."""
+    """A file's bytes, read on all threads, since that takes about as long as scanning them."""
     if not os.path.isfile(path):
         return np.frombuffer(Path(path).read_bytes(), np.uint8)
     text = np.zeros(os.path.getsize(path), np.uint8)

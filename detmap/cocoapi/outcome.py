@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from detmap.cocoapi.entries import Entry, matches_as_ids, new_entry
+from detmap.cocoapi.entries import Entry, make_entry, matches_as_ids
 from detmap.cocoapi.params import Params, class_ids, protocol_of
-from detmap.cocoapi.sides import Paired, pair_sides
+from detmap.cocoapi.sides import PairedSides, pair_sides
 from detmap.data.columns import offsets
 from detmap.data.tables import CROWD, Dataset, Table
 from detmap.engine.matching import Matches, match
@@ -17,27 +17,27 @@ from detmap.native import FloatGrid, Floats, Ints
 from detmap.native.intrinsics import as_word
 from detmap.protocols import Protocol
 
-# Up to this many detections, as in a batch, noting partners is cheaper than matching again.
+# Up to this many detections, as in a batch, recording each one's object costs less than a second
+# matching if `evalImgs` is read.
 FEW_DETECTIONS = 1 << 14
 
 
-class Outcome:
+class MatchedSides:
     """The matches of one evaluation. A cell is one class in one image, numbered class first."""
 
-    def __init__(self, truth: Any, found: Any, params: Params) -> None:
+    def __init__(self, gt: Any, dt: Any, params: Params) -> None:
         self.params, self._protocol = params, protocol_of(params)
-        self._paired: Paired = pair_sides(truth, found, params)
+        self._paired: PairedSides = pair_sides(gt, dt, params)
         self.dataset = self._paired.dataset
-        self.matches = self._match(
-            with_matched_objects=len(self.dataset.detections) <= FEW_DETECTIONS
-        )
+        has_few = len(self.dataset.detections) <= FEW_DETECTIONS
+        self.matches = self._match(with_matched_objects=has_few)
 
     def _match(self, with_matched_objects: bool) -> Matches:
         has_id_zero = self._paired.object_ids == 0
         if not has_id_zero.any():
             return match(self.dataset, self._protocol, with_matched_objects=with_matched_objects)
         matches = match(self.dataset, self._protocol, with_matched_objects=True)
-        _forget_matches(matches, has_id_zero, self.dataset, self._protocol)
+        _undo_matches(matches, has_id_zero, self.dataset, self._protocol)
         return matches
 
     def _cells(self, table: Table) -> Ints:
@@ -70,12 +70,12 @@ class Outcome:
         images, classes, sizes = params.imgIds, class_ids(params), params.areaRng
         rows, detection_cells = self._detection_order()
         object_cells = self._cells(self.dataset.objects)
-        occupied = np.union1d(detection_cells, object_cells)
+        nonempty = np.union1d(detection_cells, object_cells)
         cells = list(
             zip(
-                *(each.tolist() for each in np.divmod(occupied, max(len(images), 1))),
-                _spans(detection_cells, occupied),
-                _spans(np.sort(object_cells), occupied),
+                *(each.tolist() for each in np.divmod(nonempty, max(len(images), 1))),
+                _spans(detection_cells, nonempty),
+                _spans(np.sort(object_cells), nonempty),
                 strict=True,
             )
         )
@@ -93,11 +93,11 @@ class Outcome:
             dt_ignore = np.array([matches.ignores(each, size)[rows] for each in thresholds])
             gt_ids, gt_matches = object_ids[order].tolist(), gt_matches[:, order]
             gt_ignore = uncounted[order].astype(int)
-            for label, image, found, truth in cells:
-                entries[(label * len(sizes) + size) * len(images) + image] = new_entry(
+            for label, image, dt, gt in cells:
+                entries[(label * len(sizes) + size) * len(images) + image] = make_entry(
                     (images[image], classes[label], limits, cap),
-                    (dt_ids[found], scores[found], dt_matches[:, found], dt_ignore[:, found]),
-                    (gt_ids[truth], gt_matches[:, truth], gt_ignore[truth]),
+                    (dt_ids[dt], scores[dt], dt_matches[:, dt], dt_ignore[:, dt]),
+                    (gt_ids[gt], gt_matches[:, gt], gt_ignore[gt]),
                 )
         return entries
 
@@ -115,18 +115,18 @@ def _spans(sorted_cells: Ints, wanted: Ints) -> Iterator[slice]:
     return map(slice, firsts.tolist(), stops.tolist())
 
 
-def _forget_matches(
+def _undo_matches(
     matches: Matches, objects: np.ndarray, dataset: Dataset, protocol: Protocol
 ) -> None:
-    """Treat hits on the flagged objects as unmatched, as pycocotools does for id 0."""
+    """Treat matches with the flagged objects as unmatched, as pycocotools does for id 0."""
     assert matches.matched_object is not None
     bit_layout, area = matches.bit_layout, dataset.detections.areas()
-    nearby = np.flatnonzero(np.isin(matches.image, dataset.objects.image[objects]))
+    in_their_images = np.flatnonzero(np.isin(matches.image, dataset.objects.image[objects]))
     for size, threshold in np.ndindex(bit_layout.size_count, bit_layout.threshold_count):
-        matched_object = matches.matched_object[size, threshold, nearby]
-        rows = nearby[(matched_object >= 0) & objects[matched_object]]
+        matched_object = matches.matched_object[size, threshold, in_their_images]
+        rows = in_their_images[(matched_object >= 0) & objects[matched_object]]
         word, offset = divmod(threshold, bit_layout.per_word)
-        lane = as_word(1 << (size * bit_layout.per_word + offset))
+        bit = as_word(1 << (size * bit_layout.per_word + offset))
         _, low, high = protocol.size_ranges[size]
-        matches.hit[word, rows] &= ~lane
-        matches.ignored[word, rows[(area[rows] < low) | (area[rows] > high)]] |= lane
+        matches.hit[word, rows] &= ~bit
+        matches.ignored[word, rows[(area[rows] < low) | (area[rows] > high)]] |= bit

@@ -50,14 +50,14 @@ class Params:
 
     def setDetParams(self) -> None:
         """Return to the defaults for boxes and masks."""
-        self._follow(COCO)
+        self._set_defaults(COCO)
 
     def setKpParams(self) -> None:
         """Return to the defaults for keypoints."""
-        self._follow(COCO_KEYPOINTS)
+        self._set_defaults(COCO_KEYPOINTS)
         self.kpt_oks_sigmas = np.array(TENFOLD_SIGMAS) / 10
 
-    def _follow(self, preset: Protocol) -> None:
+    def _set_defaults(self, preset: Protocol) -> None:
         self.imgIds: list[Any] = []
         self.catIds: list[Any] = []
         self.iouThrs = np.array(preset.iou_thresholds)
@@ -90,7 +90,7 @@ def class_ids(params: Params) -> list[Any]:
     return list(params.catIds) if params.useCats else [ANY_CLASS]
 
 
-def layout(params: Params) -> tuple[Any, ...]:
+def entry_layout(params: Params) -> tuple[Any, ...]:
     """What decides the position and the shape of each entry of `evalImgs`."""
     sizes = [tuple(limits) for limits in params.areaRng]
     return class_ids(params), sizes, list(params.imgIds), len(params.iouThrs)

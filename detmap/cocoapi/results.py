@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.cocoapi.files import File
+from detmap.cocoapi.files import CocoFile
 from detmap.utils.exceptions import InputError
 
 Record = dict[str, Any]
@@ -74,11 +74,11 @@ def _complete_keypoints(records: list[Record]) -> None:
         record["area"], record["bbox"] = width * height, [*corner, width, height]
 
 
-def as_dataset(truth: Record | File, results: list[Record] | File) -> Record:
+def as_dataset(gt: Record | CocoFile, results: list[Record] | CocoFile) -> Record:
     """Results with the ground truth's images and classes. A list has been completed already."""
-    header = truth.content if isinstance(truth, File) else truth
-    records = results.content if isinstance(results, File) else results
-    if isinstance(results, File):
+    header = gt.content if isinstance(gt, CocoFile) else gt
+    records = results.content if isinstance(results, CocoFile) else results
+    if isinstance(results, CocoFile):
         complete(records)
     dataset = {"info": copy.deepcopy(header.get("info", {})), "images": list(header["images"])}
     if records and "caption" in records[0]:

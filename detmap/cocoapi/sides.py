@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.cocoapi.coco import untouched_columns
-from detmap.cocoapi.files import Columns
+from detmap.cocoapi.coco import unedited_columns
+from detmap.cocoapi.files import SideColumns
 from detmap.cocoapi.params import Params, protocol_of
 from detmap.cocoapi.results import Record
 from detmap.data.options import Options, Side
@@ -20,7 +20,7 @@ from detmap.native import Floats
 RecordsByCell = defaultdict[tuple[Any, Any], list[Record]]
 
 
-class Chosen(NamedTuple):
+class ChosenRows(NamedTuple):
     """The chosen rows of one side."""
 
     annotations: Annotations
@@ -28,7 +28,7 @@ class Chosen(NamedTuple):
     area: Floats | None = None  # what the detections' records state, NaN where they do not
 
 
-class Paired(NamedTuple):
+class PairedSides(NamedTuple):
     """Both sides, with images and classes numbered as `params` orders them."""
 
     dataset: Dataset
@@ -54,55 +54,54 @@ def records_by_cell(coco: Any, side: Side, params: Params) -> RecordsByCell:
     return cells
 
 
-def pair_sides(truth: Any, found: Any, params: Params) -> Paired:
+def pair_sides(gt: Any, dt: Any, params: Params) -> PairedSides:
     image_ids = np.array(params.imgIds).tolist()
-    objects = _choose(truth, "gt", image_ids, params)
+    objects = _choose(gt, "gt", image_ids, params)
     _warn_of_misread_ids(objects.ids)
-    return _pair(objects, _choose(found, "dt", image_ids, params), params)
+    return _pair(objects, _choose(dt, "dt", image_ids, params), params)
 
 
-def pair_records(objects: list[Record], detections: list[Record], params: Params) -> Paired:
+def pair_records(objects: list[Record], detections: list[Record], params: Params) -> PairedSides:
     """One image's records, whatever their classes, as one cell."""
     image_ids = [objects[0]["image_id"]]
     classes = list({record["category_id"]: None for record in objects + detections})
     sides: dict[Side, list[Record]] = {"gt": objects, "dt": detections}
-    truth, found = (
+    gt, dt = (
         _in_one_class(_from_records(records, [], side, image_ids, classes, params.iouType))
         for side, records in sides.items()
     )
-    return _pair(truth, found, params)
+    return _pair(gt, dt, params)
 
 
-def _in_one_class(chosen: Chosen) -> Chosen:
+def _in_one_class(chosen: ChosenRows) -> ChosenRows:
     table = chosen.annotations.table
     table = replace(table, label=np.zeros_like(table.label))
     return chosen._replace(annotations=chosen.annotations._replace(table=table))
 
 
-def _pair(truth: Chosen, found: Chosen, params: Params) -> Paired:
+def _pair(gt: ChosenRows, dt: ChosenRows, params: Params) -> PairedSides:
     sigmas = params.kpt_oks_sigmas if params.iouType == "keypoints" else None
     options = Options(protocol_of(params), sigmas=sigmas)
-    dataset = assemble(truth.annotations, found.annotations, options)
-    if found.area is not None:
-        area = np.where(np.isnan(found.area), dataset.detections.areas(), found.area)
+    dataset = assemble(gt.annotations, dt.annotations, options)
+    if dt.area is not None:
+        area = np.where(np.isnan(dt.area), dataset.detections.areas(), dt.area)
         dataset = replace(dataset, detections=replace(dataset.detections, area=area))
     if params.useCats:
-        return Paired(dataset, truth.ids, found.ids)
-    # Merging reorders the rows, so let each carry its number along.
-    objects, detections = (
-        replace(table, ids=np.arange(len(table))) for table in (dataset.objects, dataset.detections)
-    )
-    merged = merge_classes(replace(dataset, objects=objects, detections=detections))
-    return Paired(merged, truth.ids[merged.objects.ids], found.ids[merged.detections.ids])
+        return PairedSides(dataset, gt.ids, dt.ids)
+    merged = merge_classes(dataset)  # which reorders the rows
+    gt_rows, dt_rows = merged.objects.positions(), merged.detections.positions()
+    return PairedSides(merged, gt.ids[gt_rows], dt.ids[dt_rows])
 
 
-def _choose(coco: Any, side: Side, image_ids: list[Any], params: Params) -> Chosen:
+def _choose(coco: Any, side: Side, image_ids: list[Any], params: Params) -> ChosenRows:
     iou_type, classes = params.iouType, list(dict.fromkeys(params.catIds))
-    columns = untouched_columns(coco, iou_type)
-    if columns and _can_serve(columns, side):
-        annotations, rows = columns.cut(image_ids, classes)
+    columns = unedited_columns(coco, iou_type)
+    if columns and _can_use_columns(columns, side):
+        annotations, rows = columns.select(image_ids, classes)
         ids = annotations.table.ids
-        return Chosen(annotations, rows + 1 if ids is None else ids)  # as `loadRes` numbers them
+        return ChosenRows(
+            annotations, rows + 1 if ids is None else ids
+        )  # as `loadRes` numbers them
     records = chosen_records(coco, params) if image_ids else []
     images = []
     if side == "gt" and iou_type == "segm":
@@ -110,8 +109,8 @@ def _choose(coco: Any, side: Side, image_ids: list[Any], params: Params) -> Chos
     return _from_records(records, images, side, image_ids, classes, iou_type)
 
 
-def _can_serve(columns: Columns, side: Side) -> bool:
-    """Not if they were read as the other side, or repeat an id, which only the index resolves."""
+def _can_use_columns(columns: SideColumns, side: Side) -> bool:
+    """False if the file was read as the other side, or repeats an id: those need the records."""
     if columns.table.scores is not None:
         return side == "dt"
     return side == "gt" and columns.has_distinct_ids
@@ -124,14 +123,16 @@ def _from_records(
     image_ids: list[Any],
     classes: list[Any],
     iou_type: str,
-) -> Chosen:
-    columns = Columns({"images": images, "annotations": records}, side, iou_type)
+) -> ChosenRows:
+    columns = SideColumns({"images": images, "annotations": records}, side, iou_type)
     columns.origin = columns.origin._replace(source=f"{columns.origin.source} chosen by params")
-    annotations, rows = columns.cut(image_ids, classes)
+    annotations, rows = columns.select(image_ids, classes)
     ids = np.fromiter((record["id"] for record in records), object, len(records))[rows]
     if side == "gt":
-        return Chosen(annotations, ids)
-    return Chosen(annotations, ids, np.array([each.get("area") for each in records], float)[rows])
+        return ChosenRows(annotations, ids)
+    return ChosenRows(
+        annotations, ids, np.array([each.get("area") for each in records], float)[rows]
+    )
 
 
 def _warn_of_misread_ids(ids: np.ndarray) -> None:

@@ -5,13 +5,13 @@ import importlib
 from collections.abc import Iterator
 from types import ModuleType
 
-HOMES = {
+MODULE_OF_CLASS = {
     "COCO": "pycocotools.coco",
     "COCOeval": "pycocotools.cocoeval",
     "Params": "pycocotools.cocoeval",
 }
 
-_displaced: dict[tuple[ModuleType, str], type] = {}
+_originals: dict[tuple[ModuleType, str], type] = {}
 
 
 def install() -> None:
@@ -30,23 +30,23 @@ def install() -> None:
     >>> cocoapi.uninstall()
     """
     ours = importlib.import_module("detmap.cocoapi")
-    for name, home in HOMES.items():
-        module = importlib.import_module(home)
-        _displaced.setdefault((module, name), getattr(module, name))
+    for name, module_name in MODULE_OF_CLASS.items():
+        module = importlib.import_module(module_name)
+        _originals.setdefault((module, name), getattr(module, name))
         setattr(module, name, getattr(ours, name))
 
 
 def uninstall() -> None:
     """Undo `install`. Does nothing if it is not in force."""
-    while _displaced:
-        (module, name), original = _displaced.popitem()
+    while _originals:
+        (module, name), original = _originals.popitem()
         setattr(module, name, original)
 
 
 @contextlib.contextmanager
 def real_pycocotools() -> Iterator[None]:
     """Inside, pycocotools has its own classes, whether or not `install` was called."""
-    was_installed = bool(_displaced)
+    was_installed = bool(_originals)
     uninstall()
     try:
         yield

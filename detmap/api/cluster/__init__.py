@@ -1,9 +1,9 @@
 """Score a folder of shards on a Dask cluster, with the figures of the one-process run.
 
 inventory  workers list each shard's images and classes, and the client joins them to the labels
-plan       the client cuts the images into blocks, and the ranking into portions
-tasks      workers deal shards into blocks, match each block, and rank each portion
-bands      a class too large for one portion is ranked in bands of scores
+plan       the client cuts the images into blocks, and the ranked detections into portions
+tasks      workers split shards by block, match each block, and rank each portion
+bands      a class too large for one portion is ranked in bands, each a range of scores
 graph      how those tasks depend on each other
 """
 
@@ -17,14 +17,12 @@ from detmap.api.entry import public, spell_warnings
 from detmap.data.keywords import Keywords
 from detmap.data.options import Options
 from detmap.native import use_threads
-from detmap.protocols import Protocol as Protocol
-from detmap.protocols import resolve_protocol as resolve_protocol
-from detmap.utils.exceptions import InputError as InputError
 from detmap.utils.exceptions import raise_on_warnings
 from detmap.utils.validation import whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
 ROWS_PER_TASK = 1_000_000
 
 
@@ -65,7 +63,7 @@ def evaluate_on_cluster(
         from detmap.api.cluster.graph import run_graph  # it needs Dask
 
         inventory = take_inventory(gt, dt, resolved, client, rows_per_task)
-        result = run_graph(inventory, make_plan(inventory, rows_per_task), client)
+        result = run_graph(inventory, make_plan(inventory, resolved, rows_per_task), client)
     result.warnings = spell_warnings(result.warnings)
     if resolved.strict:
         raise_on_warnings(result.warnings)

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-import detmap
 from detmap.native.threads import thread_count, use_threads
 from detmap.utils.exceptions import InputError, import_extra
 
 CONNECT_SECONDS = 10
 LOOPBACK = "127.0.0.1"
+VERSION_NAME = "detmap:__version__"
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | int = "auto") 
             # Dask serves health checks even without a dashboard, and would claim port 8787.
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
             local_directory=scratch,
-            silence_logs=logging.CRITICAL,  # a task's error comes back, and is told once
+            silence_logs=logging.CRITICAL,  # a task's error comes back, so it is reported once
         ) as cluster,
     ):
         yield cluster
@@ -69,18 +69,19 @@ def running_on(client: Any) -> Iterator[None]:
 
 
 def _require_same_detmap(client: Any) -> None:
-    """Asked through the standard library, which a process without detmap can also run."""
-    question = (pkgutil.resolve_name, "detmap:__version__")
+    # A function of the standard library, so that a process without detmap can run it too.
+    question = (pkgutil.resolve_name, VERSION_NAME)
+    wanted = pkgutil.resolve_name(VERSION_NAME)
     versions = client.run(*question, on_error="return")
     try:
         versions["the scheduler"] = client.run_on_scheduler(*question)
     except ImportError as error:
         versions["the scheduler"] = error
     for place, version in versions.items():
-        # Any other error is a worker that has just died, which Dask makes up for.
-        if isinstance(version, str | ImportError) and version != detmap.__version__:
+        # Any other error is a worker that has just died, whose tasks Dask runs elsewhere.
+        if isinstance(version, str | ImportError) and version != wanted:
             state = f"detmap {version}" if isinstance(version, str) else "no detmap"
             raise InputError(
-                f"{place} has {state}. Install detmap {detmap.__version__}, with its cluster "
+                f"{place} has {state}. Install detmap {wanted}, with its cluster "
                 "extra, on the scheduler and on every worker."
             )

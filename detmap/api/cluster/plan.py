@@ -1,6 +1,6 @@
-"""Cut the work to size: the images into blocks to match, and the ranking into portions.
+"""Split the work into tasks: the images into blocks to match, and the ranking into portions.
 
-Where the cuts fall decides only how even the tasks are, and never a figure.
+The cuts affect only the tasks' sizes, never a figure.
 """
 
 import functools
@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.api.cluster.inventory import Inventory, Rows, totals
+from detmap.api.cluster.inventory import DetectionKeys, Inventory, sum_by_number
 from detmap.data.columns import Groups, group_by, offsets
+from detmap.data.options import Options
 from detmap.data.tables import Classes, Dataset, ImageClassPairs, Origin
 from detmap.engine.selection import MERGED_CLASS, selection_mask
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges
 from detmap.protocols import Protocol
 
-TOP = complex(-math.inf, 0)  # the key before every detection's
+FIRST_KEY = complex(-math.inf, 0)  # the key before every detection's
 
 
 class Portion(NamedTuple):
@@ -27,7 +28,7 @@ class Portion(NamedTuple):
 
     first_class: int
     stop_class: int
-    first_key: complex = TOP
+    first_key: complex = FIRST_KEY
 
 
 class Plan(NamedTuple):
@@ -39,8 +40,8 @@ class Plan(NamedTuple):
     classes: Classes  # those that are scored
 
 
-def tie_keys(rows: Rows, protocol: Protocol, class_agnostic: bool, row_count: int) -> Ints:
-    """Numbers that never fall along a run of equal scores, as one process would order it."""
+def tie_keys(rows: DetectionKeys, protocol: Protocol, class_agnostic: bool, row_count: int) -> Ints:
+    """Keys that sort detections with equal scores into the order that one process gives them."""
     if protocol.score_ties == "image":
         return rows.image.astype(np.int64)
     # Merging the classes sorts the input by class.
@@ -48,12 +49,12 @@ def tie_keys(rows: Rows, protocol: Protocol, class_agnostic: bool, row_count: in
 
 
 def ranking_keys(scores: Floats, ties: Ints) -> np.ndarray:
-    """Keys that rise along a class's ranking. NumPy orders complex numbers as pairs."""
+    """Keys that sort a class into its ranking. NumPy sorts complex numbers as (real, imaginary)."""
     return -scores + 1j * ties
 
 
-def make_plan(inventory: Inventory, rows_per_task: int) -> Plan:
-    dataset, options = inventory.dataset, inventory.options
+def make_plan(inventory: Inventory, options: Options, rows_per_task: int) -> Plan:
+    dataset = inventory.dataset
     kept_images, kept_classes = (
         np.ones(len(among.ids), bool) if (flags := selection_mask(among, wanted)) is None else flags
         for among, wanted in (
@@ -65,20 +66,23 @@ def make_plan(inventory: Inventory, rows_per_task: int) -> Plan:
     if options.class_agnostic:
         classes, numbers = Classes([MERGED_CLASS]), np.zeros_like(numbers)
     label_of = np.where(kept_classes, numbers, -1)
-    per_class = totals(label_of, inventory.per_class, len(classes.ids))
+    per_class = sum_by_number(label_of, inventory.per_class, len(classes.ids))
     sample = inventory.sample
     ties = tie_keys(
-        sample, inventory.options.protocol, options.class_agnostic, inventory.places.starts[-1]
+        sample,
+        inventory.options.protocol,
+        options.class_agnostic,
+        inventory.shard_offsets.starts[-1],
     )
     keys, labels = ranking_keys(sample.scores, ties), label_of[sample.label]
     objects = np.bincount(dataset.objects.image, minlength=len(kept_images))
     return Plan(
-        _block_starts(inventory.per_image + objects, rows_per_task),
-        list(_portions(per_class, keys, labels, rows_per_task)) or [Portion(0, 0)],
-        kept_images,
-        kept_classes,
-        options.class_agnostic,
-        classes,
+        block_starts=_block_starts(inventory.per_image + objects, rows_per_task),
+        portions=list(_portions(per_class, keys, labels, rows_per_task)) or [Portion(0, 0)],
+        kept_images=kept_images,
+        kept_classes=kept_classes,
+        class_agnostic=options.class_agnostic,
+        classes=classes,
     )
 
 
@@ -110,7 +114,7 @@ def _portions(
 
 def _band_keys(keys: np.ndarray, bands: int) -> list[complex]:
     quantiles = keys[np.arange(1, bands) * len(keys) // bands] if len(keys) else keys
-    return [TOP, *np.unique(quantiles).tolist()]
+    return [FIRST_KEY, *np.unique(quantiles).tolist()]
 
 
 def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
@@ -128,6 +132,7 @@ def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
         own = {name: rows[at[block] : at[block + 1]] for name, (rows, at) in grouped.items()}
         rows = own.pop("objects")
         objects = dataset.objects.take(rows)
+        place = functools.partial(_locate, source, objects.positions())
         cells: dict[str, Any] = {
             name: ImageClassPairs(sides[name].image[kept] - first, sides[name].label[kept])
             for name, kept in own.items()
@@ -135,8 +140,8 @@ def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
         yield replace(
             dataset,
             images=dataset.images.take(np.arange(first, stop))._replace(attributes=dict),
-            objects=replace(objects, image=objects.image - first),
-            object_origin=Origin(source, format_name, functools.partial(_locate, source, rows)),
+            objects=replace(objects, image=objects.image - first, position=None),
+            object_origin=Origin(source, format_name, place),
             detection_origin=dataset.detection_origin._replace(place=None),
             notes=(),
             **cells,
@@ -148,5 +153,5 @@ def block_numbers(block_starts: Ints) -> Indices:
     return np.arange(len(block_starts) - 1, dtype=np.int32).repeat(np.diff(block_starts))
 
 
-def _locate(source: str, rows: Indices, row: int) -> str:
-    return f"{source}, record {rows[row] + 1}"
+def _locate(source: str, positions: Indices, row: int) -> str:
+    return f"{source}, record {positions[row] + 1}"

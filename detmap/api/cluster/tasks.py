@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.api.cluster.inventory import Places, Rows, Shard
-from detmap.api.cluster.plan import TOP, Portion, ranking_keys, tie_keys
+from detmap.api.cluster.inventory import DetectionKeys, Shard, ShardOffsets
+from detmap.api.cluster.plan import FIRST_KEY, Portion, ranking_keys, tie_keys
 from detmap.checks import find_warnings
 from detmap.data.columns import Groups, Ragged, group_by, offsets
 from detmap.data.options import Options
@@ -29,26 +29,33 @@ from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 
 
-class Rules(NamedTuple):
-    """What every block is told."""
+class MatchSettings(NamedTuple):
+    """The inputs that all blocks share."""
 
     options: Options
-    places: Places
+    shard_offsets: ShardOffsets
     normalized: bool
     kept_classes: Flags
     class_agnostic: bool
     portions: list[Portion]
 
 
-class Totals(NamedTuple):
-    """What a block adds to the whole, apart from its outcomes."""
+class ShardPart(NamedTuple):
+    """One shard's rows of one block."""
+
+    table: Table
+    first_row: int  # the shard's, counted through all the shards
+
+
+class BlockTotals(NamedTuple):
+    """A block's counts and warnings."""
 
     objects: IntGrid  # (size ranges, classes)
     detections: Ints
     warnings: list[InputWarning]
 
 
-class Outcomes(NamedTuple):
+class PortionMatches(NamedTuple):
     """One block's rows of one portion, in ranking order."""
 
     per_class: Ints
@@ -56,13 +63,13 @@ class Outcomes(NamedTuple):
     rank_in_image: Indices
     hit: IntGrid
     ignored: IntGrid
-    ties: Ints  # empty where ties follow the images, and so the blocks
+    ties: Ints  # empty if ties go by image, since the blocks are in that order already
 
 
-class Traced(NamedTuple):
+class ClassCurves(NamedTuple):
     """The curves of some classes."""
 
-    curves: Sequence[Curves]  # one per view
+    curves: Sequence[Curves]  # one per `CurveSpec`
     by_confidence: FloatGrid | None
 
 
@@ -71,47 +78,53 @@ def bytes_of(table: Table) -> int:
     return sum((each.values if isinstance(each, Ragged) else each).nbytes for each in columns)
 
 
-def deal_shard(options: Options, shard: Shard, block_starts: Ints) -> dict[int, Table]:
-    """A shard's rows by block, in the dataset's numbering. `ids` has each row's place."""
-    found = read_shard(shard.path, options)
-    if (len(found.table), len(found.images.ids)) != (shard.row_count, len(shard.image_of)):
+def split_shard(options: Options, shard: Shard, block_starts: Ints) -> dict[int, ShardPart]:
+    """A shard's rows by block, in the dataset's numbering."""
+    dt = read_shard(shard.path, options)
+    if (len(dt.table), len(dt.images.ids)) != (shard.row_count, len(shard.image_of)):
         raise InputError(f"{shard.path} changed during the run. Wait until it is written.")
-    table = found.table.renumbered(shard.image_of, shard.label_of)
-    table = replace(table, ids=shard.first_row + np.arange(len(table)))
+    table = dt.table.renumbered(shard.image_of, shard.label_of)
     block_of = (block_starts.searchsorted(shard.image_of, "right") - 1).astype(np.int32)
-    rows, starts = group_by(block_of[found.table.image], len(block_starts) - 1)
+    rows, starts = group_by(block_of[dt.table.image], len(block_starts) - 1)
     blocks = np.flatnonzero(np.diff(starts)).tolist()
-    return {block: table.take(rows[starts[block] : starts[block + 1]]) for block in blocks}
-
-
-def match_block(
-    rules: Rules, block: Dataset, first_image: int, kept_images: Flags, *hands: Table
-) -> dict[int | None, Totals | Outcomes]:
-    """Score a block as one process would. Gives outcomes by portion, and under None the totals."""
-    table = Table.concatenate([replace(block.detections, ids=np.empty(0, np.int64)), *hands])
-    assert table.ids is not None and table.scores is not None
-    protocol, place = rules.options.protocol, functools.partial(rules.places.locate, table.ids)
-    rows = Rows(table.image, table.label, table.ids, table.scores)
-    ties = tie_keys(rows, protocol, rules.class_agnostic, rules.places.starts[-1])
-    table = replace(table, image=table.image - first_image, ids=ties)  # `ids` follows each row
-    if rules.normalized:
-        assert block.images.sizes is not None
-        table = scaled(table, block.images.sizes)
-    origin = block.detection_origin._replace(place=place)
-    whole = prepare(replace(block, detections=table, detection_origin=origin), rules.options)
-    dataset = select(whole, protocol, kept_images, rules.kept_classes)
-    scoring = score(merge_classes(dataset) if rules.class_agnostic else dataset, protocol)
-    is_left_out = len(kept_images) > 0 and not kept_images.any()
-    warnings = [] if is_left_out else find_warnings(whole, scoring, rules.options)
     return {
-        None: Totals(scoring.ranking.objects, scoring.ranking.detections, warnings),
-        **dict(enumerate(_by_portion(scoring, rules.portions))),
+        block: ShardPart(table.take(rows[starts[block] : starts[block + 1]]), shard.first_row)
+        for block in blocks
     }
 
 
-def _by_portion(scoring: Scoring, portions: list[Portion]) -> list[Outcomes]:
+def match_block(
+    settings: MatchSettings, block: Dataset, first_image: int, kept_images: Flags, *parts: ShardPart
+) -> dict[int | None, BlockTotals | PortionMatches]:
+    """Score a block as one process would. Gives matches by portion, and under None the totals."""
+    protocol, shard_offsets = settings.options.protocol, settings.shard_offsets
+    table = Table.concatenate([block.detections, *(part.table for part in parts)])
+    assert table.scores is not None
+    by_part = [part.table.positions().astype(np.int64) + part.first_row for part in parts]
+    numbers = np.concatenate([np.empty(0, np.int64), *by_part])
+    keys = DetectionKeys(table.image, table.label, numbers, table.scores)
+    ties = tie_keys(keys, protocol, settings.class_agnostic, shard_offsets.starts[-1])
+    table = replace(table, image=table.image - first_image)
+    if settings.normalized:
+        assert block.images.sizes is not None
+        table = scaled(table, block.images.sizes)
+    origin = block.detection_origin._replace(place=functools.partial(shard_offsets.locate, numbers))
+    unfiltered = prepare(
+        replace(block, detections=table, detection_origin=origin), settings.options
+    )
+    dataset = select(unfiltered, protocol, kept_images, settings.kept_classes)
+    scoring = score(merge_classes(dataset) if settings.class_agnostic else dataset, protocol)
+    is_left_out = len(kept_images) > 0 and not kept_images.any()
+    warnings = [] if is_left_out else find_warnings(unfiltered, scoring, settings.options)
+    return {
+        None: BlockTotals(scoring.ranking.objects, scoring.ranking.detections, warnings),
+        **dict(enumerate(_by_portion(scoring, ties, settings.portions))),
+    }
+
+
+def _by_portion(scoring: Scoring, ties: Ints, portions: list[Portion]) -> list[PortionMatches]:
     starts, rows, rank_in_image, hit, ignored = scoring.ranking.ranked
-    scores, ties = scoring.matches.scores[rows], np.asarray(scoring.dataset.detections.ids)[rows]
+    scores, ties = scoring.matches.scores[rows], ties[scoring.dataset.detections.positions()[rows]]
     columns = (
         scores,
         rank_in_image,
@@ -126,11 +139,11 @@ def _by_portion(scoring: Scoring, portions: list[Portion]) -> list[Outcomes]:
         return ranking_keys(scores[own], ties[own])
 
     cuts = [
-        starts[label] + (0 if key == TOP else keys(label).searchsorted(key))
+        starts[label] + (0 if key == FIRST_KEY else keys(label).searchsorted(key))
         for label, _, key in portions
     ]
     return [
-        Outcomes(
+        PortionMatches(
             np.diff(starts[portion.first_class : portion.stop_class + 1].clip(first, stop)),
             # Copies, since a view would keep the whole block alive.
             *(column[..., first:stop].copy() for column in columns),
@@ -141,12 +154,12 @@ def _by_portion(scoring: Scoring, portions: list[Portion]) -> list[Outcomes]:
     ]
 
 
-def add_objects(*totals: Totals) -> IntGrid:
+def add_objects(*totals: BlockTotals) -> IntGrid:
     return np.sum([each.objects for each in totals], axis=0)
 
 
 def rank_portion(
-    protocol: Protocol, portion: Portion, objects: IntGrid, *by_block: Outcomes
+    protocol: Protocol, portion: Portion, objects: IntGrid, *by_block: PortionMatches
 ) -> Ranking:
     """Rank the rows of every block as one. Their classes are numbered from the portion's first."""
     labels = np.arange(portion.stop_class - portion.first_class, dtype=np.int32)
@@ -154,7 +167,7 @@ def rank_portion(
     _, scores, rank_in_image, hit, ignored, ties = (
         np.concatenate(column, axis=-1) for column in zip(*by_block, strict=True)
     )
-    # Ranking asks of images only their order, so all the rows may pass for one image's.
+    # Ranking uses images only to order ties, so all rows are given as one image, in that order.
     order = ties.argsort() if len(ties) else np.arange(len(label))
     in_order = Groups(order.astype(np.int32), offsets([len(label)]))
     image, counted = np.zeros_like(label), np.empty((0, 0), bool)
@@ -166,6 +179,6 @@ def rank_portion(
     return rank(matches, objects[:, portion.first_class : portion.stop_class].copy(), protocol)
 
 
-def trace_classes(views: Sequence[CurveSpec], ranking: Ranking) -> Traced:
+def curves_of_classes(specs: Sequence[CurveSpec], ranking: Ranking) -> ClassCurves:
     by_confidence = confidence_curves(ranking) if needs_confidences(ranking.protocol) else None
-    return Traced(ranking.curves(views), by_confidence)
+    return ClassCurves(ranking.curves(specs), by_confidence)
