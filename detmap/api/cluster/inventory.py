@@ -50,7 +50,9 @@ class DetectionKeys(NamedTuple):
     def take(self, is_kept: Flags) -> "DetectionKeys":
         return DetectionKeys._make(column[is_kept] for column in self)
 
-    def renumbered(self, image_of: Indices, label_of: Indices, first_row: int = 0) -> "DetectionKeys":
+    def renumbered(
+        self, image_of: Indices, label_of: Indices, first_row: int = 0
+    ) -> "DetectionKeys":
         image, label = image_of[self.image], label_of[self.label]
         return DetectionKeys(image, label, first_row + self.numbers, self.scores)
 
@@ -108,7 +110,9 @@ def _summarize_shard(options: Options, sampled_share: float, path: str) -> _Shar
     drawn = np.random.default_rng(len(table)).random(len(table)) < sampled_share
     no_rows = table.take(rows[:0])
     return _ShardSummary(
-        header=shard._replace(origin=Origin(path, shards.FORMAT), images=images, table=no_rows),
+        header=shard._replace(
+            origin=Origin(path, shards.FORMAT, has_ids=True), images=images, table=no_rows
+        ),
         examples=DetectionKeys.of(table, rows),
         per_image=np.bincount(table.image, minlength=len(images.ids)),
         per_class=np.bincount(table.label, minlength=len(shard.classes.ids)),
@@ -170,7 +174,8 @@ def take_inventory(
 
     shard_offsets = ShardOffsets(paths, offsets([shard.row_count for shard in seen.shards]))
     image, label, rows, scores = DetectionKeys.concatenate(seen.examples)
-    origin = Origin(files.source, shards.FORMAT, functools.partial(shard_offsets.locate, rows))
+    place = functools.partial(shard_offsets.locate, rows)
+    origin = Origin(files.source, shards.FORMAT, place, has_ids=True)
     no_rows = seen.catalogue.no_rows
     examples = Table(image, label, np.ones((len(rows), 4)), no_rows.box_format, scores)
     dt = seen.catalogue.annotations(examples, origin)

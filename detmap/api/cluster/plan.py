@@ -15,7 +15,7 @@ import numpy as np
 from detmap.api.cluster.inventory import DetectionKeys, Inventory, sum_by_number
 from detmap.data.columns import Groups, group_by, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Classes, Dataset, ImageClassPairs, Origin
+from detmap.data.tables import Classes, Dataset, ImageClassPairs
 from detmap.engine.selection import MERGED_CLASS, selection_mask
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges
 from detmap.protocols import Protocol
@@ -127,12 +127,12 @@ def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
         for name, side in sides.items()
         if side is not None
     }
-    source, format_name = dataset.object_origin[:2]
+    origin = dataset.object_origin._replace(attributes=dict)
     for block, (first, stop) in enumerate(itertools.pairwise(block_starts.tolist())):
         own = {name: rows[at[block] : at[block + 1]] for name, (rows, at) in grouped.items()}
         rows = own.pop("objects")
         objects = dataset.objects.take(rows)
-        place = functools.partial(_locate, source, objects.positions())
+        place = functools.partial(_locate, origin.source, objects.positions())
         cells: dict[str, Any] = {
             name: ImageClassPairs(sides[name].image[kept] - first, sides[name].label[kept])
             for name, kept in own.items()
@@ -141,7 +141,7 @@ def blocks_of(dataset: Dataset, block_starts: Ints) -> Iterator[Dataset]:
             dataset,
             images=dataset.images.take(np.arange(first, stop))._replace(attributes=dict),
             objects=replace(objects, image=objects.image - first, position=None),
-            object_origin=Origin(source, format_name, place),
+            object_origin=origin._replace(place=place),
             detection_origin=dataset.detection_origin._replace(place=None),
             notes=(),
             **cells,
