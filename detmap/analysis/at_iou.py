@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.analysis.evaluation import Evaluation
 from detmap.engine.matching import Matches, match
+from detmap.engine.matching.roles import object_roles
 from detmap.engine.scoring import Scoring
-from detmap.native import Flags, Floats, Indices, Ints
+from detmap.geometry.pairs import PairFinder, Queue
+from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
@@ -59,6 +62,34 @@ class MatchesAtIou:
         self.objects: Ints = scoring.ranking.objects[0]  # per class
         self.class_names = dataset.classes.display_names()
         self.image_count = len(dataset.images.ids)
+        self._evaluation: Evaluation | None = None
+        self.inputs: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, iou: float | None = None) -> "MatchesAtIou":
+        """As the constructor, but `all_classes` can see the classes that were left out."""
+        at_iou = cls(evaluation.scoring, iou)
+        at_iou._evaluation, at_iou.inputs = evaluation, evaluation.inputs
+        return at_iou
+
+    @property
+    def all_classes(self) -> "MatchesAtIou":
+        """The same with no class left out, since an error's type depends on the other classes."""
+        return self._widened or self
+
+    @functools.cached_property
+    def _widened(self) -> "MatchesAtIou | None":
+        evaluation = self._evaluation
+        if evaluation is None or evaluation.options.class_agnostic:
+            return None
+        scoring = evaluation.with_all_classes()
+        return None if scoring is evaluation.scoring else MatchesAtIou(scoring, self.iou)
+
+    @functools.cached_property
+    def is_chosen(self) -> Flags:
+        """Which of the classes of `all_classes` are scored here."""
+        chosen = set(self.dataset.classes.ids)
+        return np.array([each in chosen for each in self.all_classes.dataset.classes.ids], bool)
 
     def classes(self) -> Iterator[tuple[int, slice]]:
         """Each class that has objects, with the span of its detections."""
@@ -105,12 +136,44 @@ class MatchesAtIou:
         """Matched again, since an evaluation does not record which object each detection took."""
         return match(self.dataset, self.narrow_protocol, with_matched_objects=True)
 
-    def unfound(self, score: float = -math.inf) -> Flags:
+    @functools.cached_property
+    def found_by(self) -> Indices:
+        """Per object, the row of the true positive that finds it, or -1."""
+        tp_rows = self.rows[self.is_tp]
+        found_by = np.full(len(self.counted), -1, np.int32)
+        found_by[matched_objects(self.matches)[tp_rows]] = tp_rows
+        return found_by
+
+    def missed(self, score: float = -math.inf) -> Flags:
         """The counted objects that no detection with at least this score found."""
-        tp_rows = self.rows[self.is_tp & (self.scores >= score)]
-        is_missed = self.counted.copy()
-        is_missed[matched_objects(self.matches)[tp_rows]] = False
-        return is_missed
+        is_found = self.found_by >= 0
+        is_found[is_found] = self.dataset.scores[self.found_by[is_found]] >= score
+        return self.counted & ~is_found
+
+    unfound = missed
+
+    def pair_finder(self, among: Flags | None = None) -> PairFinder:
+        """Measures overlaps with the flagged objects, or with all, as the matcher does."""
+        roles = object_roles(self.dataset, self.narrow_protocol)
+        return PairFinder(self.dataset, self.narrow_protocol, among, roles.by_detection_area)
+
+    def overlaps(self, detection_rows: np.ndarray, object_rows: np.ndarray) -> Floats:
+        """The overlap of each detection with the object beside it. NaN where either row is -1."""
+        finder = self.pair_finder()
+        place_of_object = np.empty(len(self.counted), np.int32)
+        place_of_object[finder.objects.rows] = np.arange(len(self.counted))
+        paired = np.flatnonzero((detection_rows >= 0) & (object_rows >= 0))
+        overlaps = np.full(len(detection_rows), np.nan)
+
+        def measure(span: tuple[int, int]) -> None:
+            part = paired[span[0] : span[1]]
+            places = place_of_object[object_rows[part]]
+            queue = Queue(detection_rows[part].astype(np.int32), places, places + 1)
+            batches = [pairs.overlap for pairs in finder.pairs(queue, 0)]
+            overlaps[part] = np.concatenate([np.empty(0), *batches])
+
+        parallel_map(measure, chunk_ranges(len(paired)))
+        return overlaps
 
 
 def matched_objects(matches: Matches) -> Indices:

@@ -33,7 +33,8 @@ class Confusion(AnalysisResult):
     Attributes
     ----------
     labels : list of str
-        The class names, then the background.
+        The class names, then the background. Under `only_classes`, the chosen classes and those
+        that they are confused with.
     matrix : ndarray of shape (labels, labels)
         A row per actual class and a column per predicted one. The diagonal holds the true
         positives. A class's row sums to its objects, and its column to its detections.
@@ -107,17 +108,18 @@ class Confusion(AnalysisResult):
 
 def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
     score = at_iou.operating_score(score)
-    dataset, background = at_iou.dataset, len(at_iou.objects)
-    kept = at_iou.scores >= score
-    fp_rows = np.sort(at_iou.rows[kept & ~at_iou.is_tp])
-    fn_rows = np.flatnonzero(at_iou.unfound(score)).astype(np.int32)
+    everything = at_iou.all_classes
+    dataset, background = everything.dataset, len(everything.objects)
+    kept = everything.scores >= score
+    fp_rows = np.sort(everything.rows[kept & ~everything.is_tp])
+    fn_rows = np.flatnonzero(everything.missed(score)).astype(np.int32)
     fp_labels, fn_labels = dataset.detections.label[fp_rows], dataset.objects.label[fn_rows]
-    detection, target = _match_leftovers(at_iou, fp_rows, fn_rows)
+    detection, target = match_leftovers(everything, fp_rows, fn_rows)
     # Under VOC's matching, a false positive can lie on a missed object of its own class.
     differs = fp_labels[detection] != fn_labels[target]
     detection, target = detection[differs], target[differs]
 
-    tp_labels = at_iou.label[kept & at_iou.is_tp]
+    tp_labels = everything.label[kept & everything.is_tp]
     actual = np.full(len(fp_labels), background, np.int64)
     actual[detection] = fn_labels[target]
     fn_labels = np.delete(fn_labels, target)
@@ -125,12 +127,18 @@ def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
     columns = np.concatenate([tp_labels, fp_labels, np.full(len(fn_labels), background)])
     cells, counts = np.unique(rows * (background + 1) + columns, return_counts=True)
     entries = np.array([*np.divmod(cells, background + 1), counts])
-    labels = [*at_iou.class_names, BACKGROUND]
-    largest_first = entries[:, np.argsort(-counts, kind="stable")]
-    return Confusion(at_iou.protocol, at_iou.iou, score, labels, largest_first)
+    entries = entries[:, np.argsort(-counts, kind="stable")]
+
+    # A class that was left out appears only where it is confused with a chosen one.
+    is_chosen = np.append(at_iou.is_chosen, False)
+    entries = entries[:, is_chosen[entries[:2]].any(axis=0)]
+    shown = np.union1d(entries[:2], [*np.flatnonzero(is_chosen), background])
+    entries[:2] = shown.searchsorted(entries[:2])
+    labels = [*(everything.class_names[label] for label in shown[:-1]), BACKGROUND]
+    return Confusion(at_iou.protocol, at_iou.iou, score, labels, entries)
 
 
-def _match_leftovers(
+def match_leftovers(
     at_iou: MatchesAtIou, detection_rows: Indices, object_rows: Indices
 ) -> tuple[np.ndarray, np.ndarray]:
     """Match false positives to missed objects of any class. Returns indices into the two lists."""

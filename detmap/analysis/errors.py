@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import Counts, MatchesAtIou
-from detmap.analysis.base import AnalysisResult, score_text
+from detmap.analysis.base import AnalysisResult, ap_name, score_text
 from detmap.analysis.calibration import Calibration, calibration
+from detmap.analysis.columns import box_text
 from detmap.analysis.confusion import Confusion, confusion
 from detmap.analysis.miss_rate import MissRate, miss_rate
 from detmap.analysis.tide import (
     ERROR_KINDS,
+    MEANINGS,
     NO_OBJECT,
     Diagnosis,
     class_ap,
@@ -22,19 +24,12 @@ from detmap.analysis.tide import (
 )
 from detmap.data.tables import Dataset
 from detmap.display.terminal import Section, TextTable, cell, long_table
+from detmap.native import Flags
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import whole_number
 
 TOP = 10
 MAX_TOP = 10**9
-MEANINGS = {
-    "cls": "on an object, but of the wrong class",
-    "loc": "the right class, but badly placed",
-    "both": "the wrong class, and badly placed",
-    "dupe": "on an object that was already found",
-    "bkg": "where no object is labelled",
-    "miss": "an object that nothing found or nearly found",
-}
 
 
 class Loss(NamedTuple):
@@ -59,7 +54,7 @@ class Example(NamedTuple):
     actual: str | None  # the class of the object concerned; None for the background
     score: float
     box: list[float]  # x1, y1, x2, y2
-    detection_row: int | None  # rows of the tables that were scored
+    detection_row: int | None  # rows of `MatchesAtIou.all_classes.dataset`
     object_row: int | None
 
 
@@ -99,7 +94,8 @@ class Errors(AnalysisResult):
     calibration: Calibration
     miss_rate: MissRate
     _diagnosis: Diagnosis
-    _dataset: Dataset
+    _dataset: Dataset  # with all classes
+    _is_chosen: Flags  # per class of `_dataset`
     _top: int
 
     @property
@@ -119,7 +115,7 @@ class Errors(AnalysisResult):
         dataset, diagnosis, is_miss = self._dataset, self._diagnosis, kind == "miss"
         table = dataset.objects if is_miss else dataset.detections
         kinds = diagnosis.object_kinds if is_miss else diagnosis.detection_kinds
-        rows = np.flatnonzero(kinds == ERROR_KINDS[kind])
+        rows = np.flatnonzero((kinds == ERROR_KINDS[kind]) & self._is_chosen[table.label])
         weight = (table.areas() if is_miss else dataset.scores)[rows]
         rows = rows[np.argsort(-weight, kind="stable")[: whole_number(top, "top", 0, MAX_TOP)]]
         images, classes = dataset.images.display_names(), dataset.classes.display_names()
@@ -161,9 +157,10 @@ class Errors(AnalysisResult):
     def _sections(self, most_rows: int | None) -> list[Section]:
         rows = [(kind, *loss, MEANINGS[kind]) for kind, loss in self.errors.items()]
         return [
-            f"{self._rules}: mAP {cell(self.map)}",
+            f"{self._rules}: {ap_name(self.iou)} {cell(self.map)}",
             TextTable(("error", "count", "cost", "meaning"), rows),
-            "A cost is the mAP that fixing only that type would add, so costs do not sum.",
+            f"A cost is the {ap_name(self.iou)} that fixing only that type would add, so costs do "
+            "not sum.",
             *self._class_table(most_rows),
             *self.confusion._sections(most_rows),
             *self._lists(),
@@ -178,7 +175,7 @@ class Errors(AnalysisResult):
             if not math.isnan(ap)
         ]
         rows.sort(key=lambda row: row[1])
-        return long_table(("cost by class", "AP", *ERROR_KINDS), rows, most_rows)
+        return long_table(("cost by class", ap_name(self.iou), *ERROR_KINDS), rows, most_rows)
 
     def _lists(self) -> list[Section]:
         sections: list[Section] = []
@@ -187,14 +184,14 @@ class Errors(AnalysisResult):
                 f"The images with the most errors at confidence {score_text(self.score)}:",
                 TextTable(("image", "TP", "FP", "FN"), worst),
             ]
-        corner = "{:.0f}" if self._dataset.in_pixels else "{:.3f}"
         if suspects := self.missing_labels:
             rows = [
-                (each.image, each.predicted, each.score, " ".join(map(corner.format, each.box)))
+                (each.image, each.predicted, each.score, box_text(self._dataset, each.box))
                 for each in suspects
             ]
             sections += [
-                "Confident detections where nothing is labelled. Labels may be missing here:",
+                "Confident detections where nothing is labelled. Labels may be missing here; "
+                "`detmap audit` ranks every kind of label error.",
                 TextTable(("image", "class", "score", "x1 y1 x2 y2"), rows),
             ]
         return sections
@@ -202,11 +199,13 @@ class Errors(AnalysisResult):
 
 def find_errors(at_iou: MatchesAtIou, score: float | None, top: int) -> Errors:
     score, top = at_iou.operating_score(score), whole_number(top, "top", 0, MAX_TOP)
-    diagnosis, names = diagnose(at_iou), at_iou.class_names
-    before = class_ap(at_iou, diagnosis)
+    everything, is_chosen, names = at_iou.all_classes, at_iou.is_chosen, at_iou.class_names
+    diagnosis = diagnose(everything)
+    before = class_ap(everything, diagnosis)[is_chosen]
     overall, per_class = {}, {name: dict[str, Loss]() for name in names}
     for key, kind in ERROR_KINDS.items():
-        counts, after = error_counts(at_iou, diagnosis, kind), class_ap(at_iou, diagnosis, kind)
+        counts = error_counts(everything, diagnosis, kind)[is_chosen]
+        after = class_ap(everything, diagnosis, kind)[is_chosen]
         overall[key] = Loss(int(counts.sum()), mean_ap(after) - mean_ap(before))
         costs = (after - before).tolist()
         for name, count, cost in zip(names, counts.tolist(), costs, strict=True):
@@ -224,6 +223,7 @@ def find_errors(at_iou: MatchesAtIou, score: float | None, top: int) -> Errors:
         calibration=calibration(at_iou),
         miss_rate=miss_rate(at_iou),
         _diagnosis=diagnosis,
-        _dataset=at_iou.dataset,
+        _dataset=everything.dataset,
+        _is_chosen=is_chosen,
         _top=top,
     )

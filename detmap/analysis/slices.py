@@ -1,17 +1,25 @@
-"""The figures on groups of images, such as day and night."""
+"""The figures on groups of images, such as day and night, or of objects, such as the occluded."""
 
+import functools
 import re
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.analysis.at_iou import Counts, MatchesAtIou
-from detmap.analysis.base import AnalysisResult, score_text
-from detmap.analysis.tags import own_facts, tagged_facts
+from detmap.analysis.at_iou import MatchesAtIou
+from detmap.analysis.base import AnalysisResult, ap_name, score_text
+from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
+from detmap.analysis.tide import mean_ap
+from detmap.data.tables import EXCLUDED, Dataset, Images
+from detmap.display.overview import overlap_name
 from detmap.display.terminal import Section, long_table
+from detmap.engine.attributes import object_attribute
+from detmap.engine.ranking import CurveSpec
 from detmap.engine.scoring import score as score_dataset
 from detmap.engine.selection import select
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_list
 
@@ -19,11 +27,18 @@ MAX_SLICES = 200  # of one attribute: each is an evaluation
 MAX_ATTRIBUTES = 100
 MAX_DISTINCT_NUMBERS = 12  # more are cut into quartiles
 NO_VALUE = "(none)"
+OF_OBJECTS = "object."  # how the name of an object's attribute begins
 NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # not 007 or 2024_01_15
+
+Groups: TypeAlias = dict[str, list[int]]  # the positions that have each value
+Subsets: TypeAlias = dict[str, Callable[[], Dataset]]  # built on demand, one at a time
 
 
 class Slice(NamedTuple):
-    """The figures of some images, scored as if there were no others."""
+    """The figures of some images as if there were no others, or of some objects.
+
+    In a slice of objects, the other objects are ignored, as outside one of COCO's size ranges.
+    """
 
     images: int
     objects: int
@@ -32,11 +47,12 @@ class Slice(NamedTuple):
     recall: float
     f: float
     summary: dict[str, float]
+    map_at_iou: float  # the mean AP at `Slices.iou` alone
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Slices(AnalysisResult):
-    """Figures per group of images.
+    """Figures per group of images or objects.
 
     Attributes
     ----------
@@ -62,46 +78,122 @@ class Slices(AnalysisResult):
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         sections: list[Section] = [
-            f"Slices: {self.protocol.name}'s mAP, and the rates at confidence "
-            f"{score_text(self.score)} and {self._overlap}."
+            f"Slices: {self.protocol.name}'s mAP {self._thresholds}. Precision, recall and F1 are "
+            f"at {self._overlap} and confidence {score_text(self.score)}."
         ]
+        one_iou = [ap_name(self.iou)] * (len(self.protocol.iou_thresholds) > 1)
         for attribute, values in self.by.items():
-            header = (attribute, "images", "objects", "mAP", "precision", "recall", "F1")
-            rows = [(value, *figures[:-1]) for value, figures in values.items()]
+            header = (attribute, "images", "objects", "mAP", *one_iou, "precision", "recall", "F1")
+            rows = [
+                (value, *each[:3], *[each.map_at_iou] * len(one_iou), *each[3:6])
+                for value, each in values.items()
+            ]
             sections += long_table(header, rows, most_rows)
+        if any(attribute.startswith(OF_OBJECTS) for attribute in self.by):
+            sections.append(
+                "A slice of objects ignores the other objects and the detections that match them. "
+                "Every false positive counts in every slice, so recall is the fairer comparison."
+            )
         return sections
+
+    @property
+    def _thresholds(self) -> str:
+        first, *rest = self.protocol.iou_thresholds
+        name = overlap_name(self.protocol)
+        return f"over {name} {first:g} to {rest[-1]:g}" if rest else f"at {name} {first:g}"
 
 
 def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
-    images = at_iou.dataset.images
-    facts, warnings = ({}, []) if tags is None else tagged_facts(images, tags)
-    attributes = list(facts) if by is None else [by] if by in list(facts) else as_list(by)
-    if not attributes or not facts.keys() >= set(attributes):
-        facts = own_facts(images) | facts
-    absent = [attribute for attribute in attributes if attribute not in facts]
-    if absent or not attributes:
-        cause = f"no image has the attribute {absent[0]!r}" if absent else "name an attribute"
-        raise InputError(
-            f"{cause}. The images have: {', '.join(facts) or 'none':.300}. "
-            "Others can come from a table of tags."
-        )
-    if len(attributes) > MAX_ATTRIBUTES:
-        raise InputError(
-            f"there are {len(attributes):,} attributes, and the limit is {MAX_ATTRIBUTES}. "
-            "Choose some with --by."
-        )
-    groups = {each: _groups(each, facts[each], at_iou.image_count) for each in attributes}
+    found, warnings = subsets(at_iou.dataset, at_iou.protocol, by, tags)
     score = at_iou.operating_score(score)
-    per_image = at_iou.by_image(at_iou.scores >= score)
     figures = {
-        attribute: {value: _score(at_iou, per_image, members) for value, members in group.items()}
-        for attribute, group in groups.items()
+        attribute: {
+            value: _score(subset(), at_iou, score, attribute.startswith(OF_OBJECTS))
+            for value, subset in by_value.items()
+        }
+        for attribute, by_value in found.items()
     }
     return Slices(at_iou.protocol, at_iou.iou, figures, score, warnings)
 
 
-def _groups(attribute: str, values: dict[int, list[Any]], images: int) -> dict[str, list[int]]:
-    """The positions of the images in each slice, in the order of the values."""
+def subsets(
+    dataset: Dataset, protocol: Protocol, by: Any, tags: Any
+) -> tuple[dict[str, Subsets], list[InputWarning]]:
+    """For each attribute of the images or objects, the dataset to score for each of its values."""
+    tagged, warnings = ({}, []) if tags is None else tagged_attributes(dataset.images, tags)
+    names = _names(by, tagged)
+    of_images = [name for name in names if name in tagged or not name.startswith(OF_OBJECTS)]
+    groups = _image_groups(dataset.images, of_images, tagged) if of_images or not names else {}
+    found: dict[str, Subsets] = {}
+    for name in names:
+        if name in groups:
+            narrow, members = functools.partial(_only_images, dataset, protocol), groups[name]
+        else:
+            narrow, members = (
+                functools.partial(_only_objects, dataset),
+                _object_groups(dataset, name),
+            )
+        found[name] = {value: functools.partial(narrow, rows) for value, rows in members.items()}
+    return found, warnings
+
+
+def image_groups(
+    images: Images, by: Any, tags: Any
+) -> tuple[dict[str, Groups], list[InputWarning]]:
+    """For each attribute of the images, the positions of those with each of its values."""
+    tagged, warnings = ({}, []) if tags is None else tagged_attributes(images, tags)
+    return _image_groups(images, _names(by, tagged), tagged), warnings
+
+
+def _names(by: Any, tagged: Attributes) -> list[str]:
+    """The attributes asked for. One that is a column of the tags may hold a comma."""
+    names = list(tagged) if by is None else [by] if by in list(tagged) else as_list(by)
+    if len(names) > MAX_ATTRIBUTES:
+        raise InputError(
+            f"there are {len(names):,} attributes, and the limit is {MAX_ATTRIBUTES}. "
+            "Choose some with --by."
+        )
+    return list(map(str, names))
+
+
+def _image_groups(images: Images, names: list[str], tagged: Attributes) -> dict[str, Groups]:
+    known = tagged if names and tagged.keys() >= set(names) else image_attributes(images) | tagged
+    absent = [name for name in names if name not in known]
+    if absent or not names:
+        cause = f"no image has the attribute {absent[0]!r}" if absent else "name an attribute"
+        others = f"They have: {', '.join(known):.300}" if known else "They have no attributes"
+        raise InputError(
+            f"{cause}. {others}. Give more in a table with --tags, or slice by an attribute of the "
+            f"objects, as in {OF_OBJECTS}{absent[0] if absent else 'area'}."
+        )
+    return {name: _groups(name, known[name], len(images.ids)) for name in names}
+
+
+def _object_groups(dataset: Dataset, name: str) -> Groups:
+    """The rows of the objects with each value."""
+    values = object_attribute(dataset, name.removeprefix(OF_OBJECTS))
+    found: Attributes = {}
+    for row, value in enumerate(values):
+        add_record(found, row, {name: value})
+    return _groups(name, found.get(name, {}), len(values))
+
+
+def _only_images(dataset: Dataset, protocol: Protocol, positions: list[int]) -> Dataset:
+    is_member = np.zeros(len(dataset.images.ids), bool)
+    is_member[positions] = True
+    return select(dataset, protocol, is_member)
+
+
+def _only_objects(dataset: Dataset, rows: list[int]) -> Dataset:
+    objects = dataset.objects
+    flags = np.full(len(objects), EXCLUDED, np.uint8)
+    flags[rows] = 0
+    flags |= 0 if objects.flags is None else objects.flags
+    return replace(dataset, objects=replace(objects, flags=flags))
+
+
+def _groups(attribute: str, values: dict[int, list[Any]], count: int) -> Groups:
+    """The positions of the images or objects in each slice, in the order of the values."""
     positions = [position for position, own in values.items() for _ in own]
     texts = [_text(value) for own in values.values() for value in own]
     order: Any = texts
@@ -117,7 +209,7 @@ def _groups(attribute: str, values: dict[int, list[Any]], images: int) -> dict[s
             f"{attribute!r} has {len(groups):,} different values, and the limit is {MAX_SLICES} "
             "slices. Choose another attribute, or group the values in a table of tags."
         )
-    if untagged := [position for position in range(images) if position not in values]:
+    if untagged := [position for position in range(count) if position not in values]:
         groups.setdefault(NO_VALUE, []).extend(untagged)
     return groups
 
@@ -148,13 +240,22 @@ def _quartile_names(numbers: np.ndarray) -> list[str]:
     return [names[each] for each in quarter.tolist()]
 
 
-def _score(at_iou: MatchesAtIou, per_image: Counts, members: list[int]) -> Slice:
-    is_member = np.zeros(at_iou.image_count, bool)
-    is_member[members] = True
-    protocol = at_iou.protocol
-    summary = score_dataset(select(at_iou.dataset, protocol, is_member), protocol).summary
-    counts = Counts(*(column[is_member] for column in per_image)).total()
+def _score(dataset: Dataset, overall: MatchesAtIou, confidence: float, of_objects: bool) -> Slice:
+    protocol = overall.protocol
+    scoring = score_dataset(dataset, protocol)
+    at_iou = MatchesAtIou(scoring, overall.iou)
+    counts = at_iou.by_class(at_iou.scores >= confidence).total()
     precision, recall, f = (rate.item() for rate in counts.rates())
-    figures = {each.name: each.value for each in summary.metric_values}
-    objects = (counts.tp + counts.fn).item()
-    return Slice(int(is_member.sum()), objects, summary.map, precision, recall, f, figures)
+    ranking = scoring.ranking.narrowed([protocol.iou_thresholds.index(overall.iou)])
+    (curves,) = ranking.curves([CurveSpec(0, protocol.main_cap, with_samples=False)])
+    images_with_objects = len(np.unique(dataset.objects.image[at_iou.counted]))
+    return Slice(
+        images=images_with_objects if of_objects else at_iou.image_count,
+        objects=int(at_iou.objects.sum()),
+        map=scoring.summary.map,
+        precision=precision,
+        recall=recall,
+        f=f,
+        summary={each.name: each.value for each in scoring.summary.metric_values},
+        map_at_iou=mean_ap(curves.ap[0]),
+    )

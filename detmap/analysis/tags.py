@@ -1,4 +1,4 @@
-"""Facts about images, from the ground truth's own records or from a table of tags."""
+"""Attributes of images, from the ground truth's own records or from a table of tags."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -17,21 +17,21 @@ MAX_NESTING = 8
 IMAGE_COLUMNS = ("image", "imageid", "imagename", "file", "filename")
 
 # For each attribute, the values of each image that has any, by the image's position.
-Facts: TypeAlias = dict[str, dict[int, list[Any]]]
+Attributes: TypeAlias = dict[str, dict[int, list[Any]]]
 
 
-def own_facts(images: Images) -> Facts:
+def image_attributes(images: Images) -> Attributes:
     """Sizes, and every field of the ground truth's image records."""
-    facts: Facts = {}
+    attributes: Attributes = {}
     records = images.attributes()
     for position, image in enumerate(images.ids):
         sizes = [] if images.sizes is None else images.sizes[position].tolist()
         record = dict(zip(("width", "height"), sizes, strict=False)) | dict(records.get(image, {}))
-        _add(facts, position, record)
-    return facts
+        add_record(attributes, position, record)
+    return attributes
 
 
-def tagged_facts(images: Images, tags: Any) -> tuple[Facts, list[InputWarning]]:
+def tagged_attributes(images: Images, tags: Any) -> tuple[Attributes, list[InputWarning]]:
     """`tags` maps each image to a tag, a list of tags or a dict of attributes; or is a file."""
     if isinstance(tags, str | os.PathLike):
         source, entries = str(tags), _read(os.fspath(tags))
@@ -45,33 +45,35 @@ def tagged_facts(images: Images, tags: Any) -> tuple[Facts, list[InputWarning]]:
     for position, name in enumerate(images.display_names()):
         by_stem[_stem(name)] = None if _stem(name) in by_stem else position  # None is ambiguous
 
-    facts: Facts = {}
+    attributes: Attributes = {}
     unknown = []
     for key, value in entries:
         candidates = (by_key.get(str(key)), by_stem.get(str(key)), by_stem.get(_stem(str(key))))
         if (found := next((each for each in candidates if each is not None), None)) is None:
             unknown.append(key)
         else:
-            _add(facts, found, value if isinstance(value, Mapping) else {PLAIN_TAG: value})
-    if not facts:
+            add_record(
+                attributes, found, value if isinstance(value, Mapping) else {PLAIN_TAG: value}
+            )
+    if not attributes:
         examples = ", ".join(images.display_names()[:3])
         raise InputError(f"{source}: none of the images is tagged. Name them as in: {examples}")
     if not unknown:
-        return facts, []
+        return attributes, []
     message = (
         f"{source}: {len(unknown):,} of {len(entries):,} entries name no image that was scored, "
         f"such as {unknown[0]!r:.80}. They are left out."
     )
-    return facts, [InputWarning("tags-unknown-images", message)]
+    return attributes, [InputWarning("tags-unknown-images", message)]
 
 
 def _stem(name: str) -> str:
     return PurePosixPath(name.replace("\\", "/")).stem
 
 
-def _add(facts: Facts, position: int, record: Mapping[str, Any]) -> None:
+def add_record(attributes: Attributes, position: int, record: Mapping[str, Any]) -> None:
     for attribute, value in _flattened(record, ()):
-        facts.setdefault(attribute, {}).setdefault(position, []).append(value)
+        attributes.setdefault(attribute, {}).setdefault(position, []).append(value)
 
 
 def _flattened(value: Any, path: tuple[str, ...], depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou, matched_objects
-from detmap.engine.matching.roles import object_roles
 from detmap.engine.ranking import CurveSpec, Ranking, SortedMatches, rank
-from detmap.geometry.pairs import PairFinder, Pairs, Queue
+from detmap.geometry.pairs import Pairs, Queue
 from detmap.native import Bytes, Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 
 BACKGROUND_IOU = 0.1
@@ -35,6 +34,14 @@ class Kind(enum.IntEnum):
 
 
 ERROR_KINDS = {kind.name.lower(): kind for kind in Kind if kind < Kind.CORRECT}
+MEANINGS = {
+    "cls": "wrong class: on an object of another class",
+    "loc": "badly placed: near an object of its class",
+    "both": "wrong class and badly placed: near another class",
+    "dupe": "duplicate: on an object that was already found",
+    "bkg": "background: where no object is labelled",
+    "miss": "missed: an object that nothing found or nearly found",
+}
 
 
 class Diagnosis(NamedTuple):
@@ -66,11 +73,13 @@ class _Nearest(NamedTuple):
         np.minimum.at(self.object, detection[is_best], target[is_best])
 
 
-def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
+def diagnose(at_iou: MatchesAtIou, confidence: float = -math.inf) -> Diagnosis:
+    """Detections below `confidence` are IGNORED, and the objects that they found are missed."""
     dataset, iou = at_iou.dataset, at_iou.iou
     by_image = at_iou.matches.by_image.rows
     is_fp = np.zeros(len(dataset.detections), bool)
-    is_fp[at_iou.rows[~at_iou.is_tp]] = True
+    is_kept = at_iou.scores >= confidence
+    is_fp[at_iou.rows[is_kept & ~at_iou.is_tp]] = True
     rows = by_image[is_fp[by_image]]
     same, other = (
         _Nearest(*(column[rows] for column in each)) for each in _nearest_objects(at_iou, rows)
@@ -86,13 +95,13 @@ def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
     }
     candidates = [same.object, other.object, same.object, other.object]
     kinds = np.full(len(dataset.detections), Kind.IGNORED, np.uint8)
-    kinds[at_iou.rows] = Kind.CORRECT
+    kinds[at_iou.rows[is_kept]] = Kind.CORRECT
     kinds[rows] = np.select(list(tests.values()), list(tests), Kind.BKG)
     related = matched_objects(at_iou.matches).copy()
     related[rows] = np.select(list(tests.values()), candidates, NO_OBJECT)
 
     # Only one detection can be fixed into finding an object, and `rows` has the best first.
-    is_missed = at_iou.unfound()
+    is_missed = at_iou.missed(confidence)
     fixable = rows[np.isin(kinds[rows], (Kind.CLS, Kind.LOC))]
     fixable = fixable[is_missed[related[fixable]]]
     nearly_found = fixable[np.unique(related[fixable], return_index=True)[1]]
@@ -103,9 +112,7 @@ def diagnose(at_iou: MatchesAtIou) -> Diagnosis:
 
 def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Nearest]:
     """The nearest counted object of each detection's own class, and of any other."""
-    dataset, protocol = at_iou.dataset, at_iou.narrow_protocol
-    by_detection_area = object_roles(dataset, protocol).by_detection_area
-    finder = PairFinder(dataset, protocol, at_iou.counted, by_detection_area)
+    dataset, finder = at_iou.dataset, at_iou.pair_finder(at_iou.counted)
     queue = finder.queue(rows, across_classes=True)
     same, other = _Nearest.blank(len(dataset.detections)), _Nearest.blank(len(dataset.detections))
 

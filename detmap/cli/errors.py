@@ -4,7 +4,6 @@ import argparse
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.utils.exceptions import raise_on_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top", type=int, default=10, metavar="N", help="the length of the lists (default 10)"
     )
     parser.add_argument(
-        "--by", metavar="A[,B]", help="add figures for each value of these image attributes"
+        "--by",
+        metavar="A[,B]",
+        help="add figures for each value of these attributes of images, or as object.NAME of objects",
     )
     parser.add_argument("--tags", metavar="FILE", help="image attributes to slice by: CSV or JSON")
     shared.add_options(parser)
@@ -35,7 +36,6 @@ def run(args: argparse.Namespace) -> int:
         printouts.append(slices)
         document["slices"] = slices.to_dict()["slices"]
         warnings += slices.warnings
-    if args.strict:
-        raise_on_warnings(warnings)
+    warnings = shared.screen(args, warnings)
     shared.show(args, "" if args.json else "\n\n".join(map(str, printouts)), document, warnings)
     return DONE

@@ -1,0 +1,249 @@
+"""Every detection and every missed object at one confidence, with what became of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from detmap.analysis.at_iou import Counts, MatchesAtIou
+from detmap.analysis.base import Listing, score_text
+from detmap.analysis.columns import (
+    NO_ROW,
+    Subjects,
+    at_rows,
+    box_columns,
+    image_columns,
+    object_columns,
+)
+from detmap.analysis.tags import image_attributes
+from detmap.analysis.tide import ERROR_KINDS, MEANINGS, Kind, diagnose
+from detmap.data.sorting import group_best_first
+from detmap.data.tables import Dataset
+from detmap.display.rows import Lookup, RowTable
+from detmap.display.terminal import Section, TextTable, cell
+from detmap.engine.selection import selection_mask
+from detmap.native import Bytes, Flags, Floats, Indices
+from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_list
+
+OUTCOMES = ("fp", "fn", "tp", "ignored")  # in the order of the rows
+FP, FN, TP, IGNORED = range(len(OUTCOMES))
+ROW_ARRAYS = ("outcome", "kind", "image", "label", "detection_row", "object_row", "overlap")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatchTable(Listing):
+    """A row per detection of at least `confidence`, and per object that none of them found.
+
+    False positives come first, most confident first; then missed objects, largest first; then
+    true positives and ignored detections. docs/matches.md lists the columns. `to_list`,
+    `to_pandas`, `to_polars` and `save` hand the rows over.
+    """
+
+    confidence: float
+    outcome: Indices  # an index into `OUTCOMES`
+    kind: Bytes  # a `Kind`
+    image: Indices
+    label: Indices
+    detection_row: Indices  # rows of `_dataset`, or -1
+    object_row: Indices
+    overlap: Floats
+    _dataset: Dataset
+    _found_by: Indices  # per object: the detection that finds it at any confidence
+    _listed_images: Flags  # those that `per_image` has a row for
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows with each outcome."""
+        counts = np.bincount(self.outcome, minlength=len(OUTCOMES)).tolist()
+        return {OUTCOMES[each]: counts[each] for each in (TP, FP, FN, IGNORED)}
+
+    def filter(
+        self, *, classes: Any = None, outcome: Any = None, error: Any = None, image: Any = None
+    ) -> "MatchTable":
+        """The rows that fit all that is given. Each takes one value or several.
+
+        Classes and images go by name or id. Errors are "cls", "loc", "both", "dupe", "bkg" and
+        "miss". Nothing is matched again, so a row keeps its outcome and its error.
+        """
+        dataset, kept, listed = self._dataset, np.ones(len(self), bool), self._listed_images
+        if classes is not None:
+            kept &= np.asarray(selection_mask(dataset.classes, classes))[self.label]
+        if image is not None:
+            listed = listed & np.asarray(selection_mask(dataset.images, image))
+            kept &= listed[self.image]
+        if outcome is not None:
+            kept &= np.isin(self.outcome, _indices(outcome, OUTCOMES, "outcome"))
+        if error is not None:
+            kept &= np.isin(self.kind, _indices(error, list(ERROR_KINDS), "error type"))
+        arrays = {name: getattr(self, name)[kept] for name in ROW_ARRAYS}
+        return replace(self, _listed_images=listed, **arrays)
+
+    def per_image(self) -> "ImageTable":
+        """These rows counted by image, with precision, recall and F1. The most errors first."""
+        image_count = len(self._listed_images)
+        cells = self.outcome.astype(np.int64) * image_count + self.image
+        counts = np.bincount(cells, minlength=len(OUTCOMES) * image_count)
+        fp, fn, tp, ignored = counts.reshape(len(OUTCOMES), image_count)
+        images = np.flatnonzero(self._listed_images)
+        images = images[np.argsort(-(fp + fn)[images], kind="stable")]
+        precision, recall, f1 = Counts(tp, fp, fn).rates()
+        figures = {"tp": tp, "fp": fp, "fn": fn, "ignored": ignored}
+        figures |= {"precision": precision, "recall": recall, "f1": f1}
+        table = RowTable(
+            image_columns(self._dataset, images)
+            | {name: Lookup(values, images) for name, values in figures.items()}
+            | _image_attribute_columns(self._dataset, images)
+        )
+        return ImageTable(self.protocol, self.iou, self._inputs, self.confidence, table)
+
+    def subjects(self, count: int) -> Subjects:
+        """What to draw for the first rows."""
+        table = RowTable(self._columns()).take(slice(count))
+        parts = zip(*map(table.column, ("outcome", "error", "class")), strict=True)
+        captions = ["-".join(filter(None, each)) for each in parts]
+        rows = (each[:count] for each in (self.image, self.detection_row, self.object_row))
+        return Subjects(self._dataset, captions, *rows)
+
+    def _columns(self) -> dict[str, Any]:
+        dataset, detections = self._dataset, self.detection_row
+        errors = np.where(self.kind < Kind.CORRECT, self.kind.astype(np.int32), NO_ROW)
+        finders = np.where(self.outcome == FN, at_rows(self._found_by, self.object_row), NO_ROW)
+        return {
+            **image_columns(dataset, self.image),
+            "class": Lookup(dataset.classes.display_names(), self.label),
+            "outcome": Lookup(OUTCOMES, self.outcome),
+            "error": Lookup(list(ERROR_KINDS), errors),
+            "score": Lookup(dataset.scores, detections),
+            "iou": self.overlap,
+            "detection_index": Lookup(dataset.detections.positions(), detections),
+            **box_columns(dataset.detections, detections),
+            **object_columns(dataset, self.object_row),
+            "found_at": Lookup(dataset.scores, finders),
+        }
+
+    def _build_table(self) -> RowTable:
+        dataset = self._dataset
+        positions = at_rows(dataset.objects.positions(), self.object_row)
+        attributes = dataset.object_origin.attributes().items()
+        return RowTable(
+            self._columns()
+            | {f"object.{name}": Lookup(list(values), positions) for name, values in attributes}
+            | _image_attribute_columns(dataset, self.image)
+        )
+
+    def _document(self) -> dict[str, Any]:
+        return {"confidence": self.confidence, "counts": self.counts}
+
+    def _summary(self) -> list[Section]:
+        counts = self.counts
+        rates = Counts(*(np.array([counts[each]]) for each in ("tp", "fp", "fn"))).rates()
+        fp, fn = (
+            np.bincount(self.kind[self.outcome == each], None, len(Kind)) for each in (FP, FN)
+        )
+        errors = [
+            (name, int(fp[kind]), int(fn[kind]), MEANINGS[name])
+            for name, kind in ERROR_KINDS.items()
+            if fp[kind] or fn[kind]
+        ]
+        return [
+            f"{self._rules}: matches at confidence {score_text(self.confidence)}",
+            TextTable(
+                (*counts, "precision", "recall", "F1"),
+                [(*map(cell, counts.values()), *(rate.item() for rate in rates))],
+            ),
+            *([TextTable(("error", "fp", "fn", "meaning"), errors)] if errors else []),
+        ]
+
+    def _first_rows(self, count: int) -> TextTable:
+        names = ("image", "class", "outcome", "error", "score", "iou")
+        names += ("detection_index", "object_index")
+        table = RowTable(self._columns()).take(slice(count))
+        *values, detections, objects = map(table.column, names)
+        indices = ([None if i is None else str(i) for i in each] for each in (detections, objects))
+        rows = list(zip(*values, *indices, strict=True))
+        return TextTable((*names[:-2], "detection", "object"), rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageTable(Listing):
+    """A row per image, with its counts, precision, recall and F1 at `confidence`."""
+
+    confidence: float
+    _rows: RowTable
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _build_table(self) -> RowTable:
+        return self._rows
+
+    def _document(self) -> dict[str, Any]:
+        return {"confidence": self.confidence}
+
+    def _summary(self) -> list[Section]:
+        return [f"{self._rules}: images at confidence {score_text(self.confidence)}"]
+
+    def _first_rows(self, count: int) -> TextTable:
+        names = ("image", "tp", "fp", "fn", "ignored", "precision", "recall", "f1")
+        columns = map(self._rows.take(slice(count)).column, names)
+        return TextTable((*names[:-1], "F1"), list(zip(*columns, strict=True)))
+
+
+def find_matches(at_iou: MatchesAtIou, confidence: float | None = None) -> MatchTable:
+    confidence = at_iou.operating_score(confidence)
+    everything, is_chosen = at_iou.all_classes, at_iou.is_chosen
+    dataset, diagnosis = everything.dataset, diagnose(everything, confidence)
+    objects, detections = dataset.objects, dataset.detections
+    kept = np.flatnonzero((dataset.scores >= confidence) & is_chosen[detections.label])
+    missed = np.flatnonzero(everything.missed(confidence) & is_chosen[objects.label])
+    kinds, related = diagnosis.detection_kinds[kept], diagnosis.related_object[kept]
+    outcome_of_kind = np.full(len(Kind), FP)
+    outcome_of_kind[[Kind.CORRECT, Kind.IGNORED]] = TP, IGNORED
+
+    def joined(of_detections: np.ndarray, of_objects: Any, dtype: type = np.int32) -> np.ndarray:
+        column: np.ndarray = np.empty(len(kept) + len(missed), dtype)
+        column[: len(kept)], column[len(kept) :] = of_detections, of_objects
+        return column
+
+    outcome = joined(outcome_of_kind[kinds], FN)
+    weight = joined(dataset.scores[kept], np.nan_to_num(objects.areas()[missed]), float)
+    order = group_best_first(outcome, len(OUTCOMES), weight).rows
+    return MatchTable(
+        protocol=at_iou.protocol,
+        iou=at_iou.iou,
+        confidence=confidence,
+        outcome=outcome[order],
+        kind=joined(kinds, diagnosis.object_kinds[missed], np.uint8)[order],
+        image=joined(detections.image[kept], objects.image[missed])[order],
+        label=joined(detections.label[kept], objects.label[missed])[order],
+        detection_row=joined(kept, NO_ROW)[order],
+        object_row=joined(related, missed)[order],
+        overlap=joined(everything.overlaps(kept, related), np.nan, float)[order],
+        _dataset=dataset,
+        _inputs=at_iou.inputs,
+        _found_by=everything.found_by,
+        _listed_images=np.ones(at_iou.image_count, bool),
+    )
+
+
+def _indices(wanted: Any, choices: Sequence[str], noun: str) -> list[int]:
+    for each in (names := as_list(wanted)):
+        if each not in choices:
+            raise InputError(f"unknown {noun} {each!r:.60}; choose from {', '.join(choices)}")
+    return [choices.index(each) for each in names]
+
+
+def _image_attribute_columns(dataset: Dataset, image: np.ndarray) -> dict[str, Lookup]:
+    columns = {}
+    for name, by_image in image_attributes(dataset.images).items():
+        if name in ("id", "file_name"):  # `image_columns` has them
+            continue
+        lists = (by_image.get(each, [None]) for each in range(len(dataset.images.ids)))
+        values = [each[0] if len(each) == 1 else each for each in lists]
+        columns[f"image.{name}"] = Lookup(values, image)
+    return columns

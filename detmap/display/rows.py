@@ -1,0 +1,167 @@
+"""A table of results held as columns, and every form that it can be handed over in."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils.output import JSON_FORMAT_VERSION, STANDARD_STREAM, csv_cell, write_atomically
+
+FILE_TYPES = (".csv", ".parquet", ".json")
+ROWS_AT_ONCE = 1 << 13  # as Python objects, which take several times the memory
+LARGEST_INTEGER = 2**63 - 1
+
+
+class Lookup(NamedTuple):
+    """The column `values[rows]`, which is empty where a row is -1. It is gathered when read."""
+
+    values: np.ndarray | Sequence[Any]
+    rows: np.ndarray
+
+
+class RowTable:
+    """Named columns of one length. Each is an array, a list or a `Lookup`.
+
+    None and NaN are empty cells. A list that mixes types becomes text, since a column has one type.
+    """
+
+    def __init__(self, columns: Mapping[str, np.ndarray | Sequence[Any] | Lookup]) -> None:
+        self._columns = {_encodable(name): _typed(column) for name, column in columns.items()}
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values()))[1])
+
+    def take(self, rows: np.ndarray | slice) -> "RowTable":
+        columns = self._columns.items()
+        return RowTable({name: Lookup(values, own[rows]) for name, (values, own) in columns})
+
+    def column(self, name: str) -> list[Any]:
+        """One column as Python values, with None for an empty cell."""
+        values, rows = self._columns[name]
+        present = np.flatnonzero(rows >= 0)
+        if values.dtype.kind == "f":
+            present = present[np.isfinite(values[rows[present]])]
+        cells = np.full(len(rows), None)
+        cells[present] = values[rows[present]]
+        return cells.tolist()
+
+    def to_list(self) -> list[dict[str, Any]]:
+        names = self.columns
+        return [dict(zip(names, row, strict=True)) for row in self._tuples()]
+
+    def to_pandas(self) -> Any:
+        import pandas
+
+        def gathered(values: np.ndarray, rows: np.ndarray) -> Any:
+            # NumPy's integers and booleans cannot be empty, and pandas' own can.
+            array = values if values.dtype.kind == "f" else pandas.array(values)
+            return pandas.api.extensions.take(array, rows, allow_fill=True)
+
+        columns = {name: gathered(*column) for name, column in self._columns.items()}
+        return pandas.DataFrame(columns, copy=False)
+
+    def to_polars(self) -> Any:
+        import polars
+
+        def gathered(name: str, values: np.ndarray, rows: np.ndarray) -> Any:
+            if values.dtype == object:
+                series = polars.Series(name, values.tolist(), polars.String)
+            else:
+                series = polars.Series(name, values, nan_to_null=True)
+            return series.gather(polars.Series(rows).replace(-1, None))
+
+        return polars.DataFrame([gathered(name, *each) for name, each in self._columns.items()])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write CSV, Parquet or JSON, by the extension. "-" is CSV on standard output."""
+        write = {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}
+        write_atomically(path, write[file_type(path)]())
+
+    def _batches(self) -> Iterator["RowTable"]:
+        for first in range(0, len(self), ROWS_AT_ONCE):
+            yield self.take(slice(first, first + ROWS_AT_ONCE))
+
+    def _tuples(self) -> Iterator[tuple[Any, ...]]:
+        for batch in self._batches():
+            yield from zip(*map(batch.column, self._columns), strict=True)
+
+    def _csv(self) -> str:
+        inert = {  # each text is escaped once, however many rows repeat it
+            name: Lookup(list(map(csv_cell, values)) if values.dtype == object else values, rows)
+            for name, (values, rows) in self._columns.items()
+        }
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(map(csv_cell, self._columns))
+        writer.writerows(RowTable(inert)._tuples())
+        return text.getvalue()
+
+    def _json(self) -> str:
+        rows = ", ".join(json.dumps(batch.to_list())[1:-1] for batch in self._batches())
+        return f'{{"format_version": {JSON_FORMAT_VERSION}, "rows": [{rows}]}}\n'
+
+    def _parquet(self) -> bytes:
+        arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
+
+        def gathered(values: np.ndarray, rows: np.ndarray) -> Any:
+            text = arrow.string() if values.dtype == object else None
+            array = arrow.array(values, text, from_pandas=True)  # NaN becomes null
+            return array.take(arrow.array(rows, mask=rows < 0))
+
+        content = io.BytesIO()
+        columns = {name: gathered(*column) for name, column in self._columns.items()}
+        parquet.write_table(arrow.table(columns), content)
+        return content.getvalue()
+
+
+def file_type(path: str | os.PathLike[str]) -> str:
+    """The extension that decides how a table is written. Call it early, to refuse before work."""
+    if os.fspath(path) == STANDARD_STREAM:
+        return ".csv"
+    if (extension := os.path.splitext(path)[1].lower()) not in FILE_TYPES:
+        raise InputError(
+            f"cannot tell what to write to {path}. End its name in .csv, .parquet or .json, or "
+            "give - for CSV on standard output."
+        )
+    return extension
+
+
+def _typed(column: np.ndarray | Sequence[Any] | Lookup) -> tuple[np.ndarray, np.ndarray]:
+    """Values of one type, of which none is None, and the value that each row takes."""
+    values, rows = column if isinstance(column, Lookup) else (column, np.arange(len(column)))
+    if isinstance(values, np.ndarray):
+        return values, rows
+    is_given = np.array([value is not None for value in values], bool)
+    if not is_given.all():
+        rows = np.append(np.where(is_given, is_given.cumsum() - 1, -1), -1)[rows]
+    given = [each.item() if isinstance(each, np.generic) else each for each in values]
+    return _as_array([value for value in given if value is not None]), rows
+
+
+def _as_array(values: list[Any]) -> np.ndarray:
+    types = set(map(type, values))
+    if types == {bool}:
+        return np.array(values, bool)
+    integers = (value for value in values if isinstance(value, int))
+    if types and types <= {int, float} and max(map(abs, integers), default=0) <= LARGEST_INTEGER:
+        return np.array(values, np.int64 if types == {int} else np.float64)
+    return np.array(list(map(_as_text, values)), object)
+
+
+def _as_text(value: Any) -> str:
+    is_json = isinstance(value, bool | list | dict)
+    return _encodable(json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value))
+
+
+def _encodable(text: str) -> str:
+    """A file name that is not UTF-8 has lone surrogates, which Arrow refuses."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
