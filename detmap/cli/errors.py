@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
         metavar="A[,B]",
-        help="add figures for each value of these attributes of images, or as object.NAME of objects",
+        help="add figures for each value of these attributes: NAME of images, or object.NAME",
     )
     parser.add_argument("--tags", metavar="FILE", help="image attributes to slice by: CSV or JSON")
     shared.add_options(parser)
