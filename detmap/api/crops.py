@@ -15,6 +15,7 @@ from detmap.geometry import geometry
 from detmap.report.html.pictures import PictureFolder
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import write_atomically
+from detmap.utils.validation import whole_number
 
 CROPS = 50
 LONGEST_SIDE = 384  # of a crop, in pixels
@@ -26,11 +27,14 @@ LONGEST_NAME = 100
 
 
 def write_crops(
-    subjects: Subjects, folder: str | os.PathLike[str], images: Any
+    table: Any, folder: str | os.PathLike[str], images: Any, top: int | None
 ) -> list[InputWarning]:
     """Write a JPEG per row, numbered from 1. Returns warnings about pictures that are absent."""
     if images is None:
         raise InputError("crops are cut from the pictures, so give their folder with --images")
+    if not hasattr(table, "subjects"):
+        raise InputError(f"crops show what matches() or audit() gives, not {type(table).__name__}")
+    subjects: Subjects = table.subjects(CROPS if top is None else whole_number(top, "top", 0))
     dataset, pictures = subjects.dataset, PictureFolder(images)
     files, names = pictures.find(dataset.images), dataset.images.display_names()
     _make_empty_folder(Path(folder))
@@ -42,11 +46,11 @@ def write_crops(
         for place in np.flatnonzero(subjects.image == image).tolist():
             shapes = [
                 (colour, outline * scale)
-                for colour, table, row in (
+                for colour, side, row in (
                     (OBJECT_COLOUR, dataset.objects, subjects.object_row[place]),
                     (DETECTION_COLOUR, dataset.detections, subjects.detection_row[place]),
                 )
-                for outline in _outlines(dataset, table, int(row))
+                for outline in _outlines(dataset, side, int(row))
             ]
             # A name from a label file must not choose where the crop goes.
             words = re.sub(r"[^\w-]+", "_", f"{subjects.captions[place]}-{Path(names[image]).stem}")
