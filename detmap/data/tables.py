@@ -200,6 +200,7 @@ class Annotations(NamedTuple):
     verified: ImageClassPairs | None = None  # the class is known to be present or absent there
     non_exhaustive: ImageClassPairs | None = None  # only some objects are labelled there
     notes: tuple[InputWarning, ...] = ()  # what the reader skipped or assumed
+    sigmas: tuple[float, ...] | None = None  # of OKS, where the ground truth states its keypoints
 
 
 @dataclass(frozen=True, eq=False)
