@@ -20,11 +20,14 @@ if TYPE_CHECKING:
     from detmap.analysis.bootstrap import Interval as Interval
     from detmap.analysis.bootstrap import Intervals as Intervals
     from detmap.analysis.calibration import Calibration as Calibration
+    from detmap.analysis.changes import Changes as Changes
     from detmap.analysis.compare import Comparison as Comparison
     from detmap.analysis.confusion import Confusion as Confusion
     from detmap.analysis.errors import Errors as Errors
     from detmap.analysis.explain import Explanation as Explanation
     from detmap.analysis.explain import Survey as Survey
+    from detmap.analysis.match_table import ImageTable as ImageTable
+    from detmap.analysis.match_table import MatchTable as MatchTable
     from detmap.analysis.miss_rate import MissRate as MissRate
     from detmap.analysis.slices import Slices as Slices
     from detmap.analysis.thresholds import Thresholds as Thresholds
@@ -46,15 +49,18 @@ if TYPE_CHECKING:
 _HOMES = {
     "BaseResult": "detmap.api.base_result",
     "Calibration": "detmap.analysis.calibration",
+    "Changes": "detmap.analysis.changes",
     "Comparison": "detmap.analysis.compare",
     "Confusion": "detmap.analysis.confusion",
     "Curve": "detmap.api.base_result",
     "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.api.streaming",
     "Explanation": "detmap.analysis.explain",
+    "ImageTable": "detmap.analysis.match_table",
     "Inspection": "detmap.api.check",
     "Interval": "detmap.analysis.bootstrap",
     "Intervals": "detmap.analysis.bootstrap",
+    "MatchTable": "detmap.analysis.match_table",
     "MissRate": "detmap.analysis.miss_rate",
     "PROTOCOLS": "detmap.protocols",
     "Protocol": "detmap.protocols",

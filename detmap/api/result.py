@@ -13,18 +13,20 @@ from detmap.data.options import either
 from detmap.engine.average_precision import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import use_threads
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import guard_inputs, write_atomically
 
 if TYPE_CHECKING:  # each analysis loads when it is first used
     from matplotlib.figure import Figure
 
     from detmap.analysis.at_iou import MatchesAtIou
+    from detmap.analysis.audit import Audit
     from detmap.analysis.bootstrap import Intervals
     from detmap.analysis.calibration import Calibration
     from detmap.analysis.compare import Comparison
     from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
+    from detmap.analysis.match_table import MatchTable
     from detmap.analysis.miss_rate import MissRate
     from detmap.analysis.slices import Slices
     from detmap.analysis.thresholds import Thresholds
@@ -102,6 +104,69 @@ class Result(BaseResult):
         return apply_thresholds(self._evaluation.scoring, saved, beta, iou)
 
     @public()
+    def matches(
+        self,
+        *,
+        confidence: float | None = None,
+        score: float | None = None,
+        classes: Any = None,
+        outcome: str | Iterable[str] | None = None,
+        error: str | Iterable[str] | None = None,
+        image: Any = None,
+        iou: float | None = None,
+    ) -> "MatchTable":
+        """A row per detection and per missed object, with its outcome and its type of error.
+
+        Parameters
+        ----------
+        confidence
+            List the detections with at least this score; by default that of the best F1.
+        classes, outcome, error, image
+            Keep only the rows that fit. Each takes one value or several.
+
+        Examples
+        --------
+        >>> import detmap
+        >>> result = detmap.evaluate("fixtures/sample/gt.json", "fixtures/sample/dt.json")
+        >>> result.matches(outcome="fn", classes="tree").to_list()[0]["image"]
+        'scene_22.jpg'
+        """
+        from detmap.analysis.match_table import find_matches
+
+        with use_threads(self._threads):
+            table = find_matches(self._at_iou(iou), _confidence(confidence, score))
+        return table.filter(classes=classes, outcome=outcome, error=error, image=image)
+
+    @public()
+    def audit(self, *, iou: float | None = None) -> "Audit":
+        """Likely label errors, each with a suggested fix, and the images to relabel first.
+
+        The detections should come from a model that was not trained on these images.
+        """
+        from detmap.analysis.audit import find_label_errors
+
+        with use_threads(self._threads):
+            return find_label_errors(self._at_iou(iou))
+
+    @public()
+    def crops(
+        self,
+        table: "MatchTable | Audit",
+        folder: PathLike,
+        *,
+        images: PathLike | None = None,
+        top: int | None = None,
+    ) -> list[InputWarning]:
+        """Write a picture of each of the table's first `top` rows, by default 50, in a new folder.
+
+        `images` is the folder of pictures, by default the evaluation's. Returns warnings about
+        those that could not be read.
+        """
+        from detmap.api.crops import write_crops
+
+        return write_crops(table, folder, images or self._evaluation.options.images, top)
+
+    @public()
     def errors(
         self,
         *,
@@ -172,17 +237,18 @@ class Result(BaseResult):
         self,
         by: str | Sequence[str] | None = None,
         *,
-        tags: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
+        tags: PathLike | Mapping[Any, Any] | None = None,
         confidence: float | None = None,
         score: float | None = None,
         iou: float | None = None,
     ) -> "Slices":
-        """The figures for each value of an image attribute.
+        """The figures for each value of an attribute of the images or the objects.
 
         Parameters
         ----------
         by
             Fields of the ground truth's images, or columns of `tags`. By default, all of `tags`.
+            "object.NAME" is an attribute of the objects.
         tags
             A CSV or JSON file, or a dict from each image's name or id to a tag, a list of tags
             or a dict of attributes.
@@ -236,7 +302,7 @@ class Result(BaseResult):
     def plot(
         self,
         kind: PlotKind = "precision-recall",
-        path: str | os.PathLike[str] | None = None,
+        path: PathLike | None = None,
         *,
         classes: str | Iterable[str] | None = None,
         confidence: float | None = None,
@@ -268,10 +334,10 @@ class Result(BaseResult):
     @public()
     def report(
         self,
-        path: str | os.PathLike[str],
+        path: PathLike,
         *,
         other: "Result | None" = None,
-        images: str | os.PathLike[str] | None = None,
+        images: PathLike | None = None,
         title: str | None = None,
         resamples: int | None = None,
         level: float = 0.95,
@@ -327,7 +393,7 @@ class Result(BaseResult):
     def _at_iou(self, iou: float | None) -> "MatchesAtIou":
         from detmap.analysis.at_iou import MatchesAtIou
 
-        return MatchesAtIou(self._evaluation.scoring, iou)
+        return MatchesAtIou.of(self._evaluation, iou)
 
 
 def evaluation_of(result: Result | PathLike) -> Evaluation:

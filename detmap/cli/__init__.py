@@ -27,6 +27,8 @@ COMMANDS = {
     "check": "what is wrong with these files",
     "thresholds": "which confidence to deploy",
     "errors": "where mAP is lost",
+    "matches": "every detection and object, with its outcome",
+    "audit": "which labels are likely wrong",
     "compare": "is B really better than A",
     "explain": "why two tools disagree",
     "report": "one HTML file that a colleague can open",

@@ -13,17 +13,19 @@ from detmap.api.base_result import BaseResult
 from detmap.api.cluster.connection import running_on
 from detmap.api.cluster.inventory import take_inventory
 from detmap.api.cluster.plan import make_plan
-from detmap.api.entry import public, spell_warnings
-from detmap.data.keywords import Keywords
+from detmap.api.entry import public, record_applied, spell_warnings
+from detmap.api.options import recorded_options
+from detmap.data.keywords import Keywords, flag_of
 from detmap.data.options import Options
 from detmap.native import use_threads
-from detmap.utils.exceptions import raise_on_warnings
+from detmap.utils.exceptions import InputError
 from detmap.utils.validation import whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 ROWS_PER_TASK = 1_000_000
+ONE_PROCESS_OPTIONS = ("class_map", "shared_classes", "ignore", "ignore_regions")
 
 
 @public(Keywords)
@@ -59,12 +61,14 @@ def evaluate_on_cluster(
         A `Result` without the analyses, which would need every detection.
     """
     rows_per_task, resolved = whole_number(rows_per_task, "rows_per_task"), Options.of(options)
+    applied = recorded_options(resolved)
+    if refused := [name for name in ONE_PROCESS_OPTIONS if name in applied]:
+        raise InputError(f"{flag_of(refused[0])} does not work on a cluster, only in one process")
     with use_threads(resolved.threads), running_on(client):
         from detmap.api.cluster.graph import run_graph  # it needs Dask
 
         inventory = take_inventory(gt, dt, resolved, client, rows_per_task)
         result = run_graph(inventory, make_plan(inventory, resolved, rows_per_task), client)
-    result.warnings = spell_warnings(result.warnings)
-    if resolved.strict:
-        raise_on_warnings(result.warnings)
+    result.warnings, result.options = resolved.screen(spell_warnings(result.warnings)), applied
+    record_applied(applied)
     return result

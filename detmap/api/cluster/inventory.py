@@ -14,7 +14,7 @@ import numpy as np
 
 from detmap.data.columns import number_distinct, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Dataset, Origin, Table
+from detmap.data.tables import IGNORE_REGION, Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.geometry.records import lacks_box
 from detmap.io import readers
@@ -180,6 +180,10 @@ def take_inventory(
     examples = Table(image, label, np.ones((len(rows), 4)), no_rows.box_format, scores)
     dt = seen.catalogue.annotations(examples, origin)
     dataset = join(gt, dt, options)
+    if dataset.objects.flagged(IGNORE_REGION).any():
+        raise InputError(
+            f"{dataset.object_origin.source} has ignore regions, which do not work on a cluster"
+        )
 
     image_of = _renumbering(image, dataset.detections.image, len(seen.per_image))
     label_of = _renumbering(label, dataset.detections.label, len(seen.per_class))
@@ -216,7 +220,13 @@ def _for_workers(options: Options) -> Options:
         from detmap.geometry.keypoints import read_sigmas
 
         sigmas = read_sigmas(sigmas).tolist()
-    return Options(options.protocol, dt_boxes=options.dt_boxes, sigmas=sigmas)
+    return Options(
+        options.protocol,
+        dt_boxes=options.dt_boxes,
+        sigmas=sigmas,
+        min_score=options.min_score,
+        nms=options.nms,
+    )
 
 
 def _results_in_order(futures: list[Any]) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from detmap.data.columns import Groups, Ragged, group_by, offsets
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Table
 from detmap.engine.average_precision import Curves
+from detmap.engine.edits import post_process
 from detmap.engine.matching import Matches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.ranking import CurveSpec, Ranking, rank
@@ -112,6 +113,7 @@ def match_block(
     unfiltered = prepare(
         replace(block, detections=table, detection_origin=origin), settings.options
     )
+    unfiltered = post_process(unfiltered, settings.options)
     dataset = select(unfiltered, protocol, kept_images, settings.kept_classes)
     scoring = score(merge_classes(dataset) if settings.class_agnostic else dataset, protocol)
     is_left_out = len(kept_images) > 0 and not kept_images.any()
