@@ -31,7 +31,7 @@ from detmap.display.printable import Printable
 from detmap.report.excerpts import ERROR_NAMES
 from detmap.report.html.gallery import make_gallery
 from detmap.report.html.model import Model, curve_ious, slider_positions
-from detmap.report.html.pictures import PictureFolder
+from detmap.report.pictures import PictureFolder
 from detmap.utils.exceptions import InputWarning, raise_on_warnings
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically
 

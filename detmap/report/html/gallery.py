@@ -11,7 +11,7 @@ from detmap.data.tables import Table
 from detmap.geometry import geometry
 from detmap.native import FloatGrid
 from detmap.report.html.model import Model
-from detmap.report.html.pictures import PictureFolder, data_uri
+from detmap.report.pictures import PictureFolder, data_uri
 
 Role = Literal["ignored", "found", "correct", "missed", "false"]
 

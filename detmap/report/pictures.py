@@ -12,11 +12,10 @@ from PIL import Image
 
 from detmap.data.tables import Images
 from detmap.display.overview import pluralize
-from detmap.io.folders import walk
-from detmap.io.ids import PICTURE_SUFFIXES
+from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.metrics._pictures import rgb_image
-from detmap.parsing.files import as_path, suffix
+from detmap.parsing.files import as_path
 from detmap.utils.exceptions import InputError, InputWarning
 
 JPEG_QUALITY = 80
@@ -36,7 +35,7 @@ class PictureFolder:
         if not os.path.isdir(self.folder):
             raise InputError(f"{self.folder}: the images must be a folder")
         self._root = Path(os.path.realpath(self.folder))
-        self._files = [name for name in walk(self.folder) if suffix(name) in PICTURE_SUFFIXES]
+        self._files = picture_files(self.folder)
         self._problems: dict[str, dict[str, None]] = {code: {} for code in PROBLEMS}
 
     def find(self, images: Images) -> list[str | None]:
@@ -60,7 +59,8 @@ class PictureFolder:
             self.note("image-missing", name)
         else:
             try:
-                with warnings.catch_warnings(action="ignore"):  # Pillow's, of size and metadata
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # Pillow's, of size and metadata
                     return rgb_image(path)
             except InputError:
                 self.note("image-unreadable", name)
