@@ -16,7 +16,7 @@ SPELLING_MARKS = re.compile(r"[-_\s]|\.$")
 SHORTEST_FOLDED = 3  # "a" and "A" are different classes of a character detector
 COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})  # of its 80 classes
 PICTURE_SUFFIXES = {
-    *(".avif", ".bmp", ".dng", ".gif", ".heic", ".j2k", ".jfif", ".jp2", ".jpeg", ".jpg"),
+    *(".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpeg", ".jpg"),
     *(".mpo", ".pfm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
 IMAGE_SUFFIXES = PICTURE_SUFFIXES | {".dcm", ".dicom", ".exr", ".npy"}
@@ -65,6 +65,11 @@ def image_name(name: str) -> str:
     """A file name or path without an image's extension. Other dots are part of the name."""
     stem, dot, extension = name.replace("\\", "/").rpartition(".")
     return stem if f".{extension.lower()}" in IMAGE_SUFFIXES and stem else stem + dot + extension
+
+
+def split_name(name: str) -> str:
+    """Tools differ in what they call the validation split, and CVAT capitalises its subsets."""
+    return "val" if name.lower() in ("valid", "validation") else name.lower()
 
 
 def _as_integers(ids: Sequence[Id]) -> Ints | None:

@@ -65,10 +65,10 @@ def test_other_shapes_count_as_their_box(writer, shape, tmp_path):
     assert detmap.evaluate(writer(tmp_path, shape), dt, iou=0.999).map == pytest.approx(1)
 
 
-def test_labelme_void_regions_are_not_a_class(tmp_path):
+def test_labelme_void_shapes_are_ignore_regions(tmp_path):
     gt = labelme(tmp_path, {"points": pairs(LEFT)}, {"points": pairs(RIGHT), "label": "__ignore__"})
-    result = detmap.evaluate(gt, write(tmp_path / "dt/a.txt", "car 0.9 0 0 10 20"))
-    assert (result.map, [*dict(result.warnings)]) == (pytest.approx(1), ["skipped-shapes"])
+    result = detmap.evaluate(gt, write(tmp_path / "dt/a.txt", "car 0.9 0 0 10 20\ncar 1 31 1 39 9"))
+    assert (result.map, result.warnings) == (pytest.approx(1), [])
 
 
 def test_scores_as_attributes_of_voc_objects(tmp_path):

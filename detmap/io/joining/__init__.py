@@ -49,6 +49,10 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         from detmap.io.joining.side_files import with_side_files
 
         dataset = with_side_files(dataset, options)
+    if not (gt.origin.in_pixels or dt.origin.in_pixels):
+        from detmap.io.joining.antimeridian import across_antimeridian
+
+        dataset = across_antimeridian(dataset)
     has_sizes = options.images is not None or options.image_sizes is not None
     if gt.normalized or dt.normalized or has_sizes:
         from detmap.io.joining.pixels import in_pixels

@@ -14,6 +14,7 @@ from detmap.data.tables import Annotations, Id
 from detmap.io.ids import COCO_IDS, canonical_ids
 from detmap.io.joining.links import Link
 from detmap.io.joining.pixels import known_sizes
+from detmap.io.readers.coco_shapes import rotated_extents
 from detmap.utils.exceptions import InputWarning
 
 CLEAR_MAJORITY = 2
@@ -123,7 +124,10 @@ def _overlapping_labels(
     is_sampled = np.isin(np.arange(len(gt.images.ids)), image)
     objects = gt.table.take(np.flatnonzero(is_sampled[gt.table.image]))
     row, near = np.nonzero(image[:, None] == objects.image)
-    first, second = sample.boxes_as("xyxy")[row], objects.boxes_as("xyxy")[near]
+    first, second = (
+        rotated_extents(sample, dt.origin)[row],
+        rotated_extents(objects, gt.origin)[near],
+    )
     if gt.normalized != dt.normalized:
         sizes = known_sizes(gt.images, gt.origin.source, is_sampled, options)
         fractions = second if gt.normalized else first

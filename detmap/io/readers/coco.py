@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +22,10 @@ from detmap.data.tables import (
 )
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
+from detmap.io.readers.coco_attributes import attributes_in, attributes_in_file
 from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
 from detmap.native import Indices, parallel_map, use_threads
-from detmap.parsing.files import opened
+from detmap.parsing.files import is_stream, opened
 from detmap.parsing.scanner.document import Document, decode
 from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, TEXT, list_of
 from detmap.parsing.scanner.source import Source
@@ -34,6 +34,7 @@ from detmap.utils.exceptions import InputError, InputWarning
 
 RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score": NUMBER}
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}
+OBJECT_KEYS["attributes"] = TEXT  # for CVAT's rotation; `coco_attributes` reads the others
 IMAGE_KEYS = {"id": INTEGER, "width": NUMBER, "height": NUMBER, "file_name": TEXT}
 FLAG_KEYS = {"iscrowd": CROWD, "ignore": IGNORE}
 
@@ -55,7 +56,14 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     """Read a path, a `Source`, a dataset's dict, or a list of results."""
     if isinstance(source, str | os.PathLike):
         with opened(source) as file:
-            return read(Source(file, os.fspath(source)), side, options)
+            text = Source(file, os.fspath(source))
+            annotations = read(text, side, options)
+            if side == "dt":
+                return annotations
+            # A pipe cannot be opened again.
+            again = text.read(0, text.size) if is_stream(source) else os.path.abspath(source)
+        attributes = functools.partial(attributes_in_file, again, len(annotations.table))
+        return annotations._replace(origin=annotations.origin._replace(attributes=attributes))
     shape_keys = geometry(options.protocol.iou_type).coco_keys
     kinds = (OBJECT_KEYS if side == "gt" else RESULT_KEYS) | dict.fromkeys(shape_keys, TEXT)
     if "keypoints" in shape_keys:
@@ -63,7 +71,11 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if isinstance(source, Source):
         return _read(lambda keys: _scan(Document(source), keys), kinds, source.name, side, options)
     name = "the ground truth" if side == "gt" else "the detections"
-    return _read(lambda keys: _take(source, keys, name), kinds, name, side, options)
+    annotations = _read(lambda keys: _take(source, keys, name), kinds, name, side, options)
+    if side == "dt":
+        return annotations
+    attributes = functools.partial(attributes_in, source)
+    return annotations._replace(origin=annotations.origin._replace(attributes=attributes))
 
 
 def _pose_keys(side: Side, options: Options) -> dict[str, int]:
@@ -104,7 +116,8 @@ def _read(
     (image, images, image_notes), (label, classes, class_notes) = parallel_map(
         lambda numbering: numbering(), numberings
     )
-    shapes: dict[str, Column] = {key: records.text(key) for key in kinds if kinds[key] == TEXT}
+    shape_keys = [key for key in kinds if kinds[key] == TEXT and key not in OBJECT_KEYS]
+    shapes: dict[str, Column] = {key: records.text(key) for key in shape_keys}
     if "keypoints" in kinds:
         shapes["keypoints"] = _poses(records, read_members)
     if "num_keypoints" in kinds:
@@ -112,37 +125,28 @@ def _read(
     columns = _object_columns(records) if side == "gt" else {"scores": records.numbers("score")}
     box_format = options.boxes(side) or "xywh"
     table = Table(image, label, records.numbers("bbox"), box_format, shapes=shapes, **columns)
-    protocol = options.protocol
-    if (
-        side == "dt"
-        and protocol.iou_type == "bbox"
-        and len(table)
-        and np.isnan(table.boxes[0]).all()
-    ):
-        table = _with_derived_boxes(table, read_members, origin)
-    annotations = Annotations(origin, images, classes, table, notes=image_notes + class_notes)
+    protocol, notes = options.protocol, image_notes + class_notes
+    is_box = geometry(protocol.iou_type).is_box
+    if side == "dt" and is_box and len(table) and np.isnan(table.boxes[0]).all():
+        from detmap.io.readers.coco_shapes import SHAPE_KEYS, with_derived_boxes
+
+        # A second reading spares ordinary results the cost of these keys.
+        fields = read_members(dict.fromkeys(SHAPE_KEYS, TEXT)).annotations or {}
+        texts = {key: RecordColumns(fields, origin.locate).text(key) for key in SHAPE_KEYS}
+        table, warnings = with_derived_boxes(table, texts, origin)
+        notes += warnings if options.iou_type is None else ()
+    elif side == "gt" and records.has("attributes"):
+        from detmap.io.readers.coco_shapes import with_cvat_rotations
+
+        table, warnings = with_cvat_rotations(table, records.text("attributes"), origin)
+        notes += warnings
+    annotations = Annotations(origin, images, classes, table, notes=notes)
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         return annotations._replace(
             verified=_listed_classes(annotations, "neg_category_ids"),
             non_exhaustive=_listed_classes(annotations, "not_exhaustive_category_ids"),
         )
     return annotations
-
-
-def _with_derived_boxes(table: Table, read_members: _MembersReader, origin: Origin) -> Table:
-    """Take boxes from masks or keypoints. A second reading spares ordinary results the cost."""
-    from detmap.geometry.keypoints import boxes_of_keypoints
-    from detmap.geometry.masks import boxes_of_masks
-
-    derivations = {"segmentation": boxes_of_masks, "keypoints": boxes_of_keypoints}
-    records = RecordColumns(
-        read_members(dict.fromkeys(derivations, TEXT)).annotations or {}, origin.locate
-    )
-    for key, derive in derivations.items():
-        text = records.text(key)
-        if text[0].tobytes() not in (b"", b"null", b"[]"):
-            return derive(replace(table, shapes={key: text}), origin)
-    return table
 
 
 def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:

@@ -46,7 +46,9 @@ def _field_of_values(values: list[Any], kind: int) -> Field:
 
 
 def _plain(value: Any) -> Any:
-    return value.decode() if isinstance(value, bytes) else value.tolist()
+    if isinstance(value, bytes):
+        return value.decode()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 class RecordColumns:

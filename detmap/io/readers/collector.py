@@ -1,22 +1,25 @@
 """Gather the records of formats that a library parses: XML, and JSON per image."""
 
+import functools
 import json
 import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from detmap.data.columns import Ragged, offsets
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Id, Images, Origin, Table
+from detmap.data.tables import Annotations, ClassNumbers, Id, Images, Origin, Table
+from detmap.io.attributes import as_columns
 from detmap.io.ids import image_name
 from detmap.io.names import number_labels
-from detmap.io.readers.outlines import extents, outline_shapes
-from detmap.native import FloatGrid
+from detmap.io.readers import bitmaps
+from detmap.io.readers.outlines import extents, outline_shapes, rotated_corners
+from detmap.native import FloatGrid, Indices
 from detmap.utils.exceptions import InputError, InputWarning
 
 BOOLEAN_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
@@ -25,35 +28,58 @@ THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # or is the comma a decimal mar
 
 
 class Collector:
-    """Call `add_image`, then `add` for each of its objects; `finish` gives the annotations."""
+    """Call `add_image`, then `add` or `skip` for each of its records, and at last `finish`."""
 
-    def __init__(self, source: str, format_name: str) -> None:
-        self.source, self._format = source, format_name
+    def __init__(self, source: str, format_name: str, class_numbers: ClassNumbers = "name") -> None:
+        self.source, self._format, self._class_numbers = source, format_name, class_numbers
         self._ids: list[Id] = []
         self._names: list[str] = []
         self._places: list[str] = []
-        self._codes: dict[str, int] = {}
+        self._image_attributes: dict[Id, Mapping[str, Any]] = {}
+        self._sizes, self._counts = array("d"), array("i")
+        self._current = -1  # the image that records go to
+        # Per record of the input, whether it became a row or not:
+        self._record_images = array("i")
+        self._attributes: list[Mapping[str, Any] | None] = []
         self._skipped: Counter[str] = Counter()
-        self._sizes, self._boxes, self._points, self._scores = (array("d") for _ in range(4))
-        self._image, self._label, self._lengths, self._ordinals = (array("i") for _ in range(4))
+        # Per row:
+        self._boxes, self._points, self._scores = (array("d") for _ in range(3))
+        self._positions, self._label, self._lengths = (array("i") for _ in range(3))
         self._flags = array("B")
-        self._groups: dict[tuple[Any, ...], int] = {}  # the row of each group in this image
+        self._codes: dict[str, int] = {}
+        self._groups: dict[tuple[Any, ...], int] = {}  # the row of each group
         self._more_parts: dict[int, list[Sequence[float]]] = {}  # by row
-        self._ordinal = 0
+        self._masks: dict[int, list[bitmaps.Runs]] = {}  # by row
 
     @property
     def place(self) -> str:
         """The object that is being read."""
-        return f"{self._places[-1]}, object {self._ordinal + 1}"
+        return f"{self._places[self._current]}, object {self._counts[self._current] + 1}"
 
-    def add_image(self, image: str, name: str, width: Any, height: Any, place: str) -> None:
+    def add_image(
+        self,
+        image: str,
+        name: str,
+        width: Any,
+        height: Any,
+        place: str,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Records now go to this image. Returns its number."""
+        self._current = len(self._ids)
         self._ids.append(image)
         self._names.append(name)
         self._places.append(place)
-        self._ordinal = 0
-        self._groups.clear()
+        self._counts.append(0)
+        if attributes:
+            self._image_attributes[image] = attributes
         size = _as_float(width), _as_float(height)
         self._sizes.extend(size if all(0 < side < math.inf for side in size) else NO_BOX[:2])
+        return self._current
+
+    def return_to(self, number: int) -> None:
+        """Records now go to an image that was added earlier."""
+        self._current = number
 
     def number(self, value: Any, what: str) -> float:
         if not math.isfinite(number := _as_float(value)):
@@ -71,38 +97,63 @@ class Collector:
         *,
         box: Sequence[float] = NO_BOX,
         outline: Sequence[float] = (),
+        bitmap: np.ndarray | None = None,
         score: Any = None,
         flags: int = 0,
         group: Any = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """Add an object with either a box, as corners, or an outline, as x, y, x, y and so on.
 
-        An image's outlines of one `group`, class and score are the parts of one object.
+        A `bitmap` is a mask that fills the rectangle of the outline. An image's outlines of one
+        `group`, class and score are the parts of one object.
         """
         if not isinstance(label, str | int) or not str(label).strip():
             raise InputError(f"{self.place}: the class name is missing")
         if box is NO_BOX and (len(outline) < 6 or len(outline) % 2):
             raise InputError(f"{self.place}: an outline needs three or more points of x and y")
+        row = new_row = len(self._label)
         if outline and group not in (None, ""):
-            row = self._groups.setdefault((str(group), label, str(score)), len(self._image))
-            if row < len(self._image):
-                self._more_parts.setdefault(row, []).append(outline)
-                self._flags[row] |= flags
-                self._ordinal += 1
-                return
-        self._scores.append(math.nan if score in (None, "") else self.number(score, "the score"))
-        self._label.append(self._codes.setdefault(str(label), len(self._codes)))
-        self._image.append(len(self._ids) - 1)
-        self._boxes.extend(box)
-        self._points.extend(outline)
-        self._lengths.append(len(outline) // 2)
-        self._flags.append(flags)
-        self._ordinals.append(self._ordinal)
-        self._ordinal += 1
+            row = self._groups.setdefault((self._current, str(group), label, str(score)), row)
+        if row == new_row:
+            is_unscored = score in (None, "")
+            self._scores.append(math.nan if is_unscored else self.number(score, "the score"))
+            self._label.append(self._codes.setdefault(str(label), len(self._codes)))
+            self._boxes.extend(box)
+            self._points.extend(outline)
+            self._lengths.append(len(outline) // 2)
+            self._flags.append(flags)
+            self._positions.append(len(self._attributes))
+        elif (bitmap is not None) != (row in self._masks):
+            raise InputError(
+                f"{self.place}: its group has both masks and outlines. Convert them to one kind."
+            )
+        else:
+            self._more_parts.setdefault(row, []).append(outline)
+            self._flags[row] |= flags
+        if bitmap is not None:
+            left, top, size = int(outline[0]), int(outline[1]), self._size_of(self._current)
+            runs = bitmaps.placed(bitmap, left, top, size, self.place)
+            self._masks.setdefault(row, []).append(runs)
+        self._end_record(attributes)
 
     def skip(self, kind: str) -> None:
+        """Leave out a record that cannot be scored, with a warning."""
         self._skipped[kind] += 1
-        self._ordinal += 1
+        self._end_record(None)
+
+    def pass_over(self, count: int = 1) -> None:
+        """Count records that are not objects of any image read, so that positions stay right."""
+        self._record_images.extend([-1] * count)
+        self._attributes += [None] * count
+
+    def _end_record(self, attributes: Mapping[str, Any] | None) -> None:
+        self._record_images.append(self._current)
+        self._counts[self._current] += 1
+        self._attributes.append(attributes)
+
+    def _size_of(self, image: int) -> Sequence[float]:
+        return self._sizes[2 * image : 2 * image + 2]
 
     def finish(
         self,
@@ -110,20 +161,23 @@ class Collector:
         options: Options,
         notes: tuple[InputWarning, ...] = (),
         listed: bool = False,
+        is_text: bool = False,
     ) -> Annotations:
+        """With `is_text`, attributes that spell numbers or truth values become those."""
         if options.boxes(side) not in (None, "xyxy"):
             raise InputError(f"{self.source} names its corners, so --{side}-boxes does not apply")
-        image, ordinals, places = np.array(self._image), np.array(self._ordinals), self._places
+        positions = np.array(self._positions, np.int32)
+        image = np.array(self._record_images, np.int32)[positions]
         outlines = Ragged(np.array(self._points).reshape(-1, 2), offsets(self._lengths))
         has_outline = outlines.lengths[:, None] > 0
-        label, classes = number_labels(np.array(self._label), list(self._codes))
+        label, classes = number_labels(np.array(self._label, np.int32), list(self._codes))
         boxes = np.where(has_outline, extents(outlines), np.array(self._boxes).reshape(-1, 4))
         for row, parts in self._more_parts.items():
             points = np.concatenate([boxes[row], *parts]).reshape(-1, 2)
             boxes[row] = *points.min(axis=0), *points.max(axis=0)
         shapes = outline_shapes(outlines, options, self.source)
-        if shapes and self._more_parts:
-            shapes = {"segmentation": self._as_coco_polygons(outlines, boxes)}
+        if shapes and (self._more_parts or self._masks):
+            shapes = {"segmentation": self._as_coco_segmentations(image, outlines, boxes)}
         table = Table(
             image,
             label,
@@ -131,6 +185,7 @@ class Collector:
             "xyxy",
             scores=np.array(self._scores) if side == "dt" else None,
             flags=np.array(self._flags) if side == "gt" else None,
+            position=positions if len(positions) < len(self._attributes) else None,
             shapes=shapes,
         )
         if self._skipped:
@@ -142,23 +197,44 @@ class Collector:
             self._names or None,
             np.array(self._sizes).reshape(-1, 2),
             np.ones(len(self._ids), bool) if listed and self._ids else None,
+            functools.partial(dict, self._image_attributes),
         )
         origin = Origin(
             self.source,
             self._format,
-            lambda row: f"{places[image[row]]}, object {ordinals[row] + 1}",
-            class_numbers="name",
+            functools.partial(_place_of_record, self._places, self._record_images),
+            functools.partial(as_columns, self._attributes, is_text=is_text),
+            class_numbers=self._class_numbers,
             names_corners=True,
         )
         return Annotations(origin, images, classes, table, notes=notes)
 
-    def _as_coco_polygons(self, outlines: Ragged, boxes: FloatGrid) -> Ragged:
-        """An outline is one ring, whereas COCO's polygons may have several."""
+    def _as_coco_segmentations(self, image: Indices, outlines: Ragged, boxes: FloatGrid) -> Ragged:
+        """An outline is one ring, whereas COCO's segmentations may be several, or a mask."""
         texts = []
         for row, (x1, y1, x2, y2) in enumerate(boxes.tolist()):
             first = outlines[row].ravel().tolist() or [x1, y1, x1, y2, x2, y2, x2, y1]
-            texts.append(json.dumps([first, *self._more_parts.get(row, ())]).encode())
+            shape: Any = [first, *self._more_parts.get(row, ())]
+            if row in self._masks:
+                shape = bitmaps.as_rle(self._masks[row], self._size_of(image[row]))
+            texts.append(json.dumps(shape).encode())
         return Ragged.from_rows(texts, np.uint8)
+
+
+def _place_of_record(places: list[str], record_images: Sequence[int], position: int) -> str:
+    image = record_images[position]
+    return f"{places[image]}, object {record_images[:position].count(image) + 1}"
+
+
+def rectangle(x1: float, y1: float, x2: float, y2: float) -> list[float]:
+    return [x1, y1, x2, y1, x2, y2, x1, y2]
+
+
+def turned_box(corners: Sequence[float], degrees: float) -> list[float]:
+    """The outline of a box that is turned clockwise about its centre, as CVAT's are."""
+    x1, y1, x2, y2 = corners
+    rotated = [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, math.radians(degrees)]
+    return rotated_corners(np.array([rotated])).ravel().tolist()
 
 
 def picture_name(image: str, stated: Any) -> str:

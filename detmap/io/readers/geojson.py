@@ -1,7 +1,7 @@
 """GeoJSON: a feature per object, with its class and score among its properties."""
 
+import functools
 import math
-import os
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,20 +11,24 @@ import numpy as np
 from detmap.data.columns import Ragged
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Images, Origin, Table
+from detmap.geometry import geometry
 from detmap.geometry.regions import WKB
+from detmap.io.attributes import as_columns
 from detmap.io.folders import label_files
 from detmap.io.ids import image_name
 from detmap.io.names import number_labels
 from detmap.io.readers.collector import BOOLEAN_WORDS
+from detmap.io.readers.geojson_classes import keys_by_role, properties_of, warn_of_unread_classes
 from detmap.io.readers.outlines import extents
-from detmap.parsing.files import read_json
-from detmap.parsing.table_columns import FLAG_ROLES, find_roles
+from detmap.parsing.files import is_folder, read_json
+from detmap.parsing.table_columns import FLAG_ROLES
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.progress import track
 
 SINGLE_IMAGE, SINGLE_CLASS = "scene", "object"
 LITTLE_ENDIAN, POLYGON, MULTIPOLYGON = 1, 3, 6  # codes of well-known binary
 FEWEST_POINTS = 4  # of a closed ring
+NEAR_ANTIMERIDIAN = 170  # degrees of longitude, either way
 
 
 class _Feature(NamedTuple):
@@ -34,36 +38,50 @@ class _Feature(NamedTuple):
     score: float
     flags: int
     polygons: list[list[np.ndarray]]  # each a shell, then its holes
+    attributes: dict[str, Any]
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
     """A folder has a file per image. A lone file is one scene, unless its features name images."""
     name, documents, notes = _documents(source, side)
-    protocol = options.protocol
-    if protocol.iou_type in ("segm", "keypoints") or (
-        protocol.iou_type == "bbox" and protocol.inclusive_pixels
-    ):
+    scored = geometry(options.protocol.iou_type)
+    if scored.is_raster or scored.is_pose or (scored.is_box and options.protocol.inclusive_pixels):
         raise InputError(f"{name}: GeoJSON is not in pixels. Score it with --iou-type polygon.")
-    features, skipped = [], []
+    features, skipped, places = [], [], []
+    properties: list[Mapping[str, Any] | None] = []
     images: dict[str, int] = {}
     for path, image, document in documents:
         listed = _features(document, path)
         for number, feature in enumerate(listed, 1):
-            place = f"{path}, feature {number}"
-            if parsed := _read_feature(feature, place, image):
+            places.append(f"{path}, feature {number}")
+            if parsed := _read_feature(feature, places[-1], image):
                 features.append(parsed)
                 images.setdefault(parsed.image, len(images))
             else:
-                skipped.append(place)
+                skipped.append(places[-1])
+            properties.append(parsed.attributes if parsed else None)
         if not listed and image != SINGLE_IMAGE:
             images.setdefault(image, len(images))
+    positions = None
     if skipped:
         message = f"{skipped[0]} has no polygon, and was left out ({len(skipped):,} in all)."
         notes += (InputWarning("skipped-shapes", message),)
+        positions = np.flatnonzero([each is not None for each in properties]).astype(np.int32)
+    attributes = functools.partial(as_columns, properties)
+    if not options.class_agnostic and all(each.label is None for each in features):
+        notes += warn_of_unread_classes(attributes(), name)
 
     label, classes = number_labels(np.arange(len(features), dtype=np.int32), _labels(features))
-    shells = [np.vstack([rings[0] for rings in each.polygons]) for each in features]
-    blobs = [_as_wkb(each.polygons) for each in features if protocol.iou_type != "bbox"]
+    unwrapped = [_unwrapped(each.polygons) for each in features]
+    shells = [
+        np.vstack([rings[0] for rings in moved or each.polygons])
+        for each, moved in zip(features, unwrapped, strict=True)
+    ]
+    blobs = [
+        _as_wkb(each.polygons) if moved is None else _as_one_wkb(moved)
+        for each, moved in zip(features, unwrapped, strict=True)
+        if not scored.is_box
+    ]
     table = Table(
         np.array([images[each.image] for each in features], np.int32),
         label,
@@ -71,14 +89,11 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         "xyxy",
         scores=np.array([each.score for each in features]) if side == "dt" else None,
         flags=np.array([each.flags for each in features], np.uint8) if side == "gt" else None,
+        position=positions,
         shapes={WKB: Ragged.from_rows(blobs, np.uint8)} if blobs else {},
     )
     origin = Origin(
-        name,
-        "geojson",
-        [each.place for each in features].__getitem__,
-        names_corners=True,
-        in_pixels=False,
+        name, "geojson", places.__getitem__, attributes, names_corners=True, in_pixels=False
     )
     return Annotations(origin, Images([*images]), classes, table, notes=notes)
 
@@ -91,7 +106,7 @@ def _documents(
         name = "the ground truth" if side == "gt" else "the detections"
         return name, iter([(name, SINGLE_IMAGE, document)]), ()
     files = label_files(source, [".geojson", ".json"])
-    images = files.images if os.path.isdir(files.source) else [SINGLE_IMAGE]
+    images = files.images if is_folder(files.source) else [SINGLE_IMAGE]
     documents = map(read_json, track(files.paths, "reading"))
     return files.source, zip(files.paths, images, documents, strict=True), files.notes
 
@@ -113,9 +128,8 @@ def _read_feature(feature: Any, place: str, image: str) -> _Feature | None:
     properties = feature.get("properties") or {}
     if not isinstance(properties, Mapping):
         raise InputError(f'{place}: "properties" must be an object')
-    # In a map, "name" is the building's or the street's own.
-    keys = [key for key in properties if properties[key] is not None and str(key).lower() != "name"]
-    values = {role: properties[keys[column]] for role, column in find_roles(keys).items()}
+    attributes = properties_of(feature, properties)
+    values = {role: attributes[key] for role, key in keys_by_role(tuple(attributes)).items()}
     if image == SINGLE_IMAGE:
         image = image_name(str(values.get("image_id", values.get("file", image))))
     flags = sum(
@@ -123,7 +137,7 @@ def _read_feature(feature: Any, place: str, image: str) -> _Feature | None:
     )
     score = _number(values.get("score", math.nan), "the score", place)
     label = values.get("class", values.get("class_id"))
-    return _Feature(place, image, label, score, flags, polygons)
+    return _Feature(place, image, label, score, flags, polygons, attributes)
 
 
 def _number(value: Any, what: str, place: str) -> float:
@@ -145,9 +159,9 @@ def _labels(features: list[_Feature]) -> list[Any]:
     return [each.label for each in features]
 
 
-def _polygons(geometry: Any, place: str) -> list[list[np.ndarray]]:
+def _polygons(stated: Any, place: str) -> list[list[np.ndarray]]:
     """The polygons of a geometry, or of the members of a collection."""
-    polygons, pending = [], [geometry]
+    polygons, pending = [], [stated]
     try:
         while pending:
             kind = (member := pending.pop()) and member["type"]
@@ -159,7 +173,7 @@ def _polygons(geometry: Any, place: str) -> list[list[np.ndarray]]:
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(
             f"{place}: a polygon is a list of rings, each with three or more points of finite "
-            f"numbers as [x, y], but the geometry is {geometry!r:.80}"
+            f"numbers as [x, y], but the geometry is {stated!r:.80}"
         ) from None
     return polygons
 
@@ -171,6 +185,32 @@ def _closed(ring: Any) -> np.ndarray:
     if points.shape[1:] != (2,) or len(points) < FEWEST_POINTS or not np.isfinite(points).all():
         raise ValueError
     return points
+
+
+def _unwrapped(polygons: list[list[np.ndarray]]) -> list[list[np.ndarray]] | None:
+    """A shape that crosses 180° of longitude, with its western part moved on past 180°.
+
+    GeoJSON cuts such a shape in two, and some tools just let its longitudes jump. None for others.
+    """
+    shells = [rings[0][:, 0] for rings in polygons]
+    west, east = min(map(np.min, shells)), max(map(np.max, shells))
+    if not -180 <= west < -NEAR_ANTIMERIDIAN < NEAR_ANTIMERIDIAN < east <= 180:
+        return None
+    if max(np.abs(rings[0][:, 1]).max() for rings in polygons) > 90:
+        return None
+    for shell in shells:
+        is_near = (np.abs(shell) > NEAR_ANTIMERIDIAN).all() and (np.abs(shell) < 180).any()
+        if shell.min() < 0 < shell.max() and not is_near:  # it really is that wide
+            return None
+    return [[ring + np.outer(ring[:, 0] < 0, (360, 0)) for ring in rings] for rings in polygons]
+
+
+def _as_one_wkb(polygons: list[list[np.ndarray]]) -> bytes:
+    """Parts that share an edge are not a valid MultiPolygon, so they are joined."""
+    import shapely
+
+    parts = shapely.get_parts(shapely.from_wkb(_as_wkb(polygons)))
+    return shapely.union_all(parts).wkb if shapely.is_valid(parts).all() else _as_wkb(polygons)
 
 
 def _as_wkb(polygons: list[list[np.ndarray]]) -> bytes:

@@ -5,9 +5,11 @@ import math
 from typing import Any
 
 from detmap.data.options import Options, Side
-from detmap.data.tables import DIFFICULT, Annotations
+from detmap.data.tables import DIFFICULT, IGNORE_REGION, Annotations
+from detmap.geometry import geometry
 from detmap.io.folders import label_files, skipped
-from detmap.io.readers.collector import Collector, picture_name
+from detmap.io.readers import bitmaps
+from detmap.io.readers.collector import Collector, picture_name, rectangle
 from detmap.io.readers.outlines import ellipse
 from detmap.parsing.files import read_json
 from detmap.utils.exceptions import InputError
@@ -15,11 +17,13 @@ from detmap.utils.progress import track
 
 VOID_LABEL = "__ignore__"  # marks pixels that belong to no class
 OUTLINED = ("polygon", "rotation", "oriented_rectangle")
+SHAPE_KEYS = ("label", "points", "mask", "score")  # the others are attributes
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
     files = label_files(source, [".json"])
     collector, others = Collector(files.source, "labelme"), []
+    wants_masks = not geometry(options.protocol.iou_type).is_box
     for path, image in zip(track(files.paths, "reading"), files.images, strict=True):
         document = read_json(path)
         if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
@@ -27,9 +31,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
             continue
         name = picture_name(image, document.get("imagePath"))
         width, height = document.get("imageWidth"), document.get("imageHeight")
-        collector.add_image(image, name, width, height, path)
+        flags = document["flags"] if isinstance(document.get("flags"), dict) else None
+        collector.add_image(image, name, width, height, path, flags)
         for shape in document["shapes"]:
-            _add_shape(collector, shape, options.protocol.iou_type)
+            _add_shape(collector, shape, wants_masks)
     if others and len(others) == len(files.paths):
         raise InputError(
             f'{others[0]} is not LabelMe JSON, which has a list of "shapes". '
@@ -39,7 +44,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     return collector.finish(side, options, files.notes + notes)
 
 
-def _add_shape(collector: Collector, shape: Any, iou_type: str) -> None:
+def _add_shape(collector: Collector, shape: Any, wants_masks: bool) -> None:
     try:
         points = [(x, y) for x, y in shape["points"]]
     except (KeyError, TypeError, ValueError):
@@ -52,18 +57,18 @@ def _add_shape(collector: Collector, shape: Any, iou_type: str) -> None:
         collector.add,
         label,
         score=shape.get("score"),
-        flags=DIFFICULT * is_difficult,
+        flags=DIFFICULT * is_difficult | IGNORE_REGION * (label == VOID_LABEL),
         group=shape.get("group_id"),
+        attributes={key: value for key, value in shape.items() if key not in SHAPE_KEYS},
     )
     if kind in ("rectangle", "circle", "mask") and len(points) not in (2, 4):
         raise InputError(f"{collector.place}: a {kind} has two points, not {len(points)}")
     xs, ys = numbers[0::2], numbers[1::2]
-    if label == VOID_LABEL:
-        collector.skip(label)
-    elif kind == "rectangle":  # its corners stand in the order in which they were drawn
+    if kind == "rectangle":  # its corners stand in the order in which they were drawn
         add(box=(min(xs), min(ys), max(xs), max(ys)))
-    elif kind == "mask" and iou_type == "bbox":  # its points are its first and last pixels
-        add(box=(min(xs), min(ys), max(xs) + 1, max(ys) + 1))
+    elif kind == "mask":  # its points are its first and last pixels
+        bitmap = bitmaps.from_png(shape.get("mask"), collector.place) if wants_masks else None
+        add(outline=rectangle(min(xs), min(ys), max(xs) + 1, max(ys) + 1), bitmap=bitmap)
     elif kind == "circle":
         radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
         add(outline=ellipse(xs[0], ys[0], radius, radius, 0))

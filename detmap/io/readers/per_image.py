@@ -4,6 +4,7 @@ Reading has two steps, so that `Evaluator` can keep batches between them: `stack
 into columns, and `annotate` numbers their classes.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +28,11 @@ from detmap.data.tables import (
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.names import read_names
+from detmap.io.readers.array_attributes import (
+    attribute_columns,
+    attributes_of,
+    with_same_attributes,
+)
 from detmap.native import Indices, Ints
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
@@ -36,6 +42,10 @@ Records: TypeAlias = Sequence[Mapping[str, Any]]
 SIDE_NAMES = {"gt": "the ground truth", "dt": "the detections"}
 FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 CLASS_LISTS = {"neg_category_ids": "verified", "not_exhaustive_category_ids": "non_exhaustive"}
+KNOWN_KEYS = {
+    *("labels", "boxes", "scores", "area", "image_id", "masks", "keypoints", "polygons"),
+    *("size", "orig_size", *FLAG_KEYS, *CLASS_LISTS),
+}
 SHAPE = "shapes."  # starts the names of a geometry's own columns
 LARGEST_LABEL = 2.0**53
 ORDER_OF_SIDES = (
@@ -61,7 +71,7 @@ class BatchColumns(NamedTuple):
     @staticmethod
     def concatenate(parts: Sequence["BatchColumns"]) -> "BatchColumns":
         counts = np.concatenate([part.counts for part in parts])
-        return BatchColumns(counts, _join_columns([part.columns for part in parts]))
+        return BatchColumns(counts, _join_columns(with_same_attributes([p.columns for p in parts])))
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -148,6 +158,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
         columns["scores"] = reader.numbers("scores")
     else:
         columns["flags"], columns["area"] = reader.flags(), reader.numbers("area", default=np.nan)
+        columns |= attribute_columns(records, reader.counts, KNOWN_KEYS)
 
     parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
     protocol = options.protocol
@@ -301,18 +312,28 @@ def annotate(
         shapes={key.removeprefix(SHAPE): columns[key] for key in columns if key.startswith(SHAPE)},
     )
 
-    def place(row: int) -> str:
-        starts = offsets(counts)
-        image = int(starts.searchsorted(row, "right")) - 1
-        return f"{name}, image {ids[image]!r}, row {row - starts[image]}"
-
+    origin = Origin(
+        name,
+        "arrays",
+        functools.partial(_place, name, ids, counts),
+        attributes_of(columns),
+        class_numbers="name" if columns["labels"].dtype.kind == "U" else "number",
+        has_ids=True,
+        is_per_image=True,
+    )
     return Annotations(
-        Origin(name, "arrays", place, has_ids=True, is_per_image=True),
+        origin,
         Images(ids, listed=np.ones(len(ids), bool)),
         classes,
         table,
         **dict(zip(CLASS_LISTS.values(), listed, strict=False)),  # type: ignore[arg-type]
     )
+
+
+def _place(name: str, ids: list[Id], counts: Ints, position: int) -> str:
+    starts = offsets(counts)
+    image = int(starts.searchsorted(position, "right")) - 1
+    return f"{name}, image {ids[image]!r}, row {position - starts[image]}"
 
 
 def _number_labels(columns: list[Any]) -> tuple[list[Indices], list[Id]]:
@@ -331,7 +352,8 @@ def _classes(ids: list[Id], given: Any) -> Classes:
     if given is None:
         return Classes(ids)
     names = read_names(given)
-    if ids and all(isinstance(each, str) and each not in names for each in canonical_ids(ids)):
+    are_unlisted = all(isinstance(each, str) and each not in names for each in canonical_ids(ids))
+    if ids and (are_unlisted or set(ids) <= set(names.values())):
         return Classes(ids, [*map(str, ids)])  # the labels are names already
     ids = number_ids([*ids, *names])[1]
     return Classes(ids, [names.get(each, str(each)) for each in canonical_ids(ids)])

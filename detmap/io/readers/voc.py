@@ -1,6 +1,7 @@
 """PASCAL VOC and ImageNet: an XML file per image."""
 
-from pathlib import Path
+import functools
+import os
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from detmap.data.options import Options, Side
 from detmap.data.tables import DIFFICULT, Annotations
+from detmap.io.attributes import typed
 from detmap.io.folders import LabelFiles, label_files, skipped
 from detmap.io.ids import image_name
-from detmap.io.readers.collector import Collector, picture_name
+from detmap.io.readers.collector import Collector, picture_name, turned_box
 from detmap.io.readers.outlines import rotated_corners
-from detmap.parsing.files import read_utf8
+from detmap.parsing.files import is_file, read_utf8
 from detmap.parsing.xml_files import read_xml
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
@@ -39,16 +41,19 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if others and len(others) == len(files.paths):
         raise InputError(f"{others[0]} is not VOC XML, whose root element is <annotation>")
     notes = (skipped(files.source, others, "without an <annotation>"),) if others else ()
-    return collector.finish(side, options, files.notes + notes)
+    return collector.finish(side, options, files.notes + notes, is_text=True)
 
 
 def _of_split(files: LabelFiles, split: str) -> LabelFiles:
     """The devkit keeps every split's labels in one folder, and lists each in ImageSets."""
-    root = Path(files.source).absolute()
-    listings = [each / "ImageSets" / "Main" / f"{split}.txt" for each in (root, root.parent)]
-    if (listing := next(filter(Path.is_file, listings), None)) is None:
+    root = os.path.abspath(files.source)
+    listings = [
+        os.path.join(each, "ImageSets", "Main", f"{split}.txt")
+        for each in (root, os.path.dirname(root))
+    ]
+    if (listing := next(filter(is_file, listings), None)) is None:
         raise InputError(f"--split {split} needs a list of images such as {listings[-1]}")
-    lines = read_utf8(str(listing)).decode().splitlines()
+    lines = read_utf8(listing).decode().splitlines()
     wanted = dict.fromkeys(image_name(line.strip()) for line in lines if line.strip())
     stems = (image.rpartition("/")[2] for image in files.images)
     path_of = dict(zip(stems, files.paths, strict=True))
@@ -60,17 +65,27 @@ def _of_split(files: LabelFiles, split: str) -> LabelFiles:
 def _add_object(collector: Collector, element: Element) -> None:
     """Only the object's own box is read: its <part> elements have boxes too."""
     is_difficult = collector.is_set(element.findtext("difficult"), "<difficult>")
-    label, flags = element.findtext("name"), DIFFICULT * is_difficult
-    score = element.findtext("score") or element.findtext("confidence")
+    attributes = {child.tag: child.text for child in element if child.tag != "name"}
     for attribute in element.findall("attributes/attribute"):  # as CVAT exports them
-        if attribute.findtext("name", "").lower() in ("score", "confidence"):
-            score = attribute.findtext("value")
+        attributes[attribute.findtext("name", "")] = attribute.findtext("value")
+    lowered = {name.lower(): text for name, text in attributes.items()}
+    add = functools.partial(
+        collector.add,
+        element.findtext("name"),
+        score=lowered.get("score") or lowered.get("confidence"),
+        flags=DIFFICULT * is_difficult,
+        attributes=attributes,
+    )
     if (rotated := element.find("robndbox")) is not None:
         numbers = [collector.number(rotated.findtext(tag), f"<{tag}>") for tag in ROTATED]
-        outline = rotated_corners(np.array([numbers])).ravel().tolist()
-        collector.add(label, outline=outline, score=score, flags=flags)
+        add(outline=rotated_corners(np.array([numbers])).ravel().tolist())
     elif (upright := element.find("bndbox")) is not None:
         box = [collector.number(upright.findtext(tag), f"<{tag}>") for tag in CORNERS]
-        collector.add(label, box=box, score=score, flags=flags)
+        # CVAT writes a rotated box unturned, with its degrees as an attribute.
+        degrees = typed(element.findtext("attributes/attribute[name='rotation']/value"))
+        if type(degrees) in (int, float) and degrees:
+            add(outline=turned_box(box, degrees))
+        else:
+            add(box=box)
     else:
         raise InputError(f"{collector.place}: there is no <bndbox>")

@@ -1,0 +1,61 @@
+"""Turn records' extra fields into the columns that `Origin.attributes` gives."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from detmap.utils.exceptions import InputError
+
+MAX_ATTRIBUTES = 1000  # each takes a value for every record
+MAX_DEPTH = 4  # of the objects inside a record whose fields count
+BOOLEANS = {"true": True, "false": False}
+NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # "007" is a code, not a number
+# The fields of an object with one of these names keep their own names.
+GROUPS = ("attributes", "flags")
+
+
+def typed(text: Any) -> Any:
+    """The number or the truth value that XML's text spells, or else the text. None if empty."""
+    if not isinstance(text, str):
+        return text
+    text = text.strip()
+    if match := NUMBER.fullmatch(text):
+        return float(text) if match[2] else int(text)
+    return BOOLEANS.get(text.lower(), text or None)
+
+
+def flatten(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
+    """A record's single values. Those of an object inside it are named `outer.inner`."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, Mapping) and depth < MAX_DEPTH:
+            prefix = "" if key in GROUPS else f"{key}."
+            for name, inner in flatten(value, depth + 1).items():
+                flat.setdefault(prefix + name, inner)
+        elif isinstance(value, str | int | float):
+            flat[str(key)] = value
+        elif getattr(value, "shape", None) == ():  # a number of NumPy's or PyTorch's
+            flat[str(key)] = value.item()
+    return flat
+
+
+def as_columns(
+    records: Sequence[Mapping[Any, Any] | None],
+    skipped: Collection[str] = (),
+    is_text: bool = False,
+) -> dict[str, list[Any]]:
+    """For each attribute a value per record, which is None where the record lacks it."""
+    columns: dict[str, list[Any]] = {}
+    for position, record in enumerate(records):
+        own = {key: value for key, value in (record or {}).items() if key not in skipped}
+        for name, value in flatten(own).items():
+            if (value := typed(value) if is_text else value) is None:
+                continue
+            if name not in columns:
+                if len(columns) == MAX_ATTRIBUTES:
+                    raise InputError(
+                        f"the objects have over {MAX_ATTRIBUTES:,} attributes, the limit"
+                    )
+                columns[name] = [None] * len(records)
+            columns[name][position] = value
+    return columns
