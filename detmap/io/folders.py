@@ -12,7 +12,6 @@ from detmap.parsing.files import (
     is_file,
     is_folder,
     read_bytes,
-    read_utf8,
     suffix,
 )
 from detmap.utils.exceptions import InputError, InputWarning
@@ -76,7 +75,7 @@ def is_side_file(folder: str, name: str) -> bool:
     if base not in CLASS_LISTS and not OTHER_TEXT.fullmatch(base):
         return False
     return base.startswith("readme") or not FOUR_NUMBERS.search(
-        read_utf8(os.path.join(folder, name))
+        read_bytes(os.path.join(folder, name))
     )
 
 
@@ -121,6 +120,11 @@ def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
         class_lists[0] if class_lists else None,
         notes,
     )
+
+
+def class_list_beside(path: str) -> str | None:
+    beside = (os.path.join(os.path.dirname(path), name) for name in CLASS_LISTS)
+    return next((each for each in beside if each != path and is_file(each)), None)
 
 
 def _class_lists_above(folder: str) -> list[str]:

@@ -61,6 +61,7 @@ class AnyColumns(NamedTuple):
 
     # Given the first two rows, whether the first is a header.
     has_header: Callable[[list[str], list[str]], bool] = lambda first, second: True
+    has_title: bool = True  # False where a row of data may have only its first cell
 
     def find(self, content: bytes, path: str) -> TableStart:
         lines = _first_lines(content, path)
@@ -74,7 +75,8 @@ class AnyColumns(NamedTuple):
             text = rows[row][1]
             if separator == " " and text.startswith("#") and widths[row] != widths[row + 1]:
                 return True
-            return max(widths[-2:]) > 1 and not any(_cells(text, separator)[1:])
+            is_lone = max(widths[-2:]) > 1 and not any(_cells(text, separator)[1:])
+            return is_lone and (self.has_title or text.startswith(("#", "sep=")))
 
         start = len([*itertools.takewhile(is_title, range(len(rows) - 1))])
         position, text = rows[start]

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from detmap.utils.exceptions import InputError
-from detmap.utils.output import STANDARD_STREAM
+from detmap.utils.output import STANDARD_STREAM, note_input
 
 if TYPE_CHECKING:
     from detmap.parsing.archives import Archive
@@ -138,6 +138,7 @@ def _opened_outside_archives(path: str | os.PathLike[str]) -> Iterator[BinaryIO]
             yield io.BytesIO(_stream_content(os.fspath(path)))
         else:
             with open(path, "rb") as file:
+                note_input(path)
                 yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error

@@ -11,7 +11,7 @@ import numpy as np
 from detmap.parsing.files import is_stream, limit_expansion, opened
 from detmap.parsing.frames import ArrowSheet
 from detmap.parsing.sheets import Attributes, values_by_name
-from detmap.parsing.table_columns import find_roles, is_header
+from detmap.parsing.table_columns import find_roles
 from detmap.utils.exceptions import InputError, import_extra
 
 ALWAYS_ALLOWED_ROWS = 1 << 22
@@ -40,7 +40,7 @@ class ParquetSheet(ArrowSheet):
 
 def _columns_with_roles(names: list[str]) -> list[str]:
     with_roles = sorted(set(find_roles(names).values()))
-    return [names[column] for column in with_roles] if is_header(names) else names
+    return [names[column] for column in with_roles] if len(with_roles) > 2 else names
 
 
 def _parquet_values(paths: list[str], source: str, wanted: list[str]) -> dict[str, list[Any]]:

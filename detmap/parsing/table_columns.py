@@ -7,13 +7,15 @@ from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE
 
 # Each role's names, best first, in lower case and without punctuation or spaces.
 ROLES = {
-    "image_id": "imageid imgid frameid",
+    "image_id": "imageid imgid frameid patientid",
     "file": "filename imagename imagepath filepath imagefile imgpath imgname image img file path "
-    "frame",
+    "frame framenumber frameindex frameidx",
     "video": "video videoid videoname sequence sequenceid",
     "class_id": "categoryid classid labelid catid classindex classidx",
     "class": "classname categoryname labelname label class category cls labels classes name "
     "predclass predlabel predictedclass predictedlabel",
+    "object_id": "annotationid objectid",
+    "predictions": "predictionstring",  # Kaggle's: all of an image's boxes in one cell
     "score": "score confidence conf scores probability prob confidencescore predscore",
     "x1": "xmin x1 left xtl minx bboxxmin bboxx1 bboxleft",
     "y1": "ymin y1 top ytl miny bboxymin bboxy1 bboxtop",
@@ -65,4 +67,6 @@ def find_roles(names: Sequence[object]) -> dict[str, int]:
 
 def is_header(names: Sequence[object]) -> bool:
     roles = find_roles(names)
+    if "predictions" in roles:
+        return len(names) > 1
     return len(roles) >= 3 and not BOX_ROLES.isdisjoint(roles)

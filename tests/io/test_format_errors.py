@@ -71,7 +71,7 @@ WRONG_DETECTIONS = [
         "line 3: label is 'dog'",
     ),
     ({"dt.csv": f"image_id,{HEADER}0,a,cat,1,5,5,9,9\n0,b,cat,1,5,5,9,9"}, "same image_id has 'a'"),
-    ({"dt.json": '[{"image": "a.jpg", "annotations": []}]'}, "export it as COCO"),
+    ({"dt.json": '[{"image": "a.jpg", "marks": []}]'}, "valid JSON.*'image', 'marks'"),
     ({"dt.parquet": "PAR1"}, "as Parquet"),
 ]
 
@@ -88,7 +88,7 @@ def test_refusal(gt, dt, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "remedy"), [("dt.xlsx", "as CSV"), ("dt.zip", "Unpack"), ("dt.pkl", "run code")]
+    ("name", "remedy"), [("dt.xlsx", "as CSV"), ("dt.tar", "Unpack"), ("dt.pkl", "run code")]
 )
 def test_files_that_are_never_read(name, remedy, tmp_path):
     with pytest.raises(detmap.InputError, match=remedy):

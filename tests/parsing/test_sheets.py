@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from detmap.analysis.tags import tagged_facts
+from detmap.analysis.tags import tagged_attributes
 from detmap.data.options import Options
 from detmap.data.tables import Images
 from detmap.io import readers
@@ -30,7 +30,7 @@ def test_every_command_reads_a_table_alike(tmp_path, name):
     assert readers.read(path, "dt", Options()).table.scores.tolist() == [0.92, 0.5]
     arrays = _files.read(str(path)).named
     assert (arrays["score"].tolist(), arrays["label"].tolist()) == ([0.92, 0.5], ["cat", "dog"])
-    facts, _ = tagged_facts(Images(["a", "b"]), path)
+    facts, _ = tagged_attributes(Images(["a", "b"]), path)
     assert facts["score"] == {0: [0.92], 1: [0.5]}
 
 

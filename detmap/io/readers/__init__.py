@@ -1,7 +1,7 @@
 """Readers, and the recognition of formats.
 
 A format is a module with `read(source, side, options) -> Annotations` and a row in `READERS`.
-Each is imported only when it is used.
+Each is imported only when it is used. In `options`, the side's format is the row's name.
 """
 
 import importlib
@@ -11,48 +11,60 @@ from typing import Any
 
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations
-from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark
+from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
+from detmap.parsing.files import as_path, is_folder, is_stream, remember_streams, suffix
 from detmap.utils.exceptions import InputError
 
 __all__ = ["READERS", "SHARD_SUFFIXES", "read"]
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    name = options.format(side)
-    if name is None:
-        name, source = _recognise(source, side)
-    if name not in READERS:
+    name, split = options.format(side), options.split if side == "gt" else None
+    if name is not None and name not in READERS:
         raise InputError(f"unknown format {name!r}; choose from {', '.join(READERS)}")
-    if side == "gt" and options.split is not None and not READERS[name].has_splits:
-        raise InputError(
-            f"--split needs a data.yaml or a VOC folder, and the ground truth is {name}"
-        )
-    module = importlib.import_module(f"{__name__}.{READERS[name].module}")
-    return module.read(source, side, options)
+    with remember_streams():
+        if isinstance(source, str | os.PathLike):
+            name, source, split = _locate(as_path(source, "the source"), side, name, split)
+        name = name or _recognise_value(source)
+        if split is not None and not READERS[name].has_splits:
+            raise InputError(
+                "--split needs a data.yaml, a CVAT project, or a folder or a zip with subsets. "
+                f"The ground truth is one set, in the format {name}."
+            )
+        module = importlib.import_module(f"{__name__}.{READERS[name].module}")
+        return module.read(source, side, options._replace(**{f"{side}_format": name}, split=split))
 
 
-def _recognise(source: Any, side: Side) -> tuple[str, Any]:
-    """The format, and what to read: the source, or the one file in it that holds everything."""
-    if isinstance(source, str | os.PathLike):
-        path = os.fspath(source)
-        is_stream = not os.path.isfile(path) and not os.path.isdir(path)  # it can be read once
-        if is_stream or (os.path.isfile(path) and by_suffix_and_mark(path) == "coco"):
-            return "coco", path
-        from detmap.io.readers.recognition import recognise_path
+def _locate(
+    path: str, side: Side, name: str | None, split: str | None
+) -> tuple[str, str, str | None]:
+    """The format, the path to read, and the split if the reader has yet to apply it."""
+    if is_stream(path):
+        head_of(path)  # once its bytes are known, a piped zip is a folder
+    if not is_folder(path) and (name or by_suffix_and_mark(suffix(path), head_of(path)) == "coco"):
+        return name or "coco", path, split
+    from detmap.io.readers.recognition import locate
 
-        return recognise_path(path, side)
-    if isinstance(source, Mapping) and "labels" in source and "annotations" not in source:
-        return "arrays", source  # one image's dict, whose reader asks for a list
+    return locate(path, side, name, split)
+
+
+def _recognise_value(source: Any) -> str:
     if isinstance(source, Mapping):
-        is_geojson = source.get("type") in ("Feature", "FeatureCollection")
-        return "geojson" if is_geojson else "coco", source
+        if "annotations" in source:
+            return "coco"
+        if source.get("type") in ("Feature", "FeatureCollection"):
+            return "geojson"
+        return "arrays" if "labels" in source else "json"  # that reader asks for a list
     if hasattr(type(source), "__geo_interface__"):
-        return "geojson", source
+        return "geojson"
     if hasattr(source, "columns"):
-        return "table", source
+        return "table"
     if not isinstance(source, list | tuple):
         raise InputError(
             f"expected a path, a COCO dict, a list or a data frame, got {type(source).__name__}"
         )
-    has_arrays = source and isinstance(source[0], Mapping) and "labels" in source[0]
-    return "arrays" if has_arrays else "coco", source
+    if not source or not isinstance(first := source[0], Mapping):
+        return "coco"
+    if "labels" in first and ("name" not in first or "boxes" in first):  # BDD100K has a name
+        return "arrays"
+    return "coco" if "category_id" in first else "json"

@@ -1,92 +1,152 @@
-"""Tell a file's or a folder's format from its name and its first bytes."""
+"""Tell a file's or a folder's format from its name and its first bytes, and find a split in it."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
 
 from detmap.data.options import Side
-from detmap.io.folders import is_side_file, walk
-from detmap.io.readers.registry import HEAD_BYTES, READERS, SHARD_SUFFIXES, by_suffix_and_mark
-from detmap.parsing.files import read_head, suffix
-from detmap.parsing.table_columns import is_header
+from detmap.io.folders import SPLITS, is_side_file, walk
+from detmap.io.readers import marks
+from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
+from detmap.io.readers.unread import refuse_unread
+from detmap.parsing.files import in_archive, is_folder, is_stream, suffix
 from detmap.utils.exceptions import InputError
 
 PER_CLASS_FILE = re.compile(
     r"(?:(?:comp\d+[-_](?:[-0-9a-f]+_)?)?det_(?:test|val|train|trainval|minival)\d*|task[12])_(.+)",
     re.IGNORECASE,
 )
-DOTA_LINE = re.compile(
-    r"""['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
-    r"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s]",
-    re.IGNORECASE,
-)
 DATASET_FILES = {"data.yaml", "data.yml", "dataset.yaml", "dataset.yml"}
-SAMPLED = 20  # lines of a file, or files of a folder
-LABEL_SUFFIXES = [
-    *dict.fromkeys(
-        ending for name in READERS if name != "data-yaml" for ending in READERS[name].suffixes
-    )
-]
-UNREAD = {
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it first."),
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as CSV."),
-    **dict.fromkeys(
-        (".pkl", ".pickle", ".pt", ".pth"),
-        "Pickles can run code, so save the boxes as COCO JSON or CSV.",
-    ),
+VALIDATION = ("val", "valid", "validation")
+SAMPLED_FILES = 5  # of those in a folder that are not empty
+KNOWN_SUFFIXES = [*dict.fromkeys(ending for row in READERS.values() for ending in row.suffixes)]
+LABEL_SUFFIXES = [each for each in KNOWN_SUFFIXES if each not in READERS["data-yaml"].suffixes]
+# What a pipe, or a file with an unknown suffix, is taken for. Anything else is text.
+SUFFIX_BY_START = {
+    ".parquet": rb"\APAR1",
+    ".xml": rb"\A\s*<",
+    ".json": marks.JSON_START + rb"|\A\s*(\Z|[\[{])|\A.{0,3}\0",
+    ".yaml": rb"(?m)^(names|val|train):",
 }
+
+
+def locate(
+    path: str, side: Side, name: str | None, split: str | None
+) -> tuple[str, str, str | None]:
+    """The format, the path to read, and the split if the reader has yet to apply it."""
+    if not is_folder(path):
+        return name or _recognise_file(path), path, split
+    if name and not split and not _is_one_file(name):
+        return name, path, None
+    folder, files = _contents(path)
+    if split is not None and not _lists_its_splits(folder, files, name):
+        if (subset := _find_subset(folder, files, split)) is not None:
+            return locate(subset, side, name, None)
+        if len(subsets := _subsets(files)) > 1:
+            raise InputError(f"{path} has no {split!r} split. It has {', '.join(subsets)}.")
+    if name is None:
+        return *_recognise_folder(folder, files, side), split
+    own = [each for each in files if suffix(each) in READERS[name].suffixes]
+    if _is_one_file(name) and len(own) == 1:
+        return name, os.path.join(folder, own[0]), split
+    return name, folder, split
 
 
 def recognise_path(path: str, side: Side) -> tuple[str, str]:
     """The format, and the path to read: the one given, or the file in it that holds everything."""
-    return _recognise_folder(path, side) if os.path.isdir(path) else (_recognise_file(path), path)
+    return locate(path, side, None, None)[:2]
+
+
+def _is_one_file(name: str) -> bool:
+    return bool(READERS[name].suffixes) and not READERS[name].has_folders
+
+
+def _contents(folder: str) -> tuple[str, list[str]]:
+    """The files that may be labels. A zip's lone top folder stands in for the zip."""
+    files = walk(folder)
+    with in_archive(folder) as (archive, member):
+        tops = {name.partition("/")[:2] for name in files} if archive and not member else set()
+    if len(tops) == 1 and (top := tops.pop())[1] and top[0].lower() not in SPLITS:
+        return _contents(os.path.join(folder, top[0]))
+    return folder, [name for name in files if not is_side_file(folder, name)]
+
+
+def _lists_its_splits(folder: str, files: list[str], name: str | None) -> bool:
+    has_yaml = name in (None, "data-yaml") and not DATASET_FILES.isdisjoint(files)
+    return has_yaml or is_folder(os.path.join(folder, "ImageSets"))
+
+
+def _find_subset(folder: str, files: list[str], split: str) -> str | None:
+    """Such as valid/, labels/val2017/, obj_Validation_data/ or instances_Validation.json."""
+    spellings = "|".join(VALIDATION if split.lower() in VALIDATION else [re.escape(split)])
+    labels = [name for name in files if suffix(name) in LABEL_SUFFIXES]
+    folders = {name.rpartition("/")[0] for name in labels}
+    places = {"/".join(each.split("/")[:depth]) for each in folders for depth in (1, 2, 3)}
+    if len(labels) <= 4 * SAMPLED_FILES:  # more would be a file per image, such as val_001.txt
+        places |= {name for name in labels if _is_one_file_of_all(os.path.join(folder, name))}
+    for pattern in (spellings, rf"(.*[-_. ])?({spellings})\d*([-_. ].*)?"):
+        found = [
+            each for each in places if re.fullmatch(pattern, each.rpartition("/")[2], re.IGNORECASE)
+        ]
+        least = min((each.count("/") for each in found), default=0)
+        if len(found := sorted(each for each in found if each.count("/") == least)) > 1:
+            raise InputError(
+                f"{folder}: --split {split} fits both {found[0]} and {found[1]}. "
+                "Name the one to read."
+            )
+        if found:
+            return os.path.join(folder, found[0])
+    return None
+
+
+def _is_one_file_of_all(path: str) -> bool:
+    """Whether a file may hold a whole subset. CVAT's XML has its own subsets inside."""
+    return suffix(path) not in (".xml", ".txt") or _recognise_file(path) in (
+        "keras-yolo",
+        "table",
+        "wider-face",
+    )
+
+
+def _subsets(files: list[str]) -> list[str]:
+    labels = (name for name in files if suffix(name) in LABEL_SUFFIXES)
+    return sorted(SPLITS & {word for name in labels for word in re.split(r"[^a-z]", name.lower())})
 
 
 def _recognise_file(path: str) -> str:
-    ending = suffix(path)
-    if ending in UNREAD:
-        raise InputError(f"{path}: {ending} files are not read. {UNREAD[ending]}")
-    name = by_suffix_and_mark(path) or "coco"
-    return _recognise_text(path) if name == "text" else name
-
-
-def _text_head(path: str) -> str:
-    return read_head(path, HEAD_BYTES).decode("utf-8-sig", "ignore").strip()
-
-
-def _recognise_text(path: str) -> str:
-    """A lone .txt file may be anything."""
-    head = _text_head(path)
-    if head.startswith(("[", "{")):
-        return "coco"
-    if any(is_header(re.split(r"[,;|\s]", line)) for line in head.splitlines()[:SAMPLED]):
-        return "table"
-    return _recognise_lines([path])
-
-
-def _recognise_lines(paths: list[str]) -> str:
-    if any(PER_CLASS_FILE.fullmatch(os.path.basename(path)) for path in paths[:SAMPLED]):
+    ending, head = "" if is_stream(path) else suffix(path), head_of(path)
+    if ending not in KNOWN_SUFFIXES:
+        refuse_unread(path, ending, head)
+        starts = (each for each, start in SUFFIX_BY_START.items() if re.search(start, head))
+        ending = next(starts, ".txt")
+    name = by_suffix_and_mark(ending, head)
+    assert name is not None
+    if name in ("text", "dota") and PER_CLASS_FILE.fullmatch(os.path.basename(path)):
         return "per-class"
-    heads = filter(None, map(_text_head, paths))
-    return "dota" if any(DOTA_LINE.match(next(heads, "")) for _ in range(3)) else "text"
+    if name == "text" and is_stream(path):
+        return "table"  # a pipe has no name, so it cannot be the text file of one image
+    if name in ("text", "table"):
+        refuse_unread(path, "", head)
+    return name
 
 
-def _recognise_folder(folder: str, side: Side) -> tuple[str, str]:
+def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, str]:
     """Files of another kind are strays if they are at most half as many."""
-    names = [name for name in walk(folder) if not is_side_file(folder, name)]
-    has_own_labels = any("/" not in name and suffix(name) == ".txt" for name in names)
-    if side == "gt" and not has_own_labels and (found_yaml := DATASET_FILES.intersection(names)):
+    has_own_labels = any("/" not in name and suffix(name) == ".txt" for name in files)
+    if side == "gt" and not has_own_labels and (found_yaml := DATASET_FILES.intersection(files)):
         return "data-yaml", os.path.join(folder, min(found_yaml))
     by_suffix, prefix = defaultdict(list), os.path.join(folder, "")
-    for name in names:
+    for name in files:
         by_suffix[suffix(name)].append(prefix + name)
     first, second = sorted(LABEL_SUFFIXES, key=lambda ending: -len(by_suffix[ending]))[:2]
     paths, rivals = by_suffix[first], by_suffix[second]
     if not paths:
-        if names:
+        if files:
+            refuse_unread(prefix + files[0], suffix(files[0]), b"", pictures=False)
             raise InputError(
                 f"{folder} has no label files ({', '.join(LABEL_SUFFIXES)}). "
-                f"Its first file is {names[0]}."
+                f"Its first file is {files[0]}."
             )
         return "text", folder
     if 2 * len(rivals) > len(paths):
@@ -94,17 +154,30 @@ def _recognise_folder(folder: str, side: Side) -> tuple[str, str]:
             f"{folder} has both {first} and {second} files, so its format is ambiguous. "
             f"Name the file to read, or the format with --{side}-format."
         )
-    if side == "dt" and first in SHARD_SUFFIXES:
+    name = _commonest_format(paths)
+    if side == "dt" and first in SHARD_SUFFIXES and name in ("coco", "parquet"):
         return "shards", folder
-    if first == ".txt":
-        return _recognise_lines(paths), folder
-    found = [_recognise_file(path) for path in paths[:SAMPLED]]
-    name = max(found, key=lambda each: (found.count(each), READERS[each].has_folders))
-    if READERS[name].has_folders:
+    if first == ".txt" and name == "table":  # a stray header, which the text reader points out
+        name = "text"
+    subsets = _subsets([path.removeprefix(prefix) for path in paths])
+    is_file_per_split = len(subsets) == len(paths) > 1
+    if not _is_one_file(name) and not (name == "json" and is_file_per_split):
         return name, folder
     if len(paths) > 1:
+        choice = f", or choose {' or '.join(subsets)} with --split" * (
+            side == "gt" and len(subsets) > 1
+        )
         raise InputError(
             f"{folder} has {len(paths):,} {first} files, such as {paths[0].removeprefix(prefix)}. "
-            "Name the one to read."
+            f"Name the one to read{choice}."
         )
     return name, paths[0]
+
+
+def _commonest_format(paths: list[str]) -> str:
+    """A tie goes to a format with a file per image, and then to one with a mark."""
+    filled = (path for path in paths if head_of(path).strip())
+    found = [*map(_recognise_file, [*itertools.islice(filled, SAMPLED_FILES)] or paths[:1])]
+    return max(
+        found, key=lambda name: (found.count(name), READERS[name].has_folders, name != "text")
+    )

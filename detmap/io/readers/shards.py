@@ -4,20 +4,19 @@ Each shard is read alone, so that a cluster and one process understand the folde
 """
 
 import functools
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.data.columns import offsets
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Classes, Id, Images, Origin, Table
+from detmap.data.tables import Annotations, Classes, ClassNumbers, Id, Images, Origin, Table
 from detmap.io.folders import LabelFiles, label_files, walk
 from detmap.io.ids import canonical_ids
 from detmap.io.readers import coco, table
 from detmap.io.readers.registry import SHARD_SUFFIXES
-from detmap.native import Indices, Ints
-from detmap.parsing.files import suffix
+from detmap.native import Indices
+from detmap.parsing.files import is_folder, read_head, suffix
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
 
@@ -35,21 +34,38 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         if len(shard.table):
             tables.append(shard.table.renumbered(image_of, label_of))
             origins.append(shard.origin)
-    starts = offsets([len(each) for each in tables])
-    place = functools.partial(_locate, origins, [each.position for each in tables], starts)
     joined = Table.concatenate([catalogue.no_rows, *tables])
-    return catalogue.annotations(joined, Origin(files.source, FORMAT, place, has_ids=True))
+    positions = [each.positions() for each in tables]
+    origin = Origin(
+        files.source,
+        FORMAT,
+        functools.partial(_locate, origins, positions),
+        functools.partial(_attributes, origins, positions),
+    )
+    return catalogue.annotations(joined, origin)
 
 
-def _locate(origins: list[Origin], positions: list[Indices | None], starts: Ints, row: int) -> str:
+def _locate(origins: list[Origin], positions: list[Indices], row: int) -> str:
+    starts = offsets([len(each) for each in positions])
     shard = int(starts.searchsorted(row, "right")) - 1
-    row, own = row - starts[shard], positions[shard]
-    return origins[shard].locate(row if own is None else own[row])
+    return origins[shard].locate(positions[shard][row - starts[shard]])
+
+
+def _attributes(origins: list[Origin], positions: list[Indices]) -> dict[str, list[Any]]:
+    shards = [origin.attributes() for origin in origins]
+    return {
+        name: [
+            shard[name][position] if name in shard else None
+            for shard, own in zip(shards, positions, strict=True)
+            for position in own.tolist()
+        ]
+        for name in dict.fromkeys(name for shard in shards for name in shard)
+    }
 
 
 def find_shards(source: Any) -> LabelFiles:
     """Sorted by name. Equal scores within an image keep this order."""
-    endings = set(map(suffix, walk(source))) if os.path.isdir(source) else set()
+    endings = set(map(suffix, walk(source))) if is_folder(source) else set()
     only_json = ".json" in endings and endings.isdisjoint(SHARD_SUFFIXES)  # Spark's JSON Lines
     files = label_files(source, (".json",) if only_json else SHARD_SUFFIXES)
     if not files.paths:
@@ -60,7 +76,7 @@ def find_shards(source: Any) -> LabelFiles:
 def read_shard(path: str, options: Options) -> Annotations:
     if suffix(path) in table.PARQUET_SUFFIXES:
         return table.read(path, "dt", options)
-    is_empty = os.path.isfile(path) and not os.path.getsize(path)  # a partition without rows
+    is_empty = not read_head(path, 64)  # a partition without rows
     return coco.read([] if is_empty else path, "dt", options)
 
 
@@ -108,6 +124,7 @@ class Catalogue:
         self._images, self._classes = _IdNumbering("image"), _IdNumbering("class")
         self._sizes = np.empty((0, 2))
         self._notes = files.notes
+        self._class_numbers: ClassNumbers = "number"
         self._first: tuple[str, _ShardLayout] | None = None
         self.no_rows = coco.read([], "dt", options).table
 
@@ -116,6 +133,8 @@ class Catalogue:
         source = shard.origin.source
         if row_count:
             self._require_same_layout(shard)
+            if shard.origin.class_numbers in ("name", "any"):
+                self._class_numbers = shard.origin.class_numbers
         image_of = self._images.add(shard.images, source)
         if shard.images.sizes is not None:
             self._sizes = self._all_sizes()
@@ -127,7 +146,7 @@ class Catalogue:
     def annotations(self, rows: Table, origin: Origin) -> Annotations:
         sizes = self._all_sizes() if len(self._sizes) else None
         return Annotations(
-            origin,
+            origin._replace(class_numbers=self._class_numbers, has_ids=True),
             Images(self._images.ids, self._images.names(), sizes),
             Classes(self._classes.ids, self._classes.names()),
             rows,

@@ -1,0 +1,89 @@
+"""What the start of a file looks like in each format.
+
+A mark must fit no other format's files. Patterns are compiled only when a file has their suffix.
+"""
+
+import re
+
+LABELME = rb'"shapes"\s*:\s*\[|"imageData"'
+GEOJSON = rb'"type"\s*:\s*"Feature(Collection)?"'
+CVAT = rb"<annotations[\s>]"
+JSON_START = rb'\A\s*(```|\[\s*[\[\]{]|\[\s*$|\{\s*["}])'
+DOTA = (
+    rb"""(?i)\A\s*(['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
+    rb"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s])"
+)
+WIDER_FACE = rb"\A\s*[^\r\n]+\.\w{3,4}\s+\d+[ \t]*[\r\n]+(-?\d+[ \t]+){9}\d+[ \t]*(\r|\n|$)"
+KERAS_BOX = r"(-?\d+(\.\d*)?,){4}\d+"
+KERAS_YOLO = rb"(?m)\.[A-Za-z]\w{2,3}[ \t]+" + KERAS_BOX.encode() + rb"(\s|$)"
+DARKNET_IMAGE = r": Predicted in [\d.]+ (milli-)?seconds"
+DARKNET_LOG = DARKNET_IMAGE.encode()
+SAMPLED_LINES = 20
+
+
+def is_coco(head: bytes) -> bool:
+    """Certain signs only. A COCO file without them is still read, after a slower look."""
+    if re.search(rb'"(images|licenses)"\s*:\s*\[\s*\{', head):
+        return True
+    has_signs = b'"segmentation"' in head or (b'"category_id"' in head and b'"image_id"' in head)
+    if not has_signs and not re.search(rb'"categories"\s*:\s*\[\s*\{', head):
+        return False
+    return not any(
+        key in head for key in (b'"objects"', b'"frames"', b'"xmin"', b'"x_min"', b'"x1"')
+    )
+
+
+def first_lines(head: bytes) -> list[str]:
+    """Without blank lines, comments, and a last line that the head may have cut."""
+    lines = head.decode(errors="ignore").splitlines()
+    lines = [line.strip() for line in lines[: -1 if len(lines) > SAMPLED_LINES else None]]
+    return [line for line in lines if line and not line.startswith("#")][:SAMPLED_LINES]
+
+
+def number_rows(head: bytes) -> list[list[float]]:
+    """The first lines as numbers. There are none if any field is a word."""
+    try:
+        fields = (re.split(r"\s*[,;]\s*|\s+", line.rstrip(",;")) for line in first_lines(head))
+        return [[*map(float, row)] for row in fields]
+    except ValueError:
+        return []
+
+
+def has_table_header(head: bytes) -> bool:
+    from detmap.parsing.table_columns import is_header
+
+    lines = head.decode(errors="ignore").splitlines()[:SAMPLED_LINES]
+    return any(is_header(re.split(r"[,;|\s]", line)) for line in lines)
+
+
+def is_retinanet(head: bytes) -> bool:
+    """`path,x1,y1,x2,y2,class`, where the class is a name. With a number the order is in doubt."""
+    row = r'[^,]+\.[A-Za-z]\w{2,3}"?,(( *"?-?[\d.]+"? *,){4}(?P<name>"[^"]+"|[^,]+)|,{4}),?'
+    separator = max(",;\t", key=lambda each: head.count(each.encode()))
+    lines = (line.replace(",", ".") if separator != "," else line for line in first_lines(head))
+    lines = (line.replace(separator, ",") for line in lines if line.strip(separator))
+    found = [
+        re.fullmatch(row, line) or re.fullmatch(r"(?P<name>)[^,]+\.\w{3,4}", line) for line in lines
+    ]
+    names = [each["name"] for each in found if each and each["name"]]
+    is_named = any(re.search(r"[^-+.\d\s\"]", name) for name in names)
+    return is_named and all(found[:-1]) and found[0] is not None
+
+
+def is_mot(head: bytes) -> bool:
+    rows = number_rows(head)
+    if len(rows) > 1 and len(rows[-1]) < len(rows[0]):  # the reader reports a truncated line
+        rows.pop()
+    return bool(rows) and all(map(_is_mot_line, rows)) and any(min(row[4:6]) > 2 for row in rows)
+
+
+def _is_mot_line(row: list[float]) -> bool:
+    """Outlines in pixels have as many numbers, but neither -1 nor a flag in these places."""
+    if not 7 <= len(row) <= 10 or row[0] < 0 or row[0] % 1 or row[1] % 1:
+        return False
+    is_untracked = row[1] == -1 and (len(row) != 8 or row[4] > 2)
+    if len(row) < 9:
+        return is_untracked
+    is_ground_truth = row[6] in (0, 1) and (len(row) == 10 or -1 <= row[8] <= 1)
+    is_tracked = row[8] == -1 or (len(row) == 9 and 0 < row[6] < 1 and not row[7] % 1)
+    return is_untracked or is_ground_truth or is_tracked
