@@ -11,7 +11,7 @@ from detmap.analysis.rules import RULES
 from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, require_support
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 from detmap.utils.progress import track
@@ -121,6 +121,8 @@ def _standing(scoring: Scoring) -> Standing:
 
 
 def walk(score: Callable[[Protocol], Scoring], start: Protocol, end: Protocol) -> Explanation:
+    for protocol in (start, end):
+        require_support(protocol, "explain")
     first = standing = _standing(score(start))
     protocol, steps = start, []
     for rule in track(RULES, "scoring"):

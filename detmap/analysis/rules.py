@@ -120,6 +120,12 @@ RULES = (
         },
     ),
     _either(
+        "drop_duplicates",
+        "duplicate-labels",
+        "An object that repeats another's image, class and shape is removed.",
+        "An object that repeats another is kept, and needs a detection of its own.",
+    ),
+    _either(
         "verified_only",
         "unverified-classes",
         "A detection is dropped unless its class was checked for in that image.",

@@ -20,6 +20,15 @@ def overlap_name(protocol: Protocol) -> str:
     return geometry(protocol.iou_type).overlap_name
 
 
+def threshold_text(protocol: Protocol, threshold: float) -> str:
+    """What a match needs at one of the protocol's thresholds, such as "IoU 0.5"."""
+    if protocol.by_distance:
+        return f"distance {threshold:g} m"
+    if protocol.class_thresholds:
+        return f"IoU {'/'.join(f'{each:g}' for each in protocol.class_thresholds)}, moderate"
+    return f"{overlap_name(protocol)} {threshold:g}"
+
+
 def heading(protocol: Protocol, classes: int, images: int, objects: int, detections: int) -> str:
     counts = {"image": images, "class": classes, "object": objects, "detection": detections}
     listing = ", ".join(pluralize(count, noun) for noun, count in counts.items())
@@ -27,10 +36,14 @@ def heading(protocol: Protocol, classes: int, images: int, objects: int, detecti
 
 
 def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> TextTable:
+    if protocol.benchmark is not None:
+        from detmap.display import benchmarks
+
+        return benchmarks.summary_table(metric_values)
     thresholds = protocol.iou_thresholds
     every_threshold = ":".join(f"{each:.2f}" for each in sorted({min(thresholds), max(thresholds)}))
     rows = []
-    for name, spec, cap, value in metric_values:
+    for name, spec, cap, value, _ in metric_values:
         iou = 0.5 if spec.measure in ("P", "R") else spec.iou
         objects = spec.size or FREQUENCIES.get(spec.frequency or "", "all")
         limit = cap or (f"{protocol.max_per_image} per image" if protocol.max_per_image else "all")
@@ -43,6 +56,11 @@ def class_table(
     protocol: Protocol, per_class: Mapping[str, Mapping[str, Any]], most_rows: int | None
 ) -> list[Section]:
     """A row per class that occurs, up to `most_rows` rows."""
+    if protocol.benchmark is not None:
+        from detmap.display import benchmarks
+
+        if sections := benchmarks.class_table(protocol, per_class):
+            return sections
     columns = ["objects", "detections", "AP"]
     if len(protocol.iou_thresholds) > 1 and protocol.threshold_index(0.5) is not None:
         columns.append("AP50")

@@ -1,5 +1,7 @@
 """Run a joined dataset through matching, ranking and the summary."""
 
+import importlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from detmap.data.tables import Dataset
@@ -13,8 +15,9 @@ from detmap.engine.summary import (
     summarize,
 )
 from detmap.geometry import geometry
+from detmap.native import Flags, Floats, Ints
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, InputWarning
 
 
 class Scoring(NamedTuple):
@@ -25,14 +28,31 @@ class Scoring(NamedTuple):
     matches: Matches
     ranking: Ranking
     summary: Summary
+    # The rest is for benchmarks with their own scoring.
+    warnings: Sequence[InputWarning] = ()  # the traps of the benchmark's rules that apply
+    own_ap: Callable[[Ints, Flags, Ints], Floats] | None = None
+    """Each class's AP at one threshold, from where each class starts among ranked detections,
+    which of those are true, and the counts of objects. None where `Ranking.curves` gives it."""
 
     def counts(self) -> DatasetCounts:
         dataset, ranking = self.dataset, self.ranking
         names = dataset.classes.display_names()
         return DatasetCounts(len(dataset.images.ids), names, ranking.objects[0], ranking.detections)
 
+    def matches_under(self, narrow: Protocol) -> Matches:
+        """With `matched_object`, for this protocol narrowed to one threshold, size and cap."""
+        if self.protocol.benchmark is None:
+            return match(self.dataset, narrow, with_matched_objects=True)
+        from detmap.engine.benchmarks.outcomes import at_threshold
+
+        return at_threshold(self.matches, self.protocol, narrow)
+
 
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
+    if protocol.benchmark is not None:
+        family = protocol.benchmark.partition("-")[0]
+        module = importlib.import_module(f"detmap.engine.benchmarks.{family}")
+        return module.score(dataset, protocol)
     if protocol.inclusive_pixels and not dataset.in_pixels and geometry(dataset.iou_type).is_box:
         raise InputError(
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "

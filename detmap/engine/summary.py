@@ -1,15 +1,17 @@
 """From curves to a protocol's named figures, overall and per class."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.engine.average_precision import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.native import FloatGrid, Floats, Ints
+from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.protocols import MetricSpec, Protocol
 
 CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
@@ -25,6 +27,7 @@ class MetricValue(NamedTuple):
     figure: MetricSpec
     cap: int | None
     value: float
+    meaning: str = ""  # of a benchmark's own figure, which `figure` cannot describe
 
 
 class Summary(NamedTuple):
@@ -33,15 +36,35 @@ class Summary(NamedTuple):
     stats: Floats
     class_ap: Floats  # per class, NaN where undefined
     class_ap50: Floats
+    # The rest is for benchmarks with their own scoring.
+    class_figures: Mapping[str, Floats] = MappingProxyType({})  # further columns, per class
+    is_scored: Flags | None = None  # per class; the others are only context, like KITTI's Van
+    class_weights: Ints | None = None  # in the mean over classes
+
+    def mean_of(self, class_ap: Floats) -> float:
+        """The mean of a figure per class, taken as the mAP is."""
+        return class_mean(class_ap, self.class_weights)
 
     def by_name(self) -> dict[str, float]:
         return {metric.name: metric.value for metric in self.metric_values}
 
     def class_rows(self, counts: "DatasetCounts") -> dict[str, dict[str, Any]]:
-        """`CLASS_COLUMNS` for each class, by its name."""
+        """`CLASS_COLUMNS` and any `class_figures` for each class, by its name."""
+        keys = (*CLASS_COLUMNS, *self.class_figures)
         columns = (counts.objects, counts.detections, self.class_ap, self.class_ap50)
-        rows = zip(counts.class_names, *(column.tolist() for column in columns), strict=True)
-        return {name: dict(zip(CLASS_COLUMNS, row, strict=True)) for name, *row in rows}
+        lists = (column.tolist() for column in (*columns, *self.class_figures.values()))
+        rows: Iterable[Any] = zip(counts.class_names, *lists, strict=True)
+        if self.is_scored is not None:
+            rows = itertools.compress(rows, self.is_scored)
+        return {name: dict(zip(keys, row, strict=True)) for name, *row in rows}
+
+
+def class_mean(values: Floats, weights: Ints | None = None) -> float:
+    """The mean over the classes whose value is defined."""
+    shares = ~np.isnan(values) * (1 if weights is None else weights)
+    return (
+        float((np.nan_to_num(values) * shares).sum() / shares.sum()) if shares.any() else math.nan
+    )
 
 
 class DatasetCounts(NamedTuple):

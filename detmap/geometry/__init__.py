@@ -56,6 +56,7 @@ class Geometry(NamedTuple):
 
     overlap_name: str = "IoU"
     is_pose: bool = False  # points rather than a region
+    is_ground_plan: bool = False  # outlines and `Table.boxes` are metres seen from above, y up
     is_raster: bool = False  # measured in whole pixels, so that images need a size
 
     @property

@@ -1,7 +1,10 @@
 """The rules of each benchmark, as data. Nothing downstream knows a protocol by its name."""
 
+from detmap.protocols.benchmarks import require_support as require_support
+from detmap.protocols.benchmarks import supports as supports
 from detmap.protocols.presets import COCO as COCO
 from detmap.protocols.presets import COCO_KEYPOINTS as COCO_KEYPOINTS
+from detmap.protocols.presets import GENERAL_PRESETS as GENERAL_PRESETS
 from detmap.protocols.presets import LVIS as LVIS
 from detmap.protocols.presets import PROTOCOLS
 from detmap.protocols.resolution import resolve_protocol as resolve_protocol

@@ -102,6 +102,7 @@ ULTRALYTICS = Protocol(
     oks_box_share=0.53,
     iou_thresholds=COCO.iou_thresholds,
     crowd=DISCARDED,
+    drop_duplicates=True,
     integration="trapezoid",
     curve_end="slope",
     summary=(
@@ -110,6 +111,42 @@ ULTRALYTICS = Protocol(
         MetricSpec("mAP50", iou=0.5),
         MetricSpec("mAP50-95"),
     ),
+)
+
+# The rest of each of these benchmarks' rules is in its module, in engine/benchmarks.
+KITTI = Protocol(
+    "kitti",
+    benchmark="kitti",
+    class_thresholds=(0.7, 0.5, 0.5),
+    strict=True,
+    recall_levels=even_grid(0, 1, 41),
+)
+NUSCENES = Protocol(
+    "nuscenes",
+    benchmark="nuscenes",
+    iou_type="3d",
+    iou_thresholds=(0.5, 1, 2, 4),
+    strict=True,
+    summary=(MetricSpec("mAP"),),
+)
+CROWDHUMAN = Protocol(
+    "crowdhuman",
+    benchmark="crowdhuman",
+    union_epsilon=1e-6,
+    strict=True,
+    matching="best-free",
+    crowd=COCO.crowd,
+    ignore=COCO.crowd,
+)
+VISDRONE = Protocol(
+    "visdrone",
+    benchmark="visdrone",
+    box_format="xywh",
+    iou_thresholds=tuple(0.5 + step * 0.05 for step in range(10)),  # rounded as Octave does
+    matching="best-free",
+    ties="last",
+    crowd=COCO.crowd,
+    ignore=COCO.crowd,
 )
 
 PROTOCOLS = MappingProxyType(
@@ -125,9 +162,18 @@ PROTOCOLS = MappingProxyType(
             ULTRALYTICS,
             ULTRALYTICS.derive("ultralytics-8.4.37", curve_end="drop"),
             ULTRALYTICS.derive("ultralytics-8.4.176", curve_end="drop", matching="best-free"),
+            KITTI,
+            KITTI.derive("kitti-r11", benchmark="kitti-r11"),
+            NUSCENES,
+            CROWDHUMAN,
+            CROWDHUMAN.derive("crowdhuman-head", benchmark="crowdhuman-head"),
+            VISDRONE,
         )
     }
 )
+
+# The presets whose fields state all their rules, so that any input and any entry point has them.
+GENERAL_PRESETS = tuple(name for name, preset in PROTOCOLS.items() if preset.benchmark is None)
 
 # What a preset becomes for a geometry that its reference treats differently.
 VARIANTS = {(COCO, "keypoints"): COCO_KEYPOINTS}

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from detmap.protocols.benchmarks import require_own_rules
 from detmap.protocols.presets import PROTOCOLS, VARIANTS
-from detmap.protocols.rules import Protocol, require_known_sizes
+from detmap.protocols.rules import KITTI_CLASS_COUNT, Protocol, require_known_sizes
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_list
 
@@ -21,7 +22,10 @@ def resolve_protocol(
     require_known_sizes(protocol)
     protocol = _variant(protocol, iou_type)
     changes: dict[str, Any] = {} if iou_type is protocol.iou_type else {"iou_type": iou_type}
-    if iou is not None:
+    if iou is not None and protocol.class_thresholds:
+        given = as_list(iou)
+        changes["class_thresholds"] = given * (KITTI_CLASS_COUNT if len(given) == 1 else 1)
+    elif iou is not None:
         changes["iou_thresholds"] = as_list(iou)
     if max_dets is not None:
         caps = [_cap(cap) for cap in as_list(max_dets)]
@@ -31,7 +35,9 @@ def resolve_protocol(
             changes["max_per_image"] = caps[0]
         else:
             raise InputError(f"{protocol.name} has one cap, per image; got max_dets {max_dets}")
-    return replace(protocol, **changes) if changes else protocol
+    protocol = replace(protocol, **changes) if changes else protocol
+    require_own_rules(protocol)
+    return protocol
 
 
 def _variant(protocol: Protocol, iou_type: str) -> Protocol:

@@ -13,6 +13,8 @@ from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_list
 
 MAX_SIZE_RANGES = 64  # the matcher keeps one bit for each range in a 64-bit integer
+KITTI_CLASS_COUNT = 3
+USUAL_IOU, USUAL_DISTANCE = 0.5, 2.0
 MAX_LENGTHS = {"iou_thresholds": 1000, "max_dets": 1000, "recall_levels": 100_001}
 
 
@@ -62,6 +64,15 @@ CHOICES = {
     "score_ties": ("image", "input"),
     "integration": ("samples", "area", "trapezoid"),
     "curve_end": ("drop", "slope"),
+    "benchmark": (
+        None,
+        "kitti",
+        "kitti-r11",
+        "nuscenes",
+        "crowdhuman",
+        "crowdhuman-head",
+        "visdrone",
+    ),
 }
 ROLES = ("crowd", "difficult", "ignore", "group_of")
 FRACTIONS = ("union_epsilon", "precision_epsilon", "oks_box_share")
@@ -90,6 +101,8 @@ class Protocol:
     name: str
     _: KW_ONLY  # so that new fields can go anywhere without breaking callers
 
+    benchmark: str | None = None  # a module of that benchmark's own does the scoring
+
     # Which detections take part
     max_dets: tuple[int | None, ...] = (None,)  # caps per image and class; None is no cap
     max_per_image: int | None = None
@@ -111,6 +124,8 @@ class Protocol:
     strict: bool = False  # > rather than >=
     matching: Literal["best-free", "best-overall"] = "best-overall"
     ties: Literal["first", "last"] = "first"
+    class_thresholds: tuple[float, ...] = ()  # KITTI's, for Car, Pedestrian and Cyclist
+    drop_duplicates: bool = False  # objects that repeat an earlier one's image, class and shape
     crowd: Role = ORDINARY
     difficult: Role = ORDINARY
     ignore: Role = ORDINARY
@@ -141,7 +156,15 @@ class Protocol:
             raise InputError(f"caps must be whole numbers from 1, or all; got {caps}")
         distinct_caps = {cap and int(cap) for cap in self.max_dets}
         store("max_dets", sorted(distinct_caps, key=lambda cap: cap or math.inf))
-        store("iou_thresholds", _fractions(self.iou_thresholds, "IoU thresholds"))
+        highest = math.inf if self.by_distance else 1
+        store("iou_thresholds", _fractions(self.iou_thresholds, "IoU thresholds", highest))
+        by_class = as_list(self.class_thresholds)
+        store("class_thresholds", by_class and _fractions(by_class, "IoU thresholds"))
+        if len(by_class) != (KITTI_CLASS_COUNT if self.benchmark in ("kitti", "kitti-r11") else 0):
+            raise InputError(
+                "only kitti has thresholds by class, and it takes three: for Car, Pedestrian and "
+                f"Cyclist. Got {len(by_class)} for {self.name}."
+            )
         store("recall_levels", sorted(_fractions(self.recall_levels, "recall levels")))
         store("size_ranges", map(_size_range, as_list(self.size_ranges)))
         store("summary", map(_metric_spec, as_list(self.summary)))
@@ -178,9 +201,14 @@ class Protocol:
         return next(each for each in self.summary if each.measure == "AP" and each.iou is None)
 
     @property
+    def by_distance(self) -> bool:
+        """Whether `iou_thresholds` are metres between centres, rather than overlaps."""
+        return self.benchmark == "nuscenes"
+
+    @property
     def operating_threshold(self) -> int:
-        """The index of the threshold for single curves and counts: 0.5, or else the first."""
-        return self.threshold_index(0.5) or 0
+        """The index of the threshold for single curves and counts: 0.5 or 2 m, else the first."""
+        return self.threshold_index(USUAL_DISTANCE if self.by_distance else USUAL_IOU) or 0
 
     def cap_of(self, spec: MetricSpec) -> int | None:
         return spec.cap if spec.cap and spec.cap in self.max_dets else self.main_cap
@@ -228,14 +256,14 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, int | np.integer) and bool(1 <= value < 2**63)
 
 
-def _fractions(values: Iterable[float], what: str) -> list[float]:
+def _fractions(values: Iterable[float], what: str, highest: float = 1) -> list[float]:
     try:
         numbers = [float(value) for value in as_list(values)]
     except (TypeError, ValueError, OverflowError):
         numbers = []
     # np.arange(0.5, 1.01, 0.05) ends a rounding error above 1.
     numbers = [1.0 if 1 < number < 1 + 1e-9 else number for number in numbers]
-    if not numbers or not all(0 <= number <= 1 for number in numbers):
+    if not numbers or not all(0 <= number <= highest for number in numbers):
         raise InputError(f"{what} must be numbers from 0 to 1, such as 0.5; got {values!r:.80}")
     return numbers
 

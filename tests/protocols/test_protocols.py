@@ -13,7 +13,7 @@ from detmap.api.evaluate import evaluate_dataset
 from detmap.data.options import Options
 from detmap.data.tables import ImageClassPairs
 from detmap.io.loading import load
-from detmap.protocols import PROTOCOLS, Figure, SizeRange
+from detmap.protocols import GENERAL_PRESETS, PROTOCOLS, Figure, SizeRange
 from tests.support import plain_protocols as plain
 from tests.support.derived_protocols import OPEN_IMAGES_V2
 from tests.support.oracles import random_coco
@@ -25,7 +25,7 @@ ULTRALYTICS = {
     "ultralytics-8.4.37": {"drops": True, "best_free": False},
     "ultralytics-8.4.176": {"drops": True, "best_free": True},
 }
-every_protocol = pytest.mark.parametrize("name", PROTOCOLS)
+every_protocol = pytest.mark.parametrize("name", GENERAL_PRESETS)
 
 
 def random_scene(seed, scores=(-11, -0.5, 0, 0.2, 0.4, 0.6, 0.8, 1), flag_share=0.2):
