@@ -15,6 +15,7 @@ from detmap.io.names import read_names, with_names
 from detmap.io.readers.kaggle import locate_through
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.marks import DARKNET_IMAGE, KERAS_BOX
+from detmap.io.readers.registry import READERS, head_of
 from detmap.io.readers.table import read_sheet
 from detmap.parsing.delimited import AnyColumns
 from detmap.parsing.files import as_path, read_utf8
@@ -103,6 +104,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if layout.rows is None:
         return read_sheet(_headerless(path, headings), path, side, options, name)
     rows = list(layout.rows(re.split(r"\r\n?|\n", read_utf8(path).decode()), path))
+    if not any(row[1:] for _, row in rows) and not READERS[name].fits(head_of(path)):
+        raise InputError(f"{path} has no box as a {name} list would. Is it another format?")
     cells = [row + [None] * (len(headings) - len(row)) for _, row in rows]
     columns = {each: _column([row[at] for row in cells], at) for at, each in enumerate(headings)}
     line_numbers = np.array([number for number, _ in rows], np.int64)

@@ -45,7 +45,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     every_record = (record for file in files for record in file.records)
     records = [*itertools.islice(every_record, SAMPLED_RECORDS)]
     name = options.format(side)
-    name = _recognise(records) if name == "json" else name
+    if name == "json":
+        name = _recognise(records, TOOLS)
+    elif name is not None and records and not _recognise(records, {name: TOOLS[name]}):
+        found_as = _recognise(records, TOOLS)
+        remedy = f"It looks like {found_as} JSON." if found_as else f"Try without --{side}-format."
+        raise InputError(f"{where} is not {name} JSON. {remedy}")
     if name is not None:
         files, strays = _without_strays(TOOLS[name], files)
         notes += (skipped(where, strays, f"that are not {name} JSON"),) if strays else ()
@@ -99,12 +104,12 @@ def _is_row(record: Any) -> bool:
     return isinstance(record, Mapping) and is_header(list(record))
 
 
-def _recognise(records: list[Any]) -> str | None:
-    fitting = (name for record in records for name, tool in TOOLS.items() if _fits(tool, record))
+def _recognise(records: list[Any], tools: Mapping[str, Tool]) -> str | None:
+    fitting = (name for record in records for name, tool in tools.items() if _fits(tool, record))
     # Where no image has an object, any tool that finds the empty lists will do.
     empty = (
         name
-        for name, tool in TOOLS.items()
+        for name, tool in tools.items()
         if records and not tool.adapt and all(_is_empty_image(tool, each) for each in records)
     )
     return next(itertools.chain(fitting, empty), None)

@@ -151,7 +151,7 @@ class ToolReader:
             numbers = outline or self._box(record)
         except MALFORMED as error:
             raise self._malformed(collector.place, error) from error
-        if tool.kind and not outline and all(each is None for each in numbers[2:]):
+        if tool.kind and not outline and numbers[-1] is None:
             collector.skip(f"{lookup(record, tool.kind)!s:.40}")
             return
         numbers = [collector.number(each, "a coordinate") for each in numbers]

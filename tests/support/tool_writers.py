@@ -1,0 +1,250 @@
+"""Write the sample as labelling tools, models and benchmarks do, with no help from detmap."""
+
+import json
+
+from tests.support.format_writers import HEIGHT, IMAGES, NAMES, WIDTH, write, write_all
+
+CORNERS = ("x1", "y1", "x2", "y2")
+
+
+def _images(boxes):
+    return [(f"{image}.jpg", [box for box in boxes if box.image == image]) for image in IMAGES]
+
+
+def _keyed(keys, values):
+    return dict(zip(keys.split() if isinstance(keys, str) else keys, values, strict=True))
+
+
+def _score(box, key="score"):
+    return {} if box.score is None else {key: box.score}
+
+
+def _centred(box):
+    x, y, w, h = box.xywh
+    return _keyed("x y width height", (x + w / 2, y + h / 2, w, h))
+
+
+def _file(place, document, suffix=".json"):
+    return write(place.with_suffix(suffix), json.dumps(document, indent=1))
+
+
+def _lines(place, records, suffix=".jsonl"):
+    return write(place.with_suffix(suffix), "".join(json.dumps(each) + "\n" for each in records))
+
+
+def _per_image(place, boxes, record, wrap=json.dumps):
+    files = {f"{name[:-4]}.json": wrap([*map(record, own)]) for name, own in _images(boxes)}
+    return write_all(place, files)
+
+
+def label_studio_region(box):
+    shares = [100 * each / side for each, side in zip(box.xywh, [WIDTH, HEIGHT] * 2, strict=True)]
+    value = _keyed("x y width height", shares) | {"rotation": 0, "rectanglelabels": [box.name]}
+    size = {"original_width": WIDTH, "original_height": HEIGHT}
+    return {"type": "rectanglelabels", "value": value, **size, **_score(box)}
+
+
+def label_studio(place, boxes):
+    key = "annotations" if boxes[0].score is None else "predictions"
+    tasks = [
+        {
+            "data": {"photo": f"https://example.com/a%20b/{name}?token=1", "site": "north"},
+            key: [{"result": [*map(label_studio_region, own)]}],
+        }
+        for name, own in _images(boxes)
+    ]
+    return _file(place, tasks)
+
+
+def label_studio_min(place, boxes):
+    def region(box):
+        return (whole := label_studio_region(box)).pop("value") | whole
+
+    tasks = [
+        {"image": f"/data/local-files/?d=val/{name}", "annotator": 1, "annotation_id": 1}
+        | ({"label": [*map(region, own)]} if own else {})
+        for name, own in _images(boxes)
+    ]
+    return _file(place, tasks)
+
+
+def via(place, boxes):
+    def region(box):
+        shape = {"name": "rect"} | _keyed("x y width height", box.xywh)
+        answers = {"type": {box.name: True}, "quality": "good", **_score(box)}
+        return {"shape_attributes": shape, "region_attributes": answers}
+
+    records = {
+        f"{name}99": {"filename": name, "regions": [*map(region, own)], "file_attributes": {}}
+        for name, own in _images(boxes)
+    }
+    return _file(place, {"_via_settings": {}, "_via_img_metadata": records})
+
+
+def sagemaker(place, boxes):
+    def line(name, own):
+        found = [{"class_id": b.label} | _keyed("left top width height", b.xywh) for b in own]
+        return {
+            "source-ref": f"s3://bucket/{name}",
+            "job": {"image_size": [{"width": WIDTH, "height": HEIGHT}], "annotations": found},
+            "job-metadata": {
+                "class-map": {box.label: box.name for box in own},
+                "objects": [{"confidence": box.score or box.label / 10} for box in own],
+            },
+        }
+
+    return _lines(place, [line(*each) for each in _images(boxes)], ".manifest")
+
+
+def huggingface(place, boxes):
+    def objects(own):
+        scores = {} if boxes[0].score is None else {"score": [box.score for box in own]}
+        return {"bbox": [b.xywh for b in own], "category": [b.label for b in own], **scores}
+
+    return _lines(place, [{"file_name": n, "objects": objects(own)} for n, own in _images(boxes)])
+
+
+def bdd100k(place, boxes):
+    def label(box):
+        return {"category": box.name, "box2d": _keyed(CORNERS, box.corners), **_score(box)}
+
+    return _file(place, [{"name": n, "labels": [*map(label, own)]} for n, own in _images(boxes)])
+
+
+def createml(place, boxes):
+    def found(own):
+        return [
+            {"label": b.name, "coordinates": _centred(b), **_score(b, "confidence")} for b in own
+        ]
+
+    return _file(place, [{"image": n, "annotations": found(own)} for n, own in _images(boxes)])
+
+
+def darknet(place, boxes):
+    def found(box):
+        fractions = _keyed("center_x center_y width height", box.fractions)
+        names = {"class_id": box.label, "name": box.name}
+        return {**names, "relative_coordinates": fractions, "confidence": box.score}
+
+    frames = [
+        {"frame_id": number, "filename": f"data/{name}", "objects": [*map(found, own)]}
+        for number, (name, own) in enumerate(_images(boxes), 1)
+    ]
+    return _file(place, frames)
+
+
+def darkflow(place, boxes):
+    def found(box):
+        first, second = _keyed("x y", box.corners[:2]), _keyed("x y", box.corners[2:])
+        return {"label": box.name, "confidence": box.score, "topleft": first, "bottomright": second}
+
+    return _per_image(place, boxes, found)
+
+
+def ultralytics_row(box):
+    names = {"name": box.name, "class": box.label}
+    return {**names, "confidence": box.score, "box": _keyed(CORNERS, box.corners)}
+
+
+def ultralytics_json(place, boxes):
+    return _per_image(place, boxes, ultralytics_row)
+
+
+def ultralytics_by_name(place, boxes):
+    return _file(place, {name: [*map(ultralytics_row, own)] for name, own in _images(boxes)})
+
+
+def roboflow(place, boxes):
+    def found(box):
+        names = {"class": box.name, "class_id": box.label, "detection_id": "a"}
+        return {**_centred(box), **names, "confidence": box.score}
+
+    def wrap(predictions):
+        return json.dumps({"image": {"width": WIDTH, "height": HEIGHT}, "predictions": predictions})
+
+    return _per_image(place, boxes, found, wrap)
+
+
+def transformers(place, boxes):
+    def found(box):
+        return {"label": box.name, **_score(box), "box": _keyed("xmin ymin xmax ymax", box.corners)}
+
+    return _per_image(place, boxes, found)
+
+
+def qwen(place, boxes):
+    def found(box):
+        return {"bbox_2d": box.corners, "label": box.name, **_score(box)}
+
+    return _per_image(place, boxes, found, lambda each: f"```json\n{json.dumps(each)}\n```")
+
+
+def gemini(place, boxes):
+    def found(box):
+        x1, y1, x2, y2 = box.corners
+        shares = [y1 / HEIGHT, x1 / WIDTH, y2 / HEIGHT, x2 / WIDTH]
+        return {"box_2d": [1000 * each for each in shares], "label": box.name, **_score(box)}
+
+    return _per_image(place, boxes, found)
+
+
+def supervision(place, boxes):
+    rows = [
+        _keyed("x_min y_min x_max y_max", box.corners)
+        | {"class_id": box.label, "confidence": box.score, "tracker_id": ""}
+        | {"class_name": box.name, "image": f"{box.image}.jpg"}
+        for box in boxes
+    ]
+    return _file(place, rows)
+
+
+def _joined(values, separator=" "):
+    return separator.join(map(str, values))
+
+
+def keras_yolo(place, boxes):
+    lines = [
+        _joined([f"my set/{name}", *(_joined([*b.corners, b.label], ",") for b in own)])
+        for name, own in _images(boxes)
+    ]
+    files = {"_annotations.txt": "\n".join(lines), "_classes.txt": "\n".join(NAMES)}
+    return write_all(place, files)
+
+
+def retinanet(place, boxes):
+    rows = [[f"{image}.jpg", *[""] * 5] for image in IMAGES[:2]]
+    rows += [[f"{box.image}.jpg", *box.corners, box.name] for box in boxes]
+    return write(place.with_suffix(".csv"), "".join(_joined(row, ",") + "\n" for row in rows))
+
+
+def kaggle(place, boxes):
+    rows = [
+        f"{name[:-4]},{_joined(each for b in own for each in (b.label, *b.scores, *b.corners))}\n"
+        for name, own in _images(boxes)
+    ]
+    return write(place.with_suffix(".csv"), "".join(["Id,PredictionString\n", *rows]))
+
+
+def darknet_log(place, boxes):
+    lines = ["Total BFLOPS 5.448"]
+    for name, own in _images(boxes):
+        lines.append(f"Enter Image Path: data/{name}: Predicted in 12.5 milli-seconds.")
+        place_of = "(left_x: {:4}   top_y: {:4}   width: {:4}   height: {:4})".format
+        lines += [f"{b.name}: {round(100 * b.score)}%\t{place_of(*b.xywh)}" for b in own]
+    return write(place.with_suffix(".txt"), "\n".join([*lines, "Enter Image Path: "]))
+
+
+def mot(place, boxes):
+    def line(track, box):
+        rest = [1, 1, 0.5] if box.score is None else [box.score, -1, -1, -1]
+        return _joined([int(box.image), track, *box.xywh, *rest], ",") + "\n"
+
+    return write_all(place, {"street.txt": "".join(map(line, range(len(boxes)), boxes))})
+
+
+def wider_face(place, boxes):
+    lines = []
+    for name, own in _images(boxes):
+        faces = [_joined([*map(round, box.xywh), *[0] * 6, ""]) for box in own]
+        lines += [f"0--Parade/{name}", str(len(own)), *(faces or [_joined([0] * 10)])]
+    return write(place.with_suffix(".txt"), "\n".join(lines))
