@@ -62,7 +62,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         origin, images, classes, table.take(np.flatnonzero(is_kept)), notes=files.notes
     )
     if names and options.names is None and classes.names is None:  # CVAT's, counted from 1
-        return with_names(annotations, dict(enumerate(read_names(names).values(), 1)), names)
+        from_one = dict(enumerate(read_names(names).values(), 1))
+        return with_names(annotations, {**from_one}, names)
     return annotations
 
 

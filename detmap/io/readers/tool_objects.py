@@ -13,7 +13,7 @@ from detmap.geometry import geometry
 from detmap.io.ids import image_name
 from detmap.io.readers.collector import Collector
 from detmap.io.readers.layouts import SWAPPED
-from detmap.io.readers.table import in_fractions
+from detmap.io.readers.table import in_fractions, scored_ground_truth
 from detmap.io.readers.tools import TOOLS, Record, Size, Tool
 from detmap.parsing.json_records import lookup
 from detmap.utils.exceptions import InputError, InputWarning
@@ -59,6 +59,7 @@ class ToolReader:
         self._collector = Collector(source, name)
         self._needs_outlines = not geometry(options.protocol.iou_type).is_box
         self._has_outline: list[bool] = []
+        self._scores: set[float | None] = set()
         self._names_by_index: dict[str, Any] = {}
 
     def read(self, files: list[RecordFile], notes: tuple[InputWarning, ...]) -> Annotations:
@@ -156,7 +157,8 @@ class ToolReader:
         numbers = [collector.number(each, "a coordinate") for each in numbers]
         if tool.full_side:
             numbers = [each * target[at % 2] / tool.full_side for at, each in enumerate(numbers)]
-        score = None if self._side == "gt" and tool.scores_labels else lookup(record, tool.score)
+        score = lookup(record, tool.score)
+        self._scores.add(None if score is None else collector.number(score, "the score"))
         attributes = lookup(record, tool.attributes, dict)
         if (track := record.get("track_id")) is not None:
             attributes = {**(attributes or {}), "track_id": track}
@@ -175,7 +177,7 @@ class ToolReader:
 
     def _label(self, record: Any) -> Any:
         """The class's number if it has one, whose name is noted."""
-        name, index = lookup(record, self._tool.label), lookup(record, self._tool.class_id)
+        name, index = lookup(record, self._tool.label), lookup(record, self._tool.index)
         if isinstance(name, list) and name:
             raise InputError(
                 f"{self._collector.place} has several classes, {name!r:.80}. Keep one."
@@ -199,18 +201,15 @@ class ToolReader:
         )
         found = self._collector.finish(side, options, notes, listed=tool.lists_images)
         table = self._with_box_format(found.table)
-        if (
-            tool.is_unscored
-            and len(table)
-            and table.scores is not None
-            and np.isnan(table.scores).all()
-        ):
+        if side == "dt" and self._scores == {None} and tool.is_unscored:
             table = replace(table, scores=np.ones(len(table)))
             message = (
                 f"{self._source} has no scores, so each is 1 and AP depends on the order of the "
                 "boxes. Precision, recall and F1 do not: see `detmap thresholds`."
             )
             found = found._replace(notes=(*found.notes, InputWarning("no-scores", message)))
+        if side == "gt" and len(self._scores - {None}) > 1 and not tool.scores_labels:
+            found = found._replace(notes=(*found.notes, scored_ground_truth(self._source)))
         classes, names = found.classes, self._names_by_index
         if any(name is not None for name in names.values()):
             classes = classes._replace(

@@ -30,7 +30,7 @@ class Tool(NamedTuple):
     box: str  # four paths, or one to a list of four
     box_format: BoxFormat
     label: str  # the class's name
-    class_id: str = ""  # the class's number
+    index: str = ""  # the class's number
     score: str = "score|confidence"
     objects: str = WRAPPERS
     image: str = IMAGE  # if it is not there, the file is named after its image
@@ -120,7 +120,7 @@ def _label_studio_outline(region: Record, size: Size, _needed: bool) -> list[flo
     start = np.array([region["x"], region["y"]]) * scale
     if is_ellipse:
         radii = np.array([region["radiusX"], region["radiusY"]]) * scale
-        points = np.array(ellipse(0, 0, radii[0], radii[1], angle)).reshape(-1, 2) + start
+        points = np.reshape(ellipse(*start, *radii, angle), (-1, 2))
     else:
         sides = np.array([region["width"], region["height"]]) * scale
         corners = rotated_corners(np.array([[0, 0, *sides, angle]]))[0]
