@@ -18,11 +18,14 @@ GEOMETRIES = {
     "polygon": "detmap.geometry.polygons",
     "segm": "detmap.geometry.masks",
     "keypoints": "detmap.geometry.keypoints",
+    "bev": "detmap.geometry.cuboids",
+    "3d": "detmap.geometry.cuboids",
 }
 
 # The column of `Table.shapes` that holds x1, y1, x2, y2 around each shape. Only pairs whose
 # extents overlap are measured. A geometry with neither it nor `reach` has every pair measured.
 EXTENT = "extent"
+CUBOID = "cuboid"  # the column of 3D boxes: x, y, z, length, width, height and yaw
 FAINT_OVERLAP = 0.05
 
 

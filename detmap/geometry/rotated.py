@@ -10,7 +10,6 @@ from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import EXTENT, Geometry, regions
-from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.geometry.rotated_kernels import (
     ALL_FINITE,
@@ -22,7 +21,7 @@ from detmap.geometry.rotated_kernels import (
     place_corners,
     shared_areas,
 )
-from detmap.geometry.rotated_text import read_lists
+from detmap.geometry.rotated_text import read_number_lists
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_array
@@ -100,12 +99,7 @@ def _stated_boxes(table: Table, origin: Origin) -> tuple[FloatGrid, Ints]:
 
 
 def _read_boxes(text: Ragged, key: str, origin: Origin) -> tuple[FloatGrid, Ints]:
-    numbers, lengths = np.empty((len(text), CORNERED)), np.empty(len(text), np.int64)
-
-    def read_rows(span: tuple[int, int]) -> None:
-        read_lists(*padded_rows(text, *span), numbers[slice(*span)], lengths[slice(*span)])
-
-    parallel_map(read_rows, chunk_ranges(text.starts, BYTES_PER_TASK))
+    numbers, lengths = read_number_lists(text, CORNERED)
     if (is_wrong := (lengths != 0) & (lengths != CENTRED) & (lengths != CORNERED)).any():
         row = int(is_wrong.argmax())
         raise InputError(

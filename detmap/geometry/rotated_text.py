@@ -1,6 +1,10 @@
-"""Read rotated boxes from JSON text such as `[20, 30, 8, 4, 0.5]`."""
+"""Read rotated and 3D boxes from JSON text such as `[20, 30, 8, 4, 0.5]`."""
 
-from detmap.native import Bytes, FloatGrid, Floats, Ints, helper, kernel
+import numpy as np
+
+from detmap.data.columns import Ragged
+from detmap.geometry.records import BYTES_PER_TASK, padded_rows
+from detmap.native import Bytes, FloatGrid, Floats, Ints, chunk_ranges, helper, kernel, parallel_map
 from detmap.native.intrinsics import load_byte
 from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
 from detmap.parsing.scanner.syntax import CLOSE_ARRAY, OPEN_ARRAY, skip_space
@@ -27,8 +31,19 @@ def _read_list(text: Bytes, position: int, numbers: Floats) -> int:
 
 
 @kernel
-def read_lists(text: Bytes, starts: Ints, numbers: FloatGrid, lengths: Ints) -> None:
+def _read_lists(text: Bytes, starts: Ints, numbers: FloatGrid, lengths: Ints) -> None:
     """Put each row's numbers at the start of its row of `numbers`. Absent and null give none."""
     for row in range(len(lengths)):
         is_absent = starts[row] == starts[row + 1]
         lengths[row] = 0 if is_absent else _read_list(text, starts[row], numbers[row])
+
+
+def read_number_lists(text: Ragged, width: int) -> tuple[FloatGrid, Ints]:
+    """A (rows, width) array that starts each row with its numbers, and their counts."""
+    numbers, lengths = np.empty((len(text), width)), np.empty(len(text), np.int64)
+
+    def read_rows(span: tuple[int, int]) -> None:
+        _read_lists(*padded_rows(text, *span), numbers[slice(*span)], lengths[slice(*span)])
+
+    parallel_map(read_rows, chunk_ranges(text.starts, BYTES_PER_TASK))
+    return numbers, lengths

@@ -30,6 +30,17 @@ class Outcomes(NamedTuple):
     is_ignored: np.ndarray
     matched_object: np.ndarray
 
+    @classmethod
+    def blank(cls, dataset: Dataset, threshold_count: int) -> "Outcomes":
+        shape = (threshold_count, len(dataset.detections))
+        return cls(
+            counted=np.zeros(len(dataset.objects), bool),
+            is_scored=np.zeros(len(dataset.detections), bool),
+            is_tp=np.zeros(shape, bool),
+            is_ignored=np.zeros(shape, bool),
+            matched_object=np.full(shape, NO_MATCH, np.int32),
+        )
+
 
 class FinishedRanking(Ranking):
     """A ranking whose curves a benchmark's module has computed, for its one size range and cap."""
@@ -57,14 +68,7 @@ def match_rows(
     )
     matches = match(part, protocol, with_matched_objects=True)
     assert matches.matched_object is not None
-    shape = (len(protocol.iou_thresholds), len(is_scored))
-    outcomes = Outcomes(
-        counted=np.zeros(len(takes_part), bool),
-        is_scored=is_scored,
-        is_tp=np.zeros(shape, bool),
-        is_ignored=np.zeros(shape, bool),
-        matched_object=np.full(shape, NO_MATCH, np.int32),
-    )
+    outcomes = Outcomes.blank(dataset, len(protocol.iou_thresholds))._replace(is_scored=is_scored)
     outcomes.counted[objects] = matches.counted[0]
     object_row = np.append(objects, NO_MATCH)
     for threshold, matched in enumerate(matches.matched_object[0]):
