@@ -3,7 +3,7 @@
 import array
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -38,6 +38,11 @@ def folded_name(name: str) -> str:
     """A class name without what people spell differently: case, spaces, dashes and underscores."""
     name = unicodedata.normalize("NFKC", name)
     return SPELLING_MARKS.sub("", name).casefold() if len(name) >= SHORTEST_FOLDED else name
+
+
+def has_numerals(names: Iterable[str] | None) -> bool:
+    """Whether any of these class names is a whole number."""
+    return any(map(str.isdecimal, names or ()))
 
 
 def number_ids(ids: Sequence[Id]) -> tuple[Indices, list[Id]]:

@@ -1,8 +1,5 @@
 """Class names: as labels in a file, and as lists that give indices their names."""
 
-import csv
-import io
-import itertools
 import os
 import re
 import unicodedata
@@ -14,17 +11,20 @@ import numpy as np
 
 from detmap.data.tables import Annotations, Classes, Id
 from detmap.io.ids import canonical_ids, number_ids
+from detmap.io.known_names import KNOWN_NAMES
 from detmap.native import Indices
-from detmap.parsing.files import as_path, read_json, read_utf8, suffix
+from detmap.parsing.files import as_path, is_file, read_json, read_utf8, suffix
 from detmap.parsing.table_columns import find_roles, plain
 from detmap.utils.exceptions import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
-YAML_NULLS = ("", "null", "~")
+YAML_NULLS = ("", "null", "Null", "NULL", "~")
 MAX_YAML_BYTES = 1 << 20
-MAX_TITLE_ROWS = 20
 NUMBERED_NAME = re.compile(r"(\d{1,18})(?:\s*[:,;]\s*|\s+)([^\s:,;].*)")
-LABEL_MAP_ITEM = re.compile(r"^\s*item\s*\{", re.MULTILINE)
+LABEL_MAP_ITEM = re.compile(r"^[ \t]*item\s*(?::\s*)?\{", re.MULTILINE)
+LABEL_MAP_FIELD = re.compile(
+    r"""\b(id|name|display_name)\s*:\s*(\d{1,18}|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+)
 INDEX = re.compile(r"[-+]?\d{1,18}([.,]0*)?|\d\.\d+[eE]\+0\d")
 
 
@@ -32,18 +32,18 @@ def number_labels(codes: Indices, labels: Sequence[Id]) -> tuple[Indices, Classe
     """Labels that are all whole numbers are indices. Otherwise each is a name."""
     texts = [str(label).strip() for label in labels]
     if all(INDEX.fullmatch(text) for text in texts):
-        numbers, ids = number_ids([_index(text) for text in texts])
+        numbers, ids = number_ids([as_index(text) for text in texts])
         return numbers[codes], Classes(ids)
-    numbers, ids = number_ids([_normalized_name(text) for text in texts])
+    numbers, ids = number_ids([normalized_name(text) for text in texts])
     return numbers[codes], Classes(ids, [str(name) for name in ids])
 
 
-def _normalized_name(name: str) -> str:
+def normalized_name(name: str) -> str:
     """Names that look the same are the same, whatever their spaces and their accents' encoding."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
-def _index(text: str) -> int:
+def as_index(text: str) -> int:
     return round(float(text)) if "e" in text.lower() else int(re.split("[.,]", text)[0])
 
 
@@ -52,22 +52,32 @@ def is_yaml(source: Any) -> bool:
 
 
 def read_yaml(path: str) -> dict[str, Any]:
-    """Every scalar stays a string, so that a class called "no" or "007" keeps its name."""
+    """The settings of a data.yaml, without those that are empty."""
+    if not isinstance(settings := load_yaml(path), dict):
+        raise InputError(f'{path} is not a YOLO data.yaml, which has keys such as "names"')
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def load_yaml(path: str) -> Any:
+    """Every scalar stays a string, so that a class called "no" or "007" keeps its name.
+
+    Only a null among the values of the outermost mapping becomes None.
+    """
     import yaml
 
     content = read_utf8(path)
     if len(content) > MAX_YAML_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_YAML_BYTES:,} bytes for YAML")
     try:
-        settings = yaml.load(content, yaml.BaseLoader)
+        document = yaml.load(content, yaml.BaseLoader)
     except RecursionError:
         raise InputError(f"{path}: the YAML nests deeper than Python's recursion limit") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(settings, dict):
-        raise InputError(f'{path} is not a YOLO data.yaml, which has keys such as "names"')
-    _limit_aliases(settings, path)
-    return {key: value for key, value in settings.items() if value not in YAML_NULLS}
+    if not isinstance(document, dict):
+        return document
+    _limit_aliases(document, path)
+    return {key: None if value in YAML_NULLS else value for key, value in document.items()}
 
 
 def _limit_aliases(settings: dict[str, Any], path: str) -> None:
@@ -82,8 +92,10 @@ def _limit_aliases(settings: dict[str, Any], path: str) -> None:
 
 
 def read_names(given: Any) -> dict[Id, str]:
-    """Names by index or id, from a list, a mapping or a file."""
+    """Names by index or id, from a list, a mapping, a file or the name of a known list."""
     source = "the class names"
+    if isinstance(given, str) and given.lower() in KNOWN_NAMES and not is_file(given):
+        return dict(KNOWN_NAMES[given.lower()])
     if isinstance(given, str | os.PathLike):
         source = as_path(given, source)
         given = _names_in_file(source)
@@ -93,11 +105,21 @@ def read_names(given: Any) -> dict[Id, str]:
     are_texts = all(isinstance(name, str | int) for _, name in pairs)
     if not are_texts or not any(str(name).strip() for _, name in pairs):
         raise InputError(f"{source}: expected one or more class names, each of them text")
-    if all(INDEX.fullmatch(str(name)) and not INDEX.fullmatch(str(key)) for key, name in pairs):
+    if _maps_names_to_indices(pairs):
         pairs = [(index, name) for name, index in pairs]
     keys = canonical_ids([str(key).strip() for key, _ in pairs])
-    names = {key: _normalized_name(str(name)) for key, (_, name) in zip(keys, pairs, strict=True)}
+    names = {key: normalized_name(str(name)) for key, (_, name) in zip(keys, pairs, strict=True)}
     return {key: name for key, name in names.items() if name}
+
+
+def _maps_names_to_indices(pairs: list[tuple[Any, Any]]) -> bool:
+    """Where the names are numerals too, they are the text, and the indices are the numbers."""
+    if all(INDEX.fullmatch(str(value)) and not INDEX.fullmatch(str(key)) for key, value in pairs):
+        return True
+    are_typed = all(isinstance(key, str) and isinstance(value, int) for key, value in pairs)
+    indices = set(range(len(pairs)))
+    keys, values = canonical_ids([key for key, _ in pairs]), {value for _, value in pairs}
+    return are_typed and values == indices and set(keys) != indices
 
 
 def _names_in_file(path: str) -> Any:
@@ -105,11 +127,11 @@ def _names_in_file(path: str) -> Any:
         return read_yaml(path).get("names")
     if suffix(path) == ".json":
         return _names_in_json(read_json(path))
-    text = read_utf8(path).decode()
     if suffix(path) in (".csv", ".tsv"):
-        return _names_in_table(text, path)
+        return _names_in_table(path)
+    text = read_utf8(path).decode()
     if LABEL_MAP_ITEM.search(text):
-        raise InputError(f"{path}: label maps are not read. Give `id name` on each line.")
+        return _names_in_label_map(text, path)
     lines = [line.strip() for line in text.strip().splitlines()]
     filled = [line for line in lines if line]
     numbered = {match[1]: match[2] for match in map(NUMBERED_NAME.fullmatch, filled) if match}
@@ -121,6 +143,19 @@ def _names_in_file(path: str) -> Any:
             "or may not stand for a class. Remove it, or write a name on it."
         )
     return filled
+
+
+def _names_in_label_map(text: str, path: str) -> dict[str, str]:
+    """TensorFlow's label map. Its `display_name`, where there is one, is the readable name."""
+    names = {}
+    for number, item in enumerate(LABEL_MAP_ITEM.split(text)[1:], 1):
+        # An item's own fields come before those of its keypoints.
+        fields = dict(reversed([(each[1], each[2]) for each in LABEL_MAP_FIELD.finditer(item)]))
+        name = fields.get("display_name", fields.get("name"))
+        if name is None or not fields.get("id", "").isdecimal():
+            raise InputError(f"{path}: item {number} of the label map needs an id and a name")
+        names[fields["id"]] = name[1:-1].replace("\\", "")
+    return names
 
 
 def _counts_up(numbered: Mapping[str, str]) -> bool:
@@ -140,31 +175,31 @@ def _names_in_json(document: Any) -> Any:
     return document
 
 
-def _names_in_table(text: str, path: str) -> dict[str, str]:
-    """Rows above the first pair are a title."""
-    separator = max(",;\t", key=text.count)
-    try:
-        table = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        rows = [[cell.strip() for cell in row if cell.strip()] for row in _two_columns([*table])]
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}") from error
-    rows = [*itertools.dropwhile(lambda row: len(row) != 2, filter(None, rows))]
-    if not rows or any(len(row) != 2 for row in rows):
-        found = next((f", but one row is {row!r:.60}" for row in rows if len(row) != 2), "")
-        raise InputError(f"{path}: a table of class names has two columns, id and name{found}")
-    has_header = len(rows) > 1 and not any(map(INDEX.fullmatch, rows[0]))
-    has_header &= any(map(INDEX.fullmatch, rows[-1]))
-    return dict(rows[has_header:])
+def _names_in_table(path: str) -> dict[str, str]:
+    """Two columns, or more under a header that names the id and the name."""
+    from detmap.parsing.delimited import AnyColumns
+    from detmap.parsing.sheets import DelimitedSheet
+
+    sheet = DelimitedSheet(path, AnyColumns(_is_header), pad_rows=True)
+    columns = _named_columns(sheet.names) or range(len(sheet.names))
+    rows = zip(*map(sheet.texts, columns), strict=True)
+    pairs = [[cell.strip() for cell in row if cell and cell.strip()] for row in rows]
+    if odd := [pair for pair in pairs if len(pair) not in (0, 2)]:
+        raise InputError(
+            f"{path}: a table of class names has two columns, id and name, but one row is "
+            f"{odd[0]!r:.60}"
+        )
+    return {pair[0]: pair[1] for pair in pairs if pair}
 
 
-def _two_columns(rows: list[list[str]]) -> list[list[str]]:
-    """Where a header names the id and the name, other columns do not matter."""
-    for start, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        roles = find_roles(["class id" if plain(cell) in ("id", "index") else cell for cell in row])
-        if "class_id" in roles and "class" in roles:
-            columns = roles["class_id"], roles["class"]
-            return [[row[at] for at in columns if at < len(row)] for row in rows[start + 1 :]]
-    return rows
+def _is_header(first: list[str], second: list[str]) -> bool:
+    has_number = [any(map(INDEX.fullmatch, row)) for row in (first, second)]
+    return has_number == [False, True] or bool(_named_columns(first))
+
+
+def _named_columns(header: list[str]) -> list[int]:
+    roles = find_roles(["class id" if plain(cell) in ("id", "index") else cell for cell in header])
+    return [roles["class_id"], roles["class"]] if "class_id" in roles and "class" in roles else []
 
 
 def with_names(side: Annotations, names: Mapping[Id, str], given_as: str) -> Annotations:

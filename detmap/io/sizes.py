@@ -1,14 +1,13 @@
 """Image sizes, from the images' headers or from a mapping."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from detmap.native import FloatGrid
-from detmap.parsing.files import as_path, read_json, suffix
+from detmap.native import Flags, FloatGrid
+from detmap.parsing.files import as_path, opened, read_json, suffix
 from detmap.parsing.table_columns import find_roles
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
@@ -17,24 +16,29 @@ ORIENTATION_TAG = 0x0112
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
-def picture_sizes(paths: Sequence[str | os.PathLike[str]]) -> FloatGrid:
-    """Widths and heights as shown, that is after any turn that the EXIF data asks for."""
+def picture_sizes(paths: Sequence[str], is_required: Flags) -> FloatGrid:
+    """Widths and heights as shown, that is after any turn that the EXIF data asks for.
+
+    A picture that cannot be read is an error if it is required, and otherwise has NaN.
+    """
     from PIL import Image
 
-    sizes = np.empty((len(paths), 2))
+    sizes = np.full((len(paths), 2), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow warns of large pictures, but none is decoded
         for number, path in enumerate(track(paths, "reading image sizes")):
             try:
-                with Image.open(path) as picture:
+                with opened(path) as file, Image.open(file) as picture:
                     # The base method reads the header. PNG's own would decode the picture.
                     orientation = Image.Image.getexif(picture).get(ORIENTATION_TAG)
                     is_turned = orientation in QUARTER_TURNS and picture.format != "TIFF"
                     sizes[number] = picture.size[:: -1 if is_turned else 1]
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                raise InputError(
-                    f"cannot read the size of {path} ({error}). Give sizes with --image-sizes."
-                ) from error
+                if is_required[number]:
+                    raise InputError(
+                        f"cannot read the size of {path} ({error.__cause__ or error}). "
+                        "Give sizes with --image-sizes."
+                    ) from error
     return sizes
 
 

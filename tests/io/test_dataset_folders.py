@@ -88,6 +88,13 @@ def test_split_of_a_voc_folder(tmp_path):
         ("names.json", json.dumps({name: number for number, name in enumerate(NAMES)})),
         ("config.json", json.dumps({"layers": 6, "id2label": dict(enumerate(NAMES))})),
         ("notes.json", json.dumps({"categories": [{"id": n, "name": NAMES[n]} for n in range(6)]})),
+        (
+            "map.pbtxt",
+            "".join(
+                f"item {{\n name: '/m/{n}' id: {n} display_name: {x!r}}}\n"
+                for n, x in enumerate(NAMES)
+            ),
+        ),
         ("data.yaml", f"names: {dict(enumerate(NAMES))}"),
     ],
 )
@@ -119,7 +126,7 @@ def test_names_may_start_with_numbers(tmp_path):
     ("name", "content", "message"),
     [
         ("names.txt", "cat\ndog\n\nbird", "empty line after 'dog'"),
-        ("map.pbtxt", "item {\n id: 1\n name: 'cat'\n}", "label maps are not read"),
+        ("map.pbtxt", "item {\n name: 'cat'\n}", "item 1 of the label map"),
         ("names.csv", "0,cat\n1,\n2,bird", "one row is"),
         ("data.yaml", "names:\n  0: cat\n  1:", "class 1 has no name"),
     ],
@@ -157,3 +164,15 @@ def test_copies_of_label_files_get_a_warning(mark, tmp_path):
     assert "copied-files" in dict(detmap.check(gt).warnings)
     write(gt / f"{IMAGES[0]}{mark}.txt", "car 1 1 9 9")
     assert detmap.check(gt).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("width", "height", "cause"), [(256, 512, "EXIF"), (640, 480, "640 x 480")]
+)
+def test_the_picture_overrides_a_stated_size(width, height, cause, tmp_path):
+    gt, dt = to.dataset(OBJECTS), to.yolo(tmp_path / "dt", DETECTIONS)
+    gt["images"][2] |= {"width": width, "height": height}
+    options = {"dt_names": NAMES, "images": draw_pictures(tmp_path / "images")}
+    write(tmp_path / "images" / f"{IMAGES[0]}.jpg", "not a picture, and its size is stated")
+    assert cause in assert_right(gt, dt, ["image-sizes-differ"], **options).warnings[0][1]
+    assert_right(gt, dt, image_sizes=SIZES, **options)

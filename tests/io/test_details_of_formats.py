@@ -161,8 +161,8 @@ def test_pictures_have_their_size_as_shown(folder, fractions, orientation):
     assert is_exact(coco({}), fractions, images=pictures)
 
 
-@pytest.mark.parametrize(("stated", "pictured"), [((100, 200), (50, 50)), ((0, 0), (100, 200))])
-def test_a_picture_gives_its_size_only_where_none_is_stated(folder, fractions, stated, pictured):
+@pytest.mark.parametrize(("stated", "pictured"), [((50, 50), (100, 200)), ((0, 0), (100, 200))])
+def test_a_picture_gives_its_size_whatever_is_stated(folder, fractions, stated, pictured):
     pictures = folder("images", {})
     Image.new("L", pictured).save(pictures / "a.jpg")
     assert is_exact(coco({}, width=stated[0], height=stated[1]), fractions, images=pictures)

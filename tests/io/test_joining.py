@@ -96,3 +96,49 @@ def test_missing_label_files_get_a_warning_and_empty_ones_do_not(tmp_path):
     assert message.startswith("8 of 12 images") and f"would be {chosen.map:.3f}" in message
     to.write_all(gt, {f"{image}.txt": "" for image in IMAGES[4:]})
     assert detmap.evaluate(gt, dt).warnings == []
+
+
+HASH = "0123456789abcdef" * 2
+
+
+@pytest.mark.parametrize("changed_side", [0, 1])
+@pytest.mark.parametrize(
+    ("pattern", "codes"),
+    [
+        ("my%20photo%20{}", []),
+        ("0a1b{0:.2}cd-my_photo_{0}", ["image-names-changed"]),
+        (f"my-photo-{{}}_JPG.rf.{HASH}", ["image-names-changed"]),
+    ],
+)
+def test_names_that_a_tool_changed(pattern, codes, changed_side, tmp_path):
+    patterns = ["my photo {}", "my photo {}"]
+    patterns[changed_side] = pattern
+    gt, dt = (
+        to.text(
+            tmp_path / str(side), [b._replace(image=patterns[side].format(b.image)) for b in boxes]
+        )
+        for side, boxes in enumerate((OBJECTS, DETECTIONS))
+    )
+    assert_right(gt, dt, codes)
+
+
+def test_names_that_only_look_changed_stay_apart(tmp_path):
+    gt = to.write_all(tmp_path / "gt", {"a.txt": "car 1 1 9 9", "20240101-cam.txt": "car 1 1 9 9"})
+    dt = to.write_all(tmp_path / "dt", {"a.txt": "", "20240102-cam.txt": "car 0.9 1 1 9 9"})
+    assert detmap.evaluate(gt, dt).map == 0
+    copies = {f"b_jpg.rf.{HASH[:-1]}{last}.txt": "car 1 1 9 9" for last in "01"}
+    with pytest.raises(detmap.InputError, match="2 of Roboflow's copies"):
+        detmap.evaluate(to.write_all(gt, copies), to.write_all(dt, {"b.txt": "car 0.9 1 1 9 9"}))
+
+
+@pytest.mark.parametrize(
+    ("shape", "iou_type"),
+    [({"segmentation": [[1, 1, 9, 1, 9, 9, 1, 9]]}, "segm"), ({"rbox": [5, 5, 8, 8, 0]}, "obb")],
+)
+def test_results_without_boxes_get_a_warning(shape, iou_type):
+    record = {"image_id": 1, "category_id": 1}
+    gt, dt = {"annotations": [record | {"bbox": [1, 1, 8, 8]}]}, [record | shape | {"score": 0.9}]
+    result = detmap.evaluate(gt, dt)
+    assert result.map == pytest.approx(1)
+    assert iou_type in dict(result.warnings)["shapes-scored-as-boxes"]
+    assert detmap.evaluate(gt, dt, iou_type="bbox").warnings == []

@@ -17,11 +17,15 @@ GIVEN = {"names": NAMES, "image_sizes": SIZES}
 
 @functools.cache
 def expected():
+    return reference_stats(OBJECTS, DETECTIONS)
+
+
+def reference_stats(objects, detections):
     with contextlib.redirect_stdout(io.StringIO()):
         gt = COCO()
-        gt.dataset = to.dataset(OBJECTS) | {"info": {}}
+        gt.dataset = to.dataset(objects) | {"info": {}}
         gt.createIndex()
-        reference = COCOeval(gt, gt.loadRes(to.results(DETECTIONS)), "bbox")
+        reference = COCOeval(gt, gt.loadRes(to.results(detections)), "bbox")
         reference.evaluate()
         reference.accumulate()
         reference.summarize()

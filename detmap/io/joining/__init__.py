@@ -9,7 +9,7 @@ import numpy as np
 
 from detmap.data.options import Options
 from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
-from detmap.io.ids import canonical_ids, image_name, sort_order
+from detmap.io.ids import canonical_ids, has_numerals, image_name, sort_order
 from detmap.io.joining.links import UNLABELLED_IMAGES, Link, both_have_ids, link_ids
 from detmap.native import Indices
 from detmap.utils.exceptions import InputError
@@ -22,10 +22,9 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     if _share_class_ids(gt, dt, options) and not images.by_name:
         classes = link_ids(gt.classes.ids, dt.classes.ids)
     else:
-        from detmap.io.joining.classes import link_classes, name_classes
+        from detmap.io.joining.classes import link_classes
 
-        gt = name_classes(gt, options.names, "--names")
-        classes, dt = link_classes(gt, dt, images, options)
+        gt, dt, classes = link_classes(gt, dt, images, options)
 
     all_images, image_of = _merge_images(gt.images, dt.images, images)
     all_classes, label_of = _merge_classes(gt.classes, dt.classes, classes)
@@ -49,6 +48,10 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         from detmap.io.joining.side_files import with_side_files
 
         dataset = with_side_files(dataset, options)
+    if options.class_map is not None:
+        from detmap.io.class_map import map_dataset
+
+        dataset = map_dataset(dataset, options.class_map)
     if not (gt.origin.in_pixels or dt.origin.in_pixels):
         from detmap.io.joining.antimeridian import across_antimeridian
 
@@ -94,6 +97,8 @@ def _names_may_differ(gt: Annotations, dt: Annotations) -> bool:
 
 def _share_class_ids(gt: Annotations, dt: Annotations, options: Options) -> bool:
     if options.names is not None or options.dt_names is not None or dt.classes.names:
+        return False
+    if dt.origin.class_numbers in ("name", "any") and has_numerals(gt.classes.names):
         return False
     types = {*map(type, gt.classes.ids), *map(type, dt.classes.ids)}
     return both_have_ids(gt, dt) and types <= {int}

@@ -1,17 +1,28 @@
 """Pair two lists of file names."""
 
+import functools
+import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from urllib.parse import unquote
 
 import numpy as np
 
 from detmap.io.ids import image_name
-from detmap.io.joining.links import UNKNOWN, look_up
+from detmap.io.joining.links import UNKNOWN, Link, look_up
 from detmap.native import Indices
 from detmap.utils.exceptions import InputError
 
 MAX_FOLDERS = 8  # how much of a path may serve to tell two images apart
+FRAME = re.compile(r"(frame[-_]?)?([0-9]{1,30})", re.IGNORECASE)
+LABEL_STUDIO_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)")
+ROBOFLOW_SUFFIX = re.compile(
+    r"(_(jpe?g|png|bmp|webp|tiff?|avif))?\.rf\.[0-9a-z]{16,40}$", re.IGNORECASE
+)
+PUNCTUATION = re.compile(r"[^\w/]+")
+Loosen = Callable[[str], str]
 
 
 class SameNameError(InputError):
@@ -21,29 +32,133 @@ class SameNameError(InputError):
 def link_names(
     known: Sequence[str], wanted: Sequence[str], sources: tuple[str, str], as_numbers: bool = False
 ) -> Indices:
-    """The position in `known` of each name in `wanted`, ignoring folders and extensions.
+    """The position in `known` of each name in `wanted`, or UNKNOWN."""
+    return pair_names(known, wanted, sources, as_numbers).positions
 
-    Folders count where names would collide without them. A name with no exact match may have
-    one in another letter case, or with `as_numbers` one with leading zeros.
+
+def pair_names(
+    known: Sequence[str], wanted: Sequence[str], sources: tuple[str, str], as_numbers: bool = False
+) -> Link:
+    """Pair names without their folders and extensions.
+
+    Folders count where names would collide without them. A name with no exact match may have one
+    that a tool changed, or with `as_numbers` one with leading zeros.
     """
     paths = [[image_name(name.strip()) for name in names] for names in (known, wanted)]
+    try:
+        link = _pair_ends(known, wanted, paths, sources, as_numbers)
+    except SameNameError:
+        if not (flattened := _pair_flattened(paths)).linked:
+            raise
+        return flattened
+    if not link.is_complete and (flattened := _pair_flattened(paths)).linked > link.linked:
+        return flattened
+    return link
+
+
+def _pair_ends(
+    known: Sequence[str],
+    wanted: Sequence[str],
+    paths: list[list[str]],
+    sources: tuple[str, str],
+    as_numbers: bool,
+) -> Link:
     first_clash = None
     for folders in range(MAX_FOLDERS):
         known_keys, wanted_keys = keys = [[_tail(each, folders) for each in side] for side in paths]
         clash = _clash(known, known_keys, sources[0]) or _clash(wanted, wanted_keys, sources[1])
         first_clash = first_clash or clash
         if clash is None:
-            positions = look_up(known_keys, wanted_keys)
-            _link_rest(positions, keys, _folded)
-            if as_numbers:
-                _link_rest(positions, keys, lambda key: key.lstrip("0") if key.isdecimal() else key)
-            if first_clash is None or (positions != UNKNOWN).any() or not wanted:
-                return positions
+            link = _pair_keys(keys, sources, as_numbers)
+            if first_clash is None or link.linked or not wanted:
+                return link
             break
     positions = look_up(known, wanted)
     if len(set(known)) == len(known) and len(set(positions.tolist()) - {UNKNOWN}) == len(wanted):
-        return positions
+        return Link(positions, by_name=True)
     raise SameNameError(first_clash)
+
+
+def _pair_keys(keys: list[list[str]], sources: tuple[str, str], as_numbers: bool) -> Link:
+    link = Link(look_up(*keys), by_name=True)
+    _link_rest(link.positions, keys, _folded)
+    _link_rest(link.positions, keys, lambda key: _folded(unquote(key)))
+    if not link.is_complete:
+        has_frames = any(key.lower().startswith("frame") for side in keys for key in side)
+        _link_rest(link.positions, keys, functools.partial(_as_frame, as_numbers or has_frames))
+    for change, mark, loosen_known, loosen_wanted in (
+        ("Roboflow's suffix", ROBOFLOW_SUFFIX, _without_suffix, _without_suffix),
+        # A date is eight hex digits too, so two names with different prefixes stay apart.
+        ("Label Studio's prefix", LABEL_STUDIO_PREFIX, _without_prefix, _as_uploaded),
+        ("Label Studio's prefix", LABEL_STUDIO_PREFIX, _as_uploaded, _without_prefix),
+    ):
+        if link.is_complete or not any(mark.search(key) for side in keys for key in side):
+            continue
+        if paired := _link_rest(link.positions, keys, loosen_known, loosen_wanted):
+            example = f"{keys[1][paired[0]]!r:.100} as {keys[0][link.positions[paired[0]]]!r:.100}"
+            message = (
+                f"{sources[1]} and {sources[0]} name {len(paired):,} images alike but for "
+                f"{change}, and these were paired, such as {example}."
+            )
+            link = link.with_warning("image-names-changed", message)
+    if not link.is_complete:
+        _refuse_roboflow_copies(keys, link.positions, sources)
+    return link
+
+
+def _pair_flattened(paths: list[list[str]]) -> Link:
+    """Where images lie in several folders, Ultralytics saves the predictions for a/1.jpg as a_1."""
+    flattened, nested = [], []
+    for side in paths:
+        levels = zip(*{tuple(path.split("/")[:-1]) for path in side}, strict=False)
+        shared = len([*itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)])
+        parts = [path.split("/")[shared:] for path in side]
+        flattened.append(["_".join(each) for each in parts])
+        nested.append({"_".join(each) for each in parts if len(each) > 1})
+    are_distinct = all(len(set(side)) == len(side) for side in flattened)
+    is_needed = not nested[0].isdisjoint(flattened[1]) or not nested[1].isdisjoint(flattened[0])
+    known = flattened[0] if are_distinct and is_needed else []
+    return Link(look_up(known, flattened[1]), by_name=True)
+
+
+def frame_number(key: str) -> int | None:
+    return int(match[2]) if (match := FRAME.fullmatch(key)) else None
+
+
+def _as_frame(as_numbers: bool, key: str) -> str:
+    """frame_000007 is the frame 7, and so is 007 beside numbers or frames."""
+    match = FRAME.fullmatch(key)
+    return str(int(match[2])) if match and (match[1] or as_numbers) else key
+
+
+def _without_prefix(key: str) -> str:
+    return _as_uploaded(LABEL_STUDIO_PREFIX.sub("", key))
+
+
+def _as_uploaded(key: str) -> str:
+    """Label Studio also writes spaces as underscores."""
+    return _folded(unquote(key)).replace(" ", "_")
+
+
+def _without_suffix(key: str) -> str:
+    """Roboflow also writes spaces, dots and brackets as dashes."""
+    return PUNCTUATION.sub("-", _folded(ROBOFLOW_SUFFIX.sub("", key))).strip("-")
+
+
+def _refuse_roboflow_copies(
+    keys: list[list[str]], positions: Indices, sources: tuple[str, str]
+) -> None:
+    """Augmentation gives one image several names, each with boxes of its own."""
+    free = sorted(set(range(len(keys[0]))).difference(positions.tolist()))
+    unpaired = [keys[0][at] for at in free], [keys[1][at] for at in np.flatnonzero(positions < 0)]
+    for own, other, source in zip(unpaired, reversed(unpaired), sources, strict=True):
+        copies = Counter(_without_suffix(key) for key in own if ROBOFLOW_SUFFIX.search(key))
+        for key in other if copies else ():
+            if not ROBOFLOW_SUFFIX.search(key) and (count := copies[_without_suffix(key)]) > 1:
+                raise SameNameError(
+                    f"{source} has {count} of Roboflow's copies of the image {key!r:.80}, as after "
+                    "augmentation. Run the model on the exported images, or export without it."
+                )
 
 
 def _tail(path: str, folders: int) -> str:
@@ -65,16 +180,18 @@ def _clash(names: Sequence[str], keys: list[str], source: str) -> str | None:
     )
 
 
-def _link_rest(positions: Indices, keys: list[list[str]], loosen: Callable[[str], str]) -> None:
+def _link_rest(
+    positions: Indices, keys: list[list[str]], loosen: Loosen, loosen_wanted: Loosen | None = None
+) -> list[int]:
     """Pair the names that are still unpaired, where a looser key gives each exactly one match."""
     unlinked = np.flatnonzero(positions == UNKNOWN).tolist()
     if not unlinked:
-        return
+        return []
     free = set(range(len(keys[0]))).difference(positions.tolist())
     known = {position: loosen(keys[0][position]) for position in free}
-    wanted = {position: loosen(keys[1][position]) for position in unlinked}
+    wanted = {position: (loosen_wanted or loosen)(keys[1][position]) for position in unlinked}
     known_counts, wanted_counts = Counter(known.values()), Counter(wanted.values())
     position_of = {key: position for position, key in known.items()}
-    for position, key in wanted.items():
-        if known_counts[key] == wanted_counts[key] == 1:
-            positions[position] = position_of[key]
+    paired = [at for at, key in wanted.items() if known_counts[key] == wanted_counts[key] == 1]
+    positions[paired] = [position_of[wanted[at]] for at in paired]
+    return paired

@@ -3,10 +3,10 @@
 from detmap.data.options import Options
 from detmap.data.tables import Annotations
 from detmap.io.ids import canonical_ids
-from detmap.io.joining.file_names import SameNameError, link_names
+from detmap.io.joining.file_names import SameNameError, pair_names
+from detmap.io.joining.frames import check_frame_numbers
 from detmap.io.joining.links import Link, both_have_ids
 from detmap.io.joining.ultralytics import ids_or_stems
-from detmap.native import Indices
 
 
 def link_images(gt: Annotations, dt: Annotations, by_id: Link, options: Options) -> Link:
@@ -16,7 +16,7 @@ def link_images(gt: Annotations, dt: Annotations, by_id: Link, options: Options)
     if have_ids and lacks_names and options.dt_format == "coco":
         return by_id
     try:
-        by_name = Link(_link_sides(gt, dt), by_name=True)
+        by_name = _link_sides(gt, dt)
     except SameNameError:
         if have_ids and (lacks_names or (by_id.is_complete and _names_agree(gt, dt, by_id))):
             return by_id
@@ -29,18 +29,18 @@ def link_images(gt: Annotations, dt: Annotations, by_id: Link, options: Options)
     if not by_name.linked and by_id.linked and by_id.is_complete:
         message = f"{sources} have no file name in common, so their images were joined by id."
         return by_id.with_warning("images-joined-by-id", message)
-    return by_name
+    return check_frame_numbers(gt, dt, by_name, options)
 
 
 def _names_agree(gt: Annotations, dt: Annotations, by_id: Link) -> bool:
     return dt.images.names == gt.images.take(by_id.positions).names
 
 
-def _link_sides(gt: Annotations, dt: Annotations) -> Indices:
+def _link_sides(gt: Annotations, dt: Annotations) -> Link:
     sources = gt.origin.source, dt.origin.source
     has_numbers = any(
         not side.images.names and int in map(type, canonical_ids(side.images.ids))
         for side in (gt, dt)
     )
     names = gt.images.display_names(), dt.images.display_names()
-    return link_names(*names, sources, as_numbers=has_numbers)
+    return pair_names(*names, sources, as_numbers=has_numbers)

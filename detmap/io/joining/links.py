@@ -36,6 +36,10 @@ def both_have_ids(gt: Annotations, dt: Annotations) -> bool:
     return gt.origin.has_ids and dt.origin.has_ids
 
 
+def has_indices(side: Annotations) -> bool:
+    return all(isinstance(each, int) for each in canonical_ids(side.classes.ids))
+
+
 def look_up(known: Sequence[Hashable], wanted: Sequence[Hashable]) -> Indices:
     """The position in `known` of each key in `wanted`, or UNKNOWN."""
     position = dict(zip(known, itertools.count()))

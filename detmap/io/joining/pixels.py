@@ -8,13 +8,12 @@ import numpy as np
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Images, Origin, Table
-from detmap.io.folders import walk
-from detmap.io.ids import PICTURE_SUFFIXES
-from detmap.io.joining.file_names import link_names
+from detmap.io.folders import picture_files
+from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.io.sizes import picture_sizes, stated_sizes
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.parsing.files import as_path, suffix
-from detmap.utils.exceptions import InputError
+from detmap.parsing.files import as_path
+from detmap.utils.exceptions import InputError, InputWarning
 
 # Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
 NOMINAL_SIDE = 1024.0
@@ -32,7 +31,8 @@ def in_pixels(
     is_needed = np.full(len(dataset.images.ids), dataset.iou_type == "segm")
     for table, _ in fractions.values():
         is_needed[table.image] = True
-    sizes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)
+    sizes, notes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)
+    dataset = replace(dataset, notes=dataset.notes + notes)
     sizes_were_given = options.images is not None or options.image_sizes is not None
     if fractions and not has_pixels and not sizes_were_given and np.isnan(sizes[is_needed]).any():
         sizes = np.full_like(sizes, NOMINAL_SIDE)
@@ -43,23 +43,48 @@ def in_pixels(
     return replace(dataset, images=dataset.images._replace(sizes=sizes), **tables)  # type: ignore[arg-type]
 
 
-def known_sizes(images: Images, source: str, is_needed: Flags, options: Options) -> FloatGrid:
-    """`image_sizes` overrides the annotations' own sizes, and the pictures fill in the rest."""
+def known_sizes(
+    images: Images, source: str, is_needed: Flags, options: Options, only_needed: bool = False
+) -> tuple[FloatGrid, tuple[InputWarning, ...]]:
+    """`image_sizes` overrides the pictures in `images`, and they the annotations' own sizes."""
     sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes.copy()
+    is_open = np.ones(len(sizes), bool)
     if options.image_sizes is not None:
         names, stated = stated_sizes(options.image_sizes)
         positions = _find(images, names, ("--image-sizes", source))
-        sizes[positions >= 0] = stated[positions[positions >= 0]]
-    is_missing = is_needed & np.isnan(sizes).any(axis=1)
-    if options.images is not None and is_missing.any():
-        folder = as_path(options.images, "images")
-        names = [name for name in walk(folder) if suffix(name) in PICTURE_SUFFIXES]
+        is_open = positions < 0
+        sizes[~is_open] = stated[positions[~is_open]]
+    is_stated = ~np.isnan(sizes).any(axis=1)
+    is_missing = is_needed & ~is_stated
+    is_open &= is_needed if only_needed else is_needed | is_stated
+    if options.images is None or not is_open.any():
+        return sizes, ()
+    folder = as_path(options.images, "images")
+    names = picture_files(folder)
+    try:
         positions = _find(images, names, (folder, source))
-        is_missing &= positions >= 0
-        sizes[is_missing] = picture_sizes(
-            [os.path.join(folder, names[position]) for position in positions[is_missing]]
-        )
-    return sizes
+    except SameNameError:
+        if is_missing.any():
+            raise
+        return sizes, ()
+    rows = np.flatnonzero(is_open & (positions >= 0))
+    paths = [os.path.join(folder, names[position]) for position in positions[rows]]
+    measured = picture_sizes(paths, is_missing[rows])
+    is_read = ~np.isnan(measured).any(axis=1)
+    rows, measured, stated = rows[is_read], measured[is_read], sizes[rows[is_read]]
+    sizes[rows] = measured
+    if not len(wrong := np.flatnonzero(is_stated[rows] & (stated != measured).any(axis=1))):
+        return sizes, ()
+    first = wrong[0]
+    is_swapped = (stated[first] == measured[first, ::-1]).all()
+    cause = ", with its sides swapped, as an EXIF rotation does" if is_swapped else ""
+    message = (
+        f"{len(wrong):,} pictures in {folder} have another size than is stated for them: "
+        f"{images.display_names()[rows[first]]!r} is {'{:g} x {:g}'.format(*measured[first])}, not "
+        f"{'{:g} x {:g}'.format(*stated[first])}{cause}. The pictures' sizes were used. Check that "
+        "the boxes were drawn on these pictures, and correct the sizes."
+    )
+    return sizes, (InputWarning("image-sizes-differ", message),)
 
 
 def _find(images: Images, names: list[str], sources: tuple[str, str]) -> Indices:

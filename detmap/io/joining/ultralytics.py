@@ -13,13 +13,8 @@ from detmap.data.options import Options
 from detmap.data.tables import Annotations, Id
 from detmap.io.ids import COCO_IDS, canonical_ids
 from detmap.io.joining.links import Link
-from detmap.io.joining.pixels import known_sizes
-from detmap.io.readers.coco_shapes import rotated_extents
+from detmap.io.joining.overlaps import CLEAR_MAJORITY, overlapping_labels
 from detmap.utils.exceptions import InputWarning
-
-CLEAR_MAJORITY = 2
-SAMPLE_SIZE = 100  # how many of the best detections are used to choose between two readings
-SAME_OBJECT = 0.5  # the shared area of two boxes, over that of the box around both
 
 
 class Numbering(NamedTuple):
@@ -38,7 +33,7 @@ def ids_or_stems(
         if not by_name.is_complete:
             return by_id
         as_ids, as_names = (
-            len(_overlapping_labels(gt, dt, each, options)) for each in (by_id, by_name)
+            len(overlapping_labels(gt, dt, each, options)) for each in (by_id, by_name)
         )
         if as_names > CLEAR_MAJORITY * as_ids:
             message = (
@@ -73,7 +68,7 @@ def choose_numbering(
     numberings = _numberings(dt, known, has_category_ids)
     if names is not None or gt.classes.names is not None:  # then every class is known
         numberings = [each for each in numberings if known.issuperset(each.ids)] or numberings
-    predicted, labelled = _overlapping_labels(gt, dt, images, options).T
+    predicted, labelled = overlapping_labels(gt, dt, images, options).T
     votes = [
         np.count_nonzero(link_as(each.ids).positions[predicted] == labelled) for each in numberings
     ]
@@ -112,28 +107,3 @@ def _numberings(dt: Annotations, known: set[Id], has_category_ids: bool) -> list
         if indices != numberings[-1].ids:
             numberings.append(Numbering("as COCO's ids up to 90", indices))
     return numberings
-
-
-def _overlapping_labels(
-    gt: Annotations, dt: Annotations, images: Link, options: Options
-) -> np.ndarray:
-    """The labels (pairs, 2) of some of the best detections and of the objects that they lie on."""
-    assert dt.table.scores is not None
-    sample = dt.table.take(np.argsort(-dt.table.scores, kind="stable")[:SAMPLE_SIZE])
-    image = images.positions[sample.image]
-    is_sampled = np.isin(np.arange(len(gt.images.ids)), image)
-    objects = gt.table.take(np.flatnonzero(is_sampled[gt.table.image]))
-    row, near = np.nonzero(image[:, None] == objects.image)
-    first, second = (
-        rotated_extents(sample, dt.origin)[row],
-        rotated_extents(objects, gt.origin)[near],
-    )
-    if gt.normalized != dt.normalized:
-        sizes = known_sizes(gt.images, gt.origin.source, is_sampled, options)
-        fractions = second if gt.normalized else first
-        fractions *= np.tile(sizes[image[row]], 2)
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    with np.errstate(invalid="ignore", over="ignore"):
-        shared, hull = (low[:, 2:] - high[:, :2]).clip(0), high[:, 2:] - low[:, :2]
-        is_on_object = shared.prod(axis=1) > SAME_OBJECT * hull.prod(axis=1)
-    return np.column_stack([sample.label[row], objects.label[near]])[is_on_object]

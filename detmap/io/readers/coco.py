@@ -1,5 +1,6 @@
 """COCO and LVIS: a dataset, or results as a list, as JSON Lines or wrapped in a dataset."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -140,6 +141,11 @@ def _read(
 
         table, warnings = with_cvat_rotations(table, records.text("attributes"), origin)
         notes += warnings
+    if side == "gt" and records.has("score"):
+        from detmap.io.readers.scored_labels import warn_of_scores
+
+        with contextlib.suppress(InputError):  # here a "score" may be anything
+            notes += warn_of_scores(records.numbers("score"), name)
     annotations = Annotations(origin, images, classes, table, notes=notes)
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         return annotations._replace(

@@ -53,7 +53,8 @@ def rotated_extents(table: Table, origin: Origin) -> FloatGrid:
     """x1, y1, x2, y2 around each row's rotated box, or its own box where it has none."""
     boxes = table.boxes_as("xyxy").copy()
     for text in (table.shapes[key] for key in ROTATED_KEYS if key in table.shapes):
-        rows = [row for row in np.flatnonzero(np.isnan(boxes[:, 0])) if _is_stated(text, row)]
+        missing = np.flatnonzero(np.isnan(boxes[:, 0])).tolist()
+        rows = [row for row in missing if _is_stated(text, row)]
         corners = np.empty((len(rows), 4, 2))
         for number, row in enumerate(rows):
             try:

@@ -19,6 +19,7 @@ from detmap.io.ids import image_name
 from detmap.io.names import number_labels
 from detmap.io.readers import bitmaps
 from detmap.io.readers.outlines import extents, outline_shapes, rotated_corners
+from detmap.io.readers.scored_labels import warn_of_scores
 from detmap.native import FloatGrid, Indices
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -188,6 +189,7 @@ class Collector:
             position=positions if len(positions) < len(self._attributes) else None,
             shapes=shapes,
         )
+        notes += warn_of_scores(self._scores, self.source) if side == "gt" else ()
         if self._skipped:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self._skipped.items())
             message = f"{self.source}: left out shapes that cannot be scored ({kinds})."

@@ -10,17 +10,19 @@ import numpy as np
 
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Images
-from detmap.io.folders import LabelFiles, label_files, walk
-from detmap.io.ids import PICTURE_SUFFIXES, image_name
+from detmap.io.folders import LabelFiles, label_files, picture_files
+from detmap.io.ids import image_name, split_name
 from detmap.io.names import read_names, read_yaml, with_names
 from detmap.io.readers.layouts import SWAPPED, TextOptions
-from detmap.io.readers.text import keypoint_shape, read_files
+from detmap.io.readers.poses import keypoint_shape, with_sigmas
+from detmap.io.readers.text import read_files
 from detmap.io.sizes import picture_sizes
-from detmap.parsing.files import as_path, read_utf8, suffix
+from detmap.parsing.files import as_path, exists, is_file, is_folder, read_utf8, suffix
 from detmap.utils.exceptions import InputError
 
 SPLITS = ("train", "val", "test")
 MAX_FOLDERS = 8  # how much of a path from another machine is looked for here
+NEED_PLUGINS = (".avif", ".dng", ".heic", ".heif")  # of Pillow; without one, the size is unknown
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -38,6 +40,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         paths = [each for folder in folders for each in folder.paths]
         images = [each for folder in folders for each in folder.images]
         annotations = read_files(LabelFiles(path, paths, images), request)
+    annotations = with_sigmas(annotations, settings, path, options)
     if "names" in settings and options.names is None:
         return with_names(annotations, read_names(path), path)
     return annotations
@@ -47,17 +50,13 @@ def _entries(settings: dict[str, Any], path: str, options: Options) -> list[str]
     """Tools differ in what they call the validation split, and CVAT capitalises its subsets."""
     split = options.split or "val"
     keys = [key for key in settings if key == split]
-    keys += [key for key in settings if _split_name(key) == _split_name(split)]
+    keys += [key for key in settings if split_name(key) == split_name(split)]
     entry: Any = settings[keys[0]] if keys else None
     entries = entry if isinstance(entry, list) else [entry]
     if not entry or not all(isinstance(each, str) for each in entries):
-        present = ", ".join(key for key in settings if _split_name(key) in SPLITS) or "none"
+        present = ", ".join(key for key in settings if split_name(key) in SPLITS) or "none"
         raise InputError(f"{path} has no {split!r} split. Choose with --split; it has {present}.")
     return entries
-
-
-def _split_name(key: str) -> str:
-    return "val" if key.lower() in ("valid", "validation") else key.lower()
 
 
 def _find(entry: str, settings: dict[str, Any], path: str) -> Path:
@@ -79,7 +78,7 @@ def _find(entry: str, settings: dict[str, Any], path: str) -> Path:
 
 
 def _is_there(place: Path) -> bool:
-    return os.path.exists(place) or os.path.isdir(_labels_of(place))
+    return exists(place) or is_folder(_labels_of(place))
 
 
 def _moved_to(home: Path, stated: str) -> list[Path]:
@@ -93,14 +92,16 @@ def _moved_to(home: Path, stated: str) -> list[Path]:
 
 def _pictures(place: Path) -> list[Path]:
     """The images of a folder, or those that a text file lists."""
-    if not os.path.isfile(place):
-        names = walk(str(place)) if os.path.isdir(place) else []
-        return [place / name for name in names if suffix(name) in PICTURE_SUFFIXES]
+    if not is_file(place):
+        return [place / name for name in picture_files(str(place))] if is_folder(place) else []
 
     @functools.cache
     def folder(stated: str) -> Path:
         written = Path(os.path.normpath(place.parent / stated))
-        return next(filter(_is_there, [written, *_moved_to(place.parent, stated)]), written)
+        # Ultralytics and darknet take a path without "./" from the working folder.
+        from_here = [] if stated.partition("/")[0] == "." else [Path(os.path.abspath(stated))]
+        tried = [written, *(from_here if stated else ()), *_moved_to(place.parent, stated)]
+        return next(filter(_is_there, tried), written)
 
     lines = map(str.strip, read_utf8(str(place)).decode().replace("\\", "/").splitlines())
     return [folder(line.rpartition("/")[0]) / line.rpartition("/")[2] for line in lines if line]
@@ -125,9 +126,7 @@ def _read_beside(pictures: list[Path], request: TextOptions) -> Annotations:
     root = os.path.commonpath(list(label_folder))
     names = [picture.relative_to(root).as_posix() for picture in pictures]
     ids = [image_name(name) for name in names]
-    labelled = {
-        label: each for label, each in zip(labels, ids, strict=True) if os.path.isfile(label)
-    }
+    labelled = {label: each for label, each in zip(labels, ids, strict=True) if is_file(label)}
     if not labelled:
         raise InputError(f"{request.source}: no image has a label file, such as {labels[0]}")
     annotations = read_files(LabelFiles(request.source, [*labelled], [*labelled.values()]), request)
@@ -135,7 +134,10 @@ def _read_beside(pictures: list[Path], request: TextOptions) -> Annotations:
     position = {each: number for number, each in enumerate(ids)}
     image_of = np.array([position[str(each)] for each in annotations.images.ids], np.int32)
     is_sized = request.options.image_sizes is not None or request.options.images is not None
-    sizes = None if is_sized or not pictures[0].exists() else picture_sizes(pictures)
+    sizes = None
+    if not is_sized and exists(pictures[0]):
+        paths = [str(picture) for picture in pictures]
+        sizes = picture_sizes(paths, np.array([suffix(path) not in NEED_PLUGINS for path in paths]))
     return annotations._replace(
         images=Images([*ids], names, sizes, np.ones(len(ids), bool)),
         table=replace(annotations.table, image=image_of[annotations.table.image]),

@@ -20,6 +20,7 @@ from detmap.io.names import number_labels
 from detmap.io.readers.collector import BOOLEAN_WORDS
 from detmap.io.readers.geojson_classes import keys_by_role, properties_of, warn_of_unread_classes
 from detmap.io.readers.outlines import extents
+from detmap.io.readers.scored_labels import warn_of_scores
 from detmap.parsing.files import is_folder, read_json
 from detmap.parsing.table_columns import FLAG_ROLES
 from detmap.utils.exceptions import InputError, InputWarning
@@ -67,6 +68,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         message = f"{skipped[0]} has no polygon, and was left out ({len(skipped):,} in all)."
         notes += (InputWarning("skipped-shapes", message),)
         positions = np.flatnonzero([each is not None for each in properties]).astype(np.int32)
+    notes += warn_of_scores([each.score for each in features], name) if side == "gt" else ()
     attributes = functools.partial(as_columns, properties)
     if not options.class_agnostic and all(each.label is None for each in features):
         notes += warn_of_unread_classes(attributes(), name)

@@ -9,6 +9,7 @@ from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.keywords import ScorePosition
 from detmap.data.options import Options, Side
 from detmap.data.tables import BoxFormat, convert_boxes
+from detmap.geometry import geometry
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.parsing.lines import Lines
@@ -48,6 +49,11 @@ class TextOptions(NamedTuple):
     format: str
     keypoint_shape: tuple[int, int] | None = None
 
+    def reads_rotated_boxes(self, normalized: bool) -> bool:
+        """Whether five numbers are a centre, a size and an angle."""
+        scored = geometry(self.options.protocol.iou_type)
+        return not (normalized or scored.is_box or scored.is_pose or scored.is_raster)
+
 
 class ParsedLines(NamedTuple):
     boxes: FloatGrid
@@ -61,7 +67,7 @@ class ParsedLines(NamedTuple):
 
 def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     """Choose the layout from the geometry, the count of numbers and their size."""
-    iou_type, counts = request.options.protocol.iou_type, numbers.counts
+    scored, counts = geometry(request.options.protocol.iou_type), numbers.counts
     box_count = 4 + (request.side == "dt")
     if request.side == "dt" and len(counts) and (counts == 4).all():
         numbers.lines.refuse(
@@ -71,19 +77,56 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     numbers.refuse(counts < box_count, _expected_box(request.side))
     _refuse_kitti(numbers)
     normalized = _in_fractions(numbers, request)
-    if iou_type == "keypoints" or request.format == "yolo-pose" or request.keypoint_shape:
+    has_only_boxes = not len(counts) or counts.max() <= 5
+    is_stated = request.keypoint_shape or _fitting_shape(counts - box_count, request)
+    if scored.is_pose or request.format == "yolo-pose" or (is_stated and not has_only_boxes):
         return _poses(numbers, request, normalized)
-    is_rotated = iou_type in ("obb", "polygon") and not normalized
-    if is_rotated and len(counts) and counts[0] == box_count + 1 and counts.max() < box_count + 4:
+    if request.reads_rotated_boxes(normalized) and _are_rotated_boxes(numbers, box_count):
         return _rotated_boxes(numbers, request)
-    if not len(counts) or counts.max() <= 5:
+    if has_only_boxes:
         return _boxes(numbers, request, normalized)
-    if iou_type == "bbox" and request.format != "yolo-segment":
+    if scored.is_box and request.format != "yolo-segment":
         if not normalized:
             numbers.refuse((counts > 5) & (counts < box_count + 4), _expected_box(request.side))
-        elif counts.min() == counts.max() != box_count + 4:
+        elif counts.min() == counts.max() != box_count + 4 and not _are_closed(numbers):
             return _poses_or_polygons(numbers, request)
     return _polygons(numbers, request, normalized)
+
+
+def _are_rotated_boxes(numbers: NumberFields, box_count: int) -> bool:
+    """Ground truth may end in a flag, and then has as many numbers as a triangle."""
+    counts = numbers.counts
+    if not len(counts) or counts.max() >= box_count + 4:
+        return False
+    if box_count == 4 and counts[0] == 6 and (counts >= 5).all():
+        return bool(np.isin(numbers.last()[counts == 6], (0, 1)).all())
+    return bool(counts[0] == box_count + 1)
+
+
+def _are_closed(numbers: NumberFields) -> bool:
+    """Whether every line ends on its first point, as Roboflow's outlines do. Poses do not."""
+    grid = numbers.grid(int(numbers.counts[0]) // 2 * 2)
+    return bool((grid[:, :2] == grid[:, -2:]).all())
+
+
+def keypoint_count(request: TextOptions) -> int | None:
+    """From a data.yaml, or else from the sigmas."""
+    if request.keypoint_shape:
+        return request.keypoint_shape[0]
+    if request.options.sigmas is None:
+        return None
+    from detmap.geometry.keypoints.reading import read_sigmas
+
+    return len(read_sigmas(request.options.sigmas))
+
+
+def _fitting_shape(extras: Ints, request: TextOptions) -> tuple[int, int] | None:
+    """The known keypoints, as pairs or as triples, if each line has that many after its box."""
+    if len(extras) and (points := keypoint_count(request)):
+        for depth in (2, 3):
+            if (extras == points * depth).all():
+                return points, depth
+    return None
 
 
 def _refuse_kitti(numbers: NumberFields) -> None:
@@ -166,7 +209,7 @@ def _difficult(numbers: NumberFields, width: int) -> Flags:
     numbers.lines.refuse(
         has_flag & (last != 0) & (last != 1),
         f"this has one number more than ground truth has, which looks like a score. {SWAPPED} "
-        "If it is an angle, use --iou-type obb.",
+        "If it is an angle, use --iou-type obb. A name that ends in a number needs quotes.",
     )
     return has_flag & (last == 1)
 
@@ -241,14 +284,15 @@ def _polygons(numbers: NumberFields, request: TextOptions, normalized: bool) -> 
 
 def _poses(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
-    points, depth = request.keypoint_shape or _keypoint_shape(coordinates, request.side)
+    stated = _fitting_shape(coordinates.counts - 4, request) or request.keypoint_shape
+    points, depth = stated or _keypoint_shape(coordinates, request.side)
     numbers.refuse(
         (coordinates.counts != 4 + points * depth) | (points == 0),
         "A pose line is `class cx cy w h`, then the same keypoints on every line as x y or "
         "x y visibility, and for a detection a score.",
     )
     shapes = {}
-    if request.options.protocol.iou_type == "keypoints":
+    if geometry(request.options.protocol.iou_type).is_pose:
         keypoints = coordinates.grid(points * depth, skip=4).reshape(-1, points, depth)
         if depth == 2:
             is_labelled = (keypoints >= 0).all(axis=2) & keypoints.any(axis=2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.options import Options
+from detmap.geometry import geometry
 from detmap.native import FloatGrid, Ints, kernel
 from detmap.utils.exceptions import InputError
 
@@ -63,6 +64,7 @@ def _enclose(points: FloatGrid, starts: Ints, boxes: FloatGrid) -> None:
 
 def outline_shapes(outlines: Ragged, options: Options, source: str) -> Mapping[str, Column]:
     """`Table.shapes` for a format that has outlines and no keypoints."""
-    if options.protocol.iou_type == "keypoints":
+    scored = geometry(options.protocol.iou_type)
+    if scored.is_pose:
         raise InputError(f"{source} has no keypoints. They are read from COCO and YOLO pose files.")
-    return {} if options.protocol.iou_type == "bbox" else {"outline": outlines}
+    return {} if scored.is_box else {"outline": outlines}

@@ -37,7 +37,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         "every line must be `image score x1 y1 x2 y2`, or every line an image, a score and four "
         "corners.",
     )
-    boxes, box_format = numbers.grid(width, skip=1), options.dt_boxes or "xyxy"
+    boxes, box_format = numbers.grid(width, skip=1), options.boxes(side) or "xyxy"
     outlines = no_outlines(len(lines))
     if width == 8:
         outlines = rings(boxes.reshape(-1, 4, 2))

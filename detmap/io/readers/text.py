@@ -1,6 +1,8 @@
 """A text file per image, with a line per object: pixels, or YOLO's fractions."""
 
+import functools
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +13,19 @@ from detmap.data.options import Options, Side
 from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.io.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
 from detmap.io.names import is_yaml, number_labels, read_names, read_yaml, with_names
+from detmap.io.readers.extra_fields import (
+    empty_masks,
+    refuse_class_last,
+    without_leading_number,
+    without_track_ids,
+)
 from detmap.io.readers.layouts import NumberFields, TextOptions, interpret, score_position
-from detmap.native import Flags, Ints
+from detmap.io.readers.poses import keypoint_shape, with_sigmas
+from detmap.native import Flags, Floats, Indices, Ints
 from detmap.parsing.files import read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS, EMPTY, WHOLE, WORD
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.progress import track
 
 FIRST_LINE = re.compile(rb"\S[^\r\n]*")
@@ -25,21 +34,25 @@ FIRST_LINE = re.compile(rb"\S[^\r\n]*")
 def read(source: Any, side: Side, options: Options) -> Annotations:
     files = label_files(source, [".txt"])
     names = options.dt_names if side == "dt" and options.dt_names is not None else options.names
-    shape = keypoint_shape(read_yaml(str(names)), str(names)) if is_yaml(names) else None
+    settings = read_yaml(str(names)) if is_yaml(names) else {}
+    shape = keypoint_shape(settings, str(names))
     request = TextOptions(files.source, side, options, options.format(side) or "text", shape)
     annotations = read_files(files, request)
+    if side == "gt":
+        annotations = with_sigmas(annotations, settings, str(names), options)
     if files.class_list and names is None and annotations.classes.names is None:
-        return with_names(annotations, read_names(files.class_list), files.class_list)
+        return _with_class_list(annotations, files.class_list)
     return annotations
 
 
-def keypoint_shape(settings: dict[str, Any], source: str) -> tuple[int, int] | None:
-    match settings.get("kpt_shape"):
-        case None:
-            return None
-        case [str(points), "2" | "3" as depth] if points.isdecimal() and len(points) < 6:
-            return int(points), int(depth)
-    raise InputError(f"{source}: kpt_shape must be [keypoints, 2] or [keypoints, 3]")
+def _with_class_list(side: Annotations, path: str) -> Annotations:
+    """Indices can be scored without names, so a list in another encoding is passed over."""
+    try:
+        read_utf8(path)
+    except InputError as error:
+        note = InputWarning("class-list-not-read", f"{error} The classes keep their numbers.")
+        return side._replace(notes=(*side.notes, note))
+    return with_names(side, read_names(path), path)
 
 
 def read_lines(paths: Sequence[str]) -> Lines:
@@ -63,12 +76,26 @@ def read_files(files: LabelFiles, request: TextOptions) -> Annotations:
         notes += (skipped(files.source, prose, "without a line of numbers"),)
     stop, is_marked = _strip_difficult(lines)
     label_end = end_of_name(lines, stop)
-    parsed = interpret(NumberFields(lines, label_end + 1, stop - label_end - 1), request)
+    numbers = NumberFields(lines, label_end + 1, stop - label_end - 1)
+    refuse_class_last(numbers, request)
     is_number = (label_end == lines.first) & (lines.kinds[lines.first] >= WHOLE)
     lines.refuse(
         is_number & (lines.values[lines.first] != lines.values[lines.first].round()),
         "a line starts with its class, which is a name or a whole number.",
     )
+    place, line_count, positions = lines.locator(), len(lines), None
+    if (is_empty := empty_masks(numbers, request)).any():
+        message = (
+            f"{place(int(is_empty.argmax()))}: the mask is empty, so the line has no outline and "
+            f"was left out ({np.count_nonzero(is_empty):,} in all)."
+        )
+        notes += (InputWarning("skipped-shapes", message),)
+        positions = np.flatnonzero(~is_empty).astype(np.int32)
+        lines.keep(positions)
+        numbers = NumberFields(lines, numbers.first[positions], numbers.counts[positions])
+        label_end, is_marked = label_end[positions], is_marked[positions]
+    numbers, track_ids = without_track_ids(without_leading_number(numbers, request), request)
+    parsed = interpret(numbers, request)
     label, classes = number_labels(*lines.texts(lines.first, label_end))
     is_difficult = is_marked if parsed.difficult is None else is_marked | parsed.difficult
     table = Table(
@@ -78,18 +105,30 @@ def read_files(files: LabelFiles, request: TextOptions) -> Annotations:
         parsed.box_format,
         parsed.scores,
         flags=is_difficult * np.uint8(DIFFICULT) if request.side == "gt" else None,
+        position=positions,
         shapes=parsed.shapes,
     )
     origin = Origin(
         files.source,
         "yolo" if parsed.normalized else "text",
-        lines.locator(),
+        place,
+        functools.partial(_attributes, track_ids, positions, line_count),
         class_numbers="index" if parsed.normalized else "any",
         score_position=score_position(request, parsed.normalized),
     )
     images = Images(list(itertools.compress(files.images, ~is_prose)))
     notes += parsed.notes
     return Annotations(origin, images, classes, table, parsed.normalized, notes=notes)
+
+
+def _attributes(
+    track_ids: Floats | None, positions: Indices | None, line_count: int
+) -> dict[str, list[int | None]]:
+    if track_ids is None:
+        return {}
+    ids = np.full(line_count, np.nan)
+    ids[slice(None) if positions is None else positions] = track_ids
+    return {"track_id": [int(each) if math.isfinite(each) else None for each in ids.tolist()]}
 
 
 def _drop_prose(lines: Lines, file_count: int) -> Flags:
