@@ -19,15 +19,25 @@ SPELLINGS = (
 )
 
 
+def _find_columns(sheet: Sheet) -> list[int] | None:
+    headings = [plain(name) for name in sheet.names]
+    found = [[name for name in names.split() if name in headings] for names in SPELLINGS]
+    return [headings.index(names[0]) for names in found] if all(found) else None
+
+
 def cuboid_columns(sheet: Sheet, source: str) -> tuple[list[int], FloatGrid]:
     """The positions of the seven columns, and their numbers."""
-    headings = [plain(name) for name in sheet.names]
-    columns = []
-    for spellings in map(str.split, SPELLINGS):
-        if not (found := [name for name in spellings if name in headings]):
-            raise InputError(
-                f"{source} has no 3D box. Its columns are {', '.join(sheet.names)[:300]}; name "
-                "seven of them x, y, z, length, width, height and yaw."
-            )
-        columns.append(headings.index(found[0]))
+    if (columns := _find_columns(sheet)) is None:
+        raise InputError(
+            f"{source} has no 3D box. Its columns are {', '.join(sheet.names)[:300]}; name "
+            "seven of them x, y, z, length, width, height and yaw."
+        )
     return columns, np.column_stack([sheet.numbers(column) for column in columns])
+
+
+def refuse_3d_boxes(sheet: Sheet, source: str) -> None:
+    """Their x, y, width and height would pass for a box in a picture."""
+    if _find_columns(sheet) is not None:
+        raise InputError(
+            f"{source} holds 3D boxes. Give --iou-type 3d, or bev to score from above."
+        )
