@@ -17,7 +17,7 @@ class Estimate(NamedTuple):
     std: float
 
 
-def inception_score(probabilities: Any, splits: int = 10) -> Estimate:
+def inception_score(probabilities: Any, splits: int = 10, *, seed: int | None = 0) -> Estimate:
     """exp(E KL(p(y|x) ‖ p(y))): high when each image is clear and the images are varied.
 
     Parameters
@@ -25,7 +25,10 @@ def inception_score(probabilities: Any, splits: int = 10) -> Estimate:
     probabilities : array-like of shape (n, classes)
         A classifier's softmax on the generated images.
     splits : int
-        The number of consecutive parts to score. Shuffle rows that are grouped by class.
+        The number of parts to score.
+    seed : int or None
+        The rows are shuffled first, since a part that holds one class would score 1. None keeps
+        their order, as the original code does.
 
     Examples
     --------
@@ -36,6 +39,8 @@ def inception_score(probabilities: Any, splits: int = 10) -> Estimate:
     whole_number(splits, "splits")
     if splits > len(rows):
         raise InputError(f"{len(rows)} samples cannot make {splits} splits; lower `splits`")
+    if seed is not None:
+        rows = np.random.default_rng(whole_number(seed, "seed", 0)).permutation(rows)
     parts = np.split(rows, np.arange(1, splits) * len(rows) // splits)
     return estimate([np.exp(_information(part)) for part in parts])
 

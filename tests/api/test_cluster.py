@@ -50,6 +50,8 @@ OPTIONS = [
     {"class_agnostic": True},
     {"class_agnostic": True, "protocol": "voc12"},
     {"max_dets": (2, 5)},
+    {"nms": 0.4, "min_score": 0.2, "sizes": "tiny=0:20"},
+    {"nms": 0.4, "protocol": "voc12"},
     {"iou": np.linspace(0.1, 0.9, 17), "max_dets": "all"},
 ]
 
@@ -219,3 +221,10 @@ def test_an_absent_scheduler(cli, sample, monkeypatch):
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
         run = cli("eval", sample / "gt.json", sample, "--scheduler", address)
     assert (run.status, "cannot reach a Dask scheduler" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["class_map", "shared_classes", "ignore", "ignore_regions"])
+def test_an_option_that_needs_one_process_is_refused_by_name(name):
+    value = {"class_map": {"a": "b"}, "shared_classes": True}.get(name, "a")
+    with pytest.raises(detmap.InputError, match=f"{name}=.* does not work on a cluster"):
+        detmap.evaluate_on_cluster("gt", "dt", None, **{name: value})

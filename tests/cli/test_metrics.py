@@ -139,3 +139,12 @@ def test_features_are_saved_as_in_the_sample(run, sample, monkeypatch):
         assert np.array_equal(written[name], pinned[name])
     for name in ("features", "probabilities"):
         np.testing.assert_allclose(written[name], pinned[name], rtol=0.01)  # JPEG decoders differ
+
+
+def test_statistics_of_an_unnamed_network_are_not_compared_in_silence(cli, tmp_path):
+    features = np.random.default_rng(0).normal(size=(50, 3))
+    np.savez(tmp_path / "ours.npz", features=features, network="resnet50")
+    np.savez(tmp_path / "theirs.npz", mu=np.zeros(3), sigma=np.eye(3))
+    run = cli("metrics", "fid", tmp_path / "ours.npz", tmp_path / "theirs.npz", "--json")
+    assert [each["code"] for each in run.json["warnings"]] == ["unknown-network"]
+    assert not cli("metrics", "fid", tmp_path / "ours.npz", tmp_path / "ours.npz").err

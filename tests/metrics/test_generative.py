@@ -24,7 +24,7 @@ def features(seed, samples=90, dimensions=12):
 def test_the_inception_score_and_its_relatives_follow_their_definitions():
     p, real = probabilities(0), probabilities(1)
     splits = [np.exp(entropy(s, s.mean(axis=0), axis=1).mean()) for s in np.split(p, 4)]
-    assert_allclose(metrics.inception_score(p, 4), [np.mean(splits), np.std(splits)])
+    assert_allclose(metrics.inception_score(p, 4, seed=None), [np.mean(splits), np.std(splits)])
 
     marginal, prior = p.mean(axis=0), real.mean(axis=0)
     mode = np.exp(entropy(p, marginal, axis=1).mean() - entropy(marginal, prior))
@@ -137,3 +137,9 @@ def test_a_callable_makes_features_from_every_kind_of_image(tmp_path):
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_rows_grouped_by_class_are_shuffled_for_the_inception_score():
+    grouped = np.eye(10).repeat(500, axis=0)
+    assert metrics.inception_score(grouped, seed=None).mean == pytest.approx(1)
+    assert 9.8 < metrics.inception_score(grouped).mean <= 10

@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     score.add_argument("first", metavar="GENERATED", help="class probabilities, or an image folder")
     score.add_argument("second", metavar="REAL", nargs="?", help="the same for real images")
     score.add_argument("--splits", type=int, default=10, help="default: 10")
+    score.add_argument("--seed", type=int, default=0, help="for shuffling the rows (default: 0)")
 
     fid = command("fid", "generative.fid", "Frechet distance between two sets of features")
     kid = command("kid", "generative.kid", "kernel distance between two sets of features")

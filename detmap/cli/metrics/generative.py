@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,13 @@ def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str
     networks = sorted({str(side.named["network"]) for side in sides if "network" in side.named})
     if len(networks) > 1:
         raise InputError(f"these come from different networks, {first_few(networks)}; use one")
+    if networks and (unnamed := [side for side in sides if "network" not in side.named]):
+        message = (
+            f"{unnamed[0].source} does not name its network, and the other side comes from "
+            f"{networks[0]}. The figure means nothing unless both have the same weights, and "
+            "pytorch-fid's statistics come from its own Inception. Make both with one network"
+        )
+        warnings.warn(metrics.MetricWarning(message, "unknown-network"), stacklevel=1)
     if networks:
         name = escape_controls(networks[0])
         text += f"\nNetwork: {name}. Figures compare only under the same weights."
@@ -94,7 +102,7 @@ def features(args: argparse.Namespace) -> CommandOutput:
 def inception_score(args: argparse.Namespace) -> CommandOutput:
     sides = _sides(args)
     generated, *real = (side.array(_files.PROBABILITIES) for side in sides)
-    score = metrics.inception_score(generated, args.splits)
+    score = metrics.inception_score(generated, args.splits, seed=args.seed)
     others = {
         "mode_score": metrics.mode_score(generated, *real),
         "modified_inception_score": metrics.modified_inception_score(generated),
