@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from detmap.api.explain import explain as explain
     from detmap.api.result import Result as Result
     from detmap.api.streaming import Evaluator as Evaluator
+    from detmap.api.convert import convert as convert
+    from detmap.api.convert import Conversion as Conversion
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
     from detmap.report.html import Report as Report
@@ -52,6 +54,7 @@ _HOMES = {
     "Changes": "detmap.analysis.changes",
     "Comparison": "detmap.analysis.compare",
     "Confusion": "detmap.analysis.confusion",
+    "Conversion": "detmap.api.convert",
     "Curve": "detmap.api.base_result",
     "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.api.streaming",
@@ -71,6 +74,7 @@ _HOMES = {
     "Thresholds": "detmap.analysis.thresholds",
     "check": "detmap.api.check",
     "compare": "detmap.api.compare",
+    "convert": "detmap.api.convert",
     "evaluate": "detmap.api.evaluate",
     "evaluate_on_cluster": "detmap.api.cluster",
     "explain": "detmap.api.explain",

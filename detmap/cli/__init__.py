@@ -32,6 +32,7 @@ COMMANDS = {
     "compare": "is B really better than A",
     "explain": "why two tools disagree",
     "report": "one HTML file that a colleague can open",
+    "convert": "labels or detections in another format",
     "metrics": "classification, generative, image and language metrics",
 }
 

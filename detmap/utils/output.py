@@ -72,7 +72,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
 
     "-" is standard output. Streams and devices are appended to, and an input is never replaced.
     """
-    content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
+    content = _as_bytes(data)
     if path == STANDARD_STREAM:
         sys.stdout.flush()
         sys.stdout.buffer.write(content)
@@ -87,6 +87,36 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
         raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str]) -> None:
+    """Make a folder of these files, by relative path, in one step. It must be new or empty."""
+    import shutil
+
+    if path == STANDARD_STREAM:
+        raise InputError("a folder cannot be written to standard output. Give it a name.")
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"{path} exists and is not an empty folder. Choose a new one.")
+        partial.mkdir(parents=True)
+        for name, data in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_bytes(_as_bytes(data))
+        if target.exists():  # it may be someone's working folder, so it stays
+            for entry in list(partial.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            partial.rename(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _as_bytes(data: bytes | str) -> bytes:
+    return data.encode(errors="backslashreplace") if isinstance(data, str) else data
 
 
 def _is_stream(path: str | os.PathLike[str]) -> bool:

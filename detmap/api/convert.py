@@ -1,0 +1,235 @@
+"""`detmap.convert`."""
+
+import importlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from detmap.api.entry import public, record_applied, spell_warnings
+from detmap.api.options import recorded_options
+from detmap.data.columns import Ragged
+from detmap.data.keywords import Keywords, PathLike, flag_of
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Dataset, Table
+from detmap.display.overview import pluralize
+from detmap.display.printable import Printable
+from detmap.display.terminal import Section
+from detmap.engine.edits import post_process
+from detmap.engine.selection import apply_selection, select
+from detmap.geometry import geometry
+from detmap.io import readers
+from detmap.io.joining import join
+from detmap.io.loading import load_ground_truth, prepare, require_scores
+from detmap.io.writers import WRITERS
+from detmap.io.writers.export import Export
+from detmap.native import use_threads
+from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+SCORING_ONLY = ("iou", "max_dets", "sizes", "ignore", "ignore_regions", "shared_classes", "image_labels")
+OF_DETECTIONS = ("dt_format", "dt_boxes", "dt_names", "score_position", "min_score", "nms")
+IOU_TYPES = ("bbox", "segm", "keypoints", "obb", "polygon")
+
+
+@dataclass(frozen=True, repr=False)
+class Conversion(Printable):
+    """What `detmap.convert` wrote. The warnings say what the format could not hold."""
+
+    path: str
+    format: str
+    side: Side
+    counts: dict[str, int]  # of `images`, `classes`, and `objects` or `detections`
+    warnings: list[InputWarning]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `detmap convert --json` prints."""
+        return jsonable({"format_version": JSON_FORMAT_VERSION, **vars(self)})
+
+    def _sections(self, most_rows: int | None) -> list[Section]:
+        nouns = ("image", "class", "object" if self.side == "gt" else "detection")
+        counts = ", ".join(map(pluralize, self.counts.values(), nouns))
+        return [f"Wrote {self.path} ({self.format}): {counts}.", *map(str, self.warnings if most_rows else [])]
+
+
+@public(Keywords)
+def convert(
+    source: Any,
+    to: Literal["coco", "yolo", "voc", "csv"],
+    output: PathLike,
+    *,
+    side: Side | None = None,
+    gt: Any = None,
+    **options: "Unpack[Keywords]",
+) -> Conversion:
+    """Write labels or detections, in any format that detmap reads, in another.
+
+    Parameters
+    ----------
+    source
+        The labels or the detections, as `evaluate` takes them.
+    to, output
+        "coco" and "csv" write a file. "yolo" and "voc" write a folder, which must be new or empty.
+    side
+        "gt" for labels or "dt" for detections. By default, whatever has scores is detections.
+    gt
+        For detections: the ground truth, whose ids, names and image sizes they are to take.
+
+    The other parameters are those of `detmap.evaluate` that choose and read the input.
+
+    Examples
+    --------
+    >>> import detmap, os, tempfile
+    >>> folder = os.path.join(tempfile.mkdtemp(), "voc")
+    >>> detmap.convert("fixtures/sample/gt.json", to="voc", output=folder).counts["classes"]
+    6
+    """
+    resolved = Options.of(options)
+    _require_sound(to, side, resolved)
+    with use_threads(resolved.threads):
+        if gt is not None or any(getattr(resolved, name) is not None for name in OF_DETECTIONS):
+            side = side or "dt"
+        side = side or _guess_side(source, resolved)
+        export, notes = _export(source, side, gt, to, resolved)
+        written = importlib.import_module(f"detmap.io.writers.{WRITERS[to]}").write(export)
+    losses = [InputWarning("not-converted", f"{to} cannot hold {each}.") for each in written.losses]
+    warnings = resolved.screen(spell_warnings([*notes, *losses]))
+    if isinstance(written.content, Mapping):
+        write_folder(output, written.content)
+    else:
+        write_atomically(output, written.content)
+    record_applied(recorded_options(resolved))
+    counts = {"images": len(export.images.ids), "classes": len(export.classes.ids)}
+    counts["objects" if side == "gt" else "detections"] = len(export.table)
+    return Conversion(os.fspath(output), to, side, counts, warnings)
+
+
+def _require_sound(to: str, side: str | None, options: Options) -> None:
+    if to not in WRITERS:
+        raise InputError(f"cannot convert to {to!r}; choose from {', '.join(WRITERS)}")
+    if side not in (None, "gt", "dt"):
+        raise InputError(f'side must be "gt" or "dt"; got {side!r}')
+    if refused := [name for name in SCORING_ONLY if getattr(options, name) not in (None, False)]:
+        raise InputError(f"{flag_of(refused[0])} is for scoring, and does not apply to convert")
+    if options.protocol.iou_type not in IOU_TYPES:
+        raise InputError(f"convert does not write {options.protocol.iou_type} shapes")
+
+
+def _guess_side(source: Any, options: Options) -> Side:
+    try:
+        labels = readers.read(source, "gt", options)
+    except InputError as as_labels:
+        try:
+            require_scores(readers.read(source, "dt", options))
+        except InputError:
+            raise as_labels from None
+        return "dt"
+    return "dt" if "ground-truth-has-scores" in dict(labels.notes) else "gt"
+
+
+def _joined(source: Any, side: Side, gt: Any, options: Options) -> tuple[Dataset, str]:
+    """The source in pixels and with its names, and the table of the dataset that holds it."""
+    own = readers.read(source, side, options)
+    if side == "dt":
+        require_scores(own)
+    if side == "dt" and gt is not None:
+        return join(readers.read(gt, "gt", options), own, options), "detections"
+    if side == "dt":
+        options = options._replace(names=options.dt_names or options.names, dt_names=None)
+    return join(own, _without_rows(own), options), "objects"
+
+
+def _without_rows(side: Annotations) -> Annotations:
+    no_rows = replace(side.table.take(np.empty(0, np.intp)), scores=np.empty(0))
+    return side._replace(table=no_rows, notes=())
+
+
+def _export(source: Any, side: Side, gt: Any, to: str, options: Options) -> tuple[Export, list[InputWarning]]:
+    joined, field = _joined(source, side, gt, options)
+    dataset, notes = prepare(joined, options), list(joined.notes)
+    origin = dataset.object_origin if field == "objects" else dataset.detection_origin
+    if not dataset.in_pixels and origin.in_pixels and to != "yolo":
+        raise InputError(
+            f"{origin.source} is in fractions of the image, and {to} needs pixels. "
+            "Give --images or --image-sizes."
+        )
+    if field == "detections":
+        dataset = _known_to(load_ground_truth(gt, options), dataset, options, notes)
+    elif side == "dt":
+        dataset = replace(dataset, objects=dataset.detections, detections=dataset.objects)
+    dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
+    table = dataset.objects if side == "gt" else dataset.detections
+
+    def shapes(iou_type: str) -> Table | None:
+        """The rows as they were read under another geometry, if the source can be read so."""
+        under = options._replace(protocol=replace(options.protocol, iou_type=iou_type))
+        try:
+            read = getattr(_joined(source, side, gt, under)[0], field)
+        except InputError:
+            return None
+        row_of = dict(zip(read.positions().tolist(), range(len(read)), strict=True))
+        rows = [row_of.get(position) for position in table.positions().tolist()]
+        return None if None in rows else read.take(np.array(rows, np.intp))
+
+    shape = geometry(dataset.iou_type)
+    if shape.is_box or shape.is_pose or shape.is_raster:
+        masks = _masks(shapes("segm"))
+    else:
+        masks = [[ring.ravel().tolist() for ring in shape.outlines(table, row)] for row in range(len(table))]
+    export = Export(
+        origin=(dataset.object_origin if to == "yolo" and gt is not None else origin)._replace(
+            attributes=origin.attributes, in_pixels=dataset.in_pixels
+        ),
+        images=dataset.images,
+        classes=dataset.classes,
+        table=table,
+        iou_type=dataset.iou_type,
+        masks=masks,
+        keypoints=_keypoints(shapes("keypoints")),
+        follows_gt=gt is not None,
+    )
+    return export, notes
+
+
+def _known_to(gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]) -> Dataset:
+    """Only the ground truth's own images and classes, so that both convert to the same numbers."""
+    images, classes = (
+        np.array([*map(set(known.ids).__contains__, every.ids)], bool)
+        for known, every in ((gt.images, dataset.images), (gt.classes, dataset.classes))
+    )
+    known = select(dataset, options.protocol, images, classes)
+    if count := len(dataset.detections) - len(known.detections):
+        message = f"{count:,} detections of images or classes that the ground truth lacks were left out."
+        notes.append(InputWarning("not-converted", message))
+    return known
+
+
+def _decoded(texts: Ragged) -> list[Any]:
+    return [json.loads(texts[row].tobytes() or b"null") for row in range(len(texts))]
+
+
+def _masks(read: Table | None) -> list[Any] | None:
+    shapes: Mapping[str, Any] = read.shapes if read else {}
+    masks = []
+    if "segmentation" in shapes:
+        masks = _decoded(shapes["segmentation"])
+    elif (outlines := shapes.get("outline")) is not None:
+        masks = [[outlines[row].ravel().tolist()] if len(outlines[row]) else None for row in range(len(outlines))]
+    elif "rle" in shapes:
+        sizes, counts = shapes["size"].tolist(), shapes["rle"]
+        masks = [{"size": size, "counts": counts[row].tobytes().decode()} for row, size in enumerate(sizes)]
+    return masks if any(masks) else None
+
+
+def _keypoints(read: Table | None) -> list[list[float]] | None:
+    if (points := read and read.shapes.get("keypoints")) is None or not read:
+        return None
+    rows = _decoded(points) if isinstance(points, Ragged) else points
+    poses = [np.ravel([] if row is None else row).tolist() for row in rows]
+    return poses if any(poses) else None
