@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
-from detmap.api.options import with_lists
+from detmap.api.options import expand_values
 from detmap.data.keywords import (
     LEFT_OUT,
     OLD_NAMES,
@@ -78,7 +78,7 @@ def public(keywords: type | None = None) -> Callable[[Function], Function]:
                 if keywords is None:
                     return function(*arguments, **given)
                 with remember_streams(), guard_inputs():
-                    return function(*arguments, **with_lists(_with_config(given, known)))
+                    return function(*arguments, **expand_values(_with_config(given, known)))
             except InputError as error:
                 error.args = (spell_options(str(error)),)
                 raise

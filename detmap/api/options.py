@@ -1,18 +1,24 @@
 """Options that stand in files, and the record of the options that were applied."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.data.keywords import RECORDED
+from detmap.utils.exceptions import InputError
+from detmap.data.keywords import RECORDED, flag_of
 from detmap.data.options import Options, values_of
 from detmap.parsing.files import is_stream, read_utf8
 
+MAPPINGS = ("names", "dt_names", "class_map")
 LISTS = ("only_images", "only_classes")
 
 
-def with_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords, with the lines of the file in place of each `@list.txt`."""
+def expand_values(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords, with the lines of the file in place of each `@list.txt`.
+
+    A mapping may be written in place as JSON, so that a warning can give the very option to use.
+    """
     expanded = dict(keywords)
     for name in LISTS:
         text = keywords.get(name)
@@ -21,6 +27,13 @@ def with_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
         if os.path.exists(path) or path.endswith(".txt") or is_stream(path):
             lines = read_utf8(path).decode().splitlines()
             expanded[name] = [line.strip() for line in lines if line.strip()]
+    for name in MAPPINGS:
+        text = keywords.get(name)
+        if isinstance(text, str) and text.startswith("{") and not os.path.exists(text):
+            try:
+                expanded[name] = json.loads(text)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{flag_of(name)} is neither a file nor JSON ({error})") from error
     return expanded
 
 

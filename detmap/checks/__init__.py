@@ -6,7 +6,7 @@ a sample or from figures that scoring already has, and does more only on a suspi
 
 import numpy as np
 
-from detmap.checks import boxes, classes, coverage, labels, shapes
+from detmap.checks import boxes, classes, coverage, images, labels, scores, shapes
 from detmap.checks.evidence import Evidence
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
@@ -15,7 +15,7 @@ from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.utils.exceptions import InputWarning
 
 # These can explain a figure near zero, so they come first.
-ROOT_CAUSES = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering)
+ROOT_CAUSES = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering, classes.one_class, images.shifted_ids, images.respelled_names)
 OF_GROUND_TRUTH = (
     boxes.negative_sizes,
     classes.similar_names,
@@ -25,6 +25,7 @@ OF_GROUND_TRUTH = (
     labels.repeated_image_names,
     labels.placeholder_areas,
     labels.ignore_flags,
+    labels.difficult_flags,
     labels.federated_labels,
     shapes.keypoint_counts,
 )
@@ -32,12 +33,13 @@ OF_DETECTIONS = (
     coverage.no_detections,
     classes.unknown,
     classes.mixed_up,
-    coverage.repeats,
+    scores.duplicates,
     coverage.few_images,
     coverage.unlabelled_images,
     coverage.cap,
-    coverage.score_range,
-    coverage.score_scales,
+    scores.score_range,
+    scores.score_scales,
+    scores.inverted,
 )
 THOROUGH = (boxes.outside_images, labels.repeated_objects)
 OF_MISREAD_BOXES = (boxes.negative_sizes, boxes.outside_images)
@@ -65,6 +67,8 @@ def find_warnings(
         checks = tuple(check for check in checks if check is not labels.placeholder_areas)
     causes = causes or list(coverage.nothing_matches(evidence))
     others = [warning for check in checks for warning in check(evidence)]
+    if not causes and classes.MIXED_UP not in dict(others):  # those would explain it better
+        others += coverage.never_predicted(evidence)
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}
     are_images_chosen = len(scoring.dataset.images.ids) < len(unfiltered.images.ids)

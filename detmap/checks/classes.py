@@ -1,12 +1,16 @@
 """Classes that the two sides number or name differently."""
 
 import functools
+import json
+from typing import Any
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings
+from detmap.engine.selection import merge_classes
+from detmap.io.names import read_names
+from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings, count_tp
 from detmap.data.tables import Dataset
 from detmap.engine.matching import match
 from detmap.engine.scoring import score
@@ -17,6 +21,8 @@ from detmap.utils.exceptions import InputWarning
 from detmap.utils.validation import first_few
 
 SHIFTED, RENUMBERED = "class-ids-look-shifted", "class-ids-look-renumbered"
+MIXED_UP, ONE_CLASS = "classes-look-mixed-up", "detections-in-one-class"
+PRESETS = ("coco80", "coco91")
 NO_CLASS = -1
 
 # A detected class stands for a labelled one if this many of its matches, and this share, agree.
@@ -33,17 +39,58 @@ def numbering(evidence: Evidence) -> Warnings:
     if not (evidence.is_poor or has_unlisted):
         return
     by_votes = functools.partial(_relabel_by_votes, evidence.protocol)
-    claim = "stand for other classes than the ground truth's"
-    remedy = "Map the ids, or give the right --dt-names. With the classes that overlaps suggest,"
-    reordered = Hypothesis(RENUMBERED, claim, remedy, by_votes)
+    claim = "stand for other classes than the ground truth's, to judge by their overlaps"
+    reordered = Hypothesis(RENUMBERED, claim, "", by_votes)
     if best := evidence.best_hypothesis([*_schemes(unfiltered), *[reordered] * evidence.is_poor]):
         hypothesis, scoring = best
+        label_of = _changes(unfiltered, hypothesis.apply)
+        old, new = next(pair for pair in label_of.items() if pair[0] != pair[1])
+        ids, name = unfiltered.classes.ids, unfiltered.classes.display_names()[new]
+        example = f"{ids[old]!r} would mean {ids[new]!r}" + f" ({name})" * (name != str(ids[new]))
         yield InputWarning(
             hypothesis.code,
             f"The category ids of {evidence.dt.origin.source} seem to {hypothesis.claim}: "
-            f"{_example(unfiltered, hypothesis.apply)}. {hypothesis.remedy} "
-            f"{evidence.would_be(scoring)}.",
+            f"{example}. If so, {evidence.would_be(scoring)}. "
+            f"{_remedy(evidence, unfiltered, label_of)}",
         )
+
+
+def _changes(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> dict[int, int]:
+    """What a hypothesis makes of each detected class that it keeps, commonest first."""
+    table = dataset.detections
+    changed = apply(replace(dataset, detections=replace(table, position=None))).detections
+    before = table.label[changed.positions()]
+    labels, rows, counts = np.unique(before, return_index=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return dict(zip(labels[order].tolist(), changed.label[rows[order]].tolist(), strict=True))
+
+
+def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -> str:
+    """The very option that gives each detected class its right label, where there is one."""
+    ids, names = canonical_ids(dataset.classes.ids), dataset.classes.display_names()
+    moved = {names[old]: names[new] for old, new in label_of.items() if old != new}
+    labelled = {names[label] for label in np.unique(dataset.objects.label).tolist()}
+    unfiltered = evidence.unfiltered
+    detected = canonical_ids(unfiltered.classes.take(np.unique(unfiltered.detections.label)).ids)
+    is_numbered = all(isinstance(each, int) for each in detected)
+    if is_numbered and evidence.options.dt_names is None and evidence.options.class_map is None:
+        meant = {ids[old]: names[new] for old, new in label_of.items()}
+        for preset in PRESETS:
+            if meant.items() <= read_names(preset).items():
+                return f"Give --dt-names {preset}"
+        # Every number needs a name, even one that stands for no labelled class.
+        own = dict(zip(canonical_ids(unfiltered.classes.ids), unfiltered.classes.display_names(), strict=True))
+        unscored = own.keys() - set(ids)
+        others = {each: own[each] if each in unscored else f"class {each}" for each in detected}
+        return _give("--dt-names", dict(sorted((others | meant).items())))
+    if labelled.isdisjoint(moved):  # a class map renames on both sides
+        return _give("--class-map", moved)
+    return "Correct the detections' class names, or their order in --dt-names."
+
+
+def _give(flag: str, mapping: Mapping[Any, str]) -> str:
+    text = json.dumps(mapping, ensure_ascii=False).replace("'", "\\u0027")
+    return f"Give {flag} '{text}'"
 
 
 def _schemes(dataset: Dataset) -> list[Hypothesis]:
@@ -55,28 +102,27 @@ def _schemes(dataset: Dataset) -> list[Hypothesis]:
         is_known = np.bincount(dataset.objects.label, minlength=len(ids)) > 0
     label_of = {ids[label]: label for label in np.flatnonzero(is_known).tolist()}
     known = sorted(each for each in label_of if isinstance(each, int))
-    schemes: list[tuple[str, str, str, Mapping]] = [
-        (SHIFTED, "be 1 too low", "With 1 added to each,", {each - 1: each for each in known}),
-        (SHIFTED, "be 1 too high", "With 1 taken from each,", {each + 1: each for each in known}),
+    schemes: list[tuple[str, str, Mapping]] = [
+        (SHIFTED, "be 1 too low", {each - 1: each for each in known}),
+        (SHIFTED, "be 1 too high", {each + 1: each for each in known}),
     ]
-    remedy = "With the ground truth's ids in their place,"
     for first in (0, 1):
         positions = f"count the classes from {first}, where the ground truth's ids do not"
         compact = f"count COCO's 80 classes from {first}, where the ground truth has ids up to 90"
         sparse = f"be COCO's ids up to 90, where the ground truth counts 80 classes from {first}"
         schemes += [
-            (RENUMBERED, positions, remedy, dict(enumerate(known, first))),
-            (RENUMBERED, compact, remedy, dict(enumerate(COCO_IDS, first))),
-            (RENUMBERED, sparse, remedy, {old: new for new, old in enumerate(COCO_IDS, first)}),
+            (RENUMBERED, positions, dict(enumerate(known, first))),
+            (RENUMBERED, compact, dict(enumerate(COCO_IDS, first))),
+            (RENUMBERED, sparse, {old: new for new, old in enumerate(COCO_IDS, first)}),
         ]
     as_written = tuple(label_of.get(each, NO_CLASS) for each in ids)
     seen, hypotheses = {as_written, (NO_CLASS,) * len(ids)}, []
-    for code, claim, how, new_id in schemes:
+    for code, claim, new_id in schemes:
         labels = tuple(label_of.get(new_id.get(each, ""), NO_CLASS) for each in ids)
         if labels not in seen:
             seen.add(labels)
             apply = functools.partial(_relabel, np.array(labels, np.int32))
-            hypotheses.append(Hypothesis(code, claim, how, apply))
+            hypotheses.append(Hypothesis(code, claim, "", apply))
     return hypotheses
 
 
@@ -147,23 +193,32 @@ def mixed_up(evidence: Evidence) -> Warnings:
         written, meant = (
             first_few(names[label] for label in each) for each in (moved, label_of[moved])
         )
+        corrected = {label: label for label in np.unique(dataset.detections.label).tolist()}
+        corrected |= {label: int(label_of[label]) for label in moved.tolist()}
         yield InputWarning(
-            "classes-look-mixed-up",
+            MIXED_UP,
             f"The detections of {written} in {evidence.dt.origin.source} match almost nothing, but "
-            f"lie on the objects of {meant}. If those classes are meant, correct the names or "
-            f"their order: {evidence.would_be(other)}.",
+            f"lie on the objects of {meant}. If those classes are meant, "
+            f"{evidence.would_be(other)}. {_remedy(evidence, dataset, corrected)}",
         )
 
 
-def _example(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> str:
-    """The commonest change of class that a hypothesis makes."""
-    table = dataset.detections
-    changed = apply(replace(dataset, detections=replace(table, position=None))).detections
-    before = table.label[changed.positions()]
-    old = np.bincount(before[before != changed.label]).argmax()
-    new = changed.label[before == old][0]
-    ids, name = dataset.classes.ids, dataset.classes.display_names()[new]
-    return f"{ids[old]!r} would mean {ids[new]!r}" + ("" if name == str(ids[new]) else f" ({name})")
+def one_class(evidence: Evidence) -> Warnings:
+    """A model without classes, or one whose classes were lost in saving."""
+    scoring = evidence.scoring
+    objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
+    if np.count_nonzero(detections) != 1 or not objects[detections == 0].any():
+        return
+    merged = score(merge_classes(scoring.dataset), evidence.protocol)
+    # A model that knows only one of the classes finds few objects of the others.
+    if count_tp(merged) - count_tp(scoring) >= max(LEAST_VOTES, objects[detections == 0].sum() / 4):
+        name = scoring.dataset.classes.display_names()[detections.argmax()]
+        yield InputWarning(
+            ONE_CLASS,
+            f"Every detection of {evidence.dt.origin.source} has the class {name!r}, but many lie "
+            "on objects of other classes. Save each detection's class, or if the model has none, "
+            f"give --class-agnostic: {evidence.would_be(merged)}.",
+        )
 
 
 def unknown(evidence: Evidence) -> Warnings:

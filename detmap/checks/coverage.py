@@ -1,10 +1,11 @@
-"""Detections that are missing: never made, cut off before saving, or cut off by a cap."""
+"""Detections that are missing: never made for some images or classes, or cut off by a cap."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Warnings, count_tp
+from detmap.data.tables import Dataset
+from detmap.checks.evidence import ENOUGH_ROWS, LEAST_EFFECT, MANY_ROWS, Evidence, Warnings, count_tp
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
@@ -14,19 +15,16 @@ from detmap.utils.exceptions import InputWarning
 from detmap.utils.validation import first_few
 
 ENOUGH_IMAGES = 5
-ENOUGH_ROWS = 20
 FEWEST_MISSES = 10
-MANY_ROWS = 100
 LONG_TAIL = 10  # images in a row at the end of the set
 SMALLEST_USUAL_CAP = 20  # a smaller cap is meant to cut detections off
 MOST_TO_RESCORE = 100_000  # detections; crowded sets are common, and must not take twice as long
 MOST_PAIRS_TO_RESCORE = 50_000_000  # in one image, the work grows with objects times detections
-LEAST_EFFECT = 0.001  # on AP
+NEVER_PREDICTED = "classes-never-predicted"
+MOST_NAMED = 40
+WORSE_RECALL = 0.75  # of a rare class, as a share of the others'
+UNLIKELY = 0.02
 NEAR_ZERO = 0.01  # as AP, and as a share of matches
-REPEATED_SHARE = 0.1
-HIGH_CUT, VERY_HIGH_CUT = 0.2, 0.4
-PER_CENT = 100
-FAR_ABOVE_ONE, FEWEST_PER_SCALE = 10, 5
 
 
 def no_detections(evidence: Evidence) -> Warnings:
@@ -117,33 +115,6 @@ def unlabelled_images(evidence: Evidence) -> Warnings:
         yield InputWarning(UNLABELLED_IMAGES, message)
 
 
-def repeats(evidence: Evidence) -> Warnings:
-    """Results that were saved twice, as when a second run appends to the first one's files."""
-    dataset, best_first = evidence.scoring.dataset, evidence.scoring.matches.by_image.rows
-    table = dataset.detections
-
-    def records(rows: np.ndarray | slice) -> np.ndarray:
-        columns = (table.image, table.label, table.boxes, dataset.scores)
-        return np.column_stack([column[rows] for column in columns])
-
-    own, following = (records(evidence.sample(rows)) for rows in (best_first[:-1], best_first[1:]))
-    repeated = np.count_nonzero((own == following).all(axis=1))
-    if repeated < max(ENOUGH_ROWS / 2, REPEATED_SHARE * len(own)):
-        return
-    all_rows = records(slice(None))
-    first_rows = np.unique(all_rows.view(f"V{all_rows[0].nbytes}"), return_index=True)[1]
-    once = score(replace(dataset, detections=table.take(np.sort(first_rows))), evidence.protocol)
-    if (
-        once.summary.map - evidence.scoring.summary.map >= LEAST_EFFECT
-    ):  # otherwise they are harmless padding
-        yield InputWarning(
-            "repeated-detections",
-            f"{len(table) - len(first_rows):,} of the {len(table):,} detections of "
-            f"{evidence.dt.origin.source} repeat another's image, class, box and score. Was a "
-            f"second run added to the first? Without the copies, {evidence.would_be(once)}.",
-        )
-
-
 def cap(evidence: Evidence) -> Warnings:
     protocol, matches = evidence.protocol, evidence.scoring.matches
     limit = protocol.max_per_image or protocol.max_dets[-1]
@@ -180,51 +151,46 @@ def cap(evidence: Evidence) -> Warnings:
     yield InputWarning("cap-cuts-detections", message)
 
 
-def score_range(evidence: Evidence) -> Warnings:
-    all_scores, source = evidence.unfiltered.scores, evidence.dt.origin.source
-    if len(all_scores) < ENOUGH_ROWS:
+def never_predicted(evidence: Evidence) -> Warnings:
+    """Classes that the model does not seem to know, rather than rare ones that it missed."""
+    scoring, unfiltered = evidence.scoring, evidence.unfiltered
+    dataset, objects = scoring.dataset, scoring.ranking.objects[0]
+    is_missing = (objects > 0) & (scoring.ranking.detections == 0)
+    if not is_missing.any() or evidence.options.min_score is not None:
         return
-    sample = evidence.sample(all_scores)
-    if np.ptp(sample) == 0 and np.ptp(all_scores) == 0:
-        yield InputWarning(
-            "scores-all-equal",
-            f"Every score in {source} is {all_scores[0]:g}, so the ranking, and with it AP, "
-            "follows the order of the records. Save the model's confidences. If this is ground "
-            "truth, the arguments are swapped.",
-        )
+    names = dataset.classes.display_names()
+    if len(dataset.images.ids) < len(unfiltered.images.ids):
+        all_names = unfiltered.classes.display_names()
+        elsewhere = {all_names[label] for label in np.unique(unfiltered.detections.label).tolist()}
+        is_missing &= np.array([name not in elsewhere for name in names])
+    is_predicted = (objects > 0) & ~is_missing
+    if not is_missing.any() or not is_predicted.any():
         return
-    floor = HIGH_CUT if len(all_scores) >= MANY_ROWS else VERY_HIGH_CUT
-    full = 1 if sample.max() <= 1 else PER_CENT
-    if (
-        sample.min() >= floor * full
-        and sample.max() <= full
-        and (lowest := all_scores.min()) >= floor * full
-    ):
+    recall = count_tp(scoring) / objects[is_predicted].sum()
+    if not _is_more_than_chance(dataset, is_missing, is_predicted, recall):
+        return
+    others = score(select(dataset, evidence.protocol, classes=~is_missing), evidence.protocol)
+    if others.summary.map - scoring.summary.map >= LEAST_EFFECT:
+        missing = [names[label] for label in np.flatnonzero(is_missing)]
         yield InputWarning(
-            "scores-look-cut",
-            f"No score in {source} is below {lowest:.3g}. If weaker detections were dropped "
-            "before saving, the curves end early and AP is too low. Save with a confidence "
-            "threshold near 0.001.",
+            NEVER_PREDICTED,
+            f"{evidence.dt.origin.source} never predicts {len(missing):,} of the "
+            f"{np.count_nonzero(objects):,} labelled classes, so each scores 0: "
+            f"{first_few(missing, MOST_NAMED)}. If the model knows them by other names, give "
+            "--class-map. To leave them out, give --shared-classes: "
+            f"{evidence.would_be(others)}.",
         )
 
 
-def score_scales(evidence: Evidence) -> Warnings:
-    """Scores on two scales: many just below 1, few just above it, and many far above it."""
-    sample = evidence.sample(evidence.unfiltered.scores)
-    if not len(sample) or sample.min() < 0 or not FAR_ABOVE_ONE < sample.max() <= PER_CENT:
-        return
-    below, above, further = (
-        int(np.count_nonzero((low < sample) & (sample <= high)))
-        for low, high in ((0.5, 1), (1, FAR_ABOVE_ONE), (FAR_ABOVE_ONE, PER_CENT))
-    )
-    is_whole = (sample == np.floor(sample)).all()
-    if (
-        further >= max(FEWEST_PER_SCALE, above)
-        and below >= 2 * (above + FEWEST_PER_SCALE)
-        and not is_whole
-    ):
-        yield InputWarning(
-            "scores-look-mixed",
-            f"Some scores in {evidence.dt.origin.source} seem to run to 1 and others to 100, "
-            "which then outrank them all. If two runs were merged, put them on one scale.",
-        )
+def _is_more_than_chance(
+    dataset: Dataset, is_missing: Flags, is_predicted: Flags, recall: float
+) -> bool:
+    """Suppose that the model is somewhat worse at these classes, and ask how often it finds none."""
+    image_count, objects = len(dataset.images.ids), dataset.objects
+    pairs = np.unique(objects.label.astype(np.int64) * image_count + objects.image)
+    images = np.bincount(pairs // image_count, minlength=len(is_missing))
+    chance = (1 - WORSE_RECALL * min(recall, 1)) ** images
+    among = chance[is_missing | is_predicted]
+    expected, deviation = among.sum(), np.sqrt((among * (1 - among)).sum())
+    is_one_unlikely = chance[is_missing].min() * len(among) < UNLIKELY
+    return bool(is_one_unlikely or is_missing.sum() > expected + 3 * deviation + 1)

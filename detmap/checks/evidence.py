@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from detmap.data.options import Options
-from detmap.data.tables import Classes, Dataset, Images, Origin, Table
+from detmap.data.tables import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.geometry import geometry
@@ -18,9 +18,12 @@ from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputWarning
 
 Warnings: TypeAlias = Iterator[InputWarning]
+Comparison: TypeAlias = Callable[[Scoring, Scoring], bool]  # whether the first is clearly better
 
 SAMPLE_ROWS = 2000
 TRIAL_DETECTIONS = 10_000
+ENOUGH_ROWS, MANY_ROWS = 20, 100
+LEAST_EFFECT = 0.001  # on AP, for a mistake to be worth a warning
 POOR_AP50 = 0.2  # below it, hypotheses are tested even if nothing else is suspicious
 
 # What a hypothesis must gain before it is mentioned.
@@ -86,6 +89,11 @@ class Evidence:
     def detections_per_image(self) -> Ints:
         return np.diff(self.scoring.matches.by_image.starts)
 
+    @functools.cached_property
+    def is_not_region(self) -> Flags:
+        """False for the copies of ignore regions, which the user's file does not hold."""
+        return ~self.gt.table.flagged(IGNORE_REGION)
+
     def rescore(self, dataset: Dataset, protocol: Protocol | None = None) -> Scoring:
         """Score a variant of `unfiltered` on the images and classes that the caller chose."""
         protocol = protocol or self.protocol
@@ -98,22 +106,23 @@ class Evidence:
         return f"{name} would be {format_figure(after.map)} rather than {format_figure(before.map)}"
 
     def best_hypothesis(
-        self, hypotheses: Sequence[Hypothesis]
+        self, hypotheses: Sequence[Hypothesis], is_better: Comparison | None = None
     ) -> tuple[Hypothesis, Scoring] | None:
         """The hypothesis that scores best, with its scoring, if it clearly beats the input."""
         if not hypotheses or not len(self.unfiltered.detections):
             return None
+        is_better = is_better or finds_more_objects
         dataset, as_written = self._trial
         trials = [
             (hypothesis, self.rescore(hypothesis.apply(dataset))) for hypothesis in hypotheses
         ]
-        better = [trial for trial in trials if _is_clearly_better(trial[1], as_written)]
+        better = [trial for trial in trials if is_better(trial[1], as_written)]
         if not better:
             return None
         hypothesis, scoring = max(better, key=lambda trial: _merit(*trial))
         if dataset is not self.unfiltered:
             scoring = self.rescore(hypothesis.apply(self.unfiltered))
-        return (hypothesis, scoring) if _is_clearly_better(scoring, self.scoring) else None
+        return (hypothesis, scoring) if is_better(scoring, self.scoring) else None
 
     @functools.cached_property
     def _trial(self) -> tuple[Dataset, Scoring]:
@@ -160,7 +169,7 @@ def _merit(hypothesis: Hypothesis, scoring: Scoring) -> tuple[bool, float]:
     return hypothesis.is_plausible, scoring.summary.map / LEAST_AP_RATIO**hypothesis.mistakes
 
 
-def _is_clearly_better(other: Scoring, as_written: Scoring) -> bool:
+def finds_more_objects(other: Scoring, as_written: Scoring) -> bool:
     """Chance can raise a weak model's AP too, but by few matches, and it harms as many classes."""
     before, after = np.nan_to_num(as_written.summary.map), other.summary.map
     if not after >= max(before * LEAST_AP_RATIO, before + LEAST_AP_GAIN):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.checks.evidence import Evidence, Warnings, format_figure
-from detmap.data.tables import CROWD, IGNORE, convert_boxes
+from detmap.data.tables import CROWD, DIFFICULT, EXCLUDED, IGNORE, IGNORE_REGION, convert_boxes
 from detmap.protocols import LVIS, ORDINARY
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.validation import first_few
@@ -54,7 +54,7 @@ def repeated_ids(evidence: Evidence) -> Warnings:
     table = evidence.gt.table
     if table.ids is None or (table.ids[1:] > table.ids[:-1]).all():
         return
-    ordered = np.sort(table.ids)
+    ordered = np.sort(table.ids[evidence.is_not_region])
     if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
         row = np.flatnonzero(table.ids == repeats[0])[1]
         yield InputWarning(
@@ -84,7 +84,7 @@ def repeated_objects(evidence: Evidence) -> Warnings:
         return
     records = np.column_stack([table.image, table.label, table.boxes])
     first_rows = np.unique(records, axis=0, return_index=True)[1]
-    if len(rows := np.setdiff1d(np.arange(len(table)), first_rows)):
+    if len(rows := np.setdiff1d(np.flatnonzero(evidence.is_not_region), first_rows)):
         yield InputWarning(
             "repeated-objects",
             f"{evidence.gt.locate(rows[0])}: an earlier object has the same image, class and box "
@@ -130,17 +130,35 @@ def ignore_flags(evidence: Evidence) -> Warnings:
     protocol, table, origin = evidence.protocol, evidence.gt.table, evidence.gt.origin
     if protocol.ignore != ORDINARY or table.flags is None:
         return
-    if not (count := np.count_nonzero(table.flags & (IGNORE | CROWD) == IGNORE)):
+    if not (count := np.count_nonzero(table.flags & (IGNORE | CROWD | EXCLUDED) == IGNORE)):
         return
     message = (
         f'{count:,} objects of {origin.source} have an "ignore" flag, which {protocol.name} does '
-        "not honour, so they count like any other. To leave them out, derive a protocol with an "
-        "`ignore` role, or under coco set iscrowd to 1."
+        "not honour, so they count like any other. To leave them out, give --ignore 'ignore'."
     )
     if len(evidence.unfiltered.detections):
         honoured = evidence.rescore(evidence.unfiltered, replace(protocol, ignore=LVIS.ignore))
         message += f" With the flag honoured, {evidence.would_be(honoured)}."
     yield InputWarning("ignore-flag-not-honoured", message)
+
+
+def difficult_flags(evidence: Evidence) -> Warnings:
+    """VOC's and DOTA's difficult objects, under rules that count them."""
+    protocol, table = evidence.protocol, evidence.gt.table
+    if protocol.difficult != ORDINARY or table.flags is None:
+        return
+    is_counted = table.flags & (DIFFICULT | CROWD | EXCLUDED | IGNORE_REGION) == DIFFICULT
+    if not is_counted.any():
+        return
+    message = (
+        f"{np.count_nonzero(is_counted):,} objects of {evidence.gt.origin.source} are marked "
+        f"difficult, and {protocol.name} counts them like any other. VOC's rules leave them out: "
+        "give --protocol voc12, or keep these rules and give --ignore 'difficult'"
+    )
+    if len(evidence.unfiltered.detections):
+        ignored = replace(evidence.unfiltered, objects=table.with_flag(EXCLUDED, is_counted))
+        message += f", with which {evidence.would_be(evidence.rescore(ignored))}"
+    yield InputWarning("difficult-objects-counted", f"{message}.")
 
 
 def federated_labels(evidence: Evidence) -> Warnings:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from detmap.api.options import with_lists
+from detmap.api.options import expand_values
 from detmap.data.keywords import OPTIONS, flag_of
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import STANDARD_STREAM, note_input, require_not_input
@@ -27,7 +27,7 @@ def complete(
 ) -> argparse.Namespace:
     if getattr(args, "config", None) is not None:
         args = _with_config(args, words, parser)
-    args = argparse.Namespace(**with_lists(vars(args)))
+    args = argparse.Namespace(**expand_values(vars(args)))
     inputs, outputs = _paths(args, INPUTS), _paths(args, OUTPUTS)
     if list(inputs.values()).count(STANDARD_STREAM) > 1:
         raise InputError("only one input can be -, which is standard input")

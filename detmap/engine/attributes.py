@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, Dataset
+from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, Dataset
 from detmap.utils.exceptions import InputError
 
 MEASUREMENTS = ("height", "width", "area")
-FLAGS = {"iscrowd": CROWD, "difficult": DIFFICULT, "group_of": GROUP_OF}
+FLAGS = {"iscrowd": CROWD, "difficult": DIFFICULT, "group_of": GROUP_OF, "ignore": IGNORE}
 MOST_LISTED = 30
 
 
