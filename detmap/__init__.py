@@ -37,12 +37,12 @@ if TYPE_CHECKING:
     from detmap.api.check import check as check
     from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.api.compare import compare as compare
+    from detmap.api.convert import Conversion as Conversion
+    from detmap.api.convert import convert as convert
     from detmap.api.evaluate import evaluate as evaluate
     from detmap.api.explain import explain as explain
     from detmap.api.result import Result as Result
     from detmap.api.streaming import Evaluator as Evaluator
-    from detmap.api.convert import convert as convert
-    from detmap.api.convert import Conversion as Conversion
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
     from detmap.report.html import Report as Report

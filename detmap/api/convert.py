@@ -33,7 +33,15 @@ from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically,
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-SCORING_ONLY = ("iou", "max_dets", "sizes", "ignore", "ignore_regions", "shared_classes", "image_labels")
+SCORING_ONLY = (
+    "iou",
+    "max_dets",
+    "sizes",
+    "ignore",
+    "ignore_regions",
+    "shared_classes",
+    "image_labels",
+)
 OF_DETECTIONS = ("dt_format", "dt_boxes", "dt_names", "score_position", "min_score", "nms")
 IOU_TYPES = ("bbox", "segm", "keypoints", "obb", "polygon")
 
@@ -55,7 +63,10 @@ class Conversion(Printable):
     def _sections(self, most_rows: int | None) -> list[Section]:
         nouns = ("image", "class", "object" if self.side == "gt" else "detection")
         counts = ", ".join(map(pluralize, self.counts.values(), nouns))
-        return [f"Wrote {self.path} ({self.format}): {counts}.", *map(str, self.warnings if most_rows else [])]
+        return [
+            f"Wrote {self.path} ({self.format}): {counts}.",
+            *map(str, self.warnings if most_rows else []),
+        ]
 
 
 @public(Keywords)
@@ -150,7 +161,9 @@ def _without_rows(side: Annotations) -> Annotations:
     return side._replace(table=no_rows, notes=())
 
 
-def _export(source: Any, side: Side, gt: Any, to: str, options: Options) -> tuple[Export, list[InputWarning]]:
+def _export(
+    source: Any, side: Side, gt: Any, to: str, options: Options
+) -> tuple[Export, list[InputWarning]]:
     joined, field = _joined(source, side, gt, options)
     dataset, notes = prepare(joined, options), list(joined.notes)
     origin = dataset.object_origin if field == "objects" else dataset.detection_origin
@@ -181,7 +194,12 @@ def _export(source: Any, side: Side, gt: Any, to: str, options: Options) -> tupl
     if shape.is_box or shape.is_pose or shape.is_raster:
         masks = _masks(shapes("segm"))
     else:
-        masks = [[ring.ravel().tolist() for ring in shape.outlines(table, row)] for row in range(len(table))]
+        masks = [
+            [ring.ravel().tolist() for ring in shape.outlines(table, row)]
+            for row in range(len(table))
+        ]
+    poses = shapes("keypoints")
+    counts = poses.shapes.get("num_keypoints") if poses else None
     export = Export(
         origin=(dataset.object_origin if to == "yolo" and gt is not None else origin)._replace(
             attributes=origin.attributes, in_pixels=dataset.in_pixels
@@ -191,13 +209,16 @@ def _export(source: Any, side: Side, gt: Any, to: str, options: Options) -> tupl
         table=table,
         iou_type=dataset.iou_type,
         masks=masks,
-        keypoints=_keypoints(shapes("keypoints")),
+        keypoints=_keypoints(poses),
+        keypoint_counts=None if counts is None else np.asarray(counts).tolist(),
         follows_gt=gt is not None,
     )
     return export, notes
 
 
-def _known_to(gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]) -> Dataset:
+def _known_to(
+    gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]
+) -> Dataset:
     """Only the ground truth's own images and classes, so that both convert to the same numbers."""
     images, classes = (
         np.array([*map(set(known.ids).__contains__, every.ids)], bool)
@@ -205,7 +226,9 @@ def _known_to(gt: Dataset, dataset: Dataset, options: Options, notes: list[Input
     )
     known = select(dataset, options.protocol, images, classes)
     if count := len(dataset.detections) - len(known.detections):
-        message = f"{count:,} detections of images or classes that the ground truth lacks were left out."
+        message = (
+            f"{count:,} detections of images or classes that the ground truth lacks were left out."
+        )
         notes.append(InputWarning("not-converted", message))
     return known
 
@@ -220,10 +243,16 @@ def _masks(read: Table | None) -> list[Any] | None:
     if "segmentation" in shapes:
         masks = _decoded(shapes["segmentation"])
     elif (outlines := shapes.get("outline")) is not None:
-        masks = [[outlines[row].ravel().tolist()] if len(outlines[row]) else None for row in range(len(outlines))]
+        masks = [
+            [outlines[row].ravel().tolist()] if len(outlines[row]) else None
+            for row in range(len(outlines))
+        ]
     elif "rle" in shapes:
         sizes, counts = shapes["size"].tolist(), shapes["rle"]
-        masks = [{"size": size, "counts": counts[row].tobytes().decode()} for row, size in enumerate(sizes)]
+        masks = [
+            {"size": size, "counts": counts[row].tobytes().decode()}
+            for row, size in enumerate(sizes)
+        ]
     return masks if any(masks) else None
 
 

@@ -20,6 +20,7 @@ from detmap.io import readers
 from detmap.io.loading import assemble, load, load_ground_truth
 from detmap.native import use_threads
 from detmap.native.memory import small_pages
+from detmap.protocols.benchmarks import require_supported_options
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import files_read
 
@@ -153,7 +154,8 @@ def _evaluate_again(
     if "class_map" in given:
         raise InputError("--class-map cannot change a saved result. Save it with the same map.")
     again = old.options._replace(protocol=protocol, threads=options.threads)
-    evaluation = evaluate_dataset(old.unfiltered, again._replace(**UNEDITED | given), shared)
+    require_supported_options(again := again._replace(**UNEDITED | given))
+    evaluation = evaluate_dataset(old.unfiltered, again, shared)
     return evaluation._replace(applied=old.applied | evaluation.applied)
 
 

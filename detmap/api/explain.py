@@ -14,7 +14,7 @@ from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import apply_selection
 from detmap.io.loading import load
 from detmap.native import use_threads
-from detmap.protocols import PROTOCOLS, Protocol
+from detmap.protocols import GENERAL_PRESETS, Protocol, require_support
 from detmap.utils.exceptions import InputError
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ def explain(
     """
     default = options.get("protocol", "coco")
     last = Options.of({**options, "protocol": end or default})
+    require_support(last.protocol, "explain")
 
     @functools.cache
     def read(iou_type: str, with_labels: bool) -> Dataset:
@@ -90,8 +91,9 @@ def explain(
         warnings = evaluate_dataset(dataset_for(last.protocol), last).warnings
         if start is not None or end is not None:
             first = last.under(start or default).protocol
+            require_support(first, "explain")
             return replace(walk(score_under, first, last.protocol), warnings=warnings)
         if last.max_dets is not None:
             raise InputError("max_dets needs two protocols, since they cap in different ways")
-        presets = [last.under(name).protocol for name in PROTOCOLS]
+        presets = [last.under(name).protocol for name in GENERAL_PRESETS]
         return replace(survey(score_under, presets), warnings=warnings)

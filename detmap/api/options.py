@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.utils.exceptions import InputError
 from detmap.data.keywords import RECORDED, flag_of
 from detmap.data.options import Options, values_of
 from detmap.parsing.files import is_stream, read_utf8
+from detmap.utils.exceptions import InputError
 
 MAPPINGS = ("names", "dt_names", "class_map")
 LISTS = ("only_images", "only_classes")

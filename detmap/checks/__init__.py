@@ -15,7 +15,15 @@ from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.utils.exceptions import InputWarning
 
 # These can explain a figure near zero, so they come first.
-ROOT_CAUSES = (boxes.layouts, shapes.stray_fractions, shapes.empty_masks, classes.numbering, classes.one_class, images.shifted_ids, images.respelled_names)
+ROOT_CAUSES = (
+    boxes.layouts,
+    shapes.stray_fractions,
+    shapes.empty_masks,
+    classes.numbering,
+    classes.one_class,
+    images.shifted_ids,
+    images.respelled_names,
+)
 OF_GROUND_TRUTH = (
     boxes.negative_sizes,
     classes.similar_names,
@@ -74,4 +82,5 @@ def find_warnings(
     are_images_chosen = len(scoring.dataset.images.ids) < len(unfiltered.images.ids)
     if are_images_chosen:
         confirmed.add(UNLABELLED_IMAGES)
-    return [*causes, *(note for note in unfiltered.notes if note.code not in confirmed), *others]
+    notes = [note for note in unfiltered.notes if note.code not in confirmed]
+    return [*causes, *notes, *scoring.warnings, *others]

@@ -2,19 +2,19 @@
 
 import functools
 import json
-from typing import Any
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from detmap.engine.selection import merge_classes
-from detmap.io.names import read_names
 from detmap.checks.evidence import TRIAL_DETECTIONS, Evidence, Hypothesis, Warnings, count_tp
 from detmap.data.tables import Dataset
 from detmap.engine.matching import match
 from detmap.engine.scoring import score
+from detmap.engine.selection import merge_classes
 from detmap.io.ids import COCO_IDS, canonical_ids, folded_name
+from detmap.io.names import read_names
 from detmap.native import Indices
 from detmap.protocols import ANY_SIZE, Protocol
 from detmap.utils.exceptions import InputWarning
@@ -79,7 +79,13 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
             if meant.items() <= read_names(preset).items():
                 return f"Give --dt-names {preset}"
         # Every number needs a name, even one that stands for no labelled class.
-        own = dict(zip(canonical_ids(unfiltered.classes.ids), unfiltered.classes.display_names(), strict=True))
+        own = dict(
+            zip(
+                canonical_ids(unfiltered.classes.ids),
+                unfiltered.classes.display_names(),
+                strict=True,
+            )
+        )
         unscored = own.keys() - set(ids)
         others = {each: own[each] if each in unscored else f"class {each}" for each in detected}
         return _give("--dt-names", dict(sorted((others | meant).items())))

@@ -4,8 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.checks.evidence import (
+    ENOUGH_ROWS,
+    LEAST_EFFECT,
+    MANY_ROWS,
+    Evidence,
+    Warnings,
+    count_tp,
+)
 from detmap.data.tables import Dataset
-from detmap.checks.evidence import ENOUGH_ROWS, LEAST_EFFECT, MANY_ROWS, Evidence, Warnings, count_tp
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
@@ -185,7 +192,7 @@ def never_predicted(evidence: Evidence) -> Warnings:
 def _is_more_than_chance(
     dataset: Dataset, is_missing: Flags, is_predicted: Flags, recall: float
 ) -> bool:
-    """Suppose that the model is somewhat worse at these classes, and ask how often it finds none."""
+    """Whether a model that is only somewhat worse at these classes would seldom miss them all."""
     image_count, objects = len(dataset.images.ids), dataset.objects
     pairs = np.unique(objects.label.astype(np.int64) * image_count + objects.image)
     images = np.bincount(pairs // image_count, minlength=len(is_missing))

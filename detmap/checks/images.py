@@ -6,7 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import LEAST_NEW_TP, MANY_ROWS, TRIAL_DETECTIONS, Evidence, Warnings, count_tp, finds_more_objects
+from detmap.checks.evidence import (
+    LEAST_NEW_TP,
+    MANY_ROWS,
+    TRIAL_DETECTIONS,
+    Evidence,
+    Warnings,
+    count_tp,
+    finds_more_objects,
+)
 from detmap.data.tables import Dataset
 from detmap.engine.scoring import Scoring, score
 from detmap.io.ids import image_name
@@ -36,7 +44,9 @@ def shifted_ids(evidence: Evidence) -> Warnings:
     trial, as_written = dataset, evidence.scoring
     if stop < len(counts):
         tables = {"objects": dataset.objects, "detections": dataset.detections}
-        firsts: dict = {side: table.take(np.flatnonzero(table.image < stop)) for side, table in tables.items()}
+        firsts: dict = {
+            side: table.take(np.flatnonzero(table.image < stop)) for side, table in tables.items()
+        }
         trial = replace(dataset, **firsts)
         as_written = score(trial, evidence.protocol)
     for shift in shifts:
@@ -58,7 +68,9 @@ def shifted_ids(evidence: Evidence) -> Warnings:
 def _fits_better(other: Scoring, as_written: Scoring) -> bool:
     """A neighbouring frame may match as many objects, only less tightly."""
     is_tighter = other.summary.map >= max(TIGHTER_RATIO * as_written.summary.map, SOUND_AP)
-    return finds_more_objects(other, as_written) or (is_tighter and count_tp(other) >= MANY_ROWS / 2)
+    return finds_more_objects(other, as_written) or (
+        is_tighter and count_tp(other) >= MANY_ROWS / 2
+    )
 
 
 def _moved(dataset: Dataset, image_of: Indices) -> Dataset:

@@ -38,7 +38,8 @@ def unlisted(evidence: Evidence) -> Warnings:
         ("objects-on-unlisted-images", "images", unfiltered.images, table.image),
         ("objects-of-unlisted-classes", "categories", unfiltered.classes, table.label),
     ):
-        if among.listed is None or among.listed.all():
+        is_benchmark_class = what == "categories" and evidence.protocol.benchmark is not None
+        if among.listed is None or among.listed.all() or is_benchmark_class:
             continue
         if len(rows := np.flatnonzero(~among.listed[column])):
             ids = first_few(among.ids[number] for number in np.unique(column[rows]))
@@ -128,7 +129,7 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
 
 def ignore_flags(evidence: Evidence) -> Warnings:
     protocol, table, origin = evidence.protocol, evidence.gt.table, evidence.gt.origin
-    if protocol.ignore != ORDINARY or table.flags is None:
+    if protocol.ignore != ORDINARY or protocol.benchmark or table.flags is None:
         return
     if not (count := np.count_nonzero(table.flags & (IGNORE | CROWD | EXCLUDED) == IGNORE)):
         return
@@ -145,7 +146,7 @@ def ignore_flags(evidence: Evidence) -> Warnings:
 def difficult_flags(evidence: Evidence) -> Warnings:
     """VOC's and DOTA's difficult objects, under rules that count them."""
     protocol, table = evidence.protocol, evidence.gt.table
-    if protocol.difficult != ORDINARY or table.flags is None:
+    if protocol.difficult != ORDINARY or protocol.benchmark or table.flags is None:
         return
     is_counted = table.flags & (DIFFICULT | CROWD | EXCLUDED | IGNORE_REGION) == DIFFICULT
     if not is_counted.any():

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.checks.evidence import ENOUGH_ROWS, LEAST_EFFECT, MANY_ROWS, Evidence, Hypothesis, Warnings
+from detmap.checks.evidence import (
+    ENOUGH_ROWS,
+    LEAST_EFFECT,
+    MANY_ROWS,
+    Evidence,
+    Hypothesis,
+    Warnings,
+)
 from detmap.data.tables import Dataset, convert_boxes
 from detmap.engine.scoring import Scoring, score
 from detmap.utils.exceptions import InputWarning
@@ -175,5 +182,3 @@ def _exact_copies(evidence: Evidence) -> Warnings:
             f"{evidence.dt.origin.source} repeat another's image, class, box and score. Was a "
             f"second run added to the first? Without the copies, {evidence.would_be(once)}.",
         )
-
-

@@ -11,7 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="labels or detections: a file or a folder")
     add("--to", choices=tuple(WRITERS), required=True, help="the format to write")
-    add("-o", "--output", metavar="PATH", required=True, help="a file for coco and csv, or a new folder for yolo and voc")
+    add(
+        "-o",
+        "--output",
+        metavar="PATH",
+        required=True,
+        help="a file for coco and csv, or a new folder for yolo and voc",
+    )
     add("--side", choices=("gt", "dt"), help="labels or detections (default: dt if it has scores)")
     add("--gt", metavar="GT", help="give detections the ids, names and sizes of this ground truth")
     shared.add_options(parser)

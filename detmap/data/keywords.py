@@ -15,7 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = PathLike | Sequence[str] | Mapping[int, str]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 ScorePosition: TypeAlias = Literal["first", "last"]
-IouType: TypeAlias = Literal["bbox", "segm", "keypoints", "obb", "polygon"]
+IouType: TypeAlias = Literal["bbox", "segm", "keypoints", "obb", "polygon", "bev", "3d"]
 PlotKind: TypeAlias = Literal["precision-recall", "f1", "confusion", "errors", "calibration"]
 ProtocolName: TypeAlias = Literal[
     "coco",
@@ -27,6 +27,12 @@ ProtocolName: TypeAlias = Literal[
     "ultralytics-8.0",
     "ultralytics-8.4.37",
     "ultralytics-8.4.176",
+    "kitti",
+    "kitti-r11",
+    "nuscenes",
+    "crowdhuman",
+    "crowdhuman-head",
+    "visdrone",
 ]
 
 COMMON, RULES, SUBSET = "common options", "rules", "what to score"

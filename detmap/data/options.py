@@ -7,6 +7,7 @@ from typing import Any, Literal
 from detmap.data.keywords import OLD_NAMES, OPTIONS, BoxFormat
 from detmap.data.size_ranges import with_sizes
 from detmap.protocols import COCO, Protocol, resolve_protocol
+from detmap.protocols.benchmarks import require_supported_options
 from detmap.utils.exceptions import InputError, InputWarning, raise_on_warnings
 from detmap.utils.validation import as_list, finite_number, fraction, whole_number
 
@@ -40,6 +41,7 @@ class Options(_Fields):
     def under(self, protocol: str | Protocol) -> "Options":
         """The same options, applied to another protocol."""
         resolved = resolve_protocol(protocol, self.iou_type, self.iou, self.max_dets)
+        require_supported_options(self._replace(protocol=resolved))
         return self._replace(protocol=with_sizes(resolved, self.sizes))
 
     def screen(self, warnings: Iterable[InputWarning]) -> list[InputWarning]:

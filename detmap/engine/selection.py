@@ -32,6 +32,11 @@ def select(
     """Keep the flagged images and classes. None keeps them all."""
     images = np.ones(len(dataset.images.ids), bool) if images is None else images
     classes = np.ones(len(dataset.classes.ids), bool) if classes is None else classes
+    if protocol.benchmark is not None and not classes.all():
+        # Other classes stay, unlisted: they bear on the chosen ones, as KITTI's vans do on cars.
+        listed = classes if dataset.classes.listed is None else classes & dataset.classes.listed
+        dataset = replace(dataset, classes=dataset.classes._replace(listed=listed))
+        classes = np.ones_like(classes)
     if images.all() and classes.all():
         return dataset
     if protocol.max_per_image and not classes.all():

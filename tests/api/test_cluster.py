@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import detmap
+from detmap.protocols import GENERAL_PRESETS
 from tests.conftest import ROOT
 from tests.support.oracles import random_coco
 from tests.support.sharding import assert_same_figures, write_shards
@@ -46,7 +47,7 @@ def busy_set(seed, levels=7):
 
 
 OPTIONS = [
-    *({"protocol": name} for name in detmap.PROTOCOLS),
+    *({"protocol": name} for name in GENERAL_PRESETS),
     {"class_agnostic": True},
     {"class_agnostic": True, "protocol": "voc12"},
     {"max_dets": (2, 5)},

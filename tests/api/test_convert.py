@@ -26,28 +26,40 @@ def both(gt, dt, to, folder, **options):
 @pytest.mark.parametrize("to", OUTPUTS)
 def test_a_round_trip_keeps_the_map(to, tmp_path):
     gt, dt = scene(class_ids=(3, 7, 20))
+    for record in gt["annotations"]:
+        record |= {"iscrowd": 0, "area": record["bbox"][2] * record["bbox"][3]}
     paths = both(gt, dt, to, tmp_path)
     sizes = {"image_sizes": paths[0] / "image_sizes.json"} if to == "yolo" else {}
     expected = run_pycocotools(gt, dt).stats
     np.testing.assert_allclose(detmap.evaluate(*paths, **sizes).stats, expected, atol=1e-12)
     (tmp_path / "back").mkdir()
-    back = [json.loads(path.read_text()) for path in both(*paths, "coco", tmp_path / "back", **sizes)]
+    back = [
+        json.loads(path.read_text()) for path in both(*paths, "coco", tmp_path / "back", **sizes)
+    ]
     np.testing.assert_allclose(run_pycocotools(*back).stats, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("to", OUTPUTS)
 @pytest.mark.parametrize("labels", ["voc", "yolo/data.yaml"])
 def test_sides_that_are_converted_apart_still_pair(labels, to, tmp_path):
-    files, sizes = (FORMATS / labels, FORMATS / "detections.csv"), {"image_sizes": FORMATS / "sizes.json"}
+    files, sizes = (
+        (FORMATS / labels, FORMATS / "detections.csv"),
+        {"image_sizes": FORMATS / "sizes.json"},
+    )
     paths = [tmp_path / OUTPUTS[to].format(side) for side in ("gt", "dt")]
-    sides = [detmap.convert(*pair[:1], to, pair[1], **sizes).side for pair in zip(files, paths, strict=True)]
+    sides = [
+        detmap.convert(*pair[:1], to, pair[1], **sizes).side
+        for pair in zip(files, paths, strict=True)
+    ]
     assert sides == ["gt", "dt"]
     names = {"dt_names": paths[1] / "data.yaml"} if to == "yolo" else {}
     expected = detmap.evaluate(*files, iou=0.5, **sizes).map
     assert detmap.evaluate(*paths, iou=0.5, **sizes, **names).map == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("make", "iou_type"), [(random_masks, "segm"), (random_poses, "keypoints")])
+@pytest.mark.parametrize(
+    ("make", "iou_type"), [(random_masks, "segm"), (random_poses, "keypoints")]
+)
 def test_coco_keeps_shapes_unasked_and_voc_says_that_it_cannot(make, iou_type, tmp_path):
     gt, dt = make(1)
     paths = both(gt, dt, "coco", tmp_path)
@@ -62,7 +74,9 @@ def test_yolo_writes_the_shapes_that_are_asked_for(iou_type, tmp_path):
     gt, dt = scene(images=6)
     for record in (*gt["annotations"], *dt):
         x, y, width, height = record["bbox"]
-        record["segmentation"] = [[x, y + 9, x + width - 9, y, x + width, y + height - 9, x + 9, y + height]]
+        record["segmentation"] = [
+            [x, y + 9, x + width - 9, y, x + width, y + height - 9, x + 9, y + height]
+        ]
         record["keypoints"] = [x, y, 2, x + width, y + height, 2]
     options = {"iou_type": iou_type, "sigmas": [0.1, 0.1] if iou_type == "keypoints" else None}
     paths = both(gt, dt, "yolo", tmp_path, **options)
@@ -100,10 +114,22 @@ def test_no_name_leads_outside_the_output(to, tmp_path):
 
 def test_nothing_is_overwritten_or_half_written(cli, sample, tmp_path):
     (tmp_path / "mine.txt").write_text("kept")
-    assert "not an empty folder" in cli("convert", sample / "gt.json", "--to", "voc", "-o", tmp_path).err
-    assert "--image-sizes" in cli("convert", sample / "dt.json", "--to", "yolo", "-o", tmp_path / "a").err
-    assert cli("convert", sample / "gt.json", "--to", "yolo", "-o", tmp_path / "b", "--strict").status == 2
-    assert "--sizes" in cli("convert", sample / "gt.json", "--to", "csv", "-o", "-", "--sizes", "a=0:9").err
+    assert (
+        "not an empty folder"
+        in cli("convert", sample / "gt.json", "--to", "voc", "-o", tmp_path).err
+    )
+    assert (
+        "--image-sizes"
+        in cli("convert", sample / "dt.json", "--to", "yolo", "-o", tmp_path / "a").err
+    )
+    assert (
+        cli("convert", sample / "gt.json", "--to", "yolo", "-o", tmp_path / "b", "--strict").status
+        == 2
+    )
+    assert (
+        "--sizes"
+        in cli("convert", sample / "gt.json", "--to", "csv", "-o", "-", "--sizes", "a=0:9").err
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
 
 
@@ -117,8 +143,15 @@ def test_supervision_opens_the_output(sample, tmp_path):
     opened = supervision.DetectionDataset
     for dataset, origin in (
         (opened.from_coco(images, str(tmp_path / "coco")), 0),
-        (opened.from_yolo(images, str(tmp_path / "yolo/labels"), str(tmp_path / "yolo/data.yaml")), 0),
+        (
+            opened.from_yolo(
+                images, str(tmp_path / "yolo/labels"), str(tmp_path / "yolo/data.yaml")
+            ),
+            0,
+        ),
         (opened.from_pascal_voc(images, str(tmp_path / "voc")), 1),  # it takes VOC to count from 1
     ):
         lefts = np.concatenate([each.xyxy[:, 0] for each in dataset.annotations.values()]) + origin
-        np.testing.assert_allclose(sorted(lefts), sorted(each["bbox"][0] for each in gt["annotations"]), atol=1)
+        np.testing.assert_allclose(
+            sorted(lefts), sorted(each["bbox"][0] for each in gt["annotations"]), atol=1
+        )

@@ -10,13 +10,14 @@ import pytest
 
 import detmap
 from detmap import Evaluator, InputError
+from detmap.protocols import GENERAL_PRESETS
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image
 from tests.support.streaming import at_once, class_names, saved, streamed
 
 FOUND = {"boxes": [[10, 10, 50, 42]], "labels": [1], "scores": [0.9]}
 TRUTH = {"boxes": [[10, 10, 50, 50]], "labels": [1]}
-BOX_PROTOCOLS = [name for name, preset in detmap.PROTOCOLS.items() if preset.iou_type == "bbox"]
+BOX_PROTOCOLS = [name for name in GENERAL_PRESETS if detmap.PROTOCOLS[name].iou_type == "bbox"]
 
 
 @pytest.mark.parametrize("seed", range(20))

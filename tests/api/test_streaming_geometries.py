@@ -4,6 +4,7 @@ from pycocotools import mask as coco_mask
 
 import detmap
 from detmap import Evaluator, InputError
+from detmap.protocols import GENERAL_PRESETS
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image, with_masks
 from tests.support.streaming import SHAPES, at_once, class_names, saved, shaped, streamed
@@ -24,7 +25,7 @@ def test_every_geometry_equals_one_call_after_saving(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["masks", "keypoints", "angles", "rings"])
-@pytest.mark.parametrize("protocol", detmap.PROTOCOLS)
+@pytest.mark.parametrize("protocol", GENERAL_PRESETS)
 def test_every_protocol_takes_every_geometry(protocol, kind):
     ids, predictions, targets, options = shaped(kind)
     options = options | {"protocol": protocol}

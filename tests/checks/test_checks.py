@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.scenes import changed, scene, warnings
 import detmap
 from detmap.checks.classes import COCO_IDS
 from tests.conftest import ROOT
+from tests.support.scenes import changed, scene, warnings
 
 
 def corners(box):
@@ -105,8 +105,10 @@ def test_a_merely_bad_detector_raises_no_alarm(seed):
     gt, dt = scene(images=[2, 6, 40][seed % 3], noise=rng.choice([0.05, 0.4, 1]), seed=seed)
     guessing = changed(dt, "category_id", lambda _: int(rng.integers(1, 5)))
     stubborn = changed(dt, "category_id", lambda _: 2)
-    for results in (dt, guessing, stubborn):
+    for results in (dt, guessing):
         assert set(warnings(gt, results)) <= {"nothing-matches"}
+    true_of_it = {"nothing-matches", "detections-in-one-class", "classes-never-predicted"}
+    assert set(warnings(gt, stubborn)) <= true_of_it
 
 
 @pytest.mark.parametrize("noise", [0.3, 0.5, 1])
@@ -144,7 +146,10 @@ def test_shared_sets_raise_only_true_alarms(shared, cli, monkeypatch):
     for entry in json.loads(Path("checks.json").read_text()):
         found = cli("check", *entry["args"].split(), "--json").json["warnings"]
         # Several of these detectors were indeed saved above a threshold.
-        assert {each["code"] for each in found} <= {"scores-look-cut"}, entry["args"]
+        true_alarms = {"scores-look-cut"}
+        if "detr-results" in entry["args"]:  # DETR knows only half of these classes
+            true_alarms.add("classes-never-predicted")
+        assert {each["code"] for each in found} <= true_alarms, entry["args"]
 
 
 def write_lines(folder, records, line):
@@ -252,7 +257,7 @@ def test_boxes_that_lean_one_way_and_scores_on_any_one_scale_raise_no_alarm(seed
     gt, dt = scene(noise=0.1, seed=seed)
     leaning = changed(dt, "bbox", lambda b: [b[0] - b[2] / 4, b[1] - b[3] / 4, *b[2:]])
     assert set(warnings(gt, leaning)) <= {"nothing-matches"}
-    for scale in (lambda s: 100 * s**8, lambda s: 40 * s - 20, lambda s: -3 * np.log(s)):
+    for scale in (lambda s: 100 * s**8, lambda s: 40 * s - 20, lambda s: -3 * np.log(1 - s)):
         assert warnings(gt, changed(dt, "score", scale)) == {}
 
 

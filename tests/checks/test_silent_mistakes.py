@@ -10,7 +10,13 @@ import pytest
 import detmap
 from tests.support.scenes import changed, scene, warnings
 
-CODES = {"classes-never-predicted", "detections-in-one-class", "image-ids-look-shifted", "no-nms", "scores-look-inverted"}
+CODES = {
+    "classes-never-predicted",
+    "detections-in-one-class",
+    "image-ids-look-shifted",
+    "no-nms",
+    "scores-look-inverted",
+}
 
 
 def figure_in(message):
@@ -27,7 +33,9 @@ def assert_only(code, gt, dt, right):
 def test_classes_that_are_never_predicted_are_named():
     gt, dt = scene()
     dt = [each for each in dt if each["category_id"] > 2]
-    message = assert_only("classes-never-predicted", gt, dt, detmap.evaluate(gt, dt, only_classes=[3, 4]))
+    message = assert_only(
+        "classes-never-predicted", gt, dt, detmap.evaluate(gt, dt, only_classes=[3, 4])
+    )
     assert "'thing 1', 'thing 2'" in message
     assert not warnings(gt, dt, shared_classes=True)
     assert "classes-never-predicted" in dict(detmap.check(gt, dt).warnings)
@@ -42,8 +50,12 @@ def test_detr_lacks_half_of_the_real_classes(shared):
 def test_one_class_for_everything_is_told_from_a_model_of_one_class():
     gt, dt = scene()
     alike = changed(dt, "category_id", lambda _: 1)
-    assert_only("detections-in-one-class", gt, alike, detmap.evaluate(gt, alike, class_agnostic=True))
-    assert list(warnings(gt, [each for each in dt if each["category_id"] == 1])) == ["classes-never-predicted"]
+    assert_only(
+        "detections-in-one-class", gt, alike, detmap.evaluate(gt, alike, class_agnostic=True)
+    )
+    assert list(warnings(gt, [each for each in dt if each["category_id"] == 1])) == [
+        "classes-never-predicted"
+    ]
 
 
 @pytest.mark.parametrize("invert", [lambda score: 1 - score, lambda score: -np.log(score)])
@@ -56,7 +68,11 @@ def test_detections_saved_before_nms():
     gt, dt = scene()
     rng = np.random.default_rng(0)
     raw = [
-        each | {"bbox": (each["bbox"] + rng.normal(0, 1.5, 4)).tolist(), "score": each["score"] * rng.uniform(0.8, 1)}
+        each
+        | {
+            "bbox": (each["bbox"] + rng.normal(0, 1.5, 4)).tolist(),
+            "score": each["score"] * rng.uniform(0.8, 1),
+        }
         for each in dt * 4
     ]
     assert_only("no-nms", gt, raw, detmap.evaluate(gt, raw, nms=0.6))
@@ -70,7 +86,12 @@ def test_image_ids_shifted_by_one(shift, is_video):
     if is_video:  # the same objects in every frame, moving a little
         first = [each for each in gt["annotations"] if each["image_id"] == 0]
         gt["annotations"] = [
-            each | {"image_id": frame, "id": 10 * frame + each["id"], "bbox": [each["bbox"][0] + 7 * frame, *each["bbox"][1:]]}
+            each
+            | {
+                "image_id": frame,
+                "id": 10 * frame + each["id"],
+                "bbox": [each["bbox"][0] + 7 * frame, *each["bbox"][1:]],
+            }
             for frame in range(30)
             for each in first
         ]
@@ -85,7 +106,13 @@ def write_text(folder, records, name_of):
     folder.mkdir()
     for each in records:
         left, top, width, height = each["bbox"]
-        numbers = [*([each["score"]] if "score" in each else []), left, top, left + width, top + height]
+        numbers = [
+            *([each["score"]] if "score" in each else []),
+            left,
+            top,
+            left + width,
+            top + height,
+        ]
         with (folder / f"{name_of(each['image_id'])}.txt").open("a") as file:
             print(f"thing{each['category_id']}", *numbers, file=file)
     return folder
@@ -96,14 +123,21 @@ def test_a_quarter_of_the_image_names_spelled_differently(tmp_path, spelling):
     gt, dt = scene()
     labels = write_text(tmp_path / "gt", gt["annotations"], "img_{:03}".format)
     right = detmap.evaluate(labels, write_text(tmp_path / "right", dt, "img_{:03}".format))
-    wrong = write_text(tmp_path / "dt", dt, lambda image: ("img_{:03}" if image % 4 else spelling).format(image))
+    wrong = write_text(
+        tmp_path / "dt", dt, lambda image: ("img_{:03}" if image % 4 else spelling).format(image)
+    )
     assert_only("image-names-differ", labels, wrong, right)
 
 
 def test_difficult_objects_under_coco():
     gt = [{"boxes": [[0, 0, 9, 9], [20, 20, 29, 29]], "labels": [1, 1], "difficult": [0, 1]}]
     dt = [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [0.9]}]
-    assert_only("difficult-objects-counted", gt, dt, detmap.evaluate(gt, dt, ignore="difficult", strict=True))
+    assert_only(
+        "difficult-objects-counted",
+        gt,
+        dt,
+        detmap.evaluate(gt, dt, ignore="difficult", strict=True),
+    )
     assert not warnings(gt, dt, protocol="voc12")
 
 
@@ -139,8 +173,17 @@ def test_sound_sets_seldom_get_these_warnings():
     rng, warned = np.random.default_rng(0), []
     for seed in range(120):
         classes = int(rng.choice([2, 5, 40]))
-        class_ids = np.repeat(np.arange(1, classes + 1), np.maximum(40 // np.arange(1, classes + 1), 1))
-        gt, dt = scene(tuple(class_ids.tolist()), int(rng.choice([5, 20, 60])), int(rng.choice([1, 3, 8])), rng.choice([0.03, 0.1, 0.25]), int(rng.choice([0, 1, 6])), seed)
+        class_ids = np.repeat(
+            np.arange(1, classes + 1), np.maximum(40 // np.arange(1, classes + 1), 1)
+        )
+        gt, dt = scene(
+            tuple(class_ids.tolist()),
+            int(rng.choice([5, 20, 60])),
+            int(rng.choice([1, 3, 8])),
+            rng.choice([0.03, 0.1, 0.25]),
+            int(rng.choice([0, 1, 6])),
+            seed,
+        )
         gt["categories"] = list({each["id"]: each for each in gt["categories"]}.values())
         recall = rng.choice([0.4, 0.7, 1])
         warned += warnings(gt, [each for each in dt if rng.random() < recall]).keys() & CODES

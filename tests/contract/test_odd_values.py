@@ -17,6 +17,7 @@ import pytest
 
 import detmap
 from detmap import Evaluator, InputError
+from detmap.protocols import GENERAL_PRESETS
 from tests.support.oracles import random_coco
 from tests.support.random_shapes import random_masks, random_poses
 from tests.support.streaming import SHAPES, shaped
@@ -111,7 +112,7 @@ def test_coco_records(iou_type, tmp_path):
             for path, side in zip(paths, sides, strict=True):
                 path.write_text(json.dumps(side))
             sides = paths
-        return detmap.evaluate(*sides, iou_type=iou_type, protocol=rng.choice([*detmap.PROTOCOLS]))
+        return detmap.evaluate(*sides, iou_type=iou_type, protocol=rng.choice([*GENERAL_PRESETS]))
 
     assert_scored_or_refused(attempt)
 
@@ -126,7 +127,7 @@ def test_arrays(kind):
         for record in rng.sample(found + truth, rng.randint(1, 2)):
             key = rng.choice(list(record))
             record[key] = odd_array(record[key], rng)
-        rules = options | {"protocol": rng.choice([*detmap.PROTOCOLS])}
+        rules = options | {"protocol": rng.choice([*GENERAL_PRESETS])}
         if rng.random() < 0.5:
             return detmap.evaluate(truth, found, gt_boxes="xywh", dt_boxes="xywh", **rules)
         evaluator = Evaluator(box_format="xywh", **rules)

@@ -168,7 +168,14 @@ def test_shared_classes_are_those_of_the_labels_and_of_every_model(sample):
 
 def test_an_evaluator_takes_the_options_and_stores_them(tmp_path):
     _, predictions, targets = per_image(*random_coco(5))
-    options = {"ignore": "height<25", "nms": 0.6, "min_score": 0.2, "sizes": "tiny=0:20"}
+    for index, target in enumerate(targets[1:]):
+        target["occluded"] = np.arange(len(target["labels"])) % 3 == index % 3
+    options = {
+        "ignore": ["height<25", "occluded"],
+        "nms": 0.6,
+        "min_score": 0.2,
+        "sizes": "tiny=0:20",
+    }
     expected = detmap.evaluate(targets, predictions, gt_boxes="xywh", dt_boxes="xywh", **options)
     early, late = (
         detmap.Evaluator(box_format="xywh", **options),

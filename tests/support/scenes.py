@@ -35,5 +35,3 @@ def changed(records, key, change):
 
 def warnings(gt, dt, **options):
     return dict(detmap.evaluate(gt, dt, **options).warnings)
-
-

@@ -11,6 +11,7 @@ from detmap.data.options import Options
 from detmap.data.tables import Id
 from detmap.io.ids import number_ids, sort_order
 from detmap.io.readers import per_image
+from detmap.io.readers.array_attributes import ATTRIBUTE
 from detmap.io.readers.per_image import BatchColumns
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -85,7 +86,9 @@ class Batch(NamedTuple):
             starts = offsets(rows.counts)
             for digest, position in zip(digests, positions, strict=True):
                 first, stop = starts[position : position + 2]
-                for _, column in sorted(rows.columns.items()):
+                for key, column in sorted(rows.columns.items()):
+                    if key.startswith(ATTRIBUTE):  # these are padded to suit other batches
+                        continue
                     if isinstance(column, Ragged):
                         values = column.values[column.starts[first] : column.starts[stop]]
                     else:

@@ -25,7 +25,7 @@ from detmap.io.readers import per_image
 from detmap.io.readers.per_image import Records
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, read_bytes
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, require_support
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import write_atomically
 
@@ -67,6 +67,7 @@ class Evaluator:
         **options: "Unpack[ScoringKeywords]",
     ) -> None:
         given = Options.of(options)
+        require_support(given.protocol, "Evaluator")
         without_sizes = Options.of({**options, "sizes": None}).protocol
         self._settings = Settings.of(
             given._replace(protocol=without_sizes), box_format, frequencies

@@ -9,6 +9,7 @@ from detmap.api.archive import Format, read_column, require, require_lengths
 from detmap.api.streaming.batch import Batch
 from detmap.api.streaming.settings import Settings
 from detmap.data.columns import Column, Ragged
+from detmap.io.readers.array_attributes import ATTRIBUTE
 from detmap.io.readers.per_image import BatchColumns, as_ids
 
 STATE = Format("detmap-evaluator", 2, "Evaluator.save")  # version 1 has no `selection`
@@ -41,6 +42,12 @@ def _batch(arrays: Mapping[str, np.ndarray], ids: Any, settings: Settings) -> Ba
             key: _column(arrays, f"{part}/{key}", like, row_count)
             for key, like in model.columns.items()
         }
+        prefix = f"{part}/{ATTRIBUTE}"
+        for name in (each for each in arrays if each.startswith(prefix)):
+            values = arrays[name]
+            require(values.shape == (row_count,), f"{name} has the wrong shape")
+            require(values.dtype == float or values.dtype.kind == "U", f"{name} has the wrong type")
+            columns[name.removeprefix(f"{part}/")] = values
         if "shapes.size" in columns:
             _require_mask_sizes(np.asarray(columns["shapes.size"]))
         parts[part] = BatchColumns(counts, columns)

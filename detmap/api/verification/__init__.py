@@ -19,7 +19,7 @@ from detmap.engine.selection import selection_mask
 from detmap.engine.summary import MetricValue
 from detmap.io import readers
 from detmap.io.joining import join
-from detmap.protocols import resolve_protocol
+from detmap.protocols import require_support, resolve_protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import jsonable
 
@@ -123,6 +123,7 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
 
 def _require_coco_rules(options: Options) -> None:
     protocol = options.protocol
+    require_support(protocol, "--verify")
     if protocol.iou_type not in IOU_TYPES:
         raise InputError(
             f"--verify runs pycocotools, which has no {protocol.iou_type} overlap; "

@@ -1,3 +1,3 @@
-"""Writers. Each is a module with a `write(export)` that gives a `Written`, and a row in `WRITERS`."""
+"""Writers. Each is a module with `write(export) -> Written`, and a row in `WRITERS`."""
 
 WRITERS = {"coco": "coco", "yolo": "yolo", "voc": "voc", "csv": "table"}

@@ -1,6 +1,7 @@
 """COCO JSON: a dataset, or a list of results."""
 
 import json
+import math
 from typing import Any
 
 from detmap.data.tables import CROWD, DIFFICULT, IGNORE
@@ -20,14 +21,19 @@ def write(export: Export) -> Written:
     if table.scores is not None and (export.follows_gt or is_numbered):
         return Written(_text(records), losses)
     if table.scores is not None:
-        losses.append("names in a bare list of results, so this is a dataset. For loadRes, give --gt")
+        losses.append(
+            "names in a bare list of results, so this is a dataset. For loadRes, give --gt"
+        )
 
     known, listing = images.attributes(), []
-    for own_id, new_id, name, size in zip(images.ids, image_ids, export.file_names(), export.sizes(), strict=True):
+    for own_id, new_id, name, size in zip(
+        images.ids, image_ids, export.file_names(), export.sizes(), strict=True
+    ):
         sides = dict(zip(("width", "height"), size or (), strict=False))
         listing.append({**known.get(own_id, {}), "id": new_id, "file_name": name, **sides})
     categories: list[dict[str, Any]] = [
-        {"id": each, "name": name} for each, name in zip(class_ids, classes.display_names(), strict=True)
+        {"id": each, "name": name}
+        for each, name in zip(class_ids, classes.display_names(), strict=True)
     ]
     for category, letter in zip(categories, classes.frequencies or (), strict=False):
         category["frequency"] = letter
@@ -49,12 +55,18 @@ def _records(export: Export, image_ids: list[int], class_ids: list[int]) -> list
     }
     if table.scores is not None:
         columns["score"] = table.scores.tolist()
+        if export.masks and not export.has_box_areas():  # with a bbox, its area would set the size
+            del columns["bbox"]
     else:
         columns["area"] = [*map(number, table.areas().tolist())]
         columns["iscrowd"] = table.flagged(CROWD).astype(int).tolist()
         columns["ignore"] = [1 if flag else None for flag in table.flagged(IGNORE)]
         if export.keypoints:
-            columns["num_keypoints"] = [sum(seen > 0 for seen in pose[2::3]) for pose in export.keypoints]
+            stated = export.keypoint_counts or [math.nan] * len(table)
+            columns["num_keypoints"] = [
+                sum(seen > 0 for seen in pose[2::3]) if math.isnan(count) else number(count)
+                for pose, count in zip(export.keypoints, stated, strict=True)
+            ]
     attributes = export.attributes()
     if table.flagged(DIFFICULT).any():
         attributes["difficult"] = table.flagged(DIFFICULT).tolist()

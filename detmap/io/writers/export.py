@@ -1,5 +1,6 @@
 """One side as the writers take it, and what they give back."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,12 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.data.columns import group_by
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, IGNORE_REGION, Classes, Images, Origin, Table
+from detmap.data.tables import (
+    CROWD,
+    DIFFICULT,
+    GROUP_OF,
+    IGNORE,
+    IGNORE_REGION,
+    Classes,
+    Images,
+    Origin,
+    Table,
+)
 from detmap.io.ids import canonical_ids, image_name
 from detmap.utils.exceptions import InputError
 
 FLAG_NAMES = {CROWD: "crowd", DIFFICULT: "difficult", IGNORE: "ignore", GROUP_OF: "group-of"}
-UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"|?*]|^(?=(con|prn|aux|nul|com\d|lpt\d)$)|^\.', re.IGNORECASE)
+UNSAFE_IN_NAMES = re.compile(
+    r'[\x00-\x1f<>:"|?*]|^(?=(con|prn|aux|nul|com\d|lpt\d)$)|^\.', re.IGNORECASE
+)
 
 
 class Export(NamedTuple):
@@ -24,11 +37,12 @@ class Export(NamedTuple):
     iou_type: str  # the shapes that the caller asked for
     masks: list[Any] | None  # per row: COCO's polygons or RLE, or None
     keypoints: list[list[float]] | None  # per row: x, y and visibility, flat
+    keypoint_counts: list[float] | None  # as the source states them; NaN where it does not
     follows_gt: bool  # detections that are numbered as a ground truth is
 
     def rows_by_image(self) -> Iterator[list[int]]:
         rows, starts = group_by(self.table.image, len(self.images.ids))
-        return (rows[first:stop].tolist() for first, stop in zip(starts, starts[1:], strict=False))
+        return (rows[first:stop].tolist() for first, stop in itertools.pairwise(starts))
 
     def attributes(self) -> dict[str, list[Any]]:
         """A value per row for each attribute."""
@@ -40,13 +54,23 @@ class Export(NamedTuple):
 
     def sizes(self) -> list[tuple[int | float, ...] | None]:
         """Each image's width and height, where they are known."""
-        sizes = np.full((len(self.images.ids), 2), np.nan) if self.images.sizes is None else self.images.sizes
-        return [None if np.isnan(size).any() else tuple(map(number, size)) for size in sizes.tolist()]
+        sizes = (
+            np.full((len(self.images.ids), 2), np.nan)
+            if self.images.sizes is None
+            else self.images.sizes
+        )
+        return [
+            None if np.isnan(size).any() else tuple(map(number, size)) for size in sizes.tolist()
+        ]
 
     def file_names(self) -> list[str]:
         """An image that is known only by its stem gets the commonest extension."""
         names = self.images.display_names()
         return [f"{name}.jpg" if image_name(name) == name else name for name in names]
+
+    def has_box_areas(self) -> bool:
+        sides = self.table.boxes_as("xywh")[:, 2:]
+        return np.allclose(self.table.areas(), sides.prod(axis=1), rtol=0.01)
 
     def lost(self, *, flags: int = 0, shapes: bool = True, areas: bool = True) -> list[str]:
         """What a format without these would lose. `flags` are those that it does keep."""
@@ -60,8 +84,7 @@ class Export(NamedTuple):
         if shapes:
             kinds = {"masks and outlines": self.masks, "keypoints": self.keypoints}
             losses += [f"{kind}, which became boxes" for kind, rows in kinds.items() if rows]
-        sides = table.boxes_as("xywh")[:, 2:]
-        if areas and not np.allclose(table.areas(), sides.prod(axis=1), rtol=0.01):
+        if areas and not self.has_box_areas():
             losses.append("the objects' own areas, so the size ranges will go by the boxes")
         return losses
 
@@ -95,11 +118,19 @@ def label_stems(names: Sequence[str]) -> tuple[list[str], list[str]]:
         paths = [parts[-1:] for parts in paths]
     stems = ["/".join(UNSAFE_IN_NAMES.sub("_", part) for part in parts) for parts in paths]
     counts = Counter(stem.casefold() for stem in stems)
-    if clashes := [name for name, stem in zip(names, stems, strict=True) if counts[stem.casefold()] > 1]:
+    if clashes := [
+        name for name, stem in zip(names, stems, strict=True) if counts[stem.casefold()] > 1
+    ]:
         raise InputError(
             f"the images {clashes[0]!r} and {clashes[1]!r} would share one label file. Rename "
             "one, or convert to coco or csv."
         )
-    changed = [parts[-1] for parts, stem in zip(paths, stems, strict=True) if "/".join(parts) != stem]
-    losses = [f"{len(changed):,} image names such as {changed[0]!r}, in which _ replaces what is unsafe"] if changed else []
+    changed = [
+        parts[-1] for parts, stem in zip(paths, stems, strict=True) if "/".join(parts) != stem
+    ]
+    losses = (
+        [f"{len(changed):,} image names such as {changed[0]!r}, in which _ replaces what is unsafe"]
+        if changed
+        else []
+    )
     return stems, losses

@@ -31,7 +31,9 @@ def write(export: Export) -> Written:
             names += listing.display_names()
     if table.scores is not None:
         columns["score"] = table.scores.tolist()
-    for name, column in zip(("xmin", "ymin", "xmax", "ymax"), table.boxes_as("xyxy").T, strict=True):
+    for name, column in zip(
+        ("xmin", "ymin", "xmax", "ymax"), table.boxes_as("xyxy").T, strict=True
+    ):
         columns[name] = [*map(number, column.tolist())]
     if any(sizes := export.sizes()):
         for side, name in enumerate(("image_width", "image_height")):
@@ -48,5 +50,7 @@ def write(export: Export) -> Written:
     if table.scores is None and (empty := len(export.images.ids) - len(np.unique(table.image))):
         losses.append(f"the {empty:,} images without objects")
     if changed := [name for name in names if csv_cell(name) != name]:
-        losses.append(f"names that a spreadsheet would run, so {changed[0]!r} is {csv_cell(changed[0])!r}")
+        losses.append(
+            f"names that a spreadsheet would run, so {changed[0]!r} is {csv_cell(changed[0])!r}"
+        )
     return Written(csv_text(list(columns), zip(*columns.values(), strict=True)), losses)

@@ -20,7 +20,9 @@ def write(export: Export) -> Written:
     boxes, is_difficult = table.boxes_as("xyxy").tolist(), table.flagged(DIFFICULT | CROWD)
     stems, losses = label_stems(export.images.display_names())
     files = {}
-    for stem, file_name, size, rows in zip(stems, export.file_names(), export.sizes(), export.rows_by_image(), strict=True):
+    for stem, file_name, size, rows in zip(
+        stems, export.file_names(), export.sizes(), export.rows_by_image(), strict=True
+    ):
         root = ElementTree.Element("annotation")
         _add(root, filename=file_name.replace("\\", "/").rpartition("/")[2])
         if size:
@@ -42,9 +44,13 @@ def write(export: Export) -> Written:
 
 def _add_attributes(element: ElementTree.Element, values: dict[str, Any]) -> None:
     """VOC's own tags where it has them, and otherwise as CVAT writes attributes."""
-    values = {name: value for name, value in values.items() if value is not None and name != "difficult"}
+    values = {
+        name: value for name, value in values.items() if value is not None and name != "difficult"
+    }
     own = {tag: values.pop(tag) for tag in OWN_TAGS if tag in values}
-    _add(element, **{tag: int(each) if isinstance(each, bool) else each for tag, each in own.items()})
+    _add(
+        element, **{tag: int(each) if isinstance(each, bool) else each for tag, each in own.items()}
+    )
     if values:
         parent = ElementTree.SubElement(element, "attributes")
         for name, value in values.items():

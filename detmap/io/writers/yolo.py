@@ -31,7 +31,9 @@ def write(export: Export) -> Written:
         for row in (row for row in rows if not is_crowd[row]):
             numbers = (boxes[row].reshape(2, 2) / size).ravel().tolist()
             if shape.is_pose and export.keypoints:
-                numbers += (np.reshape(export.keypoints[row], (-1, 3)) / (*size, 1)).ravel().tolist()  # type: ignore[misc]
+                numbers += (
+                    (np.reshape(export.keypoints[row], (-1, 3)) / (*size, 1)).ravel().tolist()
+                )  # type: ignore[misc]
             elif not shape.is_box and (rings := shape.outlines(table, row)):
                 numbers = (max(rings, key=_area) / size).ravel().tolist()
                 in_parts += len(rings) > 1
@@ -39,7 +41,12 @@ def write(export: Export) -> Written:
             lines.append(f"{indices[table.label[row]]} {' '.join(map(_decimal, numbers))}\n")
         files[f"labels/{stem}.txt"] = "".join(lines)
 
-    settings: dict[str, Any] = {"train": "images", "val": "images", "nc": len(names), "names": names}
+    settings: dict[str, Any] = {
+        "train": "images",
+        "val": "images",
+        "nc": len(names),
+        "names": names,
+    }
     if shape.is_pose and export.keypoints:
         settings["kpt_shape"] = [len(export.keypoints[0]) // 3, 3]
     files["data.yaml"] = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
@@ -50,10 +57,14 @@ def write(export: Export) -> Written:
     if crowds := np.count_nonzero(is_crowd):
         losses.append(f"{crowds:,} crowds, which were left out")
     if in_parts:
-        losses.append(f"holes or several parts, so {in_parts:,} shapes kept only their largest ring")
+        losses.append(
+            f"holes or several parts, so {in_parts:,} shapes kept only their largest ring"
+        )
     if shape.is_box and (export.masks or export.keypoints):
         wanted = "keypoints" if export.keypoints else "segm"
-        losses.append(f"boxes and shapes at once. These are boxes: for shapes give --iou-type {wanted}")
+        losses.append(
+            f"boxes and shapes at once. These are boxes: for shapes give --iou-type {wanted}"
+        )
     if attributes := export.origin.attributes():
         losses.append(f"attributes, such as {next(iter(attributes))!r}")
     return Written(files, losses + export.lost(flags=CROWD, shapes=False))
@@ -66,7 +77,9 @@ def _numbering(export: Export) -> tuple[list[int], dict[int, str]]:
     if own and export.origin.class_numbers == "index" and 0 <= min(own) <= max(own) < MOST_CLASSES:
         indices = own
     names = dict(zip(indices, export.classes.display_names(), strict=True))
-    return indices, {index: names.get(index, str(index)) for index in range(max(indices, default=-1) + 1)}
+    return indices, {
+        index: names.get(index, str(index)) for index in range(max(indices, default=-1) + 1)
+    }
 
 
 def _area(ring: np.ndarray) -> float:
