@@ -8,6 +8,7 @@ import numpy as np
 
 from detmap.checks.evidence import Evidence, Hypothesis, SideTable, Warnings
 from detmap.checks.resizing import RESIZED, resizings, shift_explains
+from detmap.checks.units import THOUSANDTHS, has_corners_as_sizes, nearly_pixels, thousandths
 from detmap.data.tables import BoxFormat, Dataset, convert_boxes
 from detmap.native import FloatGrid
 from detmap.protocols import ANY_SIZE
@@ -21,7 +22,13 @@ LAYOUTS: dict[BoxFormat, tuple[str, str]] = {
 FRACTIONS = "boxes-look-like-fractions"
 TO_PIXELS = "Multiply x by each image's width and y by its height."
 SCORE_FIRST, SCORE_LAST = "score-looks-first", "score-looks-last"
-LAYOUT_CODES = (*(code for code, _ in LAYOUTS.values()), SCORE_FIRST, SCORE_LAST, RESIZED)
+LAYOUT_CODES = (
+    *(code for code, _ in LAYOUTS.values()),
+    SCORE_FIRST,
+    SCORE_LAST,
+    RESIZED,
+    THOUSANDTHS,
+)
 BESIDE_SHAPES = "Beside masks and keypoints, boxes decide the size ranges and what is ignored"
 LARGEST_FRACTION = 1.5  # unclipped boxes overhang the image
 OVERHANG = 1.05
@@ -46,7 +53,7 @@ def layouts(evidence: Evidence) -> Warnings:
     is_worth_testing = is_suspect and len(overflowing) < 2
     hypotheses = [*_other_layouts(sides), *_with_score_moved(evidence)] if is_worth_testing else []
     hypotheses += resizings(evidence) if evidence.is_poor else []
-    best = evidence.best_hypothesis(hypotheses)
+    best = evidence.best_hypothesis(hypotheses + thousandths(evidence))
     if best and not (best[0].code == RESIZED and shift_explains(evidence, best[1].summary.map)):
         hypothesis, scoring = best
         message = f"{hypothesis.claim}; {hypothesis.remedy} {evidence.would_be(scoring)}."
@@ -59,6 +66,12 @@ def layouts(evidence: Evidence) -> Warnings:
             outcome = evidence.would_be(evidence.rescore(hypothesis.apply(evidence.unfiltered)))
         message = f"{hypothesis.claim}, since only so do they fit the images; {hypothesis.remedy}"
         yield InputWarning(hypothesis.code, f"{message} {outcome}.")
+    elif len(sides) == 2 and all(has_corners_as_sizes(evidence, side) for side in sides):
+        code, claim, remedy, apply, *_ = _in_layout(sides, "xyxy")
+        outcome = evidence.would_be(evidence.rescore(apply(evidence.unfiltered)))
+        yield InputWarning(code, f"{claim}, since w is never below x; {remedy} {outcome}.")
+    else:
+        yield from nearly_pixels(evidence)
 
 
 def _other_layouts(sides: Sequence[SideTable]) -> list[Hypothesis]:

@@ -17,6 +17,7 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     parser = argparse.ArgumentParser()
     command.add_arguments(parser)
+    parser.set_defaults(applied={}, writes_stdout=False)  # as `main` does
 
     def run(line):
         assert command.run(parser.parse_args([*line.split(), "--json"])) == 0
