@@ -6,7 +6,7 @@ a sample or from figures that scoring already has, and does more only on a suspi
 
 import numpy as np
 
-from detmap.checks import boxes, classes, coverage, images, labels, scores, shapes
+from detmap.checks import boxes, classes, coverage, images, labels, placeholders, scores, shapes
 from detmap.checks.evidence import Evidence
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
@@ -34,12 +34,15 @@ OF_GROUND_TRUTH = (
     labels.placeholder_areas,
     labels.ignore_flags,
     labels.difficult_flags,
+    placeholders.zero_boxes,
+    placeholders.frequent_copies,
     labels.federated_labels,
     shapes.keypoint_counts,
 )
 OF_DETECTIONS = (
     coverage.no_detections,
     classes.unknown,
+    placeholders.placeholder_classes,
     classes.mixed_up,
     scores.duplicates,
     coverage.few_images,
@@ -75,7 +78,9 @@ def find_warnings(
         checks = tuple(check for check in checks if check is not labels.placeholder_areas)
     causes = causes or list(coverage.nothing_matches(evidence))
     others = [warning for check in checks for warning in check(evidence)]
-    if not causes and classes.MIXED_UP not in dict(others):  # those would explain it better
+    if (
+        not causes and not {classes.MIXED_UP, "placeholder-class"} & dict(others).keys()
+    ):  # those would explain it better
         others += coverage.never_predicted(evidence)
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}

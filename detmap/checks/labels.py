@@ -81,7 +81,7 @@ def repeated_image_names(evidence: Evidence) -> Warnings:
 
 def repeated_objects(evidence: Evidence) -> Warnings:
     table = evidence.gt.table
-    if not evidence.geometry.is_box:
+    if not evidence.geometry.is_box or evidence.protocol.drop_duplicates:
         return
     records = np.column_stack([table.image, table.label, table.boxes])
     first_rows = np.unique(records, axis=0, return_index=True)[1]

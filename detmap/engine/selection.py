@@ -30,6 +30,10 @@ def select(
     dataset: Dataset, protocol: Protocol, images: Flags | None = None, classes: Flags | None = None
 ) -> Dataset:
     """Keep the flagged images and classes. None keeps them all."""
+    if protocol.drop_duplicates:
+        from detmap.engine.duplicates import without_duplicate_objects
+
+        dataset = without_duplicate_objects(dataset)
     images = np.ones(len(dataset.images.ids), bool) if images is None else images
     classes = np.ones(len(dataset.classes.ids), bool) if classes is None else classes
     if protocol.benchmark is not None and not classes.all():
