@@ -18,6 +18,13 @@ from detmap.utils.output import STANDARD_STREAM, note_input
 if TYPE_CHECKING:
     from detmap.parsing.archives import Archive
 
+SUFFIX_BY_START = {
+    ".parquet": rb"\APAR1",
+    ".xml": rb"\A\s*<",
+    ".json": rb"\A\s*(\Z|[\[{]|```)|\A.{0,3}\0",  # of all text, only JSON may be UTF-16
+    ".yaml": rb"(?m)^(names|val|train):",
+    ".csv": rb"\A[A-Za-z_ ]+([,;\t])[A-Za-z_ ,;\t]+\r?\n(\d+\1|[^\n]*\1\d)",
+}
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200  # annotations shrink about 5 to 40 times
 ALWAYS_ALLOWED_BYTES = 1 << 26
@@ -245,6 +252,16 @@ def suffix(path: str) -> str:
     """The extension in lower case, looking past ".gz"."""
     name = path.lower().removesuffix(".gz")
     return name[name.rfind(".") :] if "." in name else ""
+
+
+def input_suffix(path: str) -> str:
+    """A file's `suffix`. A pipe has none, so its content decides."""
+    return suffix_by_content(read_head(path, 1 << 16)) if is_stream(path) else suffix(path)
+
+
+def suffix_by_content(head: bytes) -> str:
+    head = head.removeprefix(codecs.BOM_UTF8)
+    return next((each for each, start in SUFFIX_BY_START.items() if re.search(start, head)), ".txt")
 
 
 def as_path(source: Any, what: str) -> str:

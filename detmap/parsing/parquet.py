@@ -58,7 +58,7 @@ def _read_parquet(paths: list[str], source: str, choose: Callable[[list[str]], l
                 layout = parquet.ParquetFile(file)
                 names = layout.schema_arrow.names
                 totals += (file.seek(0, io.SEEK_END), *_stated_sizes(layout, choose(names)))
-                _limit_parquet(*totals, source)
+                _limit_parquet(source, *totals)
                 # Text that repeats is held once, however many rows have it.
                 texts = [each.path for each in layout.schema if each.physical_type == "BYTE_ARRAY"]
                 table = parquet.ParquetFile(file, read_dictionary=texts).read(choose(names))
@@ -91,7 +91,7 @@ def _stated_sizes(file: Any, names: list[str]) -> tuple[int, int, int]:
     return file.metadata.num_rows, values, expanded
 
 
-def _limit_parquet(size: int, rows: int, values: int, expanded: int, source: str) -> None:
+def _limit_parquet(source: str, size: int, rows: int, values: int, expanded: int) -> None:
     """Parquet shrinks twice: by compression, and by writing a run of equal values once."""
     limit = min(max(MAX_ROWS_PER_BYTE * size, ALWAYS_ALLOWED_ROWS), MAX_ROWS)
     if rows > limit:

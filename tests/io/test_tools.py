@@ -177,6 +177,17 @@ def test_a_file_of_settings_among_the_images_is_reported(tmp_path):
     assert_right(to.dataset(OBJECTS), dt, ["skipped-files"])
 
 
+def test_class_numbers_may_be_floats(tmp_path):
+    line = {"file_name": "a.jpg", "objects": {"bbox": [[1, 1, 5, 5]], "category": [2.0]}}
+    assert read(saved(tmp_path, line)).classes.ids == [2]
+
+
+@pytest.mark.parametrize("text", ["1;-1;5;5;9;9;0,5;-1;-1;-1", '"1","-1","5","5","9","9","0.5"'])
+def test_mot_as_a_spreadsheet_saves_it(text, tmp_path):
+    found = read(saved(tmp_path, text, "a.csv"), "dt")
+    assert (found.table.boxes.tolist(), found.table.scores.tolist()) == ([[5, 5, 9, 9]], [0.5])
+
+
 def test_mot_scores_as_one_class(tmp_path):
     gt, dt = by.mot(tmp_path / "gt", OBJECTS), by.mot(tmp_path / "dt", DETECTIONS)
     merged = [[box._replace(label=0) for box in boxes] for boxes in (OBJECTS, DETECTIONS)]
@@ -240,6 +251,17 @@ TWO_ANSWERS = {"shape_attributes": {"name": "rect"}, "region_attributes": {"a": 
         ("a.txt", "a.jpg\n2\n1 2 3 4 0 0 0 0 0 0\n", "line 1.*WIDER"),
         ("a.txt", "a.jpg: Predicted in 1.0 milli-seconds.\n", "swapped"),
         ("a.txt", "1,1,0,0,9,9,1,1,1\n1,2,20,0", "line 2.*truncated"),
+        ("a.txt", "n/a,1,5,5,9,9,1,1,1\n1,2,5,5,9,9,1,1,1\n2,2,5,5,9,9,1,1,1", "line 1.*MOT"),
+        (
+            "a.csv",
+            "a.jpg,n/a,2,3,4,cat\na.jpg,1,2,3,4,cat\nb.jpg,1,x,3,4,cat\n" + "c.jpg,1,2,3,4,cat",
+            "line 3: y1 is 'x'",
+        ),
+        (
+            "a.json",
+            [task({"result": [result(BOX | {"labels": ["a"]}), result(BOX, id="s")]})],
+            "object 2: the class",
+        ),
         ("a.txt", "0 1 Car " + " ".join(["0.5"] * 14), "KITTI's tracking"),
         ("a.csv", "a.jpg,0,1,2,3,4", "no header"),
         ("a.csv", "filename,region_count,region_shape_attributes\n", "VIA's CSV"),

@@ -3,12 +3,14 @@
 A mark must fit no other format's files. Patterns are compiled only when a file has their suffix.
 """
 
+import math
 import re
+from collections.abc import Iterable
 
 LABELME = rb'"shapes"\s*:\s*\[|"imageData"'
 GEOJSON = rb'"type"\s*:\s*"Feature(Collection)?"'
 CVAT = rb"<annotations[\s>]"
-JSON_START = rb'\A\s*(```|\[\s*[\[\]{]|\[\s*$|\{\s*["}])'
+JSON_START = rb'\A\s*(```\w*\s*[\[{]|\[\s*[\[\]{]|\[\s*$|\{\s*["}])'
 DOTA = (
     rb"""(?i)\A\s*(['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
     rb"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s])"
@@ -41,12 +43,27 @@ def first_lines(head: bytes) -> list[str]:
 
 
 def number_rows(head: bytes) -> list[list[float]]:
-    """The first lines as numbers. There are none if any field is a word."""
+    """The first lines as numbers, with NaN for any other field."""
+    return [[*map(_number, row)] for row in _field_rows(head)]
+
+
+def _field_rows(head: bytes) -> list[list[str]]:
+    lines = [line.replace('"', "") for line in first_lines(head)]
+    separator = next((each for each in ";\t," if lines and each in lines[-1]), None)
+    return [[field.strip() for field in line.split(separator)] for line in lines]
+
+
+def _number(field: str) -> float:
     try:
-        fields = (re.split(r"\s*[,;]\s*|\s+", line.rstrip(",;")) for line in first_lines(head))
-        return [[*map(float, row)] for row in fields]
+        return float(field.replace(",", "."))
     except ValueError:
-        return []
+        return math.nan
+
+
+def most(flags: Iterable[bool]) -> bool:
+    """A damaged line must not hand a file to another reader, which might accept it."""
+    flags = list(flags)
+    return any(flags) and 2 * sum(flags) >= len(flags)
 
 
 def has_table_header(head: bytes) -> bool:
@@ -58,30 +75,26 @@ def has_table_header(head: bytes) -> bool:
 
 def is_retinanet(head: bytes) -> bool:
     """`path,x1,y1,x2,y2,class`, where the class is a name. With a number the order is in doubt."""
-    row = r'[^,]+\.[A-Za-z]\w{2,3}"?,(( *"?-?[\d.]+"? *,){4}(?P<name>"[^"]+"|[^,]+)|,{4}),?'
-    separator = max(",;\t", key=lambda each: head.count(each.encode()))
-    lines = (line.replace(",", ".") if separator != "," else line for line in first_lines(head))
-    lines = (line.replace(separator, ",") for line in lines if line.strip(separator))
-    found = [
-        re.fullmatch(row, line) or re.fullmatch(r"(?P<name>)[^,]+\.\w{3,4}", line) for line in lines
-    ]
-    names = [each["name"] for each in found if each and each["name"]]
-    is_named = any(re.search(r"[^-+.\d\s\"]", name) for name in names)
-    return is_named and all(found[:-1]) and found[0] is not None
+    rows = [row for row in _field_rows(head) if any(row[1:])]
+    return most(
+        len(row) >= 6
+        and not any(row[6:])
+        and bool(re.search(r"\.[A-Za-z]\w{2,3}$", row[0]))
+        and [math.isnan(_number(field)) for field in row[1:6]] == [False] * 4 + [True]
+        for row in rows
+    ) and not has_table_header(head)
 
 
 def is_mot(head: bytes) -> bool:
-    rows = number_rows(head)
-    if len(rows) > 1 and len(rows[-1]) < len(rows[0]):  # the reader reports a truncated line
-        rows.pop()
-    return bool(rows) and all(map(_is_mot_line, rows)) and any(min(row[4:6]) > 2 for row in rows)
+    rows = [row[:-1] if math.isnan(row[-1]) else row for row in number_rows(head) if row]
+    return most(map(_is_mot_line, rows)) and not has_table_header(head)
 
 
 def _is_mot_line(row: list[float]) -> bool:
     """Outlines in pixels have as many numbers, but neither -1 nor a flag in these places."""
-    if not 7 <= len(row) <= 10 or row[0] < 0 or row[0] % 1 or row[1] % 1:
+    if not 7 <= len(row) <= 10 or row[0] < 0 or row[0] % 1 or row[1] % 1 or not min(row[4:6]) > 2:
         return False
-    is_untracked = row[1] == -1 and (len(row) != 8 or row[4] > 2)
+    is_untracked = row[1] == -1
     if len(row) < 9:
         return is_untracked
     is_ground_truth = row[6] in (0, 1) and (len(row) == 10 or -1 <= row[8] <= 1)

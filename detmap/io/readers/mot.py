@@ -18,10 +18,10 @@ from detmap.io.names import read_names, with_names
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.outlines import no_outlines, outline_shapes
 from detmap.io.readers.registry import NO_CLASS
-from detmap.io.readers.text import read_lines
 from detmap.native import Flags, FloatGrid, Indices
+from detmap.parsing.files import read_utf8
 from detmap.parsing.lines import Lines
-from detmap.parsing.tokenizer import EMPTY, WORD
+from detmap.parsing.tokenizer import BLANKS, EMPTY, WORD
 from detmap.utils.exceptions import InputError
 
 FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
@@ -32,7 +32,9 @@ STANDARD_FILES = {"gt": "gt", "dt": "det"}  # as in MOT17-02/gt/gt.txt
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
     files = _files_of_side(label_files(source, [".txt", ".csv"]), side)
-    lines = read_lines(files.paths)
+    contents = [read_utf8(path) for path in files.paths]
+    sample = next(filter(bytes.strip, contents), b"")[-200:]
+    lines = Lines(files.paths, contents, next((each for each in b";\t," if each in sample), BLANKS))
     fields, has_world_position = _fields(lines)
     if side == "dt" and (fields[:, SCORE] == 0).any() and np.isin(fields[:, SCORE], (0, 1)).all():
         raise InputError(f"{files.source} looks like MOT ground truth. {SWAPPED}")
@@ -62,8 +64,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         origin, images, classes, table.take(np.flatnonzero(is_kept)), notes=files.notes
     )
     if names and options.names is None and classes.names is None:  # CVAT's, counted from 1
-        from_one = dict(enumerate(read_names(names).values(), 1))
-        return with_names(annotations, {**from_one}, names)
+        return with_names(annotations, dict(enumerate(read_names(names).values(), 1)), names)
     return annotations
 
 

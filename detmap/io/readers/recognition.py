@@ -7,10 +7,9 @@ from collections import defaultdict
 
 from detmap.data.options import Side
 from detmap.io.folders import SPLITS, is_side_file, walk
-from detmap.io.readers import marks
 from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
 from detmap.io.readers.unread import refuse_unread
-from detmap.parsing.files import in_archive, is_folder, is_stream, suffix
+from detmap.parsing.files import in_archive, is_folder, is_stream, suffix, suffix_by_content
 from detmap.utils.exceptions import InputError
 
 PER_CLASS_FILE = re.compile(
@@ -22,13 +21,6 @@ VALIDATION = ("val", "valid", "validation")
 SAMPLED_FILES = 5  # of those in a folder that are not empty
 KNOWN_SUFFIXES = [*dict.fromkeys(ending for row in READERS.values() for ending in row.suffixes)]
 LABEL_SUFFIXES = [each for each in KNOWN_SUFFIXES if each not in READERS["data-yaml"].suffixes]
-# What a pipe, or a file with an unknown suffix, is taken for. Anything else is text.
-SUFFIX_BY_START = {
-    ".parquet": rb"\APAR1",
-    ".xml": rb"\A\s*<",
-    ".json": marks.JSON_START + rb"|\A\s*(\Z|[\[{])|\A.{0,3}\0",
-    ".yaml": rb"(?m)^(names|val|train):",
-}
 
 
 def locate(
@@ -118,8 +110,7 @@ def _recognise_file(path: str) -> str:
     ending, head = "" if is_stream(path) else suffix(path), head_of(path)
     if ending not in KNOWN_SUFFIXES:
         refuse_unread(path, ending, head)
-        starts = (each for each, start in SUFFIX_BY_START.items() if re.search(start, head))
-        ending = next(starts, ".txt")
+        ending = suffix_by_content(head)
     name = by_suffix_and_mark(ending, head)
     assert name is not None
     if name in ("text", "dota") and PER_CLASS_FILE.fullmatch(os.path.basename(path)):

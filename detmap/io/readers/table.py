@@ -1,5 +1,6 @@
 """A row per box: CSV, TSV, Parquet, data frames, and Open Images' CSV."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -12,6 +13,7 @@ from detmap.io.folders import label_files
 from detmap.io.readers.kaggle import unpack_predictions
 from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
+from detmap.io.readers.scored_labels import warn_of_scores
 from detmap.io.readers.table_classes import is_constant_within, read_classes, unread_class_notes
 from detmap.io.readers.table_roles import (
     QUADRILATERAL,
@@ -25,7 +27,7 @@ from detmap.parsing.frames import ArrowSheet, FrameSheet, objects
 from detmap.parsing.parquet import ParquetSheet
 from detmap.parsing.sheets import Attributes, DelimitedSheet, Sheet
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.exceptions import InputError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_MAGIC = b"PAR1"
@@ -73,25 +75,10 @@ def read_sheet(
         rows = table.positions()
         values = {name: objects(each)[rows] for name, each in sheet.later(unknown)().items()}
         notes += unread_class_notes(source, table.image, values)
-    if side == "gt" and columns.has("score") and _has_varied_scores(columns, table):
-        notes += (scored_ground_truth(source),)
+    if side == "gt" and columns.has("score"):
+        with contextlib.suppress(InputError):  # an annotator's "high" or "low" is no score
+            notes += warn_of_scores(columns.numbers("score")[table.positions()], source)
     return Annotations(origin, images, classes, table, normalized, notes=notes)
-
-
-def _has_varied_scores(columns: ColumnsByRole, table: Table) -> bool:
-    try:
-        scores = columns.numbers("score")[table.positions()]
-    except InputError:  # an annotator's "high" or "low"
-        return False
-    return len(np.unique(scores[np.isfinite(scores)])) > 1
-
-
-def scored_ground_truth(source: str) -> InputWarning:
-    message = (
-        f"{source} is the ground truth, but has scores that vary. Are the arguments swapped, or "
-        "are these a model's labels?"
-    )
-    return InputWarning("ground-truth-has-scores", message)
 
 
 def _open(source: Any, side: Side) -> tuple[str, Sheet]:

@@ -105,7 +105,7 @@ class ColumnsByRole:
             if len(rows := np.flatnonzero(is_empty if needed is None else is_empty & needed)):
                 place = self.sheet.locate(rows[0])
                 raise InputError(f"{place}: {self.heading(role)} is empty. Fill it in.")
-        return codes, [_as_id(value) for value in values]
+        return codes, [as_id(value) for value in values]
 
     def require_one_name(
         self, id_role: str, codes: Indices, name_role: str, name_codes: Indices, names: list[Any]
@@ -128,7 +128,7 @@ def _as_dict(cell: Any) -> Mapping[str, Any]:
     return cell if isinstance(cell, Mapping) else dict(NAMED_NUMBER.findall(str(cell)))
 
 
-def _as_id(value: Any) -> Id | None:
+def as_id(value: Any) -> Id | None:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if value is None or isinstance(value, int) else str(value).strip()
@@ -180,7 +180,7 @@ def _with_videos(
     if len(first_rows) == len(frames):
         return codes, frames
     firsts = zip(video_codes[first_rows].tolist(), codes[first_rows].tolist(), strict=True)
-    return pairs, [f"{_as_id(videos[video])}/{frames[frame]}" for video, frame in firsts]
+    return pairs, [f"{as_id(videos[video])}/{frames[frame]}" for video, frame in firsts]
 
 
 def _are_image_sizes(

@@ -10,10 +10,12 @@ import numpy as np
 from detmap.data.options import Options, Side
 from detmap.data.tables import CROWD, Annotations, Id, Table, convert_boxes
 from detmap.geometry import geometry
-from detmap.io.ids import image_name
+from detmap.io.ids import folded_name, image_name
 from detmap.io.readers.collector import Collector
 from detmap.io.readers.layouts import SWAPPED
-from detmap.io.readers.table import in_fractions, scored_ground_truth
+from detmap.io.readers.registry import NO_CLASS
+from detmap.io.readers.table import in_fractions
+from detmap.io.readers.table_roles import as_id
 from detmap.io.readers.tools import TOOLS, Record, Size, Tool
 from detmap.parsing.json_records import lookup
 from detmap.utils.exceptions import InputError, InputWarning
@@ -58,8 +60,8 @@ class ToolReader:
         self._side, self._options = side, options
         self._collector = Collector(source, name)
         self._needs_outlines = not geometry(options.protocol.iou_type).is_box
+        self._has_numbers = False  # where the class's name should be
         self._has_outline: list[bool] = []
-        self._scores: set[float | None] = set()
         self._names_by_index: dict[str, Any] = {}
 
     def read(self, files: list[RecordFile], notes: tuple[InputWarning, ...]) -> Annotations:
@@ -157,8 +159,7 @@ class ToolReader:
         numbers = [collector.number(each, "a coordinate") for each in numbers]
         if tool.full_side:
             numbers = [each * target[at % 2] / tool.full_side for at, each in enumerate(numbers)]
-        score = lookup(record, tool.score)
-        self._scores.add(None if score is None else collector.number(score, "the score"))
+        score = None if self._side == "gt" and tool.scores_labels else lookup(record, tool.score)
         attributes = lookup(record, tool.attributes, dict)
         if (track := record.get("track_id")) is not None:
             attributes = {**(attributes or {}), "track_id": track}
@@ -177,17 +178,25 @@ class ToolReader:
 
     def _label(self, record: Any) -> Any:
         """The class's number if it has one, whose name is noted."""
-        name, index = lookup(record, self._tool.label), lookup(record, self._tool.index)
+        paths = self._tool.label, self._tool.class_id
+        name, index = (
+            as_id(each) if isinstance(each, float) else each
+            for each in (lookup(record, path) for path in paths)
+        )
+        if name is None and isinstance(index, str):
+            name, index = index, None
         if isinstance(name, list) and name:
             raise InputError(
                 f"{self._collector.place} has several classes, {name!r:.80}. Keep one."
             )
         if index is None:
+            self._has_numbers |= isinstance(name, int)
             return name
-        if self._names_by_index.setdefault(str(index), name) != name:
+        earlier = self._names_by_index[str(index)] = self._names_by_index.get(str(index)) or name
+        if name and name != earlier and folded_name(str(name)) != folded_name(str(earlier)):
             raise InputError(
                 f"{self._collector.place}: class {index!r:.40} is {name!r:.60} here and "
-                f"{self._names_by_index[str(index)]!r:.60} earlier. Are these two models' results?"
+                f"{earlier!r:.60} earlier. Are these two models' results?"
             )
         return index
 
@@ -201,24 +210,33 @@ class ToolReader:
         )
         found = self._collector.finish(side, options, notes, listed=tool.lists_images)
         table = self._with_box_format(found.table)
-        if side == "dt" and self._scores == {None} and tool.is_unscored:
+        if (
+            tool.is_unscored
+            and len(table)
+            and table.scores is not None
+            and np.isnan(table.scores).all()
+        ):
             table = replace(table, scores=np.ones(len(table)))
             message = (
                 f"{self._source} has no scores, so each is 1 and AP depends on the order of the "
                 "boxes. Precision, recall and F1 do not: see `detmap thresholds`."
             )
             found = found._replace(notes=(*found.notes, InputWarning("no-scores", message)))
-        if side == "gt" and len(self._scores - {None}) > 1 and not tool.scores_labels:
-            found = found._replace(notes=(*found.notes, scored_ground_truth(self._source)))
         classes, names = found.classes, self._names_by_index
         if any(name is not None for name in names.values()):
             classes = classes._replace(
-                names=[str(names.get(str(each), each)) for each in classes.ids]
+                names=[str(names.get(str(each)) or each) for each in classes.ids]
+            )
+        if NO_CLASS in classes.ids and len(classes.ids) > 1:
+            row = (table.label == classes.ids.index(NO_CLASS)).argmax()
+            raise InputError(
+                f"{found.origin.locate(table.positions()[row])}: the class name is missing"
             )
         are_frames = all(isinstance(each, int) for each in images)
         return found._replace(
             origin=found.origin._replace(
-                class_numbers="index" if names else "name", names_corners=names_corners
+                class_numbers="index" if names else "number" if self._has_numbers else "name",
+                names_corners=names_corners,
             ),
             images=found.images._replace(names=None) if are_frames else found.images,
             classes=classes,

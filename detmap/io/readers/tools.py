@@ -30,7 +30,7 @@ class Tool(NamedTuple):
     box: str  # four paths, or one to a list of four
     box_format: BoxFormat
     label: str  # the class's name
-    index: str = ""  # the class's number
+    class_id: str = ""  # the class's number
     score: str = "score|confidence"
     objects: str = WRAPPERS
     image: str = IMAGE  # if it is not there, the file is named after its image
@@ -113,14 +113,14 @@ def _label_studio_outline(region: Record, size: Size, _needed: bool) -> list[flo
     """A rectangle turns about its first corner, clockwise, in degrees, and in pixels."""
     if "points" in region:
         return [number for x, y in region["points"] for number in (x, y)]
-    angle, is_ellipse = math.radians(region.get("rotation") or 0), "radiusX" in region
+    angle, is_ellipse = math.radians(float(region.get("rotation") or 0)), "radiusX" in region
     if not is_ellipse and not (angle and "height" in region):
         return None
     scale = np.array(size if angle else (1.0, 1.0))
     start = np.array([region["x"], region["y"]]) * scale
     if is_ellipse:
         radii = np.array([region["radiusX"], region["radiusY"]]) * scale
-        points = np.reshape(ellipse(*start, *radii, angle), (-1, 2))
+        points = np.array(ellipse(0, 0, radii[0], radii[1], angle)).reshape(-1, 2) + start
     else:
         sides = np.array([region["width"], region["height"]]) * scale
         corners = rotated_corners(np.array([[0, 0, *sides, angle]]))[0]
@@ -184,7 +184,7 @@ def _sagemaker(line: Record, _side: Side) -> Record:
         {
             **box,
             **(scores[at] if at < len(scores) else {}),
-            **({"name": names[str(box["class_id"])], "class_id": None} if names else {}),
+            **({"name": names[str(int(box["class_id"]))], "class_id": None} if names else {}),
         }
         for at, box in enumerate(job["annotations"])
     ]
