@@ -12,7 +12,6 @@ from tests.support import format_writers as to
 GT, DT = {"a.txt": "cat 10 10 50 50\n"}, {"a.txt": "cat 0.9 10 10 50 50\n"}
 HEADER = "image,label,score,xmin,ymin,xmax,ymax\n"
 LAUGHS = '<!DOCTYPE a [<!ENTITY a "ha"><!ENTITY b "&a;&a;&a;">]><annotation>&b;</annotation>'
-KITTI = "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59"
 OBJECT = "<annotation><object><name>cat</name>{}</object></annotation>"
 
 WRONG_GROUND_TRUTH = [
@@ -27,7 +26,6 @@ WRONG_GROUND_TRUTH = [
     ({"a.txt": "cat 0.5 0.5 0.2 0.2", "b.txt": GT["a.txt"] * 2}, "Use one unit"),
     ({"a.txt": "0 10 10 50 50\n7 10 10 50 50", "classes.txt": "cat"}, "line 2: class 7 has no"),
     ({"a.txt": "class x y w h\ncat 10 10 40 40"}, "line 1.*header.*#"),
-    ({"a.txt": KITTI}, "KITTI"),
     ({"b.txt": GT["a.txt"]}, "no image in common"),
     ({"day/a.txt": GT["a.txt"], "night/a.txt": GT["a.txt"]}, "both the image 'a'"),
     ({**GT, "a.xml": "<annotation/>"}, "ambiguous.*gt_format="),

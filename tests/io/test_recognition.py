@@ -52,11 +52,14 @@ SAMPLES = {
     "wider-face": (by.wider_face, "gt"),
     "darknet-log": (by.darknet_log, "dt"),
     "mot": (by.mot, "gt dt"),
+    "kitti": (by.kitti, "gt dt"),
+    "visdrone": (by.visdrone, "gt dt"),
+    "odgt": (by.odgt, "gt dt"),
 }
 CASES = [(name, side) for name, (_, sides) in SAMPLES.items() for side in sides.split()]
 # Lines of bare numbers fit several layouts. Naming one of these says what the numbers mean.
 NUMBER_LINES = {"text", "yolo", "yolo-segment", "yolo-pose", "dota", "per-class", "mot"}
-KIN = [NUMBER_LINES, {"qwen", "qwen3"}]
+KIN = [NUMBER_LINES | {"kitti", "visdrone"}, {"qwen", "qwen3"}]
 
 
 def sample(name, side, place):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.format_writers import HEIGHT, IMAGES, NAMES, WIDTH, write, write_all
+from tests.support.format_writers import HEIGHT, IMAGES, NAMES, WIDTH, per_image, write, write_all
 
 CORNERS = ("x1", "y1", "x2", "y2")
 
@@ -240,6 +240,31 @@ def mot(place, boxes):
         return _joined([int(box.image), track, *box.xywh, *rest], ",") + "\n"
 
     return write_all(place, {"street.txt": "".join(map(line, range(len(boxes)), boxes))})
+
+
+def kitti(place, boxes):
+    def fields(box):
+        return ["Car", 0, 0, -1.4, *box.corners, 1.5, 1.8, 3.7, -3.5, 1.2, 25.4, -1.5, *box.scores]
+
+    return per_image(place, boxes, fields)
+
+
+def visdrone(place, boxes):
+    def fields(box):
+        rest = [1, box.label + 1, 0, 0] if box.score is None else [box.score, box.label + 1, -1, -1]
+        return [_joined([*box.xywh, *rest], ",")]
+
+    return per_image(place, boxes, fields)
+
+
+def odgt(place, boxes):
+    def line(name, own):
+        if boxes[0].score is None:
+            return {"ID": name[:-4], "gtboxes": [{"tag": "person", "fbox": b.xywh} for b in own]}
+        found = [{"box": box.xywh, "score": box.score} for box in own]
+        return {"ID": name[:-4], "width": WIDTH, "height": HEIGHT, "dtboxes": found}
+
+    return _lines(place, [line(*each) for each in _images(boxes)], ".odgt")
 
 
 def wider_face(place, boxes):

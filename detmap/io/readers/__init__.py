@@ -26,6 +26,9 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         if isinstance(source, str | os.PathLike):
             name, source, split = _locate(as_path(source, "the source"), side, name, split)
         name = name or _recognise_value(source)
+        family = (options.protocol.benchmark or "").partition("-")[0]
+        if family in ("kitti", "visdrone") and name in ("text", "mot") and not options.format(side):
+            name = family  # its own reader says best what is wrong with an odd line
         if split is not None and not READERS[name].has_splits:
             raise InputError(
                 "--split needs a data.yaml, a CVAT project, or a folder or a zip with subsets. "

@@ -20,6 +20,13 @@ KERAS_BOX = r"(-?\d+(\.\d*)?,){4}\d+"
 KERAS_YOLO = rb"(?m)\.[A-Za-z]\w{2,3}[ \t]+" + KERAS_BOX.encode() + rb"(\s|$)"
 DARKNET_IMAGE = r": Predicted in [\d.]+ (milli-)?seconds"
 DARKNET_LOG = DARKNET_IMAGE.encode()
+KITTI = (
+    rb"(?m)\A\s*[A-Za-z]\S*[ \t]+(-1|0|1)([.,]\d*)?[ \t]+(-1|[0-3])([.,]0*)?"
+    rb"[ \t]+-?(10|\d)([.,]\d*)?(e-\d+)?([ \t]+[-+.,\de]+){11,12}\s*$"
+)
+ODGT = rb'"[gd]tboxes"\s*:'
+NUSCENES = rb'"sample_token"\s*:|"use_lidar"\s*:|"results"\s*:\s*\{\s*"[0-9a-f]{32}"'
+NUSCENES_TABLES = ("sample_annotation.json", "ego_pose.json")
 SAMPLED_LINES = 20
 
 
@@ -85,8 +92,20 @@ def is_retinanet(head: bytes) -> bool:
     ) and not has_table_header(head)
 
 
+def is_visdrone(head: bytes) -> bool:
+    rows = _without_closing_separator(number_rows(head)) if b"," in head else []
+    return any(max(row[2:4], default=0) > 1 for row in rows) and most(
+        len(row) == 8 and 0 <= row[4] <= 1 and row[5] in range(12) and {*row[6:]} <= {-1, 0, 1, 2}
+        for row in rows
+    )
+
+
+def _without_closing_separator(rows: list[list[float]]) -> list[list[float]]:
+    return [row[:-1] if math.isnan(row[-1]) else row for row in rows if row]
+
+
 def is_mot(head: bytes) -> bool:
-    rows = [row[:-1] if math.isnan(row[-1]) else row for row in number_rows(head) if row]
+    rows = _without_closing_separator(number_rows(head))
     return most(map(_is_mot_line, rows)) and not has_table_header(head)
 
 

@@ -7,9 +7,17 @@ from collections import defaultdict
 
 from detmap.data.options import Side
 from detmap.io.folders import SPLITS, is_side_file, walk
+from detmap.io.readers import marks
 from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
 from detmap.io.readers.unread import refuse_unread
-from detmap.parsing.files import in_archive, is_folder, is_stream, suffix, suffix_by_content
+from detmap.parsing.files import (
+    in_archive,
+    is_file,
+    is_folder,
+    is_stream,
+    suffix,
+    suffix_by_content,
+)
 from detmap.utils.exceptions import InputError
 
 PER_CLASS_FILE = re.compile(
@@ -31,6 +39,8 @@ def locate(
         return name or _recognise_file(path), path, split
     if name and not split and not _is_one_file(name):
         return name, path, None
+    if name in (None, "nuscenes") and (tables := _nuscenes_tables(path)):
+        return "nuscenes", tables, split
     folder, files = _contents(path)
     if split is not None and not _lists_its_splits(folder, files, name):
         if (subset := _find_subset(folder, files, split)) is not None:
@@ -48,6 +58,19 @@ def locate(
 def recognise_path(path: str, side: Side) -> tuple[str, str]:
     """The format, and the path to read: the one given, or the file in it that holds everything."""
     return locate(path, side, None, None)[:2]
+
+
+def _nuscenes_tables(folder: str) -> str | None:
+    """The folder or its one release, found without walking a million sensor files."""
+    places = [folder, *(os.path.join(folder, f"v1.0-{each}") for each in ("trainval", "mini"))]
+    found = [
+        place
+        for place in places
+        if any(is_file(os.path.join(place, table)) for table in marks.NUSCENES_TABLES)
+    ]
+    if len(found) > 1:
+        raise InputError(f"{folder} has several releases of nuScenes. Name one, as {found[1]}.")
+    return found[0] if found else None
 
 
 def _is_one_file(name: str) -> bool:

@@ -33,6 +33,8 @@ READERS = {
     "geojson": Reader("geojson", (".geojson", ".json"), marks.GEOJSON, has_folders=True),
     "coco": Reader("coco", JSON, marks.is_coco),
     "ultralytics": Reader("coco"),
+    "odgt": Reader("odgt", (".odgt", *JSON), marks.ODGT),
+    "nuscenes": Reader("nuscenes", (".json",), marks.NUSCENES, has_folders=True, has_splits=True),
     "json": Reader("tool_json", JSON + TEXT, marks.JSON_START, has_folders=True),
     **dict.fromkeys(TOOLS, Reader("tool_json")),
     "cvat": Reader("cvat", (".xml",), marks.CVAT, has_splits=True),
@@ -42,6 +44,8 @@ READERS = {
     "wider-face": Reader("box_lists", TEXT, marks.WIDER_FACE),
     "keras-yolo": Reader("box_lists", TEXT, marks.KERAS_YOLO),
     "retinanet": Reader("box_lists", CSV + TEXT, marks.is_retinanet),
+    "kitti": Reader("kitti", TEXT, marks.KITTI, has_folders=True, has_splits=True),
+    "visdrone": Reader("visdrone", TEXT, marks.is_visdrone, has_folders=True),
     "mot": Reader("mot", TEXT + CSV, marks.is_mot, has_folders=True),
     "dota": Reader("dota", TEXT, marks.DOTA, has_folders=True),
     "table": Reader("table", CSV + TEXT, marks.has_table_header),
@@ -55,7 +59,12 @@ READERS = {
     "arrays": Reader("per_image"),
 }
 # The reader that says what is wrong with a file that no row fits.
-FALLBACKS = {**dict.fromkeys(JSON, "coco"), **dict.fromkeys(CSV, "table"), ".geojson": "geojson"}
+FALLBACKS = {
+    ".odgt": "odgt",
+    **dict.fromkeys(JSON, "coco"),
+    **dict.fromkeys(CSV, "table"),
+    ".geojson": "geojson",
+}
 SHARD_SUFFIXES = (*PARQUET, ".jsonl", ".ndjson")  # in a folder of detections
 NO_CLASS = "(no class)"  # the one class of a side that states none
 HEAD_BYTES = 1 << 16  # how far into a file its mark may be

@@ -2,18 +2,21 @@
 
 import contextlib
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Ragged
+from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Id, Origin, Table
+from detmap.data.tables import Annotations, BoxFormat, Id, Origin, Table
+from detmap.geometry import CUBOID, geometry
 from detmap.io.folders import label_files
 from detmap.io.readers.kaggle import unpack_predictions
 from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.io.readers.scored_labels import warn_of_scores
+from detmap.io.readers.table_3d import cuboid_columns, refuse_3d_boxes
 from detmap.io.readers.table_classes import is_constant_within, read_classes, unread_class_notes
 from detmap.io.readers.table_roles import (
     QUADRILATERAL,
@@ -41,31 +44,33 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     return read_sheet(sheet, name, side, options)
 
 
+class _Shapes(NamedTuple):
+    """What the rows say of their objects' places."""
+
+    layout: list[str]  # the roles that these columns would otherwise have
+    columns: list[int]
+    numbers: FloatGrid  # as written
+    boxes: FloatGrid
+    box_format: BoxFormat
+    shapes: Mapping[str, Column]
+    normalized: bool = False
+
+
 def read_sheet(
     sheet: Sheet, source: str, side: Side, options: Options, format_name: str = "table"
 ) -> Annotations:
     """A row with an image and nothing else stands for an image without objects."""
     columns = ColumnsByRole(sheet, source)
-    layout, box_format, boxes = columns.boxes()
-    image, images = read_images(columns, layout)
-    label, classes, class_numbers, is_object, notes = read_classes(columns, image, boxes)
-    normalized = in_fractions(boxes)
-    if normalized and layout[0] in ("x", "bbox") and not options.boxes(side):
-        raise InputError(
-            f"{source}: the layout is ambiguous. The boxes are fractions, and x and y may be a "
-            f"centre or a corner. Say which with --{side}-boxes cxcywh or --{side}-boxes xywh."
-        )
-    outlines = _outlines(columns, layout, boxes, normalized)
-    box_format = options.boxes(side) or box_format
-    if outlines is not None:
-        boxes, box_format = extents(outlines), "xyxy"
-    shapes = outline_shapes(outlines or no_outlines(len(boxes)), options, source)
-    extra = _object_columns(columns, normalized) if side == "gt" else _score_column(columns)
-    table = Table(image, label, boxes, box_format, shapes=shapes, **extra)
+    is_3d = geometry(options.protocol.iou_type).is_ground_plan
+    found = _cuboids(columns) if is_3d else _boxes(columns, side, options)
+    image, images = read_images(columns, found.layout)
+    label, classes, class_numbers, is_object, notes = read_classes(columns, image, found.numbers)
+    extra = _object_columns(columns, found.normalized) if side == "gt" else _score_column(columns)
+    table = Table(image, label, found.boxes, found.box_format, shapes=found.shapes, **extra)
     if is_object is not None:
         table = table.take(np.flatnonzero(is_object))
     origin = Origin(source, format_name, sheet.locate, class_numbers=class_numbers, has_ids=True)
-    if others := _other_columns(columns, [*layout, *["score"] * (side == "dt")]):
+    if others := _other_columns(columns, found.columns, side):
         attributes = sheet.later(others)
         origin = origin._replace(attributes=attributes)
         of_images = functools.partial(_image_attributes, attributes, image, images.ids)
@@ -73,12 +78,42 @@ def read_sheet(
     unknown = [column for column in others if column not in columns.roles.values()]
     if unknown and not (columns.has("class") or columns.has("class_id") or options.class_agnostic):
         rows = table.positions()
-        values = {name: objects(each)[rows] for name, each in sheet.later(unknown)().items()}
+        values = {
+            name: objects(each)[rows].tolist() for name, each in sheet.later(unknown)().items()
+        }
         notes += unread_class_notes(source, table.image, values)
     if side == "gt" and columns.has("score"):
         with contextlib.suppress(InputError):  # an annotator's "high" or "low" is no score
             notes += warn_of_scores(columns.numbers("score")[table.positions()], source)
-    return Annotations(origin, images, classes, table, normalized, notes=notes)
+    return Annotations(origin, images, classes, table, found.normalized, notes=notes)
+
+
+def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Shapes:
+    layout, box_format, numbers = columns.boxes()
+    if layout[0] in ("x", "cx"):
+        refuse_3d_boxes(columns.sheet, columns.source)
+    normalized = in_fractions(numbers)
+    if normalized and layout[0] in ("x", "bbox") and not options.boxes(side):
+        raise InputError(
+            f"{columns.source}: the layout is ambiguous. The boxes are fractions, and x and y may "
+            f"be a centre or a corner. Say which with --{side}-boxes cxcywh or --{side}-boxes xywh."
+        )
+    outlines = _outlines(columns, layout, numbers, normalized)
+    return _Shapes(
+        layout=layout,
+        columns=[columns.roles[role] for role in layout if role in columns.roles],
+        numbers=numbers,
+        boxes=numbers if outlines is None else extents(outlines),
+        box_format=(options.boxes(side) or box_format) if outlines is None else "xyxy",
+        shapes=outline_shapes(outlines or no_outlines(len(numbers)), options, columns.source),
+        normalized=normalized,
+    )
+
+
+def _cuboids(columns: ColumnsByRole) -> _Shapes:
+    used, cuboids = cuboid_columns(columns.sheet, columns.source)
+    boxes = np.full((len(cuboids), 4), np.nan)  # the geometry fills these in
+    return _Shapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
 
 
 def _open(source: Any, side: Side) -> tuple[str, Sheet]:
@@ -95,9 +130,10 @@ def _open(source: Any, side: Side) -> tuple[str, Sheet]:
     return path, DelimitedSheet(path)
 
 
-def _other_columns(columns: ColumnsByRole, roles: list[str]) -> list[int]:
+def _other_columns(columns: ColumnsByRole, of_shapes: list[int], side: Side) -> list[int]:
     """The columns that become attributes. One without a name is pandas' index."""
-    used = {columns.roles.get(role) for role in (*SCORED_ROLES, *roles)}
+    roles = (*SCORED_ROLES, "score") if side == "dt" else SCORED_ROLES
+    used = {*of_shapes, *map(columns.roles.get, roles)}
     return [
         column
         for column, name in enumerate(columns.sheet.names)
