@@ -13,7 +13,7 @@ from detmap.data.tables import Annotations, Classes, Id
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.known_names import KNOWN_NAMES
 from detmap.native import Indices
-from detmap.parsing.files import as_path, is_file, read_json, read_utf8, suffix
+from detmap.parsing.files import as_path, input_suffix, is_file, read_json, read_utf8
 from detmap.parsing.table_columns import find_roles, plain
 from detmap.utils.exceptions import InputError
 
@@ -48,7 +48,9 @@ def as_index(text: str) -> int:
 
 
 def is_yaml(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and suffix(os.fspath(source)) in YAML_SUFFIXES
+    return (
+        isinstance(source, str | os.PathLike) and input_suffix(os.fspath(source)) in YAML_SUFFIXES
+    )
 
 
 def read_yaml(path: str) -> dict[str, Any]:
@@ -125,11 +127,11 @@ def _maps_names_to_indices(pairs: list[tuple[Any, Any]]) -> bool:
 def _names_in_file(path: str) -> Any:
     if is_yaml(path):
         return read_yaml(path).get("names")
-    if suffix(path) == ".json":
+    if input_suffix(path) == ".json":
         return _names_in_json(read_json(path))
-    if suffix(path) in (".csv", ".tsv"):
+    if input_suffix(path) in (".csv", ".tsv"):
         return _names_in_table(path)
-    text = read_utf8(path).decode()
+    text = "\n".join(read_utf8(path).decode().splitlines())
     if LABEL_MAP_ITEM.search(text):
         return _names_in_label_map(text, path)
     lines = [line.strip() for line in text.strip().splitlines()]

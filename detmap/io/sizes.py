@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.native import Flags, FloatGrid
-from detmap.parsing.files import as_path, opened, read_json, suffix
+from detmap.parsing.files import as_path, input_suffix, opened, read_json
 from detmap.parsing.table_columns import find_roles
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
@@ -47,7 +47,7 @@ def stated_sizes(given: Any) -> tuple[list[str], FloatGrid]:
     source = "image_sizes"
     if not isinstance(given, Mapping):
         source = as_path(given, source)
-        given = _in_table(source) if suffix(source) in (".csv", ".tsv") else read_json(source)
+        given = _in_table(source) if input_suffix(source) in (".csv", ".tsv") else read_json(source)
     if isinstance(given, Mapping) and isinstance(records := given.get("images"), list):  # COCO's
         records = [each for each in records if isinstance(each, Mapping)]
         given = {str(each.get("file_name", each.get("id"))): each for each in records}
@@ -71,7 +71,11 @@ def stated_sizes(given: Any) -> tuple[list[str], FloatGrid]:
 def _size_columns(names: Sequence[object]) -> list[int]:
     """The positions of the image, the width and the height, as far as they are there."""
     roles = find_roles(names)
-    choices = (("file", "image_id"), ("image_width", "width", "w"), ("image_height", "height", "h"))
+    choices = (
+        ("file", "image_id", "class"),
+        ("image_width", "width", "w"),
+        ("image_height", "height", "h"),
+    )
     found = ([roles[role] for role in choice if role in roles] for choice in choices)
     return [columns[0] for columns in found if columns]
 

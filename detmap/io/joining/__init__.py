@@ -18,6 +18,10 @@ FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 
 def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    if options.protocol.benchmark is not None or gt.origin.format == "nuscenes":
+        from detmap.io.benchmark_images import images_to_score
+
+        gt = images_to_score(gt, dt, options)
     images = _check_unknown_images(gt, dt, _link_images(gt, dt, options))
     if _share_class_ids(gt, dt, options) and not images.by_name:
         classes = link_ids(gt.classes.ids, dt.classes.ids)

@@ -16,6 +16,8 @@ FEWEST_FRAMES = 3
 
 def check_frame_numbers(gt: Annotations, dt: Annotations, link: Link, options: Options) -> Link:
     """Refuse a frame past the end of the video, and warn where the boxes fit their neighbours."""
+    if link.is_complete and link.linked == len(gt.images.ids):
+        return link
     if (known := _frames(gt)) is None or (wanted := _frames(dt)) is None:
         return link
     shift = min(known) - min(wanted)

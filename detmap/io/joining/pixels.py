@@ -8,6 +8,7 @@ import numpy as np
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Images, Origin, Table
+from detmap.geometry import geometry
 from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.io.sizes import picture_sizes, stated_sizes
@@ -28,7 +29,8 @@ def in_pixels(
     }
     fractions = {name: side[:2] for name, side in sides.items() if side[2] and len(side[0])}
     has_pixels = any(len(table) and not normalized for table, _, normalized in sides.values())
-    is_needed = np.full(len(dataset.images.ids), dataset.iou_type == "segm")
+    is_needed = np.full(len(dataset.images.ids), geometry(dataset.iou_type).is_raster)
+    is_needed |= options.protocol.benchmark is not None  # these clip boxes or regions
     for table, _ in fractions.values():
         is_needed[table.image] = True
     sizes, notes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)

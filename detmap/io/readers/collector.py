@@ -252,7 +252,7 @@ def picture_name(image: str, stated: Any) -> str:
 
 def _as_float(value: Any) -> float:
     try:
-        if isinstance(value, str) and not THOUSANDS.fullmatch(value.strip()):
+        if isinstance(value, str) and "," in value and not THOUSANDS.fullmatch(value.strip()):
             value = value.replace(",", ".")
         return float(value)
     except (TypeError, ValueError, OverflowError):

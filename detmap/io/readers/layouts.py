@@ -75,7 +75,6 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
             f"there is no score. {SWAPPED} Ultralytics saves scores with save_conf=True.",
         )
     numbers.refuse(counts < box_count, _expected_box(request.side))
-    _refuse_kitti(numbers)
     normalized = _in_fractions(numbers, request)
     has_only_boxes = not len(counts) or counts.max() <= 5
     is_stated = request.keypoint_shape or _fitting_shape(counts - box_count, request)
@@ -127,18 +126,6 @@ def _fitting_shape(extras: Ints, request: TextOptions) -> tuple[int, int] | None
             if (extras == points * depth).all():
                 return points, depth
     return None
-
-
-def _refuse_kitti(numbers: NumberFields) -> None:
-    """Its lines would pass for outlines. They start with truncation, occlusion and an angle."""
-    if len(numbers.counts) and 14 <= numbers.counts.min() <= numbers.counts.max() <= 15:
-        grid = numbers.grid(7)
-        if (grid[:, :3] <= (1, 3, np.pi)).all() and (grid[:, 5:] > LARGEST_FRACTION).all():
-            numbers.refuse(
-                numbers.counts > 0,
-                "This looks like KITTI, which is not read. Keep only the class, any score and the "
-                "four numbers of the box.",
-            )
 
 
 def _expected_box(side: Side) -> str:

@@ -1,6 +1,5 @@
 """PASCAL VOC and ImageNet: an XML file per image."""
 
-import functools
 import os
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -65,27 +64,27 @@ def _of_split(files: LabelFiles, split: str) -> LabelFiles:
 def _add_object(collector: Collector, element: Element) -> None:
     """Only the object's own box is read: its <part> elements have boxes too."""
     is_difficult = collector.is_set(element.findtext("difficult"), "<difficult>")
-    attributes = {child.tag: child.text for child in element if child.tag != "name"}
-    for attribute in element.findall("attributes/attribute"):  # as CVAT exports them
-        attributes[attribute.findtext("name", "")] = attribute.findtext("value")
-    lowered = {name.lower(): text for name, text in attributes.items()}
-    add = functools.partial(
-        collector.add,
-        element.findtext("name"),
-        score=lowered.get("score") or lowered.get("confidence"),
-        flags=DIFFICULT * is_difficult,
-        attributes=attributes,
-    )
+    attributes = {child.tag: child.text for child in element}
+    label = attributes.pop("name", None)
+    score, degrees = attributes.get("score") or attributes.get("confidence"), None
+    if "attributes" in attributes:  # as CVAT exports them
+        for attribute in element.findall("attributes/attribute"):
+            name, value = attribute.findtext("name", ""), attribute.findtext("value")
+            attributes[name] = value
+            if name.lower() in ("score", "confidence"):
+                score = value
+            elif name == "rotation":  # its <bndbox> is the box before it was turned
+                degrees = typed(value)
+    shape: dict[str, Any]
     if (rotated := element.find("robndbox")) is not None:
         numbers = [collector.number(rotated.findtext(tag), f"<{tag}>") for tag in ROTATED]
-        add(outline=rotated_corners(np.array([numbers])).ravel().tolist())
+        shape = {"outline": rotated_corners(np.array([numbers])).ravel().tolist()}
     elif (upright := element.find("bndbox")) is not None:
-        box = [collector.number(upright.findtext(tag), f"<{tag}>") for tag in CORNERS]
-        # CVAT writes a rotated box unturned, with its degrees as an attribute.
-        degrees = typed(element.findtext("attributes/attribute[name='rotation']/value"))
-        if type(degrees) in (int, float) and degrees:
-            add(outline=turned_box(box, degrees))
-        else:
-            add(box=box)
+        shape = {"box": [collector.number(upright.findtext(tag), f"<{tag}>") for tag in CORNERS]}
+        if degrees and not isinstance(degrees, str | bool):
+            shape = {"outline": turned_box(shape["box"], degrees)}
     else:
         raise InputError(f"{collector.place}: there is no <bndbox>")
+    collector.add(
+        label, score=score, flags=DIFFICULT * is_difficult, attributes=attributes, **shape
+    )
