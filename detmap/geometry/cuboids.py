@@ -49,7 +49,7 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
 
 def _prepared(table: Table, origin: Origin, notes: Notes) -> Table:
     boxes = _stated_boxes(table, origin)
-    extent, area = np.empty((len(table), 4)), boxes[:, LENGTH] * boxes[:, WIDTH]
+    extent = np.empty((len(table), 4))
 
     def measure(span: tuple[int, int]) -> None:
         part = boxes[slice(*span)]
@@ -71,6 +71,7 @@ def _prepared(table: Table, origin: Origin, notes: Notes) -> Table:
         notes.append(InputWarning("angles-look-like-degrees", message))
     shapes = {key: column for key, column in table.shapes.items() if key != COCO_KEY}
     shapes |= {CUBOID: boxes, EXTENT: extent}
+    area = boxes[:, LENGTH] * boxes[:, WIDTH]
     return with_missing_areas(replace(table, boxes=extent, box_format="xyxy", shapes=shapes), area)
 
 
