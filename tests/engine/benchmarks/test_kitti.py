@@ -93,7 +93,7 @@ def test_one_missing_alpha_turns_aos_off(tmp_path):
 def test_a_class_without_detections_is_left_out_with_a_warning(tmp_path):
     result = evaluate(write(tmp_path, [*cars(41), line("cyclist", 9000)], cars(41, score=0.9)))
     assert result.map == 1 and np.isnan(result.per_class["Cyclist"]["AP"])
-    assert [each.code for each in result.warnings] == ["class-not-scored"]
+    assert "no bbox detection of Cyclist" in dict(result.warnings)["class-not-scored"]
 
 
 def test_a_missing_file_is_an_error_and_a_split_chooses_frames(tmp_path):

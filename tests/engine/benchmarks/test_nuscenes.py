@@ -107,7 +107,7 @@ def test_choosing_a_class_keeps_its_racks():
         (third_box(detection_score=None), 'box 3: "detection_score"'),
         (third_box(sample_token="other"), 'another "sample_token"'),
         (lambda lists: [*lists.values()][1][2].pop("velocity"), 'box 3: there is no "velocity"'),
-        (lambda lists: (first := [*lists.values()][0]).extend(first * 8), "allows 500"),
+        (lambda lists: [each.extend(each * 8) for each in lists.values()], "allows 500"),
         (lambda lists: lists.update(other=[]), "no sample for 1 of the 5"),
         (dict.clear, "names no sample"),
     ],
