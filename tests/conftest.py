@@ -9,6 +9,8 @@ import pytest
 
 # Tests run kernels with every index checked. DETMAP_BOUNDSCHECK=0 tests the code that ships.
 os.environ.setdefault("DETMAP_BOUNDSCHECK", "1")
+# A kernel that the precompiler refuses must fail its tests, not fall back to `numba.njit`.
+os.environ.setdefault("DETMAP_KERNELS", "precompiled")
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -16,7 +18,7 @@ SHARED = ROOT.parent / "shared"
 
 def pytest_sessionstart(session):
     """Compile the kernels once, before parallel workers would each do it for themselves."""
-    from detmap.native.store import cache_folder
+    from detmap.native.settings import cache_folder
 
     if session.config.getoption("numprocesses", None):
         command = [sys.executable, "-m", "detmap.native.compiler", cache_folder()]

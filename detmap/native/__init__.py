@@ -1,8 +1,9 @@
 """How kernels are compiled, cached and spread over threads.
 
 A kernel is an ordinary Numba function under `@kernel`; the functions it calls are under
-`@helper`. Numba runs only in a child process (`compiler`), which turns all the kernels of one
-module into machine code. `store` keeps and loads that code, and ctypes calls it without the GIL.
+`@helper`. Numba normally runs only in a child process (`compiler`, `codegen`), which turns all the
+kernels of one module into machine code. `store` finds that code, and ctypes calls it without the
+GIL. `jit` and `interpreter` are the two other ways to run a kernel: see docs/platforms.md.
 
 Rules for a kernel:
 
@@ -11,12 +12,13 @@ Rules for a kernel:
 - Do not allocate or raise. Take buffers as arguments, and return a status.
 - Indices are never negative: they do not count from the end.
 - Keep bit patterns in `int64`, since Numba turns `uint64` mixed with `int64` into a float.
-- Read only constants (upper-case globals) from outside.
+- Read only constants (upper-case globals) from outside, and give arrays among them a dtype.
+- Write `not flag`, never `~flag`, which in Python is a number.
 
 With `DETMAP_BOUNDSCHECK=1`, kernels check every index and raise `IndexError`.
 """
 
-from detmap.native.calling import (
+from detmap.native.arguments import (
     Bytes,
     Flags,
     FloatGrid,
@@ -25,10 +27,9 @@ from detmap.native.calling import (
     IntGrid,
     Ints,
     array_of,
-    helper,
-    kernel,
-    rare_helper,
 )
+from detmap.native.calling import kernel
+from detmap.native.registry import helper, rare_helper
 from detmap.native.threads import chunk_ranges, parallel_map, parallel_map_in_order, use_threads
 
 __all__ = [

@@ -4,11 +4,11 @@ Each body here states the meaning in Python; `lowering` gives kernels the instru
 A word is 64 bits, held in a signed integer.
 """
 
-import struct
-
 import numpy as np
 
-from detmap.native.calling import Bytes, helper
+from detmap.native.arguments import Bytes
+from detmap.native.interpreter import Int64, KernelArray
+from detmap.native.registry import helper
 
 BLOCK = 64  # bytes compared at once
 WORD_BITS = 64
@@ -16,72 +16,82 @@ WORD_BITS = 64
 
 def as_word(value: int) -> int:
     """The signed integer with the same low 64 bits."""
-    return (int(value) + 2**63) % 2**64 - 2**63
+    return int(Int64(value))
 
 
 def _unsigned(word: int) -> int:
     return int(word) % 2**64
 
 
+def _bytes_at(data: Bytes, position: int, count: int = BLOCK) -> Bytes:
+    if not 0 <= position <= len(data) - count:
+        raise IndexError(f"{count} bytes at {position} lie outside an array of {len(data)}")
+    return np.asarray(data)[position : position + count]
+
+
+def _as_bits(flags: np.ndarray) -> int:
+    return load_word(np.packbits(flags, bitorder="little"), 0)
+
+
 @helper
 def load_byte(data: Bytes, position: int) -> int:
     """`data[position]`, without the test for a negative index."""
-    return int(data[position])
+    return Int64(data[position])
 
 
 @helper
 def load_word(data: Bytes, position: int) -> int:
     """Eight bytes, the first of them lowest."""
-    return int(struct.unpack_from("<q", data.data, position)[0])
+    return Int64(int.from_bytes(_bytes_at(data, position, 8).tobytes(), "little"))
 
 
 @helper
 def bytes_between(data: Bytes, position: int, low: int, high: int) -> int:
     """A bit for each of the next `BLOCK` bytes, set where `low <= byte <= high`."""
-    block = data[position : position + BLOCK]
-    return load_word(np.packbits((low <= block) & (block <= high), bitorder="little"), 0)
+    block = _bytes_at(data, position)
+    return _as_bits((int(low) <= block) & (block <= int(high)))
 
 
 @helper
 def bytes_alike(data: Bytes, position: int, other: int) -> int:
-    """A bit for each of the next `BLOCK` bytes, set where it equals its like after `other`."""
-    is_alike = data[position : position + BLOCK] == data[other : other + BLOCK]
-    return load_word(np.packbits(is_alike, bitorder="little"), 0)
+    """A bit for each of the next `BLOCK` bytes, set where the bytes from `other` are the same."""
+    return _as_bits(_bytes_at(data, position) == _bytes_at(data, other))
 
 
 @helper
 def copy_block(source: Bytes, position: int, target: Bytes, place: int) -> int:
     """Copy `BLOCK` bytes, and give how many that is."""
-    target[place : place + BLOCK] = source[position : position + BLOCK]
+    _bytes_at(target, place)[:] = _bytes_at(source, position)
     return BLOCK
 
 
 @helper
 def trailing_zeros(word: int) -> int:
-    return int(word & -word).bit_length() - 1 if word else WORD_BITS
+    bits = _unsigned(word)
+    return Int64((bits & -bits).bit_length() - 1 if bits else WORD_BITS)
 
 
 @helper
 def leading_zeros(word: int) -> int:
-    return WORD_BITS - _unsigned(word).bit_length()
+    return Int64(WORD_BITS - _unsigned(word).bit_length())
 
 
 @helper
 def shift_down(word: int, bits: int) -> int:
     """A right shift that brings in zeros."""
-    return as_word(_unsigned(word) >> bits)
+    return Int64(_unsigned(word) >> int(bits))
 
 
 @helper
 def wrapping_add(left: int, right: int) -> int:
     """Numba's own `+` may assume that there is no overflow."""
-    return as_word(left + right)
+    return Int64(int(left) + int(right))
 
 
 @helper
 def multiply_high(left: int, right: int) -> int:
     """The upper half of the 128-bit product of two unsigned words."""
-    return as_word(_unsigned(left) * _unsigned(right) >> WORD_BITS)
+    return Int64(_unsigned(left) * _unsigned(right) >> WORD_BITS)
 
 
 @helper
@@ -91,21 +101,21 @@ def unsigned_less(left: int, right: int) -> bool:
 
 @helper
 def float_from_bits(word: int) -> float:
-    return float(np.int64(word).view(np.float64))
+    return np.int64(as_word(word)).view(np.float64)
 
 
 @helper
 def bits_of_float(value: float) -> int:
-    return int(np.float64(value).view(np.int64))
+    return Int64(np.float64(value).view(np.int64))
 
 
 @helper
 def stack_bytes(size: int) -> Bytes:
     """Uninitialised scratch of a constant size. It must not outlive the calling function."""
-    return np.empty(size, np.uint8)
+    return np.empty(size, np.uint8).view(KernelArray)
 
 
 @helper
 def c_string_to_float(text: Bytes) -> float:
     """The C library's correctly rounded `strtod`, of text that ends with a zero byte."""
-    return float(text.tobytes().partition(b"\0")[0])
+    return np.float64(float(text.tobytes().partition(b"\0")[0]))

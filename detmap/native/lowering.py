@@ -1,21 +1,37 @@
-"""The LLVM instructions behind `intrinsics`. Only the compiler imports this."""
+"""Teach Numba the helpers, and the LLVM instructions behind `intrinsics`.
+
+`jit` depends on this module, so it keeps to Numba's documented extension interface.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import lower_builtin, type_callable
-from numba.np.arrayobj import populate_array
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, register_jitable, type_callable
 
-from detmap.native import intrinsics, store
+from detmap.native import intrinsics
+from detmap.native.registry import HELPERS, RARE_HELPERS
+from detmap.native.settings import BOUNDS_CHECKED
 
-LOWERED: set[Callable[..., Any]] = set()
+OPTIONS = {"error_model": "numpy", "boundscheck": BOUNDS_CHECKED}
 BYTE, WORD, WIDE = ir.IntType(8), ir.IntType(64), ir.IntType(128)
 BLOCK = ir.VectorType(BYTE, intrinsics.BLOCK)
 BYTES = types.Array(types.uint8, 1, "C")
 INT = types.int64
+FALSE = ir.IntType(1)(0)
+
+_known: set[Callable[..., Any]] = set()
+
+
+def register_helpers(options: dict[str, Any]) -> None:
+    """Let kernels call every helper that has been imported so far."""
+    for function in HELPERS:
+        if function not in _known:
+            register_jitable(forceinline=function not in RARE_HELPERS, **options)(function)
+            _known.add(function)
 
 
 def lowers(function: Any, returns: Any, *parameters: Any) -> Callable[[Any], None]:
@@ -23,26 +39,30 @@ def lowers(function: Any, returns: Any, *parameters: Any) -> Callable[[Any], Non
 
     def register(generate: Any) -> None:
         def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            builder.numba_context = context
             arguments = [
-                context.make_array(kind)(context, builder, value) if kind == BYTES else value
+                array_fields(builder, kind, value) if isinstance(kind, types.Array) else value
                 for kind, value in zip(parameters, values, strict=True)
             ]
-            builder.numba_context = context
             return generate(builder, *arguments)
 
         @functools.wraps(function)  # Numba reads the parameters' names
         def typer(*_given: Any, **_named: Any) -> Any:
             return returns(*parameters)
 
-        LOWERED.add(function)
+        _known.add(function)
         type_callable(function)(lambda _context: typer)
         lower_builtin(function, *parameters)(lower)
 
     return register
 
 
+def array_fields(builder: Any, kind: Any, value: Any = None) -> Any:
+    return cgutils.create_struct_proxy(kind)(builder.numba_context, builder, value)
+
+
 def address(builder: Any, data: Any, position: Any, kind: Any, size: int) -> Any:
-    if store.BOUNDS_CHECKED:
+    if BOUNDS_CHECKED:
         for index in (position, builder.add(position, WORD(size - 1))):
             cgutils.do_boundscheck(builder.numba_context, builder, index, data.nitems)
     return builder.bitcast(builder.gep(data.data, [position]), kind.as_pointer())
@@ -91,12 +111,12 @@ def _copy_block(builder: Any, source: Any, position: Any, target: Any, place: An
 
 @lowers(intrinsics.trailing_zeros, INT, INT)
 def _trailing_zeros(builder: Any, word: Any) -> Any:
-    return builder.cttz(word, cgutils.false_bit)
+    return builder.cttz(word, FALSE)
 
 
 @lowers(intrinsics.leading_zeros, INT, INT)
 def _leading_zeros(builder: Any, word: Any) -> Any:
-    return builder.ctlz(word, cgutils.false_bit)
+    return builder.ctlz(word, FALSE)
 
 
 @lowers(intrinsics.shift_down, INT, INT, INT)
@@ -132,9 +152,9 @@ def _bits_of_float(builder: Any, value: Any) -> Any:
 
 @lowers(intrinsics.stack_bytes, BYTES, INT)
 def _stack_bytes(builder: Any, size: Any) -> Any:
-    array = builder.numba_context.make_array(BYTES)(builder.numba_context, builder)
-    data = builder.alloca(BYTE, size)
-    populate_array(array, data, [size], [WORD(1)], WORD(1), meminfo=None)
+    array, one_axis = array_fields(builder, BYTES), ir.ArrayType(WORD, 1)
+    array.data, array.nitems, array.itemsize = builder.alloca(BYTE, size), size, WORD(1)
+    array.shape, array.strides = builder.insert_value(one_axis(None), size, 0), one_axis([1])
     return array._getvalue()
 
 
@@ -142,5 +162,7 @@ def _stack_bytes(builder: Any, size: Any) -> Any:
 def _c_string_to_float(builder: Any, text: Any) -> Any:
     pointer = BYTE.as_pointer()
     signature = ir.FunctionType(ir.DoubleType(), [pointer, pointer])
-    strtod = cgutils.get_or_insert_function(builder.module, signature, "strtod")
+    strtod = builder.module.globals.get("strtod") or ir.Function(
+        builder.module, signature, "strtod"
+    )
     return builder.call(strtod, [text.data, pointer(None)])

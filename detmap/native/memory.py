@@ -4,7 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from numpy._core.multiarray import _set_madvise_hugepage  # type: ignore[attr-defined]
+try:
+    from numpy._core.multiarray import _set_madvise_hugepage  # type: ignore[attr-defined]
+except ImportError:  # the name is private, and only speed depends on it
+
+    def _set_madvise_hugepage(_enabled: bool) -> bool:
+        return False
 
 
 @contextlib.contextmanager

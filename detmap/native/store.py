@@ -1,28 +1,25 @@
-"""Find, build and load the machine code of a module's kernels.
+"""Find a module's machine code: in the installed package, in the user's cache, or by compiling it.
 
-Code is looked for in the installed package, then in the user's cache. A file's name holds a
-fingerprint of the source and a checksum of the content, so a stale or damaged one is never loaded.
-
-The compiler always writes an object file, which llvmlite can load anywhere. Where the system has
-a linker it also writes a shared library, which loads without the cost of starting LLVM.
+A file's name holds its target, a fingerprint of the source and a checksum of its content, so a
+foreign, stale or damaged one is never loaded.
 """
 
-import ctypes
+import contextlib
 import functools
 import os
 import sys
 import threading
-import zlib
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
+from detmap.native.fingerprint import fingerprint
+from detmap.native.loader import open_code
+from detmap.native.settings import MODE, PRECOMPILED, cache_folder
+from detmap.native.target import Target, this_target
+from detmap.utils.exceptions import InputError
 
 PREBUILT = Path(__file__).with_name("prebuilt")
-SHARED_LIBRARY, OBJECT_FILE = ".so", ".o"
-BOUNDS_CHECKED = os.environ.get("DETMAP_BOUNDSCHECK") == "1"
+EXCEPTION_STATUS = 1  # Python's exit status after an error, unlike an interrupt or a kill
 
 _loaded: dict[str, Any] = {}
 _lock = threading.Lock()
@@ -38,146 +35,96 @@ if hasattr(os, "register_at_fork"):
 
 
 def load(module: str) -> Any:
-    """An object whose attributes are the module's kernels, as ctypes functions."""
+    """An object whose attributes are the module's kernels, or None if they cannot be compiled."""
     if module not in _loaded:
         with _lock:
             if module not in _loaded:
-                stem = file_stem(module)
-                found = _open(PREBUILT, stem) or _open(cache_folder(), stem)
-                _loaded[module] = found or _compile_and_open(module, stem)
+                _loaded[module] = _find(module)
     return _loaded[module]
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("DETMAP_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "detmap")
+def file_stem(module: str, target: Target) -> str:
+    """Without sources there is no fingerprint, and the stem fits whatever code was shipped."""
+    return f"{module}-{target}-{fingerprint(module) or ''}"
 
 
-@functools.cache
-def processor() -> str:
-    """LLVM's name for the instruction set to use: a broad one, so that wheels can travel."""
-    has = __cpu_features__.get
-    return "x86-64-v3" if has("AVX2") and has("FMA3") else "generic"
-
-
-def file_stem(module: str) -> str:
-    """The start of a file name that changes with anything that the code depends on."""
-    machine = os.uname().machine if hasattr(os, "uname") else sys.version
-    target = f"{sys.platform} {machine} {processor()} {BOUNDS_CHECKED}"
-    sources = [_fingerprint(used) for used in _modules_used(sys.modules[module])]
-    return f"{module}-{checksum(f'{target} {_toolchain()} {sources}'.encode())}"
-
-
-def checksum(content: bytes) -> str:
-    return f"{zlib.crc32(content):08x}{zlib.adler32(content):08x}"
-
-
-@functools.cache
-def _toolchain() -> list[str]:
-    names = ("calling.py", "compiler.py", "lowering.py")
-    return [checksum(Path(__file__).with_name(name).read_bytes()) for name in names]
-
-
-def _modules_used(module: ModuleType) -> list[ModuleType]:
-    """The module, and every module whose helpers it imports, directly or not."""
-    from detmap.native.calling import HELPERS
-
-    helpers, modules = set(HELPERS), [module]
-    for user in modules:
-        for value in vars(user).values():
-            if isinstance(value, FunctionType) and value in helpers:
-                owner = sys.modules[value.__module__]
-                if owner not in modules:
-                    modules.append(owner)
-    return modules
-
-
-@functools.cache
-def _fingerprint(module: ModuleType) -> str:
-    """Covers the source, and the constants and tuple layouts that it may have imported."""
-    from detmap.native.calling import HELPERS, KERNELS
-
-    compiled = [each for each in HELPERS + KERNELS if each.__module__ == module.__name__]
-    names_read = {name for function in compiled for name in function.__code__.co_names}
-    parts = [Path(str(module.__file__)).read_bytes()]
-    for name, value in vars(module).items():
-        if name in names_read and isinstance(value, int | float | np.ndarray):
-            parts.append(np.asarray(value).tobytes())
-        elif isinstance(value, type) and issubclass(value, tuple):
-            parts.append(_layout(value).encode())
-    return checksum(b"".join(parts))
-
-
-def _layout(kind: Any) -> str:
-    if hasattr(kind, "__metadata__"):
-        return repr(kind.__metadata__)
-    if hasattr(kind, "_fields"):
-        return str([(name, _layout(field)) for name, field in kind.__annotations__.items()])
-    return kind.__name__ if kind in (int, float, bool) else ""
-
-
-def _open(folder: Path, stem: str) -> Any:
-    try:
-        names = [name for name in os.listdir(folder) if name.startswith(stem)]
-    except OSError:
+def _find(module: str) -> Any:
+    stem, has_source = file_stem(module, this_target()), fingerprint(module) is not None
+    if library := open_code(PREBUILT, stem) or (has_source and open_code(cache_folder(), stem)):
+        return library
+    if None in _loaded.values():  # the precompiler has failed already
         return None
-    for name in sorted(names, key=lambda name: not name.endswith(SHARED_LIBRARY)):
-        path = folder / name
-        try:
-            code = path.read_bytes()
-            if path.stem == f"{stem}-{checksum(code)}":
-                is_linked = path.suffix == SHARED_LIBRARY
-                return ctypes.CDLL(str(path.absolute())) if is_linked else _ObjectFile(code)
-        except OSError:
-            continue  # such as a library on a file system that forbids execution
-    return None
+    if not has_source or getattr(sys, "frozen", False):
+        return _fall_back(f"this application was packaged without {PREBUILT}")
+    return _compile(module, stem)
 
 
-class _ObjectFile:
-    def __init__(self, code: bytes) -> None:
-        import llvmlite.binding as llvm
-
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-
-    def __getattr__(self, name: str) -> Any:
-        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
-        setattr(self, name, signature(self._engine.get_function_address(name)))
-        return getattr(self, name)
-
-
-@functools.cache
-def _announce() -> None:
-    import logging
-
-    logging.getLogger("detmap").warning("detmap: compiling kernels for this machine, once")
-
-
-def _compile_and_open(module: str, stem: str) -> Any:
-    import contextlib
-    import subprocess
+def _compile(module: str, stem: str) -> Any:
     import tempfile
+    from importlib.metadata import distributions
 
-    from detmap.utils.exceptions import InputError
+    # A failure is remembered until the source or Numba changes, so that it is reported once.
+    version = "".join(each.version for each in distributions(name="numba"))
+    failure = cache_folder() / f"failed-{stem}-numba-{version}.log"
+    if MODE != PRECOMPILED and os.path.exists(failure):
+        return None
+    _announce_compiling()
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            status, log = _run_compiler(module, Path(scratch))
+            if library := open_code(Path(scratch), stem):
+                for built in Path(scratch).glob(f"{stem}*"):
+                    _save(cache_folder() / built.name, built.read_bytes())
+                return library
+    except OSError as error:
+        return _fall_back(f"the precompiler could not be started ({error})")
+    if status == EXCEPTION_STATUS and MODE != PRECOMPILED and _save(failure, log):
+        return _fall_back(f"the precompiler failed (see {failure})")
+    return _fall_back(f"the precompiler failed with status {status}", log.decode(errors="replace"))
+
+
+def _run_compiler(module: str, folder: Path) -> tuple[int, bytes]:
+    """Its exit status and its output. It runs in `folder`, since `-m` imports from there first."""
+    import subprocess
+
+    command = [sys.executable or "", "-m", "detmap.native.compiler", str(folder), module]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    with (folder / "log").open("wb") as log:  # a process forked meanwhile would hold a pipe open
+        done = subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+    return done.returncode, (folder / "log").read_bytes()
+
+
+def _save(path: Path, content: bytes) -> bool:
     from detmap.utils.output import write_atomically
 
-    _announce()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        # Not a pipe: a process forked meanwhile would hold it open.
-        with Path(scratch, "log").open("w+") as log:
-            command = [sys.executable, "-P", "-m", "detmap.native.compiler", scratch, module]
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-            subprocess.run(command, env=environment, stdout=log, stderr=log, check=False)
-            if not (library := _open(Path(scratch), stem)):
-                log.seek(0)
-                raise RuntimeError(f"could not compile {module}:\n{log.read()}")
-        with contextlib.suppress(OSError, InputError):  # a read-only cache costs only time
-            cache_folder().mkdir(parents=True, exist_ok=True)
-            for built in Path(scratch).glob(f"{stem}*"):
-                write_atomically(cache_folder() / built.name, built.read_bytes())
-    return library
+    with contextlib.suppress(OSError, InputError):  # a read-only cache costs only time
+        write_atomically(path, content)
+        return True
+    return False
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    with contextlib.suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    if os.path.isdir(cache_folder()) and os.access(cache_folder(), os.W_OK):
+        _say("compiling kernels for this machine, once")
+    else:
+        _say(
+            f"compiling kernels, as every run will while {cache_folder()} cannot be written. "
+            "Set DETMAP_CACHE to a folder that can."
+        )
+
+
+def _fall_back(cause: str, log: str = "") -> None:
+    if MODE == PRECOMPILED:
+        raise RuntimeError(f"{cause}\n{log}")
+    _say(f"{cause}, so kernels run on numba.njit. That gives the same figures, more slowly.")
+
+
+def _say(message: str) -> None:
+    import logging
+
+    logging.getLogger("detmap").warning("detmap: %s", message)

@@ -16,7 +16,7 @@ import pytest
 
 import detmap
 from detmap.data import columns
-from detmap.native import calling, parallel_map, parallel_map_in_order, store, use_threads
+from detmap.native import parallel_map, parallel_map_in_order, registry, store, use_threads
 from tests.support.oracles import random_coco
 
 ROOT = Path(__file__).parents[2]
@@ -200,5 +200,5 @@ def test_no_kernel_counts_from_the_end():
             importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     counts_back = re.compile(r"\w\[([^]:]*, )?-\d+[],]")
     assert counts_back.search("starts[-1]") and counts_back.search("grid[row, -2]")
-    compiled = calling.KERNELS + calling.HELPERS
+    compiled = registry.KERNELS + registry.HELPERS
     assert [each for each in compiled if counts_back.search(inspect.getsource(each))] == []

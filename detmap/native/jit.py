@@ -1,0 +1,42 @@
+"""Run kernels on plain `numba.njit`, with Numba's own cache. It uses none of Numba's internals."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+from detmap.native import interpreter, lowering
+from detmap.native.arguments import convert
+from detmap.native.fingerprint import fingerprint
+from detmap.native.loader import use_pythons_c_library
+
+MAKERS: dict[type, Any] = {int: np.int64, float: float, bool: bool, np.ndarray: np.asarray}
+
+_dispatchers: dict[Callable[..., Any], Any] = {}
+
+
+def run(function: Callable[..., Any], arguments: Sequence[Any]) -> int:
+    if numba.config.DISABLE_JIT:  # `njit` would hand back Python, whose integers do not wrap
+        return interpreter.run(function, arguments)
+    if function not in _dispatchers:
+        _dispatchers.setdefault(function, _dispatcher(function))  # threads may race to here
+    return int(_dispatchers[function](*convert(function, arguments, MAKERS)) or 0)
+
+
+def _dispatcher(function: Callable[..., Any]) -> Any:
+    use_pythons_c_library()
+    lowering.register_helpers(lowering.OPTIONS)
+    njit = functools.partial(numba.njit, nogil=True, **lowering.OPTIONS)
+    if (version := fingerprint(function.__module__)) is None:
+        return njit(function)
+    # Numba's cache would miss a change to a helper or a constant in another file. It goes by the
+    # function's name, so put the fingerprint there.
+    renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
+    renamed.__qualname__ = f"{function.__name__}_{version}"
+    try:
+        return njit(renamed, cache=True)
+    except RuntimeError:  # no folder for the cache can be written
+        return njit(function)
