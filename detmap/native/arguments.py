@@ -1,5 +1,6 @@
 """The types of a kernel's parameters, and how Python's values become arguments of those types."""
 
+import ctypes
 import functools
 import struct
 from collections.abc import Callable, Iterable, Mapping
@@ -46,7 +47,8 @@ def pack(annotated: Any, values: Iterable[Any], slots: list[int]) -> None:
     for kind, value in zip(parameter_kinds(annotated), values, strict=True):
         if type(kind) is ArrayType:
             _require_array(kind, value)
-            slots += value.ctypes.data, *value.shape
+            slots.append(_address(value))
+            slots += value.shape
         elif kind is float:
             slots += struct.unpack("q", struct.pack("d", value))
         elif kind is int or kind is bool:
@@ -79,7 +81,14 @@ def _require_array(kind: ArrayType, value: np.ndarray) -> None:
         raise TypeError(f"expected a contiguous {kind}, got {value.dtype} {value.shape}")
 
 
+def _address(array: np.ndarray) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times the quicker way
+    except (TypeError, ValueError):  # it is read-only or empty
+        return array.ctypes.data
+
+
 def _writable_view(array: np.ndarray) -> np.ndarray:
     """To Numba a read-only array is another type, for which it would compile a kernel again."""
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    interface = array.__array_interface__ | {"data": (_address(array), False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

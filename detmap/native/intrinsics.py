@@ -12,6 +12,7 @@ from detmap.native.registry import helper
 
 BLOCK = 64  # bytes compared at once
 WORD_BITS = 64
+WORD_DIGITS = 19  # as many decimal digits as always fit a word
 
 
 def as_word(value: int) -> int:
@@ -63,6 +64,16 @@ def copy_block(source: Bytes, position: int, target: Bytes, place: int) -> int:
     """Copy `BLOCK` bytes, and give how many that is."""
     _bytes_at(target, place)[:] = _bytes_at(source, position)
     return BLOCK
+
+
+@helper
+def padded_digits(data: Bytes, position: int, point: int, count: int) -> int:
+    """The value of `count` digits and then zeros, `WORD_DIGITS` in all, as an unsigned word.
+
+    One byte is passed over after the first `point` digits. A `BLOCK` must be readable.
+    """
+    text = _bytes_at(data, position).tobytes()
+    return Int64(int((text[:point] + text[point + 1 :])[:count].ljust(WORD_DIGITS, b"0")))
 
 
 @helper

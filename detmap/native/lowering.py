@@ -109,6 +109,38 @@ def _copy_block(builder: Any, source: Any, position: Any, target: Any, place: An
     return WORD(BLOCK.count)
 
 
+@lowers(intrinsics.padded_digits, INT, BYTES, INT, INT, INT)
+def _padded_digits(builder: Any, data: Any, position: Any, point: Any, count: Any) -> Any:
+    """Join neighbours into pairs, fours and eights. The third eight has only three digits."""
+
+    def vector(bits: int, values: Any) -> Any:
+        return ir.VectorType(ir.IntType(bits), len(values))(list(values))
+
+    def is_before(limit: Any) -> Any:
+        limits = broadcast(builder, limit)
+        limits = builder.shuffle_vector(limits, limits, vector(32, range(32)))
+        return builder.icmp_signed("<", vector(8, range(32)), limits)
+
+    def join(values: Any, bits: int, weights: list[int]) -> Any:
+        """Each two neighbours of `bits` bits, weighted and added, as one of twice as many."""
+        count = 128 // bits
+        wide = builder.bitcast(values, ir.VectorType(ir.IntType(2 * bits), count))
+        first = builder.and_(wide, vector(2 * bits, [(1 << bits) - 1] * count))
+        first = builder.mul(first, vector(2 * bits, weights + [1] * (count - len(weights))))
+        return builder.add(first, builder.lshr(wide, vector(2 * bits, [bits] * count)))
+
+    text = ir.VectorType(BYTE, 32)
+    here = load(builder, data, position, text, 32)
+    shifted = builder.shuffle_vector(here, text(None), vector(32, range(1, 33)))
+    digits = builder.and_(builder.select(is_before(point), here, shifted), vector(8, [0x0F] * 32))
+    digits = builder.select(is_before(count), digits, text(None))
+    fours = join(join(digits, 8, [10] * 9), 16, [100] * 4 + [10])
+    eights = join(fours, 32, [10**4] * 2)
+    high, middle, low = (builder.extract_element(eights, WORD(index)) for index in range(3))
+    rest = builder.add(builder.mul(middle, WORD(10**3)), low)
+    return builder.add(builder.mul(high, WORD(10**11)), rest)
+
+
 @lowers(intrinsics.trailing_zeros, INT, INT)
 def _trailing_zeros(builder: Any, word: Any) -> Any:
     return builder.cttz(word, FALSE)

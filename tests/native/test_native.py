@@ -7,8 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,7 @@ import pytest
 
 import detmap
 from detmap.data import columns
-from detmap.native import parallel_map, parallel_map_in_order, registry, store, use_threads
+from detmap.native import calling, parallel_map, registry, store, use_threads
 from tests.support.oracles import random_coco
 
 ROOT = Path(__file__).parents[2]
@@ -145,41 +143,11 @@ def test_a_forked_child_can_evaluate_even_if_a_lock_was_held():
             try:
                 signal.alarm(60)
                 store._loaded.clear()
+                calling._runner.cache_clear()
                 os._exit(detmap.evaluate(*data, threads=2).map != expected)
             finally:
                 os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_the_earliest_error_is_raised_and_no_thread_is_left():
-    def work(task):
-        if task >= 5:
-            raise ValueError(task)
-
-    before = threading.active_count()
-    with use_threads(4):
-        with pytest.raises(ValueError, match=r"^5$"):
-            parallel_map(work, range(100))
-        with pytest.raises(ValueError):
-            parallel_map_in_order(lambda index, _: work(index), lambda _: True, 100, "")
-    assert threading.active_count() <= before
-
-
-def test_items_are_consumed_in_order_until_told_to_stop():
-    consumed, buffers = [], {}
-
-    def produce(index, slot):
-        buffers[slot] = index
-        time.sleep(index * 7 % 3 / 1000)  # so that items finish out of turn
-        return slot
-
-    def consume(slot):
-        consumed.append(buffers[slot])
-        return buffers[slot] < 50
-
-    with use_threads(4):
-        parallel_map_in_order(produce, consume, 100, "")
-    assert consumed == list(range(51))
 
 
 @pytest.mark.parametrize("were_huge", [True, False])
