@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.at_iou import MatchesAtIou, matched_objects
+from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import Listing, score_text
 from detmap.analysis.columns import CORNERS, NO_ROW, at_rows, image_columns, object_id_columns
 from detmap.analysis.tide import ERROR_KINDS, Kind, diagnose
 from detmap.data.tables import Classes, Dataset, Images, Table
 from detmap.display.rows import Lookup, RowTable
 from detmap.display.terminal import Section, TextTable
-from detmap.engine.matching import match
+from detmap.geometry.pairs import PairFinder
 from detmap.native import Floats
-from detmap.protocols import ANY_SIZE, COCO
+from detmap.protocols import COCO
 from detmap.utils.exceptions import InputError
 
 CHANGES = ("lost", "gained", "fp-added", "fp-removed")
-SAME_ALARM = COCO.derive("alarms", iou_thresholds=(0.5,), size_ranges=ANY_SIZE, max_dets=(None,))
+SAME_ALARM = 0.5  # the IoU of their boxes
 SMALLEST_SIDE = 1e-6  # a box with no area must still overlap its copy
 
 
@@ -195,9 +195,10 @@ def align_objects(a: MatchesAtIou, b: MatchesAtIou) -> tuple[np.ndarray, np.ndar
 def pair_false_alarms(
     a: MatchesAtIou, rows_a: np.ndarray, b: MatchesAtIou, rows_b: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pair detections of A and B one to one, B's best first. Returns indices into the two lists.
+    """Pair detections of A and B one to one. Returns indices into the two lists.
 
-    Two are the same alarm if they share an image and a class, and their boxes overlap by half.
+    Each of B's, best first, takes A's most confident free one that has its image and class and
+    overlaps it. So a pair does not depend on any detection that is less confident.
     """
     numberings, tables = _shared_numbering(a, b), []
     for at_iou, rows, (image_of, label_of) in zip(
@@ -211,9 +212,16 @@ def pair_false_alarms(
     images = Images(list(range(a.image_count + b.image_count)))
     classes = Classes(list(range(len(a.class_names) + len(b.class_names))))
     alarms = Dataset(images, classes, *tables)
-    partners = matched_objects(match(alarms, SAME_ALARM, with_matched_objects=True))
-    paired = np.flatnonzero(partners >= 0)
-    return partners[paired], paired
+    finder, scores_a = PairFinder(alarms, COCO), a.dataset.scores[rows_a]
+    queue = finder.queue(np.argsort(-alarms.scores, kind="stable"))
+    partner_of_a: dict[int, int] = {}
+    for of_b, of_a, overlap in finder.pairs(queue, SAME_ALARM):
+        order = np.lexsort((-overlap, -scores_a[of_a], of_b, -alarms.scores[of_b]))
+        served = NO_ROW
+        for index_a, index_b in zip(of_a[order].tolist(), of_b[order].tolist(), strict=True):
+            if index_b != served and index_a not in partner_of_a:
+                partner_of_a[index_a] = served = index_b
+    return np.array(list(partner_of_a), int), np.array(list(partner_of_a.values()), int)
 
 
 def _shared_numbering(a: MatchesAtIou, b: MatchesAtIou) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,0 +1,189 @@
+"""The five kinds of label error. Each function gives the places where one might be.
+
+A place's odds are the number of such cases that label errors would cause, over the number that
+are seen. They are high where this detector seldom disagrees with the labels in that way.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from detmap.analysis.audit.evidence import NEAR, Evidence, best_of_each, highest
+from detmap.analysis.audit.odds import MOST_CASES, USUAL_RATE, Cases, log_odds
+from detmap.analysis.columns import NO_ROW, at_rows
+from detmap.native import Floats
+
+WELL_PLACED = 0.8  # no label that overlaps its witness by this much is called misplaced
+PLANTED_OVERLAPS = np.linspace(0.15, 0.8, 7)  # of a misplaced label with the right one
+OVERLAP_KNOTS = (0.3, 0.5, 0.65)
+SUPPORT = 0.3  # a label is not spurious if a free detection overlaps it by this much
+REPEATS = 0.5  # the least overlap of a duplicate with the label that it repeats
+RATE_STEPS = 10
+CROWDED = 0.25  # overlaps from here up to `REPEATS` show how close distinct objects stand
+
+
+class Candidates(NamedTuple):
+    log_odds: Floats
+    object_row: np.ndarray | int = NO_ROW
+    detection_row: np.ndarray | int = NO_ROW
+    other_object_row: np.ndarray | int = NO_ROW  # the label that a duplicate repeats
+
+
+def missing(evidence: Evidence) -> Candidates:
+    """A detection on no label. Had its label been left out, any true positive would look so."""
+    detections, (detection, target, overlap) = evidence.dataset.detections, evidence.pairs
+    is_another = evidence.object_of[detection] != target
+    same_class, other_class = (
+        highest(detection[among], overlap[among], len(detections))
+        for among in (is_another & evidence.is_same_class, is_another & ~evidence.is_same_class)
+    )
+
+    def cases(rows: np.ndarray) -> Cases:
+        strength, size = _strength(evidence.rank[rows]), evidence.detection_size(rows)
+        features = [*_bends(strength), size, size * strength / 3, evidence.has_company(rows)]
+        for nearest in (same_class[rows], other_class[rows]):
+            features += [3 * nearest, 6 * np.maximum(nearest - 0.4, 0)]
+        return Cases(features, detections.label[rows], priority=evidence.rank[rows] + 0.03)
+
+    rows = evidence.rows[evidence.object_of[evidence.rows] == NO_ROW]
+    rows = rows[np.maximum(same_class, other_class)[rows] < evidence.on]
+    planted = cases(evidence.witness[evidence.found])._replace(priority=1.0)
+    return Candidates(log_odds(planted, cases(rows), evidence.class_count), detection_row=rows)
+
+
+def wrong_class(evidence: Evidence) -> Candidates:
+    """A label under another class's detection. Given a wrong class, any found label would be."""
+    dataset, (detection, _, overlap) = evidence.dataset, evidence.pairs
+    is_free = evidence.object_of[detection] == NO_ROW
+    rival = evidence.best_pairs(~evidence.is_same_class & is_free & (overlap >= evidence.on))
+    rival_rank = at_rows(evidence.rank[detection], rival, 0.0)
+    own_rank = evidence.witness_rank * (evidence.witness_overlap >= evidence.on)
+
+    def features(rank: Floats, overlaps: Floats, own: Floats, rows: np.ndarray) -> list[Floats]:
+        own_features = [1.0 * (own > 0), 4 * own, 1.0 * (own > rank)]
+        size = evidence.object_size[rows]
+        return [*_bends(_strength(rank)), 5 * overlaps - 4, size, *own_features]
+
+    rows = np.flatnonzero((rival >= 0) & evidence.counted)
+    suggested, labelled = dataset.detections.label[detection[rival[rows]]], dataset.objects.label
+    observed = features(rival_rank[rows], overlap[rival[rows]], own_rank[rows], rows)
+    observed.append(evidence.has_company(detection[rival[rows]]))
+    # The wrong class is now and then the one that the detector had in second place.
+    found = evidence.found
+    with_rival = found[rival[found] >= 0]
+    twice = np.concatenate([found, with_rival])
+    own = np.concatenate([np.zeros(len(found)), rival_rank[with_rival]])
+    weight = np.concatenate([np.where(rival[found] >= 0, 0.75, 1), np.full(len(with_rival), 0.25)])
+    planted = features(own_rank[twice], evidence.witness_overlap[twice], own, twice)
+    planted.append(evidence.has_company(evidence.witness[twice]))
+    odds = log_odds(
+        Cases(planted, labelled[twice], weight), Cases(observed, suggested), evidence.class_count
+    )
+    odds += _unusual_confusion(suggested, labelled[rows], evidence) + evidence.oddness[rows]
+    return Candidates(odds, rows, detection[rival[rows]])
+
+
+def _unusual_confusion(suggested: np.ndarray, labelled: np.ndarray, evidence: Evidence) -> Floats:
+    """Lower odds for a pair of classes that the detector often confuses, and higher for the rest.
+
+    People confuse similar classes too, so half of their mistakes are taken to follow its habits.
+    """
+    classes = max(np.count_nonzero(evidence.at_iou.objects) - 1, 1)
+    pair = suggested.astype(np.int64) * evidence.class_count + labelled
+    _, place, counts = np.unique(pair, return_inverse=True, return_counts=True)
+    others = np.bincount(suggested)[suggested] - 1
+    share = (counts[place] - 1 + 5 / classes) / (others + 5)
+    return np.log(0.5 + 0.5 / (classes * np.maximum(share, 0.2 / classes)))
+
+
+def misplaced(evidence: Evidence) -> Candidates:
+    """A label that its witness overlaps badly. Moved, any found label would be overlapped so."""
+    label = evidence.dataset.objects.label
+
+    def cases(rows: np.ndarray, overlap: Floats) -> Cases:
+        strength, size = _strength(evidence.witness_rank[rows]), evidence.object_size[rows]
+        off = 3 * (WELL_PLACED - overlap)
+        bends = [4 * np.maximum(knot - overlap, 0) for knot in OVERLAP_KNOTS]
+        features = [*_bends(strength), size, off, *bends, off * strength / 2, off * size]
+        return Cases(features, label[rows])
+
+    found, overlaps = evidence.found, evidence.witness_overlap
+    step = len(found) * len(PLANTED_OVERLAPS) // MOST_CASES + 1
+    moved = np.repeat(found[::step], len(PLANTED_OVERLAPS))
+    shares = np.tile(PLANTED_OVERLAPS, len(found[::step]))
+    planted = cases(moved, overlaps[moved] * shares)._replace(weight=step / len(PLANTED_OVERLAPS))
+    rows = np.flatnonzero((overlaps >= NEAR) & (overlaps < WELL_PLACED))
+    odds = log_odds(planted, cases(rows, overlaps[rows]), evidence.class_count, USUAL_RATE)
+    return Candidates(odds, rows, evidence.witness[rows])
+
+
+def spurious(evidence: Evidence) -> Candidates:
+    """A label with no detection on it, of a class and size that the detector seldom overlooks."""
+    rows = np.flatnonzero(_is_unsupported(evidence))
+    return Candidates(_against_overlooking(evidence, rows) + evidence.oddness[rows], rows)
+
+
+def _is_unsupported(evidence: Evidence) -> np.ndarray:
+    detection, target, overlap = evidence.pairs
+    is_support = (evidence.object_of[detection] == NO_ROW) & (overlap >= evidence.on)
+    is_unsupported = evidence.counted & (evidence.witness_overlap < SUPPORT)
+    is_unsupported[target[is_support]] = False
+    return is_unsupported
+
+
+def _against_overlooking(evidence: Evidence, rows: np.ndarray) -> Floats:
+    """The log odds that the detector finds objects like these."""
+    label, (own, _, overlap) = evidence.dataset.objects.label, evidence.neighbours
+    crowding = highest(own, overlap, len(label))
+
+    def cases(rows: np.ndarray) -> Cases:
+        size = evidence.object_size[rows]
+        return Cases([size, np.maximum(size, 0), 3 * crowding[rows]], label[rows])
+
+    return log_odds(cases(evidence.found), cases(rows), evidence.class_count, USUAL_RATE)
+
+
+def duplicate(evidence: Evidence) -> Candidates:
+    """A label that lies closer to one of its class than distinct objects do in this data set."""
+    label, (own, other, overlap) = evidence.dataset.objects.label, evidence.neighbours
+    support = evidence.witness_rank * evidence.witness_overlap
+    is_weaker = (support[own] < support[other]) | (support[own] == support[other]) & (own > other)
+    is_twin = is_weaker & (label[own] == label[other])
+    nearest = best_of_each(own, overlap, is_twin & (overlap >= REPEATS), len(label))
+    rows = np.flatnonzero(nearest >= 0)
+
+    # Four edges must agree, so the share of distinct objects that overlap by u falls as (1 - u)^4.
+    close = label[own[is_twin & (overlap >= CROWDED) & (overlap < REPEATS)]]
+    objects = evidence.at_iou.objects
+    overall = (len(close) + 1) / (objects.sum() + 1)
+    share = (np.bincount(close, minlength=len(objects)) + 2) / (objects + 2 / overall)
+    gap = np.maximum(1 - overlap[nearest[rows]], 0.02)
+    distinct = share[label[rows]] * 4 * gap**3 / ((1 - CROWDED) ** 4 - (1 - REPEATS) ** 4)
+    # A real second object would have a witness of its own, and a duplicate a weak one at best.
+    overlooked = 1 - (len(evidence.found) + 1) / (objects.sum() + 2)
+    rank = evidence.witness_rank[rows] * (evidence.witness_overlap[rows] >= evidence.on)
+    unseen = (1 - rank) ** 2 / (overlooked + (1 - overlooked) * rank)
+    copies = 3 * (1 - REPEATS - gap) ** 2 / (1 - REPEATS) ** 3 + 0.01  # most are close copies
+    ratio, rate = unseen * copies / distinct, USUAL_RATE
+    for _ in range(RATE_STEPS):  # expectation-maximisation, with the usual rate worth one error
+        rate = ((rate * ratio / (1 + rate * ratio)).sum() + 1) / (objects.sum() + 1 / USUAL_RATE)
+    return Candidates(np.log(rate * ratio), rows, other_object_row=other[nearest[rows]])
+
+
+def _strength(rank: Floats) -> Floats:
+    rank = rank.clip(0.005, 0.995)
+    return np.log(rank / (1 - rank))
+
+
+def _bends(strength: Floats) -> list[Floats]:
+    """Features from which a line that bends at a weak and at a middling detection is made."""
+    return [strength, np.maximum(strength + 2, 0) / 2, np.maximum(strength, 0) / 2]
+
+
+KINDS = {
+    "missing": missing,
+    "wrong-class": wrong_class,
+    "misplaced": misplaced,
+    "spurious": spurious,
+    "duplicate": duplicate,
+}

@@ -1,0 +1,107 @@
+"""How much more often a case arises from a label error than it is seen in this data set.
+
+Logistic regression tells planted errors from observed cases. Its odds are the ratio of their
+densities, so it needs no knowledge of which labels are really wrong.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detmap.native import FloatGrid, Floats
+
+MOST_CASES = 8000  # of each side, for the fit; more are sampled
+NEWTON_STEPS, CONVERGED = 25, 0.02
+LONGEST_STEP = 2.0
+PENALTY = 0.1  # on the square of each weight
+CLASS_PENALTY = 2.0  # on each class's offset, so that a rare class is judged like the others
+CLASS_STEPS = 3
+
+USUAL_RATE, HIGHEST_RATE = 0.01, 0.02  # the share of labels taken to have one kind of error
+RATE_PRIOR = 10  # the usual rate weighs as much as this many errors
+TELLING_SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7])
+
+
+class Cases(NamedTuple):
+    features: Sequence[np.ndarray]  # each on a scale of about 1
+    label: np.ndarray
+    weight: Floats | float = 1.0  # how many cases each stands for
+    priority: Floats | float = 1.0  # rare and telling cases are sampled more often
+
+
+def log_odds(
+    planted: Cases, observed: Cases, class_count: int, rate: float | None = None
+) -> Floats:
+    """For each observed case, the log of the errors expected like it over the cases seen like it.
+
+    `planted` has an error in every label, and `rate` is the share that really have one. By default
+    it is estimated, which is sound only if real errors look just like the planted ones.
+    """
+    if not len(planted.label) or not len(observed.label):
+        return np.full(len(observed.label), -np.inf)
+    samples = _sample(planted), _sample(observed)
+    design, label, weight = (np.concatenate(each, axis=-1) for each in zip(*samples, strict=True))
+    is_planted = np.arange(len(label)) < len(samples[0][1])
+    coefficients = _fit(design, is_planted, weight)
+    offsets = _class_offsets(coefficients @ design, is_planted, weight, label, class_count)
+    terms = zip(coefficients[1:], observed.features, strict=True)
+    ratio = coefficients[0] + offsets[observed.label] + sum(each * column for each, column in terms)
+    fitted = (coefficients @ design + offsets[label])[is_planted]
+    return ratio + np.log(rate or _error_rate(fitted, weight[is_planted], ratio))
+
+
+def _error_rate(planted: Floats, weight: Floats, observed: Floats) -> float:
+    """Where planted errors stand out most, there are no more errors than observed cases."""
+    order = np.argsort(-planted)
+    expected = weight[order].cumsum()
+    places = expected.searchsorted(expected[-1] * TELLING_SHARES)
+    seen = np.array([np.count_nonzero(observed >= each) for each in planted[order[places]]])
+    bounds = (seen + np.sqrt(seen) + RATE_PRIOR) / (expected[places] + RATE_PRIOR / USUAL_RATE)
+    return float(min(bounds.min(), HIGHEST_RATE))
+
+
+def sigmoid(log_odds: np.ndarray) -> Floats:
+    return 0.5 + 0.5 * np.tanh(log_odds / 2)
+
+
+def _sample(cases: Cases) -> tuple[FloatGrid, np.ndarray, Floats]:
+    """Evenly spaced cases, weighted to stand for all. The first feature is a constant."""
+    count = len(cases.label)
+    priority = np.broadcast_to(cases.priority, count)
+    chance = np.minimum(priority * (MOST_CASES / priority.sum()), 1)
+    if count <= MOST_CASES:
+        chance = np.ones(count)
+    rows = np.flatnonzero(np.diff(np.floor(chance.cumsum() + 0.5), prepend=0))
+    design = np.array([np.ones(len(rows)), *(column[rows] for column in cases.features)])
+    return design, cases.label[rows], np.broadcast_to(cases.weight, count)[rows] / chance[rows]
+
+
+def _fit(design: FloatGrid, is_planted: np.ndarray, weight: Floats) -> Floats:
+    penalty = np.full(len(design), PENALTY)
+    penalty[0] = 1e-6
+    coefficients = np.zeros(len(design))
+    coefficients[0] = np.log(weight[is_planted].sum() / weight[~is_planted].sum())
+    for _ in range(NEWTON_STEPS):
+        chance = sigmoid(coefficients @ design)
+        gradient = design @ (weight * (is_planted - chance)) - penalty * coefficients
+        curvature = (design * (weight * chance * (1 - chance))) @ design.T + np.diag(penalty)
+        step = np.linalg.solve(curvature, gradient)
+        longest = np.abs(step).max()
+        coefficients += step / max(longest / LONGEST_STEP, 1)
+        if longest < CONVERGED:
+            break
+    return coefficients
+
+
+def _class_offsets(
+    shared: Floats, is_planted: np.ndarray, weight: Floats, label: np.ndarray, class_count: int
+) -> Floats:
+    offsets = np.zeros(class_count)
+    for _ in range(CLASS_STEPS):
+        chance = sigmoid(shared + offsets[label])
+        gradient = np.bincount(label, weight * (is_planted - chance), class_count)
+        curvature = np.bincount(label, weight * chance * (1 - chance), class_count)
+        step = (gradient - CLASS_PENALTY * offsets) / (curvature + CLASS_PENALTY)
+        offsets += step.clip(-LONGEST_STEP, LONGEST_STEP)
+    return offsets
