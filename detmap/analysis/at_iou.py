@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
-from detmap.engine.matching import Matches, match
+from detmap.engine.matching import Matches
 from detmap.engine.matching.roles import object_roles
+from detmap.engine.ranking import CurveSpec, Ranking, SortedMatches
 from detmap.engine.scoring import Scoring
 from detmap.geometry.pairs import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
@@ -17,8 +18,6 @@ from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
 from detmap.utils.validation import finite_number
-
-USUAL_IOU = 0.5
 
 
 class Counts(NamedTuple):
@@ -45,15 +44,16 @@ class MatchesAtIou:
     """
 
     def __init__(self, scoring: Scoring, iou: float | None = None) -> None:
+        self.scoring = scoring
         self.dataset, self.protocol = dataset, protocol = scoring.dataset, scoring.protocol
-        threshold = protocol.threshold_index(
-            USUAL_IOU if iou is None else finite_number(iou, "iou")
-        )
-        if threshold is None and iou is not None:
+        threshold: int | None = protocol.operating_threshold
+        if iou is not None:
+            threshold = protocol.threshold_index(finite_number(iou, "iou"))
+        if threshold is None:
             choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
             raise InputError(f"iou must be one of the thresholds scored: {choices}")
-        self.iou = protocol.iou_thresholds[threshold or 0]
-        tp_fp = scoring.ranking.tp_fp(threshold or 0, cap=protocol.main_cap)
+        self.iou = protocol.iou_thresholds[threshold]
+        tp_fp = scoring.ranking.tp_fp(threshold, cap=protocol.main_cap)
         self.starts, self.rows, self.is_tp = tp_fp
         self.scores: Floats = dataset.scores[self.rows]
         self.label: Indices = dataset.detections.label[self.rows]
@@ -88,8 +88,26 @@ class MatchesAtIou:
     @functools.cached_property
     def is_chosen(self) -> Flags:
         """Which of the classes of `all_classes` are scored here."""
+        if self.scoring.summary.is_scored is not None:  # a benchmark keeps the others as context
+            return self.scoring.summary.is_scored
         chosen = set(self.dataset.classes.ids)
         return np.array([each in chosen for each in self.all_classes.dataset.classes.ids], bool)
+
+    def class_ap(self, ranked: SortedMatches, objects: Ints) -> Floats:
+        """Each class's AP for outcomes at this threshold alone, and these counts of objects."""
+        ranking = Ranking(self.narrow_protocol, ranked, self.dataset.scores, objects[None])
+        if self.scoring.own_ap is not None:
+            starts, _, is_tp = ranking.tp_fp(0, cap=None)
+            return self.scoring.own_ap(starts, is_tp, objects)
+        (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
+        return curves.for_all_classes(curves.ap[0])
+
+    def mean_ap(self) -> float:
+        """The mean over classes of the AP at this threshold."""
+        is_tp = self.is_tp[None].astype(np.int64)
+        zeros = np.zeros_like(self.rows)
+        ranked = SortedMatches(self.starts, self.rows, zeros, is_tp, np.zeros_like(is_tp))
+        return self.scoring.summary.mean_of(self.class_ap(ranked, self.objects))
 
     def classes(self) -> Iterator[tuple[int, slice]]:
         """Each class that has objects, with the span of its detections."""
@@ -134,7 +152,7 @@ class MatchesAtIou:
     @functools.cached_property
     def matches(self) -> Matches:
         """Matched again, since an evaluation does not record which object each detection took."""
-        return match(self.dataset, self.narrow_protocol, with_matched_objects=True)
+        return self.scoring.matches_under(self.narrow_protocol)
 
     @functools.cached_property
     def found_by(self) -> Indices:

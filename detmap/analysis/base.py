@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detmap.display import terminal
-from detmap.display.overview import overlap_name
+from detmap.display.overview import threshold_text
 from detmap.display.printable import Printable
 from detmap.display.rows import RowTable
 from detmap.display.terminal import Section, TextTable
@@ -36,7 +36,7 @@ class AnalysisResult(Printable):
     @property
     def _overlap(self) -> str:
         """Such as "IoU 0.5"."""
-        return f"{overlap_name(self.protocol)} {self.iou:g}"
+        return threshold_text(self.protocol, self.iou)
 
     @property
     def _rules(self) -> str:

@@ -7,8 +7,15 @@ import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import Listing, score_text
-from detmap.analysis.columns import CORNERS, NO_ROW, at_rows, image_columns, object_id_columns
-from detmap.analysis.tide import ERROR_KINDS, Kind, diagnose
+from detmap.analysis.columns import (
+    CORNERS,
+    NO_ROW,
+    at_rows,
+    error_column,
+    image_columns,
+    object_id_columns,
+)
+from detmap.analysis.tide import Kind, diagnose
 from detmap.data.tables import Classes, Dataset, Images, Table
 from detmap.display.rows import Lookup, RowTable
 from detmap.display.terminal import Section, TextTable
@@ -72,7 +79,7 @@ class _Model:
         self.at_iou = at_iou = chosen.all_classes
         self.dataset, self.diagnosis = at_iou.dataset, diagnose(at_iou, self.confidence)
         self.is_found = self.diagnosis.object_kinds == Kind.CORRECT
-        is_fp = self.diagnosis.detection_kinds < Kind.CORRECT
+        is_fp = ~np.isin(self.diagnosis.detection_kinds, (Kind.CORRECT, Kind.IGNORED))
         self.fp_rows = np.flatnonzero(is_fp & chosen.is_chosen[self.dataset.detections.label])
         # Per object, the detection that explains its outcome: one that is badly placed or of the
         # wrong class, or else the one that finds it, be it below the confidence.
@@ -158,7 +165,7 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
             "change": Lookup(CHANGES, np.repeat(np.arange(len(CHANGES)), counts)),
             **image_columns(merged, rows.image),
             "class": rows.names.tolist(),
-            "error": Lookup(list(ERROR_KINDS), rows.error.astype(np.int32)),
+            "error": error_column(rows.error),
             **object_id_columns(old.dataset.objects, rows.object_a),
             **dict(zip(CORNERS, rows.boxes.T, strict=True)),
             **{"score_a": score_a, "iou_a": iou_a, "score_b": score_b, "iou_b": iou_b},

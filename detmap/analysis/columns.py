@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.analysis.tide import ERROR_KINDS, Kind
 from detmap.data.tables import Dataset, Table
 from detmap.display.rows import Lookup
 
@@ -34,6 +35,10 @@ def image_columns(dataset: Dataset, image: np.ndarray) -> dict[str, Lookup]:
 
 def class_column(dataset: Dataset, table: Table, rows: np.ndarray) -> Lookup:
     return Lookup(dataset.classes.display_names(), at_rows(table.label, rows))
+
+
+def error_column(kinds: np.ndarray) -> Lookup:
+    return Lookup(list(ERROR_KINDS), np.where(kinds <= Kind.MISS, kinds.astype(np.int32), NO_ROW))
 
 
 def box_columns(table: Table, rows: np.ndarray, prefix: str = "") -> dict[str, Lookup]:

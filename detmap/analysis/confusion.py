@@ -12,7 +12,7 @@ from detmap.data.tables import Classes, Table
 from detmap.display.terminal import GAP, NARROWEST_TEXT, WIDTH, Section, TextTable
 from detmap.engine.matching import match
 from detmap.native import Indices, IntGrid
-from detmap.protocols import ANY_SIZE
+from detmap.protocols import ANY_SIZE, require_support
 
 BACKGROUND = "(background)"
 PAIRS_SHOWN = 10
@@ -107,6 +107,7 @@ class Confusion(AnalysisResult):
 
 
 def confusion(at_iou: MatchesAtIou, score: float | None) -> Confusion:
+    require_support(at_iou.protocol, "confusion")
     score = at_iou.operating_score(score)
     everything = at_iou.all_classes
     dataset, background = everything.dataset, len(everything.objects)
@@ -160,6 +161,7 @@ def match_leftovers(
         forgive_non_exhaustive=False,
         matching="best-free",
         size_ranges=ANY_SIZE,
+        benchmark=None,
     )
     matches = match(leftovers, protocol, with_matched_objects=True)
     matched = np.flatnonzero(matches.hits())

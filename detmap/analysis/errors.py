@@ -1,5 +1,6 @@
 """Where mAP is lost."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,11 +21,11 @@ from detmap.analysis.tide import (
     class_ap,
     diagnose,
     error_counts,
-    mean_ap,
 )
 from detmap.data.tables import Dataset
 from detmap.display.terminal import Section, TextTable, cell, long_table
-from detmap.native import Flags
+from detmap.native import Flags, Floats
+from detmap.protocols import require_support
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import whole_number
 
@@ -198,8 +199,16 @@ class Errors(AnalysisResult):
 
 
 def find_errors(at_iou: MatchesAtIou, score: float | None, top: int) -> Errors:
+    require_support(at_iou.protocol, "errors")
     score, top = at_iou.operating_score(score), whole_number(top, "top", 0, MAX_TOP)
-    everything, is_chosen, names = at_iou.all_classes, at_iou.is_chosen, at_iou.class_names
+    everything, is_chosen = at_iou.all_classes, at_iou.is_chosen
+    names = list(itertools.compress(everything.class_names, is_chosen))
+
+    def mean_ap(of_chosen: Floats) -> float:
+        of_all = np.full(len(is_chosen), np.nan)
+        of_all[is_chosen] = of_chosen
+        return everything.scoring.summary.mean_of(of_all)
+
     diagnosis = diagnose(everything)
     before = class_ap(everything, diagnosis)[is_chosen]
     overall, per_class = {}, {name: dict[str, Loss]() for name in names}

@@ -13,6 +13,7 @@ from detmap.analysis.columns import (
     Subjects,
     at_rows,
     box_columns,
+    error_column,
     image_columns,
     object_columns,
 )
@@ -24,6 +25,7 @@ from detmap.display.rows import Lookup, RowTable
 from detmap.display.terminal import Section, TextTable, cell
 from detmap.engine.selection import selection_mask
 from detmap.native import Bytes, Flags, Floats, Indices
+from detmap.protocols import require_support
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_list
 
@@ -79,6 +81,7 @@ class MatchTable(Listing):
         if outcome is not None:
             kept &= np.isin(self.outcome, _indices(outcome, OUTCOMES, "outcome"))
         if error is not None:
+            require_support(self.protocol, "errors", "--error")
             kept &= np.isin(self.kind, _indices(error, list(ERROR_KINDS), "error type"))
         arrays = {name: getattr(self, name)[kept] for name in ROW_ARRAYS}
         return replace(self, _listed_images=listed, **arrays)
@@ -111,13 +114,12 @@ class MatchTable(Listing):
 
     def _columns(self) -> dict[str, Any]:
         dataset, detections = self._dataset, self.detection_row
-        errors = np.where(self.kind < Kind.CORRECT, self.kind.astype(np.int32), NO_ROW)
         finders = np.where(self.outcome == FN, at_rows(self._found_by, self.object_row), NO_ROW)
         return {
             **image_columns(dataset, self.image),
             "class": Lookup(dataset.classes.display_names(), self.label),
             "outcome": Lookup(OUTCOMES, self.outcome),
-            "error": Lookup(list(ERROR_KINDS), errors),
+            "error": error_column(self.kind),
             "score": Lookup(dataset.scores, detections),
             "iou": self.overlap,
             "detection_index": Lookup(dataset.detections.positions(), detections),

@@ -11,15 +11,13 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, ap_name, score_text
 from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
-from detmap.analysis.tide import mean_ap
 from detmap.data.tables import EXCLUDED, Dataset, Images
 from detmap.display.overview import overlap_name
 from detmap.display.terminal import Section, long_table
 from detmap.engine.attributes import object_attribute
-from detmap.engine.ranking import CurveSpec
 from detmap.engine.scoring import score as score_dataset
 from detmap.engine.selection import select
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, require_support
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_list
 
@@ -78,10 +76,10 @@ class Slices(AnalysisResult):
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         sections: list[Section] = [
-            f"Slices: {self.protocol.name}'s mAP {self._thresholds}. Precision, recall and F1 are "
+            f"Slices: {self.protocol.name}'s mAP{self._thresholds}. Precision, recall and F1 are "
             f"at {self._overlap} and confidence {score_text(self.score)}."
         ]
-        one_iou = [ap_name(self.iou)] * (len(self.protocol.iou_thresholds) > 1)
+        one_iou = [ap_name(self.iou)] * bool(self._thresholds)
         for attribute, values in self.by.items():
             header = (attribute, "images", "objects", "mAP", *one_iou, "precision", "recall", "F1")
             rows = [
@@ -98,9 +96,10 @@ class Slices(AnalysisResult):
 
     @property
     def _thresholds(self) -> str:
-        first, *rest = self.protocol.iou_thresholds
-        name = overlap_name(self.protocol)
-        return f"over {name} {first:g} to {rest[-1]:g}" if rest else f"at {name} {first:g}"
+        thresholds = self.protocol.iou_thresholds
+        if self.protocol.benchmark or len(thresholds) == 1:
+            return ""
+        return f" over {overlap_name(self.protocol)} {min(thresholds):g} to {max(thresholds):g}"
 
 
 def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
@@ -129,6 +128,7 @@ def subsets(
         if name in groups:
             narrow, members = functools.partial(_only_images, dataset, protocol), groups[name]
         else:
+            require_support(protocol, "--ignore", f"--by {name}")
             narrow, members = (
                 functools.partial(_only_objects, dataset),
                 _object_groups(dataset, name),
@@ -246,8 +246,6 @@ def _score(dataset: Dataset, overall: MatchesAtIou, confidence: float, of_object
     at_iou = MatchesAtIou(scoring, overall.iou)
     counts = at_iou.by_class(at_iou.scores >= confidence).total()
     precision, recall, f = (rate.item() for rate in counts.rates())
-    ranking = scoring.ranking.narrowed([protocol.iou_thresholds.index(overall.iou)])
-    (curves,) = ranking.curves([CurveSpec(0, protocol.main_cap, with_samples=False)])
     images_with_objects = len(np.unique(dataset.objects.image[at_iou.counted]))
     return Slice(
         images=images_with_objects if of_objects else at_iou.image_count,
@@ -256,6 +254,6 @@ def _score(dataset: Dataset, overall: MatchesAtIou, confidence: float, of_object
         precision=precision,
         recall=recall,
         f=f,
-        summary={each.name: each.value for each in scoring.summary.metric_values},
-        map_at_iou=mean_ap(curves.ap[0]),
+        summary=scoring.summary.by_name(),
+        map_at_iou=at_iou.mean_ap(),
     )

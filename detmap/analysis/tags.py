@@ -14,6 +14,7 @@ from detmap.utils.exceptions import InputError, InputWarning
 
 PLAIN_TAG = "tag"  # the attribute's name where the table gives none
 MAX_NESTING = 8
+TAG_COLUMNS = ("tag", "tags")  # such a column may give an image several values
 IMAGE_COLUMNS = ("image", "imageid", "imagename", "file", "filename")
 
 # For each attribute, the values of each image that has any, by the image's position.
@@ -98,16 +99,33 @@ def _read(path: str) -> list[tuple[Any, Any]]:
             if isinstance(document := read_json(path), dict):
                 return list(document.items())
         elif len((sheet := DelimitedSheet(path, AnyColumns(), pad_rows=True)).names) > 1:
-            return _rows(sheet)
+            return _rows(path, sheet)
     raise InputError(
         f'{path}: expected a JSON object by image, or CSV with a header such as "image,weather"'
     )
 
 
-def _rows(sheet: DelimitedSheet) -> list[tuple[Any, Any]]:
+def _rows(path: str, sheet: DelimitedSheet) -> list[tuple[Any, Any]]:
     image = next((at for at, name in enumerate(sheet.names) if plain(name) in IMAGE_COLUMNS), 0)
     columns = {name: sheet.values(at) for at, name in enumerate(sheet.names) if at != image}
-    return [
+    rows = [
         (key, {name: values[row] for name, values in columns.items()})
         for row, key in enumerate(sheet.texts(image))
     ]
+    if len(columns) > 1 or not {plain(name) for name in columns} <= set(TAG_COLUMNS):
+        _require_one_row_each(path, rows)
+        return list(dict(rows).items())
+    return rows
+
+
+def _require_one_row_each(path: str, rows: list[tuple[Any, Any]]) -> None:
+    """Rows that differ for one image describe its objects, and would be counted as images."""
+    first: dict[Any, Any] = {}
+    for key, record in rows:
+        if first.setdefault(key, record) != record:
+            name = next(name for name, value in record.items() if value != first[key][name])
+            raise InputError(
+                f"{path}: the image {key!r:.80} has rows that differ in {name!r:.60}. For an "
+                "attribute of objects, put it in the ground truth and slice by "
+                f"object.{name:.60}. For several tags of an image, use one column named tag."
+            )

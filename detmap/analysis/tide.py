@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou, matched_objects
-from detmap.engine.ranking import CurveSpec, Ranking, SortedMatches, rank
+from detmap.engine.ranking import SortedMatches, rank
 from detmap.geometry.pairs import Pairs, Queue
 from detmap.native import Bytes, Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
+from detmap.protocols import supports
 
 BACKGROUND_IOU = 0.1
 NO_OBJECT = -1
@@ -31,9 +32,10 @@ class Kind(enum.IntEnum):
     MISS = 5
     CORRECT = 6
     IGNORED = 7
+    UNTYPED = 8  # an error, under a benchmark for which the types have no meaning
 
 
-ERROR_KINDS = {kind.name.lower(): kind for kind in Kind if kind < Kind.CORRECT}
+ERROR_KINDS = {kind.name.lower(): kind for kind in Kind if kind <= Kind.MISS}
 MEANINGS = {
     "cls": "wrong class: on an object of another class",
     "loc": "badly placed: near an object of its class",
@@ -80,6 +82,14 @@ def diagnose(at_iou: MatchesAtIou, confidence: float = -math.inf) -> Diagnosis:
     is_fp = np.zeros(len(dataset.detections), bool)
     is_kept = at_iou.scores >= confidence
     is_fp[at_iou.rows[is_kept & ~at_iou.is_tp]] = True
+    kinds = np.full(len(dataset.detections), Kind.IGNORED, np.uint8)
+    kinds[at_iou.rows[is_kept]] = Kind.CORRECT
+    related, is_missed = matched_objects(at_iou.matches).copy(), at_iou.missed(confidence)
+    object_kinds = np.where(at_iou.counted, Kind.CORRECT, Kind.IGNORED).astype(np.uint8)
+    if not supports(at_iou.protocol, "errors"):
+        kinds[is_fp] = object_kinds[is_missed] = Kind.UNTYPED
+        return Diagnosis(kinds, object_kinds, related, np.empty(0, np.int32))
+
     rows = by_image[is_fp[by_image]]
     same, other = (
         _Nearest(*(column[rows] for column in each)) for each in _nearest_objects(at_iou, rows)
@@ -94,20 +104,16 @@ def diagnose(at_iou: MatchesAtIou, confidence: float = -math.inf) -> Diagnosis:
         Kind.BOTH: other.overlap > BACKGROUND_IOU,
     }
     candidates = [same.object, other.object, same.object, other.object]
-    kinds = np.full(len(dataset.detections), Kind.IGNORED, np.uint8)
-    kinds[at_iou.rows[is_kept]] = Kind.CORRECT
     kinds[rows] = np.select(list(tests.values()), list(tests), Kind.BKG)
-    related = matched_objects(at_iou.matches).copy()
     related[rows] = np.select(list(tests.values()), candidates, NO_OBJECT)
 
     # Only one detection can be fixed into finding an object, and `rows` has the best first.
-    is_missed = at_iou.missed(confidence)
     fixable = rows[np.isin(kinds[rows], (Kind.CLS, Kind.LOC))]
     fixable = fixable[is_missed[related[fixable]]]
     nearly_found = fixable[np.unique(related[fixable], return_index=True)[1]]
-    object_kinds = np.select([is_missed, at_iou.counted], [Kind.MISS, Kind.CORRECT], Kind.IGNORED)
+    object_kinds[is_missed] = Kind.MISS
     object_kinds[related[nearly_found]] = kinds[nearly_found]
-    return Diagnosis(kinds, object_kinds.astype(np.uint8), related, nearly_found)
+    return Diagnosis(kinds, object_kinds, related, nearly_found)
 
 
 def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Nearest]:
@@ -142,10 +148,7 @@ def class_ap(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind = Kind.IGNO
     objects = at_iou.objects
     if fixed == Kind.MISS:
         objects = objects - error_counts(at_iou, diagnosis, fixed)
-    ranked = _ranking_after_fix(at_iou, diagnosis, fixed)
-    ranking = Ranking(at_iou.narrow_protocol, ranked, at_iou.dataset.scores, objects[None])
-    (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
-    ap = curves.for_all_classes(curves.ap[0])
+    ap = at_iou.class_ap(_ranking_after_fix(at_iou, diagnosis, fixed), objects)
     # As in TIDE, forgiving all of a class's objects does not forgive its false positives.
     ap[(objects == 0) & (at_iou.objects > 0) & (np.diff(at_iou.starts) > 0)] = 0
     return ap

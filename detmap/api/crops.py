@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from detmap.analysis.columns import Subjects
 from detmap.data.tables import Dataset, Table
 from detmap.geometry import geometry
-from detmap.report.html.pictures import PictureFolder
+from detmap.report.pictures import PictureFolder
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import write_atomically
 from detmap.utils.validation import whole_number

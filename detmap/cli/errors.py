@@ -27,14 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from detmap.protocols import supports
+
     result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
-    errors = result.errors(confidence=args.confidence, top=args.top)
-    printouts: list[object] = [errors]
-    document, warnings = errors.to_dict() if args.json else {}, list(result.warnings)
-    if args.by is not None or args.tags is not None:
-        slices = result.slices(args.by, tags=args.tags, confidence=errors.score)
+    with_slices, warnings = args.by is not None or args.tags is not None, list(result.warnings)
+    printouts: list[object] = []
+    document = {}
+    if supports(result.protocol, "errors") or not with_slices:
+        errors = result.errors(confidence=args.confidence, top=args.top)
+        printouts.append(errors)
+        document = errors.to_dict() if args.json else {}
+    if with_slices:
+        slices = result.slices(args.by, tags=args.tags, confidence=args.confidence)
         printouts.append(slices)
-        document["slices"] = slices.to_dict()["slices"]
+        document = slices.to_dict() | document
         warnings += slices.warnings
     warnings = shared.screen(args, warnings)
     shared.show(args, "" if args.json else "\n\n".join(map(str, printouts)), document, warnings)

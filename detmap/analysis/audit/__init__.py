@@ -13,7 +13,6 @@ from detmap.analysis.audit.suspects import Suspects, find_suspects, image_suspic
 from detmap.analysis.base import Listing
 from detmap.analysis.columns import (
     CORNERS,
-    NO_ROW,
     Subjects,
     at_rows,
     box_columns,
@@ -28,7 +27,6 @@ from detmap.display.rows import Lookup, RowTable
 from detmap.display.terminal import Section, TextTable
 from detmap.native import Floats
 from detmap.protocols import require_support
-from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import guard_inputs, json_text, jsonable, write_atomically
 
 LEAST_SUSPICION = 0.02  # of a finding

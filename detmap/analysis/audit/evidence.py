@@ -47,13 +47,16 @@ class Evidence:
         self.object_of[self.witness[self.found]] = self.found
 
         self._log_sides = _log_sides(objects, np.arange(len(objects)))
-        self._typical_side = np.median(self._log_sides) if len(objects) else 0.0
+        self._typical_side = np.median(self._log_sides[self.counted]) if self.counted.any() else 0.0
         self.object_size = self._relative(self._log_sides)
         self.neighbours = pairs_within(at_iou, objects, np.flatnonzero(self.counted), NEAR)
-        self._cells = np.sort(self._cell(objects.image, objects.label))
-        company = self._labels_in_cell(objects.image, objects.label) > 1
-        self.oddness = unusual_shape(objects) + unusual_company(objects, company)
+        rows = np.flatnonzero(self.counted)
+        labels = replace(objects, shapes={}).take(rows)
+        self._cells = np.sort(self._cell(labels.image, labels.label))
+        company = self._labels_in_cell(labels.image, labels.label) > 1
+        self.oddness = np.zeros(len(objects))
         """Per object, the log of how much better it would fit in a class drawn at random."""
+        self.oddness[rows] = unusual_shape(labels) + unusual_company(labels, company)
 
     def has_company(self, rows: np.ndarray) -> Floats:
         """1 for a detection if its image has a label of its class, other than the one it is on."""
