@@ -65,6 +65,7 @@ def object_columns(dataset: Dataset, rows: np.ndarray) -> dict[str, Lookup]:
 
 def box_text(dataset: Dataset, corners: Sequence[float | None]) -> str | None:
     """A box for the screen: whole pixels, or fractions of the image."""
-    if None in corners:
+    digits, numbers = 0 if dataset.in_pixels else 3, [each for each in corners if each is not None]
+    if len(numbers) < len(corners):
         return None
-    return " ".join(f"{each:.{0 if dataset.in_pixels else 3}f}" for each in corners)
+    return " ".join(f"{round(each, digits) + 0.0:.{digits}f}" for each in numbers)  # never -0

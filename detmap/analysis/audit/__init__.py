@@ -163,7 +163,7 @@ class Audit(Listing):
         label = f"{finding['object_class']} #{finding['object_index']}"
         return {
             "add": f"add {finding['suggested_class']} at {box}",
-            "change-class": f"make {label} {finding['suggested_class']}",
+            "change-class": f"change {label} to {finding['suggested_class']}",
             "move": f"move {label} to {box}",
             "remove": f"remove {label}",
         }[finding["fix"]]

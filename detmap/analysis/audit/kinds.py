@@ -119,7 +119,8 @@ def misplaced(evidence: Evidence) -> Candidates:
 
 def spurious(evidence: Evidence) -> Candidates:
     """A label with no detection on it, of a class and size that the detector seldom overlooks."""
-    rows = np.flatnonzero(_is_unsupported(evidence))
+    is_predicted = np.diff(evidence.at_iou.starts) > 0  # its silence on other classes says nothing
+    rows = np.flatnonzero(_is_unsupported(evidence) & is_predicted[evidence.dataset.objects.label])
     return Candidates(_against_overlooking(evidence, rows) + evidence.oddness[rows], rows)
 
 
