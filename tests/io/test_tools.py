@@ -85,6 +85,7 @@ def result(value, **more):
     return {"id": "r", "original_width": 200, "original_height": 100, "value": value, **more}
 
 
+CORNERS = {"x1": 1, "y1": 1, "x2": 9, "y2": 9}
 BOX = {"x": 50, "y": 20, "width": 20, "height": 10}
 
 
@@ -175,6 +176,13 @@ def test_a_file_of_settings_among_the_images_is_reported(tmp_path):
     dt = by.darkflow(tmp_path / "dt", DETECTIONS)
     saved(dt, {"model": "tiny"}, "args.json")
     assert_right(to.dataset(OBJECTS), dt, ["skipped-files"])
+
+
+@pytest.mark.parametrize("box", [{"box": CORNERS}, CORNERS], ids=["nested", "flat"])
+def test_frames_of_two_videos_stay_apart(box, tmp_path):
+    rows = [{"frame": frame, "name": "cat", "confidence": 0.5, **box} for frame in (0, 1)]
+    folder = to.write_all(tmp_path, {"a.json": json.dumps(rows), "b.json": json.dumps(rows)})
+    assert read(folder, "dt").images.display_names() == ["a/0", "a/1", "b/0", "b/1"]
 
 
 def test_class_numbers_may_be_floats(tmp_path):

@@ -80,8 +80,8 @@ def _is_one_file(name: str) -> bool:
 def _contents(folder: str) -> tuple[str, list[str]]:
     """The files that may be labels. A zip's lone top folder stands in for the zip."""
     files = walk(folder)
-    with in_archive(folder) as (archive, member):
-        tops = {name.partition("/")[:2] for name in files} if archive and not member else set()
+    with in_archive(folder) as (archive, _):
+        tops = {name.partition("/")[:2] for name in files} if archive else set()
     if len(tops) == 1 and (top := tops.pop())[1] and top[0].lower() not in SPLITS:
         return _contents(os.path.join(folder, top[0]))
     return folder, [name for name in files if not is_side_file(folder, name)]
@@ -116,12 +116,8 @@ def _find_subset(folder: str, files: list[str], split: str) -> str | None:
 
 
 def _is_one_file_of_all(path: str) -> bool:
-    """Whether a file may hold a whole subset. CVAT's XML has its own subsets inside."""
-    return suffix(path) not in (".xml", ".txt") or _recognise_file(path) in (
-        "keras-yolo",
-        "table",
-        "wider-face",
-    )
+    """Whether a file may hold a whole subset."""
+    return suffix(path) not in (".xml", ".txt") or _is_one_file(_recognise_file(path))
 
 
 def _subsets(files: list[str]) -> list[str]:
@@ -178,9 +174,8 @@ def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, s
     if not _is_one_file(name) and not (name == "json" and is_file_per_split):
         return name, folder
     if len(paths) > 1:
-        choice = f", or choose {' or '.join(subsets)} with --split" * (
-            side == "gt" and len(subsets) > 1
-        )
+        can_choose = side == "gt" and len(subsets) > 1
+        choice = f", or choose {' or '.join(subsets)} with --split" if can_choose else ""
         raise InputError(
             f"{folder} has {len(paths):,} {first} files, such as {paths[0].removeprefix(prefix)}. "
             f"Name the one to read{choice}."

@@ -1,5 +1,6 @@
 """A table's classes, and the rows that stand for an image without objects."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,21 +16,9 @@ from detmap.parsing.table_columns import plain
 from detmap.utils.exceptions import InputWarning
 
 # What people call the class of a row that only says that its image is empty.
-PLACEHOLDER_NAMES = {
-    *("nofinding", "nofindings", "noobject", "noobjects", "nodetection", "nodetections"),
-    *(
-        "nodefect",
-        "nobox",
-        "background",
-        "negative",
-        "normal",
-        "empty",
-        "none",
-        "null",
-        "nan",
-        "na",
-    ),
-}
+PLACEHOLDER_NAME = re.compile(
+    r"no(finding|object|detection|defect)s?|nobox|background|negative|normal|empty|none|null|nan?"
+)
 UNIT_BOX = (0, 0, 1, 1)  # Kaggle's stand-in for no box
 MOST_CLASS_NUMBERS = 100
 
@@ -46,7 +35,7 @@ def read_classes(columns: ColumnsByRole, image: Indices, boxes: FloatGrid) -> Ro
     has_box = _has_box(boxes)
     roles = [role for role in ("class_id", "class") if columns.has(role)]
     if not roles:
-        is_object, notes = _objects(columns, image, boxes, has_box, np.zeros_like(image), [""])
+        is_object, notes = _objects(columns, image, boxes, has_box, np.zeros_like(image), [None])
         return RowClasses(
             np.zeros_like(image), Classes([NO_CLASS], [NO_CLASS]), "name", is_object, notes
         )
@@ -97,22 +86,22 @@ def _objects(
     names: list[Any],
 ) -> tuple[Flags | None, tuple[InputWarning, ...]]:
     """Which rows are objects. Any other row without a box is left for later stages to judge."""
-    is_unit = boxes[:, -1] == 1
-    if has_box is None and not is_unit.any():
+    if has_box is None and not (boxes[:, -1] == 1).any():
         return None, ()
-    is_unit &= (boxes[:, :4] == UNIT_BOX).all(axis=1)
     is_blank = np.zeros(len(boxes), bool) if has_box is None else ~has_box
-    words = ["" if name is None else plain(name) for name in names]
-    says_so = np.array([not word or word in PLACEHOLDER_NAMES for word in words], bool)[codes]
-    # In fractions the unit box is the whole image, and may be a real one.
-    is_unit &= (says_so & (np.array(words) != "")[codes]) | bool((boxes > 2).any())
-    lacks_box = is_blank | is_unit
-    never_has_box = (np.bincount(codes, ~lacks_box, len(names)) == 0)[codes]
-    is_alone = (np.bincount(image, ~lacks_box) == 0)[image]
-    is_plain = lacks_box & says_so & (is_blank | never_has_box)
+    is_unnamed = np.array([name is None for name in names], bool)[codes]
+    says_empty = np.array([bool(PLACEHOLDER_NAME.fullmatch(plain(each))) for each in names], bool)
+    says_empty = says_empty[codes] & ~is_unnamed
+    # In fractions the unit box is the whole image, which may be a real box.
+    is_unit = (boxes[:, :4] == UNIT_BOX).all(axis=1) & (says_empty | (boxes > 2).any())
+    is_real = ~is_blank & ~is_unit
+    class_has_no_box = (np.bincount(codes, is_real, len(names)) == 0)[codes]
+    image_has_no_box = (np.bincount(image, is_real) == 0)[image]
     has_numbers = ~np.isnan(boxes[:, 0])
-    is_likely = ~is_plain & lacks_box & (never_has_box | (is_blank & has_numbers & is_alone))
-    is_likely &= is_alone | has_numbers
+    is_certain = (is_blank & is_unnamed) | (says_empty & (is_blank | class_has_no_box))
+    is_likely = class_has_no_box & (image_has_no_box | has_numbers)
+    is_likely |= is_blank & has_numbers & image_has_no_box  # zeros, under a real class
+    is_likely &= ~is_certain
     notes: tuple[InputWarning, ...] = ()
     if is_likely.any():
         first = int(is_likely.argmax())
@@ -122,7 +111,7 @@ def _objects(
             "and not as an object. To say so, leave the class and the box empty."
         )
         notes = (InputWarning("placeholder-rows", message),)
-    is_object = ~(is_plain | is_likely)
+    is_object = ~(is_certain | is_likely)
     return (None if is_object.all() else is_object), notes
 
 

@@ -134,9 +134,11 @@ def _read_rows(
     notes: tuple[InputWarning, ...],
 ) -> Annotations:
     """Flat records, as supervision's JSONSink and pandas write them, are the rows of a table."""
+    first = next((file.records[0] for file in files if file.records), {})
+    is_per_image = {"image_id", "file"}.isdisjoint(find_roles(list(first)))
     rows, places = [], []
     for file in files:
-        for position, record in enumerate(file.records or [{}]):
+        for position, record in enumerate(file.records or [{}] * is_per_image):
             if not isinstance(record, Mapping):
                 raise InputError(
                     f"{file.place(position)}: expected a JSON object, got {record!r:.40}"
@@ -147,8 +149,11 @@ def _read_rows(
     if len(keys) > MOST_KEYS:
         raise InputError(f"{source}: the records have more than {MOST_KEYS} keys, the limit")
     columns = {key: objects([_cell(row.get(key)) for row in rows]) for key in keys}
-    if not {"image_id", "file"} & find_roles(keys).keys():
-        columns["file"] = objects([file.image for file, _ in places])
+    roles, file_names = find_roles(keys), objects([file.image for file, _ in places])
+    if (image := roles.get("image_id", roles.get("file"))) is None:
+        columns["file"] = file_names
+    elif "frame" in keys[image].lower() and "video" not in roles and len(files) > 1:
+        columns["video"] = file_names
     locate = [file.place(position) for file, position in places].__getitem__
     annotations = read_sheet(FrameSheet(columns, source, locate), source, side, options, "json")
     return annotations._replace(notes=notes + annotations.notes)

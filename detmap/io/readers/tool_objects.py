@@ -65,7 +65,14 @@ class ToolReader:
         self._names_by_index: dict[str, Any] = {}
 
     def read(self, files: list[RecordFile], notes: tuple[InputWarning, ...]) -> Annotations:
-        entries = [entry for file in files for entry in self._entries(file)]
+        entries = [
+            # Frames are counted anew in each video's file.
+            entry._replace(image=f"{file.image}/{entry.image}")
+            if isinstance(entry.image, int) and len(files) > 1 and len(file.records) > 1
+            else entry
+            for file in files
+            for entry in self._entries(file)
+        ]
         notes += self._choice_notes(entries)
         last = {entry.image: entry for entry in entries if "choices" in entry.record}
         entries = [entry for entry in entries if last.get(entry.image, entry) is entry]
@@ -172,7 +179,7 @@ class ToolReader:
     def _box(self, record: Any) -> list[Any]:
         if " " in self._tool.box:
             return [lookup(record, path) for path in self._tool.box.split()]
-        if len(numbers := lookup(record, self._tool.box, list) or ()) != 4:
+        if len(numbers := lookup(record, self._tool.box, list | tuple) or ()) != 4:
             raise ValueError(f"{self._tool.box.partition('|')[0]} must hold four numbers")
         return list(numbers)
 
@@ -210,12 +217,8 @@ class ToolReader:
         )
         found = self._collector.finish(side, options, notes, listed=tool.lists_images)
         table = self._with_box_format(found.table)
-        if (
-            tool.is_unscored
-            and len(table)
-            and table.scores is not None
-            and np.isnan(table.scores).all()
-        ):
+        has_no_scores = table.scores is not None and len(table) and np.isnan(table.scores).all()
+        if tool.is_unscored and has_no_scores:
             table = replace(table, scores=np.ones(len(table)))
             message = (
                 f"{self._source} has no scores, so each is 1 and AP depends on the order of the "
@@ -232,7 +235,7 @@ class ToolReader:
             raise InputError(
                 f"{found.origin.locate(table.positions()[row])}: the class name is missing"
             )
-        are_frames = all(isinstance(each, int) for each in images)
+        are_frames = all(str(each).rpartition("/")[2].isdecimal() for each in images)
         return found._replace(
             origin=found.origin._replace(
                 class_numbers="index" if names else "number" if self._has_numbers else "name",

@@ -215,9 +215,11 @@ def _bdd100k(frame: Record, _side: Side) -> Record:
         )
         return {**frame, "box2d": corners}
     labels = frame["frames"][0]["objects"] if "frames" in frame else frame.get("labels") or []
+    is_official = "timestamp" in frame or "videoName" in frame  # elsewhere a trailer is a class
+    look_alikes = BDD_LOOK_ALIKES | ({"trailer": "truck"} if is_official else {})
     labels = [
-        {**each, "category": BDD_LOOK_ALIKES[each["category"]], "crowd": True}
-        if each.get("category") in BDD_LOOK_ALIKES
+        {**each, "category": look_alikes[each["category"]], "crowd": True}
+        if each.get("category") in look_alikes
         else each
         for each in labels
     ]
