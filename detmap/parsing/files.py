@@ -162,6 +162,10 @@ def _stream_content(name: str) -> bytes:
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    if os.path.isfile(path):  # a shortcut, since a folder may hold a million small files
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as plain:
+            note_input(path)
+            return read_stream(plain, str(path))
     with opened(path) as file:
         return read_stream(file, str(path))
 

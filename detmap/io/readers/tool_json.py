@@ -134,7 +134,7 @@ def _read_rows(
     notes: tuple[InputWarning, ...],
 ) -> Annotations:
     """Flat records, as supervision's JSONSink and pandas write them, are the rows of a table."""
-    first = next((file.records[0] for file in files if file.records), {})
+    first: Any = next((file.records[0] for file in files if file.records), {})
     is_per_image = {"image_id", "file"}.isdisjoint(find_roles(list(first)))
     rows, places = [], []
     for file in files:

@@ -73,8 +73,8 @@ class ToolReader:
             for file in files
             for entry in self._entries(file)
         ]
-        notes += self._choice_notes(entries)
-        last = {entry.image: entry for entry in entries if "choices" in entry.record}
+        notes += self._version_notes(entries)
+        last = {entry.image: entry for entry in entries if self._has_versions(entry)}
         entries = [entry for entry in entries if last.get(entry.image, entry) is entry]
         has_sizes = all(entry.size[0] > 0 for entry in entries if entry.objects)
         number_of: dict[Id, int] = {}
@@ -122,12 +122,15 @@ class ToolReader:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.80}"
         return InputError(f"{place} is not as in {self._name} JSON: {cause}")
 
-    def _choice_notes(self, entries: list[_Entry]) -> tuple[InputWarning, ...]:
+    def _has_versions(self, entry: _Entry) -> bool:
+        return self._tool.lists_images and "versions" in entry.record
+
+    def _version_notes(self, entries: list[_Entry]) -> tuple[InputWarning, ...]:
         """A labelling tool may hold no set of objects for an image, or several."""
         counts: dict[Id, int] = {}
         for entry in entries:
-            if self._tool.adapt and "choices" in entry.record:
-                counts[entry.image] = counts.get(entry.image, 0) + entry.record["choices"]
+            if self._has_versions(entry):
+                counts[entry.image] = counts.get(entry.image, 0) + entry.record["versions"]
         what = "annotation" if self._side == "gt" else "prediction"
         if counts and not any(counts.values()):
             raise InputError(f"{self._source}: no image has any {what}. {SWAPPED}")

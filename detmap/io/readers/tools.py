@@ -3,18 +3,13 @@
 A path such as `box.x1` leads through nested objects, and `a|b` is the first of two that is there.
 """
 
-import math
-import os
-import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from detmap.data.options import Side
 from detmap.data.tables import BoxFormat
-from detmap.io.ids import PICTURE_SUFFIXES
-from detmap.io.readers.outlines import ellipse, rotated_corners
+from detmap.io.readers import label_studio
+from detmap.io.readers.outlines import ellipse
 from detmap.io.readers.registry import NO_CLASS
 from detmap.parsing.table_columns import find_roles
 from detmap.utils.exceptions import InputError
@@ -44,88 +39,10 @@ class Tool(NamedTuple):
     lists_images: bool = False  # those without objects too
     is_unscored: bool = False  # its detections may lack scores
     scores_labels: bool = False  # its ground truth may have confidences
-    # The record in plainer form. "choices" in it counts the alternative sets of objects.
+    # The record in plainer form. "versions" in it counts the alternative sets of objects.
     adapt: Callable[[Record, Side], Record] | None = None
     # An object's points, as x, y, x, y, in the box's unit. The flag: whether a box would not do.
     outline: Callable[[Record, Size, bool], list[float] | None] | None = None
-
-
-def _label_studio(task: Record, side: Side) -> Record:
-    """A region's shape, label and choices may be several results with one id."""
-    if "data" in task:
-        key = (
-            "predictions"
-            if side == "dt"
-            else "annotations"
-            if "annotations" in task
-            else "completions"
-        )
-        choices = [each for each in task.get(key) or [] if not each.get("was_cancelled")]
-        choices = [each for each in choices if each.get("ground_truth")] or choices
-        data, results = task["data"], choices[-1]["result"] if choices else []
-    else:  # JSON-MIN, which has a record per annotation
-        lists = [value for value in task.values() if isinstance(value, list)]
-        regions = [each for value in lists for each in value if isinstance(each, dict)]
-        data, choices, results = task, [task], [{**each, "value": each} for each in regions]
-    facts = {key: value for key, value in data.items() if not isinstance(value, list | dict)}
-    merged: dict[Any, dict[str, Any]] = {}
-    for position, result in enumerate(results):
-        value = result.get("value", {})
-        answer = {result.get("from_name"): _only(value["choices"])} if "choices" in value else {}
-        if "x" not in value and "points" not in value and not {"rle", "sequence"} & value.keys():
-            facts |= answer
-            continue
-        region = merged.setdefault(result.get("id", position), {"attributes": {}})
-        region |= {**result, **value} if not answer else {}
-        region["attributes"] |= answer
-        for key in (key for key in value if key.endswith("labels") and value[key]):
-            region["label"] = _only(value[key])
-    sized = next((each for each in merged.values() if "original_width" in each), {})
-    return {
-        "image": _image_of_task(data),
-        "objects": [{"label": NO_CLASS} | each for each in merged.values()],
-        "image_width": sized.get("original_width"),
-        "image_height": sized.get("original_height"),
-        "attributes": facts,
-        "choices": len(choices),
-    }
-
-
-def _only(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
-
-
-def _image_of_task(data: Record) -> str | None:
-    """Its key is the project's own choice. Local files are served as `?d=PATH`."""
-    names = {}
-    for key, value in data.items():
-        if isinstance(value, str):
-            url = urllib.parse.urlsplit(value) if value.startswith("/") or "://" in value else None
-            local = urllib.parse.parse_qs(url.query).get("d") if url else [value]
-            names[key] = local[0] if local else urllib.parse.unquote(url.path if url else value)
-    pictures = (
-        name for name in names.values() if os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES
-    )
-    return names.get("image") or next(pictures, None)
-
-
-def _label_studio_outline(region: Record, size: Size, _needed: bool) -> list[float] | None:
-    """A rectangle turns about its first corner, clockwise, in degrees, and in pixels."""
-    if "points" in region:
-        return [number for x, y in region["points"] for number in (x, y)]
-    angle, is_ellipse = math.radians(float(region.get("rotation") or 0)), "radiusX" in region
-    if not is_ellipse and not (angle and "height" in region):
-        return None
-    scale = np.array(size if angle else (1.0, 1.0))
-    start = np.array([region["x"], region["y"]]) * scale
-    if is_ellipse:
-        radii = np.array([region["radiusX"], region["radiusY"]]) * scale
-        points = np.array(ellipse(0, 0, radii[0], radii[1], angle)).reshape(-1, 2) + start
-    else:
-        sides = np.array([region["width"], region["height"]]) * scale
-        corners = rotated_corners(np.array([[0, 0, *sides, angle]]))[0]
-        points = corners - corners[0] + start
-    return (points / scale).ravel().tolist()
 
 
 def _via(record: Record, _side: Side) -> Record:
@@ -134,7 +51,7 @@ def _via(record: Record, _side: Side) -> Record:
     objects = []
     for region in regions.values() if isinstance(regions, Mapping) else regions:
         answers = {
-            key: _only([option for option in value if value[option]])
+            key: label_studio.lone([option for option in value if value[option]])
             if isinstance(value, Mapping)
             else value
             for key, value in region.get("region_attributes", {}).items()
@@ -177,7 +94,7 @@ def _sagemaker(line: Record, _side: Side) -> Record:
         key for key, value in line.items() if isinstance(value, Mapping) and "annotations" in value
     ]
     if not jobs:
-        return {"image": line["source-ref"], "objects": [], "choices": 0}
+        return {"image": line["source-ref"], "objects": [], "versions": 0}
     job, metadata = line[jobs[-1]], line.get(f"{jobs[-1]}-metadata", {})
     names, scores = metadata.get("class-map"), metadata.get("objects") or []
     objects = [
@@ -189,7 +106,7 @@ def _sagemaker(line: Record, _side: Side) -> Record:
         for at, box in enumerate(job["annotations"])
     ]
     size = (job.get("image_size") or [{}])[0]
-    return {"image": line["source-ref"], "objects": objects, "size": size, "choices": len(jobs)}
+    return {"image": line["source-ref"], "objects": objects, "size": size, "versions": len(jobs)}
 
 
 def _huggingface(line: Record, _side: Side) -> Record:
@@ -258,7 +175,8 @@ TOOLS = {
     "label-studio": Tool(
         "x y width height", "xywh", "label", objects="objects", full_side=100, kind="type",
         mark="annotations.result|completions.result|predictions.result|annotation_id&annotator",
-        lists_images=True, scores_labels=True, adapt=_label_studio, outline=_label_studio_outline,
+        lists_images=True, scores_labels=True, adapt=label_studio.adapt,
+        outline=label_studio.outline,
     ),
     "via": Tool(
         "x y width height", "xywh", "label", score="attributes.score|attributes.confidence",
