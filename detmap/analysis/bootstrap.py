@@ -1,26 +1,27 @@
-"""Confidence intervals for mAP, by drawing images with replacement."""
+"""Confidence intervals for one model's mAP, and the settings of all resampling."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.resampling import Resampler
-from detmap.analysis.tide import mean_ap
+from detmap.analysis import rare_classes
+from detmap.analysis.jackknife import MIN_MEAN_IMAGES, estimate
+from detmap.analysis.rare_classes import MIN_CLASS_IMAGES
 from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
-from detmap.native import FloatGrid, Indices, chunk_ranges, parallel_map
+from detmap.native import Floats
+from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import jsonable
 from detmap.utils.validation import positive_number, whole_number
 
 MAX_RESAMPLES = 100_000
-DRAWS_AT_ONCE = 1 << 20
 
 
 class Interval(NamedTuple):
-    """A figure, and the bounds of its confidence interval."""
+    """A figure, and the bounds of its confidence interval: NaN if there are too few images."""
 
     value: float
     low: float
@@ -28,99 +29,120 @@ class Interval(NamedTuple):
 
 
 class Bootstrap(NamedTuple):
+    """How the images are resampled. The method is a repeated jackknife."""
+
     resamples: int = 1000
     level: float = 0.95
     seed: int = 0
 
-    def copies(self, resample: int, image_count: int) -> Indices:
-        """How often one resample draws each image. It depends on no other, nor on the threads."""
-        drawn = np.random.default_rng([self.seed, resample]).integers(
-            image_count or 1, size=image_count
-        )
-        return np.bincount(drawn, minlength=image_count).astype(np.int32)
-
-    def draw(self, scorings: Sequence[Scoring]) -> list[FloatGrid]:
-        """Per scoring, (resamples, 1 + classes with an object): the mAP, then each AP.
-
-        All the scorings see the same draws, over the images of any of them.
-        """
-        self._validate()
-        image_ids = [scoring.dataset.images.ids for scoring in scorings]
-        distinct = dict.fromkeys(image for ids in image_ids for image in ids)
-        position = {image: index for index, image in enumerate(distinct)}
-        positions = [np.array([position[image] for image in ids], np.intp) for ids in image_ids]
-        resamplers = parallel_map(Resampler, scorings)
-        defined = [scoring.ranking.objects[0] > 0 for scoring in scorings]
-        draws = [np.empty((self.resamples, 1 + np.count_nonzero(each))) for each in defined]
-        sides = list(zip(resamplers, positions, defined, draws, strict=True))
-
-        def resample(index: int) -> None:
-            copies = self.copies(index, len(position))
-            for resampler, images, classes, drawn in sides:
-                class_ap = drawn[index, 1:] = resampler.class_ap(copies[images])[classes]
-                drawn[index, 0] = mean_ap(class_ap)
-
-        parallel_map(resample, range(self.resamples), "resampling")
-        return draws
-
-    def intervals(self, values: np.ndarray, draws: FloatGrid) -> list[Interval]:
-        """The percentile interval of each column, over the resamples in which it is defined."""
-        tail = (1 - self.level) / 2
-        blocks = chunk_ranges(draws.shape[1], DRAWS_AT_ONCE // len(draws))
-        low, high = np.hstack(
-            parallel_map(lambda span: _quantiles(draws[:, slice(*span)], [tail, 1 - tail]), blocks)
-        )
-        return [Interval(*row) for row in np.column_stack([values, low, high]).tolist()]
-
     def describe(self) -> str:
         return f"{self.level * 100:g}% intervals from {self.resamples:,} resamples of the images"
 
-    def _validate(self) -> None:
-        whole_number(self.resamples, "resamples", 2, MAX_RESAMPLES)
-        positive_number(self.level, "level", below=1)
-        whole_number(self.seed, "seed", 0)
+
+def checked(bootstrap: Bootstrap) -> Bootstrap:
+    return Bootstrap(
+        whole_number(bootstrap.resamples, "resamples", 2, MAX_RESAMPLES),
+        positive_number(bootstrap.level, "level", below=1),
+        whole_number(bootstrap.seed, "seed", 0),
+    )
 
 
-def _quantiles(draws: FloatGrid, shares: list[float]) -> FloatGrid:
-    """`np.nanquantile` down the columns, without its Python call for each of them."""
-    ordered = np.sort(draws.T)  # with NaN last
-    counts = np.count_nonzero(~np.isnan(ordered), axis=1)
-    bounds = np.full((len(shares), len(ordered)), np.nan)
-    for count in np.unique(counts[counts > 0]):
-        alike = counts == count
-        bounds[:, alike] = np.quantile(ordered[alike, :count], shares, axis=1)
-    return bounds
+def as_intervals(values: Floats, bounds: tuple[Floats, Floats]) -> list[Interval]:
+    # Tuples that hold the same NaN object compare equal.
+    rows = np.column_stack([values, *bounds]).tolist()
+    return [
+        Interval(value, math.nan, math.nan) if math.isnan(low) else Interval(value, low, high)
+        for value, low, high in rows
+    ]
 
 
-def observed(scoring: Scoring) -> tuple[list[str], np.ndarray]:
-    """The names of the classes with an object, and the values that `Bootstrap.draw` resamples."""
-    labels = np.flatnonzero(scoring.ranking.objects[0])
-    names = scoring.dataset.classes.display_names()
-    values = np.append(scoring.summary.map, scoring.summary.class_ap[labels])
-    return [names[label] for label in labels], values
+def why_no_bounds(interval: Interval, images: int, needed: int = MIN_CLASS_IMAGES) -> str | None:
+    if not math.isnan(interval.low):
+        return None
+    return f"too few images: it has objects in {images}, and an interval needs {needed}"
 
 
 @dataclass(frozen=True, repr=False)
 class Intervals(Printable):
-    """One model's mAP, and the AP of each class with an object, as intervals."""
+    """Intervals for the figures that this model is expected to get on test sets of this size.
+
+    Attributes
+    ----------
+    map : Interval
+    per_class : dict of str to Interval
+        The classes that have objects. A rare one, in fewer than 10 images, has NaN bounds.
+    images : dict of str to int
+        How many images each of those classes is in.
+    without_rare_classes : Interval or None
+        The mean over the other classes, if some are rare and some are not.
+    warnings : list of InputWarning
+    """
 
     map: Interval
     per_class: dict[str, Interval]
     bootstrap: Bootstrap
+    images: dict[str, int]
+    without_rare_classes: Interval | None
+    warnings: list[InputWarning]
 
     def to_dict(self) -> dict[str, Any]:
-        per_class = [{"name": name, **each._asdict()} for name, each in self.per_class.items()]
-        return jsonable({**self.map._asdict(), **self.bootstrap._asdict(), "per_class": per_class})
+        per_class = [
+            {"name": name, **each._asdict(), "images": n, "reason": why_no_bounds(each, n)}
+            for (name, each), n in zip(self.per_class.items(), self.images.values(), strict=True)
+        ]
+        without_rare = self.without_rare_classes and self.without_rare_classes._asdict()
+        details = {"without_rare_classes": without_rare, "per_class": per_class}
+        document = {**self.map._asdict(), **self.bootstrap._asdict(), **details}
+        return jsonable(document | {"warnings": self.warnings})
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:
-        rows = [(name, *each) for name, each in [("(mean)", self.map), *self.per_class.items()]]
-        return [
-            f"{self.bootstrap.describe()}:",
-            *terminal.long_table(("class", "AP", "low", "high"), rows, most_rows),
+        if math.isnan(self.map.low):
+            return [f"No intervals: they need objects in at least {MIN_MEAN_IMAGES} images."]
+        rows: list[tuple[Any, ...]] = [("(mean)", *self.map)]
+        if self.without_rare_classes:
+            rows.append(("(mean without rare classes)", *self.without_rare_classes))
+        common = [(name, *each) for name, each in self.per_class.items() if each.low >= 0]
+        sections = [
+            f"{self.bootstrap.describe()}, for the figure expected on test sets of this size:",
+            *terminal.long_table(("class", "AP", "low", "high"), rows + common, most_rows),
         ]
+        if rare := len(self.per_class) - len(common):
+            description = rare_classes.describe(rare, len(self.per_class))
+            sections.append(f"{description}, too few for an interval.")
+        return sections
+
+
+def class_names(scoring: Scoring) -> list[str]:
+    """Of the classes that have objects."""
+    names = scoring.dataset.classes.display_names()
+    return [names[label] for label in np.flatnonzero(scoring.ranking.objects[0]).tolist()]
 
 
 def find_intervals(scoring: Scoring, bootstrap: Bootstrap) -> Intervals:
-    names, values = observed(scoring)
-    overall, *per_class = bootstrap.intervals(values, bootstrap.draw([scoring])[0])
-    return Intervals(overall, dict(zip(names, per_class, strict=True)), bootstrap)
+    bootstrap, names = checked(bootstrap), class_names(scoring)
+    is_common = rare_classes.is_common(scoring)
+    subsets = [np.ones(len(names), bool), is_common]
+    (estimates,) = estimate([scoring], subsets, bootstrap.resamples, bootstrap.seed)
+    overall, common, *per_class = as_intervals(
+        estimates.value, estimates.ap_bounds(bootstrap.level)
+    )
+    rare, warnings = int(np.sum(~is_common)), []
+    if rare_classes.are_many(is_common) or abs(common.value - overall.value) > _margin(common):
+        without = f" Without them the mAP is {common.value:.3f}." if is_common.any() else ""
+        message = (
+            f"{rare_classes.describe(rare, len(names))}. AP runs high for such a class, so expect "
+            f"a lower mAP on a larger set, even below the interval.{without}"
+        )
+        warnings.append(InputWarning(rare_classes.WARNING_CODE, message))
+    return Intervals(
+        map=overall,
+        per_class=dict(zip(names, per_class, strict=True)),
+        bootstrap=bootstrap,
+        images=dict(zip(names, estimates.images[len(subsets) :].tolist(), strict=True)),
+        without_rare_classes=common if 0 < rare < len(names) else None,
+        warnings=warnings,
+    )
+
+
+def _margin(interval: Interval) -> float:
+    return (interval.high - interval.low) / 2

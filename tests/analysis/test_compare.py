@@ -2,15 +2,19 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import detmap
-from detmap.analysis.bootstrap import Bootstrap
-from detmap.analysis.resampling import Resampler
+from detmap.analysis.at_iou import MatchesAtIou
+from detmap.analysis.jackknife import BIAS_GROWTH, _Splitter, t_quantile
+from detmap.api.result import evaluation_of
+from detmap.utils import rates
+from detmap.analysis.resampling import Resampler, ranked_rows
 from tests.support.oracles import random_coco, run_pycocotools
 
 
 def rebuilt(gt, results, copies):
-    """The resampled set written out in full, each copy of an image under an id of its own."""
+    """The set written out afresh, with only the images that have a copy."""
     images, annotations, detections = [], [], []
     for image, count in zip(sorted(each["id"] for each in gt["images"]), copies, strict=True):
         for _ in range(count):
@@ -34,39 +38,128 @@ def rebuilt(gt, results, copies):
     ],
 )
 def test_a_resample_equals_rebuilding_the_set_and_scoring_afresh(options):
-    for seed in range(12):
-        gt, results = random_coco(seed, images=5, objects=30 if seed % 3 else 400)
+    for seed in range(4):
+        gt, results = random_coco(seed, images=8, objects=30 if seed % 3 else 400)
         results.sort(key=lambda each: each["image_id"])  # as rebuilt: VOC ranks ties by line
-        copies = Bootstrap().copies(seed, 5)
-        afresh = detmap.evaluate(*rebuilt(gt, results, copies), **options)
-        resampled = Resampler(detmap.evaluate(gt, results, **options)._evaluation.scoring).class_ap(
-            copies
-        )
-        expected = [row["AP"] for row in afresh.per_class.values()]
-        np.testing.assert_allclose(resampled, expected, rtol=0, atol=1e-14)
+        scoring = evaluation_of(detmap.evaluate(gt, results, **options)).scoring
+        resampler = Resampler(scoring, ranked_rows(scoring))
+        for kept in (np.random.default_rng(seed).random((2, 8)) < 0.7)[[0, 1, 0]]:  # 0 is cached
+            afresh = detmap.evaluate(*rebuilt(gt, results, kept), **options)
+            expected = np.array([row["AP"] for row in afresh.per_class.values()])
+            np.testing.assert_allclose(
+                resampler.class_ap(kept), expected[scoring.ranking.objects[0] > 0], 0, 1e-14
+            )
 
 
-@pytest.mark.filterwarnings("ignore:All-NaN")
-def test_intervals_leave_out_the_resamples_that_lack_the_class(monkeypatch):
-    monkeypatch.setattr("detmap.analysis.bootstrap.DRAWS_AT_ONCE", 200)
-    rng = np.random.default_rng(0)
-    draws = np.where(rng.random((20, 50)) < np.linspace(0, 1, 50), np.nan, rng.random((20, 50)))
-    found = np.array(Bootstrap(level=0.5).intervals(np.zeros(50), draws))
-    np.testing.assert_array_equal(found.T[1:], np.nanquantile(draws, [0.25, 0.75], axis=0))
+@pytest.mark.parametrize("tail", [0.1, 0.025, 0.005])
+def test_t_quantiles(tail):
+    freedom = np.array([3, 4, 9, 30, 1000])
+    np.testing.assert_allclose(t_quantile(tail, freedom), stats.t.isf(tail, freedom), rtol=0.01)
 
 
-def test_the_interval_is_the_percentiles_of_pycocotools_on_rebuilt_sets():
-    gt, a = random_coco(0, classes=2, objects=80)
+def test_the_intervals_follow_from_pycocotools_on_rebuilt_sets():
+    gt, a = random_coco(0, images=16, classes=1, objects=90)
     b = [each | {"score": 1 - each["score"]} for each in a]
-    draws = [Bootstrap(seed=5).copies(index, 6) for index in range(12)]
+    found = detmap.compare(gt, a, b, resamples=8, level=0.8, seed=5)
+    splitter = _Splitter(evaluation_of(detmap.evaluate(gt, a)).scoring)
+    kept = [splitter.groups(5, split) != group for split in range(2) for group in range(4)]
     maps = np.array(
-        [[run_pycocotools(*rebuilt(gt, dt, each)).stats[0] for each in draws] for dt in (a, b)]
-    )
-    found = detmap.compare(gt, a, b, resamples=12, level=0.8, seed=5)
-    assert found.a[1:] == pytest.approx(np.quantile(maps[0], [0.1, 0.9]))
-    assert found.difference[1:] == pytest.approx(np.quantile(maps[1] - maps[0], [0.1, 0.9]))
-    assert found.a == detmap.evaluate(gt, a).intervals(resamples=12, level=0.8, seed=5).map
-    assert found == detmap.compare(gt, a, b, resamples=12, level=0.8, seed=5, threads=1)
+        [[run_pycocotools(*rebuilt(gt, dt, each)).stats[0] for each in kept] for dt in (a, b)]
+    ).reshape(2, 2, 4)
+    images = found.overall.images
+    t = stats.t.isf(0.1, 1 / (1 / (images - 1) + 1 / 6))
+
+    def margin(resampled, surprise):
+        return t * np.sqrt(3 * resampled.var(axis=1).mean() + (surprise / images) ** 2)
+
+    value = found.a.value
+    assert found.a.high == pytest.approx(value + margin(maps[0], max(value, 1 - value)), abs=1e-4)
+    value = found.difference.value
+    corrected = value - ((maps[1] - maps[0]).mean() - value) / BIAS_GROWTH
+    reach = margin(maps[1] - maps[0], value)
+    expected = (min(value, corrected) - reach, max(value, corrected) + reach)
+    assert found.difference[1:] == pytest.approx(expected, abs=1e-4)
+    assert next(iter(found.per_class.values())).difference == pytest.approx(found.difference)
+    assert found.a == detmap.evaluate(gt, a).intervals(resamples=8, level=0.8, seed=5).map
+    assert found == detmap.compare(gt, a, b, resamples=8, level=0.8, seed=5, threads=1)
+    assert found != detmap.compare(gt, a, b, resamples=8, level=0.8, seed=6)
+
+
+def test_enclosure_is_that_of_each_class_exact_curves():
+    seen = set()
+    for seed in range(6):
+        gt, a = random_coco(seed, classes=12, objects=60)
+        b = [each | {"score": round(each["score"], 1)} for each in a[seed % 2 * 10 :]]
+        curves = []
+        for dt in (a, b):
+            at_iou = MatchesAtIou(evaluation_of(detmap.evaluate(gt, dt)).scoring)
+            sweeps = [
+                rates.sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
+                for label, span in at_iou.classes()
+            ]
+            curves.append([(each.recall, each.precision) for each in sweeps])
+        words = {(1, 1): "equal", (1, 0): "a", (0, 1): "b", (0, 0): "neither"}
+        expected = [words[rates.encloses(x, y), rates.encloses(y, x)] for x, y in zip(*curves, strict=True)]
+        found = detmap.compare(gt, a, b, resamples=2).per_class.values()
+        assert [each.encloses for each in found] == expected
+        seen |= set(expected)
+    assert len(seen) >= 3
+
+
+def scene(images_per_class, found):
+    """Class `c` has an object in its first `images_per_class[c]` images; `found(c, image)`."""
+    gt, dt = [], []
+    for image in range(max(images_per_class.values())):
+        labels = [name for name, count in images_per_class.items() if image < count]
+        gt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels})
+        labels = [name for name in labels if found(name, image)]
+        dt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9] * len(labels)})
+    return gt, dt
+
+
+def test_a_rare_class_has_no_bounds_and_no_verdict_and_says_why():
+    counts = {"common": 40, "ten": 10, "nine": 9, "one": 1}
+    gt, a = scene(counts, lambda name, image: True)
+    _, b = scene(counts, lambda name, image: name in ("common", "ten") or image == 5)
+    found = detmap.compare(gt, a, b, resamples=40)
+    rows = {row["name"]: row for row in found.to_dict()["per_class"]}
+    assert rows["one"]["difference"] == {"value": -1, "low": None, "high": None}
+    assert (rows["nine"]["verdict"], rows["nine"]["images"], rows["nine"]["a"]["low"]) == ("unclear", 9, None)
+    assert "too few images" in rows["one"]["reason"] and rows["ten"]["reason"] is None
+    assert rows["ten"]["a"]["low"] < 0.8  # ten out of ten is not certainty
+    assert found.without_rare_classes.difference == (0, 0, 0)
+    assert "Without them, B - A is +0.000" in dict(found.warnings)["rare-classes"]
+    assert " - " not in str(found).replace("B - A", "")
+    with pytest.raises(detmap.InputError, match="rare"):
+        detmap.compare(gt, a, b, resamples=4, strict=True)
+    assert "rare-classes" not in dict(detmap.compare(gt, a, b, resamples=4, allow="rare-classes").warnings)
+
+    intervals = detmap.evaluate(gt, b).intervals(resamples=40)
+    assert intervals.without_rare_classes.value == pytest.approx(1)
+    assert "Without them the mAP is 1.000" in dict(intervals.warnings)["rare-classes"]
+    assert not detmap.evaluate(gt, b, only_classes="common,ten").intervals(resamples=4).warnings
+
+
+@pytest.mark.parametrize("images", [0, 1, 4])
+def test_a_handful_of_images_gives_no_verdict(images):
+    gt, a = scene({"thing": images}, lambda name, image: True)
+    gt, a = [*gt, {"labels": []}], [*a, {"labels": []}]
+    found = detmap.compare(gt, a, [{"labels": []}] * len(gt))
+    assert (found.overall.verdict, found.to_dict()["difference"]["low"]) == ("unclear", None)
+    assert "too few images" in str(found)
+    assert "No intervals" in str(detmap.evaluate(gt, a).intervals())
+
+
+def test_classes_that_a_model_never_predicts_are_named_with_the_figure_without_them():
+    counts = {"cat": 30, "dog": 30, "emu": 30}
+    gt, a = scene(counts, lambda name, image: image % 3 > 0)
+    _, b = scene(counts, lambda name, image: name == "cat")
+    found = detmap.compare(gt, a, b, resamples=40)
+    assert found.unpredicted_classes == {"a": [], "b": ["dog", "emu"]}
+    assert found.without_unpredicted_classes.difference == pytest.approx(found.per_class["cat"].difference)
+    assert (found.overall.verdict, found.without_unpredicted_classes.verdict) == ("worse", "better")
+    assert "B never predicts 2 of 3 classes: 'dog', 'emu'" in str(found)
+    assert "B is better than A" in dict(found.warnings)["unpredicted-classes"]
 
 
 def test_a_model_against_itself_differs_by_nothing(sample):
@@ -99,9 +192,7 @@ def test_the_gate_needs_both_a_drop_and_an_interval_without_zero(cli, sample, tm
 def test_names_stay_text_in_markdown():
     gt = [{"boxes": [[0, 0, 9, 9]], "labels": ["<b>|[x](y)\n"]}]
     dt = [gt[0] | {"scores": [0.5]}]
-    assert (
-        r"| \<b\>\|\[x\]\(y\)\\n | 1.000 |" in detmap.compare(gt, dt, dt, resamples=2).to_markdown()
-    )
+    assert r"| \<b\>\|\[x\](y)\\n | 1 |" in detmap.compare(gt, dt, dt, resamples=2).to_markdown()
 
 
 def test_eval_ci(cli, sample):
@@ -141,3 +232,87 @@ def test_results_whose_images_do_not_pair_up_are_refused():
         a.compare(b)
     with pytest.raises(detmap.InputError, match="other must be a Result"):
         a.compare("b.json")
+
+
+def test_markdown_names_the_models_and_has_the_gate_and_the_warnings(cli, sample, tmp_path):
+    gt, dt, poor = sample / "gt.json", sample / "dt.json", tmp_path / "poor.json"
+    results = json.loads(dt.read_text())
+    poor.write_text(json.dumps([each for each in results if each["category_id"] > 2]))
+    run = cli("compare", gt, dt, "--markdown", poor, "--fail-if-drop=0.01", "--resamples=20")
+    assert run.status == 1 and run.out.startswith("Gate failed: B's mAP is lower by")
+    assert "poor.json" in run.out and "- unpredicted-classes: B never predicts" in run.out
+    assert cli("compare", gt, dt, dt, "--markdown", "--fail-if-drop=0").out.startswith("Gate passed")
+
+
+def test_slices_are_compared_as_their_images_alone_would_be(cli, sample):
+    paths = [sample / f"{name}.json" for name in ("gt", "dt", "dt_b")]
+    images = json.loads(paths[0].read_text())["images"]
+    night = [image["id"] for image in images if image["lighting"] == "night"]
+    found = detmap.compare(*paths, by="lighting", resamples=20).by["lighting"]
+    assert found["night"] == detmap.compare(*paths, only_images=night, resamples=20).overall
+    rows = cli("compare", *paths, "--by=lighting", "--resamples=20", "--json").json["by"]["lighting"]
+    assert [row["difference"]["value"] for row in rows] == [c.difference.value for c in found.values()]
+
+
+def test_changes_and_saved_results(cli, sample, tmp_path):
+    gt, *models = (sample / f"{name}.json" for name in ("gt", "dt", "dt_b"))
+    results, saved = [detmap.evaluate(gt, each) for each in models], [tmp_path / "a.npz", tmp_path / "b.npz"]
+    for result, path in zip(results, saved, strict=True):
+        result.save(path)
+    flags = ["--confidence=0.5", "--resamples=20", "--json"]
+    direct = cli("compare", gt, *models, *flags, "--changes", tmp_path / "changes.csv").json
+    counts = direct["changes"]["counts"]
+    a, b = (result.thresholds(confidence=0.5).overall for result in results)
+    assert counts["gained"] - counts["lost"] == b.tp - a.tp
+    assert len((tmp_path / "changes.csv").read_text().splitlines()) == 1 + sum(counts.values())
+    for inputs in (saved, [gt, *saved], [gt, saved[0], models[1]]):
+        assert cli("compare", *inputs, *flags).json | {"names": 0} == direct | {"names": 0}
+    assert "GT A B" in cli("compare", gt, models[0]).err
+
+
+def move(each):
+    each["bbox"][0] += 3
+
+
+def reshape(each):
+    each["segmentation"] = [[0, 0, 9, 0, 9, 8]]
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (move, "boxes"),
+        (reshape, "shapes"),
+        (lambda each: each.update(iscrowd=1), "flags"),
+        (lambda each: each.update(area=2000), "areas"),
+        (lambda each: each.update(category_id=2), "classes"),
+        (lambda each: each.update(image_id=2), "number of objects"),
+    ],
+)
+def test_ground_truth_that_differs_is_refused(edit, words):
+    shape = {"segmentation": [[0, 0, 9, 0, 9, 9]], "area": 40, "iscrowd": 0}
+    objects = [
+        {"id": 1 + n, "image_id": 1 + n % 2, "category_id": 1 + n // 4, "bbox": [n, 0, 9, 9], **shape}
+        for n in range(8)
+    ]
+    images = [{"id": n, "width": 30, "height": 30} for n in (1, 2)]
+    gt = {"images": images, "categories": [{"id": 1}, {"id": 2}], "annotations": objects}
+    a = detmap.evaluate(gt, [], iou_type="segm")
+    reordered = detmap.evaluate(gt | {"annotations": objects[::-1]}, [], iou_type="segm")
+    assert a.compare(reordered, resamples=2).difference.value == 0
+    edit(objects[0])
+    b = detmap.evaluate(gt, [], iou_type="segm")
+    with pytest.raises(detmap.InputError, match=f"different ground truth: they differ in .*{words}"):
+        a.compare(b)
+    with pytest.raises(detmap.InputError, match="different ground truth"):
+        detmap.compare(None, a, b)
+
+
+def test_the_same_boxes_in_another_format_are_the_same_ground_truth():
+    xywh = np.random.default_rng(0).uniform(1, 900, (50, 4))
+    xyxy = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]).astype(np.float32)
+    a, b = (
+        detmap.evaluate([{"boxes": boxes, "labels": [1] * 50}], [{"labels": []}], gt_boxes=layout)
+        for boxes, layout in ((xywh, "xywh"), (xyxy, "xyxy"))
+    )
+    assert a.compare(b, resamples=2).difference.value == 0

@@ -1,0 +1,172 @@
+"""Many models in one table, each against the best."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from detmap.analysis import rare_classes
+from detmap.analysis.bootstrap import Bootstrap, Interval, as_intervals, checked, class_names
+from detmap.analysis.comparable import GroundTruth
+from detmap.analysis.compare import merge_warnings, require_same_classes
+from detmap.analysis.contrast import signed, verdict_of
+from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.jackknife import MIN_MEAN_IMAGES, Estimates, estimate
+from detmap.display.markdown import markdown, warning_sections
+from detmap.display.overview import pluralize
+from detmap.display.printable import Printable
+from detmap.display.terminal import Section, long_table
+from detmap.protocols import Protocol
+from detmap.utils.exceptions import InputWarning
+from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class RankedModel(NamedTuple):
+    """`difference` is this model's mAP minus the best's. "unclear" cannot be told from it."""
+
+    name: str
+    map: float
+    difference: Interval
+    verdict: Literal["best", "unclear", "worse"]
+    map_without_rare_classes: float  # NaN if every class is rare
+
+
+@dataclass(frozen=True, repr=False)
+class Leaderboard(Printable):
+    """Models on one ground truth, best first. The intervals hold together at the stated level."""
+
+    models: list[RankedModel]
+    protocol: Protocol
+    bootstrap: Bootstrap
+    warnings: list[InputWarning]
+    _inputs: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [each._asdict() | {"difference": each.difference._asdict()} for each in self.models]
+        rules = {"protocol": self.protocol.name, "iou_type": self.protocol.iou_type}
+        head = {"format_version": JSON_FORMAT_VERSION, **rules, **self.bootstrap._asdict()}
+        return jsonable(head | {"models": rows, "warnings": self.warnings})
+
+    def to_markdown(self) -> str:
+        """The printout with its warnings."""
+        return markdown([*self._sections(most_rows=None), *warning_sections(self.warnings)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as CSV, Parquet or JSON, by the path's extension."""
+        from detmap.display.rows import RowTable
+
+        names, maps, differences, verdicts, without_rare = zip(*self.models, strict=True)
+        columns = {
+            "name": list(names),
+            "map": np.array(maps),
+            **dict(zip(("difference", "low", "high"), np.transpose(differences), strict=True)),
+            "verdict": list(verdicts),
+            "map_without_rare_classes": np.array(without_rare),
+        }
+        with guard_inputs(self._inputs):
+            RowTable(columns).save(path)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Each model's difference from the best. Given a path, also a PNG, SVG or PDF file."""
+        from detmap.display import charts
+
+        figure = charts.intervals(
+            [each.name for each in self.models],
+            [each.difference for each in self.models],
+            notes=[f"{each.map:.3f}" for each in self.models],
+            is_marked=[each.verdict != "worse" for each in self.models],
+            labels=("Best, or cannot be told from it", "Worse"),
+            title="Models by mAP",
+            x_label=f"mAP minus the best's, with {self.bootstrap.level * 100:g}% intervals",
+        )
+        if path is not None:
+            with guard_inputs(self._inputs):
+                charts.save(figure, path)
+        return figure
+
+    def _sections(self, most_rows: int | None) -> list[Section]:
+        best, *others = self.models
+        close = sum(each.verdict == "unclear" for each in others)
+        conclusion = f"{pluralize(close, 'other model')} cannot be told from it."
+        if math.isnan(best.difference.low):
+            conclusion = f"Telling models apart needs objects in {MIN_MEAN_IMAGES} images or more."
+        elif not close:
+            conclusion = "Every other model is worse."
+        has_rare = any(abs(each.map - each.map_without_rare_classes) > 0 for each in self.models)
+        header = ("model", "mAP", "difference", "low", "high", "verdict", "without rare")
+        rows = [
+            (name, value, *(["", "", ""] if verdict == "best" else signed(gap)), verdict, common)
+            for name, value, gap, verdict, common in self.models
+        ]
+        width = len(header) if has_rare else len(header) - 1
+        return [
+            f"{best.name} has the highest mAP. {conclusion}",
+            *long_table(header[:width], [row[:width] for row in rows], most_rows),
+            f"{self.protocol.name}, {self.protocol.iou_type}. {self.bootstrap.describe()}, paired, "
+            f"and widened for the choice of the best among {len(self.models):,}.",
+        ]
+
+
+def rank_evaluations(
+    names: Sequence[str], evaluations: Iterable[Evaluation], bootstrap: Bootstrap, check: bool
+) -> Leaderboard:
+    """Holds one evaluation at a time. `check` is for those that may differ in ground truth."""
+    bootstrap, estimates, warnings = checked(bootstrap), [], []
+    inputs: frozenset[str] = frozenset()
+    remaining = iter(evaluations)
+    for name in names:
+        evaluation = next(remaining)
+        scoring = evaluation.scoring
+        if not estimates:
+            classes, is_common = class_names(scoring), rare_classes.is_common(scoring)
+            protocol, gt = scoring.protocol, GroundTruth.of(scoring) if check else None
+        elif gt is not None:
+            gt.require_same(GroundTruth.of(scoring), f"{names[0]} and {name}")
+        require_same_classes(classes, class_names(scoring), f"{names[0]} and {name}")
+        subsets = [np.ones(len(classes), bool), is_common]
+        (own,) = estimate([scoring], subsets, bootstrap.resamples, bootstrap.seed)
+        estimates.append(own.means_only())
+        warnings.append((name, evaluation.warnings))
+        inputs |= evaluation.inputs
+        del evaluation, scoring  # or they would be held while the next model is read
+    models = rank_estimates(names, estimates, bootstrap.level)
+    merged = merge_warnings(warnings) + _rare_class_warnings(models, is_common)
+    return Leaderboard(models, protocol, bootstrap, merged, inputs)
+
+
+def rank_estimates(
+    names: Sequence[str], estimates: Sequence[Estimates], level: float
+) -> list[RankedModel]:
+    """Any model might have come first, so the error rate is shared out among all the pairs."""
+    pair_level = 1 - (1 - level) / math.comb(len(names), 2)
+    order = np.argsort([-each.value[0] for each in estimates], kind="stable").tolist()
+    models = []
+    for index in order:
+        change = estimates[index].minus(estimates[order[0]])
+        difference = as_intervals(change.value, change.difference_bounds(pair_level))[0]
+        overall, common = estimates[index].value.tolist()
+        model = RankedModel(names[index], overall, difference, "unclear", common)
+        if index == order[0]:
+            model = model._replace(verdict="best")
+        elif verdict_of(difference) == "worse":
+            model = model._replace(verdict="worse")
+        models.append(model)
+    return models
+
+
+def _rare_class_warnings(models: list[RankedModel], is_common: np.ndarray) -> list[InputWarning]:
+    leader = max(models, key=lambda each: each.map_without_rare_classes)
+    if leader is models[0] and not rare_classes.are_many(is_common):
+        return []
+    description = rare_classes.describe(int(np.sum(~is_common)), len(is_common))
+    message = f"{description}. Their AP is noisy, and forgives false positives."
+    if is_common.any():
+        highest = leader.map_without_rare_classes
+        message += f" Without them, {leader.name} has the highest mAP, {highest:.3f}."
+    return [InputWarning(rare_classes.WARNING_CODE, message)]
