@@ -102,8 +102,12 @@ def target_met(
     for tuning, new in zip(sets, sets, strict=True):
         chosen = choose_thresholds(tuning, goal, folds=0, seed=0)
         if chosen.overall.reached:
-            precision, recall, _ = new.by_class(new.scores >= chosen.overall.threshold).total().rates()
-            is_met = precision[0] >= (goal.min_precision or 0) and recall[0] >= (goal.min_recall or 0)
+            precision, recall, _ = (
+                new.by_class(new.scores >= chosen.overall.threshold).total().rates()
+            )
+            is_met = precision[0] >= (goal.min_precision or 0) and recall[0] >= (
+                goal.min_recall or 0
+            )
             outcomes.append((is_met, chosen.chance, recall[0]))
     return tuple(np.mean(outcomes, axis=0))
 

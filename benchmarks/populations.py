@@ -66,7 +66,9 @@ class Population:
             alarms = int(per_object * count)
             image = rng.choice(self.images, alarms, p=self._clutter_shares)
             label = rng.choice(self.classes, alarms, p=class_shares)
-            parts.append([image, label, np.tile(NOWHERE, (alarms, 1)), rng.normal(logit, 1, alarms)])
+            parts.append(
+                [image, label, np.tile(NOWHERE, (alarms, 1)), rng.normal(logit, 1, alarms)]
+            )
         image, label, boxes, logits = map(np.concatenate, zip(*parts, strict=True))
         logits += detector.score_noise * rng.normal(size=len(logits))
         return _table(image, label, boxes, 1 / (1 + np.exp(-logits)))
@@ -94,7 +96,9 @@ class Population:
         starts = [table.image.searchsorted(np.arange(self.images + 1)) for table in tables]
         for _ in range(trials):
             drawn = rng.integers(self.images, size=images)
-            objects, *detections = (_take(*each, drawn) for each in zip(tables, starts, strict=True))
+            objects, *detections = (
+                _take(*each, drawn) for each in zip(tables, starts, strict=True)
+            )
             yield [self._score(objects, each, images) for each in detections]
 
     def _score(self, objects: Table, detections: Table, images: int) -> Scoring:

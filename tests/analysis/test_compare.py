@@ -7,9 +7,9 @@ from scipy import stats
 import detmap
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.jackknife import BIAS_GROWTH, _Splitter, t_quantile
+from detmap.analysis.resampling import Resampler, ranked_rows
 from detmap.api.result import evaluation_of
 from detmap.utils import rates
-from detmap.analysis.resampling import Resampler, ranked_rows
 from tests.support.oracles import random_coco, run_pycocotools
 
 
@@ -99,7 +99,9 @@ def test_enclosure_is_that_of_each_class_exact_curves():
             ]
             curves.append([(each.recall, each.precision) for each in sweeps])
         words = {(1, 1): "equal", (1, 0): "a", (0, 1): "b", (0, 0): "neither"}
-        expected = [words[rates.encloses(x, y), rates.encloses(y, x)] for x, y in zip(*curves, strict=True)]
+        expected = [
+            words[rates.encloses(x, y), rates.encloses(y, x)] for x, y in zip(*curves, strict=True)
+        ]
         found = detmap.compare(gt, a, b, resamples=2).per_class.values()
         assert [each.encloses for each in found] == expected
         seen |= set(expected)
@@ -113,7 +115,9 @@ def scene(images_per_class, found):
         labels = [name for name, count in images_per_class.items() if image < count]
         gt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels})
         labels = [name for name in labels if found(name, image)]
-        dt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9] * len(labels)})
+        dt.append(
+            {"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9] * len(labels)}
+        )
     return gt, dt
 
 
@@ -124,7 +128,11 @@ def test_a_rare_class_has_no_bounds_and_no_verdict_and_says_why():
     found = detmap.compare(gt, a, b, resamples=40)
     rows = {row["name"]: row for row in found.to_dict()["per_class"]}
     assert rows["one"]["difference"] == {"value": -1, "low": None, "high": None}
-    assert (rows["nine"]["verdict"], rows["nine"]["images"], rows["nine"]["a"]["low"]) == ("unclear", 9, None)
+    assert (rows["nine"]["verdict"], rows["nine"]["images"], rows["nine"]["a"]["low"]) == (
+        "unclear",
+        9,
+        None,
+    )
     assert "too few images" in rows["one"]["reason"] and rows["ten"]["reason"] is None
     assert rows["ten"]["a"]["low"] < 0.8  # ten out of ten is not certainty
     assert found.without_rare_classes.difference == (0, 0, 0)
@@ -132,7 +140,9 @@ def test_a_rare_class_has_no_bounds_and_no_verdict_and_says_why():
     assert " - " not in str(found).replace("B - A", "")
     with pytest.raises(detmap.InputError, match="rare"):
         detmap.compare(gt, a, b, resamples=4, strict=True)
-    assert "rare-classes" not in dict(detmap.compare(gt, a, b, resamples=4, allow="rare-classes").warnings)
+    assert "rare-classes" not in dict(
+        detmap.compare(gt, a, b, resamples=4, allow="rare-classes").warnings
+    )
 
     intervals = detmap.evaluate(gt, b).intervals(resamples=40)
     assert intervals.without_rare_classes.value == pytest.approx(1)
@@ -156,7 +166,9 @@ def test_classes_that_a_model_never_predicts_are_named_with_the_figure_without_t
     _, b = scene(counts, lambda name, image: name == "cat")
     found = detmap.compare(gt, a, b, resamples=40)
     assert found.unpredicted_classes == {"a": [], "b": ["dog", "emu"]}
-    assert found.without_unpredicted_classes.difference == pytest.approx(found.per_class["cat"].difference)
+    assert found.without_unpredicted_classes.difference == pytest.approx(
+        found.per_class["cat"].difference
+    )
     assert (found.overall.verdict, found.without_unpredicted_classes.verdict) == ("worse", "better")
     assert "B never predicts 2 of 3 classes: 'dog', 'emu'" in str(found)
     assert "B is better than A" in dict(found.warnings)["unpredicted-classes"]
@@ -241,7 +253,9 @@ def test_markdown_names_the_models_and_has_the_gate_and_the_warnings(cli, sample
     run = cli("compare", gt, dt, "--markdown", poor, "--fail-if-drop=0.01", "--resamples=20")
     assert run.status == 1 and run.out.startswith("Gate failed: B's mAP is lower by")
     assert "poor.json" in run.out and "- unpredicted-classes: B never predicts" in run.out
-    assert cli("compare", gt, dt, dt, "--markdown", "--fail-if-drop=0").out.startswith("Gate passed")
+    assert cli("compare", gt, dt, dt, "--markdown", "--fail-if-drop=0").out.startswith(
+        "Gate passed"
+    )
 
 
 def test_slices_are_compared_as_their_images_alone_would_be(cli, sample):
@@ -250,13 +264,20 @@ def test_slices_are_compared_as_their_images_alone_would_be(cli, sample):
     night = [image["id"] for image in images if image["lighting"] == "night"]
     found = detmap.compare(*paths, by="lighting", resamples=20).by["lighting"]
     assert found["night"] == detmap.compare(*paths, only_images=night, resamples=20).overall
-    rows = cli("compare", *paths, "--by=lighting", "--resamples=20", "--json").json["by"]["lighting"]
-    assert [row["difference"]["value"] for row in rows] == [c.difference.value for c in found.values()]
+    rows = cli("compare", *paths, "--by=lighting", "--resamples=20", "--json").json["by"][
+        "lighting"
+    ]
+    assert [row["difference"]["value"] for row in rows] == [
+        c.difference.value for c in found.values()
+    ]
 
 
 def test_changes_and_saved_results(cli, sample, tmp_path):
     gt, *models = (sample / f"{name}.json" for name in ("gt", "dt", "dt_b"))
-    results, saved = [detmap.evaluate(gt, each) for each in models], [tmp_path / "a.npz", tmp_path / "b.npz"]
+    results, saved = (
+        [detmap.evaluate(gt, each) for each in models],
+        [tmp_path / "a.npz", tmp_path / "b.npz"],
+    )
     for result, path in zip(results, saved, strict=True):
         result.save(path)
     flags = ["--confidence=0.5", "--resamples=20", "--json"]
@@ -292,7 +313,13 @@ def reshape(each):
 def test_ground_truth_that_differs_is_refused(edit, words):
     shape = {"segmentation": [[0, 0, 9, 0, 9, 9]], "area": 40, "iscrowd": 0}
     objects = [
-        {"id": 1 + n, "image_id": 1 + n % 2, "category_id": 1 + n // 4, "bbox": [n, 0, 9, 9], **shape}
+        {
+            "id": 1 + n,
+            "image_id": 1 + n % 2,
+            "category_id": 1 + n // 4,
+            "bbox": [n, 0, 9, 9],
+            **shape,
+        }
         for n in range(8)
     ]
     images = [{"id": n, "width": 30, "height": 30} for n in (1, 2)]
@@ -302,7 +329,9 @@ def test_ground_truth_that_differs_is_refused(edit, words):
     assert a.compare(reordered, resamples=2).difference.value == 0
     edit(objects[0])
     b = detmap.evaluate(gt, [], iou_type="segm")
-    with pytest.raises(detmap.InputError, match=f"different ground truth: they differ in .*{words}"):
+    with pytest.raises(
+        detmap.InputError, match=f"different ground truth: they differ in .*{words}"
+    ):
         a.compare(b)
     with pytest.raises(detmap.InputError, match="different ground truth"):
         detmap.compare(None, a, b)
