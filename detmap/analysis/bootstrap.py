@@ -13,6 +13,7 @@ from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
 from detmap.native import Floats
+from detmap.protocols import require_support
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import jsonable
 from detmap.utils.validation import positive_number, whole_number
@@ -59,6 +60,8 @@ def as_intervals(values: Floats, bounds: tuple[Floats, Floats]) -> list[Interval
 def why_no_bounds(interval: Interval, images: int, needed: int = MIN_CLASS_IMAGES) -> str | None:
     if not math.isnan(interval.low):
         return None
+    if images >= needed:
+        return "no interval: this protocol's own scoring cannot be resampled"
     return f"too few images: it has objects in {images}, and an interval needs {needed}"
 
 
@@ -119,6 +122,7 @@ def class_names(scoring: Scoring) -> list[str]:
 
 
 def find_intervals(scoring: Scoring, bootstrap: Bootstrap) -> Intervals:
+    require_support(scoring.protocol, "intervals")
     bootstrap, names = checked(bootstrap), class_names(scoring)
     is_common = rare_classes.is_common(scoring)
     subsets = [np.ones(len(names), bool), is_common]

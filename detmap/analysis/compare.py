@@ -12,12 +12,12 @@ from detmap.analysis.comparable import require_comparable as require_comparable
 from detmap.analysis.contrast import Contrast, contrast_json, find_contrasts, signed
 from detmap.analysis.evaluation import Evaluation
 from detmap.display.markdown import markdown, warning_sections
-from detmap.display.overview import overlap_name, pluralize
+from detmap.display.overview import pluralize, threshold_text
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section, TextTable, long_table
 from detmap.engine.scoring import Scoring, score
 from detmap.native import use_threads
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, require_support, supports
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 from detmap.utils.validation import first_few, fraction
@@ -38,8 +38,6 @@ MEAN_CURVES = {
 }
 CLASS_CURVES = {"a": "A above", "b": "B above", "equal": "same", "neither": "cross"}
 COLUMNS = ("images", "A", "B", "B - A", "low", "high", "B is")
-UNPREDICTED_CODE = "unpredicted-classes"
-LARGE_UNPREDICTED_SHARE = 0.1  # of the classes
 MOST_NAMES = 20
 
 
@@ -91,6 +89,7 @@ class Comparison(Printable):
     def passes(self, allowed_drop: float) -> bool:
         """The gate of `--fail-if-drop`: False if B is worse, and by more than `allowed_drop`."""
         allowed_drop = fraction(allowed_drop, "the allowed drop")
+        require_support(self.protocol, "intervals", "the gate")  # it could never fail
         return not (self.overall.verdict == "worse" and -self.difference.value > allowed_drop)
 
     def changes(self, confidence: float | None = None, *, iou: float | None = None) -> "Changes":
@@ -134,14 +133,15 @@ class Comparison(Printable):
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         overall, protocol = self.overall, self.protocol
+        if not supports(protocol, "intervals"):
+            return self._sections_without_intervals(most_rows)
         iou = protocol.iou_thresholds[protocol.operating_threshold]
         conclusion = CONCLUSIONS[overall.verdict]
-        curves = f"At {overlap_name(protocol)} {iou:g}, {MEAN_CURVES[overall.encloses]}."
+        curves = f"At {threshold_text(protocol, iou)}, {MEAN_CURVES[overall.encloses]}."
         detail = f"The mAP has {overall.reason}." if overall.reason else curves
         models = [("A", *overall.a), ("B", *overall.b), ("B - A", *signed(overall.difference))]
-        names = [f"{model}: {name}" for model, name in zip("AB", self.names, strict=True) if name]
         sections: list[Section] = [
-            *([names] if names else []),
+            *self._name_sections(),
             f"{conclusion[0].upper()}{conclusion[1:]}. {detail}",
             TextTable(("model", "mAP", "low", "high"), models),
             *self._without_sections(),
@@ -155,6 +155,18 @@ class Comparison(Printable):
             f"{protocol.name}, {protocol.iou_type}. {self.bootstrap.describe()}, paired. A model's "
             "own is for test sets of this size. Among many rows, a few will differ by chance.",
         ]
+
+    def _name_sections(self) -> list[Section]:
+        names = [f"{model}: {name}" for model, name in zip("AB", self.names, strict=True) if name]
+        return [names] if names else []
+
+    def _sections_without_intervals(self, most_rows: int | None) -> list[Section]:
+        sections = [*self._name_sections(), *_describe_unpredicted(self)]
+        classes = {"(mean)": self.overall, **self.per_class}
+        for title, contrasts in [("class", classes), *self.by.items()]:
+            rows = [(name, *_cells(each)[:4]) for name, each in contrasts.items()]
+            sections += long_table((title, *COLUMNS[:4]), rows, most_rows)
+        return [*sections, f"{self.protocol.name} cannot be resampled, so there is no verdict."]
 
     def _without_sections(self) -> list[Section]:
         means = {"rare": self.without_rare_classes, "unpredicted": self.without_unpredicted_classes}
@@ -255,7 +267,7 @@ def compare_scorings(
         without_rare_classes=common if 0 < is_common.sum() < len(names) else None,
         without_unpredicted_classes=predicted if 0 < subsets[2].sum() < len(names) else None,
     )
-    own = _class_warnings(comparison, is_common, subsets[2])
+    own = _class_warnings(comparison, is_common) if supports(a.protocol, "intervals") else []
     return replace(comparison, warnings=[*warnings, *own])
 
 
@@ -267,10 +279,8 @@ def require_same_classes(first: list[str], second: list[str], whose: str) -> Non
         )
 
 
-def _class_warnings(
-    comparison: Comparison, is_common: np.ndarray, is_predicted: np.ndarray
-) -> list[InputWarning]:
-    """Where rare or unpredicted classes are a large part of the mAP, or decide the verdict."""
+def _class_warnings(comparison: Comparison, is_common: np.ndarray) -> list[InputWarning]:
+    """Where rare classes are a large part of the mAP, or some classes decide the verdict."""
     verdict, warnings = comparison.overall.verdict, []
 
     def decides(rest: Contrast | None) -> bool:
@@ -287,12 +297,9 @@ def _class_warnings(
         description = rare_classes.describe(int(np.sum(~is_common)), len(is_common))
         message = f"{description}. Their AP is noisy, and forgives false positives.{without(rest)}"
         warnings.append(InputWarning(rare_classes.WARNING_CODE, message))
-    rest = comparison.without_unpredicted_classes
-    if np.sum(~is_predicted) >= max(LARGE_UNPREDICTED_SHARE * len(is_predicted), 1) or decides(
-        rest
-    ):
-        message = " ".join(_describe_unpredicted(comparison)) + without(rest)
-        warnings.append(InputWarning(UNPREDICTED_CODE, message))
+    if decides(rest := comparison.without_unpredicted_classes):
+        message = f"The verdict depends on classes that a model never predicts.{without(rest)}"
+        warnings.append(InputWarning("classes-never-predicted", message))
     return warnings
 
 

@@ -17,6 +17,7 @@ from detmap.analysis.rare_classes import MIN_CLASS_IMAGES, images_per_class, poo
 from detmap.analysis.resampling import Resampler, ranked_rows
 from detmap.engine.scoring import Scoring
 from detmap.native import Flags, FloatGrid, Floats, Ints, parallel_map, parallel_map_in_order
+from detmap.protocols import supports
 from detmap.utils.rates import ratio
 
 GROUPS = 4  # with two, intervals are too narrow for rare classes; with more, needlessly wide
@@ -98,9 +99,8 @@ class Jackknife:
         self._images_per_class = images_per_class(scoring)
         self._is_common = self._images_per_class[self._labels] >= MIN_CLASS_IMAGES
         self._members = [np.flatnonzero(subset) for subset in subsets]
-        class_ap = scoring.summary.class_ap[self._labels]
-        means = [scoring.summary.map if s.all() else _mean(class_ap[s]) for s in subsets]
-        self._class_ap, self._means = class_ap, np.array(means)
+        self._plain = _values_only(scoring, subsets)
+        self._means, self._class_ap = np.split(self._plain.value, [len(subsets)])
         self._splitter = _Splitter(scoring)
 
     def resample(self, seed: int, split: int) -> FloatGrid:
@@ -117,17 +117,14 @@ class Jackknife:
         return np.nan_to_num(np.hstack(moves))
 
     def estimates(self, sums: "_Sums") -> Estimates:
-        means, images = len(self._subsets), self._images_per_class[self._labels]
+        means, variance = len(self._subsets), sums.variance()
         class_bias = self.widen(sums.mean()[means:] / BIAS_GROWTH)
-        mean_images = np.array([self._images_with(members) for members in self._members])
-        mean_variance = np.where(mean_images >= MIN_MEAN_IMAGES, sums.variance()[:means], np.nan)
-        mean_weight = [ratio(np.sum(1 / images[each]), len(each) ** 2) for each in self._members]
-        return Estimates(
-            value=np.append(self._means, self._class_ap),
+        has_enough = self._plain.images[:means] >= MIN_MEAN_IMAGES
+        return self._plain._replace(
             bias=np.append([self._mean_bias(s, class_bias) for s in self._subsets], class_bias),
-            variance=np.append(mean_variance, self.widen(sums.variance()[means:])),
-            images=np.append(mean_images, images),
-            image_weight=np.append(mean_weight, 1 / images),
+            variance=np.append(
+                np.where(has_enough, variance[:means], np.nan), self.widen(variance[means:])
+            ),
             deviations=np.vstack(sums.mean_deviations),
         )
 
@@ -137,21 +134,13 @@ class Jackknife:
         values[self._is_common] = of_common
         return values
 
-    def _flags(self, members: np.ndarray) -> Flags:
-        flags = np.zeros(len(self._images_per_class), bool)
-        flags[self._labels[members]] = True
-        return flags
-
-    def _images_with(self, members: Ints) -> int:
-        objects = self._scoring.dataset.objects
-        counted = self._scoring.matches.counted[0] & self._flags(members)[objects.label]
-        return int(np.count_nonzero(np.bincount(objects.image[counted])))
-
     def _mean_bias(self, subset: Flags, class_bias: Floats) -> float:
         """Leaving out images says little about a rare class's bias, so those are pooled."""
         total, rare = class_bias[subset & self._is_common].sum(), subset & ~self._is_common
         if rare.any():
-            pooled = pooled_ap(self._scoring, self._rows, self._images_per_class, self._flags(rare))
+            pooled = pooled_ap(
+                self._scoring, self._rows, self._images_per_class, _for_all(self._scoring, rare)
+            )
             total += np.sum(self._class_ap[rare] - pooled)
         return ratio(total, subset.sum())
 
@@ -205,10 +194,13 @@ def estimate(
     scorings: Sequence[Scoring], subsets: Sequence[Flags], resamples: int, seed: int
 ) -> list[Estimates]:
     """One model's estimates; or two models', and those of the second minus the first."""
+    if not supports(scorings[0].protocol, "intervals"):
+        plain = [_values_only(scoring, subsets) for scoring in scorings]
+        return plain + [second.minus(plain[0]) for second in plain[1:]]
     models = parallel_map(lambda scoring: Jackknife(scoring, subsets), scorings)
     sums = [_Sums(len(subsets)) for _ in range(2 * len(models) - 1)]
 
-    def resample(split: int, _slot: int) -> list[FloatGrid]:
+    def resample(split: int, _slot: int = 0) -> list[FloatGrid]:
         moves = [model.resample(seed, split) for model in models]
         return moves + [second - moves[0] for second in moves[1:]]
 
@@ -225,5 +217,31 @@ def estimate(
     return estimates
 
 
-def _mean(values: Floats) -> float:
-    return ratio(values.sum(), len(values))
+def _values_only(scoring: Scoring, subsets: Sequence[Flags]) -> Estimates:
+    has_objects, objects = scoring.ranking.objects[0] > 0, scoring.dataset.objects
+    class_ap, images = scoring.summary.class_ap[has_objects], images_per_class(scoring)[has_objects]
+    means = np.empty((3, len(subsets)))
+    for index, subset in enumerate(subsets):
+        size = np.count_nonzero(subset)
+        counted = scoring.matches.counted[0] & _for_all(scoring, subset)[objects.label]
+        means[:, index] = (
+            scoring.summary.map if subset.all() else ratio(class_ap[subset].sum(), size),
+            np.count_nonzero(np.bincount(objects.image[counted])),
+            ratio(np.sum(1 / images[subset]), size**2),
+        )
+    value, image_counts, image_weight = np.hstack([means, [class_ap, images, 1 / images]])
+    return Estimates(
+        value=value,
+        bias=np.zeros(len(value)),
+        variance=np.full(len(value), np.nan),
+        images=image_counts.astype(np.int64),
+        image_weight=image_weight,
+        deviations=np.zeros((GROUPS, len(subsets))),
+    )
+
+
+def _for_all(scoring: Scoring, subset: Flags) -> Flags:
+    """From a flag per class that has objects to a flag per class."""
+    flags = scoring.ranking.objects[0] > 0
+    flags[flags.copy()] = subset
+    return flags

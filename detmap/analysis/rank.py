@@ -19,7 +19,7 @@ from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section, long_table
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, supports
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable
 
@@ -94,6 +94,9 @@ class Leaderboard(Printable):
         best, *others = self.models
         close = sum(each.verdict == "unclear" for each in others)
         conclusion = f"{pluralize(close, 'other model')} cannot be told from it."
+        if not supports(self.protocol, "intervals"):
+            table = long_table(("model", "mAP"), [each[:2] for each in self.models], most_rows)
+            return [*table, f"{self.protocol.name} cannot be resampled, so there is no verdict."]
         if math.isnan(best.difference.low):
             conclusion = f"Telling models apart needs objects in {MIN_MEAN_IMAGES} images or more."
         elif not close:

@@ -6,10 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from detmap.analysis.at_iou import MatchesAtIou
+from detmap.display.overview import pluralize
 from detmap.parsing.files import read_bytes
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION
-from detmap.utils.validation import finite_number
+from detmap.utils.validation import finite_number, fraction
 
 REMEDY = "Write one with `detmap thresholds GT DT -o FILE`."
 
@@ -22,6 +26,7 @@ class SavedThresholds(NamedTuple):
     iou: float
     overall: float
     per_class: dict[str, float]
+    nms: float | None
 
 
 def read_saved(saved: str | os.PathLike[str] | Mapping[str, Any]) -> SavedThresholds:
@@ -57,7 +62,8 @@ def _parse(document: Any, source: str) -> SavedThresholds:
         per_class[name] = threshold
     iou = _optional(document.get("iou"), f"{source}: iou")
     overall = _threshold(document["overall"], f"{source}, overall")
-    return SavedThresholds(source, document.get("iou_type"), iou, overall, per_class)
+    nms = None if document.get("nms") is None else fraction(document["nms"], f"{source}: nms")
+    return SavedThresholds(source, document.get("iou_type"), iou, overall, per_class, nms)
 
 
 def _threshold(entry: Any, place: str) -> float:
@@ -68,3 +74,31 @@ def _threshold(entry: Any, place: str) -> float:
 
 def _optional(value: Any, name: str) -> float:
     return math.nan if value is None else finite_number(value, name)
+
+
+def mismatch_warnings(
+    saved: SavedThresholds, at_iou: MatchesAtIou, nms: float | None
+) -> list[InputWarning]:
+    warnings = []
+    iou_type = at_iou.protocol.iou_type
+    if saved.iou_type not in (None, iou_type) or abs(saved.iou - at_iou.iou) > 1e-7:
+        message = (
+            f"{saved.source}: tuned for {saved.iou_type!s:.20} at overlap {saved.iou:g}, but "
+            f"scored for {iou_type} at {at_iou.iou:g}. Give --iou and --iou-type to match."
+        )
+        warnings.append(InputWarning("thresholds-other-rules", message))
+    if saved.nms is not None and saved.nms != nms:
+        message = (
+            f"{saved.source}: tuned with suppression at overlap {saved.nms:g}. Unless the "
+            f"detections have had it, give --nms {saved.nms:g}."
+        )
+        warnings.append(InputWarning("thresholds-other-rules", message))
+    occurring = np.flatnonzero(at_iou.objects + np.diff(at_iou.starts))
+    names = [at_iou.class_names[label] for label in occurring]
+    if saved.per_class and (absent := [name for name in names if name not in saved.per_class]):
+        message = (
+            f"{saved.source}: no entry for {pluralize(len(absent), 'class')}, such as "
+            f"{absent[0]!r}, so the overall threshold applies. Classes are matched by name."
+        )
+        warnings.append(InputWarning("thresholds-missing-classes", message))
+    return warnings

@@ -17,7 +17,7 @@ def rebuilt(gt, results, copies):
     """The set written out afresh, with only the images that have a copy."""
     images, annotations, detections = [], [], []
     for image, count in zip(sorted(each["id"] for each in gt["images"]), copies, strict=True):
-        for _ in range(count):
+        for _ in range(int(count)):
             new = {"image_id": len(images)}
             images.append({"id": len(images)})
             annotations += [each | new for each in gt["annotations"] if each["image_id"] == image]
@@ -116,7 +116,7 @@ def scene(images_per_class, found):
         gt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels})
         labels = [name for name in labels if found(name, image)]
         dt.append(
-            {"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9] * len(labels)}
+            {"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9 - image / 50] * len(labels)}
         )
     return gt, dt
 
@@ -127,7 +127,7 @@ def test_a_rare_class_has_no_bounds_and_no_verdict_and_says_why():
     _, b = scene(counts, lambda name, image: name in ("common", "ten") or image == 5)
     found = detmap.compare(gt, a, b, resamples=40)
     rows = {row["name"]: row for row in found.to_dict()["per_class"]}
-    assert rows["one"]["difference"] == {"value": -1, "low": None, "high": None}
+    assert rows["one"]["difference"] == {"value": pytest.approx(-1), "low": None, "high": None}
     assert (rows["nine"]["verdict"], rows["nine"]["images"], rows["nine"]["a"]["low"]) == (
         "unclear",
         9,
@@ -156,7 +156,7 @@ def test_a_handful_of_images_gives_no_verdict(images):
     gt, a = [*gt, {"labels": []}], [*a, {"labels": []}]
     found = detmap.compare(gt, a, [{"labels": []}] * len(gt))
     assert (found.overall.verdict, found.to_dict()["difference"]["low"]) == ("unclear", None)
-    assert "too few images" in str(found)
+    assert "has too few" in str(found)
     assert "No intervals" in str(detmap.evaluate(gt, a).intervals())
 
 
@@ -171,7 +171,7 @@ def test_classes_that_a_model_never_predicts_are_named_with_the_figure_without_t
     )
     assert (found.overall.verdict, found.without_unpredicted_classes.verdict) == ("worse", "better")
     assert "B never predicts 2 of 3 classes: 'dog', 'emu'" in str(found)
-    assert "B is better than A" in dict(found.warnings)["unpredicted-classes"]
+    assert "B is better than A" in dict(found.warnings)["classes-never-predicted"]
 
 
 def test_a_model_against_itself_differs_by_nothing(sample):
@@ -252,7 +252,7 @@ def test_markdown_names_the_models_and_has_the_gate_and_the_warnings(cli, sample
     poor.write_text(json.dumps([each for each in results if each["category_id"] > 2]))
     run = cli("compare", gt, dt, "--markdown", poor, "--fail-if-drop=0.01", "--resamples=20")
     assert run.status == 1 and run.out.startswith("Gate failed: B's mAP is lower by")
-    assert "poor.json" in run.out and "- unpredicted-classes: B never predicts" in run.out
+    assert "poor.json" in run.out and "- classes-never-predicted: B: " in run.out
     assert cli("compare", gt, dt, dt, "--markdown", "--fail-if-drop=0").out.startswith(
         "Gate passed"
     )

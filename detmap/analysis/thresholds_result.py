@@ -1,0 +1,208 @@
+"""Confidence thresholds with their figures, as a printout and as JSON."""
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from detmap.analysis.base import AnalysisResult, score_text
+from detmap.analysis.tuning import (
+    Goal,
+)
+from detmap.display.overview import pluralize
+from detmap.display.terminal import Section, TextTable, long_table
+from detmap.utils.exceptions import InputWarning
+from detmap.utils.output import guard_inputs, write_atomically
+from detmap.utils.rates import Sweep
+from detmap.utils.validation import first_few
+
+FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
+MOST_NAMES = 12
+USUAL_ASSURANCE = 0.95
+
+
+class Rates(NamedTuple):
+    precision: float
+    recall: float
+    f: float
+
+
+class Point(NamedTuple):
+    """What keeping the scores of at least `threshold` gives. Undefined figures are NaN."""
+
+    threshold: float
+    precision: float
+    recall: float
+    f: float
+    tp: int
+    fp: int
+    fn: int
+    held_out: Rates | None = None  # by cross-validation; None where nothing was tuned
+    reached: bool = True  # False if no threshold meets the goal
+    few_objects: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"held_out": self.held_out and self.held_out._asdict()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Thresholds(AnalysisResult):
+    """Confidence thresholds and what they give. docs/thresholds.md has the definitions.
+
+    Attributes
+    ----------
+    overall : Point
+        One threshold for all classes, with their counts pooled.
+    per_class : dict of str to Point
+        Each class with its own threshold. One that has none is counted at the overall one.
+    combined : Point
+        The rows of `per_class`, pooled.
+    break_even : Point
+        The overall threshold at which precision is nearest to recall.
+    sweep : Sweep
+        Pooled `thresholds`, `tp`, `fp`, `precision` and `recall` at every distinct score.
+    chance : float or None
+        How often `overall` would meet the goal's minimums on new sets of the same size.
+    nms : float or None
+        The overlap of the non-maximum suppression that the thresholds go with.
+    by_nms : dict of float to Point
+        `overall` for each overlap, if several were tried.
+    warnings : list of InputWarning
+        A target that cannot be reached, or saved thresholds that do not fit the data.
+    """
+
+    goal: Goal
+    overall: Point
+    per_class: dict[str, Point]
+    combined: Point
+    break_even: Point
+    sweep: Sweep
+    folds: int = 0  # 0 if there was no cross-validation
+    source: str | None = None  # where the thresholds were saved, if they were not chosen here
+    warnings: list[InputWarning] = field(default_factory=list)
+    chance: float | None = None
+    nms: float | None = None
+    by_nms: dict[float, Point] = field(default_factory=dict)
+    _inputs: frozenset[str] = frozenset()  # the files that were read, which `save` must not replace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `detmap eval --thresholds` and `thresholds(saved=...)` read."""
+        with guard_inputs(self._inputs):
+            write_atomically(path, json.dumps(self.to_dict(), indent=2) + "\n")
+
+    def _document(self) -> dict[str, Any]:
+        return {
+            "goal": asdict(self.goal),
+            "folds": self.folds,
+            "nms": self.nms,
+            "chance": self.chance,
+            "overall": self.overall.to_dict(),
+            "combined": self.combined.to_dict(),
+            "break_even": self.break_even.to_dict(),
+            "per_class": [{"name": name, **row.to_dict()} for name, row in self.per_class.items()],
+            "by_nms": [{"nms": nms, **row.to_dict()} for nms, row in self.by_nms.items()],
+            "warnings": self.warnings,
+        }
+
+    @property
+    def _is_tuned(self) -> bool:
+        return self.source is None and self.goal.score is None
+
+    def _sections(self, most_rows: int | None) -> list[Section]:
+        purpose = f"thresholds from {self.source}" if self.source else str(self.goal)
+        sections: list[Section] = [f"{self._rules}: {purpose}", self._pooled_table()]
+        if self.chance is not None:
+            sections.append(self._describe_chance(self.chance))
+        if self.by_nms:
+            sections += self._nms_sections()
+        if self.folds:
+            sections.append(
+                f"Expect the held-out figures on new images. They come from {self.folds} folds, "
+                "each scored with thresholds tuned on the others."
+            )
+        elif self._is_tuned:
+            sections.append("These figures are optimistic: no images were held out to test them.")
+        return [*sections, *self._class_table(most_rows), *self._class_notes()]
+
+    def _pooled_table(self) -> TextTable:
+        points = {"one threshold": self.overall}
+        if self.goal.score is None:
+            points["one per class"] = self.combined
+        if self.source is None and not self.goal.break_even:
+            points["break-even"] = self.break_even
+        rows: list[tuple[Any, ...]] = []
+        for name, point in points.items():
+            rows.append((name, *_plain_cells(point)))
+            if point.held_out:
+                rows.append(("  held out", "", *point.held_out, "", "", ""))
+        return TextTable(("all classes", *self._plain_header()), rows)
+
+    def _plain_header(self) -> tuple[str, ...]:
+        return ("threshold", "precision", "recall", self.goal.f_name, "TP", "FP", "FN")
+
+    def _describe_chance(self, chance: float) -> str:
+        often = "over 99%" if chance > 0.99 else f"about {chance:.0%}"
+        words = f"On new sets of this size, the one threshold meets the target {often} of the time."
+        if self.goal.assurance is None and chance < USUAL_ASSURANCE:
+            return f"{words} For one that is met more surely, ask for an assurance, such as 0.95."
+        return words
+
+    def _nms_sections(self) -> list[Section]:
+        held_out = [f"held {rate}" for rate in ("P", "R", self.goal.f_name) if self.folds]
+        rows = [
+            (f"{nms:g}", *_plain_cells(point)[:4], *(point.held_out or ()))
+            for nms, point in self.by_nms.items()
+        ]
+        return [
+            f"These go with NMS at {self.nms:g}, the best of the overlaps tried:",
+            TextTable(("NMS", "threshold", "P", "R", self.goal.f_name, *held_out), rows),
+        ]
+
+    def _class_table(self, most_rows: int | None) -> list[Section]:
+        points = [(name, row) for name, row in self.per_class.items() if row.tp + row.fn]
+        if not self._is_tuned:
+            fallback = {"threshold": self.overall.threshold}
+            points = [
+                (name, row if row.reached else row._replace(**fallback)) for name, row in points
+            ]
+            rows = [(name, *_plain_cells(point)) for name, point in points]
+            return long_table(("class", *self._plain_header()), rows, most_rows)
+        rates = ("P", "R", self.goal.f_name)
+        held_out = [f"held {rate}" for rate in rates if self.folds]
+        rows = [
+            (name, point.tp + point.fn, *_plain_cells(point)[:4], *(point.held_out or ()))
+            for name, point in points
+            if point.reached
+        ]
+        return long_table(("class", "objects", "threshold", *rates, *held_out), rows, most_rows)
+
+    def _class_notes(self) -> list[Section]:
+        """Classes that would be rows of dashes are named instead."""
+        labelled = {name: row for name, row in self.per_class.items() if row.tp + row.fn}
+        fate = "keep nothing" if math.isnan(self.overall.threshold) else "use the overall one"
+        notes = []
+        if self._is_tuned:
+            if few := sum(row.reached and row.few_objects for row in labelled.values()):
+                notes.append(
+                    f"With under {FEW_OBJECTS} objects, a class's own threshold is mostly chance "
+                    f"({pluralize(few, 'class')})."
+                )
+            if names := [name for name, row in labelled.items() if not row.reached]:
+                notes.append(
+                    f"No threshold meets the goal for these, so they {fate}: {_list(names)}"
+                )
+        if names := [
+            name for name, row in self.per_class.items() if row.fp and name not in labelled
+        ]:
+            notes.append(f"These have false positives, and no objects: {_list(names)}")
+        return [notes] if notes else []
+
+
+def _list(names: list[str]) -> str:
+    return f"{first_few(names, MOST_NAMES)}."
+
+
+def _plain_cells(point: Point) -> tuple[Any, ...]:
+    rates = (point.precision, point.recall, point.f)
+    return (score_text(point.threshold), *rates, point.tp, point.fp, point.fn)
