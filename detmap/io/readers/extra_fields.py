@@ -20,6 +20,10 @@ def without_track_ids(
     counts, is_dt = numbers.counts, request.side == "dt"
     if not len(counts) or counts.max() < 5 or counts.min() < 4 or not _is_yolo(numbers):
         return numbers, None
+    step = len(counts) // SAMPLED_LINES + 1
+    sample = NumberFields(numbers.lines, numbers.first[::step], counts[::step]).last()
+    if (sample != np.floor(sample)).all():  # the usual case
+        return numbers, None
     last = numbers.last()
     has_id = (last == np.floor(last)) & (last >= is_dt) & (counts >= 5)
     if not has_id.any():
