@@ -7,6 +7,7 @@ import numpy as np
 
 from detmap.io.folders import picture_files
 from detmap.io.ids import PICTURE_SUFFIXES
+from detmap.parsing.files import is_folder, opened
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import first_few
 
@@ -18,7 +19,7 @@ DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L")
 
 def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it, in order of name, without hidden ones."""
-    if not folder.is_dir():
+    if not is_folder(folder):
         raise InputError(f"{folder}: there is no such folder")
     files = sorted(folder / name for name in picture_files(str(folder)))
     if not files:
@@ -70,8 +71,10 @@ def rgb_image(path: Path) -> "Image":
 def _decoded(path: Path) -> "Image":
     from PIL import Image, ImageOps
 
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: cannot be read as an image ({error})") from error
+    with opened(path) as file:
+        try:
+            with Image.open(file) as image:
+                return ImageOps.exif_transpose(image)
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+            raise InputError(f"{path}: cannot be read as an image ({cause})") from error

@@ -169,6 +169,23 @@ def test_split_chooses_a_subsets_folder(writer, tmp_path):
         detmap.evaluate(tmp_path / "set", dt, split="test")
 
 
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("0 0 9 0 9 9 0 9 ship 0", "dota"),
+        ("1 0 0 9 0 9 9 0 9", "text"),
+        ("1 0.9 0 0 9 3 1 9 0 9", "text"),
+        ("1,10,10,50,50", "text"),
+        ("1 0.5 0.5 0.2 0.2 0.5 0.5 1", "text"),
+        ("1,3,10,10,50,50,0.9,0,-1", "mot"),
+        ("1 3 10 10 50 50 1 -1 -1 -1", "mot"),
+        ("10,10,50,50,1,4,0,0,", "visdrone"),
+    ],
+)
+def test_lines_of_like_length_are_told_apart(line, name, tmp_path):
+    assert recognise_path(str(to.write(tmp_path / "a.txt", line)), "gt")[0] == name
+
+
 def test_split_chooses_a_subsets_file(tmp_path):
     to.coco(tmp_path / "set/annotations/instances_Train", OBJECTS[:3])
     to.coco(tmp_path / "set/annotations/instances_Validation", OBJECTS)

@@ -111,7 +111,9 @@ def is_mot(head: bytes) -> bool:
 
 def _is_mot_line(row: list[float]) -> bool:
     """Outlines in pixels have as many numbers, but neither -1 nor a flag in these places."""
-    if not 7 <= len(row) <= 10 or row[0] < 0 or row[0] % 1 or row[1] % 1 or not min(row[4:6]) > 2:
+    if not 7 <= len(row) <= 10 or any(map(math.isnan, row)):
+        return False
+    if row[0] < 0 or row[0] % 1 or row[1] % 1 or not min(row[4:6]) > 2:
         return False
     is_untracked = row[1] == -1
     if len(row) < 9:
