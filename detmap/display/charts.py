@@ -188,6 +188,38 @@ def bars(
     return figure
 
 
+def intervals(
+    names: Sequence[str],
+    rows: ArrayLike,
+    *,
+    notes: Sequence[str],
+    is_marked: Sequence[bool],
+    labels: tuple[str, str],
+    title: str,
+    x_label: str,
+) -> "Figure":
+    """A dot and its interval for each name, from the top down, beside a line at zero.
+
+    `rows` has (value, low, high). `labels` describes the marked rows, and then the others.
+    """
+    names = [f"{_shortened(name)}  {note}" for name, note in zip(names, notes, strict=True)]
+    height = min(1.5 + 0.3 * len(names), 60)
+    figure, axes = _canvas(5 + 0.08 * max(map(len, names)), height, title, x_label, "")
+    axes.grid(axis="x", color=GRID, linewidth=0.8)
+    axes.axvline(0, color=FAINT, linewidth=1, linestyle="--")
+    value, low, high = np.asarray(rows, float).T
+    labelled = []
+    for marked, label, colour in zip((True, False), labels, (COLOURS[0], MUTED), strict=True):
+        if len(places := np.flatnonzero(np.equal(is_marked, marked))):
+            axes.hlines(places, low[places], high[places], color=colour, linewidth=1.8)
+            (dots,) = axes.plot(value[places], places, "o" if marked else "s", color=colour)
+            labelled.append((dots, label))
+    axes.set_yticks(range(len(names)), names, **_text(LABEL_SIZE))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    _add_legend(figure, axes, labelled)
+    return figure
+
+
 def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     """Write a figure, whole or not at all, in the format that the path's extension names."""
     extension = Path(path).suffix.lower().removeprefix(".")
