@@ -31,7 +31,9 @@ def class_table(protocol: Protocol, per_class: Mapping[str, Mapping[str, Any]]) 
             f"{protocol.class_thresholds[KITTI_CLASSES.index(name.lower())]:.2f}",
             *(row[f"{measure}_{level}"] for level in KITTI_LEVELS),
         )
-        for name, row in per_class.items()
+        for name, row in sorted(
+            per_class.items(), key=lambda item: KITTI_CLASSES.index(item[0].lower())
+        )
         for measure in ("AP", "AOS")
         if f"{measure}_easy" in row
     ]

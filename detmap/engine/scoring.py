@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 from detmap.data.tables import Dataset
@@ -48,11 +49,18 @@ class Scoring(NamedTuple):
         return at_threshold(self.matches, self.protocol, narrow)
 
 
+def _module_of(benchmark: str) -> ModuleType:
+    return importlib.import_module(f"detmap.engine.benchmarks.{benchmark.partition('-')[0]}")
+
+
+def own_resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
+    """For a benchmark that has intervals: each class's AP, and the mAP, on the flagged images."""
+    return _module_of(str(scoring.protocol.benchmark)).resampler(scoring)
+
+
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     if protocol.benchmark is not None:
-        family = protocol.benchmark.partition("-")[0]
-        module = importlib.import_module(f"detmap.engine.benchmarks.{family}")
-        return module.score(dataset, protocol)
+        return _module_of(protocol.benchmark).score(dataset, protocol)
     if protocol.inclusive_pixels and not dataset.in_pixels and geometry(dataset.iou_type).is_box:
         raise InputError(
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "

@@ -1,7 +1,7 @@
 """CrowdHuman: boxes clipped to the image, AP from the raw curve, and the log-average miss rate."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -82,6 +82,21 @@ def class_ap(starts: Ints, is_tp: Flags, objects: Ints) -> Floats:
             precision = own.cumsum() / np.arange(1, len(own) + 1)
             ap[label] = (precision[1:] + precision[:-1])[own[1:]].sum() / 2 / objects[label]
     return ap
+
+
+def resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
+    (starts, rows, is_tp), objects = scoring.ranking.tp_fp(), scoring.dataset.objects
+    image, counted = scoring.dataset.detections.image[rows], scoring.matches.counted[0]
+
+    def figures(kept: Flags) -> tuple[Floats, float]:
+        places = np.flatnonzero(kept[image])
+        counts = np.bincount(
+            objects.label[counted & kept[objects.image]], minlength=len(starts) - 1
+        )
+        ap = class_ap(places.searchsorted(starts), is_tp[places], counts)
+        return ap, class_mean(ap)
+
+    return figures
 
 
 def _miss_rate(is_tp: Flags, objects: int, images: int) -> float:

@@ -3,15 +3,21 @@
 The analyses get the moderate level's matches by score, which are the same at every confidence.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from detmap.data.tables import EXCLUDED, IGNORE_REGION, Dataset, Table
 from detmap.engine.average_precision import Curves
+from detmap.engine.benchmarks.kitti_matching import (
+    RECALL_STEPS,
+    Contest,
+    Sweep,
+    subset,
+    take_by_score,
+)
 from detmap.engine.benchmarks.outcomes import (
-    NO_MATCH,
     FinishedRanking,
     Outcomes,
     as_matches,
@@ -22,13 +28,12 @@ from detmap.engine.benchmarks.outcomes import (
 from detmap.engine.scoring import Scoring
 from detmap.engine.summary import class_mean
 from detmap.geometry.pairs import ANY_OVERLAP, PairFinder, Pairs
-from detmap.native import Flags, Floats, Indices, chunk_ranges, kernel, parallel_map
+from detmap.native import Flags, Floats, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 
 CLASSES = ("car", "pedestrian", "cyclist")  # in the order of `Protocol.class_thresholds`
 NEIGHBOURS = {"car": "van", "pedestrian": "person_sitting"}  # neither needed nor false
-RECALL_STEPS = 40
 SAMPLES = {"kitti": slice(1, None), "kitti-r11": slice(None, None, 4)}
 NO_ALPHA = -10
 DETECTIONS_PER_TASK = 1 << 14
@@ -43,24 +48,6 @@ class Level(NamedTuple):
 
 LEVELS = (Level("easy", 40, 0, 0.15), Level("moderate", 25, 1, 0.3), Level("hard", 25, 2, 0.5))
 MODERATE = 1
-
-
-class Contest(NamedTuple):
-    """One class at one level."""
-
-    pairs: Pairs  # those that overlap enough, by object and then detection, both in file order
-    counted: Flags  # per object; the other objects in `pairs` are excused
-    is_short: Flags  # per detection, like the next two
-    competes: Flags  # of the class, and not short
-    is_pardoned: Flags  # by a DontCare region
-
-
-class Samples(NamedTuple):
-    """A value for each cut, and 0 past the last."""
-
-    precision: Floats
-    orientation: Floats
-    cuts: Floats
 
 
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
@@ -79,11 +66,10 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     counts = np.zeros((len(LEVELS), class_count), np.int64)
     precision, cuts = np.zeros((2, RECALL_STEPS + 1, class_count))
     outcomes = Outcomes.blank(dataset, 1)
-    used = SAMPLES[str(protocol.benchmark)]
+    used, every_image = SAMPLES[str(protocol.benchmark)], np.ones(len(dataset.images.ids), bool)
     for label in np.flatnonzero(is_scored).tolist():
-        threshold = protocol.class_thresholds[CLASSES.index(names[label])]
-        for index, contest in enumerate(_contests(dataset, pairs, names, label, threshold)):
-            samples = _samples(dataset, contest, has_alpha)
+        for index, contest in enumerate(_contests(dataset, protocol, pairs, label)):
+            samples = Sweep(dataset, contest).samples(every_image)
             counts[index, label] = np.count_nonzero(contest.counted)
             if is_supported[label]:
                 ap[index, label] = samples.precision[used].mean()
@@ -150,24 +136,20 @@ def _overlapping_pairs(dataset: Dataset, protocol: Protocol) -> Pairs:
     none = Pairs(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
     batches = [none, *(batch for each in found for batch in each)]
     pairs = Pairs(*map(np.concatenate, zip(*batches, strict=True)))
-    return _subset(pairs, np.lexsort((pairs.detection, pairs.object)))
+    return subset(pairs, np.lexsort((pairs.detection, pairs.object)))
 
 
-def _subset(pairs: Pairs, chosen: np.ndarray) -> Pairs:
-    return Pairs(*(column[chosen] for column in pairs))
-
-
-def _contests(
-    dataset: Dataset, pairs: Pairs, names: list[str], label: int, threshold: float
-) -> Iterator[Contest]:
+def _contests(dataset: Dataset, protocol: Protocol, pairs: Pairs, label: int) -> Iterator[Contest]:
     """One class at each level."""
+    names = [name.lower() for name in dataset.classes.display_names()]
+    threshold = protocol.class_thresholds[CLASSES.index(names[label])]
     objects, detections = dataset.objects, dataset.detections
     is_region = objects.flagged(IGNORE_REGION)
     kin = [name in (names[label], NEIGHBOURS.get(names[label])) for name in names]
-    pairs = _subset(pairs, pairs.overlap > threshold)
+    pairs = subset(pairs, pairs.overlap > threshold)
     is_pardoned = np.zeros(len(detections), bool)
     is_pardoned[pairs.detection[is_region[pairs.object]]] = True
-    pairs = _subset(pairs, (np.array(kin)[objects.label] & ~is_region)[pairs.object])
+    pairs = subset(pairs, (np.array(kin)[objects.label] & ~is_region)[pairs.object])
     may_count = (objects.label == label) & ~objects.flagged(EXCLUDED | IGNORE_REGION)
     for level in LEVELS:
         counted = (
@@ -182,65 +164,24 @@ def _contests(
         )
 
 
-@kernel
-def _take_best(
-    objects: Indices, detections: Indices, merit: Floats, is_free: Flags, is_taken: Flags
-) -> None:
-    """Each object in turn takes its free detection of the highest merit; of equals, the first."""
-    pair = 0
-    while pair < len(objects):
-        best, gt = NO_MATCH, objects[pair]
-        while pair < len(objects) and objects[pair] == gt:
-            if is_free[detections[pair]] and (best == NO_MATCH or merit[pair] > merit[best]):
-                best = pair
-            pair += 1
-        if best != NO_MATCH:
-            is_taken[best], is_free[detections[best]] = True, False
+def resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
+    dataset, protocol = scoring.dataset, scoring.protocol
+    pairs, used = _overlapping_pairs(dataset, protocol), SAMPLES[str(protocol.benchmark)]
+    labels = np.flatnonzero(~np.isnan(scoring.summary.class_ap)).tolist()
+    sweeps = [
+        Sweep(dataset, [*_contests(dataset, protocol, pairs, label)][MODERATE]) for label in labels
+    ]
 
+    def figures(kept: Flags) -> tuple[Floats, float]:
+        ap = np.full(len(dataset.classes.ids), np.nan)
+        ap[labels] = [sweep.samples(kept).precision[used].mean() for sweep in sweeps]
+        return ap, class_mean(ap)
 
-def _assign(pairs: Pairs, merit: Floats, available: Flags) -> Pairs:
-    is_taken = np.zeros(len(merit), bool)
-    _take_best(pairs.object, pairs.detection, merit, available.copy(), is_taken)
-    return _subset(pairs, np.flatnonzero(is_taken))
-
-
-def _cuts(scores: Floats, contest: Contest) -> list[float]:
-    """The scores at which recall comes nearest to each step."""
-    pairs, total = contest.pairs, np.count_nonzero(contest.counted)
-    taken = _assign(pairs, scores[pairs.detection], contest.competes | contest.is_short)
-    found = taken.detection[contest.counted[taken.object] & contest.competes[taken.detection]]
-    noted = np.sort(scores[found])[::-1].tolist()
-    cuts, level = [], 0.0
-    for rank, noted_score in enumerate(noted, 1):
-        if rank == len(noted) or not (rank + 1) / total - level < level - rank / total:
-            cuts.append(noted_score)
-            level += 1 / RECALL_STEPS  # the devkit's sum rounds differently from a product
-    return cuts[: RECALL_STEPS + 1]
-
-
-def _samples(dataset: Dataset, contest: Contest, has_alpha: bool) -> Samples:
-    """At a cut, a short detection goes only where no other would, so it changes no count."""
-    scores, samples = dataset.scores, Samples(*np.zeros((3, RECALL_STEPS + 1)))
-    pairs = _subset(contest.pairs, contest.competes[contest.pairs.detection])
-    may_be_false = np.sort(scores[contest.competes & ~contest.is_pardoned])
-    for index, cut in enumerate(_cuts(scores, contest)):
-        taken = _assign(pairs, pairs.overlap, scores >= cut)
-        is_tp = contest.counted[taken.object]
-        tp = np.count_nonzero(is_tp)
-        fp = len(may_be_false) - may_be_false.searchsorted(cut)
-        fp -= np.count_nonzero(~contest.is_pardoned[taken.detection])
-        samples.cuts[index], samples.precision[index] = cut, tp / max(tp + fp, 1)
-        if has_alpha and dataset.iou_type == "bbox":
-            turn = np.asarray(dataset.objects.shapes["alpha"])[taken.object[is_tp]]
-            turn -= np.asarray(dataset.detections.shapes["alpha"])[taken.detection[is_tp]]
-            samples.orientation[index] = ((1 + np.cos(turn)) / 2).sum() / max(tp + fp, 1)
-    for curve in (samples.precision, samples.orientation):
-        curve[:] = np.maximum.accumulate(curve[::-1])[::-1]
-    return samples
+    return figures
 
 
 def _record(dataset: Dataset, contest: Contest, outcomes: Outcomes) -> None:
-    taken = _assign(contest.pairs, dataset.scores[contest.pairs.detection], contest.competes)
+    taken = take_by_score(contest.pairs, dataset.scores, contest.competes)
     outcomes.counted[contest.counted] = outcomes.is_scored[contest.competes] = True
     outcomes.matched_object[0, taken.detection] = taken.object
     outcomes.is_tp[0, taken.detection] = contest.counted[taken.object]

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import detmap
+from detmap.api.result import evaluation_of
+from detmap.engine.scoring import own_resampler, score
+from detmap.engine.selection import select
 from detmap.protocols import supports
 from tests.conftest import ROOT, SHARED
 
@@ -130,3 +133,13 @@ def test_no_detections_score_nothing(name):
 def test_other_ground_truth_is_refused(name, needed, sample):
     with pytest.raises(detmap.InputError, match=needed):
         detmap.evaluate(sample / "gt.json", sample / "dt.json", protocol=name)
+
+
+@pytest.mark.parametrize("name", ["kitti", "crowdhuman", "visdrone"])
+def test_resampling_gives_what_scoring_those_images_afresh_would(name):
+    scoring = evaluation_of(result_of(name)).scoring
+    kept = np.arange(len(scoring.dataset.images.ids)) % 3 > 0
+    class_ap, mean = own_resampler(scoring)(kept)
+    afresh = score(select(scoring.dataset, scoring.protocol, kept), scoring.protocol).summary
+    np.testing.assert_allclose(class_ap, afresh.class_ap, rtol=0, atol=1e-12)
+    assert mean == pytest.approx(afresh.map, abs=1e-12) and mean != scoring.summary.map
