@@ -60,7 +60,7 @@ def frequent_copies(evidence: Evidence) -> Warnings:
     table, first = evidence.gt.table, slice(COPIES_SAMPLE)
     columns = [*table.boxes[first].T, table.image[first], table.label[first]]
     keys = np.sort(sum(column * weight for column, weight in zip(columns, MIXERS, strict=True)))
-    if np.count_nonzero(keys[1:] == keys[:-1]) > MANY_COPIES * len(keys):
+    if np.count_nonzero(keys[1:] == keys[:-1]) > max(MANY_COPIES * len(keys), 1):
         yield from repeated_objects(evidence)
 
 

@@ -147,6 +147,8 @@ def test_shared_sets_raise_only_true_alarms(shared, cli, monkeypatch):
         found = cli("check", *entry["args"].split(), "--json").json["warnings"]
         # Several of these detectors were indeed saved above a threshold.
         true_alarms = {"scores-look-cut"}
+        if "voc-xml" in entry["args"] and "--protocol voc" not in entry["args"]:
+            true_alarms.add("difficult-objects-counted")
         if "detr-results" in entry["args"]:  # DETR knows only half of these classes
             true_alarms.add("classes-never-predicted")
         assert {each["code"] for each in found} <= true_alarms, entry["args"]
