@@ -130,3 +130,8 @@ def test_public_data(shared, index):
     )
     assert class_aps(result) == pytest.approx(figures["per_class"], abs=1e-6)
     assert not result.warnings
+
+
+def test_an_object_merged_with_its_parent_counts_once(evaluate):
+    result = evaluate(["a,/m/fox"], ["a,/m/fox,1"], tree=TREE, class_map={"/m/fox": "/m/animal"})
+    assert (class_aps(result), result.per_class["/m/animal"]["objects"]) == ({"/m/animal": 1}, 1)

@@ -168,3 +168,11 @@ def test_rotated_boxes_with_a_flag(flags, tmp_path):
     gt = write(tmp_path / "gt/a.txt", "ship 50 50 20 10 0.5{}\nship 90 90 20 10 1{}".format(*flags))
     dt = write(tmp_path / "dt/a.txt", "ship 0.9 50 50 20 10 0.5\nship 0.8 90 90 20 10 1")
     assert detmap.evaluate(gt, dt, protocol="dota").map == pytest.approx(1)
+
+
+def test_its_presets_drop_duplicate_labels(tmp_path):
+    gt, dt = to.yolo(tmp_path / "gt", OBJECTS), to.yolo(tmp_path / "dt", DETECTIONS)
+    doubled = to.yolo(tmp_path / "doubled", OBJECTS + OBJECTS[::3])
+    for protocol, is_same in (("ultralytics-8.4.176", True), ("coco", False)):
+        clean, other = (detmap.evaluate(each, dt, protocol=protocol).map for each in (gt, doubled))
+        assert (clean == other) == is_same
