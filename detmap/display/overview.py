@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from detmap.display.terminal import Section, TextTable, long_table
-from detmap.engine.summary import MetricValue
+from detmap.engine.summary import DatasetCounts, MetricValue
 from detmap.geometry import geometry
 from detmap.protocols import Protocol
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
+BENCHMARK_OF_FORMAT = {
+    "kitti": "KITTI",
+    "nuscenes": "nuScenes",
+    "odgt": "CrowdHuman",
+    "visdrone": "VisDrone",
+}
 
 
 def pluralize(count: int, noun: str) -> str:
@@ -33,6 +39,13 @@ def heading(protocol: Protocol, classes: int, images: int, objects: int, detecti
     counts = {"image": images, "class": classes, "object": objects, "detection": detections}
     listing = ", ".join(pluralize(count, noun) for noun, count in counts.items())
     return f"{protocol.name}, {protocol.iou_type}: {listing}"
+
+
+def hints(protocol: Protocol, counts: DatasetCounts) -> list[str]:
+    """For a benchmark's own files under other rules, which is often meant and so no warning."""
+    if protocol.benchmark or (name := BENCHMARK_OF_FORMAT.get(counts.label_format)) is None:
+        return []
+    return [f"The labels are in {name}'s format. For its figures, use the protocol {name.lower()}."]
 
 
 def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> TextTable:

@@ -38,7 +38,13 @@ class Scoring(NamedTuple):
     def counts(self) -> DatasetCounts:
         dataset, ranking = self.dataset, self.ranking
         names = dataset.classes.display_names()
-        return DatasetCounts(len(dataset.images.ids), names, ranking.objects[0], ranking.detections)
+        return DatasetCounts(
+            len(dataset.images.ids),
+            names,
+            ranking.objects[0],
+            ranking.detections,
+            dataset.object_origin.format,
+        )
 
     def matches_under(self, narrow: Protocol) -> Matches:
         """With `matched_object`, for this protocol narrowed to one threshold, size and cap."""

@@ -72,6 +72,7 @@ class DatasetCounts(NamedTuple):
     class_names: list[str]
     objects: Ints  # per class
     detections: Ints
+    label_format: str = ""
 
 
 class _CurveMeans(NamedTuple):

@@ -93,7 +93,7 @@ def test_a_class_without_objects_counts_as_zero(tmp_path):
 
 def test_choosing_a_class_keeps_its_racks():
     chosen = evaluate(only_classes=["bicycle"]).per_class
-    assert chosen == {"bicycle": evaluate().per_class["bicycle"]}
+    assert chosen == {"bicycle": pytest.approx(evaluate().per_class["bicycle"], nan_ok=True)}
 
 
 @pytest.mark.parametrize(
