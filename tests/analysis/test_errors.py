@@ -231,3 +231,12 @@ def test_other_geometries_measure_their_own_overlaps(iou_type):
     assert errors.errors["cls"].cost == pytest.approx(1)
     assert errors.confusion.pairs == [("cat", "dog", 1)]
     assert detmap.evaluate(truth, results).errors().errors["cls"].count == 2
+
+
+def test_choosing_classes_changes_no_type_and_no_cost(sample, result):
+    everything = result.errors(score=0.3, top=1000)
+    cars = detmap.evaluate(*read(sample), only_classes="car").errors(score=0.3, top=1000)
+    assert cars.errors == everything.per_class["car"] and cars.errors["cls"].count
+    assert cars.missing_labels == [e for e in everything.missing_labels if e.predicted == "car"]
+    assert cars.confusion.cells == [cell for cell in everything.confusion.cells if "car" in cell]
+    assert str(cars).startswith(f"coco, bbox, IoU 0.5: AP50 {cars.class_ap['car']:.3f}")

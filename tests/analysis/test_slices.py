@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import detmap
@@ -65,12 +66,13 @@ def test_tags_for_unknown_images_are_reported(data):
         (b"", "header"),
         (b"image,tag\nscene_01,a,b\n", "line 2"),
         (b"image,tag\nnowhere,a\n", "none of the images"),
+        (b"image,occluded\nscene_01,0\nscene_01,1\n", "object.occluded"),
         (b"{broken", "not valid JSON"),
         (b"image,tag\nscene_01,\xe9t\xe9\n", "UTF-8"),
         (json.dumps({"1": [f"t{n}" for n in range(201)]}).encode(), "limit is 200"),
         (json.dumps({"1": dict.fromkeys(range(101), "a")}).encode(), "limit is 100"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_tags_are_refused(sample, cli, tmp_path, content, cause):
     (tmp_path / "tags").write_bytes(content)
@@ -81,3 +83,28 @@ def test_bad_tags_are_refused(sample, cli, tmp_path, content, cause):
 def test_an_unknown_attribute_lists_the_known(data):
     with pytest.raises(detmap.InputError, match=r"'weather'.*lighting"):
         detmap.evaluate(*data).slices("weather")
+
+
+def test_a_slice_of_objects_equals_pycocotools_with_the_others_out_of_range(data):
+    gt, dt = data
+    for index, record in enumerate(gt["annotations"]):
+        record["attributes"] = {"occluded": index % 3 == 0} if index % 10 else {}
+    slices = detmap.evaluate(gt, dt).slices("object.occluded")
+    by_value = slices.by["object.occluded"]
+    for name, value in (("True", True), ("False", False), ("(none)", None)):
+        edited = [
+            each if each["attributes"].get("occluded") is value else each | {"area": -1}
+            for each in gt["annotations"]
+        ]
+        reference = run_pycocotools(gt | {"annotations": edited}, dt).stats
+        figures = np.nan_to_num(list(by_value[name].summary.values()), nan=-1)
+        assert figures.tolist() == reference.tolist()
+        assert by_value[name].map_at_iou == pytest.approx(reference[1], abs=1e-12)
+    assert sum(each.objects for each in by_value.values()) == len(gt["annotations"])
+    assert "mAP   AP50" in str(slices)
+
+
+def test_codes_are_not_cut_into_ranges(data):
+    tags = {image: {"day": f"2024_01_{image:02}", "unit": f"{image:03}"} for image in range(1, 21)}
+    found = sizes(detmap.evaluate(*data).slices(tags=tags))
+    assert found["day"]["2024_01_15"] == found["unit"]["007"] == 1

@@ -7,11 +7,13 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.audit.oddness import unusual_company, unusual_shape
 from detmap.analysis.columns import NO_ROW, at_rows
-from detmap.data.tables import Dataset, Table
+from detmap.data.tables import Table
+from detmap.geometry import geometry
 from detmap.geometry.pairs import PairFinder, Pairs, Queue
 from detmap.native import Flags, Floats, chunk_ranges, parallel_map
 
 NEAR, ON = 0.1, 0.5  # the overlaps at which a detection is near an object, and on it
+WELL_PLACED = 0.8  # no label that overlaps its witness by this much is called misplaced
 # Detections that score below nearly all true positives say nothing, and are most of the rows.
 WEAKEST_SHARE, ENOUGH_TRUE_POSITIVES = 0.01, 200
 QUANTILES = 200
@@ -36,7 +38,10 @@ class Evidence:
         self.is_same_class = detections.label[detection] == objects.label[target]
         self.merit = (self.rank[detection] + NEAR) * overlap  # per pair
 
-        chosen = _one_to_one(self.pairs, self.merit, self.is_same_class & self.counted[target])
+        # A detection that sits on one object is not a badly placed view of another.
+        is_elsewhere = highest(detection, overlap, len(detections))[detection] >= WELL_PLACED
+        is_plausible = self.is_same_class & ~(is_elsewhere & (overlap < self.on))
+        chosen = _one_to_one(self.pairs, self.merit, is_plausible & self.counted[target])
         self.witness = np.full(len(objects), NO_ROW)
         self.witness_overlap = np.zeros(len(objects))
         self.witness[target[chosen]] = detection[chosen]
@@ -97,7 +102,9 @@ def pairs_within(at_iou: MatchesAtIou, table: Table, rows: np.ndarray, floor: fl
     """The pairs of different rows of one table that overlap, each in both orders."""
     among = np.zeros(len(table), bool)
     among[rows] = True
-    both: Dataset = replace(at_iou.dataset, objects=table, detections=table)
+    both = replace(at_iou.dataset, objects=table, detections=table)
+    if geometry(both.iou_type).is_pose and table.scores is not None:
+        both = replace(both, iou_type="bbox")  # OKS needs a labelled pose on one side
     pairs = all_pairs(PairFinder(both, at_iou.narrow_protocol, among), rows, floor)
     return Pairs(*(column[pairs.detection != pairs.object] for column in pairs))
 

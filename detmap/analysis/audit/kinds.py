@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.audit.evidence import NEAR, Evidence, best_of_each, highest
+from detmap.analysis.audit.evidence import NEAR, WELL_PLACED, Evidence, best_of_each, highest
 from detmap.analysis.audit.odds import MOST_CASES, USUAL_RATE, Cases, log_odds
 from detmap.analysis.columns import NO_ROW, at_rows
 from detmap.native import Floats
 
-WELL_PLACED = 0.8  # no label that overlaps its witness by this much is called misplaced
 PLANTED_OVERLAPS = np.linspace(0.15, 0.8, 7)  # of a misplaced label with the right one
 OVERLAP_KNOTS = (0.3, 0.5, 0.65)
 SUPPORT = 0.3  # a label is not spurious if a free detection overlaps it by this much

@@ -15,8 +15,8 @@ MOST_CASES = 8000  # of each side, for the fit; more are sampled
 NEWTON_STEPS, CONVERGED = 25, 0.02
 LONGEST_STEP = 2.0
 PENALTY = 0.1  # on the square of each weight
-CLASS_PENALTY = 2.0  # on each class's offset, so that a rare class is judged like the others
-CLASS_STEPS = 3
+OFFSET_PENALTY, SLOPE_PENALTY = 2.0, 8.0  # per class, so that a rare one is judged like the others
+CLASS_STEPS = 4
 
 USUAL_RATE, HIGHEST_RATE = 0.01, 0.02  # the share of labels taken to have one kind of error
 RATE_PRIOR = 10  # the usual rate weighs as much as this many errors
@@ -24,7 +24,7 @@ TELLING_SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7])
 
 
 class Cases(NamedTuple):
-    features: Sequence[np.ndarray]  # each on a scale of about 1
+    features: Sequence[np.ndarray]  # each on a scale of about 1; the first may differ by class
     label: np.ndarray
     weight: Floats | float = 1.0  # how many cases each stands for
     priority: Floats | float = 1.0  # rare and telling cases are sampled more often
@@ -44,10 +44,12 @@ def log_odds(
     design, label, weight = (np.concatenate(each, axis=-1) for each in zip(*samples, strict=True))
     is_planted = np.arange(len(label)) < len(samples[0][1])
     coefficients = _fit(design, is_planted, weight)
-    offsets = _class_offsets(coefficients @ design, is_planted, weight, label, class_count)
+    shared = coefficients @ design
+    offsets, slopes = _class_lines(shared, design[1], is_planted, weight, label, class_count)
     terms = zip(coefficients[1:], observed.features, strict=True)
-    ratio = coefficients[0] + offsets[observed.label] + sum(each * column for each, column in terms)
-    fitted = (coefficients @ design + offsets[label])[is_planted]
+    ratio = coefficients[0] + sum(each * column for each, column in terms)
+    ratio += offsets[observed.label] + slopes[observed.label] * observed.features[0]
+    fitted = (shared + offsets[label] + slopes[label] * design[1])[is_planted]
     return ratio + np.log(rate or _error_rate(fitted, weight[is_planted], ratio))
 
 
@@ -94,14 +96,24 @@ def _fit(design: FloatGrid, is_planted: np.ndarray, weight: Floats) -> Floats:
     return coefficients
 
 
-def _class_offsets(
-    shared: Floats, is_planted: np.ndarray, weight: Floats, label: np.ndarray, class_count: int
-) -> Floats:
-    offsets = np.zeros(class_count)
+def _class_lines(
+    shared: Floats,
+    feature: Floats,
+    is_planted: np.ndarray,
+    weight: Floats,
+    label: np.ndarray,
+    class_count: int,
+) -> FloatGrid:
+    """How each class departs from the shared log odds: an offset, and a slope in one feature."""
+    lines, fitted = np.zeros((2, class_count)), shared.copy()
     for _ in range(CLASS_STEPS):
-        chance = sigmoid(shared + offsets[label])
-        gradient = np.bincount(label, weight * (is_planted - chance), class_count)
-        curvature = np.bincount(label, weight * chance * (1 - chance), class_count)
-        step = (gradient - CLASS_PENALTY * offsets) / (curvature + CLASS_PENALTY)
-        offsets += step.clip(-LONGEST_STEP, LONGEST_STEP)
-    return offsets
+        for line, term, penalty in zip(
+            lines, (1.0, feature), (OFFSET_PENALTY, SLOPE_PENALTY), strict=True
+        ):
+            chance = sigmoid(fitted)
+            gradient = np.bincount(label, weight * term * (is_planted - chance), class_count)
+            curvature = np.bincount(label, weight * term**2 * chance * (1 - chance), class_count)
+            step = ((gradient - penalty * line) / (curvature + penalty)).clip(-1, 1)
+            line += step
+            fitted += step[label] * term
+    return lines
