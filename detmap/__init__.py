@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from detmap import metrics as metrics
     from detmap import protocols as protocols
     from detmap import torch as torch
+    from detmap.analysis.audit import Audit as Audit
     from detmap.analysis.bootstrap import Interval as Interval
     from detmap.analysis.bootstrap import Intervals as Intervals
     from detmap.analysis.calibration import Calibration as Calibration
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from detmap.analysis.match_table import ImageTable as ImageTable
     from detmap.analysis.match_table import MatchTable as MatchTable
     from detmap.analysis.miss_rate import MissRate as MissRate
+    from detmap.analysis.rank import Leaderboard as Leaderboard
     from detmap.analysis.slices import Slices as Slices
     from detmap.analysis.thresholds import Thresholds as Thresholds
     from detmap.api.base_result import BaseResult as BaseResult
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from detmap.api.check import check as check
     from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.api.compare import compare as compare
+    from detmap.api.compare import rank as rank
     from detmap.api.convert import Conversion as Conversion
     from detmap.api.convert import convert as convert
     from detmap.api.evaluate import evaluate as evaluate
@@ -49,6 +52,7 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
+    "Audit": "detmap.analysis.audit",
     "BaseResult": "detmap.api.base_result",
     "Calibration": "detmap.analysis.calibration",
     "Changes": "detmap.analysis.changes",
@@ -63,6 +67,7 @@ _HOMES = {
     "Inspection": "detmap.api.check",
     "Interval": "detmap.analysis.bootstrap",
     "Intervals": "detmap.analysis.bootstrap",
+    "Leaderboard": "detmap.analysis.rank",
     "MatchTable": "detmap.analysis.match_table",
     "MissRate": "detmap.analysis.miss_rate",
     "PROTOCOLS": "detmap.protocols",
@@ -78,6 +83,7 @@ _HOMES = {
     "evaluate": "detmap.api.evaluate",
     "evaluate_on_cluster": "detmap.api.cluster",
     "explain": "detmap.api.explain",
+    "rank": "detmap.api.compare",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")
 __all__ = ["InputError", "InputWarning", *_HOMES]

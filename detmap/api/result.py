@@ -3,11 +3,12 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult
-from detmap.api.entry import public
+from detmap.api.entry import public, spell_warnings
 from detmap.data.keywords import PathLike, PlotKind
 from detmap.data.options import either
 from detmap.engine.average_precision import Curves
@@ -61,10 +62,12 @@ class Result(BaseResult):
         beta: float = 1.0,
         min_precision: float | None = None,
         min_recall: float | None = None,
+        assurance: float | None = None,
         break_even: bool = False,
         confidence: float | None = None,
         score: float | None = None,
         saved: "Thresholds | str | os.PathLike[str] | Mapping[str, Any] | None" = None,
+        nms: float | Sequence[float] | None = None,
         folds: int = 5,
         seed: int = 0,
         iou: float | None = None,
@@ -77,12 +80,16 @@ class Result(BaseResult):
             In the F-score, recall matters `beta` times as much as precision.
         min_precision, min_recall
             Maximise the other subject to this one. Given both, maximise F-beta subject to both.
+        assurance
+            How often those minimums must be met on new sets of this size, such as 0.95.
         break_even
             Choose the point at which precision meets recall.
         confidence
             Choose nothing, and count at this confidence.
         saved
             Choose nothing, and count at thresholds from other data: a `Thresholds`, or its file.
+        nms
+            Overlaps at which to try non-maximum suppression. The best is chosen too.
         folds, seed
             The cross-validation over images behind each `held_out`. `folds=0` skips it.
 
@@ -93,15 +100,21 @@ class Result(BaseResult):
         >>> result.thresholds(min_precision=0.9).overall.precision >= 0.9
         True
         """
-        from detmap.analysis.thresholds import apply_thresholds, choose_thresholds
+        from detmap.analysis.thresholds import apply_thresholds, tune_thresholds
         from detmap.analysis.tuning import Goal
 
-        goal = Goal(beta, min_precision, min_recall, break_even, _confidence(confidence, score))
-        if saved is None:
-            return choose_thresholds(self._at_iou(iou), goal, folds, seed)
-        if goal != Goal(beta):
+        confidence = _confidence(confidence, score)
+        goal = Goal(beta, min_precision, min_recall, break_even, confidence, assurance)
+        if saved is not None and (goal != Goal(beta) or nms is not None):
             raise InputError("saved thresholds are already chosen, so give no goal with them")
-        return apply_thresholds(self._evaluation.scoring, saved, beta, iou)
+        with use_threads(self._threads):
+            if saved is None:
+                return tune_thresholds(self._evaluation, goal, folds, seed, iou, nms)
+            scoring, inputs = self._evaluation.scoring, self._evaluation.inputs
+            chosen = apply_thresholds(
+                scoring, saved, beta, iou, self._evaluation.applied.get("nms")
+            )
+        return replace(chosen, warnings=spell_warnings(chosen.warnings), _inputs=inputs)
 
     @public()
     def matches(
@@ -272,7 +285,7 @@ class Result(BaseResult):
     def intervals(
         self, *, resamples: int = 1000, level: float = 0.95, seed: int = 0
     ) -> "Intervals":
-        """Confidence intervals for the mAP and each class's AP, by resampling the images."""
+        """Intervals for the mAP and each class's AP that test sets of this size should give."""
         from detmap.analysis.bootstrap import Bootstrap, find_intervals
 
         with use_threads(self._threads):
@@ -280,23 +293,28 @@ class Result(BaseResult):
 
     @public()
     def compare(
-        self, other: "Result", *, resamples: int = 1000, level: float = 0.95, seed: int = 0
+        self,
+        other: "Result",
+        *,
+        resamples: int = 1000,
+        level: float = 0.95,
+        seed: int = 0,
+        by: str | Sequence[str] | None = None,
+        tags: PathLike | Mapping[Any, Any] | None = None,
     ) -> "Comparison":
         """`detmap.compare` for results that exist, with this one as A and `other` as B.
 
         Both must come from the same ground truth, under the same rules.
         """
-        from detmap.analysis import compare
         from detmap.analysis.bootstrap import Bootstrap
+        from detmap.analysis.comparable import require_comparable
+        from detmap.analysis.compare import compare_evaluations
 
         _require_result(other)
-        compare.require_comparable(self._evaluation.scoring, other._evaluation.scoring)
-        bootstrap = Bootstrap(resamples, level, seed)
-        warnings = compare.joint_warnings(self.warnings, other.warnings)
+        a, b = self._evaluation, other._evaluation
+        require_comparable(a.scoring, b.scoring)
         with use_threads(self._threads):
-            return compare.compare_scorings(
-                self._evaluation.scoring, other._evaluation.scoring, bootstrap, warnings
-            )
+            return compare_evaluations(a, b, Bootstrap(resamples, level, seed), by, tags)
 
     @public()
     def plot(

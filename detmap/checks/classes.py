@@ -14,7 +14,6 @@ from detmap.engine.matching import match
 from detmap.engine.scoring import score
 from detmap.engine.selection import merge_classes
 from detmap.io.ids import COCO_IDS, canonical_ids, folded_name
-from detmap.io.names import read_names
 from detmap.native import Indices
 from detmap.protocols import ANY_SIZE, Protocol
 from detmap.utils.exceptions import InputWarning
@@ -75,6 +74,8 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
     is_numbered = all(isinstance(each, int) for each in detected)
     if is_numbered and evidence.options.dt_names is None and evidence.options.class_map is None:
         meant = {ids[old]: names[new] for old, new in label_of.items()}
+        from detmap.io.names import read_names
+
         for preset in PRESETS:
             if meant.items() <= read_names(preset).items():
                 return f"Give --dt-names {preset}"
@@ -230,7 +231,7 @@ def one_class(evidence: Evidence) -> Warnings:
 def unknown(evidence: Evidence) -> Warnings:
     """Detections of classes that the ground truth does not list, which scoring leaves out."""
     classes, table = evidence.unfiltered.classes, evidence.dt.table
-    if classes.listed is None or classes.listed.all():
+    if classes.listed is None or classes.listed.all() or evidence.protocol.benchmark:
         return
     counts = np.bincount(table.label, minlength=len(classes.ids)) * ~classes.listed
     if counts.any():

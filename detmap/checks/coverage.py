@@ -165,6 +165,8 @@ def never_predicted(evidence: Evidence) -> Warnings:
     is_missing = (objects > 0) & (scoring.ranking.detections == 0)
     if not is_missing.any() or evidence.options.min_score is not None:
         return
+    if evidence.protocol.benchmark:  # each has a warning of its own for that
+        return
     names = dataset.classes.display_names()
     if len(dataset.images.ids) < len(unfiltered.images.ids):
         all_names = unfiltered.classes.display_names()

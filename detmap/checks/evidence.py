@@ -148,6 +148,8 @@ class Evidence:
     def _chosen(self) -> tuple[Flags | None, Flags | None]:
         unfiltered, scored = self.unfiltered, self.scoring.dataset
         classes = _among(unfiltered.classes, scored.classes)
+        if self.protocol.benchmark is not None:  # there, classes that were left out stay unlisted
+            classes = scored.classes.listed
         images = _among(unfiltered.images, scored.images)
         return images, unfiltered.classes.listed if self.is_class_agnostic else classes
 

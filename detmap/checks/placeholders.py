@@ -12,7 +12,7 @@ from detmap.utils.exceptions import InputWarning
 REGION_NAMES = {"dontcare", "donotcare", "ignore", "ignored", "ignoredregion", "ignoredregions"}
 EMPTY_NAMES = {"nofinding", "nofindings", "noobject", "noobjects", "background", "null", "none"}
 COPIES_SAMPLE = 10_000  # the first rows, since a copy lies near its original
-MANY_COPIES = 0.005  # as a share of the objects
+MANY_COPIES = 0.01  # as a share of the objects
 MIXERS = np.sqrt([2, 3, 5, 7, 11, 13])  # weights under which different rows have different sums
 MARKS = str.maketrans("", "", " _-'")
 
@@ -60,7 +60,7 @@ def frequent_copies(evidence: Evidence) -> Warnings:
     table, first = evidence.gt.table, slice(COPIES_SAMPLE)
     columns = [*table.boxes[first].T, table.image[first], table.label[first]]
     keys = np.sort(sum(column * weight for column, weight in zip(columns, MIXERS, strict=True)))
-    if np.count_nonzero(keys[1:] == keys[:-1]) > max(MANY_COPIES * len(keys), 1):
+    if np.count_nonzero(keys[1:] == keys[:-1]) > MANY_COPIES * len(keys):
         yield from repeated_objects(evidence)
 
 

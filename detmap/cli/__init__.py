@@ -6,6 +6,7 @@ Each command is a module here with `add_arguments(parser)` and `run(args)`, and 
 
 import argparse
 import contextlib
+import errno
 import gc
 import importlib
 import io
@@ -30,6 +31,7 @@ COMMANDS = {
     "matches": "every detection and object, with its outcome",
     "audit": "which labels are likely wrong",
     "compare": "is B really better than A",
+    "rank": "many models or checkpoints in one table",
     "explain": "why two tools disagree",
     "report": "one HTML file that a colleague can open",
     "convert": "labels or detections in another format",
@@ -76,8 +78,11 @@ def _set_up_process() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the shell closed it
             setattr(sys, name, io.StringIO())
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # Windows gives a pipe or a file the old code page, which lacks most names' letters.
+    is_legacy = os.name == "nt" and "PYTHONIOENCODING" not in os.environ
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8" if is_legacy else None, errors="backslashreplace")
     if os.name == "posix":
         _enforce_interrupts()
     progress.show_on_terminal()
@@ -130,7 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.filename is not None:
             return _fail(f"{error.filename}: {error.strerror}")
-        return PIPE_CLOSED if isinstance(error, BrokenPipeError) else _fail(str(error))
+        is_closed_on_windows = os.name == "nt" and error.errno == errno.EINVAL
+        is_closed = isinstance(error, BrokenPipeError) or is_closed_on_windows
+        return PIPE_CLOSED if is_closed else _fail(str(error))
 
 
 class _Parser(argparse.ArgumentParser):

@@ -31,7 +31,7 @@ def complete(
     inputs, outputs = _paths(args, INPUTS), _paths(args, OUTPUTS)
     if list(inputs.values()).count(STANDARD_STREAM) > 1:
         raise InputError("only one input can be -, which is standard input")
-    for path in inputs.values():
+    for path in [*inputs.values(), *getattr(args, "models", ())]:
         note_input(path)
     if getattr(args, "json", False) and STANDARD_STREAM in outputs.values():
         outputs["json"] = STANDARD_STREAM

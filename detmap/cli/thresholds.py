@@ -5,7 +5,6 @@ from typing import Any
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.utils.exceptions import raise_on_warnings
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {
@@ -15,6 +14,7 @@ GOALS: dict[str, dict[str, Any]] = {
     },
     "--min-precision": {"metavar": "P", "help": "the best recall with at least this precision"},
     "--min-recall": {"metavar": "R", "help": "the best precision with at least this recall"},
+    "--assurance": {"metavar": "A", "help": "meet those minimums this often on new images: 0.95"},
     "--confidence": {"metavar": "C", "help": "choose nothing: count at this confidence"},
 }
 
@@ -33,22 +33,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the folds")
     shared.add_options(parser)
+    parser.add_argument_group("suppression", conflict_handler="resolve").add_argument(
+        "--nms",
+        type=overlaps,
+        metavar="T,...",
+        help="suppress within each class at this overlap; of several, choose the best",
+    )
+
+
+def overlaps(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]
 
 
 def run(args: argparse.Namespace) -> int:
-    result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
+    from detmap.utils.validation import as_list
+
+    options = shared.keywords(args)
+    tried = as_list(options.pop("nms", []))
+    if len(tried) == 1:
+        options["nms"] = tried.pop()
+    result = detmap.evaluate(args.gt, args.dt, **options | {"strict": False})
+    # A search among overlaps starts from unsuppressed detections.
+    warnings = [each for each in result.warnings if not (tried and each.code == "no-nms")]
     thresholds = result.thresholds(
         beta=args.beta,
         min_precision=args.min_precision,
         min_recall=args.min_recall,
         break_even=args.break_even,
         confidence=args.confidence,
+        assurance=args.assurance,
+        nms=tried or None,
         folds=args.folds,
         seed=args.seed,
     )
-    warnings = [*result.warnings, *thresholds.warnings]
-    if args.strict:
-        raise_on_warnings(warnings)
+    warnings = shared.screen(args, [*warnings, *thresholds.warnings])
     if args.output is not None:
         thresholds.save(args.output)
     shared.show(args, thresholds, thresholds.to_dict(), warnings)

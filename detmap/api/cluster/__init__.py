@@ -18,6 +18,7 @@ from detmap.api.options import recorded_options
 from detmap.data.keywords import Keywords, flag_of
 from detmap.data.options import Options
 from detmap.native import use_threads
+from detmap.protocols import require_support
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import whole_number
 
@@ -61,6 +62,7 @@ def evaluate_on_cluster(
         A `Result` without the analyses, which would need every detection.
     """
     rows_per_task, resolved = whole_number(rows_per_task, "rows_per_task"), Options.of(options)
+    require_support(resolved.protocol, "--scheduler")
     applied = recorded_options(resolved)
     if refused := [name for name in ONE_PROCESS_OPTIONS if name in applied]:
         raise InputError(f"{flag_of(refused[0])} does not work on a cluster, only in one process")
