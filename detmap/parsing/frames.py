@@ -90,7 +90,11 @@ class ArrowSheet:
         return import_extra("pyarrow", "parquet")
 
     def values(self, column: int) -> list[Any]:
-        return [None if each != each else each for each in self._table.column(column).to_pylist()]
+        cells = self._table.column(column)
+        if self._arrow.types.is_dictionary(cells.type):  # rows share each repeated text
+            codes, distinct = self.labels(column)
+            return [distinct[code] for code in codes.tolist()]
+        return [None if each != each else each for each in cells.to_pylist()]
 
     def later(self, columns: list[int]) -> Attributes:
         chosen = ArrowSheet(self._table.select(columns), "")

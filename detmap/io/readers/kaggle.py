@@ -9,6 +9,7 @@ import numpy as np
 from detmap.data.options import Options, Side
 from detmap.data.tables import BoxFormat
 from detmap.native import FloatGrid, Ints
+from detmap.parsing.files import limit_expansion
 from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles
@@ -38,7 +39,10 @@ def unpack_predictions(sheet: Sheet, source: str, side: Side, options: Options) 
     roles = find_roles(sheet.names)
     image_column = roles.get("image_id", roles.get("file", int(roles["predictions"] == 0)))
     codes, texts = sheet.labels(roles["predictions"])
-    words = [str(texts[code] or "").split() for code in codes.tolist()]
+    texts = [str(text or "") for text in texts]
+    lengths = np.array([*map(len, texts)], np.int64)  # Parquet stores a repeated cell once
+    limit_expansion(int(lengths.sum()) + len(codes), int(lengths[codes].sum()), source, "a table")
+    words = [texts[code].split() for code in codes.tolist()]
     counts = np.array([len(each) for each in words], np.int64)
     fields = objects([word for each in words for word in each])
     numbers = np.fromiter(map(_number, fields), float, len(fields))
