@@ -1,18 +1,19 @@
 """Run tasks on several threads.
 
-Threads live for one call. With no pool to inherit, a forked child cannot hang on one.
+Threads last only as long as the outermost `use_threads`, so a forked child inherits no pool.
 """
 
 import contextlib
 import contextvars
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from detmap.native.cores import available_cores
+from detmap.native.pool import Job, Pool
 from detmap.utils import progress
 from detmap.utils.validation import whole_number
 
@@ -21,23 +22,26 @@ Result = TypeVar("Result")
 
 ROWS_PER_TASK = 1 << 16  # enough to hide the cost of a call, few enough to stay in cache
 
-_limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+_pool: contextvars.ContextVar[Pool | None] = contextvars.ContextVar("pool", default=None)
 
 
 @contextlib.contextmanager
-def use_threads(count: int | None) -> Iterator[None]:
+def use_threads(count: int | None) -> Iterator[Pool]:
     """Limit the work started inside to `count` threads. None leaves the limit as it is."""
-    token = _limit.set(_limit.get() if count is None else whole_number(count, "threads"))
+    size = thread_count() if count is None else whole_number(count, "threads")
+    if (outer := _pool.get()) and outer.size == size:
+        yield outer
+        return
+    token = _pool.set(pool := Pool(size))
     try:
-        yield
+        yield pool
     finally:
-        _limit.reset(token)
+        _pool.reset(token)
+        pool.close()
 
 
 def thread_count() -> int:
-    if limit := _limit.get():
-        return limit
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return pool.size if (pool := _pool.get()) else available_cores()
 
 
 def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tuple[int, int]]:
@@ -55,73 +59,68 @@ def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tu
     return list(itertools.pairwise(cuts))
 
 
+def even_ranges(count: int, least: int = 0) -> list[tuple[int, int]]:
+    """Cut light work into one task for each thread, of `least` rows or more."""
+    return chunk_ranges(count, max(-(-count // thread_count()), least, ROWS_PER_TASK // 2))
+
+
 def parallel_map(
-    work: Callable[[Task], Result], tasks: Sequence[Task], label: str = "working"
+    work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None = "working"
 ) -> list[Result]:
-    """`[work(task) for task in tasks]` on all threads. The earliest task's error is raised."""
-    results: list[Any] = [None] * len(tasks)
-    errors: dict[int, BaseException] = {}
-    next_index = itertools.count()
+    """`[work(task) for task in tasks]` on all threads. The earliest task's error is raised.
 
-    def take_tasks() -> None:
-        while not errors and (index := next(next_index)) < len(tasks):
-            try:
-                results[index] = work(tasks[index])
-                advance()
-            except BaseException as error:
-                errors[index if isinstance(error, Exception) else -1] = error
+    Tasks see the caller's context variables, and may call this function themselves. With no
+    `label`, progress is left for those inner calls to show.
+    """
+    if len(tasks) < 2:
+        return [work(task) for task in tasks]
+    with (
+        use_threads(None) as pool,
+        progress.stage(label or "", len(tasks) if label else 1) as advance,
+    ):
 
-    def run_worker() -> None:
-        with use_threads(1):
-            take_tasks()
+        def run(index: int) -> Result:
+            result = work(tasks[index])
+            advance()
+            return result
 
-    with progress.stage(label, len(tasks)) as advance:
-        extra = min(thread_count(), len(tasks)) - 1
-        workers = [threading.Thread(target=run_worker, daemon=True) for _ in range(extra)]
-        for worker in workers:
-            worker.start()
-        with use_threads(1 if workers else None):  # nested calls stay on their thread
-            take_tasks()
-        for worker in workers:
-            worker.join()
-    if errors:
-        raise errors[min(errors)]
-    return results
+        return pool.run(Job(run, len(tasks)))
 
 
 def parallel_map_in_order(
-    produce: Callable[[int, int], Result],
-    consume: Callable[[Result], bool],
+    produce: Callable[[int], Result],
+    accept: Callable[[Result], bool],
     count: int,
     label: str,
+    finish: Callable[[Result], None] = lambda _: None,
 ) -> None:
-    """Produce items on all threads, and consume them in order until `consume` returns False.
+    """Take `count` items through three steps, of which only `accept` is one at a time, in order.
 
-    `produce` gets an item's index and a slot. No other item has that slot until this one has been
-    consumed, so each slot may keep buffers. A spare one lets a quick thread go on without waiting.
+    No more are accepted once it returns False. To bound memory, at most two items for each
+    thread wait for their turn.
     """
-    slots = thread_count() + (thread_count() > 1)
+    most_waiting = 2 * thread_count()
     ready: dict[int, Result] = {}
     turn = threading.Condition()
-    consumed, stopped = 0, False
-
-    def take_if_next(index: int) -> list[Result]:
-        with turn:
-            return [ready.pop(index)] if index == consumed and index in ready else []
+    accepted, stopped = 0, False
 
     def step(index: int) -> None:
-        nonlocal consumed, stopped
+        nonlocal accepted, stopped
         try:
             with turn:
-                turn.wait_for(lambda: index < consumed + slots or stopped)
-            if not stopped:
-                ready[index] = produce(index, index % slots)
-            while not stopped and (items := take_if_next(index)):
-                carry_on = consume(*items)
-                with turn:
-                    consumed = index = index + 1
-                    stopped |= not carry_on
-                    turn.notify_all()
+                turn.wait_for(lambda: index < accepted + most_waiting or stopped)
+                if stopped:
+                    return
+            ready[index], items = produce(index), []
+            with turn:
+                while not stopped and accepted in ready:
+                    items.append(ready.pop(accepted))
+                    stopped = True  # as it must stay if `accept` raises
+                    stopped = not accept(items[-1])
+                    accepted += 1
+                turn.notify_all()
+            for item in items:
+                finish(item)
         except BaseException:
             with turn:
                 stopped = True

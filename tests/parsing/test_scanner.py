@@ -25,6 +25,7 @@ from detmap.parsing.scanner.syntax import MAX_DEPTH
 from tests.support.oracles import random_coco
 
 KINDS = {"image_id": INTEGER, "score": NUMBER, "bbox": BOX, "segmentation": TEXT}
+KINDS |= {"a_key_longer_than_two_words": NUMBER}
 
 
 @pytest.fixture
@@ -84,6 +85,7 @@ def awkward_numbers(rng):
         value = rng.random() * 10 ** rng.randint(-6, 6)
         yield repr(value)
         yield repr(float(np.float32(value)))
+        yield f"{value:.{rng.randint(0, 34)}f}"
         yield f"{-value:.{rng.randint(0, 22)}{rng.choice('feE')}}"
         yield f"{rng.getrandbits(rng.randint(1, 66))}e{rng.randint(-60, 60)}"
     for _ in range(600):
@@ -127,7 +129,10 @@ def random_value(rng, depth=0):
 
 
 def random_record(rng, depth=0):
-    keys = rng.sample([*KINDS, "", "image_ids", "scor", "SCORE", "é"], rng.randrange(5))
+    keys = rng.sample(
+        [*KINDS, "", "a_key_longer_than_two_word", "image_ids", "scor", "SCORE", "é"],
+        rng.randrange(5),
+    )
     return {key: random_value(rng, depth) for key in keys}
 
 
@@ -190,6 +195,52 @@ def test_damaged_json_is_refused_exactly_when_python_refuses_it(scan, tiny_chunk
             assert_same_verdict(scan, mutated(rng, random_text(rng, 4))) for _ in range(1500)
         ]
     assert 200 < sum(verdicts) < 1300
+
+
+def similar_records(rng):
+    """Records with the same keys, which are read by template, and now and then an odd value."""
+    usual = {
+        "image_id": lambda: rng.choice([0, 7, 123456789012]),
+        "bbox": lambda: [round(rng.random() * 20, rng.choice([None, 1, 17])) for _ in range(4)],
+        "score": lambda: rng.random() ** 9,
+        "segmentation": lambda: [[1.5, rng.randrange(99)]],
+        "other": lambda: "x" * rng.randrange(3),
+    }
+    keys = rng.sample(list(usual), rng.randint(1, 5))
+    records = [
+        {key: random_value(rng, 2) if rng.random() < 0.1 else usual[key]() for key in keys}
+        for _ in range(8)
+    ]
+    return json.dumps(records, indent=rng.choice([None, None, 2, 12]))
+
+
+@pytest.mark.parametrize("chunk_bytes", [400, 10**5])
+def test_records_like_the_one_before_are_checked_as_strictly(scan, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
+    rng = random.Random(chunk_bytes)
+    with use_threads(1):
+        verdicts = [
+            assert_same_verdict(scan, mutated(rng, similar_records(rng))) for _ in range(700)
+        ]
+    assert 100 < sum(verdicts) < 600
+
+
+def test_one_odd_value_does_not_make_the_next_ones_raw():
+    text = json.dumps([{"score": each} for each in (1, None, None, 2, 3, "a", 4, 5)]).encode()
+    source = Source.holding(np.frombuffer(text, np.uint8), "text")
+    states = document.Document(source).array_fields(KINDS)["score"].states
+    assert states.tolist() == [READ, RAW, RAW, READ, READ, RAW, READ, READ]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_columns_grow_when_later_records_are_shorter(scan, tiny_chunks, threads):
+    records = [
+        {"other": "x" * (400 >> row // 20), "score": row, "segmentation": [row] * (row // 20)}
+        for row in range(200)
+    ]
+    records += [{"image_id": row} for row in range(300)] + [{}] * 500
+    with use_threads(threads):
+        assert known(scan(json.dumps(records))) == known(records)
 
 
 def test_skipped_polygons_are_checked_too(scan):

@@ -40,6 +40,7 @@ FRACTION_BITS, EXPONENT_BIAS = 52, 1023
 POWERS_OF_TEN = np.array([10**power for power in range(9)], np.int64)
 EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 WIDEST_POWER = 48
+NEAR_BITS = (1 << 32) - 1  # keeping half of a block's bits spares comparing its other half
 # For each count of digits, three words that keep the values of that many and clear the rest.
 KEEP_DIGITS = (np.tri(WORD_DIGITS + 1, 24, -1, np.uint8) * 0x0F).view(np.int64)
 

@@ -1,20 +1,24 @@
-"""The kernel that reads JSON objects into columns."""
+"""The kernel that reads JSON objects into columns.
+
+In most files one record differs from the next only in its values. So a record that was read in
+full leaves a template: the text between its values, and what each value is. Later records are
+read by comparing that text, until one differs and is read in full in its turn.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from detmap.native import Bytes, IntGrid, Ints, array_of, helper, kernel
+from detmap.native import Bytes, IntGrid, Ints, array_of, helper, kernel, rare_helper
 from detmap.native.intrinsics import (
-    BLOCK,
     bits_of_float,
     bytes_alike,
     load_byte,
     load_word,
     trailing_zeros,
 )
-from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_integer, read_number
+from detmap.parsing.scanner.numbers import NEAR_BITS, NOT_A_NUMBER, read_integer, read_number
 from detmap.parsing.scanner.syntax import (
     BACKSLASH,
     CLOSE_ARRAY,
@@ -51,20 +55,26 @@ ABSENT, READ, RAW = range(3)
 # Why `read_records` stopped, if not at a fault in the JSON.
 MORE_TO_READ, ARRAY_CLOSED = range(2)
 
-UNKNOWN_KEY, RECORD_END = -1, -2
-KEY_BYTES = 16
+UNKNOWN_KEY = -1
+LETTER_F, LETTER_N, LETTER_T = b"fnt"  # of false, null and true
+KEY_BYTES = 32  # with the quote and the colon
 INITIALS_MASK = 0x1F1F  # of a key's first two letters
 # The columns of `Schema.fields`.
-HEAD, HEAD_MASK, TAIL, TAIL_MASK, LENGTH, KIND = range(6)
+KIND, LENGTH, HEAD_MASK, TAIL_MASK, HEAD, TAIL = range(6)  # the key's text starts at HEAD
 
-# A prefix is the text that comes before a value, such as `, "bbox": `, or that ends a record.
-PREFIXES_KEPT = 32
-# The columns of `ChunkColumns.prefixes`.
-PREFIX_START, PREFIX_LENGTH, PREFIX_FIELD = range(3)
+# The columns of a template. A step is some text, such as `, "bbox": [`, and the value after it.
+TEXT_START, TEXT_LENGTH, ACTION, FIELD, WIDTH, PLACE, STEP_COLUMNS = range(7)
+# A step's action is INTEGER, NUMBER, or one of these.
+SKIP, END = TEXT, TEXT + 1
+SPARE_STEPS = 64  # for the keys that are not wanted
+NO_MATCH = -1
+
+# The entries of `ChunkColumns.progress`.
+FIRST_POSITION, RECORDS_READ, NEXT_POSITION, STEP_COUNT, STEP_STOP, PROGRESS_ENTRIES = range(6)
 
 
 class Schema(NamedTuple):
-    fields: IntGrid  # per key: `name":` as two masked words, that text's length, and the kind
+    fields: IntGrid  # per key: the kind, and `name":` as words, of which two are compared at once
     by_initials: Bytes  # the one field worth trying for a key's first two letters
 
     @classmethod
@@ -72,10 +82,13 @@ class Schema(NamedTuple):
         fields, by_initials = [], np.zeros(INITIALS_MASK + 1, np.uint8)
         for field, (key, kind) in enumerate(kinds.items()):
             text = f'{key}":'.encode()
-            head, tail = np.frombuffer(text.ljust(KEY_BYTES, b"\0"), np.int64)
-            masks = np.frombuffer((b"\xff" * len(text)).ljust(KEY_BYTES, b"\0"), np.int64)
-            fields.append((head, masks[0], tail, masks[1], len(text), kind))
-            by_initials[head & INITIALS_MASK] = field
+            words = np.frombuffer(text.ljust(KEY_BYTES, b"\0"), np.int64)
+            # A key too long for two words gets empty masks, and so is compared letter by letter.
+            mask = b"\xff" * len(text) if len(text) <= 16 else b""
+            fields.append(
+                (kind, len(text), *np.frombuffer(mask.ljust(16, b"\0"), np.int64), *words)
+            )
+            by_initials[words[0] & INITIALS_MASK] = field
         return cls(np.array(fields, np.int64), by_initials)
 
 
@@ -85,18 +98,20 @@ class ChunkColumns(NamedTuple):
     states: Annotated[np.ndarray, array_of(np.uint8, 2)]
     values: IntGrid  # integers, or the bits of floats; a list's lie side by side
     raw_spans: IntGrid  # where a RAW value starts and stops; two to a record
-    prefixes: IntGrid  # those of the record before, which the next one nearly always repeats
-    progress: Ints  # how many records were read, and where the next one starts
+    states_seen: Bytes  # per field, the bits of all its states
+    template: IntGrid
+    progress: Ints
 
     @classmethod
     def blank(cls, kinds: Collection[int], records: int) -> "ChunkColumns":
-        fields, widest = len(kinds), max(max(kinds) - TEXT, 1)
+        fields, widths = len(kinds), [max(kind - TEXT, 1) for kind in kinds]
         return cls(
             np.empty((fields, records), np.uint8),
-            np.empty((fields, records * widest), np.int64),
+            np.empty((fields, records * max(widths)), np.int64),
             np.empty((fields, records * 2), np.int64),
-            np.empty((PREFIXES_KEPT, 3), np.int64),
-            np.zeros(2, np.int64),
+            np.empty(fields, np.uint8),
+            np.empty((sum(widths) + SPARE_STEPS, STEP_COLUMNS), np.int64),
+            np.zeros(PROGRESS_ENTRIES, np.int64),
         )
 
 
@@ -104,7 +119,7 @@ class ChunkColumns(NamedTuple):
 def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
     """Whether the valid string whose text starts at `position` is this field's key."""
     for index in range(fields[field, LENGTH] - 2):
-        letter = fields[field, HEAD if index < 8 else TAIL] >> 8 * (index & 7) & 0xFF
+        letter = fields[field, HEAD + (index >> 3)] >> 8 * (index & 7) & 0xFF
         unit = load_byte(data, position)
         if unit == BACKSLASH:
             position, unit = read_escape(data, position)
@@ -136,14 +151,31 @@ def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
 
 
 @helper
-def _read_list(data: Bytes, position: int, width: int, values: Ints, record: int) -> int:
+def _add_step(
+    columns: ChunkColumns, start: int, stop: int, action: int, field: int, width: int, place: int
+) -> None:
+    """Add the value from `start` to `stop` to the template, with the text since the last one."""
+    count, text_start = columns.progress[STEP_COUNT], columns.progress[STEP_STOP]
+    columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = count + 1, stop
+    if count < len(columns.template):
+        step = columns.template[count]
+        step[TEXT_START], step[TEXT_LENGTH] = text_start, start - text_start
+        step[ACTION], step[FIELD], step[WIDTH], step[PLACE] = action, field, width, place
+
+
+@helper
+def _read_list(
+    data: Bytes, position: int, width: int, columns: ChunkColumns, field: int, record: int
+) -> int:
     if load_byte(data, position) != OPEN_ARRAY:
         return NOT_A_NUMBER
     for place in range(width):
-        position, number = read_number(data, skip_space(data, position + 1))
+        start = skip_space(data, position + 1)
+        position, number = read_number(data, start)
         if position == NOT_A_NUMBER:
             return NOT_A_NUMBER
-        values[record * width + place] = bits_of_float(number)
+        columns.values[field, record * width + place] = bits_of_float(number)
+        _add_step(columns, start, position, NUMBER, field, width, place)
         position = skip_space(data, position)
         if load_byte(data, position) != (COMMA if place < width - 1 else CLOSE_ARRAY):
             return NOT_A_NUMBER
@@ -151,106 +183,137 @@ def _read_list(data: Bytes, position: int, width: int, values: Ints, record: int
 
 
 @helper
-def _read_expected(data: Bytes, position: int, kind: int, values: Ints, record: int) -> int:
+def _read_expected(
+    data: Bytes, start: int, kind: int, columns: ChunkColumns, field: int, record: int
+) -> int:
     """Read a value of the expected kind. Gives the position after it, or `NOT_A_NUMBER`."""
+    if kind > TEXT:
+        return _read_list(data, start, kind - TEXT, columns, field, record)
+    stop = NOT_A_NUMBER
     if kind == INTEGER:
-        position, values[record] = read_integer(data, position)
-        return position
-    if kind == NUMBER:
-        position, number = read_number(data, position)
-        values[record] = bits_of_float(number)
-        return position
-    return NOT_A_NUMBER if kind == TEXT else _read_list(data, position, kind - TEXT, values, record)
+        stop, columns.values[field, record] = read_integer(data, start)
+    elif kind == NUMBER:
+        stop, number = read_number(data, start)
+        columns.values[field, record] = bits_of_float(number)
+    _add_step(columns, start, stop, kind, field, 1, 0)
+    return stop
+
+
+@rare_helper
+def _skip(data: Bytes, position: int) -> int:
+    return skip_value(data, position)
 
 
 @helper
-def _read_prefix(data: Bytes, position: int, is_first: bool, schema: Schema) -> tuple[int, int]:
-    """The position after a prefix, or a fault, and the field whose value follows."""
-    if is_first:
-        if load_byte(data, position) != OPEN_OBJECT:
-            return fault(position, NOT_A_RECORD), RECORD_END
-        position += 1
-    position = skip_space(data, position)
-    if load_byte(data, position) == CLOSE_OBJECT:
-        return position + 1, RECORD_END
-    if not is_first:
-        if load_byte(data, position) != COMMA:
-            return fault(position, INVALID), RECORD_END
-        position = skip_space(data, position + 1)
-    return _read_key(data, position, schema)
+def _skip_raw(data: Bytes, start: int, columns: ChunkColumns, field: int, record: int) -> int:
+    """Step over a value, and note where it is if its key is wanted."""
+    stop = _skip(data, start)
+    if field != UNKNOWN_KEY:
+        columns.raw_spans[field, 2 * record] = start
+        columns.raw_spans[field, 2 * record + 1] = stop
+    return stop
 
 
 @helper
-def _read_record(
+def _read_value(
+    data: Bytes, start: int, schema: Schema, columns: ChunkColumns, field: int, record: int
+) -> int:
+    if field != UNKNOWN_KEY:
+        steps_before = columns.progress[STEP_COUNT], columns.progress[STEP_STOP]
+        stop = _read_expected(data, start, schema.fields[field, KIND], columns, field, record)
+        columns.states[field, record] = RAW if stop == NOT_A_NUMBER else READ
+        columns.states_seen[field] |= columns.states[field, record]
+        if stop != NOT_A_NUMBER:
+            return stop
+        columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = steps_before
+    stop = _skip_raw(data, start, columns, field, record)
+    _add_step(columns, start, stop, SKIP, field, 0, 0)
+    return stop
+
+
+@rare_helper
+def _read_in_full(
     data: Bytes, position: int, schema: Schema, columns: ChunkColumns, record: int
 ) -> int:
-    step = 0
+    """Read any record, and start a template. Gives the position after it, or a fault."""
+    if load_byte(data, position) != OPEN_OBJECT:
+        return fault(position, NOT_A_RECORD)
+    columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = 0, position
+    columns.states[:, record] = ABSENT
+    position = skip_space(data, position + 1)
+    if load_byte(data, position) == CLOSE_OBJECT:
+        return position + 1
     while True:
-        prefix = columns.prefixes[min(step, PREFIXES_KEPT - 1)]
-        if (
-            trailing_zeros(~bytes_alike(data, position, prefix[PREFIX_START]))
-            >= prefix[PREFIX_LENGTH]
-        ):
-            start, field = position + prefix[PREFIX_LENGTH], prefix[PREFIX_FIELD]
-        else:
-            start, field = _read_prefix(data, position, step == 0, schema)
-            if start < 0:
-                return start
-            prefix[PREFIX_START], prefix[PREFIX_LENGTH] = position, start - position
-            prefix[PREFIX_FIELD] = field
-        if field == RECORD_END:
-            return start
-        step += 1
-        position = NOT_A_NUMBER
-        start = skip_space(data, start)
-        if field != UNKNOWN_KEY:
-            kind = schema.fields[field, KIND]
-            position = _read_expected(data, start, kind, columns.values[field], record)
-            columns.states[field, record] = READ
-        if position == NOT_A_NUMBER:
-            position = skip_value(data, start)
-            if position < 0:
-                return position
-            if field != UNKNOWN_KEY:
-                columns.states[field, record] = RAW
-                columns.raw_spans[field, 2 * record] = start
-                columns.raw_spans[field, 2 * record + 1] = position
-
-
-@kernel
-def read_records(
-    data: Bytes, position: int, stop: int, in_array: bool, schema: Schema, columns: ChunkColumns
-) -> int:
-    """Read the records that start from `position` up to `stop`, as far as the columns have room.
-
-    Records in an array have commas between them; JSON Lines have only space.
-    """
-    columns.states[:, :] = ABSENT
-    columns.prefixes[:, PREFIX_START] = 0
-    columns.prefixes[:, PREFIX_LENGTH] = BLOCK + 1  # too long to match
-    columns.progress[0], columns.progress[1] = 0, position
-    position = skip_space(data, position)
-    for record in range(columns.states.shape[1]):
-        columns.progress[1] = position
-        if position >= stop:
-            break
-        position = _read_record(data, position, schema, columns, record)
+        position, field = _read_key(data, position, schema)
+        if position >= 0:
+            position = _read_value(data, position, schema, columns, field, record)
         if position < 0:
             return position
         position = skip_space(data, position)
-        if in_array:
-            if load_byte(data, position) == CLOSE_ARRAY:
-                columns.progress[0], columns.progress[1] = record + 1, position + 1
-                return ARRAY_CLOSED
-            if load_byte(data, position) != COMMA:
-                return fault(position, INVALID)
-            position = skip_space(data, position + 1)
-        columns.progress[0], columns.progress[1] = record + 1, position
-    return MORE_TO_READ
+        if load_byte(data, position) == CLOSE_OBJECT:
+            return position + 1
+        if load_byte(data, position) != COMMA:
+            return fault(position, INVALID)
+        position = skip_space(data, position + 1)
 
 
-@kernel
-def guess_record_start(data: Bytes, start: int, stop: int) -> int:
+@helper
+def _repeats(data: Bytes, position: int, earlier: int, length: int) -> bool:
+    """Whether the text at `position` repeats that at `earlier`. Very long text never does."""
+    return (
+        trailing_zeros(~(bytes_alike(data, position, earlier) & NEAR_BITS)) >= length
+        or trailing_zeros(~bytes_alike(data, position, earlier)) >= length
+    )
+
+
+@helper
+def _read_by_template(
+    data: Bytes, position: int, schema: Schema, columns: ChunkColumns, record: int
+) -> int:
+    """Read a record and the separator after it. Gives the position after those, or `NO_MATCH`."""
+    for step in columns.template:
+        if not _repeats(data, position, step[TEXT_START], step[TEXT_LENGTH]):
+            break
+        position, field = position + step[TEXT_LENGTH], step[FIELD]
+        if step[ACTION] == NUMBER:
+            position, number = read_number(data, position)
+            columns.values[field, record * step[WIDTH] + step[PLACE]] = bits_of_float(number)
+        elif step[ACTION] == INTEGER:
+            position, columns.values[field, record] = read_integer(data, position)
+        elif step[ACTION] == END:
+            return skip_space(data, position)
+        elif field == UNKNOWN_KEY or _is_surely_raw(data, position, schema.fields[field, KIND]):
+            position = _skip_raw(data, position, columns, field, record)
+        else:
+            break
+        if position < 0:
+            break
+    return NO_MATCH
+
+
+@helper
+def _is_surely_raw(data: Bytes, position: int, kind: int) -> bool:
+    return kind == TEXT or load_byte(data, position) in (QUOTE, LETTER_F, LETTER_N, LETTER_T)
+
+
+@rare_helper
+def _read_alike(
+    data: Bytes, position: int, stop: int, schema: Schema, columns: ChunkColumns, first: int
+) -> tuple[int, int]:
+    """Read records like the one before `first`. Gives the next position and the next record."""
+    record = first
+    while position < stop and record < columns.states.shape[1]:
+        after = _read_by_template(data, position, schema, columns, record)
+        if after == NO_MATCH:
+            break
+        position, record = after, record + 1
+    for field in range(len(columns.states)):
+        columns.states[field][first:record] = columns.states[field, first - 1]
+    return position, record
+
+
+@helper
+def _guess_record_start(data: Bytes, start: int, stop: int) -> int:
     """The first brace from `start` that looks as if it opens a record, or `stop`."""
     previous = 0
     for position in range(stop):
@@ -260,6 +323,38 @@ def guess_record_start(data: Bytes, start: int, stop: int) -> int:
         if byte > SPACE:
             previous = byte
     return stop
+
+
+@kernel
+def read_records(
+    data: Bytes, start: int, stop: int, in_array: bool, schema: Schema, columns: ChunkColumns
+) -> int:
+    """Read the records that begin before `stop`, as far as the columns have room.
+
+    The first begins at 0 if `start` is 0, and is otherwise guessed to be the next from `start` on.
+    Records in an array have commas between them; JSON Lines have only space.
+    """
+    progress, record = columns.progress, 0
+    columns.states_seen[:] = ABSENT
+    progress[FIRST_POSITION] = _guess_record_start(data, start, stop) if start else 0
+    position = skip_space(data, progress[FIRST_POSITION])
+    while True:
+        progress[RECORDS_READ], progress[NEXT_POSITION] = record, position
+        if position >= stop or record == columns.states.shape[1]:
+            return MORE_TO_READ
+        position = _read_in_full(data, position, schema, columns, record)
+        if position < 0:
+            return position
+        position, record = skip_space(data, position), record + 1
+        if in_array:
+            if load_byte(data, position) == CLOSE_ARRAY:
+                progress[RECORDS_READ], progress[NEXT_POSITION] = record, position + 1
+                return ARRAY_CLOSED
+            if load_byte(data, position) != COMMA:
+                return fault(position, INVALID)
+            position = skip_space(data, position + 1)
+        _add_step(columns, position, position, END, UNKNOWN_KEY, 0, 0)
+        position, record = _read_alike(data, position, stop, schema, columns, record)
 
 
 @kernel

@@ -2,10 +2,12 @@
 
 A thread guesses where its chunk's first record starts. Chunks are then accepted in order, each
 only if it starts where the one before it stopped; otherwise that stretch is read again. So a
-wrong guess, such as a brace inside a string, costs time and nothing else.
+wrong guess, such as a brace inside a string, costs time and nothing else. Accepting a chunk only
+reserves its rows: the copying into them is again done on all threads.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +16,16 @@ from detmap.data.columns import Ragged, copy_spans, offsets
 from detmap.native import Bytes, Ints, parallel_map_in_order
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.scanner.records import (
-    ABSENT,
     ARRAY_CLOSED,
+    FIRST_POSITION,
     INTEGER,
+    NEXT_POSITION,
     RAW,
+    READ,
+    RECORDS_READ,
     TEXT,
     ChunkColumns,
     Schema,
-    guess_record_start,
     read_records,
 )
 from detmap.parsing.scanner.source import Source
@@ -41,14 +45,57 @@ class Field(NamedTuple):
     raw: Ragged  # the JSON text of the RAW values, in order
 
 
-class _Chunk(NamedTuple):
-    first: int  # where reading began, in the file
-    stop: int
-    window_start: int
-    window: Bytes
-    slot: int
-    columns: ChunkColumns
-    status: int
+class _Chunk:
+    """One thread's buffers, and what it last read into them. Positions are in the file."""
+
+    def __init__(self, buffer: Bytes, columns: ChunkColumns) -> None:
+        self.buffer = self.window = buffer
+        self.columns = columns
+        self.window_start = self.stop = self.first = self.next = self.count = self.status = 0
+        self.copies: list[Callable[[], object]] = []  # into the places that it has reserved
+
+
+class _GrowingArray:
+    """An array of unknown final length, whose rows are reserved in order and filled in any order.
+
+    If it outgrows its capacity, the earlier rows stay where they are until `joined` is called,
+    since other threads may still be filling them.
+    """
+
+    def __init__(self, blank: Callable[[int], np.ndarray]) -> None:
+        self._blank, self._array = blank, blank(0)
+        self._outgrown: list[tuple[np.ndarray, int]] = []  # each with where its rows start
+        self._first_row = 0
+
+    def reserve(self, first: int, stop: int, capacity: int) -> np.ndarray:
+        """The rows from `first` to `stop`. Any that were passed over stay blank."""
+        if stop > len(self._array):
+            self._outgrown.append((self._array[self._first_row : first], self._first_row))
+            self._array, self._first_row = self._blank(capacity), first
+        return self._array[first:stop]
+
+    def joined(self, length: int) -> np.ndarray:
+        self.reserve(length, length, length)
+        while self._outgrown:
+            rows, first = self._outgrown.pop()
+            self._array[first : first + len(rows)] = rows
+        return self._array[:length]
+
+
+class _FieldBuilder:
+    def __init__(self, kind: int) -> None:
+        self.states = _GrowingArray(lambda count: np.zeros(count, np.uint8))
+        self.values = _GrowingArray(lambda count: blank_values(kind, count))
+        self.text = _GrowingArray(lambda count: np.empty(count, np.uint8))
+        self.text_starts = [np.zeros(1, np.int64)]
+
+    @property
+    def text_size(self) -> int:
+        return int(self.text_starts[-1][-1])
+
+    def field(self, count: int) -> Field:
+        raw = Ragged(self.text.joined(self.text_size), np.concatenate(self.text_starts))
+        return Field(self.states.joined(count), self.values.joined(count), raw)
 
 
 def blank_values(kind: int, count: int) -> np.ndarray:
@@ -63,33 +110,10 @@ def read_fields(
     """The fields of the records from byte `first` on, and the position after the last."""
     stream = _Stream(source, first, kinds, in_array)
     chunks = -(-(source.size - first) // CHUNK_BYTES)
-    parallel_map_in_order(stream.guess_chunk, stream.accept_up_to, chunks, "reading")
+    parallel_map_in_order(stream.guess, stream.accept, chunks, "reading", stream.store)
     if in_array and not stream.is_closed:
         raise source.error(fault(source.size, INVALID))
     return stream.fields(), stream.position
-
-
-class _RawText:
-    """One key's RAW values. Masks and poses are most of their files, so each is copied once."""
-
-    def __init__(self) -> None:
-        self._bytes, self._size = np.empty(0, np.uint8), 0
-        self._starts = [np.zeros(1, np.int64)]
-
-    def extend(
-        self, window: Bytes, firsts: Ints, stops: Ints, capacity_for: Callable[[int], int]
-    ) -> None:
-        starts = offsets(stops - firsts) + self._size
-        if (size := int(starts[-1])) > len(self._bytes):
-            grown = np.empty(capacity_for(size), np.uint8)
-            grown[: self._size] = self._bytes[: self._size]
-            self._bytes = grown
-        copy_spans(window, np.ascontiguousarray(firsts), starts, self._bytes)
-        self._starts.append(starts[1:])
-        self._size = size
-
-    def rows(self) -> Ragged:
-        return Ragged(self._bytes[: self._size], np.concatenate(self._starts))
 
 
 class _Stream:
@@ -97,84 +121,99 @@ class _Stream:
         self.position, self.is_closed = first, False
         self._source, self._first, self._in_array = source, first, in_array
         self._kinds, self._schema = kinds, Schema.of(kinds)
-        self._shortest_record = max(SHORTEST_LIKELY_RECORD, 2 * (max(kinds.values()) - TEXT))
-        self._buffers: dict[int, tuple[Bytes, ChunkColumns]] = {}
+        self._builders = [_FieldBuilder(kind) for kind in kinds.values()]
+        self._spare_chunks: list[_Chunk] = []
         self._count = 0
-        self._states = np.zeros((len(kinds), 0), np.uint8)
-        self._values = [blank_values(kind, 0) for kind in kinds.values()]
-        self._raw = [_RawText() for _ in kinds]
 
-    def guess_chunk(self, index: int, slot: int) -> _Chunk:
-        start = self._first + index * CHUNK_BYTES
-        stop = min(start + CHUNK_BYTES, self._source.size)
-        return self._read(start, stop, OVERHANG, slot, is_guess=index > 0)
+    def guess(self, index: int) -> _Chunk:
+        chunk, start = self._spare_chunk(), self._first + index * CHUNK_BYTES
+        chunk.stop = min(start + CHUNK_BYTES, self._source.size)
+        self._read(chunk, start, min(LOOK_BEHIND, start) if index else 0, OVERHANG)
+        return chunk
 
-    def accept_up_to(self, chunk: _Chunk) -> bool:
-        """Append every record that starts before the chunk's end. False once there are no more."""
-        overhang = OVERHANG
+    def accept(self, chunk: _Chunk) -> bool:
+        """Take every record that starts before the chunk's end. False once there are no more."""
+        overhang, is_usable = OVERHANG, chunk.first == self.position
         while self.position < chunk.stop and not self.is_closed:
-            if chunk.first != self.position:
-                chunk = self._read(self.position, chunk.stop, overhang, chunk.slot, is_guess=False)
+            if not is_usable:
+                self._copy(chunk)
+                self._read(chunk, self.position, 0, overhang)
             if chunk.status < 0:
                 if not self._source.is_cut_short(chunk.status, chunk.window_start, chunk.window):
                     raise self._source.error(chunk.status, chunk.window_start)
                 overhang *= 2
-            self.position = chunk.window_start + int(chunk.columns.progress[1])
-            self.is_closed = chunk.status == ARRAY_CLOSED
-            self._append(chunk)
-            chunk = chunk._replace(first=-1)
+            self.position, self.is_closed = chunk.next, chunk.status == ARRAY_CLOSED
+            self._reserve(chunk)
+            is_usable = False
         return not self.is_closed
 
+    def store(self, chunk: _Chunk) -> None:
+        self._copy(chunk)
+        self._spare_chunks.append(chunk)
+
     def fields(self) -> dict[str, Field]:
-        columns = zip(self._kinds, self._states, self._values, self._raw, strict=True)
-        return {
-            key: Field(states[: self._count], values[: self._count], raw.rows())
-            for key, states, values, raw in columns
-        }
+        self._spare_chunks.clear()
+        builders = zip(self._kinds, self._builders, strict=True)
+        return {key: builder.field(self._count) for key, builder in builders}
 
-    def _read(self, start: int, stop: int, overhang: int, slot: int, is_guess: bool) -> _Chunk:
-        if slot not in self._buffers:
-            size = min(CHUNK_BYTES, self._source.size)
-            self._buffers[slot] = (
-                np.empty(LOOK_BEHIND + size + OVERHANG + PADDING, np.uint8),
-                ChunkColumns.blank(self._kinds.values(), size // self._shortest_record + 1),
-            )
-        buffer, columns = self._buffers[slot]
-        origin = max(start - LOOK_BEHIND, 0) if is_guess else start
-        window = self._source.window(origin, stop + overhang, buffer)
-        first = guess_record_start(window, start - origin, stop - origin) if is_guess else 0
-        status = read_records(window, first, stop - origin, self._in_array, self._schema, columns)
-        return _Chunk(origin + first, stop, origin, window, slot, columns, status)
+    def _spare_chunk(self) -> _Chunk:
+        try:
+            return self._spare_chunks.pop()
+        except IndexError:
+            size, kinds = min(CHUNK_BYTES, self._source.size), self._kinds.values()
+            shortest_record = max(SHORTEST_LIKELY_RECORD, 2 * (max(kinds) - TEXT))
+            buffer = np.empty(LOOK_BEHIND + size + OVERHANG + PADDING, np.uint8)
+            return _Chunk(buffer, ChunkColumns.blank(kinds, size // shortest_record + 1))
 
-    def _append(self, chunk: _Chunk) -> None:
-        columns, count = chunk.columns, int(chunk.columns.progress[0])
-        rows = slice(self._count, self._count + count)
-        if rows.stop > self._states.shape[1]:
-            self._grow(rows.stop)
-        states = columns.states[:, :count]
-        for field, highest in enumerate(states.max(axis=1, initial=ABSENT).tolist()):
-            if highest == ABSENT:
-                continue
-            self._states[field, rows] = states[field]
-            target = self._values[field][rows].reshape(-1).view(np.int64)
-            target[:] = columns.values[field, : len(target)]
-            if highest == RAW:
-                spans = columns.raw_spans[field, : 2 * count].reshape(-1, 2)[states[field] == RAW]
-                self._raw[field].extend(chunk.window, spans[:, 0], spans[:, 1], self._capacity_for)
-        self._count = rows.stop
+    def _read(self, chunk: _Chunk, start: int, look_behind: int, overhang: int) -> None:
+        """With `look_behind`, the first record's start is a guess."""
+        origin = chunk.window_start = start - look_behind
+        chunk.window = self._source.window(origin, chunk.stop + overhang, chunk.buffer)
+        stop, columns = chunk.stop - origin, chunk.columns
+        chunk.status = read_records(
+            chunk.window, look_behind, stop, self._in_array, self._schema, columns
+        )
+        progress = columns.progress.tolist()
+        chunk.count = progress[RECORDS_READ]
+        chunk.first, chunk.next = (
+            origin + progress[FIRST_POSITION],
+            origin + progress[NEXT_POSITION],
+        )
+
+    def _reserve(self, chunk: _Chunk) -> None:
+        columns, count = chunk.columns, chunk.count
+        first, self._count = self._count, self._count + count
+        rows = (first, self._count, self._capacity_for(self._count))
+        for field, seen in enumerate(columns.states_seen.tolist() if count else ()):
+            builder, states = self._builders[field], columns.states[field, :count]
+            if seen:
+                builder.states.reserve(*rows).data[:] = states.data  # without releasing the GIL
+            if seen & READ:
+                values = builder.values.reserve(*rows).reshape(-1).view(np.int64)
+                chunk.copies.append(
+                    partial(np.copyto, values, columns.values[field, : len(values)])
+                )
+            if seen & RAW:
+                spans = columns.raw_spans[field, : 2 * count].reshape(-1, 2)[states == RAW]
+                self._reserve_text(chunk, builder, spans[:, 0].copy(), spans[:, 1])
+
+    def _reserve_text(
+        self, chunk: _Chunk, builder: _FieldBuilder, firsts: Ints, stops: Ints
+    ) -> None:
+        """Masks and poses are most of their files, so their text is copied only once."""
+        if len(firsts):
+            starts, first = offsets(stops - firsts), builder.text_size
+            builder.text_starts.append(first + starts[1:])
+            stop = builder.text_size
+            text = builder.text.reserve(first, stop, self._capacity_for(stop))
+            chunk.copies.append(partial(copy_spans, chunk.window, firsts, starts, text))
+
+    @staticmethod
+    def _copy(chunk: _Chunk) -> None:
+        while chunk.copies:
+            chunk.copies.pop()()
 
     def _capacity_for(self, needed: int) -> int:
         """Enough for the rest of the file at the density so far, with some to spare."""
-        share_read = (self.position - self._first) / (self._source.size - self._first)
+        share_read = max(self.position - self._first, 1) / (self._source.size - self._first)
         return needed if self.is_closed else int(needed / share_read * 1.2) + 1
-
-    def _grow(self, needed: int) -> None:
-        capacity = self._capacity_for(needed)
-        states = np.zeros((len(self._kinds), capacity), np.uint8)
-        for field, kind in enumerate(self._kinds.values()):
-            values = blank_values(kind, capacity)
-            if self._states[field].any():
-                states[field, : self._count] = self._states[field, : self._count]
-                values[: self._count] = self._values[field][: self._count]
-            self._values[field] = values
-        self._states = states

@@ -1,0 +1,134 @@
+"""The thread pool, and the count of cores."""
+
+import contextvars
+import threading
+import time
+
+import pytest
+
+from detmap.native import cores, parallel_map, parallel_map_in_order, use_threads
+from detmap.native.threads import thread_count
+
+PATIENCE = 20  # seconds; only a broken pool waits so long
+
+
+def fail_from_five(task):
+    if task >= 5:
+        raise ValueError(task)
+
+
+def test_the_earliest_error_is_raised_and_no_thread_is_left():
+    before = threading.active_count()
+    with use_threads(4):
+        with pytest.raises(ValueError, match=r"^5$"):
+            parallel_map(fail_from_five, range(100))
+        for failing in range(3):
+            steps = [lambda index: index, lambda _: True, lambda _: None]
+            steps[failing] = lambda index: fail_from_five(index) or index or True
+            with pytest.raises(ValueError):
+                parallel_map_in_order(*steps[:2], 100, "", steps[2])
+    assert threading.active_count() <= before
+
+
+def test_nested_jobs_share_the_threads_and_stay_within_the_limit():
+    everyone, seen = threading.Barrier(4, timeout=PATIENCE), set()
+
+    def inner(task):
+        seen.add(threading.get_ident())
+        everyone.wait()
+        return task
+
+    with use_threads(4):
+        results = parallel_map(lambda count: parallel_map(inner, range(count)), [0, 12])
+    assert results == [[], list(range(12))]
+    assert len(seen) == 4
+
+
+def test_tasks_see_the_callers_context_and_cannot_change_it():
+    variable = contextvars.ContextVar("variable")
+    variable.set("caller's")
+
+    def work(_):
+        seen = variable.get(), thread_count()
+        variable.set("task's")
+        time.sleep(0.001)
+        return seen
+
+    with use_threads(3):
+        assert parallel_map(work, range(9)) == [("caller's", 3)] * 9
+    assert variable.get() == "caller's"
+
+
+def test_an_interrupt_stops_the_jobs_of_other_threads():
+    is_busy, done = threading.Event(), []
+
+    def slow(task):
+        is_busy.set()
+        time.sleep(0.01)
+        done.append(task)
+
+    def side(name):
+        if name == "slow":
+            return parallel_map(slow, range(1000))
+        is_busy.wait(PATIENCE)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), use_threads(2):
+        parallel_map(side, ["interrupted", "slow"])
+    assert len(done) < 500
+
+
+def test_work_goes_on_when_no_more_threads_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with use_threads(4):
+        assert parallel_map(abs, range(-3, 3)) == [3, 2, 1, 0, 1, 2]
+
+
+def test_items_are_accepted_in_order_until_told_to_stop():
+    accepted, finished = [], []
+
+    def produce(index):
+        time.sleep(index * 7 % 3 / 1000)  # so that items are ready out of turn
+        return index
+
+    with use_threads(4):
+        parallel_map_in_order(
+            produce, lambda index: accepted.append(index) or index < 50, 100, "", finished.append
+        )
+    assert accepted == sorted(finished) == list(range(51))
+
+
+def v1(folder, quota):
+    return {f"cpu/{folder}/cpu.cfs_quota_us": quota, f"cpu/{folder}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "99000000 100000"}, 64),
+        ("0::/pod/job", {"pod/cpu.max": "400000 100000", "pod/job/cpu.max": "max 100000"}, 4),
+        ("0::/pod/job", {"pod/cpu.max": "400000 100000", "pod/job/cpu.max": "100000 50000"}, 2),
+        ("0::/pod/job", {"other/cpu.max": "100000 100000"}, 64),
+        ("5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n0::/", v1(".", "200000"), 2),
+        ("4:cpuacct,cpu:/slurm/job:7", v1(".", "-1") | v1("slurm", "800000"), 8),
+        ("4:cpu:/", v1(".", "-1"), 64),
+        ("0::/", {"cpu.max": "100000 0"}, 64),
+        (None, {}, 64),
+    ],
+)
+def test_the_default_count_respects_a_cpu_quota(own, files, expected, tmp_path, monkeypatch):
+    for name, text in (files | ({"own": own} if own else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(64)), raising=False)
+    assert thread_count() == expected
+    with use_threads(100):
+        assert thread_count() == 100
