@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.native import Bytes, Indices, IntGrid, Ints, chunk_ranges, helper, kernel, parallel_map
+from detmap.native import Bytes, Indices, IntGrid, Ints, helper, kernel, parallel_map
 from detmap.native.intrinsics import BLOCK, as_word, copy_block, leading_zeros, shift_down
-from detmap.native.threads import ROWS_PER_TASK, thread_count
+from detmap.native.threads import even_ranges
 
 HASH_MULTIPLIER = as_word(0x9E3779B97F4A7C15)
 EMPTY_SLOT = -1
@@ -99,48 +99,71 @@ class Groups(NamedTuple):
 
 def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Groups:
     """Sort `rows` (all, by default) stably by `keys[row]`. Rows with negative keys are left out."""
-    order = np.arange(len(keys), dtype=np.int32) if rows is None else rows
-    share = -(-len(order) // thread_count())
-    parts = chunk_ranges(len(order), max(share, ROWS_PER_TASK, group_count))
-    counts = np.zeros((len(parts), group_count), np.int64)
-    parallel_map(
-        lambda part: _count_keys(keys, order, *parts[part], counts, part), range(len(parts))
-    )
-    starts = offsets(counts.sum(axis=0))
-    cursors = starts[:-1] + counts.cumsum(axis=0) - counts
+    parts, order, counts = _count_in_parts(keys, group_count, rows)
+    starts = np.empty(group_count + 1, np.int64)
+    _counts_to_cursors(counts, starts)
     grouped = np.empty(starts[-1], np.int32)
     parallel_map(
-        lambda part: _scatter_rows(keys, order, *parts[part], cursors[part], grouped),
+        lambda part: _scatter_rows(keys, order, *parts[part], counts[part], grouped),
         range(len(parts)),
     )
     return Groups(grouped, starts)
 
 
+def count_keys(keys: Indices, group_count: int, rows: Indices | None = None) -> Ints:
+    """The sizes of the groups of `group_by`."""
+    return _count_in_parts(keys, group_count, rows)[2].sum(axis=0)
+
+
+def _count_in_parts(
+    keys: Indices, group_count: int, rows: Indices | None
+) -> tuple[list[tuple[int, int]], Indices, IntGrid]:
+    """Kernels take an empty list of rows to mean that each row stands in its own place."""
+    order = np.empty(0, np.int32) if rows is None else rows
+    parts = even_ranges(len(keys if rows is None else rows), group_count)
+    counts = np.zeros((len(parts), group_count), np.int64)
+    parallel_map(
+        lambda part: _count_keys(keys, order, *parts[part], counts[part]), range(len(parts))
+    )
+    return parts, order, counts
+
+
 @kernel
-def _count_keys(
-    keys: Indices, rows: Indices, first: int, stop: int, counts: IntGrid, part: int
-) -> None:
-    for row in rows[first:stop]:
-        if keys[row] >= 0:
-            counts[part, keys[row]] += 1
+def _count_keys(keys: Indices, rows: Indices, first: int, stop: int, counts: Ints) -> None:
+    for place in range(first, stop):
+        key = keys[rows[place] if len(rows) else place]
+        if key >= 0:
+            counts[key] += 1
+
+
+@kernel
+def _counts_to_cursors(counts: IntGrid, starts: Ints) -> None:
+    """Replace each part's count of each key with where its first such row goes."""
+    total = 0
+    for key in range(counts.shape[1]):
+        starts[key] = total
+        for part in range(len(counts)):
+            counts[part, key], total = total, total + counts[part, key]
+    starts[counts.shape[1]] = total
 
 
 @kernel
 def _scatter_rows(
     keys: Indices, rows: Indices, first: int, stop: int, cursors: Ints, grouped: Indices
 ) -> None:
-    for row in rows[first:stop]:
+    for place in range(first, stop):
+        row = rows[place] if len(rows) else place
         key = keys[row]
         if key >= 0:
-            grouped[cursors[key]] = row
-            cursors[key] += 1
+            cursor = cursors[key]
+            grouped[cursor], cursors[key] = row, cursor + 1
 
 
 def renumber(codes: Indices, new_codes: Indices) -> Indices:
     """`new_codes[codes]`, without NumPy's 64-bit copy of the codes. One out of range gives -1."""
     codes, new_codes = (np.ascontiguousarray(each, np.int32) for each in (codes, new_codes))
     renumbered = np.empty(len(codes), np.int32)
-    tasks = chunk_ranges(len(codes), max(-(-len(codes) // thread_count()), ROWS_PER_TASK))
+    tasks = even_ranges(len(codes))
     parallel_map(lambda chunk: _look_up(codes, new_codes, *chunk, renumbered), tasks)
     return renumbered
 
@@ -160,17 +183,36 @@ class Numbering(NamedTuple):
 
 def number_distinct(column: Column) -> Numbering:
     """Number the distinct values of an int64 array, or the distinct rows of ragged bytes."""
-    codes = np.empty(len(column), np.int32)
+    codes, parts = np.empty(len(column), np.int32), even_ranges(len(column))
+    if isinstance(column, Ragged) or len(parts) < 2:
+        return Numbering(codes, _number_into(codes, column))
+
+    # Each part is numbered on its own, and then the parts' distinct values are numbered.
+    first_rows = parallel_map(
+        lambda part: part[0] + _number_into(codes[slice(*part)], column[slice(*part)]), parts
+    )
+    starts, candidates = offsets([len(rows) for rows in first_rows]), np.concatenate(first_rows)
+    merged_codes = np.empty(len(candidates), np.int32)
+    kept = _number_into(merged_codes, column[candidates])
+    parallel_map(
+        lambda part: _look_up(codes, merged_codes[starts[part] :], *parts[part], codes),
+        range(1, len(parts)),
+    )
+    return Numbering(codes, candidates[kept])
+
+
+def _number_into(codes: Indices, column: Column) -> Indices:
+    """Fill in the codes, and give the first row of each."""
     size = FIRST_TABLE_SIZE
     while True:
-        slots, first_rows = np.full(size, EMPTY_SLOT, np.int32), np.empty(size // 2, np.int32)
+        slots, first_rows = np.empty(size, np.int32), np.empty(size // 2, np.int32)
         numbering = Numbering(codes, first_rows)
         if isinstance(column, Ragged):
             count = _number_texts(column.values, column.starts, slots, numbering)
         else:
             count = _number_integers(column, slots, numbering)
         if count != TABLE_FULL:
-            return Numbering(codes, first_rows[:count])
+            return first_rows[:count]
         size *= 8
 
 
@@ -184,6 +226,7 @@ def _mix(word: int) -> int:
 def _number_integers(values: Ints, slots: Indices, numbering: Numbering) -> int:
     codes, first_rows = numbering
     count, wrap = 0, len(slots) - 1
+    slots[:] = EMPTY_SLOT
     for row in range(len(values)):
         value = values[row]
         slot = shift_down(value * HASH_MULTIPLIER, leading_zeros(wrap))  # spreads 1, 2, 3 evenly
@@ -213,6 +256,7 @@ def _same_text(text: Bytes, starts: Ints, row: int, other: int) -> bool:
 def _number_texts(text: Bytes, starts: Ints, slots: Indices, numbering: Numbering) -> int:
     codes, first_rows = numbering
     count, wrap = 0, len(slots) - 1
+    slots[:] = EMPTY_SLOT
     for row in range(len(codes)):
         if row and _same_text(text, starts, row, row - 1):
             codes[row] = codes[row - 1]

@@ -45,7 +45,7 @@ def sort_scratch(longest: int) -> SortScratch:
 
 
 @helper
-def _descending_key(score: float) -> int:
+def descending_key(score: float) -> int:
     """An integer that falls as the score rises. Adding 0.0 makes the two zeros one."""
     bits = bits_of_float(score + 0.0)
     return ~(bits ^ shift_down(bits >> (WORD_BITS - 1), 1))
@@ -96,7 +96,7 @@ def sort_best_first(rows: Indices, scores: Floats, scratch: SortScratch) -> None
     keys, pending = scratch.keys[: len(rows)], scratch.pending
     in_order = True
     for index in range(len(rows)):
-        keys[index] = _descending_key(scores[rows[index]])
+        keys[index] = descending_key(scores[rows[index]])
         in_order &= index == 0 or keys[index - 1] <= keys[index]
     if in_order:
         return

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import offsets
+from detmap.data.columns import count_keys, offsets
 from detmap.data.sorting import group_best_first
 from detmap.engine.average_precision import (
     Curves,
@@ -20,6 +20,7 @@ from detmap.engine.average_precision import (
 from detmap.engine.matching import Matches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.filtering import NO_CAP, NOT_SCORED
+from detmap.engine.sparse_ranking import CountCube, SparseRanking
 from detmap.native import (
     Flags,
     Floats,
@@ -31,9 +32,13 @@ from detmap.native import (
     kernel,
     parallel_map,
 )
+from detmap.native.intrinsics import as_word
+from detmap.native.threads import even_ranges, thread_count
 from detmap.protocols import Protocol
 
-SAMPLES_AT_ONCE = 1 << 25  # 256 MB
+SAMPLES_AT_ONCE = 1 << 20  # 8 MB
+SPECS_AT_ONCE = 16
+LEAST_TASK_COST = 1 << 14
 
 
 class CurveSpec(NamedTuple):
@@ -65,47 +70,93 @@ class TpFp(NamedTuple):
 
 
 class Ranking:
-    """Detections in ranking order. One sort serves every threshold, size range and cap."""
+    """Detections in ranking order. One sort serves every threshold, size range and cap.
 
-    def __init__(self, protocol: Protocol, ranked: SortedMatches, scores: Floats, objects: IntGrid):
+    Given unsorted `Matches`, it sorts them all only if `ranked` is asked for.
+    """
+
+    def __init__(
+        self, protocol: Protocol, ranked: SortedMatches | Matches, scores: Floats, objects: IntGrid
+    ):
         self.protocol, self.bit_layout = protocol, BitLayout.of(protocol)
-        self.ranked = ranked
         self.scores = scores  # by detection row
         self.objects = objects  # (size ranges, classes): the number of objects that recall counts
-        self.detections = np.diff(ranked.starts)  # per class
+        self._matches = ranked
+        self.detections = (  # per class
+            count_keys(ranked.label, objects.shape[1])
+            if isinstance(ranked, Matches)
+            else np.diff(ranked.starts)
+        )
+
+    @property
+    def ranked(self) -> SortedMatches:
+        if isinstance(matches := self._matches, Matches):
+            tie_order = None if matches.ties_by_row else matches.by_image.rows
+            groups = group_best_first(matches.label, len(self.detections), self.scores, tie_order)
+            matches = self._matches = _gathered(matches, *groups)
+        return matches
 
     def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
-        """The curves of several specs at once, on all threads."""
+        """The curves of several specs, on all threads."""
+        return list(self._curves(specs, len(specs) or 1))
+
+    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
+        """`curves`, computed a few specs at a time if there are many classes."""
+        per_class = self.bit_layout.threshold_count * len(self.protocol.recall_levels)
+        return self._curves(specs, SAMPLES_AT_ONCE // (per_class * len(self.detections) + 1) or 1)
+
+    def _curves(self, specs: Sequence[CurveSpec], at_once: int) -> Iterator[Curves]:
+        ranked, sparse = self._matches, None
+        if isinstance(ranked, Matches):
+            with_best = any(spec.with_scores for spec in specs)
+            sparse = SparseRanking(ranked, len(self.detections), with_best)
+            ranked = _gathered(ranked, sparse.rows, sparse.starts)
+        for first, stop in chunk_ranges(len(specs), SPECS_AT_ONCE):
+            batch = specs[first:stop]
+            unsorted = self._unsorted_false(sparse, batch)
+            for part in map(slice, *zip(*chunk_ranges(len(batch), at_once), strict=True)):
+                yield from self._compute(ranked, batch[part], unsorted[part])
+
+    def _unsorted_false(
+        self, sparse: SparseRanking | None, specs: Sequence[CurveSpec]
+    ) -> list["_UnsortedFalse"]:
+        """Recall alone needs no count of false positives."""
+        none = _UnsortedFalse(np.empty((0, 0, 0), np.int32), 0)
+        if sparse is None:
+            return [none] * len(specs)
+        wanted = [spec for spec in specs if spec.with_precision]
+        size_bits = [as_word(1 << spec.size * self.bit_layout.per_word) for spec in wanted]
+        caps = [_cap(spec) for spec in wanted]
+        counts = sparse.count_false(np.array(size_bits, np.int64), np.array(caps, np.int64))
+        return [
+            _UnsortedFalse(counts, wanted.index(spec)) if spec in wanted else none for spec in specs
+        ]
+
+    def _compute(
+        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list["_UnsortedFalse"]
+    ) -> list[Curves]:
         curves = [self._blank(spec) for spec in specs]
         columns = [offsets(each.defined) for each in curves]
         integrator = Integrator.of(self.protocol)
-        # Sampling a class's curves costs about a quarter as much a sample as a detection does.
-        cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 4
-        costs = self.ranked.starts + cost_per_class * np.arange(len(self.ranked.starts))
+        # A sample of a curve costs about an eighth as much as a detection.
+        cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 8
+        costs = ranked.starts + cost_per_class * np.arange(len(ranked.starts))
+        task_cost = max(int(costs[-1]) * len(specs) // (2 * thread_count()), LEAST_TASK_COST)
 
         def compute(task: tuple[int, tuple[int, int]]) -> None:
             index, (first, stop) = task
-            spec = specs[index]
-            objects = self.objects[spec.size]
+            spec, objects = specs[index], self.objects[specs[index].size]
             tally = Tally.blank(self.bit_layout.per_word, objects[first:stop].max(), integrator)
-            scope = Scope(first, stop, spec.size, min(spec.cap or NO_CAP, NO_CAP), self.bit_layout)
-            ranked, scores = self.ranked, self.scores
-            _compute_curves(
-                ranked, scores, objects, scope, integrator, tally, columns[index], curves[index]
-            )
+            scope = Scope(first, stop, spec.size, _cap(spec), self.bit_layout)
+            longest = np.diff(ranked.starts[first : stop + 1]).max()
+            scratch = np.empty(longest + 1, np.int32)
+            inputs = ranked, unsorted[index], self.scores, objects, scope, integrator
+            _compute_curves(*inputs, tally, scratch, columns[index], curves[index])
 
-        tasks = [
-            (index, chunk) for chunk in chunk_ranges(costs, 1 << 17) for index in range(len(specs))
-        ]
+        chunks = chunk_ranges(costs, task_cost)
+        tasks = [(index, chunk) for chunk in chunks for index in range(len(specs))]
         parallel_map(compute, tasks, "ranking")
         return curves
-
-    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
-        """`curves`, a few specs at a time if there are many classes."""
-        per_class = self.bit_layout.threshold_count * len(self.protocol.recall_levels)
-        at_once = SAMPLES_AT_ONCE // (per_class * len(self.detections) + 1) or 1
-        for first, stop in chunk_ranges(len(specs), at_once):
-            yield from self.curves(specs[first:stop])
 
     def _blank(self, spec: CurveSpec) -> Curves:
         defined = self.objects[spec.size] > 0
@@ -146,14 +197,20 @@ def count_objects(labels: Indices, counted: Iterable[Flags], class_count: int) -
 
 
 def rank(matches: Matches, objects: IntGrid, protocol: Protocol) -> Ranking:
-    """Sort by class and score. Ties keep the order of the rows, or of `matches.by_image.rows`."""
-    tie_order = None if matches.ties_by_row else matches.by_image.rows
-    rows, starts = group_best_first(matches.label, objects.shape[1], matches.scores, tie_order)
+    """Order by class and score. Ties keep the order of the rows, or of `matches.by_image.rows`."""
+    return Ranking(protocol, matches, matches.scores, objects)
+
+
+def _cap(spec: CurveSpec) -> int:
+    return min(spec.cap or NO_CAP, NO_CAP)
+
+
+def _gathered(matches: Matches, rows: Indices, starts: Ints) -> SortedMatches:
     words = (matches.bit_layout.word_count, len(rows))
     ranked = SortedMatches(starts, rows, np.empty_like(rows), *np.empty((2, *words), np.int64))
     unsorted = SortedMatches(starts, rows, matches.rank_in_image, matches.hit, matches.ignored)
-    parallel_map(lambda chunk: _gather(unsorted, *chunk, ranked), chunk_ranges(len(rows)))
-    return Ranking(protocol, ranked, matches.scores, objects)
+    parallel_map(lambda chunk: _gather(unsorted, *chunk, ranked), even_ranges(len(rows)))
+    return ranked
 
 
 @kernel
@@ -204,6 +261,35 @@ def tally_class(
     close_tally(tally, seen)
 
 
+class _UnsortedFalse(NamedTuple):
+    """One spec's false positives that a sparse ranking left out. See `count_false`."""
+
+    counts: CountCube
+    column: int
+
+
+@helper
+def _add_unsorted(
+    unsorted: _UnsortedFalse,
+    starts: Ints,
+    label: int,
+    thresholds: int,
+    above: Indices,
+    tally: Tally,
+) -> None:
+    """Add a class's unsorted false positives to its tally. `above` is scratch."""
+    first, count = starts[label], starts[label + 1] - starts[label]
+    running = 0
+    for gap in range(count + 1):
+        for part in range(len(unsorted.counts)):
+            running += unsorted.counts[part, first + label + gap, unsorted.column]
+        above[gap] = running
+    for row in range(thresholds):
+        tally.total[row] += running
+        for tp in range(tally.tp_count[row]):
+            tally.detections_so_far[row, tp] += above[tally.place[row, tp] - first]
+
+
 @helper
 def _sample_scores(
     ranked: SortedMatches,
@@ -231,11 +317,13 @@ def _sample_scores(
 @kernel
 def _compute_curves(
     ranked: SortedMatches,
+    unsorted: _UnsortedFalse,
     scores: Floats,
     objects: Ints,
     scope: Scope,
     integrator: Integrator,
     tally: Tally,
+    scratch: Indices,
     columns: Ints,
     curves: Curves,
 ) -> None:
@@ -248,6 +336,8 @@ def _compute_curves(
             first = word * per_word
             thresholds = min(per_word, scope.bit_layout.threshold_count - first)
             tally_class(ranked, label, word, thresholds, scope, tally)
+            if len(unsorted.counts):
+                _add_unsorted(unsorted, ranked.starts, label, thresholds, scratch, tally)
             integrate(tally, objects[label], integrator, first, thresholds, column, curves)
             for offset in range(thresholds if len(curves.scores) else 0):
                 sampled = curves.scores[first + offset, :, column]

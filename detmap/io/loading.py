@@ -1,5 +1,6 @@
 """From the caller's two sources to one valid dataset."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,33 @@ from detmap.data.tables import Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
+from detmap.native import parallel_map
 from detmap.utils.exceptions import InputError
 
 
 def load(gt: Any, dt: Any, options: Options) -> Dataset:
-    return assemble(readers.read(gt, "gt", options), readers.read(dt, "dt", options), options)
+    if _is_json_file(gt) and _is_json_file(dt):
+        sides = (gt, "gt"), (dt, "dt")
+        objects, detections = parallel_map(lambda side: readers.read(*side, options), sides, None)
+    else:
+        objects = readers.read(gt, "gt", options)
+        detections = read_detections(dt, objects, options)
+    return assemble(objects, detections, options)
+
+
+def _is_json_file(source: Any) -> bool:
+    """Such a file is mostly read without the GIL, and needs nothing from the other side."""
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    return is_file and os.fsdecode(source).endswith(".json")
+
+
+def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
+    return readers.read(dt, "dt", _with_sigmas(gt, options))
+
+
+def _with_sigmas(gt: Annotations, options: Options) -> Options:
+    """The ground truth may state its keypoints. The caller's own sigmas come first."""
+    return options._replace(sigmas=gt.sigmas) if options.sigmas is None and gt.sigmas else options
 
 
 def load_ground_truth(gt: Any, options: Options) -> Dataset:
@@ -27,6 +50,7 @@ def load_ground_truth(gt: Any, options: Options) -> Dataset:
 def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     """Join two sides and validate them. Later stages trust the result."""
     require_scores(dt)
+    options = _with_sigmas(gt, options)
     return prepare(join(gt, dt, options), options)
 
 

@@ -40,11 +40,12 @@ def test_group_by_is_a_stable_sort_without_negative_keys(threads):
     np.testing.assert_array_equal(np.diff(starts), np.bincount(keys[keys >= 0], minlength=52))
 
 
-@pytest.mark.parametrize("as_text", [False, True])
-def test_distinct_values_are_numbered_by_first_appearance(as_text):
-    values = (RNG.integers(-20_000, 20_000, 60_000) << 40).tolist()
+@pytest.mark.parametrize(("as_text", "threads"), [(False, 1), (False, 3), (True, 3)])
+def test_distinct_values_are_numbered_by_first_appearance(as_text, threads):
+    values = (RNG.integers(-20_000, 20_000, 100_000) << 40).tolist()
     texts = Ragged.from_rows([str(each).encode() for each in values], np.uint8)
-    codes, first_rows = number_distinct(texts if as_text else np.array(values))
+    with use_threads(threads):
+        codes, first_rows = number_distinct(texts if as_text else np.array(values))
     number = {value: code for code, value in enumerate(dict.fromkeys(values))}
     assert codes.tolist() == [number[each] for each in values]
     assert [values[row] for row in first_rows] == list(number)

@@ -11,16 +11,16 @@ from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotoo
 @pytest.fixture
 def tiny_tasks(monkeypatch):
     """Cut even a small set into many tasks and batches, so that threads really share it."""
-    from detmap.data import columns
     from detmap.engine import matching
     from detmap.geometry import pairs
     from detmap.native import threads
 
     monkeypatch.setattr(matching, "ROWS_PER_TASK", 16)
-    monkeypatch.setattr(columns, "ROWS_PER_TASK", 16)
+    monkeypatch.setattr(threads, "ROWS_PER_TASK", 16)
     monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))
     monkeypatch.setattr(pairs, "PAIRS_PER_BATCH", 4)
     monkeypatch.setattr("detmap.engine.ranking.SAMPLES_AT_ONCE", 2500)
+    monkeypatch.setattr("detmap.engine.ranking.LEAST_TASK_COST", 1)
 
 
 @pytest.mark.parametrize("first_seed", range(0, 300, 50))

@@ -13,11 +13,13 @@ from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.roles import size_limits
 from detmap.geometry.boxes import sides
 from detmap.geometry.pairs import Queue
-from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel
+from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel, parallel_map
+from detmap.native.threads import even_ranges
 from detmap.protocols import Protocol
 
 NO_CAP = 2**31 - 1
 NOT_SCORED = -1
+BLOCK_ROWS = 512
 
 # The columns of `per_class`, which describes each class in the image being filtered.
 DETECTIONS_KEPT, FIRST_OBJECT, STOP_OBJECT, VERIFIED, NON_EXHAUSTIVE, CLASS_FIELDS = range(6)
@@ -65,8 +67,8 @@ def filter_detections(
 ) -> Callable[[int, int], Queue]:
     """A function that queues the detections of a range of images for matching.
 
-    It also sorts those images' part of `by_image`, fills in `rank_in_image`, and gives each
-    detection the outcome that it keeps if it matches nothing.
+    It also sorts those images' part of `by_image` and fills in `rank_in_image`. Each detection is
+    then left with the outcome that it keeps if it matches nothing.
     """
     table, image_count = dataset.detections, len(dataset.images.ids)
     rules = _FilterRules(
@@ -86,6 +88,13 @@ def filter_detections(
         _ClassesByImage(dataset.objects.label[objects.rows], objects.starts),
         _by_image(dataset.verified if protocol.verified_only else None, image_count),
         _by_image(dataset.non_exhaustive if protocol.forgive_non_exhaustive else None, image_count),
+    )
+
+    parallel_map(
+        lambda chunk: _start_outcomes(
+            detections, rules, *chunk, np.empty(BLOCK_ROWS), rank_in_image, outcomes
+        ),
+        even_ranges(len(table)),
     )
 
     def queue_images(first: int, stop: int) -> Queue:
@@ -124,7 +133,7 @@ def _enter_image(per_class: IntGrid, gt: _GroundTruth, image: int) -> None:
             per_class[label, FIRST_OBJECT] = index
         per_class[label, STOP_OBJECT] = index + 1
     _set_field(per_class, gt.verified, image, VERIFIED, 1)
-    _set_field(per_class, gt.non_exhaustive, image, NON_EXHAUSTIVE, ALL_BITS)
+    _set_field(per_class, gt.non_exhaustive, image, NON_EXHAUSTIVE, 1)
 
 
 @helper
@@ -135,13 +144,40 @@ def _leave_image(per_class: IntGrid, gt: _GroundTruth, image: int) -> None:
 
 
 @helper
-def _sizes_outside(area: float, rules: _FilterRules) -> int:
-    """The bits of the size ranges that do not hold this area."""
-    outside = 0
+def _ignore_outside_sizes(areas: Floats, rules: _FilterRules, ignored: Ints) -> None:
+    ignored[:] = 0
     for size in range(len(rules.size_masks)):
-        inside = (rules.size_limits[size, 0] <= area) & (area <= rules.size_limits[size, 1])
-        outside |= rules.size_masks[size] * (not inside)
-    return outside
+        low, high = rules.size_limits[size, 0], rules.size_limits[size, 1]
+        mask = rules.size_masks[size]
+        for index in range(len(ignored)):
+            ignored[index] |= 0 if (low <= areas[index]) & (areas[index] <= high) else mask
+
+
+@kernel
+def _start_outcomes(
+    detections: _Detections,
+    rules: _FilterRules,
+    first: int,
+    stop: int,
+    areas: Floats,
+    rank_in_image: Indices,
+    outcomes: Outcomes,
+) -> None:
+    """Apply the rules that need only a detection's own row. A rank of 0 means that it passed."""
+    for start in range(first, stop, BLOCK_ROWS):
+        end = min(start + BLOCK_ROWS, stop)
+        for row in range(start, end):
+            width, height = sides(detections.boxes, row, detections.corners)
+            area = detections.area[row] if len(detections.area) else width * height
+            passes = (
+                (detections.scores[row] > rules.min_score)
+                & ((area > 0) | (not rules.needs_area))
+                & ((min(width, height) > 0) | (not rules.needs_sides))
+            )
+            areas[row - start], rank_in_image[row] = area, 0 if passes else NOT_SCORED
+        for word in range(len(outcomes.hit)):
+            outcomes.hit[word][start:end] = 0
+            _ignore_outside_sizes(areas, rules, outcomes.ignored[word][start:end])
 
 
 @kernel
@@ -166,23 +202,18 @@ def _filter_detections(
         for position in range(len(rows)):
             row = rows[position]
             this_class = per_class[detections.label[row]]
-            width, height = sides(detections.boxes, row, detections.corners)
-            area = detections.area[row] if len(detections.area) else width * height
             has_objects = this_class[STOP_OBJECT] > 0
             is_scored = (
-                (position < rules.max_per_image)
+                (rank_in_image[row] != NOT_SCORED)
+                & (position < rules.max_per_image)
                 & (this_class[DETECTIONS_KEPT] < rules.cap)
-                & (detections.scores[row] > rules.min_score)
-                & ((area > 0) | (not rules.needs_area))
-                & ((min(width, height) > 0) | (not rules.needs_sides))
                 & (has_objects | (this_class[VERIFIED] != 0) | (not rules.verified_only))
             )
             rank_in_image[row] = this_class[DETECTIONS_KEPT] if is_scored else NOT_SCORED
-            ignored = _sizes_outside(area, rules) | this_class[NON_EXHAUSTIVE]
-            ignored = ignored if is_scored else ALL_BITS
-            for word in range(len(outcomes.hit)):
-                outcomes.hit[word, row], outcomes.ignored[word, row] = 0, ignored
             this_class[DETECTIONS_KEPT] += is_scored
+            if (not is_scored) | (this_class[NON_EXHAUSTIVE] != 0):
+                for word in range(len(outcomes.ignored)):
+                    outcomes.ignored[word, row] = ALL_BITS
             # Always writing, and advancing only to keep it, avoids an unpredictable branch.
             queue.detection[queued] = row
             queue.first[queued], queue.stop[queued] = (
