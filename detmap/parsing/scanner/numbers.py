@@ -8,7 +8,9 @@ from detmap.native import Bytes, helper, rare_helper
 from detmap.native.intrinsics import (
     BLOCK,
     WORD_BITS,
+    WORD_DIGITS,
     as_word,
+    bits_of_float,
     bytes_between,
     c_string_to_float,
     float_from_bits,
@@ -16,6 +18,7 @@ from detmap.native.intrinsics import (
     load_byte,
     load_word,
     multiply_high,
+    padded_digits,
     shift_down,
     stack_bytes,
     trailing_zeros,
@@ -25,24 +28,22 @@ from detmap.native.intrinsics import (
 PADDING = 2 * BLOCK  # zero bytes that must follow the text
 NOT_A_NUMBER = -1
 
-ZERO, NINE, MINUS, PLUS, POINT, COMMA, LETTER_E = b"09-+.,e"
+ZERO, NINE, MINUS, PLUS, POINT, COMMA, CLOSE_OBJECT, LETTER_E = b"09-+.,}e"
 LOWER_CASE = 0x20
 EACH_BYTE = 0x0101010101010101
 DIGIT_BITS = 0x0F * EACH_BYTE
 HIGH_BITS = as_word(0x80 * EACH_BYTE)
 
-WORD_DIGITS = 19  # as many as always fit 64 bits
 SHORT_DIGITS = 11  # up to 15 would be exact, but with 11 a file's numbers mostly branch alike
 DECIDING_DIGITS = 800  # more than any halfway point between two doubles has
 EXPONENT_LIMIT = 10**12
-FRACTION_BITS, EXPONENT_BIAS = 52, 1023
+FRACTION_BITS = 52
 
 POWERS_OF_TEN = np.array([10**power for power in range(9)], np.int64)
 EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 WIDEST_POWER = 48
+LONGEST_PLAIN = 30  # so that the power of ten is in the table
 NEAR_BITS = (1 << 32) - 1  # keeping half of a block's bits spares comparing its other half
-# For each count of digits, three words that keep the values of that many and clear the rest.
-KEEP_DIGITS = (np.tri(WORD_DIGITS + 1, 24, -1, np.uint8) * 0x0F).view(np.int64)
 
 
 def _power_table() -> np.ndarray:
@@ -133,14 +134,12 @@ def _round_by_product(mantissa: int, power: int) -> float:
     """Eisel and Lemire's method with one product. Gives -1 where that is not enough."""
     spare_bits, row = leading_zeros(mantissa), power + WIDEST_POWER
     product = multiply_high(mantissa << spare_bits, LEADING_POWERS[row, 0])
-    dropped = WORD_BITS - FRACTION_BITS - 2 + shift_down(product, WORD_BITS - 1)
-    half = 1 << (dropped - 1)
-    remainder = product & (2 * half - 1)
-    if (remainder == half) | (remainder == half - 1):  # the product may be short by almost 2
+    lower = shift_down(product, 1)  # the true value lies between this and 2 more
+    rounded = float(lower)
+    if rounded != float(lower + 2):
         return -1.0
-    rounded = shift_down(product, dropped) + (remainder > half)
-    exponent = LEADING_POWERS[row, 1] + WORD_BITS + dropped - spare_bits + FRACTION_BITS
-    return float_from_bits(((exponent + EXPONENT_BIAS - 1) << FRACTION_BITS) + rounded)
+    exponent = LEADING_POWERS[row, 1] + WORD_BITS + 1 - spare_bits
+    return float_from_bits(bits_of_float(rounded) + (exponent << FRACTION_BITS))
 
 
 @helper
@@ -215,14 +214,15 @@ def find_json_digits(data: Bytes, position: int) -> tuple[int, Digits]:
 
 
 @helper
-def _padded_mantissa(data: Bytes, start: int, whole: int, count: int) -> int:
-    """`count` digits, with a point after `whole` of them, and then zeros up to `WORD_DIGITS`."""
-    keep, before_point = KEEP_DIGITS[count], ~(-1 << 8 * whole)
-    first = load_word(data, start) & before_point | load_word(data, start + 1) & ~before_point
-    high = _join_digits(first & keep[0])
-    middle = _join_digits(load_word(data, start + 9) & keep[1])
-    low = _join_digits((load_word(data, start + 17) & keep[2]) << 40)
-    return wrapping_add(high * 10**11, middle * 10**3 + low)
+def _below_one(data: Bytes, start: int, count: int) -> float:
+    """The value of `count` digits after a point, or -1 if it is hard to round."""
+    zeros = trailing_zeros(~(bytes_between(data, start, ZERO, ZERO) & NEAR_BITS))
+    if zeros >= count:
+        return 0.0
+    if count - zeros > WORD_DIGITS:
+        return -1.0
+    mantissa = padded_digits(data, start + zeros, WORD_DIGITS, count - zeros)
+    return _round_by_product(mantissa, -zeros - WORD_DIGITS)
 
 
 @helper
@@ -232,28 +232,21 @@ def read_number(data: Bytes, position: int) -> tuple[int, float]:
     Nearly every number is a plain decimal such as 396.12. With its digits padded to one length,
     it takes the same few instructions however long it is.
     """
-    length = trailing_zeros(~bytes_between(data, position, POINT, NINE))  # with any slash
-    others = ~bytes_between(data, position, ZERO, NINE)
-    whole = count = trailing_zeros(others)
-    is_plain = whole == length
-    if not is_plain:
-        count = length - 1
-        is_plain = (
-            count > whole
-            and trailing_zeros(others & wrapping_add(others, -1)) == length
-            and load_byte(data, position + whole) == POINT
-        )
-    if (
-        is_plain
-        and 0 < whole < 8
-        and count <= WORD_DIGITS
-        and (whole == 1) | (load_byte(data, position) != ZERO)
-        and load_byte(data, position + length) | LOWER_CASE != LETTER_E
-    ):
-        mantissa = _padded_mantissa(data, position, whole, count)
-        value = _round_by_product(mantissa, whole - WORD_DIGITS) if mantissa else 0.0
+    others = ~(bytes_between(data, position, ZERO, NINE) & NEAR_BITS)
+    whole = length = count = trailing_zeros(others)
+    if load_byte(data, position + whole) == POINT:
+        length = trailing_zeros(others & wrapping_add(others, -1))
+        count = length - 1 if length - 1 > whole else 0  # a point needs a digit after it
+    stop, first = position + length, load_byte(data, position)
+    if count > 0 and load_byte(data, stop) | LOWER_CASE != LETTER_E:
+        value = -1.0
+        if first > ZERO and count <= WORD_DIGITS:
+            mantissa = padded_digits(data, position, whole, count)
+            value = _round_by_product(mantissa, whole - WORD_DIGITS)
+        elif first == ZERO and whole == 1 and length < LONGEST_PLAIN:
+            value = _below_one(data, position + 2, count - 1)
         if value >= 0:
-            return position + length, value
+            return stop, value
     return _read_any_number(data, position)
 
 
@@ -272,7 +265,8 @@ def read_integer(data: Bytes, position: int) -> tuple[int, int]:
     """As `read_number`, for a number such as 11 or 11.0 that surely fits 64 bits."""
     count = digit_run(data, position)
     following = load_byte(data, position + count)
-    if 0 < count <= 8 and following == COMMA and (count == 1) | (load_byte(data, position) != ZERO):
+    is_last = following in (COMMA, CLOSE_OBJECT)
+    if 0 < count <= 8 and is_last and (count == 1) | (load_byte(data, position) != ZERO):
         return position + count, _digits_value(data, position, count)
     return _read_any_integer(data, position)
 
