@@ -98,7 +98,9 @@ class BaseResult(Printable):
         if name is not None and str(name) not in self.per_class:
             raise InputError(f"there is no class {name!r}")
         levels = np.array(protocol.recall_levels)
-        is_wanted = np.array([name is None or each == str(name) for each in self.per_class], bool)
+        is_wanted = np.array(
+            [name is None or each == str(name) for each in self._counts.class_names], bool
+        )
         columns = is_wanted[curves.defined]
         if not columns.any():
             return Curve(np.full(len(levels), np.nan), levels, np.full(len(levels), np.nan))
@@ -149,6 +151,7 @@ class BaseResult(Printable):
             overview.heading(self.protocol, len(self.per_class), *counts),
             overview.summary_table(self.protocol, self._metric_values),
             *overview.class_table(self.protocol, self.per_class, most_rows),
+            *overview.hints(self.protocol, self._counts),
             *option_sections(self.options),
             # The command line writes warnings on standard error instead.
             *map(str, self.warnings if most_rows else []),

@@ -23,7 +23,7 @@ from detmap.engine.selection import apply_selection, select
 from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
-from detmap.io.loading import load_ground_truth, prepare, require_scores
+from detmap.io.loading import load_ground_truth, prepare, read_detections, require_scores
 from detmap.io.writers import WRITERS
 from detmap.io.writers.export import Export
 from detmap.native import use_threads
@@ -146,12 +146,13 @@ def _guess_side(source: Any, options: Options) -> Side:
 
 def _joined(source: Any, side: Side, gt: Any, options: Options) -> tuple[Dataset, str]:
     """The source in pixels and with its names, and the table of the dataset that holds it."""
+    if side == "dt" and gt is not None:
+        labels = readers.read(gt, "gt", options)
+        require_scores(own := read_detections(source, labels, options))
+        return join(labels, own, options), "detections"
     own = readers.read(source, side, options)
     if side == "dt":
         require_scores(own)
-    if side == "dt" and gt is not None:
-        return join(readers.read(gt, "gt", options), own, options), "detections"
-    if side == "dt":
         options = options._replace(names=options.dt_names or options.names, dt_names=None)
     return join(own, _without_rows(own), options), "objects"
 

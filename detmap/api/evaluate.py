@@ -17,7 +17,7 @@ from detmap.engine.edits import apply_edits, classes_on_both_sides, keep_classes
 from detmap.engine.scoring import score
 from detmap.engine.selection import apply_selection
 from detmap.io import readers
-from detmap.io.loading import assemble, load, load_ground_truth
+from detmap.io.loading import assemble, load, load_ground_truth, read_detections
 from detmap.native import use_threads
 from detmap.native.memory import small_pages
 from detmap.protocols.benchmarks import require_supported_options
@@ -111,7 +111,7 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
 
     def read(model: Any) -> Dataset:
         with use_threads(options.threads), small_pages():
-            return assemble(objects, readers.read(model, "dt", options), options)
+            return assemble(objects, read_detections(model, objects, options), options)
 
     shared = None
     if options.shared_classes:  # one more reading of each model, rather than holding them all

@@ -19,6 +19,7 @@ from detmap.engine.selection import selection_mask
 from detmap.engine.summary import MetricValue
 from detmap.io import readers
 from detmap.io.joining import join
+from detmap.io.loading import read_detections
 from detmap.protocols import require_support, resolve_protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.output import jsonable
@@ -107,7 +108,8 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
         theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:
         converted_because = str(reason)
-        sides = readers.read(gt, "gt", options), readers.read(dt, "dt", options)
+        objects = readers.read(gt, "gt", options)
+        sides = objects, read_detections(dt, objects, options)
         job = records.converted(join(*sides, options), dataset, request)
         try:
             theirs = reference.figures(job, metrics)
