@@ -1,0 +1,68 @@
+"""Run the tour's command lines (tests/support/tour.py) with the installed detmap.
+
+`record` keeps what they print. `same` requires the same text. `close` is for another platform or
+other versions: `eval` must print the same text, and the other commands the same numbers to nine
+digits, since NumPy's sums, `exp` and `cos` vary in the last bit.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import math
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from detmap.cli import main as detmap
+
+NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
+
+
+def output_of(command):
+    out = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(io.StringIO()):
+        status = detmap(command.split())
+    out.flush()
+    text = out.buffer.getvalue().decode()
+    return f"status {status}\n{text}".replace("\\\\", "/")  # Windows' paths, within JSON
+
+
+def are_close(expected, actual):
+    expected, actual = NUMBER.split(expected), NUMBER.split(actual)
+    return expected[::2] == actual[::2] and all(
+        math.isclose(float(one), float(other), rel_tol=1e-9, abs_tol=1e-12)
+        for one, other in zip(expected[1::2], actual[1::2], strict=True)
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["record", "same", "close"])
+    parser.add_argument("folder")
+    args = parser.parse_args()
+    os.chdir(args.folder)
+    shutil.rmtree("out", ignore_errors=True)
+    os.mkdir("out")
+    commands = Path("commands.txt").read_text("utf-8").splitlines()
+    outputs = {command: output_of(command) for command in commands}
+    if args.action == "record":
+        Path("expected.json").write_text(json.dumps(outputs), "utf-8")
+        return
+    identical = failed = 0
+    for command, expected in json.loads(Path("expected.json").read_text("utf-8")).items():
+        actual, may_vary = outputs[command], args.action == "close" and command[:5] != "eval "
+        identical += actual == expected
+        if actual != expected and not (may_vary and are_close(expected, actual)):
+            failed += 1
+            start = max(len(os.path.commonprefix([expected, actual])) - 60, 0)
+            print(f"detmap {command}")
+            print(f"  expected {expected[start:][:160]!a}\n  got      {actual[start:][:160]!a}")
+    print(f"{len(outputs)} commands: {identical} identical, {failed} wrong")
+    sys.exit(failed > 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Small inputs and command lines that reach every command, geometry, reader and kernel.
+
+`python -m tests.support.tour FOLDER` writes them. .ci/figures.py then runs them in each kernel
+mode and on each platform.
+"""
+
+import contextlib
+import inspect
+import json
+import math
+import shutil
+import sys
+from decimal import Decimal, localcontext
+from pathlib import Path
+
+import numpy as np
+
+from detmap.geometry import GEOMETRIES
+from detmap.protocols import GENERAL_PRESETS
+from tests.conftest import ROOT
+from tests.support import format_writers, tool_writers
+from tests.support.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, write
+from tests.support.random_shapes import random_masks
+from tests.support.sharding import write_shards
+
+SAMPLE = "fixtures/sample/gt.json fixtures/sample/dt.json"
+PAIR = "shapes/gt.json shapes/dt.json"
+COMMANDS = [
+    f"eval {SAMPLE}",
+    f"eval {SAMPLE} --iou-type segm --verify",
+    f"eval {PAIR} --nms 0.5",
+    f"check {SAMPLE}",
+    f"thresholds {PAIR}",
+    f"errors {SAMPLE}",
+    f"audit {SAMPLE}",
+    f"explain {PAIR}",
+    f"compare {PAIR} shapes/dt_b.json --resamples 200",
+    f"report {PAIR} --resamples 200 -o out/report.html",
+    "convert shapes/gt.json --to csv -o out/gt.csv",
+    "metrics psnr fixtures/sample/images/scene_01.jpg fixtures/sample/images/scene_02.jpg",
+    "matches shapes/gt.json shards",
+    "matches fixtures/formats/yolo/data.yaml fixtures/formats/yolo/predictions"
+    " --image-sizes fixtures/formats/sizes.json",
+    "matches roofs.geojson found.geojson --iou-type polygon",
+    "matches shapes/gt.json halfway.json",
+]
+BENCHMARKS = {
+    "kitti": ("kitti/label_2", "kitti/results"),
+    "nuscenes": ("nuscenes/v1.0-trainval", "nuscenes/results.json"),
+    "crowdhuman": ("crowdhuman/gt.odgt", "crowdhuman/dt.odgt"),
+    "visdrone": ("visdrone/annotations", "visdrone/results"),
+}
+
+
+def every_shape():
+    """A COCO set whose records have a box, a mask, a pose, a rotated box and a 3D box."""
+    gt, dt = random_masks(11)
+    rng = np.random.default_rng(0)
+    figure = rng.random((17, 2))
+    for record in gt["annotations"] + dt:
+        x, y, width, height = record["bbox"]
+        points = figure * (width, height) + (x, y) + rng.normal(0, 0.5, (17, 2))
+        angle = 0.4 + rng.normal(0, 0.05)
+        record["keypoints"] = np.column_stack([points, np.full(17, 2)]).ravel().tolist()
+        record["obb"] = [x + width / 2, y + height / 2, width, height, angle]
+        record["bbox3d"] = [x, y, rng.normal(0, 0.1), width, height, 2, angle]
+    return gt, dt
+
+
+def halfway_scores(dt):
+    """Scores on and just beside the midpoint of two doubles, where a weak `strtod` misrounds."""
+    lines = []
+    with localcontext() as context:
+        context.prec = 200
+        for number, score in enumerate(np.random.default_rng(1).random(60).tolist()):
+            middle = (Decimal(score) + Decimal(math.nextafter(score, 1))) / 2
+            record = {key: dt[number % len(dt)][key] for key in ("image_id", "category_id", "bbox")}
+            text = f"{middle + (number % 3 - 1) * Decimal('1e-90'):f}"
+            lines.append(json.dumps(record | {"score": "?"}).replace('"?"', text))
+    return f"[{', '.join(lines)}]"
+
+
+def feature_collection(records):
+    features = []
+    for record in records:
+        x, y, width, height = record["bbox"]
+        ring = [[x, y], [x + width, y], [x, y + height], [x, y]]
+        properties = {"class": "roof"} | {key: record[key] for key in record.keys() & {"score"}}
+        shape = {"type": "Polygon", "coordinates": [ring]}
+        features.append({"type": "Feature", "geometry": shape, "properties": properties})
+    return {"type": "FeatureCollection", "features": features}
+
+
+def format_commands(folder):
+    """Each writer's file on each side. A side that its format cannot hold is refused alike."""
+    write(folder / "names.txt", "\n".join(NAMES))
+    write(folder / "sizes.json", json.dumps(SIZES))
+    sides = [[box for box in boxes if box.image in IMAGES[:2]] for boxes in (OBJECTS, DETECTIONS)]
+    plain = list(map(format_writers.coco, (folder / "gt", folder / "dt"), sides))
+    writers = vars(format_writers) | vars(tool_writers)
+    for name, writer in writers.items():
+        if inspect.isfunction(writer) and writer.__code__.co_varnames[:2] == ("place", "boxes"):
+            for side, boxes in enumerate(sides):
+                with contextlib.suppress(TypeError):  # it needs scores, or more arguments
+                    paths = list(plain)
+                    paths[side] = writer(folder / f"{name}-{side}" / "labels", boxes)
+                    gt, dt = (path.relative_to(folder.parent).as_posix() for path in paths)
+                    given = "--dt-names formats/names.txt --image-sizes formats/sizes.json"
+                    yield f"matches {gt} {dt} {given}"
+
+
+def write_tour(folder):
+    """Write the inputs, and give the command lines, whose paths start from the folder."""
+    shutil.copytree(ROOT / "fixtures", folder / "fixtures")
+    gt, dt = every_shape()
+    files = {"shapes/gt.json": gt, "shapes/dt.json": dt, "shapes/dt_b.json": dt[::2]}
+    files["roofs.geojson"] = feature_collection(gt["annotations"][:8])
+    files["found.geojson"] = feature_collection(dt[:20])
+    for name, document in files.items():
+        write(folder / name, json.dumps(document))
+    write(folder / "halfway.json", halfway_scores(dt))
+    write_shards(folder / "shards", dt)
+
+    commands = [*COMMANDS, *(f"eval {PAIR} --protocol {name}" for name in GENERAL_PRESETS)]
+    for name in GEOMETRIES:
+        commands += [f"{command} {PAIR} --iou-type {name}" for command in ("eval", "matches")]
+    for name, paths in BENCHMARKS.items():
+        gt_path, dt_path = (f"fixtures/driving/{path}" for path in paths)
+        commands.append(f"eval {gt_path} {dt_path} --protocol {name}")
+    commands += format_commands(folder / "formats")
+    # `matches` writes each box, score and overlap in full, and `--json` each figure.
+    return [f"{each} {'-o -' if each.startswith('matches') else '--json'}" for each in commands]
+
+
+if __name__ == "__main__":
+    chosen = Path(sys.argv[1])
+    write(chosen / "commands.txt", "\n".join(write_tour(chosen)))
