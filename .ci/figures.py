@@ -8,8 +8,10 @@ digits, since NumPy's sums, `exp` and `cos` vary in the last bit.
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import math
+import operator
 import os
 import re
 import shutil
@@ -57,7 +59,8 @@ def main():
         identical += actual == expected
         if actual != expected and not (may_vary and are_close(expected, actual)):
             failed += 1
-            start = max(len(os.path.commonprefix([expected, actual])) - 60, 0)
+            alike = itertools.takewhile(bool, map(operator.eq, expected, actual))
+            start = max(sum(alike) - 60, 0)
             print(f"detmap {command}")
             print(f"  expected {expected[start:][:160]!a}\n  got      {actual[start:][:160]!a}")
     print(f"{len(outputs)} commands: {identical} identical, {failed} wrong")

@@ -102,8 +102,9 @@ def format_commands(folder):
         if inspect.isfunction(writer) and writer.__code__.co_varnames[:2] == ("place", "boxes"):
             for side, boxes in enumerate(sides):
                 with contextlib.suppress(TypeError):  # it needs scores, or more arguments
-                    paths = list(plain)
-                    paths[side] = writer(folder / f"{name}-{side}" / "labels", boxes)
+                    paths, own_folder = list(plain), folder / f"{name}-{side}"
+                    own_folder.mkdir()
+                    paths[side] = writer(own_folder / "labels", boxes)
                     gt, dt = (path.relative_to(folder.parent).as_posix() for path in paths)
                     given = "--dt-names formats/names.txt --image-sizes formats/sizes.json"
                     yield f"matches {gt} {dt} {given}"
