@@ -4,9 +4,9 @@ It is the same under every version of Python and NumPy, since one wheel serves t
 """
 
 import functools
+import os
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,8 +32,8 @@ def fingerprint(module: str) -> str | None:
         description, helpers = _dependencies(function)
         parts.append(description)
         functions += [each for each in helpers if each not in functions]
-    files = [Path(__file__).with_name(name) for name in CODE_GENERATORS]
-    files += dict.fromkeys(function.__globals__["__file__"] for function in functions)
+    files = [os.path.join(os.path.dirname(__file__), name) for name in CODE_GENERATORS]
+    files += dict.fromkeys(function.__globals__.get("__file__", "") for function in functions)
     try:
         return checksum(ascii([parts, [*map(_source_checksum, files)]]).encode())
     except OSError:
@@ -41,8 +41,8 @@ def fingerprint(module: str) -> str | None:
 
 
 @functools.cache
-def _source_checksum(path: str | Path) -> str:
-    with open(path, "rb") as source:
+def _source_checksum(path: str) -> str:
+    with open(os.path.splitext(path)[0] + ".py", "rb") as source:
         return checksum(source.read())
 
 

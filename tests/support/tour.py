@@ -43,6 +43,8 @@ COMMANDS = [
     " --image-sizes fixtures/formats/sizes.json",
     "matches roofs.geojson found.geojson --iou-type polygon",
     "matches shapes/gt.json halfway.json",
+    "matches shapes/gt.json triples.json --iou-type keypoints",
+    "matches formats/mot-0/labels formats/mot-1/labels",
 ]
 BENCHMARKS = {
     "kitti": ("kitti/label_2", "kitti/results"),
@@ -115,6 +117,9 @@ def write_tour(folder):
     shutil.copytree(ROOT / "fixtures", folder / "fixtures")
     gt, dt = every_shape()
     files = {"shapes/gt.json": gt, "shapes/dt.json": dt, "shapes/dt_b.json": dt[::2]}
+    files["triples.json"] = [
+        each | {"keypoints": np.reshape(each["keypoints"], (-1, 3)).tolist()} for each in dt[:20]
+    ]
     files["roofs.geojson"] = feature_collection(gt["annotations"][:8])
     files["found.geojson"] = feature_collection(dt[:20])
     for name, document in files.items():

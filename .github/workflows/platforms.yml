@@ -1,0 +1,49 @@
+# Test on each system and build its wheel. The wheels stay with the run; nothing is published.
+name: Platforms
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  wheel:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, windows-2025]
+        python: ["3.10", "3.14"]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    defaults:
+      run:
+        shell: bash
+    env:
+      DETMAP_KERNELS: precompiled # fail, rather than fall back to numba.njit
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - name: Build the wheel, and install it
+        run: |
+          python -m pip install build
+          python -m build
+          python -m pip install "$(echo dist/*.whl)[test]"
+      - name: Score the sample, with nothing left to compile
+        run: |
+          DETMAP_CACHE=unused detmap eval fixtures/sample/gt.json fixtures/sample/dt.json --verify
+          test ! -e unused
+      - name: Test
+        run: python -m pytest -n auto
+      - uses: actions/upload-artifact@v4
+        if: matrix.python == '3.14' # one wheel serves every version of Python
+        with:
+          name: wheel-${{ matrix.os }}
+          path: dist/*.whl
