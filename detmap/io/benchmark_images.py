@@ -51,8 +51,6 @@ def _require_results(gt: Annotations, dt: Annotations, entry: str, options: Opti
 def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
     """The tables hold every split, and do not say which is which."""
     _require_labels(gt, dt, "sample")
-    if not dt.images.ids:
-        raise InputError(f"{dt.origin.source} names no sample. Give each a list, even if empty.")
     named = set(dt.images.ids)
     is_named = np.array([token in named for token in gt.images.ids], bool)
     if is_named.all():

@@ -5,10 +5,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Groups, Ragged, group_by
+from detmap.data.columns import Groups, group_by
 from detmap.data.sorting import group_best_first
 from detmap.data.tables import Dataset, Table
 from detmap.engine.average_precision import Curves, IndexGrid
+from detmap.engine.benchmarks.nuscenes_filters import RANGES, stays
 from detmap.engine.benchmarks.outcomes import (
     NO_MATCH,
     FinishedRanking,
@@ -36,12 +37,6 @@ from detmap.native import (
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 
-RANGES = {  # metres from the vehicle
-    **dict.fromkeys(("car", "truck", "bus", "trailer", "construction_vehicle"), 50),
-    **dict.fromkeys(("pedestrian", "motorcycle", "bicycle"), 40),
-    **dict.fromkeys(("traffic_cone", "barrier"), 30),
-}
-CYCLES, RACK = ("motorcycle", "bicycle"), "bicycle_rack"
 ERRORS = {
     "ATE": "translation error, in metres",
     "ASE": "scale error: 1 - IoU when aligned",
@@ -70,8 +65,8 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
             "not read as those. Name their folder, such as v1.0-trainval."
         )
     chosen = chosen_classes(dataset) & np.array([name in RANGES for name in names], bool)
-    counted = _stays(dataset, objects, chosen) & (np.asarray(objects.shapes["points"]) != 0)
-    is_scored = _stays(dataset, dataset.detections, chosen)
+    counted = stays(dataset, objects, chosen) & (np.asarray(objects.shapes["points"]) != 0)
+    is_scored = stays(dataset, dataset.detections, chosen)
 
     later_first = np.arange(len(is_scored), dtype=np.int32)[::-1].copy()
     by_sample = group_best_first(
@@ -105,51 +100,6 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
 
 def _cuboids(table: Table) -> FloatGrid:
     return np.asarray(table.shapes[CUBOID])
-
-
-def _stays(dataset: Dataset, table: Table, chosen: Flags) -> Flags:
-    """The boxes that are within their class's range, and are not cycles in a rack."""
-    names, attributes = dataset.classes.display_names(), dataset.images.attributes()
-    ranges = np.array([RANGES.get(name, 0) for name in names]) * chosen
-    squared = np.zeros(len(table))
-    for axis, key in ((X, "ego_x"), (Y, "ego_y")):
-        ego = np.array([attributes[token][key] for token in dataset.images.ids], float)
-        squared += (_cuboids(table)[:, axis] - ego[table.image]) ** 2
-    stays = np.sqrt(squared) < ranges[table.label]
-
-    objects = dataset.objects
-    is_rack = np.array([name == RACK for name in names], bool)[objects.label]
-    racks = group_by(
-        objects.image, len(dataset.images.ids), np.flatnonzero(is_rack).astype(np.int32)
-    )
-    cycles = np.flatnonzero(stays & np.array([name in CYCLES for name in names], bool)[table.label])
-    nearby = Ragged(*racks).take(table.image[cycles])
-    cycles = cycles.repeat(nearby.lengths)
-    stays[cycles[_is_inside(_cuboids(table)[cycles, :LENGTH], objects.take(nearby.values))]] = False
-    return stays
-
-
-def _is_inside(points: FloatGrid, racks: Table) -> Flags:
-    """Whether each point is in or on the rack beside it, which may be tilted."""
-    quaternions = np.asarray(racks.shapes["rotation"])
-    with np.errstate(invalid="ignore"):  # a quaternion of zeros holds nothing
-        w, x, y, z = (quaternions / np.linalg.norm(quaternions, axis=1, keepdims=True)).T
-    axes = np.array(
-        [
-            [w * w + x * x - y * y - z * z, 2 * (x * y + w * z), 2 * (x * z - w * y)],
-            [2 * (x * y - w * z), w * w - x * x + y * y - z * z, 2 * (y * z + w * x)],
-            [2 * (x * z + w * y), 2 * (y * z - w * x), w * w - x * x - y * y + z * z],
-        ]
-    )
-    cuboids = _cuboids(racks)
-    # Measured from a corner along its edges, so that a point on a face rounds as in the devkit.
-    halves = axes * (cuboids[:, LENGTH:YAW].T / 2)[:, None]
-    centre = cuboids[:, :LENGTH].T
-    signs = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]])
-    corner, *neighbours = ((halves * sign[:, None, None]).sum(axis=0) + centre for sign in signs)
-    edges = np.array(neighbours) - corner
-    along = (edges * (points.T - corner)).sum(axis=1)
-    return ((along >= 0) & (along <= (edges * edges).sum(axis=1))).all(axis=0)
 
 
 def _match(

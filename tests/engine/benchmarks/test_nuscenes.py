@@ -51,9 +51,24 @@ def test_figures_equal_the_devkits(options):
     assert evaluate(**options).summary == pytest.approx(DEVKIT, abs=1e-12)
 
 
-def test_the_layout_of_the_json_and_the_size_of_a_batch_change_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(results_reader, "BATCH_BYTES", 1)
+@pytest.mark.parametrize("window", [100, 70_000, 1 << 24])
+def test_the_layout_and_the_window_change_nothing(tmp_path, monkeypatch, window):
+    monkeypatch.setattr(results_reader, "WINDOW_BYTES", window)
     assert evaluate(edited(tmp_path, dict, indent=2)).summary == pytest.approx(DEVKIT, abs=1e-12)
+
+
+@pytest.mark.parametrize("empty", [[0], [1, 2], [0, 1, 2, 3]])
+def test_empty_lists_may_be_anywhere(tmp_path, empty):
+    path = edited(tmp_path, lambda lists: [[*lists.values()][at].clear() for at in empty], indent=1)
+    detections = sum(row["detections"] for row in evaluate(path).per_class.values())
+    assert detections == 60 * (4 - len(empty))
+
+
+@pytest.mark.parametrize("length", [200, 5000, 50_000, -2, -1])
+def test_truncated_results_are_refused(tmp_path, length):
+    (tmp_path / "cut.json").write_bytes((FIXTURE / "results.json").read_bytes()[:length])
+    with pytest.raises(detmap.InputError, match="truncated"):
+        evaluate(tmp_path / "cut.json")
 
 
 def test_an_empty_list_is_scored_and_an_absent_sample_is_not(tmp_path):
@@ -109,6 +124,8 @@ def test_choosing_a_class_keeps_its_racks():
         (lambda lists: [*lists.values()][1][2].pop("velocity"), 'box 3: there is no "velocity"'),
         (lambda lists: [each.extend(each * 8) for each in lists.values()], "allows 500"),
         (lambda lists: lists.update(other=[]), "no sample for 1 of the 5"),
+        (lambda lists: lists.update(other=None), "must have a list"),
+        (lambda lists: lists.update(other=[3]), "list of sample 'other'"),
         (dict.clear, "names no sample"),
     ],
 )
