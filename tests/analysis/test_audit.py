@@ -120,10 +120,11 @@ def test_the_scale_of_the_scores_does_not_matter():
 
 
 def test_a_habit_of_the_detector_is_less_suspicious_than_a_rare_slip():
-    """Equally confident false alarms: many of one class, and one of another."""
+    """Confident false alarms: many of one class, and one of another."""
     scene = simulate(np.random.default_rng(0), DETECTORS["strong"], 200, 2)
     found, images = scene.detections, np.arange(200)
-    alarms = Boxes(images, 1 * (images > 0), np.tile([900.0, 900, 60, 60], (200, 1)), np.ones(200))
+    scores = np.append(0.99, found.score[found.score > 0.95][:199])
+    alarms = Boxes(images, 1 * (images > 0), np.tile([900.0, 900, 60, 60], (200, 1)), scores)
     columns = zip(vars(found).values(), vars(alarms).values(), strict=True)
     audit = audit_of(replace(scene, detections=Boxes(*map(np.concatenate, columns))))
     far = {
