@@ -1,0 +1,107 @@
+/** Filter and count rows. The matching was done in Python; a confidence only cuts its result. */
+
+import type { Data, Detections, Shapes } from "./data";
+import { CORRECT, FALSE, has, MISSED, STATUS_COUNT, Status } from "./outcomes";
+import { ALL, type Scope, type Side } from "./view";
+
+const CACHED_SCOPES = 8;
+const cache = new Map<Shapes, Map<string, Int32Array>>();
+
+/** The rows of a table that lie in a scope, in their own order. */
+export function rowsIn(data: Data, table: Shapes, scope: Scope): Int32Array {
+  const known = cache.get(table) ?? new Map<string, Int32Array>();
+  cache.set(table, known);
+  const key = `${scope.label} ${scope.size} ${scope.slice}`;
+  const rows = known.get(key) ?? findRows(data, table, scope);
+  known.delete(key); // a map keeps its order, so the first is the least recently used
+  known.set(key, rows);
+  if (known.size > CACHED_SCOPES) known.delete([...known.keys()][0]);
+  return rows;
+}
+
+/** A flag for each image. */
+export function imagesIn(data: Data, slice: number): Uint8Array {
+  const isMember = new Uint8Array(data.images.names.length);
+  if (slice === ALL) return isMember.fill(1);
+  for (const image of data.slices[slice].images) isMember[image] = 1;
+  return isMember;
+}
+
+function findRows(data: Data, table: Shapes, { label, size, slice }: Scope): Int32Array {
+  const { image, label: labels, sizes } = table;
+  const isMember = imagesIn(data, slice);
+  const rows = new Int32Array(image.length);
+  let count = 0;
+  for (let row = 0; row < image.length; row++) {
+    if (label === ALL ? !data.isListed[labels[row]] : label >= 0 && labels[row] !== label) continue;
+    if (isMember[image[row]] && (size === ALL || has(sizes[row], size))) rows[count++] = row;
+  }
+  return rows.subarray(0, count);
+}
+
+/** The length of the leading run that passes a test, by bisection. */
+export function leading(length: number, passes: (index: number) => boolean): number {
+  let [low, high] = [0, length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (passes(middle)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export function atLeast({ score }: Detections, rows: Int32Array, confidence: number): Int32Array {
+  return rows.subarray(
+    0,
+    leading(rows.length, (at) => score[rows[at]] >= confidence),
+  );
+}
+
+export function keptRows(data: Data, { model, confidence }: Side, scope: Scope): Int32Array {
+  return atLeast(model.detections, rowsIn(data, model.detections, scope), confidence);
+}
+
+export function objectStatus({ model, confidence }: Side, row: number): number {
+  const status = model.objectStatus[row];
+  if (status !== Status.found) return status;
+  return model.detections.score[model.objectDetection[row]] >= confidence
+    ? status
+    : Status.foundBelow;
+}
+
+/** How many rows have each status, in each of several groups. */
+export class Counts {
+  constructor(private cells: Int32Array) {}
+
+  of(mask: number, group = 0): number {
+    let total = 0;
+    for (let status = 0; status < STATUS_COUNT; status++) {
+      if (has(mask, status)) total += this.cells[group * STATUS_COUNT + status];
+    }
+    return total;
+  }
+}
+
+export function count(data: Data, side: Side, scope: Scope, by?: "label" | "image"): Counts {
+  const groups = by === "label" ? data.classes.length : by ? data.images.names.length : 1;
+  const cells = new Int32Array(groups * STATUS_COUNT);
+  const { detections } = side.model;
+  const kept = keptRows(data, side, scope);
+  const groupOf = by && detections[by];
+  for (let at = 0; at < kept.length; at++) {
+    const row = kept[at];
+    cells[(groupOf ? groupOf[row] * STATUS_COUNT : 0) + detections.status[row]]++;
+  }
+  const objectGroupOf = by && data.objects[by];
+  for (const row of rowsIn(data, data.objects, scope)) {
+    cells[(objectGroupOf ? objectGroupOf[row] * STATUS_COUNT : 0) + objectStatus(side, row)]++;
+  }
+  return new Counts(cells);
+}
+
+export function rates(tp: number, fp: number, fn: number) {
+  return { precision: tp / (tp + fp), recall: tp / (tp + fn), f1: (2 * tp) / (2 * tp + fn + fp) };
+}
+
+export const ratesOf = (counts: Counts) =>
+  rates(counts.of(CORRECT), counts.of(FALSE), counts.of(MISSED));

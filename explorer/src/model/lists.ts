@@ -1,0 +1,154 @@
+/** The items behind each number, worst first. */
+
+import { cellItems } from "./confusion";
+import { atLeast, imagesIn, keptRows, objectStatus, rowsIn } from "./counting";
+import type { Finding, Shapes } from "./data";
+import { DETECTION, FINDING, IMAGE, type Item, item, OBJECT, rowOf, typeOf } from "./item";
+import { type Change, FALSE, has, isChange, MISSED, Status } from "./outcomes";
+import { binBounds } from "./thresholds";
+import { ALL, type Scope, type Side, type View } from "./view";
+
+/** The model whose detections the list holds. */
+export function listedSide({ outcomeKey, sides, side }: View): Side {
+  return outcomeKey === "fp-added" ? sides[1] : outcomeKey === "fp-removed" ? sides[0] : side;
+}
+
+export function tableOf(view: View, each: Item): Shapes {
+  return typeOf(each) === OBJECT ? view.data.objects : listedSide(view).model.detections;
+}
+
+/** The item's image, or undefined if there is no such item. */
+export function imageOf(view: View, each: Item): number | undefined {
+  const row = rowOf(each);
+  if (typeOf(each) === IMAGE) return row < view.data.images.names.length ? row : undefined;
+  return typeOf(each) === FINDING
+    ? view.side.model.findings[row]?.image
+    : tableOf(view, each).image[row];
+}
+
+export function changeItems({ data, sides }: View, change: Change, scope: Scope): Item[] {
+  const [having, lacking] =
+    change === "lost" || change === "fp-removed" ? sides : [sides[1], sides[0]];
+  const { detections, objectDetection, twin } = having.model;
+  if (change === "lost" || change === "gained") {
+    const rows = rowsIn(data, data.objects, scope).filter(
+      (row) =>
+        objectStatus(having, row) === Status.found && has(MISSED, objectStatus(lacking, row)),
+    );
+    rows.sort((a, b) => objectDetection[a] - objectDetection[b]);
+    return Array.from(rows, (row) => item(OBJECT, row));
+  }
+  const items: Item[] = [];
+  const kept = keptRows(data, having, scope);
+  for (let at = 0; at < kept.length; at++) {
+    const other = twin?.[kept[at]] ?? -1;
+    const isShared = other >= 0 && lacking.model.detections.score[other] >= lacking.confidence;
+    if (!isShared && has(FALSE, detections.status[kept[at]])) items.push(item(DETECTION, kept[at]));
+  }
+  return items;
+}
+
+/** The rows of the findings that pass the filters. An empty `kind` is any. */
+export function findingRows({ data, side, scope }: View, kind: string): number[] {
+  const { findings, detections } = side.model;
+  const isMember = imagesIn(data, scope.slice);
+  const sizesOf = (each: Finding) =>
+    each.object >= 0 ? data.objects.sizes[each.object] : detections.sizes[each.detection];
+  const passes = (each: Finding) =>
+    (!kind || each.kind === kind) &&
+    isMember[each.image] &&
+    (scope.label === ALL || each.label === scope.label) &&
+    (scope.size === ALL || has(sizesOf(each), scope.size));
+  return [...findings.keys()].filter((row) => passes(findings[row]));
+}
+
+function detectionItems({ side, outcome }: View, rows: Int32Array): Item[] {
+  const { status, overlap } = side.model.detections;
+  const items: Item[] = [];
+  const correctByOverlap: Item[][] = Array.from({ length: 1001 }, () => []);
+  for (let at = 0; at < rows.length; at++) {
+    const row = rows[at];
+    if (!has(outcome.mask, status[row])) continue;
+    (status[row] === Status.correct ? correctByOverlap[overlap[row]] : items).push(
+      item(DETECTION, row),
+    );
+  }
+  return items.concat(...correctByOverlap);
+}
+
+function objectItems({ data, side, scope, outcome }: View): Item[] {
+  const [missed, found]: Item[][] = [[], []];
+  for (const row of rowsIn(data, data.objects, scope)) {
+    const status = objectStatus(side, row);
+    if (has(outcome.mask, status))
+      (status === Status.found ? found : missed).push(item(OBJECT, row));
+  }
+  return missed.concat(found);
+}
+
+function inTurn(first: Item[], second: Item[]): Item[] {
+  const paired: Item[] = [];
+  const shared = Math.min(first.length, second.length);
+  for (let at = 0; at < shared; at++) paired.push(first[at], second[at]);
+  return paired.concat(first.slice(shared), second.slice(shared));
+}
+
+export function listItems(view: View): Item[] {
+  const { data, side, scope, state, outcomeKey } = view;
+  if (isChange(outcomeKey)) return changeItems(view, outcomeKey, scope);
+  if (outcomeKey === "cell") return cellItems(view);
+  if (outcomeKey === "audit")
+    return findingRows(view, state.detail).map((row) => item(FINDING, row));
+  if (outcomeKey === "bin") {
+    const { low, high } = binBounds(Number(state.detail));
+    const rows = keptRows(data, { ...side, confidence: low }, scope);
+    return detectionItems(view, rows.subarray(atLeast(side.model.detections, rows, high).length));
+  }
+  return inTurn(detectionItems(view, keptRows(data, side, scope)), objectItems(view));
+}
+
+/** What the grid shows, and the viewer steps through. */
+export interface Listing {
+  items: Item[];
+  /** How many detections, objects or findings pass the filters. */
+  total: number;
+  /** How many entries have no picture, whether or not `items` has them. */
+  unpictured: number;
+  canHideUnpictured: boolean;
+  perImage: Int32Array;
+}
+
+export function listing(view: View): Listing {
+  const { data, state, outcomeKey } = view;
+  const all = listItems(view);
+  const perImage = new Int32Array(data.images.names.length);
+  const imageColumns = [listedSide(view).model.detections.image, data.objects.image];
+  const imageFor = (each: Item) => imageColumns[typeOf(each)]?.[rowOf(each)] ?? imageOf(view, each);
+  const images: number[] = [];
+  for (const each of all) {
+    const image = imageFor(each);
+    if (perImage[image]++ === 0) images.push(image);
+  }
+  const byImage = state.view === "images";
+  if (byImage && outcomeKey !== "audit") images.sort((a, b) => perImage[b] - perImage[a]);
+  const entries = byImage ? images.map((image) => item(IMAGE, image)) : all;
+  let unpictured = 0;
+  for (const image of images)
+    if (!data.pictures[image]) unpictured += byImage ? 1 : perImage[image];
+  const canHideUnpictured = unpictured > 0 && unpictured < entries.length;
+  const hides = canHideUnpictured && !state.unpictured;
+  const items = hides ? entries.filter((each) => data.pictures[imageFor(each)]) : entries;
+  return { items, total: all.length, unpictured, canHideUnpictured, perImage };
+}
+
+/** How many items each class has, and then the total. */
+export function countsByClass(view: View): Int32Array {
+  const counts = new Int32Array(view.data.classes.length + 1);
+  const items = listItems(view);
+  const labels = [listedSide(view).model.detections.label, view.data.objects.label];
+  for (const each of items) {
+    counts[labels[typeOf(each)]?.[rowOf(each)] ?? view.side.model.findings[rowOf(each)].label]++;
+  }
+  counts[view.data.classes.length] = items.length;
+  return counts;
+}

@@ -1,0 +1,96 @@
+import { BACKGROUND, cellName, confusionMatrix, OTHERS } from "../model/confusion";
+import { confidenceText, short, whole } from "../model/format";
+import { useView } from "../ui/context";
+import { Badge, CountCell, Head, Link, Section, Table } from "../ui/controls";
+
+const PAIRS_SHOWN = 12;
+
+const cellState = (actual: number, predicted: number) => ({
+  outcome: "cell",
+  detail: `${actual}_${predicted}`,
+});
+
+export function Confusion() {
+  const view = useView();
+  const { labels, counts, pairs } = confusionMatrix(view);
+  const name = (label: number) => cellName(view, label);
+
+  function cell(row: number, column: number) {
+    const [actual, predicted, count] = [labels[row], labels[column], counts[row][column]];
+    if (!count) return <td />;
+    const share = count / counts[row].reduce((sum, each) => sum + each);
+    return (
+      <td>
+        <Link
+          to={cellState(actual, predicted)}
+          class={actual === predicted && actual !== BACKGROUND ? "right" : "wrong"}
+          style={`--share: ${Math.sqrt(share)}`}
+          label={`${whole(count)}: ${name(actual)} taken for ${name(predicted)}`}
+        >
+          {short(count)}
+        </Link>
+      </td>
+    );
+  }
+
+  return (
+    <>
+      <Section
+        title={
+          <>
+            <Badge model={view.side.model} />
+            Confusion at {confidenceText(view.side.confidence)}
+          </>
+        }
+        note={`A row for each actual class, and a column for each predicted one.${labels.includes(OTHERS) ? " The classes with the fewest errors are pooled: choose one to see its own." : ""}`}
+      >
+        <Table
+          label="Confusion matrix"
+          id="matrix"
+          class={labels.length > 10 ? "matrix dense" : "matrix"}
+        >
+          <thead>
+            <tr>
+              <td />
+              {labels.map((label) => (
+                <th scope="col">
+                  <bdi>{name(label)}</bdi>
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {labels.map((label, row) => (
+              <tr>
+                <th scope="row">
+                  <bdi>{name(label)}</bdi>
+                </th>
+                {labels.map((_, column) => cell(row, column))}
+              </tr>
+            ))}
+          </tbody>
+        </Table>
+      </Section>
+      <Section title="Most confused" note={pairs.length === 0 && "No class is taken for another."}>
+        {pairs.length > 0 && (
+          <Table label="Most confused pairs" id="pair-table">
+            <Head names={["Pair", "Times"]} />
+            <tbody>
+              {pairs.slice(0, PAIRS_SHOWN).map(({ actual, predicted, count }) => (
+                <tr>
+                  <th scope="row">
+                    <Link to={cellState(actual, predicted)}>
+                      <bdi>{name(actual)}</bdi> <span class="zero">taken for</span>{" "}
+                      <bdi>{name(predicted)}</bdi>
+                    </Link>
+                  </th>
+                  <CountCell count={count} to={cellState(actual, predicted)} />
+                </tr>
+              ))}
+            </tbody>
+          </Table>
+        )}
+      </Section>
+    </>
+  );
+}

@@ -1,0 +1,87 @@
+import { useLayoutEffect, useMemo, useReducer, useState } from "preact/hooks";
+import type { Data } from "../model/data";
+import { Decisions } from "../model/decisions";
+import { listing } from "../model/lists";
+import { listOutcomes } from "../model/outcomes";
+import { address, type Patch, parse, patched, watch } from "../model/state";
+import { resolve } from "../model/view";
+import { Classes } from "../panels/Classes";
+import { Compare } from "../panels/Compare";
+import { Confidence } from "../panels/Confidence";
+import { Confusion } from "../panels/Confusion";
+import { Errors } from "../panels/Errors";
+import { Labels } from "../panels/Labels";
+import { Slices } from "../panels/Slices";
+import { Gallery } from "../pictures/Gallery";
+import { Viewer } from "../pictures/Viewer";
+import { ViewContext } from "./context";
+import { Filters } from "./Filters";
+
+const PANELS = {
+  classes: Classes,
+  errors: Errors,
+  confusion: Confusion,
+  confidence: Confidence,
+  slices: Slices,
+  compare: Compare,
+  labels: Labels,
+};
+type PanelKey = keyof typeof PANELS;
+
+/** Two panels are about pictures of their own, so their tabs bring those up. */
+const OUTCOME_OF: Partial<Record<PanelKey, string>> = { compare: "lost", labels: "audit" };
+
+export function App({ data }: { data: Data }) {
+  const [state, setState] = useState(() => parse(location.hash));
+  const [, redraw] = useReducer<number, void>((count) => count + 1, 0);
+  useLayoutEffect(() => watch(setState), []);
+  const outcomes = useMemo(() => listOutcomes(data), [data]);
+  const decisions = useMemo(() => new Decisions(data, redraw), [data]);
+  const view = resolve(data, outcomes, state);
+  const listKey = address({
+    ...state,
+    panel: "",
+    search: "",
+    minObjects: "",
+    sort: "",
+    page: "",
+    open: "",
+    layers: "",
+  });
+  const list = useMemo(() => listing(view), [listKey]);
+
+  const keys = (Object.keys(PANELS) as PanelKey[]).filter(
+    (key) =>
+      (data.hasErrorTypes || !["errors", "confusion", "labels"].includes(key)) &&
+      (key !== "compare" || data.models.length > 1) &&
+      (key !== "slices" || data.sizes.length + data.slices.length > 0),
+  );
+  const panel = keys.find((key) => key === state.panel) ?? "classes";
+  const Panel = PANELS[panel];
+  const tab = (key: PanelKey): Patch => {
+    const outcome = OUTCOME_OF[key] ?? (view.outcomeKey === OUTCOME_OF[panel] ? "errors" : null);
+    return outcome ? { panel: key, outcome } : { panel: key };
+  };
+  return (
+    <ViewContext.Provider value={{ ...view, decisions }}>
+      <Filters />
+      <div class="panes">
+        <section class="card panel" aria-labelledby="panel-title">
+          <h2 id="panel-title" class="unseen">
+            Counts and charts
+          </h2>
+          <nav class="tabs" aria-label="Panels">
+            {keys.map((key) => (
+              <a href={address(patched(state, tab(key)))} aria-current={key === panel || undefined}>
+                {key[0].toUpperCase() + key.slice(1)}
+              </a>
+            ))}
+          </nav>
+          <Panel />
+        </section>
+        <Gallery list={list} />
+      </div>
+      <Viewer list={list} />
+    </ViewContext.Provider>
+  );
+}
