@@ -1,4 +1,4 @@
-"""What the plots and the HTML report both show of a result, cut to a size that can be read."""
+"""The names of the error types, and a confusion matrix cut to a size that a plot can show."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,15 @@ ERROR_NAMES = {
     "both": "Wrong class and place",
     "dupe": "Duplicate",
     "bkg": "Background",
-    "miss": "Missed",
+    "miss": "Undetected",  # "missed" is any object that is not found at a confidence
+}
+ERROR_MEANINGS = {
+    "cls": "On an object of another class",
+    "loc": "The right class, but badly placed",
+    "both": "Near an object of another class",
+    "dupe": "On an object that was already found",
+    "bkg": "Where no object is labelled",
+    "miss": "An object that nothing finds or nearly finds",
 }
 
 

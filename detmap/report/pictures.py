@@ -1,12 +1,11 @@
-"""The gallery's image files, read only from inside one folder."""
+"""Image files, read only from inside one folder."""
 
-import base64
 import contextlib
-import io
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from PIL import Image
 
@@ -15,10 +14,12 @@ from detmap.display.overview import pluralize
 from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.metrics._pictures import rgb_image
-from detmap.parsing.files import as_path
+from detmap.parsing.files import as_path, is_file, is_folder
 from detmap.utils.exceptions import InputError, InputWarning
 
-JPEG_QUALITY = 80
+T = TypeVar("T")
+
+ORIENTATION, SIDEWAYS = 0x0112, (5, 6, 7, 8)  # in EXIF
 PROBLEMS = {
     "image-missing": "could not be found in the folder",
     "image-outside-folder": "led out of the folder through a link, which is not followed",
@@ -32,11 +33,11 @@ class PictureFolder:
 
     def __init__(self, folder: Any) -> None:
         self.folder = as_path(folder, "images")
-        if not os.path.isdir(self.folder):
+        if not is_folder(self.folder):
             raise InputError(f"{self.folder}: the images must be a folder")
         self._root = Path(os.path.realpath(self.folder))
         self._files = picture_files(self.folder)
-        self._problems: dict[str, dict[str, None]] = {code: {} for code in PROBLEMS}
+        self._problems: dict[str, set[str]] = {code: set() for code in PROBLEMS}
 
     def find(self, images: Images) -> list[str | None]:
         """Each image's file: that of its exact name, or else the one that joining would take."""
@@ -52,41 +53,44 @@ class PictureFolder:
 
     def open(self, name: str, file: str | None) -> Image.Image | None:
         """The picture, upright and in RGB, or None with the problem noted."""
+        return self._read(name, file, rgb_image)
+
+    def size(self, name: str, file: str | None) -> tuple[int, int] | None:
+        """The upright picture's width and height, from its header, or None as for `open`."""
+        return self._read(name, file, _upright_size)
+
+    def _read(self, name: str, file: str | None, read: Callable[[Path], T]) -> T | None:
         path = Path(os.path.realpath(self._root / (file or "")))
         if not path.is_relative_to(self._root):
             self.note("image-outside-folder", name)
-        elif not os.path.isfile(path):
+        elif not is_file(path):
             self.note("image-missing", name)
         else:
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # Pillow's, of size and metadata
-                    return rgb_image(path)
-            except InputError:
+                    return read(path)
+            except (InputError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
                 self.note("image-unreadable", name)
         return None
 
     def note(self, code: str, name: str) -> None:
-        self._problems[code][name] = None
+        self._problems[code].add(name)
 
     def warnings(self) -> list[InputWarning]:
         return [
             InputWarning(
                 code,
-                f"{self.folder}: {pluralize(len(names), 'image')} of the gallery {PROBLEMS[code]} "
-                f"(first: {next(iter(names))}). The figures are not affected.",
+                f"{self.folder}: {pluralize(len(names), 'image')} {PROBLEMS[code]} "
+                f"(first: {min(names)}). The figures are not affected.",
             )
             for code, names in self._problems.items()
             if names
         ]
 
 
-def data_uri(picture: Image.Image, region: tuple[float, ...], longest_side: int) -> str:
-    """The part of a picture between x1, y1, x2, y2 as a JPEG, shrunk if need be."""
-    left, top, right, bottom = region
-    shrink = min(1, longest_side / max(right - left, bottom - top))
-    size = max(1, round((right - left) * shrink)), max(1, round((bottom - top) * shrink))
-    part = picture.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom), 2)
-    jpeg = io.BytesIO()
-    part.save(jpeg, "JPEG", quality=JPEG_QUALITY)
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+def _upright_size(path: Path) -> tuple[int, int]:
+    with Image.open(path) as picture:
+        # For a PNG, `picture.getexif` would decode the pixels to look behind them.
+        is_sideways = Image.Image.getexif(picture).get(ORIENTATION) in SIDEWAYS
+        return (picture.height, picture.width) if is_sideways else picture.size

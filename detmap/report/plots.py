@@ -14,9 +14,10 @@ from detmap.analysis.errors import find_errors
 from detmap.analysis.evaluation import Evaluation
 from detmap.display import charts
 from detmap.display.charts import Curve
-from detmap.display.overview import overlap_name
+from detmap.display.overview import threshold_text
 from detmap.display.terminal import cell
 from detmap.engine.ranking import CurveSpec
+from detmap.protocols import Protocol, require_support, supports
 from detmap.report.excerpts import ERROR_NAMES, matrix_excerpt
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import Sweep, sweep
@@ -37,7 +38,7 @@ class Request(NamedTuple):
 
     @property
     def overlap(self) -> str:
-        return f"{overlap_name(self.at_iou.protocol)} {self.at_iou.iou:g}"
+        return threshold_text(self.at_iou.protocol, self.at_iou.iou)
 
 
 def plot(
@@ -49,13 +50,19 @@ def plot(
 ) -> "Figure":
     if not isinstance(kind, str) or kind not in PLOTS:
         raise InputError(f"unknown plot {kind!r}; choose from {', '.join(PLOTS)}")
+    require_support(evaluation.scoring.protocol, kind)
     draw, options = PLOTS[kind]
     for option, value in (("classes", classes), ("score", score)):
         if value is not None and option not in options:
             raise InputError(f"the {kind} plot takes no {option}")
-    at_iou = MatchesAtIou(evaluation.scoring, iou)
+    at_iou = MatchesAtIou.of(evaluation, iou)
     labels = None if classes is None else _labels(classes, at_iou.class_names)
     return draw(Request(evaluation, at_iou, labels, score))
+
+
+def kinds_under(protocol: Protocol) -> list[str]:
+    """The kinds of plot that have a meaning under a protocol."""
+    return [kind for kind in PLOTS if supports(protocol, kind)]
 
 
 def _labels(classes: str | Iterable[str], names: list[str]) -> list[int]:
@@ -137,7 +144,10 @@ def _f1_curve(counts: Sweep, name: str) -> Curve:
 
 def _confusion(request: Request) -> "Figure":
     matrix = confusion(request.at_iou, request.score)
-    names, counts, _ = matrix_excerpt(matrix, request.labels)
+    labels = request.labels  # the matrix may also have classes that were left out of the scoring
+    if labels is not None:
+        labels = [matrix.labels.index(request.at_iou.class_names[label]) for label in labels]
+    names, counts, _ = matrix_excerpt(matrix, labels)
     title = f"Confusion at confidence {score_text(matrix.score)}, {request.overlap}"
     return charts.confusion(counts, names, title=title)
 

@@ -1,4 +1,4 @@
-"""Headless Chromium, for the report's test and for the picture in the docs.
+"""Headless browsers, for the report's tests and for the picture in the docs.
 
 `python -m tests.support.browser` draws docs/report.png again.
 """
@@ -11,9 +11,14 @@ from pathlib import Path
 
 from PIL import Image
 from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 
 import detmap
 
+PROGRAMS = {
+    "chromium": (("chromium", "chromium-browser"), "chromedriver"),
+    "firefox": (("firefox-esr", "firefox"), "geckodriver"),
+}
 QUIET_FLAGS = (
     "--headless",
     "--disable-gpu",
@@ -23,42 +28,132 @@ QUIET_FLAGS = (
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
 )
+QUIET_PREFERENCES = {
+    "app.normandy.enabled": False,
+    "app.update.enabled": False,
+    "browser.region.update.enabled": False,
+    "browser.safebrowsing.downloads.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disabled": True,
+    "toolkit.telemetry.enabled": False,
+}
+WATCH_FOR_FAULTS = """
+window.faults = [];
+for (const type of ["error", "unhandledrejection", "securitypolicyviolation"]) {
+  addEventListener(type, (e) => faults.push(String(e.message ?? e.reason ?? e.blockedURI)));
+}
+"""
 
 
-def programs():
+def programs(name):
     """The paths of the browser and its driver. Either may be None."""
-    return shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which(
-        "chromedriver"
-    )
+    browsers, driver = PROGRAMS[name]
+    return next(filter(None, map(shutil.which, browsers)), None), shutil.which(driver)
 
 
-def start():
+def start(name, downloads):
     """Given both paths, Selenium downloads nothing and sends no statistics."""
+    browser, driver = programs(name)
+    if name == "firefox":
+        options = webdriver.FirefoxOptions()
+        options.binary_location = browser
+        options.add_argument("--headless")
+        saving = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
+        for key, value in (QUIET_PREFERENCES | saving).items():
+            options.set_preference(key, value)
+        return Page(webdriver.Firefox(options, webdriver.FirefoxService(driver)), downloads)
     options = webdriver.ChromeOptions()
-    options.binary_location, driver = programs()
+    options.binary_location = browser
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root
     for flag in (*QUIET_FLAGS, *(["--no-sandbox"] if is_root else [])):
         options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+    return Page(webdriver.Chrome(options, webdriver.ChromeService(driver)), downloads)
 
 
-def resize(browser, width, height):
-    metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+class Page:
+    """A browser, with the steps that a reader of the report takes."""
+
+    def __init__(self, driver, downloads):
+        self.driver, self.downloads, self.run = driver, Path(downloads), driver.execute_script
+
+    def resize(self, width, height):
+        if self.driver.name == "firefox":
+            self.driver.set_window_size(width, height)
+        else:
+            metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+            self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+    def wait(self, condition):
+        return WebDriverWait(self.driver, 30, 0.02).until(lambda _: condition())
+
+    def open(self, path, state=""):
+        self.driver.get("about:blank")
+        self.driver.get(Path(path).as_uri() + (f"#{state}" if state else ""))
+        self.wait(lambda: self.texts("#pictures"))
+        self.run(WATCH_FOR_FAULTS)
+
+    def settle(self):
+        """Wait until the page has drawn the last change."""
+        script = "setTimeout(() => requestAnimationFrame(() => setTimeout(arguments[0])))"
+        self.driver.execute_async_script(script)
+
+    def go(self, state):
+        self.run("location.hash = arguments[0]", state)
+        self.settle()
+
+    def find(self, selector):
+        return self.driver.find_element("css selector", selector)
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
+        return self.run(script, selector)
+
+    def click(self, selector):
+        element = self.find(selector)
+        self.run("arguments[0].scrollIntoView({block: 'center'})", element)
+        element.click()
+        self.settle()
+
+    def press(self, *keys):
+        for key in keys:
+            webdriver.ActionChains(self.driver, duration=0).send_keys(key).perform()
+            self.settle()
+
+    def drag(self, selector, across, down):
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.drag_and_drop_by_offset(self.find(selector), across, down).perform()
+        self.settle()
+
+    def fill(self, selector, text):
+        self.run("arguments[0].focus(); arguments[0].select()", self.find(selector))
+        self.press(text or webdriver.Keys.DELETE)
+
+    def picture(self):
+        return Image.open(io.BytesIO(self.driver.get_screenshot_as_png())).convert("RGB")
 
 
 def draw_picture_for_docs():
     root = Path(__file__).parents[2]
     sample = root / "fixtures" / "sample"
-    with tempfile.TemporaryDirectory() as scratch, start() as browser:
-        page = Path(scratch, "report.html")
-        detmap.evaluate(sample / "gt.json", sample / "dt.json").report(page)
-        resize(browser, 1200, 1040)
-        browser.get(page.as_uri())
-        picture = Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB")
-    picture.quantize(256, dither=Image.Dither.NONE).save(root / "docs/report.png", optimize=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        path, page = Path(scratch, "report.html"), start("chromium", scratch)
+        detmap.evaluate(sample / "gt.json", sample / "dt.json").report(
+            path, images=sample / "images"
+        )
+        with page.driver:
+            page.resize(1360, 1080)
+            page.open(path)
+            picture = page.picture()
+    picture.save(root / "docs/report.png", optimize=True)
 
 
 if __name__ == "__main__":
