@@ -53,6 +53,7 @@ class MatchTable(Listing):
     overlap: Floats
     _dataset: Dataset
     _found_by: Indices  # per object: the detection that finds it at any confidence
+    _with_attributes: bool
     _listed_images: Flags  # those that `per_image` has a row for
 
     def __len__(self) -> int:
@@ -83,7 +84,8 @@ class MatchTable(Listing):
         if error is not None:
             require_support(self.protocol, "errors", "--error")
             kept &= np.isin(self.kind, _indices(error, list(ERROR_KINDS), "error type"))
-        arrays = {name: getattr(self, name)[kept] for name in ROW_ARRAYS}
+        rows = slice(None) if kept.all() else np.flatnonzero(kept)
+        arrays = {name: getattr(self, name)[rows] for name in ROW_ARRAYS}
         return replace(self, _listed_images=listed, **arrays)
 
     def per_image(self) -> "ImageTable":
@@ -100,7 +102,7 @@ class MatchTable(Listing):
         table = RowTable(
             image_columns(self._dataset, images)
             | {name: Lookup(values, images) for name, values in figures.items()}
-            | _image_attribute_columns(self._dataset, images)
+            | (_image_attribute_columns(self._dataset, images) if self._with_attributes else {})
         )
         return ImageTable(self.protocol, self.iou, self._inputs, self.confidence, table)
 
@@ -130,13 +132,14 @@ class MatchTable(Listing):
 
     def _build_table(self) -> RowTable:
         dataset = self._dataset
-        positions = at_rows(dataset.objects.positions(), self.object_row)
-        attributes = dataset.object_origin.attributes().items()
-        return RowTable(
-            self._columns()
-            | {f"object.{name}": Lookup(list(values), positions) for name, values in attributes}
-            | _image_attribute_columns(dataset, self.image)
-        )
+        columns = self._columns()
+        if self._with_attributes:
+            positions = at_rows(dataset.objects.positions(), self.object_row)
+            for name, values in dataset.object_origin.attributes().items():
+                if name != "id" or dataset.objects.ids is None:  # or `object_id` has it
+                    columns[f"object.{name}"] = Lookup(values, positions)
+            columns |= _image_attribute_columns(dataset, self.image)
+        return RowTable(columns)
 
     def _document(self) -> dict[str, Any]:
         return {"confidence": self.confidence, "counts": self.counts}
@@ -196,7 +199,9 @@ class ImageTable(Listing):
         return TextTable((*names[:-1], "F1"), list(zip(*columns, strict=True)))
 
 
-def find_matches(at_iou: MatchesAtIou, confidence: float | None = None) -> MatchTable:
+def find_matches(
+    at_iou: MatchesAtIou, confidence: float | None = None, attributes: bool = True
+) -> MatchTable:
     confidence = at_iou.operating_score(confidence)
     everything, is_chosen = at_iou.all_classes, at_iou.is_chosen
     dataset, diagnosis = everything.dataset, diagnose(everything, confidence)
@@ -228,6 +233,7 @@ def find_matches(at_iou: MatchesAtIou, confidence: float | None = None) -> Match
         overlap=joined(everything.overlaps(kept, related), np.nan, float)[order],
         _dataset=dataset,
         _inputs=at_iou.inputs,
+        _with_attributes=attributes,
         _found_by=everything.found_by,
         _listed_images=np.ones(at_iou.image_count, bool),
     )

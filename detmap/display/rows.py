@@ -140,15 +140,17 @@ def _typed(column: np.ndarray | Sequence[Any] | Lookup) -> tuple[np.ndarray, np.
     values, rows = column if isinstance(column, Lookup) else (column, np.arange(len(column)))
     if isinstance(values, np.ndarray):
         return values, rows
-    is_given = np.array([value is not None for value in values], bool)
-    if not is_given.all():
+    given = [value for value in values if value is not None]
+    if len(given) < len(values):
+        is_given = np.array([value is not None for value in values], bool)
         rows = np.append(np.where(is_given, is_given.cumsum() - 1, -1), -1)[rows]
-    given = [each.item() if isinstance(each, np.generic) else each for each in values]
-    return _as_array([value for value in given if value is not None]), rows
+    return _as_array(given), rows
 
 
 def _as_array(values: list[Any]) -> np.ndarray:
     types = set(map(type, values))
+    if any(issubclass(each, np.generic) for each in types):
+        return _as_array([each.item() if isinstance(each, np.generic) else each for each in values])
     if types == {bool}:
         return np.array(values, bool)
     integers = (value for value in values if isinstance(value, int))
