@@ -185,6 +185,12 @@ def test_frames_of_two_videos_stay_apart(box, tmp_path):
     assert read(folder, "dt").images.display_names() == ["a/0", "a/1", "b/0", "b/1"]
 
 
+@pytest.mark.parametrize("box", [{"box": CORNERS}, CORNERS], ids=["nested", "flat"])
+def test_a_name_beside_its_number_is_normalized(box, tmp_path):
+    row = {"name": " cafe\u0301 ", "class": 0, "confidence": 0.5, **box}
+    assert read(saved(tmp_path, [row]), "dt").classes.names == ["caf\xe9"]
+
+
 def test_class_numbers_may_be_floats(tmp_path):
     line = {"file_name": "a.jpg", "objects": {"bbox": [[1, 1, 5, 5]], "category": [2.0]}}
     assert read(saved(tmp_path, line)).classes.ids == [2]

@@ -8,7 +8,7 @@ import numpy as np
 
 from detmap.data.tables import Classes, ClassNumbers
 from detmap.io.ids import canonical_ids, number_ids
-from detmap.io.names import number_labels
+from detmap.io.names import normalized_name, number_labels
 from detmap.io.readers.registry import NO_CLASS
 from detmap.io.readers.table_roles import ColumnsByRole, first_row_of_each
 from detmap.native import Flags, FloatGrid, Indices
@@ -62,7 +62,9 @@ def read_classes(columns: ColumnsByRole, image: Indices, boxes: FloatGrid) -> Ro
     label_of[used] = numbers
     if len(found) == 2:
         name_of = dict(zip(numbers.tolist(), used, strict=True))
-        classes = classes._replace(names=[str(names[name_of[each]]) for each in sorted(name_of)])
+        classes = classes._replace(
+            names=[normalized_name(str(names[name_of[each]])) for each in sorted(name_of)]
+        )
     kind: ClassNumbers = "number" if roles[0] == "class_id" or len(found) == 2 else "any"
     if kind == "any" and plain(columns.heading("class")).endswith("name"):
         kind = "name"

@@ -11,6 +11,7 @@ from detmap.data.options import Options, Side
 from detmap.data.tables import CROWD, Annotations, Id, Table, convert_boxes
 from detmap.geometry import geometry
 from detmap.io.ids import folded_name, image_name
+from detmap.io.names import normalized_name
 from detmap.io.readers.collector import Collector
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.registry import NO_CLASS
@@ -231,7 +232,7 @@ class ToolReader:
         classes, names = found.classes, self._names_by_index
         if any(name is not None for name in names.values()):
             classes = classes._replace(
-                names=[str(names.get(str(each)) or each) for each in classes.ids]
+                names=[normalized_name(str(names.get(str(each)) or each)) for each in classes.ids]
             )
         if NO_CLASS in classes.ids and len(classes.ids) > 1:
             row = (table.label == classes.ids.index(NO_CLASS)).argmax()
