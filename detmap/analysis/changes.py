@@ -119,7 +119,7 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
     objects_a = np.sort(objects_a[a.is_chosen[old.dataset.objects.label[objects_a]]])
     images, image_of_b = _merged_ids(old.dataset.images.ids, new.dataset.images.ids)
 
-    def described(model: _Model, table: Table, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    def described(model: _Model, table: Table, rows: np.ndarray) -> tuple[Any, Any, Any]:
         image = table.image[rows] if model is old else image_of_b[table.image[rows]]
         names = np.array(model.at_iou.class_names, object)[table.label[rows]]
         return image, names, table.boxes_as("xyxy")[rows]
@@ -218,7 +218,7 @@ def pair_false_alarms(
         tables.append(Table(image, label, boxes, "xywh", at_iou.dataset.scores[rows]))
     images = Images(list(range(a.image_count + b.image_count)))
     classes = Classes(list(range(len(a.class_names) + len(b.class_names))))
-    alarms = Dataset(images, classes, *tables)
+    alarms = Dataset(images, classes, objects=tables[0], detections=tables[1])
     finder, scores_a = PairFinder(alarms, COCO), a.dataset.scores[rows_a]
     queue = finder.queue(np.argsort(-alarms.scores, kind="stable"))
     partner_of_a: dict[int, int] = {}

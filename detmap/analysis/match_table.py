@@ -99,12 +99,11 @@ class MatchTable(Listing):
         precision, recall, f1 = Counts(tp, fp, fn).rates()
         figures = {"tp": tp, "fp": fp, "fn": fn, "ignored": ignored}
         figures |= {"precision": precision, "recall": recall, "f1": f1}
-        table = RowTable(
-            image_columns(self._dataset, images)
-            | {name: Lookup(values, images) for name, values in figures.items()}
-            | (_image_attribute_columns(self._dataset, images) if self._with_attributes else {})
-        )
-        return ImageTable(self.protocol, self.iou, self._inputs, self.confidence, table)
+        columns = image_columns(self._dataset, images)
+        columns |= {name: Lookup(values, images) for name, values in figures.items()}
+        if self._with_attributes:
+            columns |= _image_attribute_columns(self._dataset, images)
+        return ImageTable(self.protocol, self.iou, self._inputs, self.confidence, RowTable(columns))
 
     def subjects(self, count: int) -> Subjects:
         """What to draw for the first rows."""
@@ -165,8 +164,8 @@ class MatchTable(Listing):
         ]
 
     def _first_rows(self, count: int) -> TextTable:
-        names = ("image", "class", "outcome", "error", "score", "iou")
-        names += ("detection_index", "object_index")
+        names = ["image", "class", "outcome", "error", "score", "iou"]
+        names += ["detection_index", "object_index"]
         table = RowTable(self._columns()).take(slice(count))
         *values, detections, objects = map(table.column, names)
         indices = ([None if i is None else str(i) for i in each] for each in (detections, objects))

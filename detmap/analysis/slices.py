@@ -105,13 +105,12 @@ class Slices(AnalysisResult):
 def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
     found, warnings = subsets(at_iou.dataset, at_iou.protocol, by, tags)
     score = at_iou.operating_score(score)
-    figures = {
-        attribute: {
-            value: _score(subset(), at_iou, score, attribute.startswith(OF_OBJECTS))
-            for value, subset in by_value.items()
-        }
-        for attribute, by_value in found.items()
-    }
+    figures: dict[str, dict[str, Slice]] = {attribute: {} for attribute in found}
+    for attribute, by_value in found.items():
+        for value, subset in by_value.items():
+            each = _score(subset(), at_iou, score, of_objects=attribute.startswith(OF_OBJECTS))
+            if each.images:  # or it is of crowds and other objects that never count
+                figures[attribute][value] = each
     return Slices(at_iou.protocol, at_iou.iou, figures, score, warnings)
 
 

@@ -87,7 +87,9 @@ def _outlines(dataset: Dataset, table: Table, row: int) -> list[np.ndarray]:
 
 def _draw(picture: Image.Image, shapes: list[tuple[str, np.ndarray]], as_points: bool) -> bytes:
     size = np.array(picture.size)
-    points = np.vstack([outline for _, outline in shapes] or [[(0, 0), size]]).clip(0, size)
+    points = np.vstack([outline for _, outline in shapes] or [np.array([(0, 0), size])]).clip(
+        0, size
+    )
     low, high = points.min(axis=0), points.max(axis=0)
     margin = max(MARGIN * (high - low).max(), SMALLEST_MARGIN)
     low, high = (low - margin).clip(0, size), (high + margin).clip(0, size)

@@ -83,7 +83,7 @@ class RowTable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write CSV, Parquet or JSON, by the extension. "-" is CSV on standard output."""
-        write = {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}
+        write: dict[str, Any] = {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}
         write_atomically(path, write[file_type(path)]())
 
     def _batches(self) -> Iterator["RowTable"]:

@@ -173,3 +173,11 @@ def test_awkward_sets_give_finite_suspicions(protocol):
         assert ((audit.image_suspicion >= 0) & (audit.image_suspicion <= 1)).all()
         assert json.dumps([audit.to_dict(), audit.to_coco()], allow_nan=False)
         assert "nan" not in str(audit)
+
+
+def test_a_pile_of_copies_is_one_label_and_its_duplicates():
+    gt, dt = tidy_set()
+    gt["annotations"] += [gt["annotations"][0] | {"id": 100 + each} for each in range(300)]
+    findings = detmap.evaluate(gt, dt).audit().findings
+    assert {(each["kind"], each["duplicate_of"]) for each in findings} == {("duplicate", 0)}
+    assert sorted(each["object_id"] for each in findings) == list(range(100, 400))

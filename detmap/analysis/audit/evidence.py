@@ -18,6 +18,7 @@ WELL_PLACED = 0.8  # no label that overlaps its witness by this much is called m
 WEAKEST_SHARE, ENOUGH_TRUE_POSITIVES = 0.01, 200
 QUANTILES = 200
 PAIRING_ROUNDS = 4
+MOST_PAIRS = 32  # of one row, so that a pile of boxes does not take memory by its square
 
 
 class Evidence:
@@ -91,11 +92,21 @@ def all_pairs(finder: PairFinder, rows: np.ndarray, floor: float) -> Pairs:
     queue = finder.queue(rows, across_classes=True)
 
     def search(span: tuple[int, int]) -> list[Pairs]:
-        return list(finder.pairs(Queue(*(column[span[0] : span[1]] for column in queue)), floor))
+        part = Queue(*(column[span[0] : span[1]] for column in queue))
+        return [_closest(pairs) for pairs in finder.pairs(part, floor)]
 
     batches = [each for part in parallel_map(search, chunk_ranges(len(rows))) for each in part]
     empty = Pairs(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
     return Pairs(*map(np.concatenate, zip(empty, *batches, strict=True)))
+
+
+def _closest(pairs: Pairs) -> Pairs:
+    if not (pairs.detection[MOST_PAIRS:] == pairs.detection[:-MOST_PAIRS]).any():
+        return pairs
+    order = np.lexsort((-pairs.overlap, pairs.detection))
+    detection = pairs.detection[order]
+    kept = np.sort(order[np.arange(len(order)) - detection.searchsorted(detection) < MOST_PAIRS])
+    return Pairs(*(column[kept] for column in pairs))
 
 
 def pairs_within(at_iou: MatchesAtIou, table: Table, rows: np.ndarray, floor: float) -> Pairs:

@@ -63,7 +63,8 @@ def coco_with_suggestions(
 
     ids = [] if objects.ids is None else objects.ids[rows].tolist()
     ids = ids if len(set(ids)) == len(rows) else list(range(1, len(rows) + 1))
-    ids += range(last := max(ids, default=0) + 1, last + len(boxes))
+    first_free = max(ids, default=0) + 1
+    ids.extend(range(first_free, first_free + len(boxes)))
     categories = dict(zip(class_ids, names, strict=True))
     categories |= {new: SUGGESTED + names[label] for label, new in suggested_ids.items()}
     return {

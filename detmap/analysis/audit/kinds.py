@@ -18,6 +18,7 @@ OVERLAP_KNOTS = (0.3, 0.5, 0.65)
 SUPPORT = 0.3  # a label is not spurious if a free detection overlaps it by this much
 REPEATS = 0.5  # the least overlap of a duplicate with the label that it repeats
 RATE_STEPS = 10
+PRIOR_CONFUSIONS = 5  # spread evenly over the classes, so that a few real ones make no habit
 CROWDED = 0.25  # overlaps from here up to `REPEATS` show how close distinct objects stand
 
 
@@ -87,11 +88,11 @@ def _unusual_confusion(suggested: np.ndarray, labelled: np.ndarray, evidence: Ev
 
     People confuse similar classes too, so half of their mistakes are taken to follow its habits.
     """
-    classes = max(np.count_nonzero(evidence.at_iou.objects) - 1, 1)
+    classes = max(int(np.count_nonzero(evidence.at_iou.objects)) - 1, 1)
     pair = suggested.astype(np.int64) * evidence.class_count + labelled
     _, place, counts = np.unique(pair, return_inverse=True, return_counts=True)
     others = np.bincount(suggested)[suggested] - 1
-    share = (counts[place] - 1 + 5 / classes) / (others + 5)
+    share = (counts[place] - 1 + PRIOR_CONFUSIONS / classes) / (others + PRIOR_CONFUSIONS)
     return np.log(0.5 + 0.5 / (classes * np.maximum(share, 0.2 / classes)))
 
 

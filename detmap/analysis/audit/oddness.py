@@ -32,7 +32,7 @@ def unusual_company(objects: Table, has_company: Flags) -> Floats:
     overall = (has_company.sum() + 1) / (len(label) + 2)
     in_class = _sum_of_others(label, 1.0 * has_company) + PRIOR_LABELS * overall
     in_class /= labels[label] - 1 + PRIOR_LABELS
-    images = np.count_nonzero(np.bincount(objects.image))
+    images = len(np.unique(objects.image))
     absent = np.exp(-labels / max(images, 1))  # if the class were spread evenly over the images
     by_chance = np.clip(1 - absent @ labels / max(len(label), 1), 0.01, 0.99)
     return np.log(np.where(has_company, by_chance / in_class, (1 - by_chance) / (1 - in_class)))

@@ -106,10 +106,9 @@ def _class_lines(
 ) -> FloatGrid:
     """How each class departs from the shared log odds: an offset, and a slope in one feature."""
     lines, fitted = np.zeros((2, class_count)), shared.copy()
+    terms, penalties = (np.ones(len(label)), feature), (OFFSET_PENALTY, SLOPE_PENALTY)
     for _ in range(CLASS_STEPS):
-        for line, term, penalty in zip(
-            lines, (1.0, feature), (OFFSET_PENALTY, SLOPE_PENALTY), strict=True
-        ):
+        for line, term, penalty in zip(lines, terms, penalties, strict=True):
             chance = sigmoid(fitted)
             gradient = np.bincount(label, weight * term * (is_planted - chance), class_count)
             curvature = np.bincount(label, weight * term**2 * chance * (1 - chance), class_count)
