@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Table
+from detmap.data.tables import IGNORE_REGION, Table
 from detmap.geometry import EXTENT, Geometry
 from detmap.native import Flags, FloatGrid, Indices
 from detmap.report.html.rows import Rows
@@ -77,6 +77,7 @@ def _bounds(tables: Sequence[Rows], is_wanted: Flags) -> tuple[FloatGrid, FloatG
         boxes = extents(rows.table)[rows.order]
         # A diverged model's box would shrink everything else to a dot.
         is_used = is_wanted[rows.image] & (np.abs(boxes) < 1e9).all(axis=1)
+        is_used &= ~rows.table.flagged(IGNORE_REGION)[rows.order]  # KITTI puts those 1 km away
         image, boxes = rows.image[is_used], boxes[is_used]
         for axis in (0, 1):
             np.minimum.at(low[axis], image, boxes[:, axis])

@@ -64,8 +64,9 @@ function sorted(labels: number[], names: string[], columns: Column[], sort: stri
   if (!column) return labels.sort((a, b) => sign * compare(names[a], names[b]));
   const keys = names
     .map((_, label) => sign * column.value(label))
-    .map((key) => (Number.isNaN(key) ? Infinity : key));
-  return labels.sort((a, b) => keys[a] - keys[b] || a - b);
+    .map((key) => (Number.isNaN(key) ? Number.MAX_VALUE : key));
+  const objects = names.map((_, label) => columns[0].value(label));
+  return labels.sort((a, b) => keys[a] - keys[b] || objects[b] - objects[a] || a - b);
 }
 
 function SortHeading({

@@ -14,22 +14,22 @@ interface SceneProps {
   others: Mark[];
 }
 
-/** One path for each role, so that a crowded image is still a few elements. */
-function layers(data: Data, marks: Mark[], weight: string) {
-  const groups = new Map<string, { lines: string; points: string }>();
+/** One outline for each role, so that a crowded image of boxes is still a few elements. */
+function layers(data: Data, marks: Mark[], weight = "") {
+  const groups = new Map<string, { lines: string[]; points: string }>();
   for (const mark of [...marks].reverse()) {
     const key = `role-${mark.role} ${mark.table === data.objects ? "object" : "detection"}`;
-    const [group, own] = [groups.get(key), pathsOf(data, mark)];
-    groups.set(key, {
-      lines: (group?.lines ?? "") + own.lines,
-      points: (group?.points ?? "") + own.points,
-    });
+    const [group, own] = [groups.get(key) ?? { lines: [], points: "" }, pathsOf(data, mark)];
+    group.lines.push(own.lines);
+    group.points += own.points;
+    groups.set(key, group);
   }
   const isRegion = data.objects.outlines && !data.skeleton;
   return [...groups].map(([key, { lines, points }]) => (
     <g class={`marks ${key} ${weight}`}>
-      <path class="halo" d={lines} />
-      <path class={isRegion ? "outline region" : "outline"} d={lines} />
+      {isRegion && lines.map((path) => <path class="region" d={path} />)}
+      <path class="halo" d={lines.join("")} />
+      <path class="outline" d={lines.join("")} />
       {points && <path class="halo points" d={points} />}
       {points && <path class="points" d={points} />}
     </g>
@@ -41,7 +41,7 @@ export function Scene({ data, image, view, subjects, others }: SceneProps) {
   const picture = broken === image ? null : data.pictures[image];
   const { width, height } = frameOf(data, image);
   const drawn = useMemo(
-    () => [...layers(data, others, ""), ...layers(data, subjects, "subject")],
+    () => [...layers(data, others), ...layers(data, subjects, "subject")],
     [data, subjects, others],
   );
   return (

@@ -6,7 +6,7 @@ import type { Mark } from "./marks";
 /** `UNLABELLED` in shapes.py: a keypoint that has no place. */
 const UNLABELLED = -32768;
 const CROP_ZOOM = 1.6;
-const SMALLEST_CROP = 1 / 12; // of the image; less would be a blur
+const SMALLEST_CROP = 200; // steps, which are about 50 pixels; less would be a blur
 const RIM = 0.015;
 const NAME_HEIGHT = 18;
 const MOST_COVERED = 0.08; // names may hide this share of the picture
@@ -70,7 +70,11 @@ export function crop(marks: Mark[], frame: Rect, aspect: number): Rect {
   const span = (start: "x" | "y", length: "width" | "height") => {
     const first = clamp(Math.min(...boxes.map((box) => box[start])), 0, frame[length]);
     const last = clamp(Math.max(...boxes.map((box) => box[start] + box[length])), 0, frame[length]);
-    const size = clamp((last - first) * CROP_ZOOM, frame[length] * SMALLEST_CROP, frame[length]);
+    const size = clamp(
+      (last - first) * CROP_ZOOM,
+      Math.min(SMALLEST_CROP, frame[length]),
+      frame[length],
+    );
     return [(first + last - size) / 2, size];
   };
   const [[x, width], [y, height]] = [span("x", "width"), span("y", "height")];
@@ -119,6 +123,29 @@ export function pathsOf(data: Data, mark: Mark): { lines: string; points: string
   };
 }
 
+/** The highest and the lowest point of a shape. A corner of its box may be far from it. */
+function anchorsOf(mark: Mark): [{ x: number; y: number }, { x: number; y: number }] {
+  const { x, y, height } = boxOf(mark);
+  const { outlines } = mark.table;
+  if (!outlines || lacksOutline(mark))
+    return [
+      { x, y },
+      { x, y: y + height },
+    ];
+  const { firstRing, firstPoint, points } = outlines;
+  let [top, bottom] = [
+    { x, y: y + height },
+    { x, y },
+  ];
+  for (let at = firstPoint[firstRing[mark.row]]; at < firstPoint[firstRing[mark.row + 1]]; at++) {
+    const point = { x: points[2 * at], y: points[2 * at + 1] };
+    if (point.x === UNLABELLED) continue;
+    if (point.y < top.y) top = point;
+    if (point.y > bottom.y) bottom = point;
+  }
+  return [top, bottom];
+}
+
 export interface Name extends Rect {
   mark: Mark;
 }
@@ -137,12 +164,11 @@ export function placeNames(marks: Mark[], view: Rect, pixels: number): Name[] {
     if (room <= 0) break;
     if (!intersects(box, view)) continue;
     const width = ruler.measureText(mark.name).width + 10;
-    const x = clamp((box.x - view.x) * scale - 1, 0, pixels - width);
-    const free = [(box.y - view.y) * scale - NAME_HEIGHT, (box.y + box.height - view.y) * scale]
-      .map((y) => ({
+    const free = anchorsOf(mark)
+      .map(({ x, y }, isBelow) => ({
         mark,
-        x,
-        y: clamp(y, 0, stageHeight - NAME_HEIGHT),
+        x: clamp((x - view.x) * scale - 1, 0, pixels - width),
+        y: clamp((y - view.y) * scale - (isBelow ? 0 : NAME_HEIGHT), 0, stageHeight - NAME_HEIGHT),
         width,
         height: NAME_HEIGHT,
       }))
