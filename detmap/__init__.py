@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from detmap.analysis.errors import Errors as Errors
     from detmap.analysis.explain import Explanation as Explanation
     from detmap.analysis.explain import Survey as Survey
+    from detmap.analysis.lrp import Lrp as Lrp
     from detmap.analysis.match_table import ImageTable as ImageTable
     from detmap.analysis.match_table import MatchTable as MatchTable
     from detmap.analysis.miss_rate import MissRate as MissRate
@@ -68,6 +69,7 @@ _HOMES = {
     "Interval": "detmap.analysis.bootstrap",
     "Intervals": "detmap.analysis.bootstrap",
     "Leaderboard": "detmap.analysis.rank",
+    "Lrp": "detmap.analysis.lrp",
     "MatchTable": "detmap.analysis.match_table",
     "MissRate": "detmap.analysis.miss_rate",
     "PROTOCOLS": "detmap.protocols",

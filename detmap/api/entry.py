@@ -28,7 +28,19 @@ from detmap.utils.output import guard_inputs
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The keyword of each flag. The last few belong to single commands.
-KEYWORDS = {flag_of(name): name for name in (*OPTIONS, "by", "tags", "confidence", "assurance")}
+KEYWORDS = {
+    flag_of(name): name
+    for name in (
+        *OPTIONS,
+        "by",
+        "tags",
+        "confidence",
+        "assurance",
+        "picture_budget",
+        "link_images",
+        "gt",
+    )
+}
 KEYWORDS |= {flag_of(old): new for old, new in OLD_NAMES.items()}
 WORD_VALUES = {*choices_of(ProtocolName), *choices_of(IouType), "all", "coco80", "coco91", "voc"}
 WORD_VALUES |= {choice for option in OPTIONS.values() for choice in option.choices}
@@ -142,7 +154,7 @@ def _as_keyword(match: re.Match[str]) -> str:
     if (keyword := KEYWORDS.get(flag)) is None:
         return match[0]
     rest = f" {word}" if word else ""
-    if keyword in OPTIONS and OPTIONS[keyword].default is False:
+    if keyword == "link_images" or (keyword in OPTIONS and OPTIONS[keyword].default is False):
         return f"{keyword}=True{rest}"
     if word is None:
         return f"{keyword}="

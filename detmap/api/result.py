@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # each analysis loads when it is first used
     from detmap.analysis.compare import Comparison
     from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
+    from detmap.analysis.lrp import Lrp
     from detmap.analysis.match_table import MatchTable
     from detmap.analysis.miss_rate import MissRate
     from detmap.analysis.slices import Slices
@@ -126,6 +127,7 @@ class Result(BaseResult):
         outcome: str | Iterable[str] | None = None,
         error: str | Iterable[str] | None = None,
         image: Any = None,
+        attributes: bool = True,
         iou: float | None = None,
     ) -> "MatchTable":
         """A row per detection and per missed object, with its outcome and its type of error.
@@ -136,6 +138,8 @@ class Result(BaseResult):
             List the detections with at least this score; by default that of the best F1.
         classes, outcome, error, image
             Keep only the rows that fit. Each takes one value or several.
+        attributes
+            Add the objects' attributes as columns. A COCO file is read again for them.
 
         Examples
         --------
@@ -147,7 +151,7 @@ class Result(BaseResult):
         from detmap.analysis.match_table import find_matches
 
         with use_threads(self._threads):
-            table = find_matches(self._at_iou(iou), _confidence(confidence, score))
+            table = find_matches(self._at_iou(iou), _confidence(confidence, score), attributes)
         return table.filter(classes=classes, outcome=outcome, error=error, image=image)
 
     @public()
@@ -244,6 +248,14 @@ class Result(BaseResult):
         from detmap.analysis.miss_rate import miss_rate
 
         return miss_rate(self._at_iou(iou))
+
+    @public()
+    def lrp(self) -> "Lrp":
+        """Optimal localisation-recall-precision error and its three parts. Lower is better."""
+        from detmap.analysis.lrp import find_lrp
+
+        with use_threads(self._threads):
+            return find_lrp(self._evaluation.scoring)
 
     @public()
     def slices(

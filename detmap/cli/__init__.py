@@ -35,7 +35,7 @@ COMMANDS = {
     "explain": "why two tools disagree",
     "report": "one HTML file that a colleague can open",
     "convert": "labels or detections in another format",
-    "metrics": "classification, generative, image and language metrics",
+    "metrics": "segmentation, classification, generative, image and language metrics",
 }
 
 DONE, GATE_FAILED, BAD_INPUT = 0, 1, 2

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from detmap.analysis.evaluation import Evaluation
     from detmap.api.base_result import BaseResult
 
-ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "plots", "save")
+ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "plots", "save")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--thresholds", metavar="FILE", help="add precision, recall and F1 at saved thresholds"
     )
     parser.add_argument("--verify", action="store_true", help="compare with pycocotools")
+    parser.add_argument("--lrp", action="store_true", help="add the optimal LRP error")
     parser.add_argument("--ci", action="store_true", help="add confidence intervals")
     shared.add_bootstrap(parser)
     parser.add_argument(
@@ -61,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
     additions: dict[str, Any] = {}  # by their keys in the JSON
     if args.thresholds is not None:
         additions["thresholds"] = result.thresholds(saved=args.thresholds)
+    if args.lrp:
+        additions["lrp"] = result.lrp()
     if args.ci:
         additions["ci"] = result.intervals(**shared.bootstrap(args))
     warnings = [
@@ -137,7 +140,7 @@ def _write_files(args: argparse.Namespace, result: Any) -> None:
         from detmap.display import charts
         from detmap.report import plots
 
-        figures = {kind: result.plot(kind) for kind in plots.PLOTS}
+        figures = {kind: result.plot(kind) for kind in plots.kinds_under(result.protocol)}
         charts.save_all(figures, args.plots, args.plot_format)
 
 

@@ -15,7 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = PathLike | Sequence[str] | Mapping[int, str]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 ScorePosition: TypeAlias = Literal["first", "last"]
-IouType: TypeAlias = Literal["bbox", "segm", "keypoints", "obb", "polygon", "bev", "3d"]
+IouType: TypeAlias = Literal["bbox", "segm", "boundary", "keypoints", "obb", "polygon", "bev", "3d"]
 PlotKind: TypeAlias = Literal["precision-recall", "f1", "confusion", "errors", "calibration"]
 ProtocolName: TypeAlias = Literal[
     "coco",

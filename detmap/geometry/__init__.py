@@ -17,6 +17,7 @@ GEOMETRIES = {
     "obb": "detmap.geometry.rotated",
     "polygon": "detmap.geometry.polygons",
     "segm": "detmap.geometry.masks",
+    "boundary": "detmap.geometry.boundary",
     "keypoints": "detmap.geometry.keypoints",
     "bev": "detmap.geometry.cuboids",
     "3d": "detmap.geometry.cuboids",

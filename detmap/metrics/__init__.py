@@ -1,4 +1,4 @@
-"""The measures that stand beside mAP: classification, generative, image quality and language.
+"""The measures that stand beside mAP: segmentation, classification, generation and language.
 
 Every function takes lists, NumPy arrays or tensors. docs/metrics.md has the formulas.
 """
@@ -28,14 +28,18 @@ from detmap.metrics.generative import (
 )
 from detmap.metrics.image import psnr, ssim
 from detmap.metrics.language import Perplexity, model_perplexity, perplexity
+from detmap.metrics.panoptic import PanopticQuality, panoptic_quality
+from detmap.metrics.semantic import MeanIoU
 
 __all__ = [
     "ConfusionMatrix",
     "Estimate",
     "FeatureStatistics",
     "ImageFeatures",
+    "MeanIoU",
     "MetricWarning",
     "PRCurve",
+    "PanopticQuality",
     "Perplexity",
     "ROCCurve",
     "am_score",
@@ -51,6 +55,7 @@ __all__ = [
     "mode_score",
     "model_perplexity",
     "modified_inception_score",
+    "panoptic_quality",
     "perplexity",
     "plot_curves",
     "pr_curve",

@@ -50,7 +50,7 @@ def _by_name(folder: Path) -> dict[str, Path]:
 
 def pixels(path: Path) -> np.ndarray:
     """Grey (h, w) at the file's depth, or 8-bit RGB (h, w, 3). Alpha is dropped."""
-    image = _decoded(path)
+    image = decoded(path)
     if image.mode not in DEEP_MODES:
         image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
     return np.asarray(image)
@@ -68,13 +68,15 @@ def rgb_image(path: Path) -> "Image":
     return Image.fromarray(values).convert("RGB")
 
 
-def _decoded(path: Path) -> "Image":
+def decoded(path: Path) -> "Image":
     from PIL import Image, ImageOps
 
     with opened(path) as file:
         try:
             with Image.open(file) as image:
-                return ImageOps.exif_transpose(image)
+                ImageOps.exif_transpose(image, in_place=True)
+                image.load()
+                return image
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
             raise InputError(f"{path}: cannot be read as an image ({cause})") from error

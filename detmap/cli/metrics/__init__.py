@@ -1,4 +1,4 @@
-"""`detmap metrics`: classification, generative, image and language metrics from files."""
+"""`detmap metrics`: the measures beside mAP, from files."""
 
 import argparse
 import math
@@ -28,6 +28,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         child.add_argument("--json", action="store_true", help="print one JSON object")
         child.set_defaults(measure=measure, second=None)
         return child
+
+    add = command(
+        "panoptic", "segmentation.panoptic", "panoptic quality: PQ, SQ and RQ"
+    ).add_argument
+    add("first", metavar="GT.json", help="the ground truth, in COCO's panoptic format")
+    add("second", metavar="PRED.json", help="the predictions, in the same format")
+    add("--gt-folder", metavar="FOLDER", help="its PNGs (default: the file's name without .json)")
+    add("--pred-folder", metavar="FOLDER", help="the same for the predictions")
+
+    add = command("miou", "segmentation.miou", "mean IoU and pixel accuracy").add_argument
+    add("first", metavar="GT", help="a PNG of class ids, or a folder of them")
+    add("second", metavar="PRED", help="the same for the predictions")
+    add(
+        "--ignore-index",
+        type=int,
+        default=255,
+        metavar="N",
+        help="unlabelled pixels (default: 255)",
+    )
+    add(
+        "--mean-over",
+        default="union",
+        metavar="WHICH",
+        help="the classes to average: union (the default), labelled, or the number of all classes",
+    )
 
     summary = "confusion matrix, precision, recall, F-beta, AUC and average precision"
     add = command("classification", "classification.measure", summary).add_argument

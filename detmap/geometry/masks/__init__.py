@@ -5,9 +5,7 @@ runs       columns of masks: rasterise, compress, intersect, trace
 parsing, crossings, rle    the kernels
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -141,32 +139,27 @@ def _notes(dataset: Dataset, sizes: IntGrid, from_box: Flags) -> tuple[InputWarn
 
 
 def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
-    dt, gt = _masks(dataset.detections), _masks(dataset.objects)
+    dt, gt = Masks.of(dataset.detections), Masks.of(dataset.objects)
     shared = shared_pixels(dt.rle, dt_rows, gt.rle, gt_rows)
-    return _overlaps(shared, dt.pixels[dt_rows], gt.pixels[gt_rows], by_area[gt_rows])
+    return overlaps(shared, dt.pixels[dt_rows], gt.pixels[gt_rows], by_area[gt_rows])
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
     """Two masks share no more than the smaller one, nor than their extents do."""
-    dt, gt = _masks(dataset.detections), _masks(dataset.objects)
+    dt, gt = Masks.of(dataset.detections), Masks.of(dataset.objects)
     dt_extent, gt_extent = dt.extent.take(dt_rows, axis=0), gt.extent.take(gt_rows, axis=0)
     starts, stops = np.maximum(dt_extent, gt_extent).T[:2], np.minimum(dt_extent, gt_extent).T[2:]
     dt_pixels, gt_pixels = dt.pixels[dt_rows], gt.pixels[gt_rows]
     shared = np.minimum(np.minimum(dt_pixels, gt_pixels), np.multiply(*(stops - starts).clip(0)))
-    return _overlaps(shared, dt_pixels, gt_pixels, by_area[gt_rows])
+    return overlaps(shared, dt_pixels, gt_pixels, by_area[gt_rows])
 
 
-def _overlaps(shared: np.ndarray, dt_pixels: Ints, gt_pixels: Ints, by_area: Flags) -> Floats:
+def overlaps(shared: np.ndarray, dt_pixels: Ints, gt_pixels: Ints, by_area: Flags) -> Floats:
     return shared / np.maximum(dt_pixels + np.where(by_area, 0, gt_pixels - shared), 1)
 
 
-def _masks(table: Table) -> Masks:
-    shapes: Mapping[str, Any] = table.shapes
-    return Masks._make(shapes[name] for name in Masks._fields)
-
-
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
-    masks = _masks(table)
+    masks = Masks.of(table)
     return trace(masks.rle, row, int(masks.size[row, 0]))
 
 

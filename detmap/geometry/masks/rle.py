@@ -181,6 +181,15 @@ def _shared_pixels(dt: Ints, gt: Ints) -> int:
 
 
 @kernel
+def intersect_bounds(dt: Bounds, dt_index: Ints, gt: Bounds, gt_index: Ints, shared: Ints) -> None:
+    """Count the pixels that each pair of decoded masks shares."""
+    for pair in range(len(shared)):
+        dt_first, dt_stop = dt.starts[dt_index[pair]], dt.starts[dt_index[pair] + 1]
+        gt_first, gt_stop = gt.starts[gt_index[pair]], gt.starts[gt_index[pair] + 1]
+        shared[pair] = _shared_pixels(dt.pixels[dt_first:dt_stop], gt.pixels[gt_first:gt_stop])
+
+
+@kernel
 def intersect(
     strings: Strings, rows: Indices, gt: Bounds, gt_index: Ints, scratch: Ints, shared: Ints
 ) -> None:

@@ -1,10 +1,12 @@
 """Columns of masks: made from polygons and bitmaps, measured, and traced back into rings."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.data.columns import Ragged, concatenate, offsets
+from detmap.data.tables import Table
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.crossings import Rings, find_crossings
 from detmap.native import FloatGrid, Indices, IntGrid, Ints, chunk_ranges, parallel_map
@@ -20,6 +22,11 @@ class Masks(NamedTuple):
     size: IntGrid  # height and width; zeros in a row that has no mask yet
     pixels: Ints
     extent: FloatGrid
+
+    @classmethod
+    def of(cls, table: Table) -> "Masks":
+        shapes: Mapping[str, Any] = table.shapes
+        return cls._make(shapes[name] for name in cls._fields)
 
     @classmethod
     def measured(cls, strings: Ragged, sizes: IntGrid) -> "Masks":
