@@ -71,12 +71,19 @@ class Sweep:
         self._gains[:, NOT_FALSE] = ~contest.is_pardoned[pairs.detection]
 
     def samples(self, kept: Flags) -> Samples:
-        """`kept` has a flag per frame."""
-        samples = Samples(*np.zeros((3, RECALL_STEPS + 1)))
+        """`kept` has a flag per frame.
+
+        With fewer objects than steps, AP grows with their number. Some of the frames then get
+        their share of the steps, so that they estimate the figure of all.
+        """
+        objects = np.count_nonzero(kept[self._counted_image])
+        share = np.count_nonzero(kept) / max(len(kept), 1)
+        steps = min(max(objects, round(RECALL_STEPS * share), 1), RECALL_STEPS)
+        samples = Samples(*np.zeros((3, steps + 1)))
         noted, may_be_false = (
             scores[kept[image]] for image, scores in (self._noted, self._may_be_false)
         )
-        count = _choose_cuts(noted, np.count_nonzero(kept[self._counted_image]), samples.cuts)
+        count = _choose_cuts(noted, objects, samples.cuts)
         cuts, tallies = samples.cuts[:count], np.zeros((count, TALLY_COLUMNS))
         scores = np.where(kept[self._pair_image], self._pair_scores, -np.inf)
         is_free = np.empty(self._detection_count, bool)
@@ -85,7 +92,8 @@ class Sweep:
         judged = np.maximum(tallies[:, TRUE_POSITIVES] + false, 1)
         for curve, column in (samples.precision, TRUE_POSITIVES), (samples.orientation, SIMILARITY):
             curve[:count] = np.maximum.accumulate((tallies[:, column] / judged)[::-1])[::-1]
-        return samples
+        nearest = np.linspace(0, steps, RECALL_STEPS + 1).round().astype(np.intp)
+        return Samples(*(curve[nearest] for curve in samples))
 
 
 @helper
@@ -119,7 +127,7 @@ def _choose_cuts(noted: Floats, objects: int, cuts: Floats) -> int:
         if (rank == len(noted) or not is_next_nearer) and count < len(cuts):
             cuts[count] = noted[rank - 1]
             count += 1
-            level += 1 / RECALL_STEPS  # the devkit's sum rounds differently from a product
+            level += 1 / (len(cuts) - 1)  # the devkit's sum rounds differently from a product
     return count
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import detmap
+from benchmarks.streets import write_kitti
 from detmap.api.result import evaluation_of
 from detmap.engine.scoring import own_resampler, score
 from detmap.engine.selection import select
@@ -89,7 +90,7 @@ def test_analyses_work_where_they_have_a_meaning(name, tmp_path):
 @pytest.mark.parametrize("name", ["crowdhuman", "visdrone"])
 def test_errors_start_from_the_benchmarks_own_ap(name):
     summary = result_of(name).summary
-    assert result_of(name).errors().ap == pytest.approx(summary.get("AP50", summary["AP"]))
+    assert result_of(name).errors().map == pytest.approx(summary.get("AP50", summary["AP"]))
 
 
 def test_a_slice_is_scored_by_the_benchmarks_rules():
@@ -136,8 +137,12 @@ def test_other_ground_truth_is_refused(name, needed, sample):
 
 
 @pytest.mark.parametrize("name", ["kitti", "crowdhuman", "visdrone"])
-def test_resampling_gives_what_scoring_those_images_afresh_would(name):
-    scoring = evaluation_of(result_of(name)).scoring
+def test_resampling_gives_what_scoring_those_images_afresh_would(name, tmp_path):
+    result = result_of(name)
+    if name == "kitti":  # which holds only with more objects than recall steps
+        write_kitti(tmp_path, frames=40, objects=40, detections=50)
+        result = detmap.evaluate(tmp_path / "label_2", tmp_path / "results", protocol=name)
+    scoring = evaluation_of(result).scoring
     kept = np.arange(len(scoring.dataset.images.ids)) % 3 > 0
     class_ap, mean = own_resampler(scoring)(kept)
     afresh = score(select(scoring.dataset, scoring.protocol, kept), scoring.protocol).summary
