@@ -38,7 +38,7 @@ from detmap.protocols import Protocol
 
 SAMPLES_AT_ONCE = 1 << 20  # 8 MB
 SPECS_AT_ONCE = 16
-LEAST_TASK_COST = 1 << 14
+LEAST_TASK_COST = 1 << 15
 
 
 class CurveSpec(NamedTuple):
@@ -148,8 +148,7 @@ class Ranking:
             spec, objects = specs[index], self.objects[specs[index].size]
             tally = Tally.blank(self.bit_layout.per_word, objects[first:stop].max(), integrator)
             scope = Scope(first, stop, spec.size, _cap(spec), self.bit_layout)
-            longest = np.diff(ranked.starts[first : stop + 1]).max()
-            scratch = np.empty(longest + 1, np.int32)
+            scratch = np.empty(ranked.starts[stop] - ranked.starts[first] + 1, np.int32)
             inputs = ranked, unsorted[index], self.scores, objects, scope, integrator
             _compute_curves(*inputs, tally, scratch, columns[index], curves[index])
 
@@ -191,9 +190,17 @@ class Ranking:
 
 def count_objects(labels: Indices, counted: Iterable[Flags], class_count: int) -> IntGrid:
     """How many objects recall counts, per size range and class."""
-    return np.array(
-        [np.bincount(labels.compress(flags), minlength=class_count) for flags in counted], np.int64
-    )
+    labels, by_size = np.ascontiguousarray(labels, np.int32), [*map(np.ascontiguousarray, counted)]
+    counts = np.zeros((len(by_size), class_count), np.int64)
+    for flags, size_counts in zip(by_size, counts, strict=True):
+        _count_flagged(labels, flags, size_counts)
+    return counts
+
+
+@kernel
+def _count_flagged(labels: Indices, flags: Flags, counts: Ints) -> None:
+    for row in range(len(flags)):
+        counts[labels[row]] += flags[row]
 
 
 def rank(matches: Matches, objects: IntGrid, protocol: Protocol) -> Ranking:
@@ -209,7 +216,9 @@ def _gathered(matches: Matches, rows: Indices, starts: Ints) -> SortedMatches:
     words = (matches.bit_layout.word_count, len(rows))
     ranked = SortedMatches(starts, rows, np.empty_like(rows), *np.empty((2, *words), np.int64))
     unsorted = SortedMatches(starts, rows, matches.rank_in_image, matches.hit, matches.ignored)
-    parallel_map(lambda chunk: _gather(unsorted, *chunk, ranked), even_ranges(len(rows)))
+    parallel_map(
+        lambda chunk: _gather(unsorted, *chunk, ranked), even_ranges(len(rows), is_heavy=True)
+    )
     return ranked
 
 

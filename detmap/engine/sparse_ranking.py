@@ -36,6 +36,14 @@ class _Detections(NamedTuple):
     ignored: IntGrid
 
 
+class _Chosen(NamedTuple):
+    """The detections to sort."""
+
+    places: Indices  # in the tie order
+    labels: Indices
+    scores: Floats
+
+
 class _Index(NamedTuple):
     """The sorted detections, with a table per class that narrows a search to one bucket of keys."""
 
@@ -76,13 +84,13 @@ class SparseRanking:
 
         def choose(chunk: tuple[int, int]) -> tuple[Indices, Indices, Floats]:
             best = np.full(class_count, -np.inf if with_best else np.inf)
-            places = np.empty(chunk[1] - chunk[0], np.int32)
-            count = _choose(detections, *chunk, first_bits, size_bits, best, is_sorted, places)
-            rows = order.take(places[:count])
-            return places[:count], matches.label.take(rows), matches.scores.take(rows)
+            size = chunk[1] - chunk[0]
+            chosen = _Chosen(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size))
+            count = _choose(detections, *chunk, first_bits, size_bits, best, is_sorted, chosen)
+            return chosen.places[:count], chosen.labels[:count], chosen.scores[:count]
 
-        chosen = parallel_map(choose, even_ranges(len(order)) or [(0, 0)])
-        places, labels, scores = map(np.concatenate, zip(*chosen, strict=True))
+        parts = parallel_map(choose, even_ranges(len(order), is_heavy=True) or [(0, 0)])
+        places, labels, scores = map(np.concatenate, zip(*parts, strict=True))
         ranked, self.starts = group_best_first(labels, class_count, scores)
         self._index = _Index(
             starts=self.starts,
@@ -101,7 +109,7 @@ class SparseRanking:
         its sorted rows and one below the last, so its gaps start at `starts[label] + label`.
         """
         total, gaps = len(self._is_sorted), len(self.rows) + len(self.starts) - 1
-        chunks = even_ranges(total if len(caps) else 0, gaps)
+        chunks = even_ranges(total if len(caps) else 0, gaps, is_heavy=True)
         counts = np.empty((len(chunks), gaps, len(caps)), np.int32)
         arguments = self._detections, self._is_sorted, self._index, size_bits, caps
 
@@ -122,7 +130,7 @@ def _choose(
     size_bits: int,
     best_scores: Floats,
     is_sorted: Flags,
-    places: Indices,
+    chosen: _Chosen,
 ) -> int:
     """List the detections that are true anywhere, or are ignored at only some thresholds."""
     count, used_bits = 0, first_bits * size_bits
@@ -136,7 +144,8 @@ def _choose(
         label, score = detections.label[row], detections.scores[row]
         if score > best_scores[label] and detections.rank_in_image[row] != NOT_SCORED:
             best_scores[label], differences = score, 1
-        is_sorted[place], places[count] = differences != 0, place
+        is_sorted[place] = differences != 0
+        chosen.places[count], chosen.labels[count], chosen.scores[count] = place, label, score
         count += differences != 0
     return count
 

@@ -7,7 +7,8 @@ import numpy as np
 from detmap.data.options import Options
 from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import Geometry
-from detmap.native import FloatGrid, chunk_ranges, helper, kernel, parallel_map
+from detmap.native import FloatGrid, helper, kernel, parallel_map
+from detmap.native.threads import even_ranges
 from detmap.utils.exceptions import InputError
 
 ALL_FINITE = -1
@@ -96,7 +97,7 @@ def _first_not_finite(boxes: FloatGrid, first: int, stop: int) -> int:
 
 def require_finite_boxes(table: Table, origin: Origin) -> None:
     for row in parallel_map(
-        lambda chunk: _first_not_finite(table.boxes, *chunk), chunk_ranges(len(table))
+        lambda chunk: _first_not_finite(table.boxes, *chunk), even_ranges(len(table))
     ):
         if row != ALL_FINITE:
             raise InputError(
@@ -104,6 +105,22 @@ def require_finite_boxes(table: Table, origin: Origin) -> None:
                 f"({table.boxes[row].tolist()}). Give every record four finite numbers; "
                 "NaN or Infinity usually means that the model diverged."
             )
+
+
+@kernel
+def _count_negative(boxes: FloatGrid, corners: bool, first: int, stop: int) -> int:
+    count = 0
+    for row in range(first, stop):
+        width, height = sides(boxes, row, corners)
+        count += (width < 0) | (height < 0)
+    return count
+
+
+def has_negative_size(table: Table) -> bool:
+    """Whether any box has a negative width or height."""
+    boxes, corners = np.ascontiguousarray(table.boxes), table.box_format == "xyxy"
+    chunks = even_ranges(len(table))
+    return any(parallel_map(lambda chunk: _count_negative(boxes, corners, *chunk), chunks))
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:

@@ -13,7 +13,7 @@ from typing import Any
 
 INTERRUPTED = -1  # the index under which an interrupt is kept, so that it is raised first
 
-_enclosing: contextvars.ContextVar[tuple["Job", ...]] = contextvars.ContextVar("jobs", default=())
+_enclosing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("jobs", default=())
 
 
 class Job:
@@ -23,18 +23,18 @@ class Job:
         self.results: list[Any] = [None] * count
         self.errors: dict[int, BaseException] = {}
         self.started = self.running = 0
-        self.enclosing = _enclosing.get()  # the jobs in whose tasks this one was made
+        self.key = object()  # the job itself in its own context would be a reference cycle
+        self.enclosing = _enclosing.get()  # the keys of the jobs in whose tasks this one was made
         self._work, self._context = work, contextvars.copy_context()
+        self._context.run(_enclosing.set, (*self.enclosing, self.key))
 
     @property
     def has_tasks(self) -> bool:
         return self.started < len(self.results) and not self.errors
 
     def run_task(self, index: int) -> None:
-        context = self._context.copy()
-        context.run(_enclosing.set, (*self.enclosing, self))
         try:
-            self.results[index] = context.run(self._work, index)
+            self.results[index] = self._context.copy().run(self._work, index)
         except Exception as error:
             self.errors[index] = error
 
@@ -78,9 +78,11 @@ class Pool:
 
     def _task_within(self, job: Job) -> tuple[Job, int] | None:
         with self._lock:
-            while job.has_tasks or job.running:
+            if job.has_tasks:
+                return self._start_task(job)
+            while job.running:
                 for other in self._jobs:
-                    if other.has_tasks and (other is job or job in other.enclosing):
+                    if other.has_tasks and job.key in other.enclosing:
                         return self._start_task(other)
                 self._wake_callers.wait()
             return None
@@ -97,7 +99,7 @@ class Pool:
     def _start_task(self, job: Job) -> tuple[Job, int]:
         job.started += 1
         job.running += 1
-        if any(each.has_tasks for each in self._jobs):
+        if job.has_tasks or any(other.has_tasks for other in self._jobs):
             self._call_for_help()
         return job, job.started - 1
 
@@ -126,7 +128,7 @@ class Pool:
         finally:
             with self._lock:
                 job.running -= 1
-                if not job.running:
+                if not job.running and not job.has_tasks:
                     self._wake_callers.notify_all()
 
     def _interrupt(self, interrupt: BaseException) -> None:

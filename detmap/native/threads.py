@@ -59,9 +59,13 @@ def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tu
     return list(itertools.pairwise(cuts))
 
 
-def even_ranges(count: int, least: int = 0) -> list[tuple[int, int]]:
-    """Cut light work into one task for each thread, of `least` rows or more."""
-    return chunk_ranges(count, max(-(-count // thread_count()), least, ROWS_PER_TASK // 2))
+def even_ranges(count: int, least: int = 0, is_heavy: bool = False) -> list[tuple[int, int]]:
+    """Cut a pass over rows into equal tasks: one for each thread, if they are long enough.
+
+    Starting a task holds the GIL, so many short ones would only queue for it.
+    """
+    tasks = min(thread_count(), -(-count // max(least, ROWS_PER_TASK * (1 if is_heavy else 2))))
+    return chunk_ranges(count, -(-count // tasks)) if count else []
 
 
 def parallel_map(
@@ -84,6 +88,8 @@ def parallel_map(
             advance()
             return result
 
+        if pool.size == 1:
+            return [run(index) for index in range(len(tasks))]
         return pool.run(Job(run, len(tasks)))
 
 

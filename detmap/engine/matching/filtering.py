@@ -94,7 +94,7 @@ def filter_detections(
         lambda chunk: _start_outcomes(
             detections, rules, *chunk, np.empty(BLOCK_ROWS), rank_in_image, outcomes
         ),
-        even_ranges(len(table)),
+        even_ranges(len(table), is_heavy=True),
     )
 
     def queue_images(first: int, stop: int) -> Queue:

@@ -185,9 +185,10 @@ class _Stream:
         first, self._count = self._count, self._count + count
         rows = (first, self._count, self._capacity_for(self._count))
         for field, seen in enumerate(columns.states_seen.tolist() if count else ()):
+            if not seen:
+                continue
             builder, states = self._builders[field], columns.states[field, :count]
-            if seen:
-                builder.states.reserve(*rows).data[:] = states.data  # without releasing the GIL
+            chunk.copies.append(partial(np.copyto, builder.states.reserve(*rows), states))
             if seen & READ:
                 values = builder.values.reserve(*rows).reshape(-1).view(np.int64)
                 chunk.copies.append(
