@@ -42,7 +42,7 @@ class Pairs(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """Detection rows, each with the range of `PairFinder.objects.rows` to try."""
+    """Detection rows, each with the range of `PairFinder.objects.rows` to try, in one image."""
 
     detection: Indices
     first: Indices
@@ -100,6 +100,7 @@ class PairFinder:
         by_class = group_by(objects.label, len(dataset.classes.ids), rows)
         self.objects: Groups = group_by(objects.image, len(dataset.images.ids), by_class.rows)
         """Object rows by image, and within it by class and then input order."""
+        self._most_in_an_image = int(np.diff(self.objects.starts).max(initial=0))
         self._gt_boxes = _ObjectBoxes(
             self.objects.rows,
             np.empty((len(Box._fields), len(self.objects.rows))),
@@ -127,14 +128,16 @@ class PairFinder:
 
     def pairs(self, queue: Queue, min_overlap: float) -> Iterator[Pairs]:
         """The pairs with an overlap of at least `min_overlap`, in the queue's order; all, for 0."""
-        lengths = queue.stop - queue.first
-        size = max(min(PAIRS_PER_BATCH, int(lengths.sum())), int(lengths.max(initial=0)))
+        size = max(
+            min(PAIRS_PER_BATCH, len(queue.detection) * self._most_in_an_image),
+            self._most_in_an_image,
+        )
         if self._measure is None or min_overlap <= 0:
             min_box_overlap = min_overlap
         else:
             min_box_overlap = ANY_OVERLAP if min_overlap >= self._overlap_apart else -np.inf
         cursor = np.zeros(1, np.int64)
-        while cursor[0] < len(lengths):
+        while cursor[0] < len(queue.detection):
             buffers = Pairs(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size))
             boxes, gt_boxes = self._detection_boxes, self._gt_boxes
             count = _find_pairs(

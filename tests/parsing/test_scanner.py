@@ -289,8 +289,11 @@ SAVED_AS = {
 }
 
 
+@pytest.mark.parametrize("as_on_windows", [False, True])
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_other_ways_to_save_results(tmp_path, tiny_chunks, form):
+def test_other_ways_to_save_results(tmp_path, tiny_chunks, monkeypatch, form, as_on_windows):
+    if as_on_windows:
+        monkeypatch.delattr(os, "preadv", raising=False)
     _, results = random_coco(0)
     table = read(tmp_path, SAVED_AS[form](results), "dt").table
     assert table.boxes.tolist() == [each["bbox"] for each in results]

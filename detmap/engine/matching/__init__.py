@@ -15,8 +15,9 @@ from detmap.geometry.pairs import PairFinder
 from detmap.native import Flags, Floats, Indices, IntGrid, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
 
-ROWS_PER_TASK = 1 << 15
+ROWS_PER_TASK = 1 << 16
 SHAPES_PER_TASK = 1 << 13  # any other geometry costs several times as much as boxes
+OBJECT_COST = 4  # in detections, since each object brings several pairs
 HIGHEST_THRESHOLD = 1 - 1e-10  # as in pycocotools, so that rounding cannot fail a perfect box
 
 
@@ -77,12 +78,15 @@ def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = 
         dataset, protocol, bit_layout, by_image, finder.objects, rank_in_image, outcomes
     )
 
+    lowest = float(thresholds.min())
+
     def match_images(images: tuple[int, int]) -> None:
-        for pairs in finder.pairs(queue_images(*images), float(thresholds.min())):
+        for pairs in finder.pairs(queue_images(*images), lowest):
             assign(pairs, dataset.scores, states, rules, outcomes)
 
     task_size = ROWS_PER_TASK if geometry(dataset.iou_type).is_box else SHAPES_PER_TASK
-    parallel_map(match_images, chunk_ranges(by_image.starts, task_size), "matching")
+    costs = by_image.starts + OBJECT_COST * finder.objects.starts
+    parallel_map(match_images, chunk_ranges(costs, task_size), "matching")
     return Matches(
         bit_layout=bit_layout,
         image=detections.image,

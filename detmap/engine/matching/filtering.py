@@ -97,15 +97,16 @@ def filter_detections(
         even_ranges(len(table), is_heavy=True),
     )
 
+    most_in_an_image = int(np.diff(by_image.starts).max(initial=0))
+
     def queue_images(first: int, stop: int) -> Queue:
-        counts = np.diff(by_image.starts[first : stop + 1])
-        queue = Queue(*np.empty((3, counts.sum()), np.int32))
+        queue = Queue(*np.empty((3, by_image.starts[stop] - by_image.starts[first]), np.int32))
         per_class = np.zeros((len(dataset.classes.ids), CLASS_FIELDS), np.int64)
-        scratch = sort_scratch(counts.max())
+        scratch = sort_scratch(min(most_in_an_image, len(queue.detection)))
         count = _filter_detections(
             detections, gt, rules, first, stop, scratch, per_class, rank_in_image, outcomes, queue
         )
-        return Queue(*(column[:count] for column in queue))
+        return Queue(queue.detection[:count], queue.first[:count], queue.stop[:count])
 
     return queue_images
 

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import threading
 from typing import BinaryIO
 
 import numpy as np
@@ -24,9 +25,9 @@ class Source:
     """A plain UTF-8 file is read in place, so that memory holds only the windows in use."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self.name, self._file = name, file
+        self.name, self._file, self._seeking = name, file, threading.Lock()
         self._content: bytes | memoryview | None = None
-        in_place = not isinstance(file, io.BytesIO) and hasattr(os, "preadv")
+        in_place = not isinstance(file, io.BytesIO) and file.seekable()
         self.size = os.fstat(file.fileno()).st_size if in_place else 0
         head = self.read(0, 4) if in_place else b""
         if not head or head.startswith(GZIP_MAGIC) or not _is_utf8(head):
@@ -58,11 +59,21 @@ class Source:
             return buffer[: length + PADDING]
         filled = 0
         while filled < length:
-            count = os.preadv(self._file.fileno(), [buffer[filled:length].data], start + filled)
+            count = self._read_into(buffer[filled:length].data, start + filled)
             if not count:
                 raise InputError(f"{self.name} shrank while it was read. Is it being written?")
             filled += count
         return buffer[: length + PADDING]
+
+    def _read_into(self, target: memoryview, position: int) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [target], position)
+        with self._seeking:  # on Windows, threads take turns
+            before = self._file.tell()
+            self._file.seek(position)
+            count = self._file.readinto(target)  # type: ignore[attr-defined]
+            self._file.seek(before)
+        return int(count)
 
     def is_cut_short(self, code: int, start: int, window: Bytes) -> bool:
         """Whether a fault may only mean that the window from `start` ended too soon."""

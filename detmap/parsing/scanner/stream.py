@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Ragged, copy_spans, offsets
-from detmap.native import Bytes, Ints, parallel_map_in_order
+from detmap.native import Bytes, IntGrid, parallel_map_in_order
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.scanner.records import (
     ARRAY_CLOSED,
@@ -35,6 +35,7 @@ CHUNK_BYTES = 1 << 21
 LOOK_BEHIND = 256
 OVERHANG = 1 << 15  # for the record that straddles a chunk's end; doubled if that is too little
 SHORTEST_LIKELY_RECORD = 48
+SPARE_CAPACITY = 1.2  # over what the rest of the file would need at the density so far
 
 
 class Field(NamedTuple):
@@ -56,46 +57,49 @@ class _Chunk:
 
 
 class _GrowingArray:
-    """An array of unknown final length, whose rows are reserved in order and filled in any order.
+    """An array whose last axis is reserved in order, a stretch at a time, and filled in any order.
 
-    If it outgrows its capacity, the earlier rows stay where they are until `joined` is called,
+    If it outgrows its capacity, the earlier stretches stay where they are until `joined` is called,
     since other threads may still be filling them.
     """
 
-    def __init__(self, blank: Callable[[int], np.ndarray]) -> None:
-        self._blank, self._array = blank, blank(0)
-        self._outgrown: list[tuple[np.ndarray, int]] = []  # each with where its rows start
-        self._first_row = 0
+    def __init__(self, dtype: type, *outer_shape: int) -> None:
+        self._array: np.ndarray = np.empty((*outer_shape, 0), dtype)
+        self._outgrown: list[tuple[np.ndarray, int]] = []  # each with where it starts
+        self._first = 0
 
-    def reserve(self, first: int, stop: int, capacity: int) -> np.ndarray:
-        """The rows from `first` to `stop`. Any that were passed over stay blank."""
-        if stop > len(self._array):
-            self._outgrown.append((self._array[self._first_row : first], self._first_row))
-            self._array, self._first_row = self._blank(capacity), first
-        return self._array[first:stop]
+    def reserve(self, first: int, stop: int, growth: float) -> np.ndarray:
+        """The stretch from `first` to `stop`. The final length is likely `growth` times `stop`."""
+        old = self._array
+        if stop > old.shape[-1]:
+            self._outgrown.append((old[..., self._first : first], self._first))
+            self._array = np.empty((*old.shape[:-1], int(stop * growth)), old.dtype)
+            self._first = first
+        return self._array[..., first:stop]
 
     def joined(self, length: int) -> np.ndarray:
-        self.reserve(length, length, length)
+        self.reserve(length, length, 1)
         while self._outgrown:
-            rows, first = self._outgrown.pop()
-            self._array[first : first + len(rows)] = rows
-        return self._array[:length]
+            stretch, first = self._outgrown.pop()
+            self._array[..., first : first + stretch.shape[-1]] = stretch
+        return self._array[..., :length]
 
 
 class _FieldBuilder:
     def __init__(self, kind: int) -> None:
-        self.states = _GrowingArray(lambda count: np.zeros(count, np.uint8))
-        self.values = _GrowingArray(lambda count: blank_values(kind, count))
-        self.text = _GrowingArray(lambda count: np.empty(count, np.uint8))
+        self._kind, self.width = kind, 1 if kind < TEXT else kind - TEXT
+        self.values, self.text = _GrowingArray(np.int64), _GrowingArray(np.uint8)
         self.text_starts = [np.zeros(1, np.int64)]
 
     @property
     def text_size(self) -> int:
         return int(self.text_starts[-1][-1])
 
-    def field(self, count: int) -> Field:
+    def field(self, states: Bytes) -> Field:
+        like = blank_values(self._kind, 0)
+        values = self.values.joined(len(states) * self.width).view(like.dtype)
         raw = Ragged(self.text.joined(self.text_size), np.concatenate(self.text_starts))
-        return Field(self.states.joined(count), self.values.joined(count), raw)
+        return Field(states, values.reshape(len(states), *like.shape[1:]), raw)
 
 
 def blank_values(kind: int, count: int) -> np.ndarray:
@@ -122,6 +126,7 @@ class _Stream:
         self._source, self._first, self._in_array = source, first, in_array
         self._kinds, self._schema = kinds, Schema.of(kinds)
         self._builders = [_FieldBuilder(kind) for kind in kinds.values()]
+        self._states = _GrowingArray(np.uint8, len(kinds))
         self._spare_chunks: list[_Chunk] = []
         self._count = 0
 
@@ -153,8 +158,8 @@ class _Stream:
 
     def fields(self) -> dict[str, Field]:
         self._spare_chunks.clear()
-        builders = zip(self._kinds, self._builders, strict=True)
-        return {key: builder.field(self._count) for key, builder in builders}
+        fields = zip(self._kinds, self._builders, self._states.joined(self._count), strict=True)
+        return {key: builder.field(states) for key, builder, states in fields}
 
     def _spare_chunk(self) -> _Chunk:
         try:
@@ -181,40 +186,34 @@ class _Stream:
         )
 
     def _reserve(self, chunk: _Chunk) -> None:
-        columns, count = chunk.columns, chunk.count
-        first, self._count = self._count, self._count + count
-        rows = (first, self._count, self._capacity_for(self._count))
-        for field, seen in enumerate(columns.states_seen.tolist() if count else ()):
-            if not seen:
-                continue
-            builder, states = self._builders[field], columns.states[field, :count]
-            chunk.copies.append(partial(np.copyto, builder.states.reserve(*rows), states))
+        if not (count := chunk.count):
+            return
+        columns, first, stop = chunk.columns, self._count, self._count + count
+        share_read = (self.position - self._first) / (self._source.size - self._first)
+        growth = 1 if self.is_closed else SPARE_CAPACITY / share_read
+        states, self._count = columns.states[:, :count], stop
+        chunk.copies.append(partial(np.copyto, self._states.reserve(first, stop, growth), states))
+        for field, seen in enumerate(columns.states_seen.tolist()):
+            builder = self._builders[field]
             if seen & READ:
-                values = builder.values.reserve(*rows).reshape(-1).view(np.int64)
-                chunk.copies.append(
-                    partial(np.copyto, values, columns.values[field, : len(values)])
-                )
+                values = builder.values.reserve(first * builder.width, stop * builder.width, growth)
+                read = columns.values[field, : len(values)]
+                chunk.copies.append(partial(np.copyto, values, read))
             if seen & RAW:
-                spans = columns.raw_spans[field, : 2 * count].reshape(-1, 2)[states == RAW]
-                self._reserve_text(chunk, builder, spans[:, 0].copy(), spans[:, 1])
+                spans = columns.raw_spans[field, : 2 * count].reshape(-1, 2)[states[field] == RAW]
+                self._reserve_text(chunk, builder, spans, growth)
 
-    def _reserve_text(
-        self, chunk: _Chunk, builder: _FieldBuilder, firsts: Ints, stops: Ints
-    ) -> None:
+    @staticmethod
+    def _reserve_text(chunk: _Chunk, builder: _FieldBuilder, spans: IntGrid, growth: float) -> None:
         """Masks and poses are most of their files, so their text is copied only once."""
-        if len(firsts):
-            starts, first = offsets(stops - firsts), builder.text_size
+        if len(spans):
+            firsts, first = spans[:, 0].copy(), builder.text_size
+            starts = offsets(spans[:, 1] - firsts)
             builder.text_starts.append(first + starts[1:])
-            stop = builder.text_size
-            text = builder.text.reserve(first, stop, self._capacity_for(stop))
+            text = builder.text.reserve(first, builder.text_size, growth)
             chunk.copies.append(partial(copy_spans, chunk.window, firsts, starts, text))
 
     @staticmethod
     def _copy(chunk: _Chunk) -> None:
         while chunk.copies:
             chunk.copies.pop()()
-
-    def _capacity_for(self, needed: int) -> int:
-        """Enough for the rest of the file at the density so far, with some to spare."""
-        share_read = max(self.position - self._first, 1) / (self._source.size - self._first)
-        return needed if self.is_closed else int(needed / share_read * 1.2) + 1
