@@ -124,7 +124,7 @@ def group_best_first(
     if len(keys) > ROWS_PER_TASK and _largest_share(keys[sample]) * thread_count() > 1:
         # One group would keep the other threads waiting, so cut groups into bands of scores.
         bands, banded, sampled = BANDS, np.empty_like(keys), np.sort(scores[sample])
-        cuts = sampled[np.arange(1, bands) * len(sampled) // bands]
+        cuts = sampled[np.arange(1, bands, dtype=np.int64) * len(sampled) // bands]
         parallel_map(
             lambda chunk: _add_bands(keys, scores, cuts, *chunk, banded), chunk_ranges(len(keys))
         )

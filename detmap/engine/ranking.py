@@ -140,7 +140,7 @@ class Ranking:
         integrator = Integrator.of(self.protocol)
         # A sample of a curve costs about an eighth as much as a detection.
         cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 8
-        costs = ranked.starts + cost_per_class * np.arange(len(ranked.starts))
+        costs = ranked.starts + cost_per_class * np.arange(len(ranked.starts), dtype=np.int64)
         task_cost = max(int(costs[-1]) * len(specs) // (2 * thread_count()), LEAST_TASK_COST)
 
         def compute(task: tuple[int, tuple[int, int]]) -> None:

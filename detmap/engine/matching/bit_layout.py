@@ -35,7 +35,10 @@ class BitLayout(NamedTuple):
 
     def of_each_size(self) -> Ints:
         """For each size range, a mask of its bits. It is the same in every word."""
-        lowest, shifts = (1 << self.per_word) - 1, self.per_word * np.arange(self.size_count)
+        lowest, shifts = (
+            (1 << self.per_word) - 1,
+            self.per_word * np.arange(self.size_count, dtype=np.int64),
+        )
         return np.int64(lowest) << shifts
 
     def read(self, words: IntGrid, threshold: int, size: int) -> Flags:
