@@ -34,6 +34,7 @@ COMMANDS = [
     f"errors {SAMPLE}",
     f"audit {SAMPLE}",
     f"explain {PAIR}",
+    f"rank {PAIR} shapes/dt_b.json --resamples 200",
     f"compare {PAIR} shapes/dt_b.json --resamples 200",
     f"report {PAIR} --resamples 200 -o out/report.html",
     "convert shapes/gt.json --to csv -o out/gt.csv",
