@@ -368,6 +368,10 @@ class Result(BaseResult):
         *,
         other: "Result | None" = None,
         images: PathLike | None = None,
+        picture_budget: float = 20,
+        link_images: bool = False,
+        by: str | Sequence[str] | None = None,
+        tags: PathLike | Mapping[Any, Any] | None = None,
         title: str | None = None,
         resamples: int | None = None,
         level: float = 0.95,
@@ -380,7 +384,13 @@ class Result(BaseResult):
         other
             A second model's result, on the same ground truth and under the same rules.
         images
-            The folder of images, for the gallery. Nothing outside it is read.
+            The folder of images; by default the evaluation's. Nothing outside it is read.
+        picture_budget
+            How many MB of the page copies of pictures may take.
+        link_images
+            Link to the folder instead, so that every image can be seen.
+        by, tags
+            Image attributes to slice by, as for `slices`. By default up to three of the labels'.
         title
             The page's heading.
         resamples, level, seed
@@ -392,6 +402,8 @@ class Result(BaseResult):
             _require_result(other)
         evaluations = [each._evaluation for each in (self, other) if each is not None]
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
+        options |= {"picture_budget": picture_budget, "link_images": link_images}
+        options |= {"by": by, "tags": tags}
         inputs = [path for each in evaluations for path in each.inputs]
         with use_threads(self._threads), guard_inputs(inputs):
             return write_report(path, evaluations, images=images, title=title, **options)

@@ -45,7 +45,7 @@ def tie_keys(rows: DetectionKeys, protocol: Protocol, class_agnostic: bool, row_
     if protocol.score_ties == "image":
         return rows.image.astype(np.int64)
     # Merging the classes sorts the input by class.
-    return rows.label * np.int64(row_count * class_agnostic) + rows.numbers
+    return rows.label.astype(np.int64) * (row_count * class_agnostic) + rows.numbers
 
 
 def ranking_keys(scores: Floats, ties: Ints) -> np.ndarray:
@@ -113,7 +113,9 @@ def _portions(
 
 
 def _band_keys(keys: np.ndarray, bands: int) -> list[complex]:
-    quantiles = keys[np.arange(1, bands) * len(keys) // bands] if len(keys) else keys
+    quantiles = (
+        keys[np.arange(1, bands, dtype=np.int64) * len(keys) // bands] if len(keys) else keys
+    )
     return [FIRST_KEY, *np.unique(quantiles).tolist()]
 
 

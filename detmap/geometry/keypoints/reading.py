@@ -129,4 +129,8 @@ def from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
         )
     poses = np.full((*given.shape[:2], 3), VISIBLE, float)
     poses[..., : given.shape[2]] = given
-    return {"points": Ragged(poses.reshape(-1, 3), np.arange(count + 1) * given.shape[1])}
+    return {
+        "points": Ragged(
+            poses.reshape(-1, 3), np.arange(count + 1, dtype=np.int64) * given.shape[1]
+        )
+    }

@@ -53,7 +53,7 @@ def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
         masks = Masks.measured(shapes["rle"], shapes["size"])
     elif "outline" in shapes:
         points = np.ascontiguousarray(shapes["outline"].values, float).reshape(-1, 2)
-        rings = Rings(points, shapes["outline"].starts, np.arange(len(table) + 1))
+        rings = Rings(points, shapes["outline"].starts, np.arange(len(table) + 1, dtype=np.int64))
     if (masks.pixels < 0).any():
         row = int((masks.pixels < 0).argmax())
         height, width = masks.size[row]
@@ -117,7 +117,7 @@ def to_masks(
         return masks
     rows = np.flatnonzero(from_box)
     corners = table.boxes_as("xyxy")[rows].take([0, 1, 0, 3, 2, 3, 2, 1], axis=1).reshape(-1, 2)
-    each = np.arange(len(rows) + 1)
+    each = np.arange(len(rows) + 1, dtype=np.int64)
     return masks.replaced(
         rows, _rasterise_checked(Rings(corners, 4 * each, each), rows, sizes, origin)
     )

@@ -104,7 +104,7 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
 
 def _unite(pixels: Ints, crossings: Ints) -> Ragged:
     """Bounds from each ring's sorted crossings, which by turns start and stop a run."""
-    row_bases = np.arange(len(crossings) + 1) << rle.PIXEL_BITS
+    row_bases = np.arange(len(crossings) + 1, dtype=np.int64) << rle.PIXEL_BITS
     pixels = pixels & PIXEL_MASK | row_bases[:-1].repeat(crossings)
     has_pixels = pixels[::2] < pixels[1::2]
     # Starts and stops may be sorted apart: a gap is where the next start follows the last stop.
