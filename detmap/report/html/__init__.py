@@ -85,7 +85,6 @@ def write_report(
 ) -> Report:
     """Report on one model or two. `Result.report` documents the options."""
     options = evaluations[0].options
-    images = options.images if images is None else images
     folder = None if images is None else PictureFolder(images)
     if (budget := finite_number(picture_budget, "--picture-budget")) < 0:
         raise InputError(f"--picture-budget must be a size in MB from 0, not {budget:g}")

@@ -1,22 +1,17 @@
 /** Filter and count rows. The matching was done in Python; a confidence only cuts its result. */
 
+import { recent } from "./cache";
 import type { Data, Detections, Shapes } from "./data";
 import { CORRECT, FALSE, has, MISSED, STATUS_COUNT, Status } from "./outcomes";
 import { ALL, type Scope, type Side } from "./view";
 
-const CACHED_SCOPES = 8;
-const cache = new Map<Shapes, Map<string, Int32Array>>();
+const recentRows = recent<Int32Array>(24);
+const recentCounts = recent<Counts>(24);
 
 /** The rows of a table that lie in a scope, in their own order. */
 export function rowsIn(data: Data, table: Shapes, scope: Scope): Int32Array {
-  const known = cache.get(table) ?? new Map<string, Int32Array>();
-  cache.set(table, known);
-  const key = `${scope.label} ${scope.size} ${scope.slice}`;
-  const rows = known.get(key) ?? findRows(data, table, scope);
-  known.delete(key); // a map keeps its order, so the first is the least recently used
-  known.set(key, rows);
-  if (known.size > CACHED_SCOPES) known.delete([...known.keys()][0]);
-  return rows;
+  const owner = data.models.findIndex((model) => model.detections === table);
+  return recentRows([owner, scope], () => findRows(data, table, scope));
 }
 
 /** A flag for each image. */
@@ -83,6 +78,12 @@ export class Counts {
 }
 
 export function count(data: Data, side: Side, scope: Scope, by?: "label" | "image"): Counts {
+  return recentCounts([side.model.letter, side.confidence, scope, by], () =>
+    tally(data, side, scope, by),
+  );
+}
+
+function tally(data: Data, side: Side, scope: Scope, by?: "label" | "image"): Counts {
   const groups = by === "label" ? data.classes.length : by ? data.images.names.length : 1;
   const cells = new Int32Array(groups * STATUS_COUNT);
   const { detections } = side.model;
@@ -93,7 +94,9 @@ export function count(data: Data, side: Side, scope: Scope, by?: "label" | "imag
     cells[(groupOf ? groupOf[row] * STATUS_COUNT : 0) + detections.status[row]]++;
   }
   const objectGroupOf = by && data.objects[by];
-  for (const row of rowsIn(data, data.objects, scope)) {
+  const objectRows = rowsIn(data, data.objects, scope);
+  for (let at = 0; at < objectRows.length; at++) {
+    const row = objectRows[at];
     cells[(objectGroupOf ? objectGroupOf[row] * STATUS_COUNT : 0) + objectStatus(side, row)]++;
   }
   return new Counts(cells);

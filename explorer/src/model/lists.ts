@@ -1,5 +1,6 @@
 /** The items behind each number, worst first. */
 
+import { recent } from "./cache";
 import { cellItems } from "./confusion";
 import { atLeast, imagesIn, keptRows, objectStatus, rowsIn } from "./counting";
 import type { Finding, Shapes } from "./data";
@@ -26,7 +27,7 @@ export function imageOf(view: View, each: Item): number | undefined {
     : tableOf(view, each).image[row];
 }
 
-export function changeItems({ data, sides }: View, change: Change, scope: Scope): Item[] {
+function changeItems({ data, sides }: View, change: Change, scope: Scope): Item[] {
   const [having, lacking] =
     change === "lost" || change === "fp-removed" ? sides : [sides[1], sides[0]];
   const { detections, objectDetection, twin } = having.model;
@@ -62,38 +63,54 @@ export function findingRows({ data, side, scope }: View, kind: string): number[]
   return [...findings.keys()].filter((row) => passes(findings[row]));
 }
 
-function detectionItems({ side, outcome }: View, rows: Int32Array): Item[] {
+function detectionItems({ side, outcome: { mask } }: View, rows: Int32Array): Int32Array {
   const { status, overlap } = side.model.detections;
-  const items: Item[] = [];
+  const items = new Int32Array(rows.length);
   const correctByOverlap: Item[][] = Array.from({ length: 1001 }, () => []);
+  let length = 0;
   for (let at = 0; at < rows.length; at++) {
     const row = rows[at];
-    if (!has(outcome.mask, status[row])) continue;
-    (status[row] === Status.correct ? correctByOverlap[overlap[row]] : items).push(
-      item(DETECTION, row),
-    );
+    if (!has(mask, status[row])) continue;
+    if (status[row] === Status.correct) correctByOverlap[overlap[row]].push(item(DETECTION, row));
+    else items[length++] = item(DETECTION, row);
   }
-  return items.concat(...correctByOverlap);
+  for (const alike of correctByOverlap) {
+    items.set(alike, length);
+    length += alike.length;
+  }
+  return items.subarray(0, length);
 }
 
-function objectItems({ data, side, scope, outcome }: View): Item[] {
+function objectItems({ data, side, scope, outcome: { mask } }: View): Int32Array {
   const [missed, found]: Item[][] = [[], []];
-  for (const row of rowsIn(data, data.objects, scope)) {
-    const status = objectStatus(side, row);
-    if (has(outcome.mask, status))
-      (status === Status.found ? found : missed).push(item(OBJECT, row));
+  const rows = rowsIn(data, data.objects, scope);
+  for (let at = 0; at < rows.length; at++) {
+    const status = objectStatus(side, rows[at]);
+    if (has(mask, status)) (status === Status.found ? found : missed).push(item(OBJECT, rows[at]));
   }
-  return missed.concat(found);
+  return new Int32Array(missed.concat(found));
 }
 
-function inTurn(first: Item[], second: Item[]): Item[] {
-  const paired: Item[] = [];
+function inTurn(first: Int32Array, second: Int32Array): Int32Array {
+  const items = new Int32Array(first.length + second.length);
   const shared = Math.min(first.length, second.length);
-  for (let at = 0; at < shared; at++) paired.push(first[at], second[at]);
-  return paired.concat(first.slice(shared), second.slice(shared));
+  for (let at = 0; at < shared; at++) {
+    items[2 * at] = first[at];
+    items[2 * at + 1] = second[at];
+  }
+  items.set((first.length > shared ? first : second).subarray(shared), 2 * shared);
+  return items;
 }
 
-export function listItems(view: View): Item[] {
+const recentLists = recent<Int32Array>(12);
+
+function listItems(view: View): Int32Array {
+  const { state, sides, scope, outcomeKey } = view;
+  const key = [outcomeKey, state.detail, state.model, sides.map((side) => side.confidence), scope];
+  return recentLists(key, () => new Int32Array(findItems(view)));
+}
+
+function findItems(view: View): ArrayLike<Item> {
   const { data, side, scope, state, outcomeKey } = view;
   if (isChange(outcomeKey)) return changeItems(view, outcomeKey, scope);
   if (outcomeKey === "cell") return cellItems(view);
@@ -109,7 +126,7 @@ export function listItems(view: View): Item[] {
 
 /** What the grid shows, and the viewer steps through. */
 export interface Listing {
-  items: Item[];
+  items: Int32Array;
   /** How many detections, objects or findings pass the filters. */
   total: number;
   /** How many entries have no picture, whether or not `items` has them. */
@@ -125,13 +142,13 @@ export function listing(view: View): Listing {
   const imageColumns = [listedSide(view).model.detections.image, data.objects.image];
   const imageFor = (each: Item) => imageColumns[typeOf(each)]?.[rowOf(each)] ?? imageOf(view, each);
   const images: number[] = [];
-  for (const each of all) {
-    const image = imageFor(each);
+  for (let at = 0; at < all.length; at++) {
+    const image = imageFor(all[at]);
     if (perImage[image]++ === 0) images.push(image);
   }
   const byImage = state.view === "images";
   if (byImage && outcomeKey !== "audit") images.sort((a, b) => perImage[b] - perImage[a]);
-  const entries = byImage ? images.map((image) => item(IMAGE, image)) : all;
+  const entries = byImage ? Int32Array.from(images, (image) => item(IMAGE, image)) : all;
   let unpictured = 0;
   for (const image of images)
     if (!data.pictures[image]) unpictured += byImage ? 1 : perImage[image];
@@ -146,7 +163,8 @@ export function countsByClass(view: View): Int32Array {
   const counts = new Int32Array(view.data.classes.length + 1);
   const items = listItems(view);
   const labels = [listedSide(view).model.detections.label, view.data.objects.label];
-  for (const each of items) {
+  for (let at = 0; at < items.length; at++) {
+    const each = items[at];
     counts[labels[typeOf(each)]?.[rowOf(each)] ?? view.side.model.findings[rowOf(each)].label]++;
   }
   counts[view.data.classes.length] = items.length;

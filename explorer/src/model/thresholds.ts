@@ -1,5 +1,6 @@
 /** Counts at every distinct score, and the confidence that `detmap thresholds` would choose. */
 
+import { recent } from "./cache";
 import { leading, rowsIn } from "./counting";
 import type { Data, Model } from "./data";
 import { Status } from "./outcomes";
@@ -17,7 +18,7 @@ export interface Sweep {
   objects: number;
 }
 
-const recent = new Map<string, { key: string; sweep: Sweep }>();
+const recentSweeps = recent<Sweep>(12);
 
 /** `curve` is an index into `curveIous`. */
 export function sweepOf(
@@ -26,20 +27,18 @@ export function sweepOf(
   scope: Scope,
   curve = data.curveIous.indexOf(data.iou),
 ): Sweep {
-  const [slot, key] = [model.letter + curve, JSON.stringify(scope)];
-  const known = recent.get(slot);
-  if (known?.key === key) return known.sweep;
-  const sweep = accumulate(data, model, scope, curve);
-  recent.set(slot, { key, sweep });
-  return sweep;
+  return recentSweeps([model.letter, scope, curve], () => accumulate(data, model, scope, curve));
 }
 
 function accumulate(data: Data, model: Model, scope: Scope, curve: number): Sweep {
   const { score: scores, curveBits } = model.detections;
   const rows = rowsIn(data, model.detections, scope);
   const score = new Float64Array(rows.length);
-  const [tp, kept] = [new Int32Array(rows.length), new Int32Array(rows.length)];
-  let [length, tpSoFar, keptSoFar] = [0, 0, 0];
+  const tp = new Int32Array(rows.length);
+  const kept = new Int32Array(rows.length);
+  let length = 0;
+  let tpSoFar = 0;
+  let keptSoFar = 0;
   for (let at = 0; at < rows.length; at++) {
     const row = rows[at];
     const bits = curveBits[row] >> (2 * curve);

@@ -34,7 +34,10 @@ function columnsOf(view: View): Column[] {
     counts("fp", "False", FALSE),
     counts("fn", "Missed", MISSED),
   ];
-  if (!["errors", "objects", "fp", "fn", "tp", "cell"].includes(outcomeKey)) {
+  const isListed = ["errors", "objects", "fp", "fn", "tp", "cell"].includes(outcomeKey);
+  if (!isListed && outcome.mask && outcomeKey !== "bin") {
+    columns.splice(1, 0, { ...counts(outcomeKey, outcome.name, outcome.mask), key: "chosen" });
+  } else if (!isListed) {
     const chosen = countsByClass({ ...view, scope: everyClass });
     const to = { outcome: outcomeKey, detail: state.detail };
     columns.splice(1, 0, {

@@ -170,7 +170,7 @@ export function Gallery({ list }: { list: Listing }) {
   const size = pageSize(view);
   const pages = Math.ceil(list.items.length / size);
   const page = clamp(Math.floor(Number(state.page)) || 1, 1, pages);
-  const shown = list.items.slice((page - 1) * size, page * size);
+  const shown = [...list.items.subarray((page - 1) * size, page * size)];
   const filters = [
     data.classes[scope.label],
     data.sizes[scope.size]?.name,

@@ -71,11 +71,27 @@ function objectMark({ data }: View, side: Side, row: number): Mark {
   };
 }
 
-function rowsOfImage(data: Data, { image: images, label }: Shapes, image: number): number[] {
+const chains = new Map<Shapes, { first: Int32Array; next: Int32Array }>();
+
+/** For each image its first row, and for each row the next of its image, or -1. */
+function chainOf(data: Data, table: Shapes) {
+  const known = chains.get(table);
+  if (known) return known;
+  const first = new Int32Array(data.images.names.length).fill(-1);
+  const next = new Int32Array(table.image.length);
+  for (let row = next.length - 1; row >= 0; row--) {
+    next[row] = first[table.image[row]];
+    first[table.image[row]] = row;
+  }
+  chains.set(table, { first, next });
+  return { first, next };
+}
+
+function rowsOfImage(data: Data, table: Shapes, image: number): number[] {
+  const { first, next } = chainOf(data, table);
   const rows = [];
-  for (let row = images.indexOf(image); row >= 0; row = images.indexOf(image, row + 1))
-    rows.push(row);
-  return rows.filter((row) => data.isListed[label[row]]);
+  for (let row = first[image]; row >= 0; row = next[row]) rows.push(row);
+  return rows.filter((row) => data.isListed[table.label[row]]);
 }
 
 /** Everything in an image, the most important first. */

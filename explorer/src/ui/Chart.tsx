@@ -9,6 +9,7 @@ import { useSize } from "./useSize";
 const MARGIN = { left: 46, right: 14, top: 10, bottom: 40 };
 const TICKS = [0, 0.2, 0.4, 0.6, 0.8, 1];
 const SMALLEST_MOVE = 0.002;
+const EXACT_ENTRIES = 1000;
 
 /** `x` and `y` are shares of their axes. */
 export interface Point {
@@ -37,7 +38,10 @@ export function trace(
   const points: Point[] = [];
   const last = sweep.score.length - 1;
   let [lastX, lastY] = [-1, -1];
-  for (let at = 0; at <= last; at++) {
+  // Far down a long ranking, one detection moves no rate, so the strides grow.
+  const next = (at: number) =>
+    Math.min(at + 1 + Math.floor(at / EXACT_ENTRIES), Math.max(last, at + 1));
+  for (let at = 0; at <= last; at = next(at)) {
     const x = xAt(at);
     const y = yAt(at);
     if (Math.abs(x - lastX) + Math.abs(y - lastY) < SMALLEST_MOVE && at < last) continue;
