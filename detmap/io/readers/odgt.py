@@ -125,12 +125,12 @@ def _numbers(boxes: list[Any], key: str, shape: tuple[int, ...], origin: Origin)
     raise InputError(f'{origin.locate(row)}: "{key}" must be {expected}, but is {found}')
 
 
-def _sizes(records: list[Any]) -> FloatGrid:
+def _sizes(records: list[Any]) -> FloatGrid | None:
     def side(value: Any) -> float:
         return float(value) if type(value) in NUMBER_TYPES and 0 < value < 2**53 else np.nan
 
     sizes = [(side(record.get("width")), side(record.get("height"))) for record in records]
-    return np.array(sizes, float).reshape(-1, 2)
+    return None if np.isnan(sizes).all() else np.array(sizes, float)
 
 
 def _place(path: str, ids: list[Id], starts: Ints, row: int) -> str:
