@@ -55,7 +55,7 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     detections, class_count = dataset.detections, len(dataset.classes.ids)
     names = [name.lower() for name in dataset.classes.display_names()]
     is_scored = chosen_classes(dataset) & np.array([name in CLASSES for name in names], bool)
-    has_measure = detections.shapes.get("has_measure", np.ones(len(detections), bool))
+    has_measure = np.asarray(detections.shapes.get("has_measure", np.ones(len(detections), bool)))
     is_supported = np.bincount(detections.label[has_measure], minlength=class_count) > 0
     has_alpha = "alpha" in detections.shapes and NO_ALPHA not in np.asarray(
         detections.shapes["alpha"]

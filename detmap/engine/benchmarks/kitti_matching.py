@@ -76,8 +76,8 @@ class Sweep:
         With fewer objects than steps, AP grows with their number. Some of the frames then get
         their share of the steps, so that they estimate the figure of all.
         """
-        objects = np.count_nonzero(kept[self._counted_image])
-        share = np.count_nonzero(kept) / max(len(kept), 1)
+        objects = int(np.count_nonzero(kept[self._counted_image]))
+        share = int(np.count_nonzero(kept)) / max(len(kept), 1)
         steps = min(max(objects, round(RECALL_STEPS * share), 1), RECALL_STEPS)
         samples = Samples(*np.zeros((3, steps + 1)))
         noted, may_be_false = (

@@ -1,6 +1,6 @@
 """Put a benchmark's own matching and curves into the forms that the analyses start from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,10 +47,13 @@ class FinishedRanking(Ranking):
 
     def __init__(self, ranking: Ranking, curves: Curves) -> None:
         super().__init__(ranking.protocol, ranking.ranked, ranking.scores, ranking.objects)
-        self._curves = curves
+        self._finished = curves
 
     def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
-        return [self._curves for _ in specs]
+        return [self._finished for _ in specs]
+
+    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
+        return iter(self.curves(specs))
 
 
 def chosen_classes(dataset: Dataset) -> Flags:

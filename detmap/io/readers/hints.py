@@ -1,11 +1,13 @@
 """The warning for a benchmark's own labels under rules that treat some of them differently."""
 
+import numpy as np
+
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputWarning
 
 
 def hint(
-    benchmark: str, source: str, protocol: Protocol, count: int, objects: str
+    benchmark: str, source: str, protocol: Protocol, count: int | np.integer, objects: str
 ) -> tuple[InputWarning, ...]:
     """`count` is how many `objects` the benchmark has rules of its own for."""
     preset = benchmark.lower()
