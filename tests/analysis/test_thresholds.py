@@ -6,11 +6,15 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 import detmap
+from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import score_text
-from detmap.analysis.tuning import image_folds
+from detmap.analysis.tuning import Goal, chance_of_meeting, image_folds, merit
+from detmap.api.result import evaluation_of
+from tests.conftest import ROOT
 from tests.support.oracles import random_coco
 from tests.support.outcomes import count, outcomes
 
+SAMPLE = [ROOT / "fixtures" / "sample" / name for name in ("gt.json", "dt.json")]
 GOALS = [
     {},
     {"beta": 2},
@@ -194,3 +198,90 @@ def test_a_printed_threshold_never_exceeds_the_exact_one():
     scores = [0.45678, 0.3, 1, 0.99999, -0.12341, 1.23456e-7, 87.659, math.nan]
     expected = ["0.4567", "0.3000", "1.000", "0.9999", "-0.1235", "1.234e-07", "87.65", "-"]
     assert [score_text(score) for score in scores] == expected
+
+
+@pytest.mark.parametrize(
+    "target",
+    [{"min_precision": 0.6}, {"min_recall": 0.4}, {"min_precision": 0.5, "min_recall": 0.3}],
+)
+def test_an_assured_threshold_is_the_best_of_those_with_enough_chance(result, target):
+    """The running sums of the search, against counting each image at each threshold."""
+    chosen, goal = result.thresholds(**target, assurance=0.8), Goal(**target)
+    for name in (None, "tree"):
+        only = result if name is None else detmap.evaluate(*SAMPLE, only_classes=name)
+        at_iou = MatchesAtIou(evaluation_of(only).scoring)
+        singles = [Goal(**{key: value}) for key, value in target.items()]
+        allowed = [
+            score
+            for score in np.unique(at_iou.scores[at_iou.is_tp])[::-1]
+            if min(chance_of_meeting(each, at_iou, score) for each in singles) ** len(singles)
+            >= 0.8
+        ]
+        merits = merit(goal, *at_iou.sweep.counts_at(allowed), at_iou.objects.sum())
+        point = chosen.overall if name is None else chosen.per_class[name]
+        assert point.threshold == allowed[merits.argmax()]
+    assert chosen.chance >= 0.8
+
+
+def test_the_chance_stands_beside_the_threshold(cli):
+    plain = cli("thresholds", *SAMPLE, "--min-precision=0.8")
+    assert "meets the target about 5" in " ".join(plain.out.split()) and "assurance" in plain.out
+    sure = cli("thresholds", *SAMPLE, "--min-precision=0.7", "--assurance=0.95", "--json").json
+    assert (
+        sure["chance"] >= 0.95 == sure["goal"]["assurance"] and sure["overall"]["precision"] > 0.8
+    )
+    assert "needs a minimum" in cli("thresholds", *SAMPLE, "--assurance=0.95").err
+    assert cli("thresholds", *SAMPLE, "--min-recall=0.5", "--assurance=95").status == 2
+
+
+@pytest.mark.parametrize("goal", [{}, {"min_recall": 0.3}, {"confidence": 0.4}])
+def test_the_overlap_and_the_threshold_are_chosen_together_on_each_fold(goal):
+    gt, results = random_coco(1, images=12, objects=150)
+    overlaps, images = [0.1, 0.3, 0.6, 0.9], np.array(sorted(each["id"] for each in gt["images"]))
+    figure = "precision" if "min_recall" in goal else "f"
+
+    def best(on):
+        tried = [detmap.evaluate(gt, results, nms=each, only_images=on) for each in overlaps]
+        tuned = [each.thresholds(**goal, folds=0) for each in tried]
+        return max(
+            tuned, key=lambda each: getattr(each.overall, figure) if each.overall.reached else -1
+        )
+
+    chosen = detmap.evaluate(gt, results).thresholds(**goal, nms=overlaps, folds=3)
+    expected = best(images)
+    assert (chosen.nms, chosen.overall[:7]) == (expected.nms, expected.overall[:7])
+    assert len({point.f for point in chosen.by_nms.values()}) > 1
+    counts, fold_of_image = np.zeros(3), image_folds(len(images), 3, seed=0)
+    for fold in range(3):
+        tuned = best(images[fold_of_image != fold])
+        unseen = detmap.evaluate(
+            gt, results, nms=tuned.nms, only_images=images[fold_of_image == fold]
+        )
+        counts += unseen.thresholds(saved=tuned).overall[4:7]
+    tp, fp, fn = counts
+    assert chosen.overall.held_out[:2] == pytest.approx((tp / (tp + fp), tp / (tp + fn)))
+
+
+def test_saved_thresholds_remember_their_suppression(cli, tmp_path):
+    path = tmp_path / "thresholds.json"
+    tuned = cli("thresholds", *SAMPLE, "--nms=0.5,0.9", "-o", path, "--json").json
+    assert [row["nms"] for row in tuned["by_nms"]] == [0.5, 0.9] and tuned["nms"] == 0.5
+    assert "give --nms 0.5" in cli("eval", *SAMPLE, "--thresholds", path).err
+    applied = cli("eval", *SAMPLE, "--thresholds", path, "--nms=0.5", "--json", "--strict").json
+    assert applied["thresholds"]["overall"]["f"] == tuned["overall"]["f"]
+    assert cli("thresholds", *SAMPLE, "--nms=0.5,7").status == 2
+
+
+def test_saving_does_not_replace_an_input(tmp_path):
+    (dt := tmp_path / "dt.json").write_bytes(SAMPLE[1].read_bytes())
+    with pytest.raises(detmap.InputError):
+        detmap.evaluate(SAMPLE[0], dt).thresholds().save(dt)
+    assert dt.read_bytes() == SAMPLE[1].read_bytes()
+
+
+def test_classes_without_a_threshold_are_named_rather_than_listed_as_dashes():
+    gt = [{"boxes": [[0, 0, 9, 9]] * 2, "labels": ["cat", "dog"]}] * 6
+    dt = [{"boxes": [[0, 0, 9, 9]] * 2, "labels": ["cat", "emu"], "scores": [0.9, 0.95]}] * 6
+    text = " ".join(str(detmap.evaluate(gt, dt).thresholds()).split())
+    assert "use the overall one: 'dog'." in text and "no objects: 'emu'." in text
+    assert " - " not in text.partition("class objects")[2]

@@ -1,0 +1,98 @@
+import csv
+import gc
+import json
+import weakref
+
+import pytest
+
+import detmap
+from detmap.api import evaluate
+from detmap.io import readers
+
+
+@pytest.fixture
+def paths(sample, tmp_path):
+    """The ground truth, and three models: the best is second, and the last is much the worst."""
+    results = json.loads((sample / "dt.json").read_text())
+    (tmp_path / "poor.json").write_text(json.dumps(results[::3]))
+    return sample / "gt.json", sample / "dt.json", sample / "dt_b.json", tmp_path / "poor.json"
+
+
+def test_two_models_rank_as_they_compare_and_more_widen_the_intervals(paths):
+    gt, a, b, poor = paths
+    comparison = detmap.compare(gt, b, a, resamples=40)
+    best, second = detmap.rank(gt, {"a": a, "b": b}, resamples=40).models
+    assert best[:4] == ("b", comparison.a.value, (0, 0, 0), "best")
+    assert second.difference == pytest.approx(comparison.difference)
+    many = detmap.rank(gt, [a, poor, b, b], resamples=40).models
+    assert [each.name for each in many] == [f"{b} (3)", f"{b} (4)", str(a), str(poor)]
+    assert (many[1].verdict, many[3].verdict) == ("unclear", "worse")
+    assert (
+        many[2].difference.low
+        < second.difference.low
+        < second.difference.high
+        < many[2].difference.high
+    )
+
+
+def test_the_ground_truth_is_read_once_and_one_model_is_held_at_a_time(paths, monkeypatch):
+    read, evaluate_dataset, sides, held = readers.read, evaluate.evaluate_dataset, [], []
+
+    def counting_read(source, side, options):
+        sides.append(side)
+        gc.collect(1)
+        assert not any(dataset() for dataset in held)
+        return read(source, side, options)
+
+    def watching(dataset, *arguments):
+        evaluation = evaluate_dataset(dataset, *arguments)
+        held.append(weakref.ref(evaluation.scoring.dataset))
+        return evaluation
+
+    monkeypatch.setattr(readers, "read", counting_read)
+    monkeypatch.setattr(evaluate, "evaluate_dataset", watching)
+    detmap.rank(paths[0], paths[1:], resamples=4)
+    assert (sides, len(held)) == (["gt", "dt", "dt", "dt"], 3)
+
+
+def test_the_command_and_its_outputs(cli, paths, tmp_path):
+    table, plot = tmp_path / "table.csv", tmp_path / "plot.svg"
+    rows = cli("rank", *paths, "--resamples=20", "--json", "--csv", table, "--plot", plot).json[
+        "models"
+    ]
+    assert [row["name"] for row in rows] == [str(paths[index]) for index in (2, 1, 3)]
+    assert rows[1]["difference"]["value"] == rows[1]["map"] - rows[0]["map"]
+    written = list(csv.DictReader(table.read_text().splitlines()))
+    assert [float(row["low"]) for row in written] == [row["difference"]["low"] for row in rows]
+    assert f"{rows[2]['map']:.3f}" in plot.read_text()
+    assert "| worse |" in cli("rank", *paths, "--resamples=20", "--markdown").out
+    before = paths[3].read_bytes()
+    assert cli("rank", *paths, "--csv", paths[3]).status == 2
+    assert paths[3].read_bytes() == before
+    assert "two or more" in cli("rank", *paths[:2]).err
+
+
+def test_saved_results_rank_without_the_ground_truth_unless_theirs_differs(cli, paths, tmp_path):
+    saved = [tmp_path / f"{index}.npz" for index in range(3)]
+    for path, model, images in zip(saved, paths[1:], (None, None, [1, 2, 3]), strict=True):
+        detmap.evaluate(paths[0], model, only_images=images).save(path)
+    direct, stored = (
+        cli("rank", *each, "--resamples=8", "--json").json for each in (paths[:3], saved[:2])
+    )
+    assert [row["difference"] for row in stored["models"]] == [
+        row["difference"] for row in direct["models"]
+    ]
+    assert "different ground truth" in cli("rank", *saved).err
+
+
+def test_a_lead_that_rare_classes_carry_is_pointed_out():
+    box = [[0, 0, 9, 9]]
+    gt = [{"boxes": box, "labels": ["rare" if image == 0 else "common"]} for image in range(20)]
+    found = [each | {"scores": [0.5 + image / 50]} for image, each in enumerate(gt)]
+    models = {"lucky": found[:15] + [{"labels": []}] * 5, "sound": [{"labels": []}, *found[1:]]}
+    leaderboard = detmap.rank(gt, models, resamples=20)
+    assert [each.verdict for each in leaderboard.models] == ["best", "unclear"]
+    assert (
+        "Without them, sound has the highest mAP, 1.000"
+        in dict(leaderboard.warnings)["rare-classes"]
+    )

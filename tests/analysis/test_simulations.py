@@ -1,0 +1,84 @@
+"""Seeded simulations against a known truth. `python -m benchmarks.coverage` runs larger ones."""
+
+import functools
+
+import pytest
+
+from benchmarks import coverage
+from benchmarks.populations import Detector, Population
+from detmap.analysis.tuning import Goal
+from detmap.native import use_threads
+
+
+@pytest.fixture(autouse=True)
+def cheap(monkeypatch):
+    monkeypatch.setattr(coverage, "RESAMPLES", 24)
+    with use_threads(1):
+        yield
+
+
+@functools.cache
+def population(classes):
+    return Population(10_000, classes)
+
+
+def equal_models(classes, mistake):
+    """A makes the named mistake, and B misses a fifth of the objects."""
+    world = population(classes)
+    b = world.detect(Detector(missed=0.2))
+    return world.with_map(world.truth(b).summary.map, *coverage.MISTAKES[mistake]), b
+
+
+def heavy(*values):
+    return pytest.param(*values, marks=pytest.mark.heavy)
+
+
+@pytest.mark.parametrize(
+    ("classes", "images", "trials"), [(80, 50, 100), heavy(5, 50, 200), heavy(80, 500, 200)]
+)
+def test_intervals_cover_the_mean_of_sets_of_that_size(classes, images, trials):
+    world = population(classes)
+    overall, per_class, _ = coverage.map_coverage(world, world.detect(Detector()), images, trials)
+    assert overall >= 0.92 and per_class >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("classes", "mistake", "images", "trials"),
+    [
+        (80, "false alarms in any class", 50, 40),  # for the bias of rare classes
+        (80, "false alarms", 500, 20),  # and of the others
+        heavy(80, "noisy scores", 200, 100),
+        heavy(5, "false alarms", 50, 200),
+    ],
+)
+def test_equal_models_with_different_mistakes_are_seldom_parted(classes, mistake, images, trials):
+    found = coverage.verdicts(population(classes), *equal_models(classes, mistake), images, trials)
+    assert found.parted <= 0.1 and found.classes_wrong <= 0.05
+
+
+@pytest.mark.parametrize(("seed", "trials"), [(0, 5), heavy(1, 40)])
+def test_a_true_drop_is_found(seed, trials):
+    world = population(80)
+    a = world.detect(Detector())
+    target = world.truth(a).summary.map - coverage.DROP
+    b = world.with_map(target, lambda share: Detector(seed, missed=share), 0.1)
+    assert coverage.verdicts(world, a, b, 2000, trials).worse >= 0.9
+
+
+@pytest.mark.parametrize("trials", [12, heavy(100)])
+def test_ranking_allows_for_having_picked_the_best_of_many(trials):
+    world = population(5)
+    models = [world.detect(Detector(seed)) for seed in range(12)]
+    worse = coverage.called_worse(world, [*models, world.detect(Detector(missed=0.5))], 100, trials)
+    assert worse[:, :-1].any(axis=1).mean() <= 0.05
+    assert worse[:, -1].mean() >= 0.9
+
+
+@pytest.mark.parametrize("target", [{"min_precision": 0.9}, heavy({"min_recall": 0.6})])
+def test_an_assured_threshold_is_met_that_often_and_a_plain_one_as_stated(target):
+    world = population(5)
+    model = world.detect(Detector(score_noise=1))
+    met, stated, _ = coverage.target_met(world, model, Goal(**target), 200, 50)
+    assert met == pytest.approx(stated, abs=0.15) and met < 0.85
+    met, stated, _ = coverage.target_met(world, model, Goal(**target, assurance=0.95), 200, 80)
+    assert met >= 0.9 and stated >= 0.95
