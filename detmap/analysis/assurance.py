@@ -11,6 +11,12 @@ import numpy as np
 from detmap.native import Flags, Floats, Indices, Ints
 from detmap.utils.rates import ratio
 
+# This set and the new one are both samples, so the change between them has twice the variance.
+RECALL_VARIANCES = 2.0
+# Precision rises and falls along the curve, and the search stops on a lucky peak. Simulation
+# sets the allowance for that.
+PRECISION_VARIANCES = 2.5
+
 
 class RateSums(NamedTuple):
     """Sums over images. The arrays broadcast against each other."""
@@ -25,18 +31,17 @@ class RateSums(NamedTuple):
     def of_images(cls, part: Ints, whole: Ints) -> "RateSums":
         return cls(*map(np.sum, (part, whole, part**2, part * whole, whole**2)))
 
-    def lead_over(self, target: float) -> Floats:
+    def lead_over(self, target: float, variances: float) -> Floats:
         """How far the rate is above the target, in standard errors of the change to a new set."""
         rate = np.asarray(ratio(self.part, self.whole))
         clustered = self.part_squared - 2 * rate * self.product + rate**2 * self.whole_squared
         independent = self.whole * rate * (1 - rate)
-        # With hardly any mistakes to go by, assume that an image's detections fail together.
-        typical_image = ratio(self.whole_squared, self.whole)
-        inflation = np.maximum((clustered + typical_image) / (independent + 1), 1)
-        # Both sets are samples, so their variances add. It is taken at the target, as in a score
-        # test, or at the rate if that gives more.
+        # With hardly any mistakes to go by, assume that an image's detections partly fail together.
+        prior = np.sqrt(ratio(self.whole_squared, self.whole))
+        inflation = np.maximum((clustered + prior) / (independent + 1), 1)
+        # At the target, as in a score test, or at the rate if that gives more.
         spread = np.maximum(target * (1 - target), rate * (1 - rate))
-        error = np.sqrt(2 * ratio(inflation * spread, self.whole))
+        error = np.sqrt(variances * ratio(inflation * spread, self.whole))
         return np.where(error == 0, np.where(rate > target, np.inf, 0), ratio(rate - target, error))
 
 

@@ -54,9 +54,10 @@ class Estimates(NamedTuple):
 
     def ap_bounds(self, level: float) -> tuple[Floats, Floats]:
         """Bounds on the figure expected on test sets of this size."""
-        # The images may all agree by chance, so allow for one more that goes the other way.
-        margin = self._margin(level, np.maximum(self.value, 1 - self.value))
-        return (self.value - margin).clip(0), (self.value + margin).clip(max=1)
+        # The images may all agree by chance, so allow for one more with an AP of 0, or of 1.
+        low = self.value - self._margin(level, self.value)
+        high = self.value + self._margin(level, 1 - self.value)
+        return low.clip(0), high.clip(max=1)
 
     def difference_bounds(self, level: float) -> tuple[Floats, Floats]:
         """Bounds on the difference expected on test sets of this size, and on a very large one."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.assurance import Increments, RateSums
+from detmap.analysis.assurance import PRECISION_VARIANCES, RECALL_VARIANCES, Increments, RateSums
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints
 from detmap.utils.exceptions import InputError
@@ -80,11 +80,8 @@ def merit(goal: Goal, tp: np.ndarray, fp: np.ndarray, objects: np.ndarray) -> np
 def chance_of_meeting(goal: Goal, at_iou: MatchesAtIou, threshold: float) -> float:
     """How often this threshold would meet the goal's minimums, on new sets of the same size."""
     tp, fp, fn = at_iou.by_image(at_iou.scores >= threshold)
-    return math.prod(
-        NormalDist().cdf(float(RateSums.of_images(tp, whole).lead_over(target)))
-        for target, whole in ((goal.min_precision, tp + fp), (goal.min_recall, tp + fn))
-        if target is not None
-    )
+    leads = _leads(goal, RateSums.of_images(tp, tp + fp), RateSums.of_images(tp, tp + fn))
+    return math.prod(NormalDist().cdf(float(lead)) for lead in leads)
 
 
 class ScoreThresholds(NamedTuple):
@@ -181,7 +178,8 @@ def _choose(goal: Goal, sample: _Sample, fold_of_image: Ints, folds: int) -> Flo
             tp, kept, sums.tp_squared, sums.tp_times_detections, sums.detections_squared
         )
         recall = RateSums(tp, objects, sums.tp_squared, sums.tp_times_objects, objects_squared)
-        allowed &= _is_assured(goal, goal.assurance, precision, recall)
+        leads = _leads(goal, precision, recall)
+        allowed &= np.min(leads, axis=0) >= NormalDist().inv_cdf(goal.assurance ** (1 / len(leads)))
     best = np.where(allowed, merits, -np.inf).argmax(axis=1)
     return np.where(allowed.any(axis=1), candidates[::-1][best], np.nan)
 
@@ -191,13 +189,13 @@ def _without_each(by_fold: np.ndarray) -> np.ndarray:
     return by_fold.sum() - np.append(0, by_fold)[:, None]
 
 
-def _is_assured(goal: Goal, assurance: float, precision: RateSums, recall: RateSums) -> Flags:
-    leads = [
-        sums.lead_over(target)
-        for target, sums in ((goal.min_precision, precision), (goal.min_recall, recall))
-        if target is not None
+def _leads(goal: Goal, precision: RateSums, recall: RateSums) -> list[Floats]:
+    """For each of the goal's minimums, how many standard errors the rate lies above it."""
+    rates = [
+        (precision, goal.min_precision, PRECISION_VARIANCES),
+        (recall, goal.min_recall, RECALL_VARIANCES),
     ]
-    return np.min(leads, axis=0) >= NormalDist().inv_cdf(assurance ** (1 / len(leads)))
+    return [sums.lead_over(target, factor) for sums, target, factor in rates if target is not None]
 
 
 def _lowest_break_even(scores: Floats, fold: Ints, positives: Ints) -> float:

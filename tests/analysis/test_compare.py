@@ -73,7 +73,7 @@ def test_the_intervals_follow_from_pycocotools_on_rebuilt_sets():
         return t * np.sqrt(3 * resampled.var(axis=1).mean() + (surprise / images) ** 2)
 
     value = found.a.value
-    assert found.a.high == pytest.approx(value + margin(maps[0], max(value, 1 - value)), abs=1e-4)
+    assert found.a.high == pytest.approx(value + margin(maps[0], 1 - value), abs=1e-4)
     value = found.difference.value
     corrected = value - ((maps[1] - maps[0]).mean() - value) / BIAS_GROWTH
     reach = margin(maps[1] - maps[0], value)
