@@ -15,7 +15,8 @@ import numpy as np
 
 from detmap.analysis.rare_classes import MIN_CLASS_IMAGES, images_per_class, pooled_ap
 from detmap.analysis.resampling import Resampler, ranked_rows
-from detmap.engine.scoring import Scoring
+from detmap.engine.scoring import Scoring, own_resampler
+from detmap.engine.summary import class_mean
 from detmap.native import Flags, FloatGrid, Floats, Ints, parallel_map, parallel_map_in_order
 from detmap.protocols import supports
 from detmap.utils.rates import ratio
@@ -146,6 +147,29 @@ class Jackknife:
         return ratio(total, subset.sum())
 
 
+class _BenchmarkJackknife(Jackknife):
+    """For a benchmark with its own AP and its own mean over classes."""
+
+    def __init__(self, scoring: Scoring, subsets: Sequence[Flags]) -> None:
+        super().__init__(scoring, subsets)
+        self._figures = own_resampler(scoring)
+
+    def resample(self, seed: int, split: int) -> FloatGrid:
+        group, rows = self._splitter.groups(seed, split), []
+        for each in range(GROUPS):
+            ap, mean = self._figures(group != each)
+            ap = ap[self._labels]
+            means = [mean if subset.all() else class_mean(ap[subset]) for subset in self._subsets]
+            rows.append(np.append(means - self._means, (ap - self._class_ap)[self._is_common]))
+        return np.nan_to_num(rows)
+
+    def estimates(self, sums: "_Sums") -> Estimates:
+        """Pooling rare classes would give the engine's AP, so a mean's own moves give its bias."""
+        estimates, means = super().estimates(sums), len(self._subsets)
+        estimates.bias[:means] = sums.mean()[:means] / BIAS_GROWTH
+        return estimates
+
+
 class _Splitter:
     """Deals images into groups by their ids, so that models are paired whatever their order."""
 
@@ -198,10 +222,11 @@ def estimate(
     if not supports(scorings[0].protocol, "intervals"):
         plain = [_values_only(scoring, subsets) for scoring in scorings]
         return plain + [second.minus(plain[0]) for second in plain[1:]]
-    models = parallel_map(lambda scoring: Jackknife(scoring, subsets), scorings)
+    kind = _BenchmarkJackknife if scorings[0].protocol.benchmark else Jackknife
+    models = parallel_map(lambda scoring: kind(scoring, subsets), scorings)
     sums = [_Sums(len(subsets)) for _ in range(2 * len(models) - 1)]
 
-    def resample(split: int, _slot: int = 0) -> list[FloatGrid]:
+    def resample(split: int) -> list[FloatGrid]:
         moves = [model.resample(seed, split) for model in models]
         return moves + [second - moves[0] for second in moves[1:]]
 
