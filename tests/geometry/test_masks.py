@@ -10,6 +10,7 @@ from detmap.data.columns import Ragged
 from detmap.data.options import Options
 from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.geometry import geometry
+from detmap.geometry.masks import from_arrays
 from detmap.io.loading import assemble, load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
@@ -297,3 +298,23 @@ def test_damaged_masks_are_refused_or_read_as_pycocotools_reads_them():
         ours = {"size": [10, 12], "counts": objects.shapes["rle"][0].tobytes()}
         np.testing.assert_array_equal(reference.decode(ours), reference.decode(mask))
     assert min(outcomes.values()) > 50
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 200), (200, 1), (2, 64), (9, 7), (40, 129)])
+def test_bitmaps_of_any_type_and_layout_are_encoded_as_by_pycocotools(shape, monkeypatch):
+    monkeypatch.setattr("detmap.geometry.masks.reading.BITMAP_BYTES_PER_TASK", 20_000)
+    rng = np.random.default_rng(0)
+    bitmaps = rng.random((6, *shape)) < np.array([0, 0.02, 0.5, 0.98, 1, 0.5])[:, None, None]
+    by_columns = np.asfortranarray(bitmaps.transpose(1, 2, 0), np.uint8)
+    expected = [each["counts"] for each in reference.encode(by_columns)]
+    for given in (
+        bitmaps,
+        bitmaps * rng.integers(1, 256, bitmaps.shape, np.uint8),
+        bitmaps * np.int16(256),
+        bitmaps.astype(np.float32),
+        by_columns.transpose(2, 0, 1),
+        bitmaps.repeat(2, axis=2)[..., ::2],
+        np.ascontiguousarray(bitmaps[:, ::-1])[:, ::-1],
+    ):
+        strings = from_arrays({"labels": range(6), "masks": given}, "image")["rle"]
+        assert [strings[row].tobytes() for row in range(6)] == expected

@@ -2,7 +2,7 @@
 
 reading    a table's masks from JSON text, outlines or bitmaps, with their checks
 runs       columns of masks: rasterise, compress, intersect, trace
-parsing, crossings, rle    the kernels
+parsing, crossings, bitmaps, erosion, rle    the kernels
 """
 
 from dataclasses import replace

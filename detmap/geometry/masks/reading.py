@@ -9,13 +9,14 @@ from detmap.data.columns import Column, Ragged, concatenate, offsets
 from detmap.data.tables import Origin, Table
 from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
-from detmap.geometry.masks.runs import Masks, bounds_of_bitmap, compress, rasterise
+from detmap.geometry.masks.runs import Masks, bounds_of_bitmaps, compress, rasterise
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import Flags, IntGrid, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
 MAX_CROSSINGS = 4_000_000  # of one mask's outline with the columns of pixels
+BITMAP_BYTES_PER_TASK = 1 << 22
 MAX_GROWTH = 4  # of a list of counts when compressed, as with 1e12,0,0
 
 FAULTS = {
@@ -158,14 +159,22 @@ def from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
         )
     if not all(1 <= side <= rle.MAX_SIDE for side in bitmaps.shape[1:]):
         raise InputError(f"{place}: each side of a mask must be from 1 to {rle.MAX_SIDE:,} pixels")
-    bounds = [bounds_of_bitmap(_as_boolean(bitmap, place)) for bitmap in bitmaps]
-    sizes = np.tile(np.array(bitmaps.shape[1:], np.int64), (count, 1))
-    return {"rle": compress(Ragged.from_rows(bounds, np.int64), sizes), "size": sizes}
+    sizes = np.full((count, 2), bitmaps.shape[1:], np.int64)
+
+    def compress_rows(chunk: tuple[int, int]) -> Ragged:
+        rows = slice(*chunk)
+        return compress(bounds_of_bitmaps(_as_bytes(bitmaps[rows], place)), sizes[rows])
+
+    bitmap_bytes = bitmaps.itemsize * bitmaps.shape[1] * bitmaps.shape[2]
+    tasks = chunk_ranges(count, BITMAP_BYTES_PER_TASK // bitmap_bytes + 1) or [(0, 0)]
+    return {"rle": concatenate(parallel_map(compress_rows, tasks, None)), "size": sizes}
 
 
-def _as_boolean(bitmap: np.ndarray, place: str) -> Flags:
-    boolean = bitmap.astype(bool, copy=False)
-    if bitmap.dtype.kind == "f" and (bitmap != boolean).any():
+def _as_bytes(bitmaps: np.ndarray, place: str) -> np.ndarray:
+    if bitmaps.itemsize == 1:
+        return bitmaps
+    boolean = bitmaps != 0
+    if bitmaps.dtype.kind == "f" and np.count_nonzero(bitmaps == 1) < np.count_nonzero(boolean):
         raise InputError(
             f"{place}: the masks hold values other than 0 and 1, such as probabilities. "
             "Threshold them first, as in `masks > 0.5`."

@@ -14,6 +14,7 @@ from detmap.native.intrinsics import load_byte, unsigned_less
 
 MAX_SIDE = 1_000_000
 PIXEL_BITS = 40  # enough to number the pixels of the largest mask
+PIXEL_MASK = (1 << PIXEL_BITS) - 1
 
 FIRST_LETTER = ord("0")
 GROUP_BITS = 5

@@ -8,11 +8,12 @@ import numpy as np
 from detmap.data.columns import Ragged, concatenate, offsets
 from detmap.data.tables import Table
 from detmap.geometry.masks import rle
+from detmap.geometry.masks.bitmaps import find_bounds
 from detmap.geometry.masks.crossings import Rings, find_crossings
 from detmap.native import FloatGrid, Indices, IntGrid, Ints, chunk_ranges, parallel_map
 
 CROSSINGS_PER_TASK = 1 << 16
-PIXEL_MASK = (1 << rle.PIXEL_BITS) - 1
+USUAL_BOUNDS_PER_COLUMN = 8  # bitmaps with more are read twice
 
 
 class Masks(NamedTuple):
@@ -80,12 +81,19 @@ def shared_pixels(dt: Ragged, dt_rows: Indices, gt: Ragged, gt_rows: Indices) ->
     return shared
 
 
-def bounds_of_bitmap(bitmap: np.ndarray) -> Ints:
-    """Where a boolean (height, width) array changes, going down its columns."""
-    height, width = bitmap.shape
-    above, column = np.divmod(np.flatnonzero(bitmap[1:] != bitmap[:-1]), width)
-    at_top = np.flatnonzero(bitmap[0] != np.append(False, bitmap[-1, :-1]))
-    return np.sort(np.concatenate([column * height + above + 1, at_top * height]))
+def bounds_of_bitmaps(bitmaps: np.ndarray) -> Ragged:
+    """Where each of (masks, height, width) bitmaps of single bytes changes, down its columns."""
+    count, height, width = bitmaps.shape
+    room = USUAL_BOUNDS_PER_COLUMN * count * width
+    if abs(bitmaps.strides[1]) < abs(bitmaps.strides[2]):  # column by column, as pycocotools has it
+        bitmaps, height, width = bitmaps.transpose(0, 2, 1), height * width, 1
+    data = np.ascontiguousarray(bitmaps).reshape(-1).view(np.uint8)
+    column_starts, starts = np.empty(width + 1, np.int64), np.empty(count + 1, np.int64)
+    while True:
+        changes, bounds = np.empty(room, np.int64), rle.Bounds(np.empty(room, np.int64), starts)
+        room = find_bounds(data, height, width, changes, column_starts, bounds)
+        if room <= len(changes):
+            return Ragged(bounds.pixels[:room], starts)
 
 
 def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
@@ -105,14 +113,14 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
 def _unite(pixels: Ints, crossings: Ints) -> Ragged:
     """Bounds from each ring's sorted crossings, which by turns start and stop a run."""
     row_bases = np.arange(len(crossings) + 1, dtype=np.int64) << rle.PIXEL_BITS
-    pixels = pixels & PIXEL_MASK | row_bases[:-1].repeat(crossings)
+    pixels = pixels & rle.PIXEL_MASK | row_bases[:-1].repeat(crossings)
     has_pixels = pixels[::2] < pixels[1::2]
     # Starts and stops may be sorted apart: a gap is where the next start follows the last stop.
     starts, stops = (np.sort(pixels[side::2][has_pixels], kind="stable") for side in (0, 1))
     is_bound = np.ones(2 * len(starts), bool)
     is_bound[1:-1:2] = is_bound[2::2] = stops[:-1] < starts[1:]
     bounds = np.column_stack([starts, stops]).ravel()[is_bound]
-    return Ragged(bounds & PIXEL_MASK, bounds.searchsorted(row_bases))
+    return Ragged(bounds & rle.PIXEL_MASK, bounds.searchsorted(row_bases))
 
 
 def trace(strings: Ragged, row: int, height: int) -> list[np.ndarray]:
