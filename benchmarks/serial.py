@@ -42,7 +42,7 @@ class Times:
         return self.total - self.parallel - self.lone_kernels
 
 
-class _Stopwatch:
+class Stopwatch:
     def __init__(self) -> None:
         self.times, self._is_split = Times(), False
 
@@ -88,10 +88,10 @@ class _Stopwatch:
         ):
             yield
 
-    def measure(self, gt: str, dt: str, threads: int) -> Times:
+    def measure(self, gt: str, dt: str, **options: Any) -> Times:
         gc.collect()
         self.times, start = Times(), time.thread_time()
-        detmap.evaluate(gt, dt, threads=threads)
+        detmap.evaluate(gt, dt, **options)
         self.times.total = time.thread_time() - start
         return self.times
 
@@ -107,12 +107,13 @@ def main() -> None:
         parser.error(f"no workload is named {min(unknown)!r}; choose from {', '.join(MAKERS)}")
     print("| Workload | Total | Parallel | GIL | Kernels on one thread | Serial share |")
     print("|---|--:|--:|--:|--:|--:|")
-    stopwatch = _Stopwatch()
+    stopwatch = Stopwatch()
     with stopwatch.attached():
         for name in options.names:
             paths = coco_paths(cached(name, MAKERS[name], options.data))
             _, *runs = (
-                stopwatch.measure(*paths, options.threads) for _ in range(options.repeats + 1)
+                stopwatch.measure(*paths, threads=options.threads)
+                for _ in range(options.repeats + 1)
             )
             parts = [(run.total, run.parallel, run.python, run.lone_kernels) for run in runs]
             cells = " | ".join(f"{seconds * 1000:.1f} ms" for seconds in np.median(parts, axis=0))

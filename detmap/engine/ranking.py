@@ -69,6 +69,13 @@ class TpFp(NamedTuple):
     is_tp: Flags
 
 
+class _UnsortedFalse(NamedTuple):
+    """One spec's false positives that a sparse ranking left out. See `count_false`."""
+
+    counts: CountCube
+    column: int
+
+
 class Ranking:
     """Detections in ranking order. One sort serves every threshold, size range and cap.
 
@@ -114,12 +121,12 @@ class Ranking:
         for first, stop in chunk_ranges(len(specs), SPECS_AT_ONCE):
             batch = specs[first:stop]
             unsorted = self._unsorted_false(sparse, batch)
-            for part in map(slice, *zip(*chunk_ranges(len(batch), at_once), strict=True)):
-                yield from self._compute(ranked, batch[part], unsorted[part])
+            for start, end in chunk_ranges(len(batch), at_once):
+                yield from self._compute(ranked, batch[start:end], unsorted[start:end])
 
     def _unsorted_false(
         self, sparse: SparseRanking | None, specs: Sequence[CurveSpec]
-    ) -> list["_UnsortedFalse"]:
+    ) -> list[_UnsortedFalse]:
         """Recall alone needs no count of false positives."""
         none = _UnsortedFalse(np.empty((0, 0, 0), np.int32), 0)
         if sparse is None:
@@ -133,7 +140,7 @@ class Ranking:
         ]
 
     def _compute(
-        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list["_UnsortedFalse"]
+        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list[_UnsortedFalse]
     ) -> list[Curves]:
         curves = [self._blank(spec) for spec in specs]
         columns = [offsets(each.defined) for each in curves]
@@ -268,13 +275,6 @@ def tally_class(
         if hits | ignores:
             add_to_tally(tally, hits, ignores, seen, first + position)
     close_tally(tally, seen)
-
-
-class _UnsortedFalse(NamedTuple):
-    """One spec's false positives that a sparse ranking left out. See `count_false`."""
-
-    counts: CountCube
-    column: int
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.options import Options
+from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.io import readers
@@ -17,7 +17,7 @@ from detmap.utils.exceptions import InputError
 
 def load(gt: Any, dt: Any, options: Options) -> Dataset:
     if _is_json_file(gt) and _is_json_file(dt):
-        sides = (gt, "gt"), (dt, "dt")
+        sides: list[tuple[Any, Side]] = [(gt, "gt"), (dt, "dt")]
         objects, detections = parallel_map(lambda side: readers.read(*side, options), sides, None)
     else:
         objects = readers.read(gt, "gt", options)
