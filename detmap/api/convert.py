@@ -258,7 +258,7 @@ def _masks(read: Table | None) -> list[Any] | None:
 
 
 def _keypoints(read: Table | None) -> list[list[float]] | None:
-    if (points := read and read.shapes.get("keypoints")) is None or not read:
+    if not read or (points := read.shapes.get("keypoints")) is None:
         return None
     rows = _decoded(points) if isinstance(points, Ragged) else points
     poses = [np.ravel([] if row is None else row).tolist() for row in rows]

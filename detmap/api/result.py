@@ -384,7 +384,7 @@ class Result(BaseResult):
         other
             A second model's result, on the same ground truth and under the same rules.
         images
-            The folder of images; by default the evaluation's. Nothing outside it is read.
+            The folder of images, to show each error on its picture. Nothing outside it is read.
         picture_budget
             How many MB of the page copies of pictures may take.
         link_images

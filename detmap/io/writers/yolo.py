@@ -26,14 +26,14 @@ def write(export: Export) -> Written:
     stems, losses = label_stems(export.images.display_names())
     boxes, is_crowd = table.boxes_as("cxcywh"), table.flagged(CROWD)
     files, in_parts = {}, 0
-    for stem, size, rows in zip(stems, sizes, export.rows_by_image(), strict=True):
-        lines = []
+    for stem, size_or_none, rows in zip(stems, sizes, export.rows_by_image(), strict=True):
+        lines, size = [], np.array(size_or_none)
         for row in (row for row in rows if not is_crowd[row]):
             numbers = (boxes[row].reshape(2, 2) / size).ravel().tolist()
             if shape.is_pose and export.keypoints:
                 numbers += (
-                    (np.reshape(export.keypoints[row], (-1, 3)) / (*size, 1)).ravel().tolist()
-                )  # type: ignore[misc]
+                    (np.reshape(export.keypoints[row], (-1, 3)) / np.append(size, 1)).ravel().tolist()
+                )
             elif not shape.is_box and (rings := shape.outlines(table, row)):
                 numbers = (max(rings, key=_area) / size).ravel().tolist()
                 in_parts += len(rings) > 1
