@@ -43,7 +43,7 @@ def workload_table(name: str, workload: Record) -> str:
             "Ratio",
             "Peak",
             "Ratio",
-            "BaseResult",
+            "Figures",
         ]
     ]
     notes = ""

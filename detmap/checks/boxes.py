@@ -10,6 +10,7 @@ from detmap.checks.evidence import Evidence, Hypothesis, SideTable, Warnings
 from detmap.checks.resizing import RESIZED, resizings, shift_explains
 from detmap.checks.units import THOUSANDTHS, has_corners_as_sizes, nearly_pixels, thousandths
 from detmap.data.tables import BoxFormat, Dataset, convert_boxes
+from detmap.geometry.boxes import has_negative_size
 from detmap.native import FloatGrid
 from detmap.protocols import ANY_SIZE
 from detmap.utils.exceptions import InputError, InputWarning
@@ -239,8 +240,9 @@ def negative_sizes(evidence: Evidence) -> Warnings:
     for side in (evidence.gt, evidence.dt):
         table = side.table
         # Every row is read: a sample could miss the few that matter.
-        if not len(rows := np.flatnonzero(_is_negative(table.boxes, table.box_format))):
+        if not has_negative_size(table):
             continue
+        rows = np.flatnonzero(_is_negative(table.boxes, table.box_format))
         remedy = "Put each box's left and top edges first"
         if table.box_format == "xyxy" and not side.origin.names_corners:
             remedy += f", or give --{side.prefix}-boxes xywh if the last two numbers are sizes"

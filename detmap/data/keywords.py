@@ -150,7 +150,7 @@ class ScoringKeywords(SelectionKeywords, total=False):
     ]
     threads: Annotated[
         int | None,
-        Option(RUNNING, "N", "how many to use (default: all); no figure depends on it", parse=int),
+        Option(RUNNING, "N", "default: all cores, within a container's CPU quota", parse=int),
     ]
 
     config: Annotated[

@@ -48,7 +48,7 @@ def test_no_name_steers_the_terminal(cli, files, command):
 
 
 def test_no_class_of_a_classifier_steers_the_terminal(cli, tmp_path):
-    a, b = (f"\x1b[2J\x9b\u202e{letter}" for letter in "ab")  # this table has a row per line
+    a, b = (f"{letter}\x1b[2J\x9b\u202e." for letter in "ab")  # a field's ends are stripped
     (table := tmp_path / "classes.csv").write_text(f"label,prediction\n{a},{b}\n{b},{b}\n", "utf-8")
     run = cli("metrics", "classification", table)
     assert run.status == 0 and "x1b" in run.out
