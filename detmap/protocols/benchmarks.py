@@ -21,7 +21,6 @@ _OWN_RULES = {
     "--scheduler": "the cluster has only the rules that a Protocol's fields state",
     "--verify": "pycocotools does not have its rules",
     "--sizes": "it has no size ranges",
-    "intervals": "its figures cannot be resampled from the ranked detections",
 }
 _BY_OVERLAP = ("errors", "confusion", "audit")
 _OWN_CLASSES = {"--class-agnostic": "its rules differ by class"}
@@ -43,6 +42,7 @@ BENCHMARKS = {
         _OWN_RULES
         | _OWN_CLASSES
         | dict.fromkeys(_BY_OVERLAP, _BY_DISTANCE)
+        | {"intervals": "a scene's samples show the same objects, so they are not independent"}
         | dict.fromkeys(("--ignore", "--ignore-regions"), "it removes boxes and ignores none"),
     ),
     "crowdhuman": _CROWDHUMAN,
@@ -68,7 +68,7 @@ def require_support(protocol: Protocol, feature: str, called: str | None = None)
         raise InputError(
             f"{called or feature} is not available under {protocol.name}: "
             f"{BENCHMARKS[protocol.benchmark].refusals[feature]}. The same files can be scored "
-            f"under other rules, as with --protocol coco --iou-type {protocol.iou_type}."
+            f"under other rules, as with --protocol coco and --iou-type {protocol.iou_type}."
         )
 
 
