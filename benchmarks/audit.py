@@ -72,13 +72,13 @@ def read_real(folder: Path, results: str) -> Scene:
 
 
 def race(scene: Scene, noise: str, trials: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each tool's mean average precision, and its shortest time."""
+    """Each tool's mean average precision, and its shortest processor time."""
     outcomes = []
     for trial in range(trials):
         planted = plant(np.random.default_rng(trial), scene, NOISES[noise])
         for tool in (with_detmap, with_objectlab):
-            rank, start = tool(planted.scene), time.perf_counter()
-            suspicion, seconds = rank(), time.perf_counter() - start
+            rank, start = tool(planted.scene), time.process_time()
+            suspicion, seconds = rank(), time.process_time() - start
             outcomes.append((average_precision_score(planted.is_wrong, suspicion), seconds))
     precision, times = np.reshape(outcomes, (trials, 2, 2)).T
     return precision.mean(axis=1), times.min(axis=1)
@@ -92,6 +92,8 @@ def main() -> None:
     parser.add_argument(
         "--real", type=Path, metavar="DIR", help="Cartucho/mAP's input folder, with images/"
     )
+    detectors = [*DETECTORS, *REAL_DETECTORS]
+    parser.add_argument("--detector", action="append", choices=detectors, help="default: all")
     args = parser.parse_args()
     sets = {
         name: (simulate(np.random.default_rng(0), detector, args.images, CLASSES), args.trials)
@@ -102,7 +104,8 @@ def main() -> None:
             sets[name] = read_real(args.real, results), REAL_TRIALS
     print("| Detector | Planted errors | detmap | ObjectLab | Ratio | Speed-up |")
     print("| --- | --- | --: | --: | --: | --: |")
-    for name, (scene, trials) in sets.items():
+    for name in filter((args.detector or detectors).__contains__, sets):
+        scene, trials = sets[name]
         for noise in args.noise or NOISES:
             (ours, theirs), (our_time, their_time) = race(scene, noise, trials)
             figures = (
