@@ -168,8 +168,6 @@ class MatchesAtIou:
         is_found[is_found] = self.dataset.scores[self.found_by[is_found]] >= score
         return self.counted & ~is_found
 
-    unfound = missed
-
     def pair_finder(self, among: Flags | None = None) -> PairFinder:
         """Measures overlaps with the flagged objects, or with all, as the matcher does."""
         roles = object_roles(self.dataset, self.narrow_protocol)
