@@ -12,15 +12,12 @@ from detmap.engine.average_precision import (
     Curves,
     Integrator,
     Tally,
-    add_to_tally,
-    close_tally,
-    integrate,
-    open_tally,
 )
 from detmap.engine.matching import Matches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.filtering import NO_CAP, NOT_SCORED
-from detmap.engine.sparse_ranking import CountCube, SparseRanking
+from detmap.engine.sparse_ranking import SparseRanking
+from detmap.engine.tallying import Scope, SortedMatches, UnsortedFalse, compute_curves, tally_class
 from detmap.native import (
     Flags,
     Floats,
@@ -28,13 +25,23 @@ from detmap.native import (
     IntGrid,
     Ints,
     chunk_ranges,
-    helper,
     kernel,
     parallel_map,
 )
 from detmap.native.intrinsics import as_word
 from detmap.native.threads import even_ranges, thread_count
 from detmap.protocols import Protocol
+
+__all__ = [
+    "CurveSpec",
+    "Ranking",
+    "Scope",
+    "SortedMatches",
+    "TpFp",
+    "count_objects",
+    "rank",
+    "tally_class",
+]
 
 SAMPLES_AT_ONCE = 1 << 20  # 8 MB
 SPECS_AT_ONCE = 16
@@ -51,29 +58,12 @@ class CurveSpec(NamedTuple):
     with_samples: bool = True  # False gives AP without the far larger precision at each level
 
 
-class SortedMatches(NamedTuple):
-    """Columns of `Matches` by class, best first."""
-
-    starts: Ints
-    rows: Indices
-    rank_in_image: Indices
-    hit: IntGrid
-    ignored: IntGrid
-
-
 class TpFp(NamedTuple):
     """The true and false positives at one threshold and size range, by class, best first."""
 
     starts: Ints
     rows: Indices
     is_tp: Flags
-
-
-class _UnsortedFalse(NamedTuple):
-    """One spec's false positives that a sparse ranking left out. See `count_false`."""
-
-    counts: CountCube
-    column: int
 
 
 class Ranking:
@@ -126,9 +116,9 @@ class Ranking:
 
     def _unsorted_false(
         self, sparse: SparseRanking | None, specs: Sequence[CurveSpec]
-    ) -> list[_UnsortedFalse]:
+    ) -> list[UnsortedFalse]:
         """Recall alone needs no count of false positives."""
-        none = _UnsortedFalse(np.empty((0, 0, 0), np.int32), 0)
+        none = UnsortedFalse(np.empty((0, 0, 0), np.int32), 0)
         if sparse is None:
             return [none] * len(specs)
         wanted = [spec for spec in specs if spec.with_precision]
@@ -136,11 +126,11 @@ class Ranking:
         caps = [_cap(spec) for spec in wanted]
         counts = sparse.count_false(np.array(size_bits, np.int64), np.array(caps, np.int64))
         return [
-            _UnsortedFalse(counts, wanted.index(spec)) if spec in wanted else none for spec in specs
+            UnsortedFalse(counts, wanted.index(spec)) if spec in wanted else none for spec in specs
         ]
 
     def _compute(
-        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list[_UnsortedFalse]
+        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list[UnsortedFalse]
     ) -> list[Curves]:
         curves = [self._blank(spec) for spec in specs]
         columns = [offsets(each.defined) for each in curves]
@@ -157,7 +147,7 @@ class Ranking:
             scope = Scope(first, stop, spec.size, _cap(spec), self.bit_layout)
             scratch = np.empty(ranked.starts[stop] - ranked.starts[first] + 1, np.int32)
             inputs = ranked, unsorted[index], self.scores, objects, scope, integrator
-            _compute_curves(*inputs, tally, scratch, columns[index], curves[index])
+            compute_curves(*inputs, tally, scratch, columns[index], curves[index])
 
         chunks = chunk_ranges(costs, task_cost)
         tasks = [(index, chunk) for chunk in chunks for index in range(len(specs))]
@@ -242,112 +232,3 @@ def _gather(unsorted: SortedMatches, first: int, stop: int, ranked: SortedMatche
             hit[position] = unsorted.hit[word, rows[position]]
         for position in range(len(rows)):
             ignored[position] = unsorted.ignored[word, rows[position]]
-
-
-class Scope(NamedTuple):
-    """The classes, size range and cap that one kernel call covers."""
-
-    first_class: int
-    stop_class: int
-    size: int
-    cap: int
-    bit_layout: BitLayout
-
-
-@helper
-def tally_class(
-    ranked: SortedMatches, label: int, word: int, thresholds: int, scope: Scope, tally: Tally
-) -> None:
-    """Note, for each threshold of a word, how many detections count up to each true positive."""
-    first, stop = ranked.starts[label], ranked.starts[label + 1]
-    rank_in_image = ranked.rank_in_image[first:stop]
-    hit, ignored = ranked.hit[word][first:stop], ranked.ignored[word][first:stop]
-    shift, all_thresholds = scope.size * scope.bit_layout.per_word, ~(-1 << thresholds)
-    open_tally(tally)
-    seen = 0
-    for position in range(len(rank_in_image)):
-        # Most detections are false at every threshold or ignored at all, and take no branch.
-        ignores = ignored[position] >> shift & all_thresholds
-        counts = (rank_in_image[position] < scope.cap) & (ignores != all_thresholds)
-        seen += counts
-        hits = (hit[position] >> shift & all_thresholds) * counts
-        ignores *= counts
-        if hits | ignores:
-            add_to_tally(tally, hits, ignores, seen, first + position)
-    close_tally(tally, seen)
-
-
-@helper
-def _add_unsorted(
-    unsorted: _UnsortedFalse,
-    starts: Ints,
-    label: int,
-    thresholds: int,
-    above: Indices,
-    tally: Tally,
-) -> None:
-    """Add a class's unsorted false positives to its tally. `above` is scratch."""
-    first, count = starts[label], starts[label + 1] - starts[label]
-    running = 0
-    for gap in range(count + 1):
-        for part in range(len(unsorted.counts)):
-            running += unsorted.counts[part, first + label + gap, unsorted.column]
-        above[gap] = running
-    for row in range(thresholds):
-        tally.total[row] += running
-        for tp in range(tally.tp_count[row]):
-            tally.detections_so_far[row, tp] += above[tally.place[row, tp] - first]
-
-
-@helper
-def _sample_scores(
-    ranked: SortedMatches,
-    scores: Floats,
-    label: int,
-    cap: int,
-    tally: Tally,
-    offset: int,
-    out: Floats,
-) -> None:
-    """The score at which each recall level is reached. Any detection reaches level 0."""
-    first_scored, stop = ranked.starts[label], ranked.starts[label + 1]
-    while first_scored < stop and ranked.rank_in_image[first_scored] >= cap:
-        first_scored += 1
-    for level in range(len(out)):
-        needed = tally.tp_per_recall_level[level]
-        if needed == 0:
-            out[level] = scores[ranked.rows[first_scored]] if first_scored < stop else 0.0
-        elif needed <= tally.tp_count[offset]:
-            out[level] = scores[ranked.rows[tally.place[offset, needed - 1]]]
-        else:
-            out[level] = 0.0
-
-
-@kernel
-def _compute_curves(
-    ranked: SortedMatches,
-    unsorted: _UnsortedFalse,
-    scores: Floats,
-    objects: Ints,
-    scope: Scope,
-    integrator: Integrator,
-    tally: Tally,
-    scratch: Indices,
-    columns: Ints,
-    curves: Curves,
-) -> None:
-    per_word = scope.bit_layout.per_word
-    for label in range(scope.first_class, scope.stop_class):
-        if objects[label] == 0:
-            continue
-        column = columns[label]
-        for word in range(len(ranked.hit)):
-            first = word * per_word
-            thresholds = min(per_word, scope.bit_layout.threshold_count - first)
-            tally_class(ranked, label, word, thresholds, scope, tally)
-            if len(unsorted.counts):
-                _add_unsorted(unsorted, ranked.starts, label, thresholds, scratch, tally)
-            integrate(tally, objects[label], integrator, first, thresholds, column, curves)
-            for offset in range(thresholds if len(curves.scores) else 0):
-                sampled = curves.scores[first + offset, :, column]
-                _sample_scores(ranked, scores, label, scope.cap, tally, offset, sampled)

@@ -2,6 +2,7 @@
 
 numbers   decimal text to the nearest double
 syntax    step over any JSON value, checking it
+keys      which of the wanted keys a key is
 records   the kernel that fills columns from one window of a file
 source    a file's bytes, a window at a time
 stream    a whole array of records, in chunks

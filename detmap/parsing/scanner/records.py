@@ -5,7 +5,7 @@ full leaves a template: the text between its values, and what each value is. Lat
 read by comparing that text, until one differs and is read in full in its turn.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -15,12 +15,11 @@ from detmap.native.intrinsics import (
     bits_of_float,
     bytes_alike,
     load_byte,
-    load_word,
     trailing_zeros,
 )
+from detmap.parsing.scanner.keys import KIND, UNKNOWN_KEY, Schema, read_key
 from detmap.parsing.scanner.numbers import NEAR_BITS, NOT_A_NUMBER, read_integer, read_number
 from detmap.parsing.scanner.syntax import (
-    BACKSLASH,
     CLOSE_ARRAY,
     CLOSE_OBJECT,
     COMMA,
@@ -31,8 +30,6 @@ from detmap.parsing.scanner.syntax import (
     QUOTE,
     SPACE,
     fault,
-    read_escape,
-    skip_key,
     skip_space,
     skip_value,
 )
@@ -55,12 +52,7 @@ ABSENT, READ, RAW = range(3)
 # Why `read_records` stopped, if not at a fault in the JSON.
 MORE_TO_READ, ARRAY_CLOSED = range(2)
 
-UNKNOWN_KEY = -1
 LETTER_F, LETTER_N, LETTER_T = b"fnt"  # of false, null and true
-KEY_BYTES = 32  # with the quote and the colon
-INITIALS_MASK = 0x1F1F  # of a key's first two letters
-# The columns of `Schema.fields`.
-KIND, LENGTH, HEAD_MASK, TAIL_MASK, HEAD, TAIL = range(6)  # the key's text starts at HEAD
 
 # The columns of a template. A step is some text, such as `, "bbox": [`, and the value after it.
 TEXT_START, TEXT_LENGTH, ACTION, FIELD, WIDTH, PLACE, STEP_COLUMNS = range(7)
@@ -71,25 +63,6 @@ NO_MATCH = -1
 
 # The entries of `ChunkColumns.progress`.
 FIRST_POSITION, RECORDS_READ, NEXT_POSITION, STEP_COUNT, STEP_STOP, PROGRESS_ENTRIES = range(6)
-
-
-class Schema(NamedTuple):
-    fields: IntGrid  # per key: the kind, and `name":` as words, of which two are compared at once
-    by_initials: Bytes  # the one field worth trying for a key's first two letters
-
-    @classmethod
-    def of(cls, kinds: Mapping[str, int]) -> "Schema":
-        fields, by_initials = [], np.zeros(INITIALS_MASK + 1, np.uint8)
-        for field, (key, kind) in enumerate(kinds.items()):
-            text = f'{key}":'.encode()
-            words = np.frombuffer(text.ljust(KEY_BYTES, b"\0"), np.int64)
-            # A key too long for two words gets empty masks, and so is compared letter by letter.
-            mask = b"\xff" * len(text) if len(text) <= 16 else b""
-            fields.append(
-                (kind, len(text), *np.frombuffer(mask.ljust(16, b"\0"), np.int64), *words)
-            )
-            by_initials[words[0] & INITIALS_MASK] = field
-        return cls(np.array(fields, np.int64), by_initials)
 
 
 class ChunkColumns(NamedTuple):
@@ -113,41 +86,6 @@ class ChunkColumns(NamedTuple):
             np.empty((sum(widths) + SPARE_STEPS, STEP_COLUMNS), np.int64),
             np.zeros(PROGRESS_ENTRIES, np.int64),
         )
-
-
-@helper
-def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
-    """Whether the valid string whose text starts at `position` is this field's key."""
-    for index in range(fields[field, LENGTH] - 2):
-        letter = fields[field, HEAD + (index >> 3)] >> 8 * (index & 7) & 0xFF
-        unit = load_byte(data, position)
-        if unit == BACKSLASH:
-            position, unit = read_escape(data, position)
-        else:
-            position += 1
-        if unit != letter:
-            return False
-    return load_byte(data, position) == QUOTE
-
-
-@helper
-def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
-    """The position of a key's value, or a fault, and the key's field."""
-    head, tail = load_word(data, position + 1), load_word(data, position + 9)
-    field = schema.by_initials[head & INITIALS_MASK]
-    likely = schema.fields[field]
-    if (
-        (load_byte(data, position) == QUOTE)
-        & (head & likely[HEAD_MASK] == likely[HEAD])
-        & (tail & likely[TAIL_MASK] == likely[TAIL])
-    ):
-        return skip_space(data, position + 1 + likely[LENGTH]), int(np.int64(field))
-    value_position = skip_key(data, position)
-    if value_position >= 0:
-        for other in range(len(schema.fields)):
-            if _is_key_of(data, position + 1, schema.fields, other):
-                return value_position, other
-    return value_position, UNKNOWN_KEY
 
 
 @helper
@@ -244,7 +182,7 @@ def _read_in_full(
     if load_byte(data, position) == CLOSE_OBJECT:
         return position + 1
     while True:
-        position, field = _read_key(data, position, schema)
+        position, field = read_key(data, position, schema)
         if position >= 0:
             position = _read_value(data, position, schema, columns, field, record)
         if position < 0:

@@ -14,6 +14,7 @@ import numpy as np
 
 from detmap.data.columns import Ragged, copy_spans, offsets
 from detmap.native import Bytes, IntGrid, parallel_map_in_order
+from detmap.parsing.scanner.keys import Schema
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.scanner.records import (
     ARRAY_CLOSED,
@@ -25,7 +26,6 @@ from detmap.parsing.scanner.records import (
     RECORDS_READ,
     TEXT,
     ChunkColumns,
-    Schema,
     read_records,
 )
 from detmap.parsing.scanner.source import Source
