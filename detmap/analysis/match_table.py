@@ -134,7 +134,12 @@ class MatchTable(Listing):
         columns = self._columns()
         if self._with_attributes:
             positions = at_rows(dataset.objects.positions(), self.object_row)
-            for name, values in dataset.object_origin.attributes().items():
+            try:
+                attributes = dataset.object_origin.attributes()
+            except InputError as error:
+                remedy = "For the table without attributes, give attributes=False."
+                raise InputError(f"{error} {remedy}") from error
+            for name, values in attributes.items():
                 if name != "id" or dataset.objects.ids is None:  # or `object_id` has it
                     columns[f"object.{name}"] = Lookup(values, positions)
             columns |= _image_attribute_columns(dataset, self.image)

@@ -21,7 +21,7 @@ from detmap.engine.selection import apply_selection, plain_ids
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, read_bytes, read_head, suffix
 from detmap.protocols import documents
-from detmap.utils.exceptions import InputWarning
+from detmap.utils.exceptions import InputError, InputWarning
 
 RESULT = Format("detmap-result", 1, "Result.save", is_sealed=True)
 SIDES = {"objects": "object_origin", "detections": "detection_origin"}
@@ -59,13 +59,26 @@ def encode(evaluation: Evaluation) -> bytes:
         table, origin = getattr(dataset, side), getattr(dataset, origin_field)
         columns |= {f"{side}/{key}": each for key, each in table.columns().items()}
         columns |= {f"{side}/shapes/{key}": each for key, each in table.shapes.items()}
-        attributes = {key: list(values) for key, values in origin.attributes().items()}
-        stored = origin._replace(place=None, attributes=attributes)._asdict()
+        stored = origin._asdict() | {"place": None, "attributes": _attributes(origin)}
         header[side] = {"origin": stored, "box_format": table.box_format, "shapes": [*table.shapes]}
     for name in PAIRS:
         if (pairs := getattr(dataset, name)) is not None:
             columns[name] = np.array(pairs)
     return RESULT.pack(header, columns)
+
+
+def _attributes(origin: Origin) -> dict[str, list[Any]] | str:
+    """The attributes, or why they cannot be read: a temporary file may be gone by now."""
+    try:
+        return {key: list(values) for key, values in origin.attributes().items()}
+    except InputError as error:
+        return str(error)
+
+
+def _stored_attributes(stored: Any) -> dict[str, list[Any]]:
+    if isinstance(stored, str):
+        raise InputError(f"this result was saved without its objects' attributes: {stored}")
+    return dict(stored)
 
 
 def load(path: PathLike, threads: int | None) -> Evaluation:
@@ -92,9 +105,8 @@ def _dataset(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], iou_ty
     for side, origin_field in SIDES.items():
         fields[side] = _table(arrays, side, header[side])
         origin = Origin(**header[side]["origin"])
-        fields[origin_field] = origin._replace(
-            attributes=functools.partial(dict, origin.attributes)
-        )
+        attributes = functools.partial(_stored_attributes, origin.attributes)
+        fields[origin_field] = origin._replace(attributes=attributes)
     fields |= {name: ImageClassPairs(*arrays[name]) for name in PAIRS if name in arrays}
     for name in fields.keys() & {*SIDES, *PAIRS}:
         for numbers, listing in ((fields[name].image, images), (fields[name].label, classes)):

@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -115,3 +117,15 @@ def test_scalars_are_finite_floats():
     assert {type(value) for value in scalars.values()} == {float}
     assert scalars["val/AP/cat"] == scalars["val/mAP"] == pytest.approx(1)
     assert {"val/APl", "val/AP/dog"}.isdisjoint(scalars)
+
+
+def test_a_result_outlives_the_files_that_it_was_read_from(pair, tmp_path):
+    paths = [shutil.copy(path, tmp_path) for path in pair]
+    result = detmap.evaluate(*paths)
+    for path in paths:
+        os.remove(path)
+    for copy in copies(result, tmp_path):
+        assert analyses(copy) == analyses(result)
+        assert copy.matches(attributes=False).to_list()
+        with pytest.raises(detmap.InputError, match=r"saved without.*attributes=False"):
+            copy.matches().to_list()
