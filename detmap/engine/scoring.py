@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
+
 from detmap.data.tables import Dataset
 from detmap.engine.matching import Matches, match
 from detmap.engine.ranking import Ranking, count_objects, rank
@@ -66,7 +68,8 @@ def own_resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
 
 def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     if protocol.benchmark is not None:
-        return _module_of(protocol.benchmark).score(dataset, protocol)
+        with np.errstate(over="ignore", invalid="ignore"):  # a diverged model's numbers may be huge
+            return _module_of(protocol.benchmark).score(dataset, protocol)
     if protocol.inclusive_pixels and not dataset.in_pixels and geometry(dataset.iou_type).is_box:
         raise InputError(
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "

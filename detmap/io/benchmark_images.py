@@ -38,11 +38,13 @@ def _require_labels(gt: Annotations, dt: Annotations, entry: str) -> None:
 
 def _require_results(gt: Annotations, dt: Annotations, entry: str, options: Options) -> None:
     named = set(dt.images.ids)
-    missing = [image for image in gt.images.ids if image not in named]
+    listed = gt.images.listed
+    wanted = gt.images.ids if listed is None else gt.images.take(np.flatnonzero(listed)).ids
+    missing = [image for image in wanted if image not in named]
     if missing and options.only_images is None:
         choice = "--split FILE" if gt.origin.format == "kitti" else "--only-images"
         raise InputError(
-            f"{dt.origin.source} has no {entry} for {len(missing):,} of the {len(gt.images.ids):,} "
+            f"{dt.origin.source} has no {entry} for {len(missing):,} of the {len(wanted):,} "
             f"images of {gt.origin.source}: {first_few(missing, 3)}. {options.protocol.name} needs "
             f"one for each, empty if nothing was found. To score a subset, give {choice}."
         )

@@ -53,6 +53,5 @@ def _covered_shares(boxes: FloatGrid, regions: FloatGrid, size: Floats) -> Float
         ends = corner[:, [axis]], corner[:, [axis]] + boxes[:, [axis + 2]]
         in_box.append(np.diff(np.clip(edges, *ends)))
     is_covered = in_region[0].T.astype(float) @ in_region[1] > 0
-    with np.errstate(over="ignore", invalid="ignore"):  # a diverged model's boxes may be huge
-        shares = (in_box[0] @ is_covered * in_box[1]).sum(axis=1) / boxes[:, 2:].prod(axis=1)
+    shares = (in_box[0] @ is_covered * in_box[1]).sum(axis=1) / boxes[:, 2:].prod(axis=1)
     return np.nan_to_num(shares)

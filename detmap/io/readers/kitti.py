@@ -30,6 +30,7 @@ from detmap.utils.validation import first_few
 TRUNCATED, OCCLUDED, ALPHA, LEFT, TOP, RIGHT, BOTTOM = range(7)
 HEIGHT, WIDTH, LENGTH, X, Y, Z, ROTATION, SCORE = range(7, 15)
 NO_POSITION = -1000
+LARGEST_NUMBER = 1e50
 REGION = "DontCare"
 NEIGHBOURS = ("Van", "Person_sitting")
 SPELLINGS = {name.lower(): name for name in ("Car", "Pedestrian", "Cyclist", *NEIGHBOURS, REGION)}
@@ -121,7 +122,10 @@ def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
     width = SCORE + (side == "dt")
     lines.refuse((counts < width) | (counts > SCORE + 1), LAYOUT)
     fields = lines.numbers(lines.first[:, None] + np.arange(1, width + 1))
-    lines.refuse(~np.isfinite(fields).all(axis=1), f"a number is not finite; {LAYOUT}")
+    lines.refuse(
+        ~(np.abs(fields) <= LARGEST_NUMBER).all(axis=1),
+        f"a number is not finite, or is past the limit of {LARGEST_NUMBER:g}; {LAYOUT}",
+    )
     if side == "gt" and len(np.unique(lines.values[lines.stop[counts > SCORE] - 1])) > 1:
         raise InputError(f"{source} holds KITTI results, whose lines end in a score. {SWAPPED}")
     return fields

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import detmap
+from benchmarks.streets import write_nuscenes
 from detmap.io.readers.nuscenes import results as results_reader
 from tests.conftest import ROOT
 
@@ -78,6 +79,19 @@ def test_an_empty_list_is_scored_and_an_absent_sample_is_not(tmp_path):
     assert codes(absent) - codes(empty) == {"scenes-partly-covered"}
     with pytest.raises(detmap.InputError, match="no list for 1 of the 4"):
         evaluate(edited(tmp_path, dict.popitem), split="generated")
+
+
+def test_a_split_leaves_out_the_results_of_other_scenes(tmp_path):
+    write_nuscenes(tmp_path, scenes=2, samples=3, objects=20, detections=20)
+    gt, dt = tmp_path / "v1.0-trainval", tmp_path / "results.json"
+    (gt / "splits.json").write_text(json.dumps({"second": ["scene-0001"]}))
+    chosen = evaluate(dt, gt, split="second")
+    document = json.loads(dt.read_text())
+    document["results"] = dict([*document["results"].items()][3:])
+    dt.write_text(json.dumps(document))
+    assert (
+        chosen.to_dict() == evaluate(dt, gt).to_dict() == evaluate(dt, gt, split="second").to_dict()
+    )
 
 
 def test_velocities_may_be_nan(tmp_path):

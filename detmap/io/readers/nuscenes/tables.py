@@ -70,10 +70,9 @@ def read_tables(folder: str, options: Options) -> Annotations:
         "rotation": records.numbers("rotation"),
         "points": points,
     }
-    image = (is_chosen.cumsum(dtype=np.int32) - 1)[sample]
-    table = Table(image, label, np.full((len(image), 4), np.nan), "xyxy", shapes=shapes)
-    tokens: list[Id] = np.array(samples.names("token"), object)[is_chosen].tolist()
-    of_samples = functools.partial(_sample_attributes, tokens, scene_of[is_chosen], ego[is_chosen])
+    table = Table(sample, label, np.full((len(sample), 4), np.nan), "xyxy", shapes=shapes)
+    tokens: list[Id] = [*samples.names("token")]
+    of_samples = functools.partial(_sample_attributes, tokens, scene_of, ego)
     distances = np.hypot(*(cuboids[:, :2] - ego[sample]).T).round(2)
     origin = Origin(
         folder,
@@ -86,7 +85,7 @@ def read_tables(folder: str, options: Options) -> Annotations:
     unseen = np.count_nonzero(is_kept & (points == 0))
     return Annotations(
         origin,
-        Images(tokens, listed=np.ones(len(tokens), bool), attributes=of_samples),
+        Images(tokens, listed=is_chosen, attributes=of_samples),
         Classes([*names], names),
         table.take(np.flatnonzero(is_kept)),
         notes=hint("nuScenes", folder, options.protocol, unseen, "objects without points"),
