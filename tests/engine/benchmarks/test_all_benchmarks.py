@@ -104,7 +104,6 @@ def test_a_slice_is_scored_by_the_benchmarks_rules():
     [
         ["explain"],
         ["eval", "--verify"],
-        ["eval", "--scheduler", "local"],
         ["eval", "--sizes", "tiny=0:20"],
         ["eval", "--max-dets", "5"],
         ["eval", "--iou-type", "segm"],
@@ -117,9 +116,11 @@ def test_the_rest_is_refused_by_name(name, words, cli):
 
 
 @every_benchmark
-def test_the_evaluator_and_changed_rules_are_refused(name):
+def test_the_evaluator_the_cluster_and_changed_rules_are_refused(name):
     with pytest.raises(detmap.InputError, match="Evaluator is not available"):
         detmap.Evaluator(protocol=name)
+    with pytest.raises(detmap.InputError, match=f"not available under {name}"):
+        detmap.evaluate_on_cluster(*paths(name), None, protocol=name)
     with pytest.raises(detmap.InputError, match="float32 cannot be changed"):
         detmap.evaluate(*paths(name), protocol=detmap.PROTOCOLS[name].derive("own", float32=True))
 
