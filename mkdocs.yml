@@ -1,0 +1,78 @@
+site_name: detmap
+site_description: Exact, fast mAP for object detection, from the files you have.
+use_directory_urls: false  # so that the site also opens from a folder
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false  # nothing is fetched from another host
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: indigo}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo}
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  absolute_links: warn
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+
+nav:
+  - Home: index.md
+  - Jobs:
+      - Score a model: eval.md
+      - Check the input: warnings.md
+      - Choose what counts: options.md
+      - Find where mAP is lost: errors.md
+      - List every match: matches.md
+      - Find wrong labels: audit.md
+      - Choose a confidence: thresholds.md
+      - Compare models: compare.md
+      - Share a report: report.md
+      - Explain a disagreement: explain.md
+      - Convert files: convert.md
+      - Score while training: training.md
+      - Replace another library: migration.md
+      - Score on a cluster: cluster.md
+  - Reference:
+      - Formats: formats.md
+      - Pairing the two sides: joining.md
+      - Geometries: geometries.md
+      - Protocols: protocols.md
+      - Driving, crowds and drones: driving.md
+      - Other metrics: metrics.md
+      - Commands: commands.md
+      - Python API: api.md
+      - Limits: limits.md
+  - The project:
+      - Benchmarks: benchmarks.md
+      - Platforms: platforms.md
+      - Architecture: architecture.md
