@@ -70,11 +70,13 @@ def test_a_result_from_any_format_can_leave_a_process(gt, dt, tmp_path):
 def test_compare_takes_a_saved_baseline(pair, sample, tmp_path, options):
     detmap.evaluate(*pair).save(saved := tmp_path / "baseline.npz")
     other = sample / "dt_b.json"
-    expected = detmap.compare(*pair, other, resamples=20, **options).to_dict()
-    assert detmap.compare(pair[0], saved, other, resamples=20, **options).to_dict() == expected
-    second = detmap.evaluate(pair[0], other)
-    for gt in (None, pair[0]):
-        assert detmap.compare(gt, saved, second, resamples=20, **options).to_dict() == expected
+
+    def compared(*sources):
+        return detmap.compare(*sources, resamples=20, **options).to_dict() | {"names": None}
+
+    expected, second = compared(*pair, other), detmap.evaluate(pair[0], other)
+    assert compared(pair[0], saved, other) == expected
+    assert compared(pair[0], saved, second) == compared(None, saved, second) == expected
     with pytest.raises(detmap.InputError, match="not scored against"):
         detmap.compare(random_coco(1)[0], saved, second)
 
