@@ -238,7 +238,8 @@ def compare_evaluations(
     """The caller has made sure that both have the same ground truth and rules."""
     warnings = joint_warnings(a.warnings, b.warnings)
     comparison = compare_scorings(a.scoring, b.scoring, bootstrap, warnings)
-    slices, warnings = {}, comparison.warnings
+    slices: dict[str, dict[str, Contrast]] = {}
+    warnings = comparison.warnings
     if by is not None or tags is not None:
         slices, tag_warnings = _compare_slices(a.scoring, b.scoring, comparison.bootstrap, by, tags)
         warnings = warnings + tag_warnings

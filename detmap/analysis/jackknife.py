@@ -26,6 +26,7 @@ MIN_MEAN_IMAGES = 5  # a mean over classes has no interval from fewer labelled i
 # AP's bias falls about as the cube root of the number of images, so leaving out a group
 # raises it by this share.
 BIAS_GROWTH = (GROUPS / (GROUPS - 1)) ** (1 / 3) - 1
+UNSEEN_BIAS = 0.5  # set by simulation, with false positives that fall on every class alike
 
 
 class Estimates(NamedTuple):
@@ -44,6 +45,9 @@ class Estimates(NamedTuple):
         variance = np.empty(len(self.value))
         means = deviations.shape[1]
         variance[:means], variance[means:] = np.mean(deviations**2, axis=0), class_variance
+        # A class has few images in which the models differ, so allow for one more that one misses.
+        one_miss = (np.maximum(self.value, other.value) * self.image_weight)[means:]
+        variance[means:] += np.where(variance[means:] > 0, one_miss**2, 0)
         variance[np.isnan(self.variance)] = np.nan
         value, bias = self.value - other.value, self.bias - other.bias
         return self._replace(value=value, bias=bias, variance=variance, deviations=deviations)
@@ -143,7 +147,9 @@ class Jackknife:
             pooled = pooled_ap(
                 self._scoring, self._rows, self._images_per_class, _for_all(self._scoring, rare)
             )
-            total += np.sum(self._class_ap[rare] - pooled)
+            # Many classes in a single image mean that others, rarer still, are not seen at all.
+            single_share = np.mean(self._images_per_class[self._labels[rare]] == 1)
+            total += np.sum(self._class_ap[rare] - pooled) * (1 + UNSEEN_BIAS * single_share)
         return ratio(total, subset.sum())
 
 

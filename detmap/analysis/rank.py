@@ -120,7 +120,8 @@ def rank_evaluations(
     names: Sequence[str], evaluations: Iterable[Evaluation], bootstrap: Bootstrap, check: bool
 ) -> Leaderboard:
     """Holds one evaluation at a time. `check` is for those that may differ in ground truth."""
-    bootstrap, estimates, warnings = checked(bootstrap), [], []
+    bootstrap, warnings = checked(bootstrap), []
+    estimates: list[Estimates] = []
     inputs: frozenset[str] = frozenset()
     remaining = iter(evaluations)
     for name in names:

@@ -162,9 +162,10 @@ class Thresholds(AnalysisResult):
     def _class_table(self, most_rows: int | None) -> list[Section]:
         points = [(name, row) for name, row in self.per_class.items() if row.tp + row.fn]
         if not self._is_tuned:
-            fallback = {"threshold": self.overall.threshold}
+            fallback = self.overall.threshold
             points = [
-                (name, row if row.reached else row._replace(**fallback)) for name, row in points
+                (name, row if row.reached else row._replace(threshold=fallback))
+                for name, row in points
             ]
             rows = [(name, *_plain_cells(point)) for name, point in points]
             return long_table(("class", *self._plain_header()), rows, most_rows)

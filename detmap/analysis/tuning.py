@@ -129,7 +129,7 @@ def tune(at_iou: MatchesAtIou, goal: Goal, fold_of_image: Ints, folds: int) -> T
         overall = _choose(goal, _Sample(*columns, object_image), fold_of_image, folds)
         for label, span in at_iou.classes():
             own_objects = object_image[: object_stops[label]][-at_iou.objects[label] :]
-            sample = _Sample(*(column[span] for column in columns), own_objects)
+            sample = _Sample._make([*(column[span] for column in columns), own_objects])
             per_class[:, label] = _choose(goal, sample, fold_of_image, folds)
 
     fold, merits = fold_of_image[at_iou.image], np.empty(folds + 1)

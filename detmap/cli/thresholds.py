@@ -52,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
     tried = as_list(options.pop("nms", []))
     if len(tried) == 1:
         options["nms"] = tried.pop()
-    result = detmap.evaluate(args.gt, args.dt, **options | {"strict": False})
+    options.pop("strict", None)  # applied below
+    result = detmap.evaluate(args.gt, args.dt, **options)
     # A search among overlaps starts from unsuppressed detections.
     warnings = [each for each in result.warnings if not (tried and each.code == "no-nms")]
     thresholds = result.thresholds(

@@ -79,7 +79,9 @@ def test_the_intervals_follow_from_pycocotools_on_rebuilt_sets():
     reach = margin(maps[1] - maps[0], value)
     expected = (min(value, corrected) - reach, max(value, corrected) + reach)
     assert found.difference[1:] == pytest.approx(expected, abs=1e-4)
-    assert next(iter(found.per_class.values())).difference == pytest.approx(found.difference)
+    reach = margin(maps[1] - maps[0], np.hypot(value, max(found.a.value, found.b.value)))
+    expected = (min(value, corrected) - reach, max(value, corrected) + reach)
+    assert next(iter(found.per_class.values())).difference[1:] == pytest.approx(expected, abs=1e-4)
     assert found.a == detmap.evaluate(gt, a).intervals(resamples=8, level=0.8, seed=5).map
     assert found == detmap.compare(gt, a, b, resamples=8, level=0.8, seed=5, threads=1)
     assert found != detmap.compare(gt, a, b, resamples=8, level=0.8, seed=6)
@@ -116,7 +118,11 @@ def scene(images_per_class, found):
         gt.append({"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels})
         labels = [name for name in labels if found(name, image)]
         dt.append(
-            {"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": [0.9 - image / 50] * len(labels)}
+            {
+                "boxes": [[0, 0, 9, 9]] * len(labels),
+                "labels": labels,
+                "scores": [0.9 - image / 50] * len(labels),
+            }
         )
     return gt, dt
 
@@ -166,9 +172,7 @@ def test_classes_that_a_model_never_predicts_are_named_with_the_figure_without_t
     _, b = scene(counts, lambda name, image: name == "cat")
     found = detmap.compare(gt, a, b, resamples=40)
     assert found.unpredicted_classes == {"a": [], "b": ["dog", "emu"]}
-    assert found.without_unpredicted_classes.difference == pytest.approx(
-        found.per_class["cat"].difference
-    )
+    assert found.without_unpredicted_classes.difference.value == pytest.approx(1 / 3, abs=0.01)
     assert (found.overall.verdict, found.without_unpredicted_classes.verdict) == ("worse", "better")
     assert "B never predicts 2 of 3 classes: 'dog', 'emu'" in str(found)
     assert "B is better than A" in dict(found.warnings)["classes-never-predicted"]
