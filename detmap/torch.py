@@ -1,21 +1,22 @@
-"""`MeanAveragePrecision`, with the options and keys of torchmetrics' class of that name.
+"""`MeanAveragePrecision`, with the options and keys of torchmetrics' class of that name, and
+`TrainerMetrics` for Hugging Face's Trainer.
 
-Needs the `torch` extra. docs/migration.md lists where the two differ.
+Needs the `torch` extra. docs/migration.md lists where the two classes of that name differ.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.result import Result
-from detmap.api.streaming import Evaluator
-from detmap.data.tables import CROWD, BoxFormat, Classes, Id
-from detmap.engine.scoring import Scoring, score
-from detmap.geometry.pairs import PairFinder
-from detmap.io.readers.per_image import Records, require_records
+from detmap.api.streaming import Evaluator, ranks, reporting
+from detmap.api.streaming.trainer import TrainerMetrics
+from detmap.data.tables import BoxFormat
+from detmap.io.readers.per_image import Records, as_records
 from detmap.protocols import COCO
 from detmap.utils.exceptions import InputError, import_extra
 from detmap.utils.validation import as_array, as_list
@@ -27,16 +28,52 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", "torch")
 
-__all__ = ["MeanAveragePrecision"]
+__all__ = ["MeanAveragePrecision", "TrainerMetrics"]
 
-SIZES = ("small", "medium", "large")
 UNDEFINED = -1.0
 SHAPE_KEYS = {"bbox": "boxes", "segm": "masks"}
-SHARED_KEYS = ("labels", "scores", "iscrowd", "area")
+SHARED_KEYS = ("labels", "scores", "iscrowd", "area", "image_id")
+GRIDS = {
+    "iou_thresholds": "iou_thresholds",
+    "rec_thresholds": "recall_levels",
+    "max_detection_thresholds": "max_dets",
+}
+SETTINGS = ("box_format", "iou_type", "names", "allow", *GRIDS)  # what the evaluators are made from
+
+Evaluators = dict[str, Evaluator]  # by IoU type
 
 
-class MeanAveragePrecision(torch.nn.Module):
+class _PlainMetric(torch.nn.Module):
+    """Stands in for `torchmetrics.Metric` where that is not installed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        vars(self).update(options)
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the module
+        self._update_count, self._is_synced = 0, False
+
+    @property
+    def device(self) -> Any:
+        return self._anchor.device
+
+    def reset(self) -> None:
+        self._update_count = 0
+
+    def _plot(self, val: Any, ax: Any) -> Any:
+        raise ImportError("plot needs torchmetrics. Install it, or use result().plot().")
+
+
+if TYPE_CHECKING or importlib.util.find_spec("torchmetrics") is None:
+    _Metric = _PlainMetric
+else:
+    from torchmetrics import Metric as _Metric
+
+
+class MeanAveragePrecision(_Metric):
     """COCO's mAP and mAR as a dict of tensors, in which -1 is undefined.
+
+    It is a `torchmetrics.Metric` where torchmetrics is installed, and otherwise a plain module.
+    Each parameter is an attribute, which may be changed later.
 
     Parameters
     ----------
@@ -52,8 +89,16 @@ class MeanAveragePrecision(torch.nn.Module):
         Add `ious`, `precision`, `recall` and `scores`, shaped as in pycocotools.
     average
         "macro" is the mean over classes. "micro" treats all classes as one.
+    names
+        The class names, as a list that labels index or as a dict.
+    flat
+        Give only single numbers, as loggers need. Class figures get keys such as `map/cat`.
+    allow
+        The codes of input warnings that `compute` should not raise.
     sync_on_compute, dist_sync_on_step, process_group
         Whether `compute`, and a call of the module, gather every rank's images, and in which group.
+    dist_sync_fn, distributed_available_fn
+        Stand in for `torch.distributed`, as in torchmetrics.
     backend, compute_on_cpu, compute_with_cache
         Accepted for torchmetrics' callers. They have no effect.
 
@@ -69,6 +114,9 @@ class MeanAveragePrecision(torch.nn.Module):
 
     is_differentiable = False
     higher_is_better = True
+    full_state_update = False
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
 
     def __init__(
         self,
@@ -82,65 +130,72 @@ class MeanAveragePrecision(torch.nn.Module):
         average: Literal["macro", "micro"] = "macro",
         backend: str = "pycocotools",
         *,
+        names: Any = None,
+        flat: bool = False,
+        allow: Sequence[str] | None = None,
         sync_on_compute: bool = True,
         dist_sync_on_step: bool = False,
         process_group: Any = None,
+        dist_sync_fn: Callable[..., Any] | None = None,
+        distributed_available_fn: Callable[[], bool] | None = None,
         compute_on_cpu: bool = False,
         compute_with_cache: bool = True,
     ) -> None:
-        super().__init__()
-        self.iou_type = tuple(as_list(iou_type))
-        if not self.iou_type or not set(self.iou_type) <= SHAPE_KEYS.keys():
-            raise InputError(
-                f'iou_type must be "bbox", "segm" or both; got {iou_type!r}. '
-                "detmap.Evaluator takes the other geometries."
-            )
-        if average not in ("macro", "micro"):
-            raise InputError(f'average must be "macro" or "micro"; got {average!r}')
-        grids = {
-            "iou_thresholds": iou_thresholds,
-            "recall_levels": rec_thresholds,
-            "max_dets": max_detection_thresholds,
-        }
-        changes = {key: as_list(grid) for key, grid in grids.items() if grid is not None}
-        protocol = COCO.derive(COCO.name, **changes)
-        if len(protocol.max_dets) != 3 or None in protocol.max_dets:
-            raise InputError(
-                "max_detection_thresholds must be three different numbers; "
-                f"got {max_detection_thresholds!r}"
-            )
-        self.box_format, self.average = box_format, average
-        self.iou_thresholds = list(protocol.iou_thresholds)
-        self.rec_thresholds = list(protocol.recall_levels)
-        self.max_detection_thresholds = list(protocol.max_dets)
+        super().__init__(
+            sync_on_compute=sync_on_compute,
+            dist_sync_on_step=dist_sync_on_step,
+            process_group=process_group,
+            dist_sync_fn=dist_sync_fn,
+            distributed_available_fn=distributed_available_fn or ranks.is_distributed,
+        )
+        self.box_format, self.iou_type = box_format, tuple(as_list(iou_type))
+        self.iou_thresholds: Any = iou_thresholds
+        self.rec_thresholds: Any = rec_thresholds
+        self.max_detection_thresholds: Any = max_detection_thresholds
         self.class_metrics, self.extended_summary = class_metrics, extended_summary
-        self.sync_on_compute, self.dist_sync_on_step = sync_on_compute, dist_sync_on_step
-        self.process_group = process_group
-        self._evaluators = {
-            name: Evaluator(protocol=protocol, iou_type=name, box_format=box_format)
-            for name in self.iou_type
-        }
+        self.average, self.names, self.flat, self.allow = average, names, flat, allow
+        # The images are not among torchmetrics' states, which must be tensors. That also keeps a
+        # MetricCollection from sharing them between metrics with different settings.
+        self._evaluators: Evaluators = {}
+        self._synced: Evaluators = {}  # every rank's images, between `sync` and `unsync`
+        self._settings: list[Any] = []
+        self._is_persistent = False
+        protocol = self._own()[self.iou_type[0]].protocol
+        for attribute, field in GRIDS.items():
+            setattr(self, attribute, list(getattr(protocol, field)))
 
     def update(self, preds: Records, target: Records, *, image_ids: Any = None) -> None:
-        """Add a batch. With `image_ids`, an image that a sampler repeats counts once."""
+        """Add a batch. With `image_ids` or an `image_id` in the targets, a repeat counts once."""
         self._add(preds, target, image_ids)
 
     def forward(self, preds: Records, target: Records, *, image_ids: Any = None) -> dict[str, Any]:
         """Add a batch, and give the figures of that batch alone."""
-        return self._figures(self._add(preds, target, image_ids), self.dist_sync_on_step)
+        batch = self._add(preds, target, image_ids)
+        self._update_count += 1
+        self._forward_cache = self._figures(self._evaluations(batch, self.dist_sync_on_step))
+        return self._forward_cache
 
     def compute(self) -> dict[str, Any]:
-        """The figures of every image since `reset`. In a process group, every rank must call it."""
-        return self._figures(self._evaluators, self.sync_on_compute)
+        """The figures of every image since `reset`. In a process group, every rank must call it.
+
+        Likely mistakes in the input are raised as Python warnings.
+        """
+        evaluations = self._evaluations_so_far()
+        found = (each.warnings for each in evaluations.values() if each.scoring.dataset.images.ids)
+        reporting.warn_of_input({warning: None for each in found for warning in each})
+        return self._figures(evaluations)
 
     def result(self, iou_type: str | None = None) -> Result:
         """detmap's own `Result` for the same images, with its warnings and analyses."""
-        if (name := iou_type or self.iou_type[0]) not in self.iou_type:
-            raise InputError(f"iou_type must be one of {self.iou_type}; got {name!r}")
-        return Result(self._evaluate(self._evaluators[name], self.sync_on_compute))
+        evaluations = self._evaluations_so_far()
+        if (name := iou_type or next(iter(evaluations))) not in evaluations:
+            raise InputError(f"iou_type must be one of {tuple(evaluations)}; got {name!r}")
+        return Result(evaluations[name])
 
     def reset(self) -> None:
         """Forget every image."""
+        super().reset()
+        self._synced = {}
         for evaluator in self._evaluators.values():
             evaluator.reset()
 
@@ -148,63 +203,169 @@ class MeanAveragePrecision(torch.nn.Module):
         """An independent copy, in the same process group."""
         return copy.deepcopy(self, {id(self.process_group): self.process_group})
 
-    def _add(self, preds: Records, target: Records, image_ids: Any) -> dict[str, Evaluator]:
+    def merge_state(self, incoming_state: "MeanAveragePrecision") -> None:
+        """Add the images of another metric that has the same settings."""
+        is_alike = isinstance(incoming_state, MeanAveragePrecision)
+        if not is_alike or incoming_state._own().keys() != self._own().keys():
+            raise InputError("expected a MeanAveragePrecision with the same iou_type to merge")
+        for name, evaluator in self._own().items():
+            evaluator.merge(incoming_state._own()[name])
+
+    def persistent(self, mode: bool = False) -> None:
+        """Whether `state_dict`, and so a checkpoint, holds this rank's images."""
+        self._is_persistent = mode
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Draw what `compute` gave, or a list of such dicts, with torchmetrics' plot."""
+        given = self.compute() if val is None else val
+        steps = [given] if isinstance(given, Mapping) else given
+        if isinstance(steps, Sequence) and all(isinstance(each, Mapping) for each in steps):
+            steps = [
+                {key: value for key, value in each.items() if _is_summary(key)} for each in steps
+            ]
+        return self._plot(steps[0] if isinstance(given, Mapping) else steps, ax)
+
+    def _wrap_compute(self, compute: Any) -> Any:
+        """torchmetrics' wrapper would cache figures past a change of settings, and sync twice."""
+        return compute
+
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        """What torchmetrics' `sync` calls."""
+        from torchmetrics.utilities.distributed import gather_all_tensors
+
+        custom = self.dist_sync_fn if dist_sync_fn is gather_all_tensors else dist_sync_fn
+        self._synced = self._gathered(self._own(), process_group or self.process_group, custom)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, evaluator in self._own().items() if self._is_persistent else ():
+            content = bytearray(evaluator._encode())
+            destination[f"{prefix}{name}_images"] = torch.frombuffer(content, dtype=torch.uint8)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        for name, evaluator in self._own().items():
+            if (key := f"{prefix}{name}_images") in state_dict:
+                saved = Evaluator._decode_checked(as_array(state_dict.pop(key), key).tobytes(), key)
+                self._evaluators[name] = evaluator._with_images_of(saved)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _own(self) -> Evaluators:
+        """This rank's images, under the settings as they are now."""
+        if self.average not in ("macro", "micro"):
+            raise InputError(f'average must be "macro" or "micro"; got {self.average!r}')
+        values = (getattr(self, name) for name in SETTINGS)
+        settings = [each.tolist() if hasattr(each, "tolist") else each for each in values]
+        if settings != self._settings:
+            self._evaluators = self._under_settings(self._evaluators)
+            self._synced = self._synced and self._under_settings(self._synced)
+            self._settings = copy.deepcopy(settings)
+        return self._evaluators
+
+    def _under_settings(self, old: Evaluators) -> Evaluators:
+        iou_types = as_list(self.iou_type)
+        if not iou_types or not set(iou_types) <= SHAPE_KEYS.keys():
+            raise InputError(
+                f'iou_type must be "bbox", "segm" or both; got {self.iou_type!r}. '
+                "detmap.Evaluator takes the other geometries."
+            )
+        grids = {field: getattr(self, attribute) for attribute, field in GRIDS.items()}
+        changes = {field: as_list(grid) for field, grid in grids.items() if grid is not None}
+        protocol = COCO.derive(COCO.name, **changes)
+        if len(protocol.max_dets) != 3 or None in protocol.max_dets:
+            raise InputError(
+                "max_detection_thresholds must be three different numbers; "
+                f"got {self.max_detection_thresholds!r}"
+            )
+        shared = {"box_format": self.box_format, "names": self.names, "allow": self.allow}
+        new = {name: Evaluator(protocol=protocol, iou_type=name, **shared) for name in iou_types}
+        if not any(evaluator._batches for evaluator in old.values()):
+            return new
+        if not new.keys() <= old.keys():
+            raise InputError("the images so far lack the shapes of that iou_type; call reset()")
+        return {name: evaluator._with_images_of(old[name]) for name, evaluator in new.items()}
+
+    def _add(self, preds: Records, target: Records, image_ids: Any) -> Evaluators:
         """Every geometry reads the batch before any keeps it, so that a rejection leaves none."""
-        require_records(preds, "preds")
-        require_records(target, "target")
-        batch = {}
-        for name in sorted(self.iou_type, reverse=True):  # masks first: boxes may need their areas
-            keys = (*SHARED_KEYS, SHAPE_KEYS[name])
+        own = self._own()
+        batch: Evaluators = {}
+        for name in sorted(own, reverse=True):  # masks first: boxes may need their areas
+            keys, options = (*SHARED_KEYS, SHAPE_KEYS[name]), own[name]._settings.options
+            sides = (
+                as_records(preds, "dt", "preds", options),
+                as_records(target, "gt", "target", options),
+            )
             dt, gt = (
                 [{key: record[key] for key in keys if key in record} for record in records]
-                for records in (preds, target)
+                for records in sides
             )
-            if "segm" in batch:
-                gt = [each | _area(record) for each, record in zip(gt, target, strict=True)]
-            protocol = self._evaluators[name].protocol
-            batch[name] = Evaluator(protocol=protocol, box_format=self.box_format)
+            if name == "segm":
+                with_masks = gt
+            elif "segm" in own:
+                gt = [each | _area(record) for each, record in zip(gt, with_masks, strict=True)]
+            batch[name] = own[name]._without_images()
             batch[name].update(dt, gt, image_ids=image_ids)
-        for name, evaluator in self._evaluators.items():
+        for name, evaluator in own.items():
             evaluator.merge(batch[name])
-        return batch
+        return {name: batch[name] for name in own}
 
-    def _evaluate(self, evaluator: Evaluator, sync: bool) -> Evaluation:
-        return (evaluator.gather(self.process_group) if sync else evaluator)._evaluate()
+    def _gathered(self, evaluators: Evaluators, group: Any, dist_sync_fn: Any) -> Evaluators:
+        def exchange(content: bytes) -> list[bytes]:
+            return ranks.exchange(content, group, dist_sync_fn, self.device)
 
-    def _figures(self, evaluators: Mapping[str, Evaluator], sync: bool) -> dict[str, Any]:
+        return {name: evaluator._gather(exchange) for name, evaluator in evaluators.items()}
+
+    def _evaluations_so_far(self) -> dict[str, Evaluation]:
+        own = self._own()
+        if self._is_synced:
+            return self._evaluations(self._synced, sync=False)
+        return self._evaluations(own, self.sync_on_compute)
+
+    def _evaluations(self, evaluators: Evaluators, sync: bool) -> dict[str, Evaluation]:
+        if sync and self.distributed_available_fn():
+            evaluators = self._gathered(evaluators, self.process_group, self.dist_sync_fn)
+        return {name: evaluator._evaluate() for name, evaluator in evaluators.items()}
+
+    def _figures(self, evaluations: Mapping[str, Evaluation]) -> dict[str, Any]:
         figures: dict[str, Any] = {}
-        for name in self.iou_type:
-            evaluation = self._evaluate(evaluators[name], sync)
-            prefix = f"{name}_" if len(self.iou_type) > 1 else ""
+        for name, evaluation in evaluations.items():
+            prefix = f"{name}_" if len(evaluations) > 1 else ""
             figures |= {prefix + key: value for key, value in self._read(evaluation).items()}
+        if self.flat:
+            return figures
         labels = evaluation.scoring.dataset.classes.ids
         if any(isinstance(label, str) for label in labels):
-            raise InputError("labels must be integers here; detmap.Evaluator takes names")
+            raise InputError("labels must be integers here, or give flat=True")
         return figures | {"classes": _tensor(labels, torch.int32)}
 
     def _read(self, evaluation: Evaluation) -> dict[str, Any]:
         result = by_class = Result(evaluation)
         if self.average == "micro":
-            evaluation = _as_one_class(evaluation)
+            evaluation = reporting.as_one_class(evaluation)
             result = Result(evaluation)
-        caps = self.max_detection_thresholds
-        keys = [f"map{suffix}" for suffix in ("", "_50", "_75", *(f"_{size}" for size in SIZES))]
-        keys += [f"mar_{suffix}" for suffix in (*caps, *SIZES)]
-        figures: dict[str, Any] = dict(zip(keys, map(_tensor, result.stats), strict=True))
+        figures = {key: _tensor(each) for key, each in reporting.summary_figures(result).items()}
+        keys = ("map", f"mar_{result.protocol.max_dets[-1]}")
+        columns = reporting.class_figures(by_class) if self.class_metrics else ()
+        if self.flat:
+            return figures | {
+                f"{key}/{name}": _tensor(value)
+                for key, column in zip(keys, columns, strict=False)
+                for name, value in zip(by_class.per_class, column, strict=True)
+            }
         if self.extended_summary:
-            figures["ious"] = _overlaps(evaluation.scoring)
+            cells = reporting.overlaps_by_cell(evaluation.scoring).items()
+            figures["ious"] = {cell: _tensor(each) if len(each) else [] for cell, each in cells}
             for key in ("precision", "recall", "scores"):
                 figures[key] = _tensor(getattr(result, key), torch.float64)
-        class_ap: Any = UNDEFINED
-        class_ar: Any = UNDEFINED
-        if self.class_metrics:
-            class_ap = [row["AP"] for row in by_class.per_class.values()]
-            class_ar = by_class.recall[:, :, 0, -1].mean(axis=0)
-        figures["map_per_class"] = _tensor(class_ap)
-        return figures | {f"mar_{caps[-1]}_per_class": _tensor(class_ar)}
+        pairs = zip(keys, columns or (UNDEFINED, UNDEFINED), strict=True)
+        return figures | {f"{key}_per_class": _tensor(column) for key, column in pairs}
 
 
-def _tensor(values: Any, dtype: Any = torch.float32) -> "torch.Tensor":
+def _is_summary(key: str) -> bool:
+    measure = key.removeprefix("bbox_").removeprefix("segm_")
+    return measure.startswith(("map", "mar")) and not key.endswith("_per_class")
+
+
+def _tensor(values: Any, dtype: Any = torch.float32) -> Any:
     """As in torchmetrics, a tensor with one element has no axes."""
     tensor = torch.tensor(np.nan_to_num(values, nan=UNDEFINED), dtype=dtype, device="cpu")
     return tensor.squeeze() if tensor.numel() == 1 else tensor
@@ -217,32 +378,3 @@ def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
         return {}
     stated = as_array(target.get("area", 0), "area").reshape(-1)
     return {"area": np.where(stated > 0, stated, [np.count_nonzero(mask) for mask in masks])}
-
-
-def _as_one_class(evaluation: Evaluation) -> Evaluation:
-    """Unlike `class_agnostic`, this leaves tied scores in input order, as torchmetrics does."""
-    dataset, protocol = evaluation.scoring.dataset, evaluation.scoring.protocol
-    images = np.arange(len(dataset.images.ids), dtype=np.int32)
-    labels = np.zeros(len(dataset.classes.ids), np.int32)
-    merged = dataset.renumber(images, labels, classes=Classes([0]))
-    return evaluation._replace(scoring=score(merged, protocol))
-
-
-def _overlaps(scoring: Scoring) -> dict[tuple[Id, Id], Any]:
-    """pycocotools' `ious`: by image and class, detections by objects, or [] if either is absent."""
-    dataset, matches = scoring.dataset, scoring.matches
-    images, labels = dataset.images.ids, dataset.classes.ids
-    cells: dict[tuple[Id, Id], Any] = {(image, label): [] for image in images for label in labels}
-    rows = np.lexsort((matches.rank_in_image, matches.label, matches.image))
-    rows = rows[matches.rank_in_image[rows] >= 0]
-    finder = PairFinder(dataset, scoring.protocol, None, dataset.objects.flagged(CROWD))
-    queue = finder.queue(rows)
-    overlaps = np.concatenate([[], *(pairs.overlap for pairs in finder.pairs(queue, 0))])
-    firsts = np.flatnonzero(matches.rank_in_image[rows] == 0)
-    heights, widths = np.diff(firsts, append=len(rows)), (queue.stop - queue.first)[firsts]
-    stops = np.cumsum(heights * widths)
-    for cell in np.flatnonzero(widths):
-        row, height, width = rows[firsts[cell]], heights[cell], widths[cell]
-        matrix = overlaps[stops[cell] - height * width : stops[cell]].reshape(height, width)
-        cells[images[matches.image[row]], labels[matches.label[row]]] = _tensor(matrix)
-    return cells

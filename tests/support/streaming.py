@@ -55,7 +55,12 @@ def streamed(ids, predictions, targets, order=None, size=2, **options):
     return evaluator
 
 
-def at_once(predictions, targets, **options):
+def at_once(predictions, targets, ids=None, **options):
+    if ids is not None:
+        predictions, targets = (
+            [record | {"image_id": image} for record, image in zip(side, ids, strict=True)]
+            for side in (predictions, targets)
+        )
     return detmap.evaluate(targets, predictions, gt_boxes="xywh", dt_boxes="xywh", **options)
 
 

@@ -26,8 +26,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def read(cls, predictions: Any, targets: Any, image_ids: Any, options: Options) -> "Batch":
-        per_image.require_records(predictions, PREDICTIONS)
-        per_image.require_records(targets, TARGETS)
+        predictions = per_image.as_records(predictions, "dt", PREDICTIONS, options)
+        targets = per_image.as_records(targets, "gt", TARGETS, options)
         per_image.require_pairs(targets, predictions)
         if image_ids is None:
             ids = per_image.paired_ids(targets, predictions)

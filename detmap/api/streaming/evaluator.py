@@ -1,6 +1,6 @@
 """`detmap.Evaluator`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -89,7 +89,8 @@ class Evaluator:
         predictions, targets
             A dict per image, of arrays, lists or tensors: `labels` (N,), `boxes` (N, 4) or the
             geometry's own key, and for predictions `scores` (N,). Targets may have `iscrowd`,
-            `area` and the other keys in docs/training.md.
+            `area` and the other keys in docs/training.md. supervision's `Detections` or
+            Ultralytics' `Results` may stand for a dict.
         image_ids
             A number or name per image; by default each dict's `image_id`, if it has one. With ids,
             the order of batches does not matter and a repeated image counts once.
@@ -99,8 +100,9 @@ class Evaluator:
         InputError
             If the batch cannot be scored. Nothing of it is kept.
         """
-        batch = Batch.read(predictions, targets, image_ids, self._settings.options)
-        self._validate(batch)
+        with use_threads(self._threads):
+            batch = Batch.read(predictions, targets, image_ids, self._settings.options)
+            self._validate(batch)
         self._extend([batch])
 
     @public(SelectionKeywords)
@@ -129,26 +131,20 @@ class Evaluator:
         """
         if not ranks.is_distributed():
             return self.__copy__()
-        own = storage.encode(self._settings, self._all_images())
-        states = enumerate(ranks.exchange(own, group))
-        shares = [self._decode(content, f"rank {rank}'s state") for rank, content in states]
-        return self._empty(self._settings, self._threads).merge(*shares)
+        return self._gather(lambda content: ranks.exchange(content, group))
 
     def save(self, path: PathLike) -> None:
         """Write the options and the images to an .npz file, whole or not at all."""
-        write_atomically(path, storage.encode(self._settings, self._all_images()))
+        write_atomically(path, self._encode())
 
     @classmethod
     def load(cls, path: PathLike, *, threads: int | None = None) -> "Self":
         """Read what `save` wrote. Nothing is unpickled, and a damaged file is an `InputError`."""
         name = as_path(path, "path")
-        evaluator = cls._decode(read_bytes(path), name, threads)
-        with storage.STATE.reporting_damage(name):
-            evaluator._validate(evaluator._all_images())
-        return evaluator
+        return cls._decode_checked(read_bytes(path), name, threads)
 
     def __copy__(self) -> "Self":
-        return self._empty(self._settings, self._threads).merge(self)
+        return self._without_images().merge(self)
 
     def __repr__(self) -> str:
         images = pluralize(sum(batch.size for batch in self._batches), "image")
@@ -165,6 +161,33 @@ class Evaluator:
         settings, batch = storage.decode(content, name)
         evaluator = cls._empty(settings, threads)
         evaluator._extend([batch])
+        return evaluator
+
+    @classmethod
+    def _decode_checked(cls, content: bytes, name: str, threads: int | None = None) -> "Self":
+        evaluator = cls._decode(content, name, threads)
+        with storage.STATE.reporting_damage(name):
+            evaluator._validate(evaluator._all_images())
+        return evaluator
+
+    def _encode(self) -> bytes:
+        return storage.encode(self._settings, self._all_images())
+
+    def _gather(self, exchange: Callable[[bytes], list[bytes]]) -> "Self":
+        states = enumerate(exchange(self._encode()))
+        shares = [self._decode(content, f"rank {rank}'s state") for rank, content in states]
+        return self._without_images().merge(*shares)
+
+    def _without_images(self) -> "Self":
+        return self._empty(self._settings, self._threads)
+
+    def _with_images_of(self, other: "Evaluator") -> "Self":
+        """Another's images under this one's options, which may differ in all but the shapes."""
+        old, new = other._settings.box_format, self._settings.box_format
+        if other._batches and old != new:
+            raise InputError(f"the images so far have {old} boxes, not {new}; call reset() first")
+        evaluator = self._without_images()
+        evaluator._extend(other._batches)
         return evaluator
 
     def _evaluate(self, **selection: Any) -> Evaluation:

@@ -63,6 +63,8 @@ class Settings(NamedTuple):
         )
 
     def require_same(self, other: "Settings") -> None:
+        if other is self:
+            return
         ours, theirs = (vars(each.protocol) | each._asdict() for each in (self, other))
         for key in ours:
             if ours[key] != theirs[key]:

@@ -28,6 +28,7 @@ from detmap.data.tables import (
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.names import read_names
+from detmap.io.readers import result_objects
 from detmap.io.readers.array_attributes import (
     attribute_columns,
     attributes_of,
@@ -37,7 +38,7 @@ from detmap.native import Indices, Ints
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
-Records: TypeAlias = Sequence[Mapping[str, Any]]
+Records: TypeAlias = Sequence[Any]  # a dict per image, or one of `result_objects`
 
 SIDE_NAMES = {"gt": "the ground truth", "dt": "the detections"}
 FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
@@ -76,25 +77,41 @@ class BatchColumns(NamedTuple):
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
     name = SIDE_NAMES[side]
-    require_records(source, name)
-    ids = stated_ids(source, name)
+    records = as_records(source, side, name, options)
+    ids = stated_ids(records, name)
     if ids is not None and len(set(canonical_ids(ids))) < len(ids):
         repeated = ids[int(np.argmax(number_ids(ids)[0] != np.arange(len(ids))))]
         raise InputError(
             f"{name}: two dicts have the image_id {repeated!r}. Give one dict per image, or use "
             "detmap.Evaluator, which counts a repeated image once."
         )
-    parts = stack(source, side, name, options)
-    return annotate(parts, ids or list(range(len(source))), side, name, options)
+    parts = stack(records, side, name, options)
+    annotations = annotate(parts, ids or list(range(len(records))), side, name, options)
+    if records is source:
+        return annotations
+    return _with_stated_names(annotations, result_objects.listed(source))
 
 
-def require_records(source: Any, name: str) -> None:
-    if not isinstance(source, list | tuple):
-        got = type(source).__name__
-    elif others := [kind for kind in set(map(type, source)) if not issubclass(kind, Mapping)]:
-        got = f"a list that holds a {others[0].__name__}"
-    else:
-        return
+def _with_stated_names(annotations: Annotations, values: list[Any]) -> Annotations:
+    """The objects' own names of images and classes, by which they join a file's."""
+    classes, names = annotations.classes, result_objects.class_names(values)
+    if classes.names is None and names and names.keys() >= set(classes.ids):
+        classes = classes._replace(names=[names[each] for each in classes.ids])
+    images = annotations.images._replace(names=result_objects.file_names(values))
+    return annotations._replace(images=images, classes=classes)
+
+
+def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
+    """The source itself, if it has a dict per image. Other libraries' objects are converted."""
+    is_list = isinstance(source, list | tuple)
+    if is_list and all(issubclass(kind, Mapping) for kind in set(map(type, source))):
+        return source
+    got = type(source).__name__
+    if is_list or result_objects.holds_result_objects(source):
+        values = (each for each in result_objects.listed(source) if not isinstance(each, Mapping))
+        if not (others := [each for each in values if not result_objects.is_result_object(each)]):
+            return result_objects.as_records(source, side, name, options)
+        got = f"a list that holds a {type(others[0]).__name__}"
     raise InputError(f"{name}: expected a list with one dict of arrays per image, got {got}")
 
 
