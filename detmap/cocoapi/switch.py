@@ -1,9 +1,10 @@
-"""Put detmap's classes in pycocotools' modules, and take them out again."""
+"""Put detmap in the place of pycocotools and faster-coco-eval, and take it out again."""
 
 import contextlib
 import importlib
+import importlib.util
 from collections.abc import Iterator
-from types import ModuleType
+from typing import Any
 
 MODULE_OF_CLASS = {
     "COCO": "pycocotools.coco",
@@ -11,7 +12,7 @@ MODULE_OF_CLASS = {
     "Params": "pycocotools.cocoeval",
 }
 
-_originals: dict[tuple[ModuleType, str], type] = {}
+_originals: dict[tuple[Any, str], Any] = {}  # by owner and name; None if there was nothing
 
 
 def install() -> None:
@@ -19,6 +20,8 @@ def install() -> None:
 
     pycocotools may have been imported already, but a name that `from pycocotools.coco import COCO`
     bound earlier keeps the class it had. `pycocotools.mask` stays as it is.
+
+    Where faster-coco-eval is installed, its evaluator also matches and ranks with detmap.
 
     Examples
     --------
@@ -29,18 +32,32 @@ def install() -> None:
     True
     >>> cocoapi.uninstall()
     """
+    uninstall()
     ours = importlib.import_module("detmap.cocoapi")
     for name, module_name in MODULE_OF_CLASS.items():
         module = importlib.import_module(module_name)
-        _originals.setdefault((module, name), getattr(module, name))
-        setattr(module, name, getattr(ours, name))
+        if module.__name__ == module_name:  # not after faster-coco-eval's `init_as_pycocotools`
+            _replace(module, name, getattr(ours, name))
+    if importlib.util.find_spec("faster_coco_eval"):
+        theirs = importlib.import_module("faster_coco_eval").COCOeval_faster
+        members = importlib.import_module("detmap.cocoapi.faster").replacements(theirs)
+        for name, member in members.items():
+            _replace(theirs, name, member)
+
+
+def _replace(owner: Any, name: str, value: Any) -> None:
+    _originals[owner, name] = vars(owner).get(name)
+    setattr(owner, name, value)
 
 
 def uninstall() -> None:
     """Undo `install`. Does nothing if it is not in force."""
     while _originals:
-        (module, name), original = _originals.popitem()
-        setattr(module, name, original)
+        (owner, name), original = _originals.popitem()
+        if original is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
 
 
 @contextlib.contextmanager
