@@ -45,11 +45,14 @@ def test_every_protocol_equals_one_call_after_saving(protocol, tmp_path):
     evaluator = streamed(ids, predictions, targets, [4, 2, 0, 5, 1, 3, 2], protocol=protocol)
     loaded = saved(evaluator, tmp_path / "state.npz")
     assert loaded.protocol == evaluator.protocol
-    assert_same_result(loaded.compute(), at_once(predictions, targets, protocol=protocol))
+    assert_same_result(loaded.compute(), at_once(predictions, targets, ids, protocol=protocol))
 
 
 def test_lvis_lists_and_frequencies_mean_what_they_do_in_files():
     truth, results = random_coco(5, images=8, objects=10)
+    # Without repeated objects, whose warning names a place in the source.
+    unique = {(r["image_id"], r["category_id"], *r["bbox"]): r for r in truth["annotations"]}
+    truth["annotations"] = list(unique.values())
     labels = [category["id"] for category in truth["categories"]]
     for category, letter in zip(truth["categories"], "rcf", strict=True):
         category["frequency"] = letter
@@ -75,9 +78,10 @@ def test_compute_selects_and_leaves_the_state_for_more_batches():
     evaluator = streamed(ids, predictions, targets, range(4))
     early = evaluator.compute()
     evaluator.update(predictions[4:], targets[4:], image_ids=ids[4:])
-    assert_same_result(early, at_once(predictions[:4], targets[:4]))
+    assert_same_result(early, at_once(predictions[:4], targets[:4], ids[:4]))
     assert_same_result(
-        evaluator.compute(class_agnostic=True), at_once(predictions, targets, class_agnostic=True)
+        evaluator.compute(class_agnostic=True),
+        at_once(predictions, targets, ids, class_agnostic=True),
     )
     assert evaluator.compute(only_images=ids[:4]).map == early.map
     evaluator.reset()
@@ -255,6 +259,24 @@ def test_the_committed_state_opens(sample):
     """The file stands for those that users saved, so it is never written again."""
     loaded = Evaluator.load(sample.parent / "evaluator-v1.npz")
     assert_same_result(loaded.compute(), detmap.evaluate(sample / "gt.json", sample / "dt.json"))
+
+
+def test_the_committed_state_of_version_2_opens_with_its_selection(sample):
+    """Like the one above, this file is never written again."""
+    path = sample.parent / "evaluator-v2.npz"
+    assert json.loads(np.load(path)["header"].tobytes())["format_version"] == 2
+    options = {"class_map": {"cat": "pet", "dog": "pet"}, "ignore": "occluded=1", "min_score": 0.3}
+    evaluator = Evaluator(names=["cat", "dog"], **options)
+    boxes = [[10, 10, 50, 50], [60, 60, 90, 90]]
+    found = {"boxes": [*FOUND["boxes"], *boxes], "labels": [0, 1, 1], "scores": [0.9, 0.2, 0.5]}
+    evaluator.update(
+        [found], [{"boxes": boxes, "labels": [1, 1], "occluded": [0, 1]}], image_ids=[7]
+    )
+    result = Evaluator.load(path).compute()
+    assert_same_result(result, evaluator.compute())
+    assert result.per_class["pet"]["objects"] == 1
+    assert result.map == pytest.approx(0.7)
+    assert len(evaluator.merge(Evaluator.load(path)).compute().per_class) == 1
 
 
 def edited_state(path, changes=(), save=np.savez, **header_changes):
