@@ -18,7 +18,7 @@ from tests.support.browser import start
 RUNS = 3
 # Each is one click from the one before. "any" keeps all 500,000 detections.
 STATES = (
-    "panel=classes&class=class_1",
+    "panel=classes&class=c1",
     "panel=classes&outcome=fp",
     "panel=classes&outcome=fp&size=small",
     "panel=errors&outcome=fp&size=small",

@@ -150,7 +150,7 @@ def draw_picture_for_docs():
             path, images=sample / "images"
         )
         with page.driver:
-            page.resize(1360, 1080)
+            page.resize(1360, 1240)
             page.open(path)
             picture = page.picture()
     picture.save(root / "docs/report.png", optimize=True)

@@ -17,7 +17,8 @@ def short_names(paths: Sequence[str]) -> list[str]:
     # A Windows path splits at either kind of slash.
     parts = [PureWindowsPath(path).parts or (path,) for path in paths]
     parts = [each[1:] if ABSOLUTE.match(each[0]) else each for each in parts]
-    names, pending, depth = {}, set(parts), 0
+    names: dict[tuple[str, ...], str] = {}
+    pending, depth = set(parts), 0
     while pending:
         depth += 1
         tails = Counter(each[-depth:] for each in pending)

@@ -172,7 +172,7 @@ class Payload:
         model, rows, own = self.models[index], self.page.models[index], self.findings[index]
         names, errors = model.at_iou.class_names, model.errors
         scopes = [None, *(self.slices[index].get(name, []) for name in self.slice_names)]
-        losses = [*(errors.per_class[name] for name in names), errors.errors] if errors else []
+        losses = [*errors.per_class.values(), errors.errors] if errors else []
         overlap = np.floor(1000 * np.nan_to_num(rows.overlap).clip(0, 1) + 0.5)
         return {
             "letter": model.letter,
@@ -194,7 +194,7 @@ class Payload:
             **self._bounds(model.class_intervals, model.interval),
             "curveAp": list(self._per_class(names, model.curve_ap())),
             "costs": {
-                kind: self._per_class(names, [each[kind].cost for each in losses])
+                kind: self._per_class(list(errors.per_class), [each[kind].cost for each in losses])
                 for kind in ERROR_KINDS
                 if errors
             },

@@ -142,6 +142,6 @@ def skeleton(shape: Geometry, tables: Sequence[Rows]) -> list[Sequence[int]] | N
     """The pairs of keypoints to join: COCO's for 17 points. None unless the shapes are poses."""
     if not shape.is_pose:
         return None
-    if all(np.shape(each.table.shapes["keypoints"])[1] != COCO_JOINTS for each in tables):
+    if all(np.asarray(each.table.shapes["keypoints"]).shape[1] != COCO_JOINTS for each in tables):
         return []
     return [limb[at : at + 2] for limb in COCO_LIMBS for at in range(len(limb) - 1)]

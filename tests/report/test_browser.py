@@ -1,0 +1,351 @@
+"""A reader's flows in real browsers, with every number checked against the library."""
+
+import csv
+import math
+import shutil
+from urllib.parse import urlencode
+
+import pytest
+
+import detmap
+from tests.conftest import ROOT
+from tests.support.report_data import HOSTILE_NAMES, crowded, load, with_hostile_names
+
+pytestmark = pytest.mark.heavy
+
+ENTER, ESCAPE, LEFT, RIGHT = "\ue007", "\ue00c", "\ue012", "\ue014"
+SAMPLE = ROOT / "fixtures" / "sample"
+AXE = ROOT / "explorer" / "node_modules" / "axe-core" / "axe.min.js"
+PANELS = ("classes", "errors", "confusion", "confidence", "slices", "compare", "labels")
+# For each link with a count: the count, and the length of the list that it leads to.
+FOLLOW_COUNTS = """
+const [selector, done] = arguments;
+const links = [...document.querySelectorAll(selector)].map((a) => [a.textContent, a.hash]);
+(async () => {
+  const pairs = [];
+  for (const [text, hash] of links) {
+    history.replaceState(null, "", hash);
+    dispatchEvent(new Event("hashchange"));
+    await new Promise((resolve) => setTimeout(resolve));
+    pairs.push([hash, text, document.getElementById("list-total").textContent]);
+  }
+  done(pairs);
+})();
+"""
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request, tmp_path_factory):
+    pytest.importorskip("selenium")
+    from tests.support import browser
+
+    if None in browser.programs(request.param):
+        pytest.skip(f"{request.param} and its driver are not on PATH")
+    page = browser.start(request.param, tmp_path_factory.mktemp("downloads"))
+    with page.driver:
+        yield page
+
+
+@pytest.fixture
+def page(browser):
+    browser.resize(1400, 1000)
+    yield browser
+    assert browser.run("return faults") == []
+
+
+@pytest.fixture
+def chromium(page):
+    if page.driver.name == "firefox":
+        page.run("window.faults = []")
+        pytest.skip("only Chromium can take a phone's width or a colour scheme")
+    return page
+
+
+@pytest.fixture(scope="module")
+def results():
+    return [detmap.evaluate(SAMPLE / "gt.json", SAMPLE / f"{name}.json") for name in ("dt", "dt_b")]
+
+
+@pytest.fixture(scope="module")
+def reports(results, tmp_path_factory):
+    """A report of one model, and one of both."""
+    paths = [tmp_path_factory.mktemp("reports") / "report.html" for _ in results]
+    for path, other in zip(paths, (None, results[1]), strict=True):
+        results[0].report(path, other=other, images=SAMPLE / "images", resamples=20)
+    return paths
+
+
+@pytest.fixture
+def visit(page, tmp_path):
+    def visit(result, state="", **options):
+        result.report(tmp_path / "report.html", resamples=20, **options)
+        page.open(tmp_path / "report.html", state)
+
+    return visit
+
+
+def tallies(point):
+    """What the line above the pictures says."""
+    rates = (point.precision, point.recall, point.f)
+    figures = ["\N{EN DASH}" if math.isnan(rate) else f"{rate:.3f}" for rate in rates]
+    return [f"{count:,}" for count in (point.tp, point.fp, point.fn)] + figures
+
+
+def total(page):
+    return int(page.texts("#list-total")[0])
+
+
+@pytest.mark.parametrize("panel", PANELS)
+def test_every_count_leads_to_as_many_pictures(page, reports, panel):
+    page.open(reports[1], f"panel={panel}&model=B&slice=lighting: day&confidenceB=0.3")
+    followed = page.driver.execute_async_script(FOLLOW_COUNTS, ".panel td a")
+    assert len(followed) >= 3
+    assert [each for each in followed if each[1] != each[2]] == []
+
+
+def test_filters_combine_and_live_in_the_address(page, reports, results):
+    page.open(reports[0])
+    page.click("#where-it-fails p a")
+    assert total(page) == results[0].errors().errors["loc"].count
+
+    page.click(".tabs a:first-child")
+    page.click("#class-table th a[href*='class=car']")
+    page.click("[name=slice] option:last-child")
+    page.fill("#confidence", f"0,3{ENTER}")
+    night = [each["id"] for each in load(SAMPLE, "gt")["images"] if each["lighting"] == "night"]
+    subset = detmap.evaluate(SAMPLE / "gt.json", SAMPLE / "dt.json", only_images=night)
+    expected = tallies(subset.thresholds(confidence=0.3).per_class["car"])
+    assert page.texts("#tallies b") == expected
+    assert page.texts("#class-table .is-chosen .strong") == [f"{subset.per_class['car']['AP']:.3f}"]
+    assert total(page) == len(
+        subset.matches(confidence=0.3, classes="car", error="loc", outcome="fp")
+    )
+
+    page.open(reports[0], page.run("return location.hash.slice(1)"))
+    assert page.texts("#tallies b") == expected
+    page.click(".reset")
+    assert page.texts("#tallies b") == tallies(results[0].thresholds().overall)
+    page.driver.back()
+    page.wait(lambda: page.texts("#tallies b") == expected)
+
+    page.go("panel=slices&size=small")
+    assert page.texts("#size-table .is-chosen td:nth-child(2)") == ["73"]
+    page.go("panel=no&class=no&outcome=constructor&confidenceA=no&open=d99999&page=-4&model=B")
+    assert page.texts("#tallies b") == tallies(results[0].thresholds().overall)
+
+
+def test_a_point_on_a_curve_sets_the_confidence(page, reports, results):
+    page.open(reports[0])
+    before = page.texts("#tallies b")
+    page.click("#precision-recall .plot")
+    confidence = float(page.find("#confidence").get_attribute("value"))
+    assert (
+        before
+        != page.texts("#tallies b")
+        == tallies(results[0].thresholds(confidence=confidence).overall)
+    )
+
+    page.go("panel=confidence")
+    calibration = results[0].calibration()
+    assert page.texts("#calibration figcaption") == [
+        f"Expected error {calibration.expected_error:.3f}"
+    ]
+    page.click("#calibration .plot")
+    assert total(page) == calibration.bins[int(page.run("return location.hash")[-1])].detections
+
+
+def test_targets_choose_what_the_library_chooses(page, visit):
+    result = detmap.evaluate(*crowded(1))
+    visit(result)
+    goals = [
+        {},
+        {"precision": 0.5},
+        {"recall": 0.4},
+        {"precision": 0.3, "recall": 0.3},
+        {"recall": 1},
+    ]
+    for goal in goals:
+        chosen = result.thresholds(**{f"min_{name}": value for name, value in goal.items()})
+        for name, point in (("", chosen.overall), ("1", chosen.per_class["1"])):
+            page.go(f"panel=confidence&class={name}")
+            for rate in ("precision", "recall"):
+                page.fill(f"[name={rate}]", str(goal.get(rate, "")))
+            page.press(ENTER)
+            assert (page.texts("output") == [""]) == point.reached
+            assert not point.reached or page.texts("#tallies b") == tallies(point)
+
+
+def test_the_steps_of_the_confidence_skip_no_score(page, visit):
+    boxes = [[10 * step, 0, 10 * step + 9, 9] for step in range(16)]
+    images = [
+        {"boxes": boxes, "labels": [1] * 16, "scores": [0.99 + 1e-7 * step for step in range(16)]}
+    ]
+    result = detmap.evaluate(images, images)
+    visit(result)
+    for kept in range(15, 8, -1):  # odd sixteenths also check that halves round as in Python
+        page.click("[aria-label='Next higher score']")
+        point = result.thresholds(
+            confidence=float(page.find("#confidence").get_attribute("value"))
+        ).overall
+        assert (point.tp, page.texts("#tallies b")) == (kept, tallies(point))
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "voc12", "only_classes": [0, 1]}])
+def test_the_matrix_is_the_librarys_at_any_confidence(page, visit, options):
+    result = detmap.evaluate(*crowded(2), **options)
+    visit(result)
+    for confidence in (0, 0.3, 0.725):
+        page.go(f"panel=confusion&confidenceA={confidence}")
+        cells = [int(text or 0) for text in page.texts("#matrix tbody td")]
+        assert cells == result.confusion(confidence=confidence).matrix.ravel().tolist()
+        assert page.texts("#tallies b") == tallies(result.thresholds(confidence=confidence).overall)
+
+
+def test_changes_are_the_librarys_and_open_side_by_side(page, reports, results):
+    comparison = results[0].compare(results[1], resamples=20)
+    page.open(reports[1])
+    page.click("#verdict a")
+    assert page.texts("#changes strong") == [*map(str, comparison.changes().counts.values())]
+    for confidence in (0.1, 0.7):
+        page.go(f"panel=compare&outcome=lost&confidenceA={confidence}&confidenceB={confidence}")
+        changes = comparison.changes(confidence)
+        assert page.texts("#changes strong") == [*map(str, changes.counts.values())]
+    page.click(".tile")
+    assert page.texts("#viewer-title") == [changes.to_list()[0]["image"]]
+    assert (
+        len(page.texts(".stage .role-found.subject.marks"))
+        == len(page.texts(".stage .role-missed.subject.marks"))
+        == 1
+    )
+
+
+def test_the_viewer_steps_zooms_and_hides_layers(page, reports, results):
+    def view():
+        return [*map(float, page.find(".stage svg").get_dom_attribute("viewBox").split())]
+
+    worst = [each["image"] for each in results[0].matches(outcome="fp").to_list()]
+    page.open(reports[0], "outcome=fp")
+    page.find(".tile").send_keys(ENTER)
+    page.wait(lambda: page.texts("#viewer-title") == worst[:1])
+    page.press(RIGHT, RIGHT, LEFT)
+    assert page.texts("#viewer-title, #viewer-place") == [worst[1], f"False: 2 of {len(worst)}"]
+
+    whole = view()
+    page.press("+", "+")
+    zoomed = view()
+    assert zoomed[2] == pytest.approx(whole[2] / 1.6**2)
+    page.drag(".stage", 40, 0)
+    assert view()[0] < zoomed[0]
+    page.press("0")
+    assert view() == whole
+
+    assert page.texts(".stage .role-false") and page.texts(".stage .name")
+    page.click(".layers [name=false]")
+    page.press("l")
+    assert page.texts(".stage .role-false, .stage .name") == []
+    page.press(ESCAPE)
+    page.wait(lambda: not page.texts("#viewer-title"))
+    assert page.run("return document.activeElement.className") == "tile"
+
+
+def test_labels_are_reviewed_by_keyboard_and_downloaded(page, reports, results):
+    page.open(reports[0], "panel=labels")
+    page.click(".actions a")
+    page.press("y", "n", RIGHT, "u", ESCAPE)
+    page.open(reports[0], "panel=labels")
+    findings = results[0].audit().findings
+    assert page.texts(".progress") == [f"3 of {len(findings)}"]
+    page.click("#download")
+    path = page.downloads / "label-decisions.csv"
+    page.wait(lambda: path.exists() and path.stat().st_size)
+    rows = list(csv.DictReader(path.read_text("utf-8").splitlines()))
+    assert [row.pop("decision") for row in rows][:5] == ["accepted", "rejected", "", "unsure", ""]
+    assert rows == [{k: "" if v is None else str(v) for k, v in each.items()} for each in findings]
+    page.run("localStorage.clear()")
+
+
+def test_search_and_the_minimum_keep_the_chosen_class(page, visit):
+    labels = ["traffic_light", "Café", "Café", "dog", "dog", "dog"]
+    gt = {"boxes": [[0, 0, 9, 9]] * 6, "labels": labels}
+    dt = {"boxes": [[0, 0, 9, 9]] * 2, "labels": ["dog", "ghost"], "scores": [0.5, 0.5]}
+    visit(detmap.evaluate([gt], [dt]), "sort=-objects")
+    names = "#class-table th bdi"
+    assert page.texts(names) == ["dog", "Café", "traffic_light"]
+    assert "3 classes, and 1 with no objects" in page.texts("#class-count")[0]
+    page.click("#class-count a")
+    assert page.texts(names)[-1] == "ghost"
+    page.fill("#min-objects", "2")
+    assert page.texts(names) == ["dog", "Café"]
+    page.fill("#min-objects", "1")
+    page.fill("#class-search", "Traffic light")
+    page.click("#class-table th a[href*='class=traffic']")
+    page.fill("#class-search", "cafe")
+    assert page.texts(names) == ["traffic_light", "Café"]
+
+
+def test_linked_pictures_load_after_both_have_moved(page, results, tmp_path):
+    shutil.copytree(SAMPLE / "images", tmp_path / "old" / "my #1 images")
+    (tmp_path / "old" / "out").mkdir()
+    images = tmp_path / "old" / "my #1 images"
+    results[0].report(tmp_path / "old" / "out" / "report.html", images=images, link_images=True)
+    (images / "scene_06.jpg").unlink()
+    page.open((tmp_path / "old").rename(tmp_path / "new") / "out" / "report.html", "view=images")
+    page.wait(lambda: page.texts(".absent"))
+    load_all = """Promise.all([...document.querySelectorAll("image")].map(async (each) => {
+      const image = Object.assign(new Image(), { src: each.href.baseVal });
+      return image.decode().then(() => image.width, () => 0);
+    })).then(arguments[0])"""
+    assert page.driver.execute_async_script(load_all) == [320] * 11
+
+
+def test_hostile_names_stay_text_and_fit_a_phone(chromium, visit):
+    page, gt = chromium, with_hostile_names(SAMPLE)
+    a, b = (detmap.evaluate(gt, SAMPLE / f"{name}.json") for name in ("dt", "dt_b"))
+    page.resize(360, 740)
+    visit(a, other=b)
+    assert sorted(page.texts("#class-table th bdi")) == sorted(HOSTILE_NAMES)
+    for panel, name in zip(PANELS, [*HOSTILE_NAMES, ""], strict=True):
+        page.go(urlencode({"panel": panel, "class": name}))
+        assert page.find("[name=class]").get_attribute("value") == name
+        assert page.run("return document.documentElement.scrollWidth") == 360
+    assert all(
+        tab.rect["x"] + tab.rect["width"] <= 360
+        for tab in page.find(".tabs").find_elements("tag name", "a")
+    )
+    page.click(".tile")
+    assert page.find(".stage").rect["width"] == 360
+    assert page.texts("img") == []
+    assert page.driver.title == "Detector comparison"
+
+
+@pytest.mark.parametrize(("objects", "detections"), [(0, 0), (1, 0), (0, 1)])
+def test_bare_inputs_show_every_panel(page, visit, objects, detections):
+    gt, dt = (
+        {"boxes": [[0, 0, 9, 9]] * n, "labels": [1] * n, "scores": [7.0] * n}
+        for n in (objects, detections)
+    )
+    result = detmap.evaluate([gt], [dt])
+    visit(result, other=result)
+    for panel in PANELS:
+        page.go(f"panel={panel}")
+        assert page.texts(".tabs [aria-current]") == [panel.capitalize()]
+        assert total(page) == objects + detections
+        assert "NaN" not in page.find("#explorer").get_attribute("innerHTML")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_accessibility(chromium, reports, theme):
+    if not AXE.exists():
+        pytest.skip("run `npm install` in explorer/")
+    page = chromium
+    page.open(reports[theme == "dark"])
+    page.run(f"document.documentElement.dataset.theme = '{theme}'; {AXE.read_text('utf-8')}")
+    check = """axe.run({ resultTypes: ["violations"] }).then(({ violations }) =>
+      arguments[0](violations.map((each) => [each.id, each.nodes[0].html])))"""
+    for state in (
+        *(f"panel={each}&class=car" for each in PANELS),
+        "open=d9",
+        "outcome=audit&open=f0",
+    ):
+        page.go(state)
+        assert page.driver.execute_async_script(check) == [], state
