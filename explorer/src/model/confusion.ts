@@ -5,7 +5,7 @@ import { DETECTION, type Item, item, OBJECT } from "./item";
 import { FALSE, has, MISSED, Status } from "./outcomes";
 import { ALL, EVEN_UNLISTED, type View } from "./view";
 
-const MATRIX_CLASSES = 15;
+const MATRIX_CLASSES = 12;
 export const BACKGROUND = -1;
 /** The classes that the matrix has no room for, pooled. */
 export const OTHERS = -2;

@@ -77,9 +77,10 @@ export function choose(sweep: Sweep, minPrecision: number, minRecall: number): n
   return best;
 }
 
-/** A score rounded down to a few digits, or to as many as keep the same detections. */
-export function quotable({ detections: { score } }: Model, exact: number): number {
-  const nextLower = score[leading(score.length, (at) => score[at] >= exact)] ?? -Infinity;
+/** An entry's score rounded down to a few digits, or to as many as keep the same detections. */
+export function quotable({ score }: Sweep, at: number): number {
+  const exact = score[at];
+  const nextLower = score[at + 1] ?? -Infinity;
   for (let digits = FEWEST_DIGITS; digits < FLOAT_DIGITS; digits++) {
     const [mantissa, exponent] = exact.toExponential(digits - 1).split("e");
     const decimal = (less: bigint) =>

@@ -51,7 +51,7 @@ function Targets() {
       const patches = sides.map(({ model }) => {
         const sweep = sweepOf(data, model, scope);
         const at = choose(sweep, precision, recall);
-        if (at >= 0) return withConfidence(model, quotable(model, sweep.score[at]));
+        if (at >= 0) return withConfidence(model, quotable(sweep, at));
         problems.push(
           `No confidence meets that${sides.length > 1 ? ` for ${model.letter}` : ""}: ${whyUnreached(sweep)}.`,
         );

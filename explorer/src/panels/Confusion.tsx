@@ -47,7 +47,7 @@ export function Confusion() {
         <Table
           label="Confusion matrix"
           id="matrix"
-          class={labels.length > 10 ? "matrix dense" : "matrix"}
+          class={labels.length > 9 ? "matrix dense" : "matrix"}
         >
           <thead>
             <tr>

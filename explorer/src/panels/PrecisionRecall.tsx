@@ -18,7 +18,7 @@ const OTHER_STYLES = ["dashed", "dotted"];
 
 /** What an entry of a sweep gives, and the state that shows its errors. */
 export function explainEntry(model: Model, sweep: Sweep, at: number) {
-  const confidence = quotable(model, sweep.score[at]);
+  const confidence = quotable(sweep, at);
   const [precision, recall, f1] = [precisionAt, recallAt, f1At].map((rate) =>
     figure(rate(sweep, at)),
   );

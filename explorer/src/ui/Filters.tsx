@@ -58,8 +58,8 @@ function Confidence() {
   /** To the next score at which the counts change, so that no real answer is skipped. */
   function step(entries: number) {
     const sweep = sweepOf(data, model, scope);
-    const score = sweep.score[entryAt(sweep, confidence) + entries];
-    if (score !== undefined) update(withConfidence(model, quotable(model, score)), "replace");
+    const at = entryAt(sweep, confidence) + entries;
+    if (at in sweep.score) update(withConfidence(model, quotable(sweep, at)), "replace");
   }
 
   return (
