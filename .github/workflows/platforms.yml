@@ -41,7 +41,11 @@ jobs:
           DETMAP_CACHE=unused detmap eval fixtures/sample/gt.json fixtures/sample/dt.json --verify
           test ! -e unused
       - name: Test
+        if: runner.os != 'Windows'
         run: python -m pytest -n auto
+      - name: Test the core, since some other tests need a POSIX shell
+        if: runner.os == 'Windows'
+        run: python -m pytest -n auto tests/{native,data,parsing,engine,geometry,protocols,utils}
       - uses: actions/upload-artifact@v4
         if: matrix.python == '3.14' # one wheel serves every version of Python
         with:
