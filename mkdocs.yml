@@ -47,6 +47,7 @@ validation:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Jobs:
       - Score a model: eval.md
       - Check the input: warnings.md
@@ -73,6 +74,7 @@ nav:
       - Python API: api.md
       - Limits: limits.md
   - The project:
+      - Upgrading from 0.1.0: upgrading.md
       - Benchmarks: benchmarks.md
       - Platforms: platforms.md
       - Architecture: architecture.md

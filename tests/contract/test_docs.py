@@ -1,4 +1,4 @@
-"""Every example in the manual and the docstrings runs, and every link leads somewhere."""
+"""The manual's examples run and print what it shows, and every link leads somewhere."""
 
 import doctest
 import importlib
@@ -15,16 +15,40 @@ LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)")
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted((ROOT / "detmap").rglob("*.py"))
-    if ">>> " in path.read_text()
+    if ">>> " in path.read_text(encoding="utf-8")
 ]
 NEED_TORCH = {"detmap.torch"}
 
 
 def blocks(page):
-    text = page.read_text()
+    """Each example's language and code. Output with a comment that names its command is one too."""
+    text = page.read_text(encoding="utf-8")
     for found in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
-        if not text[: found.start()].splitlines()[-1].startswith("<!-- not run: "):
+        comment = text[: found.start()].splitlines()[-1]
+        if command := re.fullmatch(r"<!-- output of: (.*) -->", comment):
+            yield "console", f"$ {command[1]}\n{found[2]}"
+        elif not comment.startswith("<!-- not run: "):
             yield found.groups()
+
+
+def shows(shown, printed):
+    """Whether these are the same lines, where a line of dots stands for one or more."""
+    lines = [
+        r"(?:.*\n)+" if line == "..." else f"{re.escape(line)}\n" for line in shown.splitlines()
+    ]
+    return re.fullmatch("".join(lines), printed) is not None
+
+
+def check_session(session, cli):
+    status = 0
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.M):
+        if command == "echo $?":
+            printed, status = f"{status}\n", 0
+        else:
+            run = cli(*shlex.split(command)[1:])
+            printed, status = run.out + run.err, run.status
+        assert shows(shown, printed), f"{command} prints:\n{printed}"
+    assert status == 0
 
 
 @pytest.fixture
@@ -41,10 +65,18 @@ def test_the_examples_of_a_page_run(page, scratch, cli):
     for language, code in blocks(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
+        if language == "console":
+            check_session(code, cli)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             if line.startswith("detmap "):
                 run = cli(*shlex.split(line, comments=True)[1:])
                 assert run.status == 0, f"{line}\n{run.err}"
+
+
+def test_shown_output_must_be_what_is_printed():
+    assert shows("a\n...\nd\n", "a\nb\nc\nd\n")
+    assert not shows("a\n...\nd\n", "a\nb\nd\ne\n")
+    assert not shows("AP 0.55\n", "AP 0.551\n")
 
 
 @pytest.mark.parametrize(
@@ -61,14 +93,21 @@ def test_the_examples_of_a_module_hold(name, scratch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in LINK.findall(page.read_text()):
+    for path, anchor in LINK.findall(page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.+)", target.read_text(), re.M)
+            headings = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_every_warning_is_listed():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "detmap").rglob("*.py"))
+    codes = set(re.findall(r'Warning\(\s*"([a-z]+(?:-[a-z0-9]+)+)"', source))
+    listed = re.findall(r"`([a-z0-9-]+)`", (ROOT / "docs/warnings.md").read_text(encoding="utf-8"))
+    assert len(codes) > 50 and codes <= set(listed)
+
+
 def test_the_readme_lists_every_page():
-    linked = {path for path, _ in LINK.findall(PAGES[0].read_text())}
+    linked = {path for path, _ in LINK.findall(PAGES[0].read_text(encoding="utf-8"))}
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= linked
