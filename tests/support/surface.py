@@ -161,6 +161,7 @@ def torch_module():
     torch = SimpleNamespace(nn=SimpleNamespace(Module=object), float32=None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "torch", torch)
+        patch.setitem(sys.modules, "torchmetrics", None)
         spec.loader.exec_module(module)
     return module
 

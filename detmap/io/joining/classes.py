@@ -100,6 +100,9 @@ def _link(gt: Annotations, dt: Annotations, options: Options) -> Link:
     by_id = link_ids(known.ids, wanted.ids)
     if not known.ids or not wanted.ids:
         return by_id
+    if wanted.names and not known.names and gt.origin.is_per_image and not has_indices(gt):
+        known = known._replace(names=[*map(str, known.ids)])  # arrays whose labels are names
+        gt = gt._replace(classes=known)
     if known.names and wanted.names:
         by_name = _link_names(gt, dt, wanted.names)
         if not by_name.linked and by_id.is_complete and not _is_mapped(gt, dt, options):

@@ -52,6 +52,10 @@ def _locate(
 
 
 def _recognise_value(source: Any) -> str:
+    from detmap.io.readers.result_objects import holds_result_objects
+
+    if holds_result_objects(source):
+        return "arrays"
     if isinstance(source, Mapping):
         if "annotations" in source:
             return "coco"
