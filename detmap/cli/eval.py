@@ -101,6 +101,9 @@ def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
                 f"--{name} needs every detection in one process: leave out --scheduler"
             )
     from detmap.api.cluster.connection import connect
+    from detmap.protocols import require_support
+
+    require_support(shared.options(args).protocol, "--scheduler")  # before a cluster is started
 
     with connect(args.scheduler, args.threads) as client:
         return detmap.evaluate_on_cluster(args.gt, args.dt, client, **shared.keywords(args))
