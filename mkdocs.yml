@@ -30,8 +30,11 @@ plugins:
             docstring_style: numpy
             docstring_options: {warnings: false}
             docstring_section_style: list
+            extensions: [docs/hooks.py]
             filters: ["!^_"]
             heading_level: 3
+            inherited_members: true
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import itertools
 import re
 from pathlib import Path
 from unittest import mock
 
+import griffe
 from mkdocs.structure.files import File
 
 import detmap
@@ -14,6 +16,23 @@ from detmap.cli import COMMANDS, main
 from detmap.data import keywords
 
 README = Path(__file__).parent.parent / "README.md"
+
+
+class GroupedParameters(griffe.Extension):
+    """Keep `a, b` as one entry. Griffe splits it, and gives each name the first one's default."""
+
+    def on_object(self, *, obj, **_):
+        for section in obj.docstring.parsed if obj.docstring else ():
+            if isinstance(section, griffe.DocstringSectionParameters):
+                groups = itertools.groupby(section.value, lambda each: each.description)
+                section.value = [_joined(list(group)) for _, group in groups]
+
+
+def _joined(group):
+    if len(group) == 1:
+        return group[0]
+    names = ", ".join(each.name for each in group)
+    return griffe.DocstringParameter(names, description=group[0].description)
 
 
 def on_files(files, config):
