@@ -2,6 +2,8 @@
 
 Each tool gets its batches ready made, in the form that it takes fastest. detmap runs twice: on
 NumPy arrays, as hotcoco does, and on torchmetrics' tensors. torchmetrics needs torchvision too.
+
+`streaming-masks` is such a loop over 640 by 480 bitmaps, each the ellipse in its box.
 """
 
 from __future__ import annotations
@@ -9,16 +11,19 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.spec import Target, Tool, Workload
-from benchmarks.workloads import COCO, MAKERS
+from benchmarks.workloads import COCO, MAKERS, write_coco
 
 BATCH_SIZE = 16
+BITMAPS = replace(COCO, images=64, detections=50)  # about 1 GB of them
+HEIGHT, WIDTH = 480, 640
 PREDICTION_KEYS = {"boxes": "bbox", "scores": "score", "labels": "category_id"}
 TARGET_KEYS = {"boxes": "bbox", "labels": "category_id", "iscrowd": "iscrowd", "area": "area"}
 
@@ -78,10 +83,32 @@ def load(folder: Path) -> tuple[Epoch]:
     return (Epoch(folder),)
 
 
-def with_detmap(epoch: Epoch, *, threads: int) -> Any:
+def load_bitmaps(folder: Path) -> tuple[Epoch]:
+    epoch = Epoch(folder)
+    for (images, _, _), batch in zip(epoch.records, epoch.arrays, strict=True):
+        for side in batch:
+            for image, record in zip(images, side, strict=True):
+                scale = [WIDTH / image["width"], HEIGHT / image["height"]] * 2
+                record["masks"] = _ellipses(record.pop("boxes") * scale)
+                record.pop("area", None)
+        # torchmetrics leaves out an image with no target mask, which would change its figures.
+        kept = [index for index, target in enumerate(batch[1]) if len(target["labels"])]
+        for side in batch:
+            side[:] = [side[index] for index in kept]
+    return (epoch,)
+
+
+def _ellipses(boxes: np.ndarray) -> np.ndarray:
+    left, top, width, height = boxes.T[:, :, None, None]
+    across = np.square((np.arange(WIDTH) - left) / np.maximum(width / 2, 1) - 1)
+    down = np.square((np.arange(HEIGHT)[:, None] - top) / np.maximum(height / 2, 1) - 1)
+    return across <= 1 - down
+
+
+def with_detmap(epoch: Epoch, *, threads: int, **options: Any) -> Any:
     import detmap
 
-    evaluator = detmap.Evaluator(box_format="xywh", threads=threads)
+    evaluator = detmap.Evaluator(box_format="xywh", threads=threads, **options)
     for predictions, targets in epoch.arrays:
         evaluator.update(predictions, targets)
     return evaluator.compute().stats
@@ -99,30 +126,31 @@ def with_hotcoco(epoch: Epoch, *, threads: int) -> Any:
     return evaluation.stats
 
 
-def _with_metric(make: Callable[..., Any], epoch: Epoch) -> list[float]:
+def _with_metric(make: Callable[..., Any], epoch: Epoch, **options: Any) -> list[float]:
     # pycocotools' grids, from which torchmetrics' own differ, so that the figures can be compared.
     metric = make(
         box_format="xywh",
         iou_thresholds=np.linspace(0.5, 0.95, 10).tolist(),
         rec_thresholds=np.linspace(0, 1, 101).tolist(),
+        **options,
     )
     for predictions, targets in epoch.tensors:
         metric.update(predictions, targets)
     return [float(figure) for figure in list(metric.compute().values())[:12]]
 
 
-def with_detmap_torch(epoch: Epoch, *, threads: int) -> list[float]:
+def with_detmap_torch(epoch: Epoch, *, threads: int, **options: Any) -> list[float]:
     from detmap.native import use_threads
     from detmap.torch import MeanAveragePrecision
 
     with use_threads(threads):
-        return _with_metric(MeanAveragePrecision, epoch)
+        return _with_metric(MeanAveragePrecision, epoch, **options)
 
 
-def with_torchmetrics(epoch: Epoch, *, threads: int) -> list[float]:
+def with_torchmetrics(epoch: Epoch, *, threads: int, **options: Any) -> list[float]:
     from torchmetrics.detection import MeanAveragePrecision
 
-    return _with_metric(MeanAveragePrecision, epoch)
+    return _with_metric(MeanAveragePrecision, epoch, **options)
 
 
 TOOLS = [
@@ -132,7 +160,7 @@ TOOLS = [
     Tool("torchmetrics", with_torchmetrics, module="torchvision", once=True),
 ]
 TARGETS = [
-    Target(faster=2, rival="hotcoco"),
+    Target(faster=4, rival="hotcoco"),
     Target(faster=50, rival="torchmetrics"),
     Target(faster=50, rival="torchmetrics", tool="detmap.torch"),
 ]
@@ -145,5 +173,15 @@ WORKLOADS = [
         targets=TARGETS,
         load=load,
         tolerance=1e-7,  # torchmetrics' figures are float32
-    )
+    ),
+    Workload(
+        "streaming-masks",
+        partial(write_coco, shape=BITMAPS),
+        [*TOOLS[:2], replace(TOOLS[-1], once=False)],
+        count=BITMAPS.images * BITMAPS.detections,
+        targets=[Target(faster=8), Target(faster=8, tool="detmap.torch")],
+        load=load_bitmaps,
+        options={"iou_type": "segm"},
+        tolerance=1e-7,
+    ),
 ]

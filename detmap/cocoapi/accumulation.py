@@ -1,6 +1,7 @@
 """The arrays of `eval`, from an evaluation's matches or from `evalImgs` alone."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -49,10 +50,7 @@ def from_entries(entries: Sequence[Entry | None], params: Params, evaluated: Par
             f"evalImgs has {len(entries):,} entries, too few for one per class, size range and "
             "image of params. After merging, set params.imgIds and copy params to _paramsEval."
         )
-    groups = [
-        [entry for image in images if (entry := entries[first + image]) is not None]
-        for first in group_starts
-    ]
+    groups = [_present(entries[first : first + image_count], images) for first in group_starts]
     protocol = replace(protocol_of(params), size_ranges=ANY_SIZE)
     objects = np.array([[_count_objects(group) for group in groups]], np.int64)
     ranking = rank(_as_matches(groups, BitLayout.of(protocol)), objects, protocol)
@@ -61,6 +59,11 @@ def from_entries(entries: Sequence[Entry | None], params: Params, evaluated: Par
     )
     label, size = np.divmod(np.flatnonzero(objects[0]), max(len(sizes), 1))
     return _fill_arrays(all_curves, [(label, size, cap) for cap in range(len(all_curves))], params)
+
+
+def _present(entries: Sequence[Entry | None], images: list[int]) -> list[Entry]:
+    chosen = entries if len(images) == len(entries) else [entries[image] for image in images]
+    return [entry for entry in chosen if entry is not None]
 
 
 def _shared_caps(params: Params, evaluated: Params) -> list[int]:
@@ -74,7 +77,8 @@ def _positions(wanted: list, evaluated: list) -> list[int]:
 
 
 def _count_objects(group: list[Entry]) -> int:
-    ignored = np.concatenate([[], *(entry["gtIgnore"] for entry in group)])
+    flags = [entry["gtIgnore"] for entry in group]
+    ignored = np.concatenate([[], *filter(len, flags)])
     return int(np.count_nonzero(ignored == 0))
 
 
@@ -86,7 +90,7 @@ def _as_matches(groups: list[list[Entry]], bit_layout: BitLayout) -> Matches:
     for group, (first, stop) in zip(groups, itertools.pairwise(starts), strict=True):
         if first < stop:
             is_matched, is_ignored = (
-                np.concatenate([entry[key] for entry in group], axis=1) != 0
+                np.concatenate([*map(operator.itemgetter(key), group)], axis=1) != 0
                 for key in ("dtMatches", "dtIgnore")
             )
             hit[:, first:stop] = _pack_bits(is_matched & ~is_ignored, bit_layout)

@@ -1,7 +1,10 @@
 """`COCO`: a dataset with pycocotools' index and getters."""
 
+import contextlib
+import copy
 import functools
 import os
+import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -100,6 +103,17 @@ class COCO:
                 vars(self).setdefault(member, value)  # keep what the caller has assigned
             self._make_dataset = self._file = None
         return object.__getattribute__(self, name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "COCO":
+        """Training scripts copy the ground truth every epoch. Pickle copies records faster."""
+        members = [value for name, value in vars(self).items() if name in MEMBERS]
+        if not any(id(member) in memo for member in members):
+            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+                copies = pickle.loads(pickle.dumps(members, pickle.HIGHEST_PROTOCOL))
+                memo.update(zip(map(id, members), copies, strict=True))
+        memo[id(self)] = twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def createIndex(self) -> None:
         """Build `anns`, `imgs`, `cats`, `imgToAnns` and `catToImgs` from `dataset`."""
@@ -295,7 +309,12 @@ def _one_or_many(values: Any) -> list[Any]:
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
+def _as_key(value: Any) -> Any:
+    """NumPy's scalars hash as the numbers that they are. Tensors and arrays do not."""
+    return value if isinstance(value, np.generic) or not hasattr(value, "item") else value.item()
+
+
 def _having(records: list[Record], key: str, values: Any) -> list[Record]:
     """The records whose `key` is among `values`; all of them if there are no values."""
-    wanted = {each.item() if hasattr(each, "item") else each for each in _one_or_many(values)}
+    wanted = {_as_key(each) for each in _one_or_many(values)}
     return [record for record in records if record[key] in wanted] if wanted else records

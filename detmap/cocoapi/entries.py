@@ -22,25 +22,6 @@ from detmap.protocols import ANY_SIZE, COCO
 Entry = dict[str, Any]
 
 
-def make_entry(cell: tuple[Any, ...], dt: tuple[Any, ...], gt: tuple[Any, ...]) -> Entry:
-    image_id, class_id, limits, cap = cell
-    dt_ids, scores, dt_matches, dt_ignore = dt
-    gt_ids, gt_matches, gt_ignore = gt
-    return {
-        "image_id": image_id,
-        "category_id": class_id,
-        "aRng": limits,
-        "maxDet": cap,
-        "dtIds": dt_ids,
-        "gtIds": gt_ids,
-        "dtMatches": dt_matches,
-        "gtMatches": gt_matches,
-        "dtScores": scores,
-        "gtIgnore": gt_ignore if gt_ids else np.empty(0),  # pycocotools' empty one is float
-        "dtIgnore": dt_ignore,
-    }
-
-
 def matches_as_ids(
     matched_object: np.ndarray, dt_ids: Any, gt_ids: Any
 ) -> tuple[FloatGrid, FloatGrid]:
@@ -66,7 +47,8 @@ def entry_for_cell(
     thresholds: Any,
 ) -> Entry:
     """Match one image and class. `ious` is (detections, best first; objects)."""
-    _, _, (low, high), cap = cell
+    image_id, class_id, limits, cap = cell
+    low, high = limits
     for record in objects:
         record["_ignore"] = int(bool(record["ignore"]) or not low <= record["area"] <= high)
     order = sorted(range(len(objects)), key=lambda column: objects[column]["_ignore"])
@@ -86,10 +68,19 @@ def entry_for_cell(
         dt_matches = np.zeros((len(thresholds), len(detections)))
         gt_matches = np.zeros((len(thresholds), len(objects)))
         dt_ignore = outside[None].repeat(len(thresholds), axis=0)
-    scores = [record["score"] for record in detections]
-    return make_entry(
-        cell, (dt_ids, scores, dt_matches, dt_ignore), (gt_ids, gt_matches, gt_ignore)
-    )
+    return {
+        "image_id": image_id,
+        "category_id": class_id,
+        "aRng": limits,
+        "maxDet": cap,
+        "dtIds": dt_ids,
+        "gtIds": gt_ids,
+        "dtMatches": dt_matches,
+        "gtMatches": gt_matches,
+        "dtScores": [record["score"] for record in detections],
+        "gtIgnore": gt_ignore if objects else np.empty(0),  # pycocotools' empty one is float
+        "dtIgnore": dt_ignore,
+    }
 
 
 @functools.lru_cache(maxsize=4)

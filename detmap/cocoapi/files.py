@@ -13,7 +13,7 @@ import numpy as np
 
 from detmap.data.columns import Ragged, group_by, number_distinct
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Classes, Images, Origin
+from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.io.readers import coco
 from detmap.native import Bytes, Indices, chunk_ranges, parallel_map
 from detmap.native.memory import small_pages
@@ -29,8 +29,8 @@ class SideColumns:
     """One side as the COCO reader gives it, from which images and classes can be selected."""
 
     def __init__(self, source: Any, side: Side, iou_type: str) -> None:
-        options = Options(replace(COCO, iou_type=iou_type))
-        self.origin, self.images, self.classes, self.table, *_ = coco.read(source, side, options)
+        annotations = coco.read(source, side, _options(iou_type))
+        self.origin, self.images, self.classes, self.table, *_ = annotations
         self._image_numbers = {image: number for number, image in enumerate(self.images.ids)}
 
     @functools.cached_property
@@ -69,9 +69,20 @@ class SideColumns:
             sizes = np.full((len(image_ids), 2), np.nan)
             sizes[known] = self.images.sizes[numbers[known]]
         origin = self.origin._replace(place=functools.partial(_locate, self.origin, rows))
-        images = Images(image_ids, sizes=sizes, listed=np.ones(len(image_ids), bool))
-        classes = Classes(list(range(len(class_ids))), listed=np.ones(len(class_ids), bool))
-        return Annotations(origin, images, classes, table), rows
+        return numbered(origin, table, image_ids, len(class_ids), sizes), rows
+
+
+def numbered(
+    origin: Origin, table: Table, image_ids: list[Any], class_count: int, sizes: Any = None
+) -> Annotations:
+    images = Images(image_ids, sizes=sizes, listed=np.ones(len(image_ids), bool))
+    classes = Classes(list(range(class_count)), listed=np.ones(class_count, bool))
+    return Annotations(origin, images, classes, table)
+
+
+@functools.cache
+def _options(iou_type: str) -> Options:
+    return Options(replace(COCO, iou_type=iou_type))
 
 
 def listed_ids(among: Images | Classes) -> list[Any]:

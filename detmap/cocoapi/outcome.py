@@ -1,19 +1,21 @@
 """What `evaluate` found, from which `ious` and `evalImgs` are built if they are read."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from detmap.cocoapi.entries import Entry, make_entry, matches_as_ids
+from detmap.cocoapi.entries import Entry, matches_as_ids
 from detmap.cocoapi.params import Params, class_ids, protocol_of
 from detmap.cocoapi.sides import PairedSides, pair_sides
 from detmap.data.columns import offsets
 from detmap.data.tables import CROWD, Dataset, Table
 from detmap.engine.matching import Matches, match
+from detmap.engine.matching.bit_layout import BitLayout
 from detmap.geometry.pairs import PairFinder
-from detmap.native import FloatGrid, Floats, Ints
+from detmap.native import FloatGrid, Floats, IntGrid, Ints
 from detmap.native.intrinsics import as_word
 from detmap.protocols import Protocol
 
@@ -71,35 +73,60 @@ class MatchedSides:
         rows, detection_cells = self._detection_order()
         object_cells = self._cells(self.dataset.objects)
         nonempty = np.union1d(detection_cells, object_cells)
-        cells = list(
-            zip(
-                *(each.tolist() for each in np.divmod(nonempty, max(len(images), 1))),
+        object_ids, detection_ids = self._paired.object_ids, self._paired.detection_ids[rows]
+        dt_ids, scores = detection_ids.tolist(), matches.scores[rows].tolist()
+        shape = len(sizes), len(params.iouThrs)
+        matched_object = matches.matched_object.take(rows, axis=2)
+        dt_matches, gt_matches = matches_as_ids(
+            matched_object.reshape(math.prod(shape), len(rows)), detection_ids, object_ids
+        )
+        dt_matches = dt_matches.reshape(*shape, len(rows))
+        gt_matches = gt_matches.reshape(*shape, len(object_ids))
+        dt_ignore = _unpack_bits(matches.ignored[:, rows], matches.bit_layout)
+        labels, positions = np.divmod(nonempty, max(len(images), 1))
+        cells = [
+            (label * len(sizes) * len(images) + image, images[image], classes[label], dt, gt)
+            for label, image, dt, gt in zip(
+                labels.tolist(),
+                positions.tolist(),
                 _spans(detection_cells, nonempty),
                 _spans(np.sort(object_cells), nonempty),
                 strict=True,
             )
-        )
-        object_ids, detection_ids = self._paired.object_ids, self._paired.detection_ids[rows]
-        dt_ids, scores = detection_ids.tolist(), matches.scores[rows].tolist()
-        thresholds, cap = range(len(params.iouThrs)), params.maxDets[-1]
+        ]
+        no_matches, no_flags = np.empty((shape[1], 0)), np.empty(0)  # pycocotools' are float
 
         entries: list[Entry | None] = [None] * (len(classes) * len(sizes) * len(images))
         for size, limits in enumerate(sizes):
             uncounted = ~matches.counted[size]
             order = np.lexsort((uncounted, object_cells))
-            dt_matches, gt_matches = matches_as_ids(
-                matches.matched_object[size][:, rows], detection_ids, object_ids
-            )
-            dt_ignore = np.array([matches.ignores(each, size)[rows] for each in thresholds])
-            gt_ids, gt_matches = object_ids[order].tolist(), gt_matches[:, order]
-            gt_ignore = uncounted[order].astype(int)
-            for label, image, dt, gt in cells:
-                entries[(label * len(sizes) + size) * len(images) + image] = make_entry(
-                    (images[image], classes[label], limits, cap),
-                    (dt_ids[dt], scores[dt], dt_matches[:, dt], dt_ignore[:, dt]),
-                    (gt_ids[gt], gt_matches[:, gt], gt_ignore[gt]),
-                )
+            gt_ids, gt_ignore = object_ids[order].tolist(), uncounted[order].astype(int)
+            of_dt, of_gt, ignored = dt_matches[size], gt_matches[size][:, order], dt_ignore[size]
+            shift, cap = size * len(images), params.maxDets[-1]
+            for place, image_id, class_id, dt, gt in cells:
+                has_objects = gt.start < gt.stop
+                # Spelt out here, since a call for each entry would double the time.
+                entries[place + shift] = {
+                    "image_id": image_id,
+                    "category_id": class_id,
+                    "aRng": limits,
+                    "maxDet": cap,
+                    "dtIds": dt_ids[dt],
+                    "gtIds": gt_ids[gt],
+                    "dtMatches": of_dt[:, dt],
+                    "gtMatches": of_gt[:, gt] if has_objects else no_matches,
+                    "dtScores": scores[dt],
+                    "gtIgnore": gt_ignore[gt] if has_objects else no_flags,
+                    "dtIgnore": ignored[:, dt],
+                }
         return entries
+
+
+def _unpack_bits(words: IntGrid, bit_layout: BitLayout) -> np.ndarray:
+    """A flag for each size range, threshold and detection."""
+    word, offset = np.divmod(np.arange(bit_layout.threshold_count), bit_layout.per_word)
+    shifts = np.arange(bit_layout.size_count)[:, None] * bit_layout.per_word + offset
+    return np.array([(words[word] >> each[:, None]) & 1 != 0 for each in shifts])
 
 
 def all_overlaps(dataset: Dataset, protocol: Protocol, rows: Ints) -> tuple[Floats, Ints]:

@@ -1,12 +1,14 @@
 """The evaluator's settings, and the protocol that they describe."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
 
 from detmap.protocols import COCO, COCO_KEYPOINTS, Protocol, SizeRange
 from detmap.utils.exceptions import InputError
+from detmap.utils.validation import as_list
 
 PRESETS = {"bbox": COCO, "segm": COCO, "keypoints": COCO_KEYPOINTS}
 ANY_CLASS = -1  # the one class id when `useCats` is off
@@ -75,13 +77,19 @@ def preset_for(iou_type: str) -> Protocol:
 
 
 def protocol_of(params: Params) -> Protocol:
-    return preset_for(params.iouType).derive(
+    grids = (tuple(as_list(each)) for each in (params.maxDets, params.iouThrs, params.recThrs))
+    return _protocol(params.iouType, *grids, tuple(tuple(as_list(each)) for each in params.areaRng))
+
+
+@functools.lru_cache(maxsize=8)  # checking a protocol takes as long as matching a batch
+def _protocol(iou_type: str, caps: Any, thresholds: Any, levels: Any, sizes: Any) -> Protocol:
+    return preset_for(iou_type).derive(
         "coco",
-        iou_type=params.iouType,
-        max_dets=params.maxDets,
-        iou_thresholds=params.iouThrs,
-        recall_levels=params.recThrs,
-        size_ranges=[SizeRange(str(limits), *limits) for limits in params.areaRng],
+        iou_type=iou_type,
+        max_dets=caps,
+        iou_thresholds=thresholds,
+        recall_levels=levels,
+        size_ranges=[SizeRange(str(list(limits)), *limits) for limits in sizes],
     )
 
 
@@ -98,4 +106,5 @@ def entry_layout(params: Params) -> tuple[Any, ...]:
 
 def snapshot(params: Params) -> Params:
     """A deep copy that does not visit each id, which for NumPy scalars is slow."""
-    return copy.deepcopy(params, {id(params.imgIds): list(params.imgIds)})
+    flat = (params.imgIds, params.catIds, params.maxDets, params.areaRngLbl, *params.areaRng)
+    return copy.deepcopy(params, {id(each): each.copy() for each in flat if type(each) is list})

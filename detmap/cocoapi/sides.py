@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.cocoapi.coco import unedited_columns
-from detmap.cocoapi.files import SideColumns
+from detmap.cocoapi.files import SideColumns, numbered
 from detmap.cocoapi.params import Params, protocol_of
 from detmap.cocoapi.results import Record
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Dataset
+from detmap.data.tables import CROWD, Annotations, Dataset, Origin, Table
 from detmap.engine.selection import merge_classes
-from detmap.io.loading import assemble
-from detmap.native import Floats
+from detmap.io.loading import prepare, require_scores
+from detmap.native import Floats, use_threads
 
 RecordsByCell = defaultdict[tuple[Any, Any], list[Record]]
+
+ORIGINS = {
+    side: Origin(f"the {name} chosen by params", "coco", class_numbers="category_id", has_ids=True)
+    for side, name in (("gt", "ground truth"), ("dt", "detections"))
+}
 
 
 class ChosenRows(NamedTuple):
@@ -82,7 +87,19 @@ def _in_one_class(chosen: ChosenRows) -> ChosenRows:
 def _pair(gt: ChosenRows, dt: ChosenRows, params: Params) -> PairedSides:
     sigmas = params.kpt_oks_sigmas if params.iouType == "keypoints" else None
     options = Options(protocol_of(params), sigmas=sigmas)
-    dataset = assemble(gt.annotations, dt.annotations, options)
+    # Both sides are in the numbering of `params` already, so there is nothing to join.
+    objects, detections = gt.annotations, dt.annotations
+    require_scores(detections)
+    images = objects.images
+    if (stated := detections.images.sizes) is not None:
+        sizes = (
+            stated
+            if images.sizes is None
+            else np.where(np.isnan(images.sizes), stated, images.sizes)
+        )
+        images = images._replace(sizes=sizes)
+    tables, origins = (objects.table, detections.table), (objects.origin, detections.origin)
+    dataset = prepare(Dataset(images, objects.classes, *tables, *origins, params.iouType), options)
     if dt.area is not None:
         area = np.where(np.isnan(dt.area), dataset.detections.areas(), dt.area)
         dataset = replace(dataset, detections=replace(dataset.detections, area=area))
@@ -99,9 +116,7 @@ def _choose(coco: Any, side: Side, image_ids: list[Any], params: Params) -> Chos
     if columns and _can_use_columns(columns, side):
         annotations, rows = columns.select(image_ids, classes)
         ids = annotations.table.ids
-        return ChosenRows(
-            annotations, rows + 1 if ids is None else ids
-        )  # as `loadRes` numbers them
+        return ChosenRows(annotations, rows + 1 if ids is None else ids)  # as `loadRes` numbers
     records = chosen_records(coco, params) if image_ids else []
     images = []
     if side == "gt" and iou_type == "segm":
@@ -124,15 +139,42 @@ def _from_records(
     classes: list[Any],
     iou_type: str,
 ) -> ChosenRows:
-    columns = SideColumns({"images": images, "annotations": records}, side, iou_type)
-    columns.origin = columns.origin._replace(source=f"{columns.origin.source} chosen by params")
+    ids = np.fromiter([record["id"] for record in records], object, len(records))
+    area = None if side == "gt" else np.array([each.get("area") for each in records], float)
+    table = _plain_boxes(records, side, image_ids, classes) if iou_type == "bbox" else None
+    if table is not None:
+        return ChosenRows(numbered(ORIGINS[side], table, image_ids, len(classes)), ids, area)
+    with use_threads(1):  # reading dicts holds the GIL, so waking threads would only cost time
+        columns = SideColumns({"images": images, "annotations": records}, side, iou_type)
+    columns.origin = columns.origin._replace(source=ORIGINS[side].source)
     annotations, rows = columns.select(image_ids, classes)
-    ids = np.fromiter((record["id"] for record in records), object, len(records))[rows]
-    if side == "gt":
-        return ChosenRows(annotations, ids)
-    return ChosenRows(
-        annotations, ids, np.array([each.get("area") for each in records], float)[rows]
-    )
+    return ChosenRows(annotations, ids[rows], None if area is None else area[rows])
+
+
+def _plain_boxes(
+    records: list[Record], side: Side, image_ids: list[Any], classes: list[Any]
+) -> Table | None:
+    """The usual records of a batch, for which the COCO reader's setup costs more than its work.
+
+    None for any others, which that reader interprets or refuses.
+    """
+    image_of, label_of = ({each: n for n, each in enumerate(ids)} for ids in (image_ids, classes))
+    keys = ("area", "iscrowd") if side == "gt" else ("score",)
+    try:
+        image = np.array([image_of[record["image_id"]] for record in records], np.int32)
+        label = np.array([label_of[record["category_id"]] for record in records], np.int32)
+        boxes, *numbers = (
+            np.array([each[key] for each in records], float) for key in ("bbox", *keys)
+        )
+    except (KeyError, TypeError, ValueError, OverflowError, RuntimeError):
+        return None
+    are_columns = boxes.shape == (len(records), 4) and all(each.ndim == 1 for each in numbers)
+    if not (are_columns and all(np.isfinite(each).all() for each in (boxes, *numbers))):
+        return None
+    if side == "dt":
+        return Table(image, label, boxes, "xywh", scores=numbers[0])
+    flags = np.where(numbers[1] != 0, CROWD, 0).astype(np.uint8)
+    return Table(image, label, boxes, "xywh", area=numbers[0], flags=flags)
 
 
 def _warn_of_misread_ids(ids: np.ndarray) -> None:
