@@ -1,13 +1,14 @@
 """The arrays of `eval`, from an evaluation's matches or from `evalImgs` alone."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.cocoapi.entries import Entry
+from detmap.cocoapi.lazy_entries import EntryColumns, unpack_bits
 from detmap.cocoapi.outcome import MatchedSides
 from detmap.cocoapi.params import Params, entry_layout, protocol_of
 from detmap.data.columns import Groups, offsets
@@ -15,7 +16,7 @@ from detmap.engine.average_precision import Curves
 from detmap.engine.matching import Matches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.ranking import CurveSpec, count_objects, rank
-from detmap.native import Flags, IntGrid, parallel_map
+from detmap.native import Flags, Floats, IntGrid, Ints, parallel_map
 from detmap.protocols import ANY_SIZE
 from detmap.utils.exceptions import InputError
 
@@ -52,8 +53,10 @@ def from_entries(entries: Sequence[Entry | None], params: Params, evaluated: Par
         )
     groups = [_present(entries[first : first + image_count], images) for first in group_starts]
     protocol = replace(protocol_of(params), size_ranges=ANY_SIZE)
-    objects = np.array([[_count_objects(group) for group in groups]], np.int64)
-    ranking = rank(_as_matches(groups, BitLayout.of(protocol)), objects, protocol)
+    bit_layout, starts = BitLayout.of(protocol), offsets([*map(len, groups)])
+    outcomes = _read_columns(groups, bit_layout) or _read_dicts(groups, bit_layout)
+    objects = np.diff(offsets(outcomes.objects)[starts])[None]
+    ranking = rank(_as_matches(outcomes, starts, bit_layout), objects, protocol)
     all_curves = ranking.curves(
         [CurveSpec(0, cap, with_scores=True) for cap in _shared_caps(params, evaluated)]
     )
@@ -76,36 +79,81 @@ def _positions(wanted: list, evaluated: list) -> list[int]:
     return [position for position, each in enumerate(wanted) if each in known]
 
 
-def _count_objects(group: list[Entry]) -> int:
-    flags = [entry["gtIgnore"] for entry in group]
-    ignored = np.concatenate([[], *filter(len, flags)])
-    return int(np.count_nonzero(ignored == 0))
+class _Outcomes(NamedTuple):
+    """What the entries of all groups hold, end to end."""
+
+    objects: Ints  # that recall counts, in each entry
+    lengths: Ints  # each entry's number of detections
+    scores: Floats
+    hit: IntGrid
+    ignored: IntGrid
 
 
-def _as_matches(groups: list[list[Entry]], bit_layout: BitLayout) -> Matches:
-    lengths = [[len(entry["dtScores"]) for entry in group] for group in groups]
-    starts = offsets([sum(each) for each in lengths])
+def _read_dicts(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes:
+    entries = list(itertools.chain.from_iterable(groups))
+    lengths = np.array([len(entry["dtScores"]) for entry in entries], np.int64)
+    starts = offsets(lengths)[offsets([*map(len, groups)])]
     hit, ignored = np.zeros((2, bit_layout.word_count, starts[-1]), np.int64)
-    scores = np.empty(starts[-1])
     for group, (first, stop) in zip(groups, itertools.pairwise(starts), strict=True):
         if first < stop:
             is_matched, is_ignored = (
-                np.concatenate([*map(operator.itemgetter(key), group)], axis=1) != 0
+                np.concatenate([entry[key] for entry in group], axis=1) != 0
                 for key in ("dtMatches", "dtIgnore")
             )
             hit[:, first:stop] = _pack_bits(is_matched & ~is_ignored, bit_layout)
             ignored[:, first:stop] = _pack_bits(is_ignored, bit_layout)
-            scores[first:stop] = [score for entry in group for score in entry["dtScores"]]
+    scores = np.array([score for entry in entries for score in entry["dtScores"]], float)
+    flags = [entry["gtIgnore"] for entry in entries]
+    is_counted = np.concatenate([[], *filter(len, flags)]) == 0
+    objects = np.diff(offsets(is_counted)[offsets([*map(len, flags)])])
+    return _Outcomes(objects, lengths, scores, hit, ignored)
 
-    entry_starts = offsets(list(itertools.chain.from_iterable(lengths)))
-    rows = np.arange(starts[-1], dtype=np.int32)
-    rank_in_image = (rows - entry_starts[:-1].repeat(np.diff(entry_starts))).astype(np.int32)
-    label = np.arange(len(groups), dtype=np.int32).repeat(np.diff(starts))
-    in_order = Groups(rows, offsets([len(rows)]))
-    no_objects = np.empty((1, 0), bool)
-    image = np.zeros_like(rows)
+
+def _read_columns(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes | None:
+    """`_read_dicts` without filling the entries. None if any has been used, and so may differ."""
+    sources: list[Any] = [getattr(entry, "source", None) for group in groups for entry in group]
+    if not sources or None in sources:
+        return None
+    owners, sizes, cells = ([source[part] for source in sources] for part in range(3))
+    batches: list[EntryColumns] = list(dict.fromkeys(owners))
+    if len({batch.bit_layout for batch in batches}) > 1:
+        return None
+    first_cells = dict(
+        zip(batches, offsets([len(b.image_ids) for b in batches]).tolist(), strict=False)
+    )
+    size, cell = np.array(sizes), np.add(cells, [first_cells[owner] for owner in owners])
+    cell_lengths = np.concatenate([np.diff(batch.dt_starts) for batch in batches])
+    lengths = cell_lengths[cell]
+    shifts = offsets(cell_lengths)[cell] - offsets(lengths)[:-1]
+    rows, size_of_row = np.arange(lengths.sum()) + shifts.repeat(lengths), size.repeat(lengths)
+
+    def of_own_size(name: str) -> IntGrid:
+        words = np.concatenate([getattr(batch, name) for batch in batches], axis=1)
+        layout = batches[0].bit_layout
+        flags = (unpack_bits(words, layout, each) for each in range(layout.size_count))
+        by_size = np.stack([_pack_bits(each, bit_layout) for each in flags], axis=1)
+        return np.ascontiguousarray(by_size[:, size_of_row, rows])
+
+    objects = np.concatenate([batch.counted_objects() for batch in batches], axis=1)[size, cell]
+    scores = np.concatenate([batch.scores for batch in batches])[rows]
+    return _Outcomes(objects, lengths, scores, of_own_size("hit"), of_own_size("ignored"))
+
+
+def _as_matches(outcomes: _Outcomes, group_starts: Ints, bit_layout: BitLayout) -> Matches:
+    """Each group is a class of its own. `group_starts` counts entries."""
+    entry_starts = offsets(outcomes.lengths)
+    rows = np.arange(entry_starts[-1], dtype=np.int32)
+    group_lengths = np.diff(entry_starts[group_starts])
     return Matches(
-        bit_layout, image, label, scores, rank_in_image, hit, ignored, no_objects, in_order
+        bit_layout=bit_layout,
+        image=np.zeros_like(rows),
+        label=np.arange(len(group_lengths), dtype=np.int32).repeat(group_lengths),
+        scores=outcomes.scores,
+        rank_in_image=(rows - entry_starts[:-1].repeat(outcomes.lengths)).astype(np.int32),
+        hit=outcomes.hit,
+        ignored=outcomes.ignored,
+        counted=np.empty((1, 0), bool),
+        by_image=Groups(rows, offsets([len(rows)])),
     )
 
 

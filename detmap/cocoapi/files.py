@@ -97,7 +97,6 @@ def _locate(origin: Origin, rows: Indices, row: int) -> str:
 class CocoFile:
     """A file as it was when opened. Its text is kept, since callers delete and rewrite files."""
 
-    @small_pages()
     def __init__(self, path: str | os.PathLike[str], side: Side) -> None:
         self.path, self._side = os.fspath(path), side
         self._text = _read(self.path)
@@ -124,6 +123,7 @@ class CocoFile:
             self._columns[iou_type] = self._scan(iou_type) if can_scan else None
         return self._columns[iou_type]
 
+    @small_pages()  # unlike the text, whose pages cost more than copying it does
     def _scan(self, iou_type: str) -> SideColumns | None:
         try:
             return SideColumns(Source.holding(self._text, self.path), self._side, iou_type)

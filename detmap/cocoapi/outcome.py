@@ -1,21 +1,20 @@
 """What `evaluate` found, from which `ious` and `evalImgs` are built if they are read."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from detmap.cocoapi.entries import Entry, matches_as_ids
+from detmap.cocoapi.entries import Entry
+from detmap.cocoapi.lazy_entries import EntryColumns, LazyEntry
 from detmap.cocoapi.params import Params, class_ids, protocol_of
 from detmap.cocoapi.sides import PairedSides, pair_sides
 from detmap.data.columns import offsets
 from detmap.data.tables import CROWD, Dataset, Table
 from detmap.engine.matching import Matches, match
-from detmap.engine.matching.bit_layout import BitLayout
 from detmap.geometry.pairs import PairFinder
-from detmap.native import FloatGrid, Floats, IntGrid, Ints
+from detmap.native import FloatGrid, Floats, Ints
 from detmap.native.intrinsics import as_word
 from detmap.protocols import Protocol
 
@@ -73,60 +72,32 @@ class MatchedSides:
         rows, detection_cells = self._detection_order()
         object_cells = self._cells(self.dataset.objects)
         nonempty = np.union1d(detection_cells, object_cells)
-        object_ids, detection_ids = self._paired.object_ids, self._paired.detection_ids[rows]
-        dt_ids, scores = detection_ids.tolist(), matches.scores[rows].tolist()
-        shape = len(sizes), len(params.iouThrs)
-        matched_object = matches.matched_object.take(rows, axis=2)
-        dt_matches, gt_matches = matches_as_ids(
-            matched_object.reshape(math.prod(shape), len(rows)), detection_ids, object_ids
-        )
-        dt_matches = dt_matches.reshape(*shape, len(rows))
-        gt_matches = gt_matches.reshape(*shape, len(object_ids))
-        dt_ignore = _unpack_bits(matches.ignored[:, rows], matches.bit_layout)
         labels, positions = np.divmod(nonempty, max(len(images), 1))
-        cells = [
-            (label * len(sizes) * len(images) + image, images[image], classes[label], dt, gt)
-            for label, image, dt, gt in zip(
-                labels.tolist(),
-                positions.tolist(),
-                _spans(detection_cells, nonempty),
-                _spans(np.sort(object_cells), nonempty),
-                strict=True,
-            )
-        ]
-        no_matches, no_flags = np.empty((shape[1], 0)), np.empty(0)  # pycocotools' are float
-
+        gt_cells = nonempty.searchsorted(object_cells)
+        columns = EntryColumns(
+            image_ids=[images[position] for position in positions.tolist()],
+            class_ids=[classes[label] for label in labels.tolist()],
+            size_limits=sizes,
+            cap=params.maxDets[-1],
+            dt_starts=np.append(detection_cells.searchsorted(nonempty), len(rows)),
+            dt_ids=self._paired.detection_ids[rows],
+            scores=matches.scores[rows],
+            hit=matches.hit[:, rows],
+            ignored=matches.ignored[:, rows],
+            matched_object=matches.matched_object.take(rows, axis=2),
+            bit_layout=matches.bit_layout,
+            gt_starts=offsets(np.bincount(gt_cells, minlength=len(nonempty))),
+            gt_cells=gt_cells,
+            gt_ids=self._paired.object_ids,
+            counted=matches.counted,
+        )
         entries: list[Entry | None] = [None] * (len(classes) * len(sizes) * len(images))
-        for size, limits in enumerate(sizes):
-            uncounted = ~matches.counted[size]
-            order = np.lexsort((uncounted, object_cells))
-            gt_ids, gt_ignore = object_ids[order].tolist(), uncounted[order].astype(int)
-            of_dt, of_gt, ignored = dt_matches[size], gt_matches[size][:, order], dt_ignore[size]
-            shift, cap = size * len(images), params.maxDets[-1]
-            for place, image_id, class_id, dt, gt in cells:
-                has_objects = gt.start < gt.stop
-                # Spelt out here, since a call for each entry would double the time.
-                entries[place + shift] = {
-                    "image_id": image_id,
-                    "category_id": class_id,
-                    "aRng": limits,
-                    "maxDet": cap,
-                    "dtIds": dt_ids[dt],
-                    "gtIds": gt_ids[gt],
-                    "dtMatches": of_dt[:, dt],
-                    "gtMatches": of_gt[:, gt] if has_objects else no_matches,
-                    "dtScores": scores[dt],
-                    "gtIgnore": gt_ignore[gt] if has_objects else no_flags,
-                    "dtIgnore": ignored[:, dt],
-                }
+        for size in range(len(sizes)):
+            places = (labels * len(sizes) + size) * len(images) + positions
+            for cell, place in enumerate(places.tolist()):
+                entries[place] = entry = LazyEntry()
+                entry.source = columns, size, cell
         return entries
-
-
-def _unpack_bits(words: IntGrid, bit_layout: BitLayout) -> np.ndarray:
-    """A flag for each size range, threshold and detection."""
-    word, offset = np.divmod(np.arange(bit_layout.threshold_count), bit_layout.per_word)
-    shifts = np.arange(bit_layout.size_count)[:, None] * bit_layout.per_word + offset
-    return np.array([(words[word] >> each[:, None]) & 1 != 0 for each in shifts])
 
 
 def all_overlaps(dataset: Dataset, protocol: Protocol, rows: Ints) -> tuple[Floats, Ints]:

@@ -97,3 +97,37 @@ def test_a_bare_coco_is_no_detections():
         return three_steps(evaluation), evaluation.evalImgs, evaluation.ious
 
     assert on_both(code, scene(6)[0])[0][0][0] == 0
+
+
+USES = {
+    "read": lambda entry: (dict(entry), {**entry}, len(entry), [*entry], entry.copy(), {} | entry),
+    "ask": lambda entry: ("dtIds" in entry, entry.get("dtIds"), entry.get("other"), bool(entry)),
+    "copy": lambda entry: (copy.copy(entry), copy.deepcopy(entry)),
+    "assign": lambda entry: entry.__setitem__("dtScores", [s / 2 for s in entry["dtScores"]]),
+    "update": lambda entry: entry.update(gtIgnore=np.zeros(3)),
+    "write": lambda entry: entry["dtIgnore"].fill(True),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_entries_are_dicts_from_their_first_use_and_edits_count(use):
+    def code(api, truth, results):
+        gt = indexed(api, truth)
+        evaluation = api.COCOeval(gt, gt.loadRes(results), "bbox")
+        entries = [entry for entry in with_evaluate(evaluation) if entry is not None]
+        seen = [USES[use](entry) for entry in entries[::3]]
+        evaluation.evalImgs = pickle.loads(pickle.dumps(evaluation.evalImgs))
+        return seen, finish(evaluation)
+
+    on_both(code, *scene(5))
+
+
+def test_a_deep_copy_shares_no_record_and_keeps_its_own_links():
+    gt = indexed(cocoapi, scene(5)[0])
+    gt.alias, gt.hook = gt.imgToAnns, lambda: None
+    twin = copy.deepcopy(gt)
+    record = twin.dataset["annotations"][0]
+    assert twin.dataset == gt.dataset and record is not gt.dataset["annotations"][0]
+    assert twin.anns[record["id"]] is record and twin.alias is twin.imgToAnns
+    gt.dataset["info"] = {"made_by": gt.hook}  # which pickle refuses
+    assert copy.deepcopy(gt).dataset == gt.dataset
