@@ -1,5 +1,6 @@
 """`detmap.Evaluator`."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -100,8 +101,10 @@ class Evaluator:
         InputError
             If the batch cannot be scored. Nothing of it is kept.
         """
-        with use_threads(self._threads):
-            batch = Batch.read(predictions, targets, image_ids, self._settings.options)
+        options = self._settings.options
+        is_raster = geometry(options.protocol.iou_type).is_raster  # only bitmaps need threads
+        with use_threads(self._threads) if is_raster else contextlib.nullcontext():
+            batch = Batch.read(predictions, targets, image_ids, options)
             self._validate(batch)
         self._extend([batch])
 
@@ -134,7 +137,27 @@ class Evaluator:
         return self._gather(lambda content: ranks.exchange(content, group))
 
     def save(self, path: PathLike) -> None:
-        """Write the options and the images to an .npz file, whole or not at all."""
+        """Write the options and the images to an .npz file, whole or not at all.
+
+        The archive is not compressed. This is format version 2, and version 1 lacks
+        `selection`.
+
+        - `header`: JSON as bytes, with `format` ("detmap-evaluator"), `format_version`, every
+          field of the `protocol`, `box_format`, `names` and `frequencies` as pairs of a label
+          and its text, `sigmas`, the `selection` options, and `image_ids` or null. An unbounded
+          limit is written `Infinity`.
+        - `gt/counts`, `dt/counts`: the rows in each image, as int64. The other columns list
+          those rows image by image.
+        - `gt/labels`, `dt/labels`: int64 or text.
+        - `gt/boxes`, `dt/boxes`, `dt/scores`, `gt/area`: float64, and NaN where not given.
+        - `gt/flags`: uint8, with 1 for crowd, 2 difficult, 4 ignore and 8 group-of.
+        - `gt/attributes.NAME`: float64 or text.
+        - `gt/shapes.NAME`, `dt/shapes.NAME`: `rle` and `size` for masks, `points` for poses,
+          `numbers` and `lengths` for rotated boxes, `wkb` and `outline` for polygons. Where
+          rows differ in length, `.../starts` has their offsets.
+        - `neg_category_ids/...`, `not_exhaustive_category_ids/...`: `counts` and `labels`,
+          under protocols that read them.
+        """
         write_atomically(path, self._encode())
 
     @classmethod

@@ -1,4 +1,4 @@
-"""An evaluator's state as an archive. docs/training.md describes the format."""
+"""An evaluator's state as an archive. `Evaluator.save` describes the format."""
 
 from collections.abc import Mapping
 from typing import Any

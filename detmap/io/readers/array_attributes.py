@@ -18,10 +18,10 @@ ATTRIBUTE = "attributes."  # starts the name of such a column
 
 
 def attribute_columns(
-    records: Sequence[Mapping[str, Any]], counts: list[int], known: Collection[str]
+    records: Sequence[Mapping[str, Any]], counts: list[int], keys: Collection[str]
 ) -> dict[str, Column]:
     columns: dict[str, Column] = {}
-    for key in sorted(set().union(*records).difference(known), key=str):
+    for key in sorted(keys, key=str):
         parts = []
         for record, count in zip(records, counts, strict=True):
             parts.append(_values(record[key], count) if key in record else np.full(count, np.nan))

@@ -162,9 +162,9 @@ def _as_id(given: Any, what: str) -> Id:
 
 def stack(records: Records, side: Side, name: str, options: Options) -> dict[str, BatchColumns]:
     """Copy one side's rows, under the key `side`, and the class lists that its protocol reads."""
-    places = [f"{name}, image {index}" for index in range(len(records))]
+    places = _places(name, len(records))
     labelled = _labels(records, places, "labels")
-    reader = _BatchReader(records, places, labelled.counts.tolist())
+    reader = _BatchReader(records, places, labelled.counts.tolist(), set().union(*records))
     columns = dict(labelled.columns)
     if from_arrays := geometry(options.protocol.iou_type).from_arrays:
         columns |= reader.shapes(from_arrays)
@@ -175,7 +175,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
         columns["scores"] = reader.numbers("scores")
     else:
         columns["flags"], columns["area"] = reader.flags(), reader.numbers("area", default=np.nan)
-        columns |= attribute_columns(records, reader.counts, KNOWN_KEYS)
+        columns |= attribute_columns(records, reader.counts, reader.keys - KNOWN_KEYS)
 
     parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
     protocol = options.protocol
@@ -184,10 +184,16 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     return parts
 
 
+@functools.lru_cache(maxsize=2)  # a loop asks for the same ones with every batch
+def _places(name: str, count: int) -> list[str]:
+    return [f"{name}, image {index}" for index in range(count)]
+
+
 class _BatchReader(NamedTuple):
     records: Records
     places: list[str]
     counts: list[int]
+    keys: set[str]  # those that any record has
 
     def images(self) -> Iterator[tuple[Mapping[str, Any], str, int]]:
         return zip(self.records, self.places, self.counts, strict=True)
@@ -195,17 +201,18 @@ class _BatchReader(NamedTuple):
     def numbers(
         self, key: str, width: tuple[int, ...] = (), default: float | None = None
     ) -> np.ndarray:
-        if default is not None and not any(key in record for record in self.records):
+        if default is not None and key not in self.keys:
             return np.full((sum(self.counts), *width), default, float)
-        parts = _plain_arrays(self.records, key)
-        if not parts or [part.shape for part in parts] != [(n, *width) for n in self.counts]:
-            parts = [np.empty((0, *width))]
-            parts += [_numbers(*image, key, width, default) for image in self.images()]
+        joined, lengths = _plain_rows(self.records, key)
+        if lengths == self.counts and joined.shape[1:] == width:
+            return np.ascontiguousarray(joined, float)
+        parts = [np.empty((0, *width))]
+        parts += [_numbers(*image, key, width, default) for image in self.images()]
         return np.ascontiguousarray(np.concatenate(parts, dtype=float))
 
     def flags(self) -> np.ndarray:
         flags = np.zeros(sum(self.counts), np.uint8)
-        for key in FLAG_KEYS.keys() & set().union(*self.records):
+        for key in FLAG_KEYS.keys() & self.keys:
             flags[self.numbers(key, default=0) != 0] |= FLAG_KEYS[key]
         return flags
 
@@ -227,15 +234,23 @@ class _BatchReader(NamedTuple):
         return {SHAPE + key: column for key, column in joined.items()}
 
 
-def _plain_arrays(records: Records, key: str) -> list[np.ndarray]:
-    """The usual case, without a call per image: arrays or tensors throughout. Otherwise []."""
+def _plain_rows(records: Records, key: str) -> tuple[np.ndarray, list[int] | None]:
+    """The usual case, without a call per image: arrays or tensors of numbers throughout.
+
+    Gives a copy of their rows, and each one's length. The lengths are None in any other case.
+    """
     given: list[Any] = [record.get(key) for record in records]
-    types = set(map(type, given))
-    if all(hasattr(each, "detach") for each in types):
+    if (types := set(map(type, given))) != {np.ndarray}:
+        if not all(hasattr(each, "detach") for each in types):
+            return np.empty(0), None
         given = [as_array(each, key) for each in given]
-    elif types != {np.ndarray}:
-        return []
-    return given if all(dtype.kind in "biuf" for dtype in {each.dtype for each in given}) else []
+    try:
+        lengths = [*map(len, given)]
+        # An empty array has any shape, and is float unless its maker said otherwise.
+        joined = np.concatenate(given if all(lengths) else [*filter(len, given)])
+    except (TypeError, ValueError):
+        return np.empty(0), None
+    return joined, lengths if joined.dtype.kind in "biuf" else None
 
 
 def _numbers(
@@ -275,12 +290,12 @@ def _fit(values: np.ndarray, shape: tuple[int, ...], place: str, key: str) -> np
 
 
 def _labels(records: Records, places: list[str], key: str) -> BatchColumns:
-    parts = _plain_arrays(records, key)
-    # An empty array is float unless its maker said otherwise.
-    if {(part.ndim, part.dtype) for part in parts if part.size} != {(1, np.dtype(np.int64))}:
+    labels, lengths = _plain_rows(records, key)
+    if lengths is None or labels.ndim != 1 or labels.dtype != np.int64:
         parts = [_row_of_labels(*each, key) for each in zip(records, places, strict=True)]
-    labels = np.concatenate([part for part in parts if part.size] or [np.empty(0, np.int64)])
-    return BatchColumns(np.array([part.size for part in parts], np.int64), {"labels": labels})
+        labels = np.concatenate([part for part in parts if part.size] or [np.empty(0, np.int64)])
+        lengths = [part.size for part in parts]
+    return BatchColumns(np.array(lengths, np.int64), {"labels": labels})
 
 
 def _row_of_labels(record: Mapping[str, Any], place: str, key: str) -> np.ndarray:
