@@ -22,7 +22,7 @@ BAND_SHARE = 0.02  # of the image's diagonal
 class _Side(NamedTuple):
     """The distinct masks of some pairs, decoded. The areas are by pair."""
 
-    index: Ints  # of each pair's mask
+    place: Ints  # of each pair's mask
     whole: rle.Bounds
     interior: rle.Bounds
     area: Ints
@@ -60,7 +60,7 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flag
 
     def shared(dt_part: rle.Bounds, gt_part: rle.Bounds) -> Ints:
         counts = np.empty(len(dt_rows), np.int64)
-        rle.intersect_bounds(dt_part, dt.index, gt_part, gt.index, counts)
+        rle.intersect_bounds(dt_part, dt.place, gt_part, gt.place, counts)
         return counts
 
     of_masks = shared(dt.whole, gt.whole)

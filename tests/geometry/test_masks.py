@@ -11,6 +11,8 @@ from detmap.data.options import Options
 from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.geometry import geometry
 from detmap.geometry.masks import from_arrays
+from detmap.geometry.masks.reading import _parse
+from detmap.geometry.masks.runs import Masks
 from detmap.io.loading import assemble, load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
@@ -318,3 +320,21 @@ def test_bitmaps_of_any_type_and_layout_are_encoded_as_by_pycocotools(shape, mon
     ):
         strings = from_arrays({"labels": range(6), "masks": given}, "image")["rle"]
         assert [strings[row].tobytes() for row in range(6)] == expected
+
+
+def test_a_record_that_begins_like_the_one_before_is_still_read_to_its_end():
+    head = '{"size": [10, 12], "counts": "h3"'
+    tails = ["}", " }", ', "size": [12, 10]}', "}", ', "counts": [0, 120]}', "}"]
+    texts = Ragged.from_rows([(head + tail).encode() for tail in tails], np.uint8)
+    masks = _parse(texts, Origin("results", "coco")).masks
+    assert masks.size.tolist() == [[10, 12]] * 2 + [[12, 10]] + [[10, 12]] * 3
+    assert masks.pixels.tolist() == [0, 0, 0, 0, 120, 0]
+
+
+def test_counts_that_compress_to_more_than_their_text_are_kept_whole(monkeypatch):
+    monkeypatch.setattr("detmap.geometry.masks.reading.BYTES_PER_TASK", 500)
+    counts = "1e10,0,0," * 99 + "1e10"
+    text = f'{{"size":[1e6,1e6],"counts":[{counts}]}}'.encode()
+    masks = _parse(Ragged.from_rows([text] * 4, np.uint8), Origin("results", "coco")).masks
+    assert len(masks.rle.values) > 4 * len(text)
+    assert Masks.measured(masks.rle, masks.size).pixels.tolist() == [5 * 10**11] * 4

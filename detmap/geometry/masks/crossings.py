@@ -6,7 +6,7 @@ use its arithmetic, but visit only the steps that cross the middle of a column i
 
 from typing import NamedTuple
 
-from detmap.geometry.masks.rle import PIXEL_BITS
+from detmap.geometry.masks.rle import PIXEL_BITS, PIXEL_MASK, Bounds
 from detmap.native import FloatGrid, IntGrid, Ints, helper, kernel
 
 SCALE = 5
@@ -111,3 +111,33 @@ def find_crossings(rings: Rings, sizes: IntGrid, pixels: Ints) -> None:
             for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
                 edge = _edge(rings, ring, point)
                 count = _cross_edge(edge, sizes[row, 0], sizes[row, 1], base, pixels, count)
+
+
+@kernel
+def split_runs(pixels: Ints, crossings: Ints, starts: Ints, stops: Ints) -> int:
+    """Each ring's sorted crossings by turns start and stop a run. Gives how many have pixels.
+
+    The bits above a start's or a stop's pixel are now its row.
+    """
+    count = first = 0
+    for row in range(len(crossings)):
+        for place in range(first, first + crossings[row], 2):
+            starts[count] = row << PIXEL_BITS | pixels[place] & PIXEL_MASK
+            stops[count] = row << PIXEL_BITS | pixels[place + 1] & PIXEL_MASK
+            count += pixels[place] < pixels[place + 1]
+        first += crossings[row]
+    return count
+
+
+@kernel
+def unite_runs(starts: Ints, stops: Ints, bounds: Bounds) -> None:
+    """Starts and stops may be sorted apart: a gap is where the next start follows the last stop."""
+    count = run = bounds.starts[0] = 0
+    for row in range(len(bounds.starts) - 1):
+        while run < len(starts) and starts[run] >> PIXEL_BITS == row:
+            if run == 0 or stops[run - 1] < starts[run]:
+                bounds.pixels[count] = starts[run] & PIXEL_MASK
+                count += 2
+            bounds.pixels[count - 1] = stops[run] & PIXEL_MASK
+            run += 1
+        bounds.starts[row + 1] = count

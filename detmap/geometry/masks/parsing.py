@@ -4,11 +4,19 @@ from typing import NamedTuple
 
 from detmap.geometry.masks.rle import MAX_GROUPS, MAX_SIDE, PIXEL_BITS, Strings, write_count
 from detmap.native import Bytes, Floats, IntGrid, Ints, helper, kernel
-from detmap.native.intrinsics import BLOCK, bytes_between, copy_block, load_byte, trailing_zeros
+from detmap.native.intrinsics import (
+    BLOCK,
+    bytes_alike,
+    bytes_between,
+    copy_block,
+    load_byte,
+    trailing_zeros,
+)
 from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
 from detmap.parsing.scanner.syntax import (
     BACKSLASH,
     CLOSE_ARRAY,
+    CLOSE_OBJECT,
     COMMA,
     OPEN_ARRAY,
     OPEN_OBJECT,
@@ -22,7 +30,7 @@ from detmap.parsing.scanner.syntax import (
 # What a row turned out to be: one of three forms, or a fault.
 ABSENT, RLE, POLYGONS, NOT_A_MASK, BAD_SIZE, BAD_COUNTS, BAD_POLYGON = range(7)
 
-FAILED = -1
+FAILED = NO_HEAD = -1
 LETTER_N = ord("n")
 SIZE_KEY, COUNTS_KEY = (int.from_bytes(key, "big") for key in (b"size", b"counts"))
 ASCII_END = 0x80
@@ -115,28 +123,47 @@ def _compress_counts(data: Bytes, position: int, text: Bytes, length: int) -> tu
 
 
 @helper
-def _read_rle(data: Bytes, position: int, parsed: Parsed, row: int) -> int:
-    """Of two members with one key, the later counts."""
+def _read_rle(data: Bytes, start: int, parsed: Parsed, row: int) -> tuple[int, int]:
+    """The form, and the length of the head: the text before a string of counts that comes last.
+
+    Of two members with one key, the later counts.
+    """
     text, starts = parsed.strings
-    form, has_size = NOT_A_MASK, False
-    position = skip_space(data, position + 1)
+    form, has_size, head = NOT_A_MASK, False, NO_HEAD
+    position = skip_space(data, start + 1)
     while load_byte(data, position) == QUOTE:
         key, value, stop = _short_key(data, position), skip_key(data, position), FAILED
+        head = NO_HEAD
         if key == SIZE_KEY:
             stop = _read_size(data, value, parsed.sizes, row)
             has_size = stop != FAILED
         elif key == COUNTS_KEY:
             if load_byte(data, value) == QUOTE:
                 stop, starts[row + 1] = _copy_string(data, value, text, starts[row])
+                head = value - start if has_size else NO_HEAD
             elif load_byte(data, value) == OPEN_ARRAY:
                 stop, starts[row + 1] = _compress_counts(data, value, text, starts[row])
             form = BAD_COUNTS if stop == FAILED else RLE
         if stop == FAILED:
             stop = skip_value(data, value)
             if stop < 0:
-                return NOT_A_MASK
+                return NOT_A_MASK, NO_HEAD
         position = _next_item(data, stop)
-    return form if has_size or form == NOT_A_MASK else BAD_SIZE
+    return (form if has_size or form == NOT_A_MASK else BAD_SIZE), head
+
+
+@helper
+def _read_like_previous(data: Bytes, starts: Ints, head: int, parsed: Parsed, row: int) -> bool:
+    """Read RLE that differs from the row before only in its counts, as most in an image do."""
+    if head == NO_HEAD or trailing_zeros(~bytes_alike(data, starts[row], starts[row - 1])) <= head:
+        return False
+    text, text_starts = parsed.strings
+    stop, length = _copy_string(data, starts[row] + head, text, text_starts[row])
+    if stop == FAILED or load_byte(data, skip_space(data, stop)) != CLOSE_OBJECT:
+        return False
+    text_starts[row + 1] = length
+    parsed.sizes[row, 0], parsed.sizes[row, 1] = parsed.sizes[row - 1, 0], parsed.sizes[row - 1, 1]
+    return True
 
 
 @helper
@@ -175,15 +202,18 @@ def _read_polygons(data: Bytes, position: int, parsed: Parsed, row: int) -> int:
 def parse(data: Bytes, starts: Ints, parsed: Parsed) -> None:
     """Read each row of padded text."""
     parsed.strings.starts[0] = parsed.ring_starts[0] = parsed.row_rings[0] = 0
+    head = NO_HEAD
     for row in range(len(parsed.forms)):
         parsed.strings.starts[row + 1] = parsed.strings.starts[row]
         parsed.row_rings[row + 1] = parsed.row_rings[row]
         opening = load_byte(data, starts[row])
         if starts[row] == starts[row + 1] or opening == LETTER_N:
-            parsed.forms[row] = ABSENT
+            parsed.forms[row], head = ABSENT, NO_HEAD
+        elif _read_like_previous(data, starts, head, parsed, row):
+            parsed.forms[row] = RLE
         elif opening == OPEN_OBJECT:
-            parsed.forms[row] = _read_rle(data, starts[row], parsed, row)
+            parsed.forms[row], head = _read_rle(data, starts[row], parsed, row)
         elif opening == OPEN_ARRAY:
-            parsed.forms[row] = _read_polygons(data, starts[row], parsed, row)
+            parsed.forms[row], head = _read_polygons(data, starts[row], parsed, row), NO_HEAD
         else:
-            parsed.forms[row] = NOT_A_MASK
+            parsed.forms[row], head = NOT_A_MASK, NO_HEAD

@@ -11,7 +11,15 @@ from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
 from detmap.geometry.masks.runs import Masks, bounds_of_bitmaps, compress, rasterise
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
-from detmap.native import Flags, IntGrid, chunk_ranges, parallel_map
+from detmap.native import (
+    Bytes,
+    Flags,
+    IntGrid,
+    Ints,
+    chunk_ranges,
+    parallel_map,
+    parallel_map_in_order,
+)
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
@@ -67,43 +75,74 @@ def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
 
 
 def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
-    def parse_rows(chunk: tuple[int, int]) -> tuple[Masks, Ragged, np.ndarray, Flags]:
-        window, starts = padded_rows(text, *chunk)
-        count, most_items = len(starts) - 1, len(window) // 2
-        parsed = parsing.Parsed(
-            np.empty(count, np.uint8),
-            np.zeros((count, 2), np.int64),
-            rle.Strings(np.empty(len(window) * MAX_GROWTH, np.uint8), np.empty_like(starts)),
-            np.empty(most_items),
-            np.empty(most_items, np.int64),
-            np.empty_like(starts),
+    """Each chunk's counts are measured while they are in cache, and copied once, to their place."""
+    chunks, count = chunk_ranges(text.starts, BYTES_PER_TASK), len(text)
+    letters = np.empty(text.starts[-1], np.uint8)  # only lists of huge counts can need more
+    spilled: list[Bytes] = []
+    starts, sizes = np.zeros(count + 1, np.int64), np.zeros((count, 2), np.int64)
+    pixels, extents = np.empty(count, np.int64), np.zeros((count, 4))
+    forms, ring_counts = np.empty(count, np.uint8), np.empty(count, np.int64)
+    outlines: list[Any] = [None] * len(chunks)
+
+    def parse_rows(index: int) -> tuple[int, int, rle.Strings]:
+        first, stop = chunks[index]
+        rows = slice(first, stop)
+        strings, outlines[index], ring_counts[rows] = _parse_chunk(
+            *padded_rows(text, first, stop), forms[rows], sizes[rows]
         )
-        parsing.parse(window, starts, parsed)
-        ring_starts = parsed.ring_starts[: parsed.row_rings[-1] + 1] // 2
-        ring_counts, point_counts = (
-            np.diff(parsed.row_rings),
-            np.diff(ring_starts[parsed.row_rings]),
-        )
-        # A list of [x, y] pairs would otherwise pass as so many polygons that enclose nothing.
-        parsed.forms[(ring_counts > 2) & (point_counts == ring_counts)] = parsing.BAD_POLYGON
-        if (faulty := np.flatnonzero(parsed.forms > parsing.POLYGONS)).size:
-            row = chunk[0] + int(faulty[0])
+        rle.measure(strings, sizes[rows], pixels[rows], extents[rows])
+        return first, stop, strings
+
+    def reserve(part: tuple[int, int, rle.Strings]) -> bool:
+        first, stop, strings = part
+        if (faulty := np.flatnonzero(forms[first:stop] > parsing.POLYGONS)).size:
+            row = first + int(faulty[0])
             raise InputError(
-                f'{origin.locate(row)}: "segmentation" {FAULTS[parsed.forms[faulty[0]]]}, '
+                f'{origin.locate(row)}: "segmentation" {FAULTS[forms[row]]}, '
                 f"but is {text[row][:60].tobytes().decode(errors='replace')!r}"
             )
-        letters, letter_starts = parsed.strings
-        masks = Masks.measured(
-            Ragged(letters[: letter_starts[-1]].copy(), letter_starts), parsed.sizes
-        )
-        points = parsed.coordinates[: 2 * ring_starts[-1]].reshape(-1, 2).copy()
-        return masks, Ragged(points, ring_starts), ring_counts, parsed.forms != parsing.ABSENT
+        starts[first + 1 : stop + 1] = starts[first] + strings.starts[1:]
+        if starts[stop] > len(letters):
+            spilled.append(strings.text[len(letters[starts[first] :]) :])
+        return True
 
-    parts = parallel_map(parse_rows, chunk_ranges(text.starts, BYTES_PER_TASK), "reading masks")
-    masks, *others = zip(*parts, strict=True)
-    outlines, ring_counts, has_key = map(concatenate, others)
-    rings = Rings(outlines.values, outlines.starts, offsets(ring_counts))
-    return ParsedShapes(Masks.concatenate(list(masks)), rings, has_key)
+    def store(part: tuple[int, int, rle.Strings]) -> None:
+        first, stop, strings = part
+        place = letters[starts[first] : starts[stop]]
+        place[:] = strings.text[: len(place)]
+
+    parallel_map_in_order(parse_rows, reserve, len(chunks), "reading masks", store)
+    letters = np.concatenate([letters, *spilled]) if spilled else letters[: starts[-1]]
+    joined = concatenate(outlines)
+    return ParsedShapes(
+        Masks(Ragged(letters, starts), sizes, pixels, extents),
+        Rings(joined.values, joined.starts, offsets(ring_counts)),
+        forms != parsing.ABSENT,
+    )
+
+
+def _parse_chunk(
+    window: Bytes, starts: Ints, forms: Bytes, sizes: IntGrid
+) -> tuple[rle.Strings, Ragged, Ints]:
+    """Fill `forms` and `sizes`. Gives the counts, the rings, and how many rings each row has."""
+    most_items = len(window) // 2
+    parsed = parsing.Parsed(
+        forms=forms,
+        sizes=sizes,
+        strings=rle.Strings(np.empty(len(window) * MAX_GROWTH, np.uint8), np.empty_like(starts)),
+        coordinates=np.empty(most_items),
+        ring_starts=np.empty(most_items, np.int64),
+        row_rings=np.empty_like(starts),
+    )
+    parsing.parse(window, starts, parsed)
+    ring_starts = parsed.ring_starts[: parsed.row_rings[-1] + 1] // 2
+    ring_counts, point_counts = np.diff(parsed.row_rings), np.diff(ring_starts[parsed.row_rings])
+    # A list of [x, y] pairs would otherwise pass as so many polygons that enclose nothing.
+    forms[(ring_counts > 2) & (point_counts == ring_counts)] = parsing.BAD_POLYGON
+    letters, letter_starts = parsed.strings
+    points = parsed.coordinates[: 2 * ring_starts[-1]].reshape(-1, 2).copy()
+    strings = rle.Strings(letters[: letter_starts[-1]], letter_starts)
+    return strings, Ragged(points, ring_starts), ring_counts
 
 
 def to_masks(

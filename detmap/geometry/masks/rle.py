@@ -21,6 +21,9 @@ GROUP_BITS = 5
 SIGN, CONTINUES = 1 << GROUP_BITS - 1, 1 << GROUP_BITS
 MAX_GROUPS = 9
 FIRST_RELATIVE = 3
+# What each letter is worth as a value by itself. Any other makes a count negative.
+SHORT_VALUES = np.full(256, -1 << 60, np.int64)
+SHORT_VALUES[FIRST_LETTER : FIRST_LETTER + CONTINUES] = (np.arange(CONTINUES) ^ SIGN) - SIGN
 
 # What `measure` gives in place of an area.
 MALFORMED, WRONG_TOTAL = -1, -2
@@ -63,6 +66,11 @@ def _read_value(text: Bytes, position: int, stop: int) -> tuple[int, int]:
         value += (group - CONTINUES) << shift
         position, shift = position + 1, shift + GROUP_BITS
     return stop + 1, 0
+
+
+@helper
+def _short_value(text: Bytes, position: int) -> int:
+    return SHORT_VALUES[load_byte(text, position)]
 
 
 @kernel
@@ -108,6 +116,17 @@ def _measure_one(
             position, change = _read_value(text, position, stop)
             gap += change
             pixel, y, signs = pixel + gap, y + gap, signs | gap
+        # Most runs and gaps take a letter each, and start in the same column or the next.
+        while position + 1 < stop and area > 0:
+            next_run = run + _short_value(text, position)
+            next_gap = gap + _short_value(text, position + 1)
+            next_y = y - height if y >= height else y
+            if next_run <= 0 or next_gap < 0 or not unsigned_less(next_y, height):
+                break
+            run, gap, position = next_run, next_gap, position + 2
+            top, bottom = min(top, next_y), max(bottom, next_y + run)
+            area, last = area + run, pixel + run
+            pixel, y = last + gap, next_y + run + gap
     if position > stop or signs < 0:
         return MALFORMED
     if pixel != pixel_count:
@@ -143,6 +162,14 @@ def _decode_one(strings: Strings, row: int, bounds: Ints, count: int) -> int:
             position, change = _read_value(text, position, stop)
             gap += change
             pixel += run + gap
+        while position + 1 < stop:  # a letter each, as is usual
+            next_run = run + _short_value(text, position)
+            next_gap = gap + _short_value(text, position + 1)
+            if next_run | next_gap < 0:
+                break
+            run, gap, position = next_run, next_gap, position + 2
+            bounds[np.uint64(count)], bounds[np.uint64(count + 1)] = pixel, pixel + run
+            count, pixel = count + 2, pixel + run + gap
     return count
 
 
@@ -167,17 +194,31 @@ def _first_run_after(bounds: Ints, pixel: int) -> int:
 
 
 @helper
+def _bound(bounds: Ints, place: int) -> int:
+    """`bounds[place]`, without the test for a negative index."""
+    return bounds[np.uint64(place)]
+
+
+@helper
 def _shared_pixels(dt: Ints, gt: Ints) -> int:
     if len(dt) == 0 or len(gt) == 0:
         return 0
     dt_run, gt_run = _first_run_after(dt, gt[0]), _first_run_after(gt, dt[0])
     shared = 0
     while dt_run < len(dt) and gt_run < len(gt):
-        dt_stop, gt_stop = dt[np.uint64(dt_run + 1)], gt[np.uint64(gt_run + 1)]
-        start = max(dt[np.uint64(dt_run)], gt[np.uint64(gt_run)])
-        shared += max(min(dt_stop, gt_stop) - start, 0)
-        dt_run += 2 * (dt_stop <= gt_stop)
-        gt_run += 2 * (gt_stop <= dt_stop)
+        dt_stop, gt_stop = _bound(dt, dt_run + 1), _bound(gt, gt_run + 1)
+        shared += max(min(dt_stop, gt_stop) - max(_bound(dt, dt_run), _bound(gt, gt_run)), 0)
+        # With one run to a column, neither run reaches the other mask's next, so both are done.
+        if (
+            dt_run + 2 < len(dt)
+            and gt_run + 2 < len(gt)
+            and dt_stop <= _bound(gt, gt_run + 2)
+            and gt_stop <= _bound(dt, dt_run + 2)
+        ):
+            dt_run, gt_run = dt_run + 2, gt_run + 2
+        else:
+            dt_run += 2 * (dt_stop <= gt_stop)
+            gt_run += 2 * (gt_stop <= dt_stop)
     return shared
 
 

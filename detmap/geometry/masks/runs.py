@@ -9,7 +9,7 @@ from detmap.data.columns import Ragged, concatenate, offsets
 from detmap.data.tables import Table
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.bitmaps import find_bounds
-from detmap.geometry.masks.crossings import Rings, find_crossings
+from detmap.geometry.masks.crossings import Rings, find_crossings, split_runs, unite_runs
 from detmap.native import FloatGrid, Indices, IntGrid, Ints, chunk_ranges, parallel_map
 
 CROSSINGS_PER_TASK = 1 << 16
@@ -102,25 +102,26 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
     def rasterise_rows(chunk: tuple[int, int]) -> Masks:
         rows = slice(*chunk)
         pixels = np.empty(crossings[rows].sum(), np.int64)
-        find_crossings(rings._replace(row_rings=rings.row_rings[rows.start :]), sizes[rows], pixels)
+        row_rings = rings.row_rings[rows.start : rows.stop + 1]
+        find_crossings(rings._replace(row_rings=row_rings), sizes[rows], pixels)
         pixels.sort(kind="stable")
-        return Masks.measured(compress(_unite(pixels, crossings[rows]), sizes[rows]), sizes[rows])
+        bounds = _unite(pixels, crossings[rows], np.diff(row_rings).max() > 1)
+        return Masks.measured(compress(bounds, sizes[rows]), sizes[rows])
 
     tasks = chunk_ranges(offsets(crossings + 1), CROSSINGS_PER_TASK)
     return Masks.concatenate(parallel_map(rasterise_rows, tasks, "rasterising"))
 
 
-def _unite(pixels: Ints, crossings: Ints) -> Ragged:
-    """Bounds from each ring's sorted crossings, which by turns start and stop a run."""
-    row_bases = np.arange(len(crossings) + 1, dtype=np.int64) << rle.PIXEL_BITS
-    pixels = pixels & rle.PIXEL_MASK | row_bases[:-1].repeat(crossings)
-    has_pixels = pixels[::2] < pixels[1::2]
-    # Starts and stops may be sorted apart: a gap is where the next start follows the last stop.
-    starts, stops = (np.sort(pixels[side::2][has_pixels], kind="stable") for side in (0, 1))
-    is_bound = np.ones(2 * len(starts), bool)
-    is_bound[1:-1:2] = is_bound[2::2] = stops[:-1] < starts[1:]
-    bounds = np.column_stack([starts, stops]).ravel()[is_bound]
-    return Ragged(bounds & rle.PIXEL_MASK, bounds.searchsorted(row_bases))
+def _unite(pixels: Ints, crossings: Ints, has_several_rings: bool) -> Ragged:
+    """Bounds from each ring's sorted crossings, which they overwrite."""
+    runs = np.empty((2, len(pixels) // 2), np.int64)
+    starts, stops = runs[:, : split_runs(pixels, crossings, runs[0], runs[1])]
+    if has_several_rings:
+        starts.sort(kind="stable")
+        stops.sort(kind="stable")
+    bounds = rle.Bounds(pixels, np.empty(len(crossings) + 1, np.int64))
+    unite_runs(starts, stops, bounds)
+    return Ragged(pixels[: bounds.starts[-1]], bounds.starts)
 
 
 def trace(strings: Ragged, row: int, height: int) -> list[np.ndarray]:
