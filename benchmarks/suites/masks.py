@@ -1,11 +1,11 @@
-"""Instance masks: polygon ground truth against compressed RLE detections."""
+"""Instance masks, by mask IoU and boundary IoU: polygons against compressed RLE detections."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.coco_tools import TOOLS
+from benchmarks.coco_tools import DETMAP, RUST_PEERS, TOOLS
 from benchmarks.scenes import outlines
 from benchmarks.spec import Target, Workload
 from benchmarks.workloads import COCO, Piece, write_coco
@@ -25,13 +25,24 @@ def add_masks(piece: Piece) -> None:
         result["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
 
 
+MAKE = partial(write_coco, shape=SHAPE, edit=add_masks)
+COUNT = SHAPE.images * SHAPE.detections
+
 WORKLOADS = [
     Workload(
         "masks",
-        partial(write_coco, shape=SHAPE, edit=add_masks),
+        MAKE,
         TOOLS,
-        count=SHAPE.images * SHAPE.detections,
-        targets=[Target(faster=1.5)],
+        COUNT,
+        targets=[Target(faster=3.5), Target("process", faster=1.4), Target("peak", at_most=1)],
         options={"iou_type": "segm"},
-    )
+    ),
+    Workload(
+        "boundary",
+        MAKE,
+        [DETMAP, *(tool for tool in RUST_PEERS if tool.name != "hotcoco")],  # which lacks it
+        COUNT,
+        targets=[Target(faster=2)],
+        options={"iou_type": "boundary"},
+    ),
 ]

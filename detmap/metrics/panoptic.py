@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from detmap.metrics import _checks
-from detmap.metrics._label_maps import as_label_map, count_pairs, read_segment_ids
+from detmap.metrics._label_maps import LabelMap, as_label_map, count_pairs, read_segment_ids
 from detmap.native import parallel_map
 from detmap.parsing.files import as_path, read_json
 from detmap.utils.exceptions import InputError
@@ -57,7 +55,8 @@ class PanopticQuality:
 
         Each segment has an `id` and a `category_id`. True ones may have `iscrowd` and `area`.
         """
-        maps = as_label_map(labels, "labels"), as_label_map(prediction, "prediction")
+        gt, dt = as_label_map(labels, "labels"), as_label_map(prediction, "prediction")
+        maps = LabelMap(gt), LabelMap(dt)
         self._add(self._match(*maps, label_segments, predicted_segments, "the prediction"))
         return self
 
@@ -92,16 +91,9 @@ class PanopticQuality:
             self._iou[category] += iou
 
     def _match(
-        self, gt_map: np.ndarray, dt_map: np.ndarray, gt: Segments, dt: Segments, place: str
+        self, gt_map: LabelMap, dt_map: LabelMap, gt: Segments, dt: Segments, place: str
     ) -> list[Outcome]:
-        counts = count_pairs(gt_map, dt_map, place)
-        shared = dict(
-            zip(
-                zip(counts.gt.tolist(), counts.predicted.tolist(), strict=True),
-                counts.pixels.tolist(),
-                strict=True,
-            )
-        )
+        shared = count_pairs(gt_map, dt_map, place)
         with _records(place, "an id and a category_id for each segment"):
             objects, predicted = ({each["id"]: each for each in side} for side in (gt, dt))
             if unknown := {each["category_id"] for each in (*gt, *dt)} - self._is_thing.keys():
@@ -128,7 +120,7 @@ def _outcomes(
         )
     missed = {key for key, each in objects.items() if not each.get("iscrowd")}
     unmatched = set(predicted)
-    for (gt_id, dt_id), pixels in shared.items():
+    for (gt_id, dt_id), pixels in sorted(shared.items()):  # the order in which IoUs are summed
         if gt_id not in missed or dt_id not in predicted:
             continue
         segment = objects[gt_id]

@@ -8,11 +8,20 @@ from typing import Any, Literal
 import numpy as np
 
 from detmap.metrics import _checks, _pictures
-from detmap.metrics._label_maps import PairCounts, as_label_map, count_pairs, read_class_ids
-from detmap.native import parallel_map
+from detmap.metrics._label_maps import (
+    LabelMap,
+    PairCounts,
+    as_label_map,
+    count_pairs,
+    read_class_ids,
+    require_same_shape,
+)
+from detmap.native import chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError
 from detmap.utils.rates import ratio
 from detmap.utils.validation import whole_number
+
+PIXELS_PER_TASK = 1 << 21
 
 
 class MeanIoU:
@@ -56,20 +65,11 @@ class MeanIoU:
         if isinstance(labels, str | os.PathLike):
             counts = parallel_map(_count_files, _paired(Path(labels), Path(predictions)), "reading")
         else:
-            maps = as_label_map(labels, "labels"), as_label_map(predictions, "predictions")
-            is_batch = maps[0].ndim == 3 and maps[0].shape == maps[1].shape
-            pairs = list(zip(*maps, strict=True)) if is_batch else [maps]
-            counts = parallel_map(lambda pair: count_pairs(*pair, place="update"), pairs)
-        for gt, predicted, pixels in counts:
-            self._pixels.update(
-                dict(
-                    zip(
-                        zip(gt.tolist(), predicted.tolist(), strict=True),
-                        pixels.tolist(),
-                        strict=True,
-                    )
-                )
+            counts = _count_arrays(
+                as_label_map(labels, "labels"), as_label_map(predictions, "predictions")
             )
+        for pixels in counts:
+            self._pixels.update(pixels)
         return self
 
     def merge(self, *others: "MeanIoU") -> "MeanIoU":
@@ -124,4 +124,16 @@ def _paired(labels: Path, predictions: Path) -> list[tuple[Path, Path]]:
 
 
 def _count_files(paths: tuple[Path, Path]) -> PairCounts:
-    return count_pairs(read_class_ids(paths[0]), read_class_ids(paths[1]), str(paths[1]))
+    gt, predicted = (LabelMap(read_class_ids(path)) for path in paths)
+    return count_pairs(gt, predicted, str(paths[1]))
+
+
+def _count_arrays(gt: np.ndarray, predicted: np.ndarray) -> list[PairCounts]:
+    require_same_shape(gt, predicted, "update")
+    gt, predicted = gt.reshape(-1), predicted.reshape(-1)
+
+    def count(chunk: tuple[int, int]) -> PairCounts:
+        pixels = slice(*chunk)
+        return count_pairs(LabelMap(gt[pixels]), LabelMap(predicted[pixels]), "update")
+
+    return parallel_map(count, chunk_ranges(len(gt), PIXELS_PER_TASK))

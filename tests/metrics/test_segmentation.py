@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from sklearn.metrics import accuracy_score, jaccard_score
 
 import detmap
 from detmap import metrics
+from detmap.metrics._label_maps import LabelMap, count_pairs
 
 CATEGORIES = [{"id": 1, "isthing": 1}, {"id": 2, "isthing": 1}, {"id": 3, "isthing": 0}]
 
@@ -101,3 +103,17 @@ def test_the_official_figures_of_the_other_measures(shared, cli, monkeypatch):
             assert (document[outer] if outer else document)[key] == pytest.approx(
                 expected, abs=1e-9
             )
+
+
+@pytest.mark.parametrize("gt_type", ["?", "u1", "i1", ">i2", "u4", "i8"])
+@pytest.mark.parametrize("predicted_type", ["u1", "i4", "u8"])
+def test_pairs_of_labels_are_counted_whatever_their_types_and_runs(gt_type, predicted_type):
+    rng = np.random.default_rng(0)
+    for size, longest_run in ((0, 1), (1, 1), (70, 1), (3000, 1), (3000, 200)):
+        gt, predicted = (
+            rng.integers(low, 300, size).repeat(rng.integers(1, longest_run + 1, size))[:size]
+            for low in (-300, 0)
+        )
+        gt, predicted = gt.astype(gt_type), predicted.astype(predicted_type)[::-1]
+        expected = Counter(zip(gt.tolist(), predicted.tolist(), strict=True))
+        assert count_pairs(LabelMap(gt), LabelMap(predicted), "maps") == expected
