@@ -122,7 +122,7 @@ def test_the_protocol_says_which_area_scales_oks(protocol, area):
 
 
 def test_sigmas_in_each_form(tmp_path):
-    (tmp_path / "lines.txt").write_text("\ufeff0.05\r\n0.1\r\n")
+    (tmp_path / "lines.txt").write_bytes("\ufeff0.05\r\n0.1\r\n".encode())
     (tmp_path / "list.json").write_text("[0.05, 1e-1]")
     truth = {"annotations": records(POSE)}
     for given in ((0.05, 0.1), "0.05, .1", tmp_path / "lines.txt", str(tmp_path / "list.json")):

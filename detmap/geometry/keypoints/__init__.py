@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.columns import group_by
+from detmap.data.columns import offsets
 from detmap.data.options import Options
 from detmap.data.tables import UNLABELLED, Dataset, Origin, Table
 from detmap.geometry import Geometry
@@ -22,10 +22,11 @@ from detmap.geometry.keypoints.kernels import (
 )
 from detmap.geometry.keypoints.reading import from_arrays, read_poses, read_sigmas
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
+from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges, parallel_map
 from detmap.utils.exceptions import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
+POSES_PER_TASK = 1 << 14
 MAX_CORNER = 1e9  # corners stop here, where a margin of one pixel still survives rounding
 OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
 
@@ -70,7 +71,7 @@ def _as_objects(table: Table, poses: Poses, origin: Origin) -> Table:
     stated = np.asarray(table.shapes.get("num_keypoints", np.nan))
     unlabelled = np.where(np.isnan(stated), labelled, stated) == 0
     flags = np.where(unlabelled, UNLABELLED, 0) | (0 if table.flags is None else table.flags)
-    table = _with_boxes(table, poses, origin, labelled_only=True)
+    table = _with_boxes(table, _extents(poses, origin, labelled_only=True), origin)
     return replace(
         with_missing_areas(table, replace(table, area=None).areas()),
         flags=flags.astype(np.uint8),
@@ -82,17 +83,35 @@ def _as_detections(table: Table, poses: Poses, origin: Origin) -> Table:
     # As in pycocotools' loadRes, boxes count only if the first result has one.
     if lacks_box(table)[:1].any():
         table = replace(table, boxes=np.full_like(table.boxes, np.nan), box_format="xywh")
-    table = _with_boxes(table, poses, origin, labelled_only=False)
-    return replace(table, shapes={"keypoints": poses})
+    extents = _extents(poses, origin, labelled_only=False)
+    table = _with_boxes(table, extents, origin)
+    return replace(table, shapes={"keypoints": poses, "reach": _widened(extents)})
 
 
-def _with_boxes(table: Table, poses: Poses, origin: Origin, labelled_only: bool) -> Table:
-    extents = np.zeros((len(table), 4))
-    if (row := find_extents(poses, labelled_only, extents)) >= 0:
-        raise InputError(
-            f"{origin.locate(row)}: a keypoint's x or y is missing or not finite. "
-            "Give every point two finite numbers."
-        )
+def _extents(poses: Poses, origin: Origin, labelled_only: bool) -> FloatGrid:
+    extents = np.zeros((len(poses), 4))
+
+    def measure_rows(chunk: tuple[int, int]) -> None:
+        rows = slice(*chunk)
+        if (row := find_extents(poses[rows], labelled_only, extents[rows])) >= 0:
+            raise InputError(
+                f"{origin.locate(chunk[0] + row)}: a keypoint's x or y is missing or not finite. "
+                "Give every point two finite numbers."
+            )
+
+    parallel_map(measure_rows, chunk_ranges(len(poses), POSES_PER_TASK), None)
+    return extents
+
+
+def _widened(extents: FloatGrid) -> FloatGrid:
+    """With a pixel's margin, so that even a single point's box has an area."""
+    corners = extents.clip(-MAX_CORNER, MAX_CORNER)
+    for side, outward in enumerate(OUTWARD):
+        corners[:, side] += outward
+    return corners
+
+
+def _with_boxes(table: Table, extents: FloatGrid, origin: Origin) -> Table:
     table = with_missing_boxes(table, extents)
     require_finite_boxes(table, origin)
     return table
@@ -112,16 +131,17 @@ def _operands(dataset: Dataset) -> tuple[Poses, ObjectPoses, Floats]:
 def _reach(dataset: Dataset) -> tuple[FloatGrid, FloatGrid]:
     """Boxes that meet wherever OKS is not negligible: objects' are widened by a far distance."""
     poses, gt, variances = _operands(dataset)
-    objects, detections = np.zeros((len(gt.poses), 4)), np.zeros((len(poses), 4))
+    objects = np.zeros((len(gt.poses), 4))
     find_extents(gt.poses, True, objects)
-    find_extents(poses, False, detections)
     with np.errstate(all="ignore"):
         far = np.sqrt(2 * FAR_EXPONENT * variances.max() * (gt.areas + AREA_EPSILON))
         far[~(far > 0) | (gt.labelled == 0)] = np.inf
         objects += far[:, None] * OUTWARD
-    return objects.clip(-MAX_CORNER, MAX_CORNER) + OUTWARD, detections.clip(
-        -MAX_CORNER, MAX_CORNER
-    ) + OUTWARD
+    if "reach" in dataset.detections.shapes:
+        return _widened(objects), np.asarray(dataset.detections.shapes["reach"])
+    detections = np.zeros((len(poses), 4))  # objects stand in for them, as in an audit
+    find_extents(poses, False, detections)
+    return _widened(objects), _widened(detections)
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Flags) -> Floats:
@@ -135,18 +155,17 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Fla
     """NumPy takes the exponentials and sums, since other code differs from it in the last bit."""
     poses, gt, variances = _operands(dataset)
     similarity = np.empty(len(dt_rows))
-    by_labelled = group_by(gt.labelled[gt_rows], len(variances) + 1)
-    for labelled in np.flatnonzero(np.diff(by_labelled.starts)).tolist():
-        same_count = by_labelled.rows[
-            by_labelled.starts[labelled] : by_labelled.starts[labelled + 1]
-        ]
-        count = labelled or len(variances)
-        for first, stop in chunk_ranges(len(same_count), TERMS_AT_ONCE // count + 1):
-            pairs = same_count[first:stop]
-            terms = np.empty((len(pairs), count))
-            find_exponents(poses, dt_rows[pairs], gt, gt_rows[pairs], variances, terms.ravel())
-            with np.errstate(all="ignore"):
-                similarity[pairs] = np.exp(terms, out=terms).sum(axis=1) / count
+    counts = gt.labelled[gt_rows]
+    counts[counts == 0] = len(variances)
+    for chunk in chunk_ranges(len(dt_rows), TERMS_AT_ONCE // len(variances) + 1):
+        pairs = slice(*chunk)
+        starts = offsets(counts[pairs] + 1)
+        terms = np.empty(starts[-1])
+        find_exponents(poses, dt_rows[pairs], gt, gt_rows[pairs], variances, terms)
+        with np.errstate(all="ignore"):
+            np.exp(terms, out=terms)
+            terms[starts[:-1]] = 0  # after a 0, `reduceat` adds in the order that `sum` does
+            similarity[pairs] = np.add.reduceat(terms, starts[:-1]) / counts[pairs]
     return similarity
 
 

@@ -112,10 +112,11 @@ def find_exponents(
     variances: Floats,
     exponents: Floats,
 ) -> None:
-    """An exponent for each labelled point of each pair, or for every point if none is."""
+    """For each pair a 0, then an exponent for each labelled point, or every point if none is."""
     count = 0
     for pair in range(len(dt_rows)):
-        row = gt_rows[pair]
+        row, exponents[count] = gt_rows[pair], 0.0
+        count += 1
         dt_pose, gt_pose, box = poses[dt_rows[pair]], objects.poses[row], objects.boxes[row]
         area = objects.areas[row] + AREA_EPSILON
         for point in range(len(variances)):

@@ -14,7 +14,7 @@ from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts, to_masks
-from detmap.geometry.masks.rle import MAX_SIDE
+from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints
@@ -36,8 +36,8 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
     notes = _notes(dataset, sizes, from_box)
     sizes[sizes == 0] = MAX_SIDE
 
-    gt_masks = to_masks(gt, objects, objects_from_box, sizes[objects.image], object_origin)
-    dt_masks = to_masks(dt, detections, from_box, sizes[detections.image], detection_origin)
+    gt_masks = to_masks(gt, objects, objects_from_box, sizes, object_origin)
+    dt_masks = to_masks(dt, detections, from_box, sizes, detection_origin)
     # As in pycocotools' loadRes, a box in the first result makes box areas decide every size.
     by_box = "segmentation" in detections.shapes and not lacks_box(detections)[:1].any()
     return replace(
@@ -52,7 +52,8 @@ def boxes_of_masks(table: Table, origin: Origin) -> Table:
     """Results with the boxes and areas of their masks, for scoring as boxes."""
     parsed = read_drafts(table, origin)
     from_box = _boxed_detections(table, parsed, origin)
-    masks = to_masks(parsed, table, from_box, np.full((len(table), 2), MAX_SIDE), origin)
+    no_limits = np.full((table.image.max(initial=0) + 1, 2), MAX_SIDE, np.int64)
+    masks = to_masks(parsed, table, from_box, no_limits, origin)
     return replace(_with_masks(table, masks, origin), shapes={})
 
 
@@ -145,13 +146,13 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flag
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
-    """Two masks share no more than the smaller one, nor than their extents do."""
-    dt, gt = Masks.of(dataset.detections), Masks.of(dataset.objects)
-    dt_extent, gt_extent = dt.extent.take(dt_rows, axis=0), gt.extent.take(gt_rows, axis=0)
-    starts, stops = np.maximum(dt_extent, gt_extent).T[:2], np.minimum(dt_extent, gt_extent).T[2:]
-    dt_pixels, gt_pixels = dt.pixels[dt_rows], gt.pixels[gt_rows]
-    shared = np.minimum(np.minimum(dt_pixels, gt_pixels), np.multiply(*(stops - starts).clip(0)))
-    return overlaps(shared, dt_pixels, gt_pixels, by_area[gt_rows])
+    dt, gt = (
+        Measures(masks.pixels, masks.extent)
+        for masks in (Masks.of(dataset.detections), Masks.of(dataset.objects))
+    )
+    ceilings = np.empty(len(dt_rows))
+    find_ceilings(dt, dt_rows, gt, gt_rows, by_area, ceilings)
+    return ceilings
 
 
 def overlaps(shared: np.ndarray, dt_pixels: Ints, gt_pixels: Ints, by_area: Flags) -> Floats:

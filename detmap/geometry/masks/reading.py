@@ -53,16 +53,10 @@ class ParsedShapes(NamedTuple):
 
 def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
     shapes: Mapping[str, Any] = table.shapes
-    no_rings = np.zeros(len(table) + 1, np.int64)
-    masks, rings = Masks.blank(len(table)), Rings(np.empty((0, 2)), no_rings[:1], no_rings)
-    has_key = np.zeros(len(table), bool)
     if "segmentation" in shapes and len(table):
         masks, rings, has_key = _parse(shapes["segmentation"], origin)
-    elif "rle" in shapes:
-        masks = Masks.measured(shapes["rle"], shapes["size"])
-    elif "outline" in shapes:
-        points = np.ascontiguousarray(shapes["outline"].values, float).reshape(-1, 2)
-        rings = Rings(points, shapes["outline"].starts, np.arange(len(table) + 1, dtype=np.int64))
+    else:
+        masks, rings, has_key = _from_columns(shapes, len(table))
     if (masks.pixels < 0).any():
         row = int((masks.pixels < 0).argmax())
         height, width = masks.size[row]
@@ -72,6 +66,17 @@ def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
             cause = f"do not add up to its size of {height} by {width} pixels. Encode it again"
         raise InputError(f"{origin.locate(row)}: the mask's counts {cause}.")
     return ParsedShapes(masks, rings, has_key)
+
+
+def _from_columns(shapes: Mapping[str, Any], count: int) -> ParsedShapes:
+    no_rings = np.zeros(count + 1, np.int64)
+    masks, rings = Masks.blank(count), Rings(np.empty((0, 2)), no_rings[:1], no_rings)
+    if "rle" in shapes:
+        masks = Masks.measured(shapes["rle"], shapes["size"])
+    elif "outline" in shapes:
+        points = np.ascontiguousarray(shapes["outline"].values, float).reshape(-1, 2)
+        rings = Rings(points, shapes["outline"].starts, np.arange(count + 1, dtype=np.int64))
+    return ParsedShapes(masks, rings, np.zeros(count, bool))
 
 
 def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
@@ -148,19 +153,20 @@ def _parse_chunk(
 def to_masks(
     shapes: ParsedShapes, table: Table, from_box: Flags, sizes: IntGrid, origin: Origin
 ) -> Masks:
-    """Rasterise the polygons at each row's size, and the boxes of the rows flagged `from_box`."""
+    """Rasterise the polygons at their images' sizes, and the boxes of rows flagged `from_box`."""
     rows = np.flatnonzero(~shapes.is_rle & ~from_box)
     row_rings = np.append(shapes.rings.row_rings[rows], shapes.rings.row_rings[-1])
-    rasterised = _rasterise_checked(shapes.rings._replace(row_rings=row_rings), rows, sizes, origin)
-    masks = shapes.masks.replaced(rows, rasterised)
+    rings = shapes.rings._replace(row_rings=row_rings)
+    masks = shapes.masks.replaced(
+        rows, _rasterise_checked(rings, rows, sizes[table.image[rows]], origin)
+    )
     if not from_box.any():
         return masks
     rows = np.flatnonzero(from_box)
     corners = table.boxes_as("xyxy")[rows].take([0, 1, 0, 3, 2, 3, 2, 1], axis=1).reshape(-1, 2)
     each = np.arange(len(rows) + 1, dtype=np.int64)
-    return masks.replaced(
-        rows, _rasterise_checked(Rings(corners, 4 * each, each), rows, sizes, origin)
-    )
+    rings = Rings(corners, 4 * each, each)
+    return masks.replaced(rows, _rasterise_checked(rings, rows, sizes[table.image[rows]], origin))
 
 
 def _rasterise_checked(rings: Rings, rows: np.ndarray, sizes: IntGrid, origin: Origin) -> Masks:
@@ -172,7 +178,7 @@ def _rasterise_checked(rings: Rings, rows: np.ndarray, sizes: IntGrid, origin: O
             f"{origin.locate(row)}: the outline has the point {rings.points[point].tolist()}. "
             f"Coordinates must be finite, and within the limit of {MAX_COORDINATE:,} either way."
         )
-    sizes, crossings = sizes[rows], np.empty(len(rows), np.int64)
+    crossings = np.empty(len(rows), np.int64)
     count_crossings(rings, sizes, crossings)
     if crossings.max(initial=0) > MAX_CROSSINGS:
         raise InputError(

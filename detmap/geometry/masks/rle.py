@@ -9,7 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.native import Bytes, FloatGrid, Indices, IntGrid, Ints, helper, kernel
+from detmap.native import (
+    Bytes,
+    Flags,
+    FloatGrid,
+    Floats,
+    Indices,
+    IntGrid,
+    Ints,
+    helper,
+    kernel,
+    rare_helper,
+)
 from detmap.native.intrinsics import load_byte, unsigned_less
 
 MAX_SIDE = 1_000_000
@@ -90,6 +101,32 @@ def encode(bounds: Bounds, sizes: IntGrid, strings: Strings) -> None:
         strings.starts[row + 1] = position
 
 
+class _Walk(NamedTuple):
+    position: int
+    run: int  # the last one read
+    gap: int
+    y: int  # of the next run, counted from the top of the last one's column
+    top: int
+    bottom: int
+    runs: int  # in total
+    gaps: int
+
+
+@rare_helper  # as a function of its own, the loop keeps everything in registers
+def _walk_short(text: Bytes, walk: _Walk, stop: int, height: int) -> _Walk:
+    """Measure on while runs and gaps take a letter each and skip no column, as most do."""
+    position, run, gap, y, top, bottom, runs, gaps = walk
+    while position < stop - 1:
+        run_change, gap_change = _short_value(text, position), _short_value(text, position + 1)
+        if run + run_change <= 0 or gap + gap_change < 0 or y >= 2 * height:
+            break
+        run, gap, position = run + run_change, gap + gap_change, position + 2
+        y = y - height if unsigned_less(y - height, y) else y
+        top, bottom = min(top, y), max(bottom, y + run)
+        runs, gaps, y = runs + run, gaps + gap, y + run + gap
+    return _Walk(position, run, gap, y, top, bottom, runs, gaps)
+
+
 @helper
 def _measure_one(
     text: Bytes, position: int, stop: int, height: int, width: int, extent: np.ndarray
@@ -116,17 +153,11 @@ def _measure_one(
             position, change = _read_value(text, position, stop)
             gap += change
             pixel, y, signs = pixel + gap, y + gap, signs | gap
-        # Most runs and gaps take a letter each, and start in the same column or the next.
-        while position + 1 < stop and area > 0:
-            next_run = run + _short_value(text, position)
-            next_gap = gap + _short_value(text, position + 1)
-            next_y = y - height if y >= height else y
-            if next_run <= 0 or next_gap < 0 or not unsigned_less(next_y, height):
-                break
-            run, gap, position = next_run, next_gap, position + 2
-            top, bottom = min(top, next_y), max(bottom, next_y + run)
-            area, last = area + run, pixel + run
-            pixel, y = last + gap, next_y + run + gap
+        if area > 0 and signs >= 0:
+            walk = _walk_short(text, _Walk(position, run, gap, y, top, bottom, 0, 0), stop, height)
+            position, run, gap, y, top, bottom, runs, gaps = walk
+            area, pixel = area + runs, pixel + runs + gaps
+            last = pixel - gap if runs else last
     if position > stop or signs < 0:
         return MALFORMED
     if pixel != pixel_count:
@@ -242,3 +273,25 @@ def intersect(
             count = _decode_one(strings, rows[pair], scratch, 0)
         first, stop = gt.starts[gt_index[pair]], gt.starts[gt_index[pair] + 1]
         shared[pair] = _shared_pixels(scratch[:count], gt.pixels[first:stop])
+
+
+class Measures(NamedTuple):
+    pixels: Ints
+    extents: FloatGrid
+
+
+@kernel
+def find_ceilings(
+    dt: Measures, dt_rows: Indices, gt: Measures, gt_rows: Indices, by_area: Flags, ceilings: Floats
+) -> None:
+    """Two masks share no more than the smaller one, nor than their extents do."""
+    for pair in range(len(ceilings)):
+        dt_row, gt_row = dt_rows[pair], gt_rows[pair]
+        dt_pixels, gt_pixels, in_both = dt.pixels[dt_row], gt.pixels[gt_row], 1.0
+        for axis in range(2):
+            start = max(dt.extents[dt_row, axis], gt.extents[gt_row, axis])
+            stop = min(dt.extents[dt_row, axis + 2], gt.extents[gt_row, axis + 2])
+            in_both *= max(stop - start, 0.0)
+        shared = min(dt_pixels, gt_pixels, int(in_both))
+        union = dt_pixels if by_area[gt_row] else dt_pixels + gt_pixels - shared
+        ceilings[pair] = shared / max(union, 1)

@@ -39,7 +39,8 @@ class Masks(NamedTuple):
     @classmethod
     def blank(cls, count: int) -> "Masks":
         strings = Ragged(np.empty(0, np.uint8), np.zeros(count + 1, np.int64))
-        return cls.measured(strings, np.zeros((count, 2), np.int64))
+        sizes, pixels = np.zeros((count, 2), np.int64), np.zeros(count, np.int64)
+        return cls(strings, sizes, pixels, np.zeros((count, 4)))
 
     @classmethod
     def concatenate(cls, parts: list["Masks"]) -> "Masks":
