@@ -26,6 +26,8 @@ from detmap.utils.output import jsonable
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 TOLERANCE = 1e-12
+# Recorded options under which pycocotools can still read the original files.
+NO_EDITS = {"allow", "sizes", "only_images", "only_classes", "class_agnostic", LEFT_OUT}
 
 Values = dict[str, float]
 
@@ -102,7 +104,7 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     )
     converted_because = None
     try:
-        if edits := sorted(evaluation.applied.keys() - {"allow", "sizes", LEFT_OUT}):
+        if edits := sorted(evaluation.applied.keys() - NO_EDITS):
             raise reference.UnreadableError(f"it has no {flag_of(edits[0])}")
         job = records.original(gt, dt, dataset, request)
         theirs = reference.figures(job, metrics)
