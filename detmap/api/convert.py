@@ -1,7 +1,6 @@
 """`detmap.convert`."""
 
 import importlib
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +10,6 @@ import numpy as np
 
 from detmap.api.entry import public, record_applied, spell_warnings
 from detmap.api.options import recorded_options
-from detmap.data.columns import Ragged
 from detmap.data.keywords import Keywords, PathLike, flag_of
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, Dataset, Table
@@ -26,6 +24,7 @@ from detmap.io.joining import join
 from detmap.io.loading import load_ground_truth, prepare, read_detections, require_scores
 from detmap.io.writers import WRITERS
 from detmap.io.writers.export import Export
+from detmap.io.writers.shapes import coco_keypoints, coco_masks
 from detmap.native import use_threads
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
@@ -91,8 +90,8 @@ def convert(
         "gt" for labels or "dt" for detections. By default, whatever has scores is detections.
     gt
         For detections: the ground truth, whose ids, names and image sizes they are to take.
-
-    The other parameters are those of `detmap.evaluate` that choose and read the input.
+    **options
+        Those of `detmap.evaluate` that choose and read the input.
 
     Examples
     --------
@@ -102,7 +101,7 @@ def convert(
     6
     """
     resolved = Options.of(options)
-    _require_sound(to, side, resolved)
+    _check_arguments(to, side, resolved)
     with use_threads(resolved.threads):
         if gt is not None or any(getattr(resolved, name) is not None for name in OF_DETECTIONS):
             side = side or "dt"
@@ -121,7 +120,7 @@ def convert(
     return Conversion(os.fspath(output), to, side, counts, warnings)
 
 
-def _require_sound(to: str, side: str | None, options: Options) -> None:
+def _check_arguments(to: str, side: str | None, options: Options) -> None:
     if to not in WRITERS:
         raise InputError(f"cannot convert to {to!r}; choose from {', '.join(WRITERS)}")
     if side not in (None, "gt", "dt"):
@@ -193,13 +192,15 @@ def _export(
 
     shape = geometry(dataset.iou_type)
     if shape.is_box or shape.is_pose or shape.is_raster:
-        masks = _masks(shapes("segm"))
+        masked = shapes("segm")
+        masks = coco_masks(masked) if masked else []
     else:
         masks = [
             [ring.ravel().tolist() for ring in shape.outlines(table, row)]
             for row in range(len(table))
         ]
     poses = shapes("keypoints")
+    keypoints = coco_keypoints(poses) if poses else []
     counts = poses.shapes.get("num_keypoints") if poses else None
     export = Export(
         origin=(dataset.object_origin if to == "yolo" and gt is not None else origin)._replace(
@@ -209,8 +210,8 @@ def _export(
         classes=dataset.classes,
         table=table,
         iou_type=dataset.iou_type,
-        masks=masks,
-        keypoints=_keypoints(poses),
+        masks=masks if any(masks) else None,
+        keypoints=keypoints if any(keypoints) else None,
         keypoint_counts=None if counts is None else np.asarray(counts).tolist(),
         follows_gt=gt is not None,
     )
@@ -232,34 +233,3 @@ def _known_to(
         )
         notes.append(InputWarning("not-converted", message))
     return known
-
-
-def _decoded(texts: Ragged) -> list[Any]:
-    return [json.loads(texts[row].tobytes() or b"null") for row in range(len(texts))]
-
-
-def _masks(read: Table | None) -> list[Any] | None:
-    shapes: Mapping[str, Any] = read.shapes if read else {}
-    masks = []
-    if "segmentation" in shapes:
-        masks = _decoded(shapes["segmentation"])
-    elif (outlines := shapes.get("outline")) is not None:
-        masks = [
-            [outlines[row].ravel().tolist()] if len(outlines[row]) else None
-            for row in range(len(outlines))
-        ]
-    elif "rle" in shapes:
-        sizes, counts = shapes["size"].tolist(), shapes["rle"]
-        masks = [
-            {"size": size, "counts": counts[row].tobytes().decode()}
-            for row, size in enumerate(sizes)
-        ]
-    return masks if any(masks) else None
-
-
-def _keypoints(read: Table | None) -> list[list[float]] | None:
-    if not read or (points := read.shapes.get("keypoints")) is None:
-        return None
-    rows = _decoded(points) if isinstance(points, Ragged) else points
-    poses = [np.ravel([] if row is None else row).tolist() for row in rows]
-    return poses if any(poses) else None

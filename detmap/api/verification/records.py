@@ -11,6 +11,7 @@ import numpy as np
 from detmap.api.verification.reference import LARGEST_AREA, Job, Record, Request, UnreadableError
 from detmap.data.tables import CROWD, EXCLUDED, IGNORE_REGION, UNLABELLED, Dataset, Table
 from detmap.geometry import geometry
+from detmap.io.writers.shapes import coco_keypoints, coco_masks
 from detmap.native import Flags
 from detmap.parsing.files import is_stream
 
@@ -89,28 +90,13 @@ def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
         arrays["score"] = table.scores
     columns = {key: array.tolist() for key, array in arrays.items()}
     if geometry(iou_type).is_raster:
-        columns["segmentation"] = _masks(read, columns["bbox"])
+        masks = zip(coco_masks(read), columns["bbox"], strict=True)
+        columns["segmentation"] = [_mask(mask, *box) for mask, box in masks]
     elif geometry(iou_type).is_pose:
-        columns["keypoints"] = _keypoints(read)
-        columns["num_keypoints"] = (
-            ~table.flagged(UNLABELLED | EXCLUDED)
-        ).tolist()  # only 0 matters
+        columns["keypoints"] = coco_keypoints(read)
+        is_labelled = ~table.flagged(UNLABELLED | EXCLUDED)
+        columns["num_keypoints"] = is_labelled.tolist()  # only 0 matters
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _decoded(texts: Any) -> list[Any]:
-    return [json.loads(texts[row].tobytes() or b"null") for row in range(len(texts))]
-
-
-def _masks(table: Table, boxes: list[list[float]]) -> list[Any]:
-    if "segmentation" in table.shapes:
-        masks = _decoded(table.shapes["segmentation"])
-    elif "outline" in table.shapes:
-        rings = (table.shapes["outline"][row].ravel().tolist() for row in range(len(table)))
-        masks = [[ring] if ring else None for ring in rings]
-    else:
-        masks = [None] * len(table)
-    return [_mask(mask, *box) for mask, box in zip(masks, boxes, strict=True)]
 
 
 def _mask(mask: Any, left: float, top: float, width: float, height: float) -> Any:
@@ -121,9 +107,3 @@ def _mask(mask: Any, left: float, top: float, width: float, height: float) -> An
         return [[left, top, left, bottom, right, bottom, right, top]]
     parts = [mask] if mask and not isinstance(mask[0], list) else mask
     return [part for part in parts if len(part) >= SMALLEST_POLYGON] or [[0] * SMALLEST_POLYGON]
-
-
-def _keypoints(table: Table) -> list[list[float]]:
-    points = table.shapes.get("keypoints", ())
-    rows = points if isinstance(points, np.ndarray) else _decoded(points)
-    return [np.ravel(row).tolist() for row in rows]

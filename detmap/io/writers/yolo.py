@@ -32,7 +32,9 @@ def write(export: Export) -> Written:
             numbers = (boxes[row].reshape(2, 2) / size).ravel().tolist()
             if shape.is_pose and export.keypoints:
                 numbers += (
-                    (np.reshape(export.keypoints[row], (-1, 3)) / np.append(size, 1)).ravel().tolist()
+                    (np.reshape(export.keypoints[row], (-1, 3)) / np.append(size, 1))
+                    .ravel()
+                    .tolist()
                 )
             elif not shape.is_box and (rings := shape.outlines(table, row)):
                 numbers = (max(rings, key=_area) / size).ravel().tolist()
