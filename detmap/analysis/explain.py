@@ -11,7 +11,7 @@ from detmap.analysis.rules import RULES
 from detmap.display import terminal
 from detmap.display.printable import Printable
 from detmap.engine.scoring import Scoring
-from detmap.protocols import Protocol, require_support
+from detmap.protocols import MetricSpec, Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 from detmap.utils.progress import track
@@ -39,7 +39,12 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Printable):
-    """The rule changes that lead from one protocol's mAP to another's."""
+    """The rule changes that lead from one protocol's mAP to another's.
+
+    `start` and `end` each have a `protocol`, a `map` and an `ap50`, which is undefined without
+    that threshold. Each of `steps` has its `rule` and `description`, the `map` and `ap50` after
+    it, and the `change` in mAP. `to_dict()` calls the two ends `from` and `to`.
+    """
 
     start: Standing
     end: Standing
@@ -81,7 +86,11 @@ class Explanation(Printable):
 
 @dataclass(frozen=True, repr=False)
 class Survey(Printable):
-    """The figures under every protocol that the input allows, and why not under the others."""
+    """The figures under every protocol that the input allows, and why not under the others.
+
+    Each of `protocols` has a `protocol`, a `map` and an `ap50`. In `to_dict()`, `skipped` is a
+    list, with `protocol` and `reason`.
+    """
 
     protocols: list[Standing]
     skipped: dict[str, str]
@@ -112,18 +121,23 @@ def _signed(change: float) -> str:
     return f"{change:+.4f}" if abs(change) > VISIBLE_CHANGE else "0"
 
 
+def _is_ap50(spec: MetricSpec) -> bool:
+    return spec.measure == "AP" and spec.iou == 0.5 and spec.size is None
+
+
 def _standing(scoring: Scoring) -> Standing:
     summary = scoring.summary
     defined = summary.class_ap50[~np.isnan(summary.class_ap50)]
-    stated = (each.value for each in summary.metric_values if each.figure[1:4] == ("AP", 0.5, None))
+    stated = (each.value for each in summary.metric_values if _is_ap50(each.figure))
     ap50 = next(stated, float(defined.mean()) if len(defined) else math.nan)
     return Standing(scoring.protocol.name, summary.map, ap50)
 
 
-def walk(score: Callable[[Protocol], Scoring], start: Protocol, end: Protocol) -> Explanation:
-    for protocol in (start, end):
-        require_support(protocol, "explain")
-    first = standing = _standing(score(start))
+def change_rule_by_rule(
+    score: Callable[[Protocol], Scoring], start: Protocol, end: Protocol
+) -> Explanation:
+    """Give `start` each of `end`'s rules in turn, and score after each."""
+    first = before = _standing(score(start))
     protocol, steps = start, []
     for rule in track(RULES, "scoring"):
         changed = replace(protocol, **{field: getattr(end, field) for field in rule.fields})
@@ -131,15 +145,16 @@ def walk(score: Callable[[Protocol], Scoring], start: Protocol, end: Protocol) -
             continue
         after = _standing(score(changed))
         # Skip a change that alters neither the description nor the mAP.
-        is_same = np.array_equal(after.map, standing.map, equal_nan=True)
+        is_same = np.array_equal(after.map, before.map, equal_nan=True)
         if rule.describe(changed) != rule.describe(protocol) or not is_same:
-            change = after.map - standing.map
+            change = after.map - before.map
             steps.append(Step(rule.name, after.map, after.ap50, change, rule.describe(changed)))
-        protocol, standing = changed, after
-    return Explanation(first, standing._replace(protocol=end.name), steps, [])
+        protocol, before = changed, after
+    return Explanation(first, before._replace(protocol=end.name), steps, [])
 
 
-def survey(score: Callable[[Protocol], Scoring], protocols: Iterable[Protocol]) -> Survey:
+def score_under_each(score: Callable[[Protocol], Scoring], protocols: Iterable[Protocol]) -> Survey:
+    """A protocol that the input does not allow is skipped, with the reason."""
     standings, skipped = [], {}
     for protocol in track(protocols, "scoring"):
         try:

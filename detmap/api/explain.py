@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
-from detmap.analysis.explain import Explanation, Survey, survey, walk
+from detmap.analysis.explain import Explanation, Survey, change_rule_by_rule, score_under_each
 from detmap.api.entry import public
 from detmap.api.evaluate import edit, evaluate_dataset
 from detmap.data.keywords import Keywords, ProtocolName
@@ -66,8 +66,8 @@ def explain(
     --------
     >>> import detmap
     >>> paths = "fixtures/sample/gt.json", "fixtures/sample/dt.json"
-    >>> walk = detmap.explain(*paths, "voc12", "voc07")
-    >>> [step.rule for step in walk.steps]
+    >>> explanation = detmap.explain(*paths, "voc12", "voc07")
+    >>> [step.rule for step in explanation.steps]
     ['integration']
     """
     default = options.get("protocol", "coco")
@@ -92,8 +92,10 @@ def explain(
         if start is not None or end is not None:
             first = last.under(start or default).protocol
             require_support(first, "explain")
-            return replace(walk(score_under, first, last.protocol), warnings=warnings)
+            return replace(
+                change_rule_by_rule(score_under, first, last.protocol), warnings=warnings
+            )
         if last.max_dets is not None:
             raise InputError("max_dets needs two protocols, since they cap in different ways")
         presets = [last.under(name).protocol for name in GENERAL_PRESETS]
-        return replace(survey(score_under, presets), warnings=warnings)
+        return replace(score_under_each(score_under, presets), warnings=warnings)

@@ -84,8 +84,11 @@ class _CurveMeans(NamedTuple):
 
 
 def _size_index(protocol: Protocol, spec: MetricSpec) -> int | None:
+    """None for a size that the protocol lacks, which an evaluator state of version 1 may name."""
     names = [size.name for size in protocol.size_ranges]
-    return names.index(spec.size) if spec.size in names else None if spec.size else 0
+    if spec.size in names:
+        return names.index(spec.size)
+    return None if spec.size else 0
 
 
 def _caps(protocol: Protocol, spec: MetricSpec) -> Sequence[int | None]:
@@ -116,10 +119,8 @@ def summarize(
     """`curves` are those of `curves_needed`. `by_confidence` computes `confidence_curves`."""
     curve_specs = curves_needed(protocol)
     means = map(functools.partial(_curve_means, protocol, frequencies), curve_specs, curves)
-    by_size_and_cap: dict[tuple[int | None, int | None], _CurveMeans]
-    by_size_and_cap = {
-        curve_spec[:2]: each for curve_spec, each in zip(curve_specs, means, strict=True)
-    }
+    keys: list[tuple[int | None, int | None]] = [(each.size, each.cap) for each in curve_specs]
+    by_size_and_cap = dict(zip(keys, means, strict=True))
     point = _operating_point(by_confidence()) if needs_confidences(protocol) else {}
     metric_values, stats = [], []
     for spec in protocol.summary:
@@ -136,16 +137,12 @@ def summarize(
             values = [math.nan] * (STATS_CAPS - len(values)) + values[:STATS_CAPS]
         stats += values
 
-    headline, main = (
-        by_size_and_cap[0, protocol.cap_of(protocol.headline)],
-        by_size_and_cap[0, protocol.main_cap],
-    )
     return Summary(
-        metric_values,
-        next(each.value for each in metric_values if each.figure == protocol.headline),
-        np.where(np.isnan(stats), -1.0, stats),
-        headline.class_ap,
-        main.class_ap50,
+        metric_values=metric_values,
+        map=next(each.value for each in metric_values if each.figure == protocol.headline),
+        stats=np.where(np.isnan(stats), -1.0, stats),
+        class_ap=by_size_and_cap[0, protocol.cap_of(protocol.headline)].class_ap,
+        class_ap50=by_size_and_cap[0, protocol.main_cap].class_ap50,
     )
 
 
