@@ -181,6 +181,8 @@ class Origin(NamedTuple):
     names_corners: bool = False  # the format names each coordinate, so no box format can be chosen
     score_position: ScorePosition | None = None  # where a text line's score was taken from
     in_pixels: bool = True  # False for map coordinates
+    image_entry: str | None = None  # what a benchmark wants even for an empty image, as a "file"
+    mixes_splits: bool = False  # it holds every split's images, and does not say which is which
 
     def locate(self, position: int) -> str:
         return self.place(position) if self.place else f"{self.source}, record {position + 1}"

@@ -7,23 +7,21 @@ import numpy as np
 
 from detmap.data.options import Options
 from detmap.data.tables import Annotations
+from detmap.io.readers.registry import READERS
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import first_few
-
-ENTRY_PER_IMAGE = {"kitti": "file", "visdrone": "file", "odgt": "line"}
 
 
 def images_to_score(gt: Annotations, dt: Annotations, options: Options) -> Annotations:
     """The ground truth, less any samples that nuScenes' results do not cover."""
-    if gt.origin.format != dt.origin.format:
+    entry = gt.origin.image_entry
+    if entry is None or gt.origin.format != dt.origin.format:
         return gt
-    if gt.origin.format == "nuscenes" and options.split is None:
-        return _named_samples(gt, dt)
-    if gt.origin.format == "nuscenes":
-        _require_results(gt, dt, "list", options)
-    elif entry := ENTRY_PER_IMAGE.get(gt.origin.format):
+    if not gt.origin.mixes_splits:
         _require_labels(gt, dt, entry)
-        _require_results(gt, dt, entry, options)
+    elif options.split is None:
+        return _named_samples(gt, dt)
+    _require_results(gt, dt, entry, options)
     return gt
 
 
@@ -42,7 +40,8 @@ def _require_results(gt: Annotations, dt: Annotations, entry: str, options: Opti
     wanted = gt.images.ids if listed is None else gt.images.take(np.flatnonzero(listed)).ids
     missing = [image for image in wanted if image not in named]
     if missing and options.only_images is None:
-        choice = "--split FILE" if gt.origin.format == "kitti" else "--only-images"
+        takes_list = READERS[gt.origin.format].has_splits and not gt.origin.mixes_splits
+        choice = "--split FILE" if takes_list else "--only-images"
         raise InputError(
             f"{dt.origin.source} has no {entry} for {len(missing):,} of the {len(wanted):,} "
             f"images of {gt.origin.source}: {first_few(missing, 3)}. {options.protocol.name} needs "
@@ -51,7 +50,7 @@ def _require_results(gt: Annotations, dt: Annotations, entry: str, options: Opti
 
 
 def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
-    """The tables hold every split, and do not say which is which."""
+    """Without --split, the samples that the results name stand for the split."""
     _require_labels(gt, dt, "sample")
     named = set(dt.images.ids)
     is_named = np.array([token in named for token in gt.images.ids], bool)

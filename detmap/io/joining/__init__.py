@@ -18,7 +18,7 @@ FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 
 def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
-    if options.protocol.benchmark is not None or gt.origin.format == "nuscenes":
+    if options.protocol.benchmark is not None or gt.origin.mixes_splits:
         from detmap.io.benchmark_images import images_to_score
 
         gt = images_to_score(gt, dt, options)

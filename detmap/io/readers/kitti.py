@@ -77,7 +77,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         shapes=shapes,
     )
     origin = Origin(
-        files.source, "kitti", lines.locator(), class_numbers="name", names_corners=True
+        files.source,
+        "kitti",
+        lines.locator(),
+        class_numbers="name",
+        names_corners=True,
+        image_entry="file",
     )
     notes = files.notes
     if side == "gt":

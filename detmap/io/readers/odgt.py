@@ -30,7 +30,11 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     boxes = [box for each in lists for box in each]
     starts = offsets([len(each) for each in lists])
     origin = Origin(
-        path, "odgt", functools.partial(_place, path, ids, starts), class_numbers="name"
+        path,
+        "odgt",
+        functools.partial(_place, path, ids, starts),
+        class_numbers="name",
+        image_entry="line",
     )
     is_head = options.protocol.benchmark == "crowdhuman-head"
     key = "hbox" if is_head else "fbox"

@@ -53,7 +53,9 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         flags=flags.astype(np.uint8) if side == "gt" else None,
         shapes=outline_shapes(no_outlines(len(fields)), options, files.source),
     )
-    origin = Origin(files.source, "visdrone", lines.locator(), class_numbers="number")
+    origin = Origin(
+        files.source, "visdrone", lines.locator(), class_numbers="number", image_entry="file"
+    )
     notes = files.notes
     if side == "gt":
         origin = origin._replace(attributes=functools.partial(_attributes, fields[:, TRUNCATION:]))

@@ -81,6 +81,8 @@ def read_tables(folder: str, options: Options) -> Annotations:
         functools.partial(_object_attributes, distances, points),
         class_numbers="name",
         names_corners=True,
+        image_entry="list",
+        mixes_splits=True,
     )
     unseen = np.count_nonzero(is_kept & (points == 0))
     return Annotations(
