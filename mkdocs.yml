@@ -1,6 +1,7 @@
 site_name: detmap
 site_description: Exact, fast mAP for object detection, from the files you have.
 use_directory_urls: false  # so that the site also opens from a folder
+extra_css: [site.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
@@ -9,7 +10,7 @@ exclude_docs: |
 theme:
   name: material
   font: false  # nothing is fetched from another host
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [navigation.footer, navigation.sections, search.highlight]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: indigo}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo}
@@ -39,6 +40,7 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_source: false
 

@@ -42,6 +42,7 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
+    markdown = markdown.replace("](../README.md", "](index.md")
     # The site has no copy of the repository's other files, so links to them become text.
     markdown = re.sub(r"\[([^\]]+)\]\(\.\./[^)]+\)", r"\1", markdown)
     if "<!-- other classes -->" in markdown:
