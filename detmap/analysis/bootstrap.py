@@ -79,6 +79,11 @@ class Intervals(Printable):
     without_rare_classes : Interval or None
         The mean over the other classes, if some are rare and some are not.
     warnings : list of InputWarning
+
+    Notes
+    -----
+    `to_dict()`, which is `ci` in the JSON of `detmap eval`, has `value`, `low`, `high`,
+    `without_rare_classes` and `per_class`.
     """
 
     map: Interval

@@ -31,10 +31,19 @@ SMALLEST_SIDE = 1e-6  # a box with no area must still overlap its copy
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Changes(Listing):
-    """The objects and false alarms in which B differs from A. docs/matches.md lists the columns.
+    """The objects and false alarms in which B differs from A.
 
     `counts` has the number of rows that are "lost", "gained", "fp-added" and "fp-removed".
     `to_list`, `to_pandas`, `to_polars` and `save` hand the rows over.
+
+    The columns are these:
+
+    - `change`: one of those four words.
+    - `image`, `image_id`, `class`, `x1`, `y1`, `x2` and `y2`: the object, or the false alarm.
+    - `error`, `object_index` and `object_id`: as in a `MatchTable`, for the model that is
+      wrong.
+    - `score_a`, `iou_a` and `detection_index_a`, and the same for B: each model's detection.
+      For a miss, that is one that is badly placed, misnamed or below the confidence.
     """
 
     confidence_a: float

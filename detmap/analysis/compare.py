@@ -59,6 +59,24 @@ class Comparison(Printable):
         For each attribute that was asked for, the mAPs of each of its values.
     names : tuple of str or None
         The paths of A and B, where they came from files.
+
+    Notes
+    -----
+    `to_dict()` and `--json` have `resamples`, `level` and `seed`, and these keys:
+
+    - `a`, `b` and `difference`, each with `value`, `low` and `high`. The difference is B minus
+      A.
+    - `verdict`: "better", "worse" or "unclear".
+    - `encloses`: whose curve is above the other, "a", "b", "equal" or "neither". Overall, that
+      is the mean of the interpolated curves.
+    - `images` and `reason`: how many images hold the objects, and why the bounds are None, if
+      they are.
+    - `per_class` and `by`: rows with `name` and the keys above, for each class with an object,
+      and by attribute for each slice.
+    - `without_rare_classes` and `without_unpredicted_classes`: the keys above, or None.
+    - `names` and `unpredicted_classes`, each with `a` and `b`.
+    - `gate` and `changes`, if asked for: `allowed_drop` and `passed`; the confidences and
+      `counts`.
     """
 
     overall: Contrast

@@ -83,6 +83,23 @@ class Errors(AnalysisResult):
         The most confident detections where no object is labelled.
     confusion, calibration, miss_rate
         As the methods of `Result` with those names give them.
+
+    Notes
+    -----
+    `to_dict()` and `--json` have `format_version` (1), `protocol`, `iou_type`, `iou`, `score`,
+    `map`, `errors` and `warnings`, and these:
+
+    - `per_class`: a list, with `name`, `AP` and `errors`.
+    - `worst_images`: a list, with `image`, `tp`, `fp` and `fn`.
+    - `missing_labels`: a list, with `image`, `class`, `score` and `box` as x1, y1, x2, y2.
+    - `confusion`: `classes`, the `cells` that are not 0, and the `pairs` of two classes. Each
+      has `actual`, `predicted` and `count`, with None for the background.
+    - `calibration`: `expected_error`, and `bins` with `low`, `high`, `detections`, `confidence`
+      and `precision`.
+    - `miss_rate`: `log_average`, `per_class`, and `references` with `fppi`, `miss_rate` and
+      `threshold`.
+    - `slices`, with `--by` or `--tags`: a list, with `attribute`, `value`, `images`, `objects`,
+      `map`, `map_at_iou`, `summary`, `precision`, `recall` and `f`.
     """
 
     map: float

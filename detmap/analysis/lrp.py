@@ -29,7 +29,19 @@ class ClassLrp(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lrp(AnalysisResult):
-    """The means over the classes with objects, each skipping those where it is undefined."""
+    """The means over the classes with objects, each skipping those where it is undefined.
+
+    Attributes
+    ----------
+    olrp : float
+        The optimal localisation-recall-precision error, from 0 to 1. Lower is better.
+    localisation, fp, fn : float
+        Its parts: the true positives' mean of 1 - IoU, 1 - precision, and 1 - recall.
+    by_size : dict of str to float
+        `olrp` in each further size range.
+    per_class : dict of str to ClassLrp
+        Those four figures for each class, and the `threshold` that gives them.
+    """
 
     olrp: float
     localisation: float

@@ -39,8 +39,21 @@ class MatchTable(Listing):
     """A row per detection of at least `confidence`, and per object that none of them found.
 
     False positives come first, most confident first; then missed objects, largest first; then
-    true positives and ignored detections. docs/matches.md lists the columns. `to_list`,
-    `to_pandas`, `to_polars` and `save` hand the rows over.
+    true positives and ignored detections. `to_list`, `to_pandas`, `to_polars` and `save` hand the
+    rows over.
+
+    The columns are these. Indices count from 0 in the input's order, whatever was filtered out.
+
+    - `image`, `image_id` and `class`, which is the detection's or the missed object's.
+    - `outcome`: "tp", "fp", "fn", or "ignored", as on a crowd or past the cap.
+    - `error`: its type. A missed object is "loc" or "cls" if such a detection points at it, and
+      otherwise "miss". It is empty under kitti and nuscenes.
+    - `score`, `detection_index`, `x1`, `y1`, `x2` and `y2`: the detection.
+    - `object_index`, `object_id`, `object_class`, `object_x1` and so on: the object that it
+      matched, or that explains its error.
+    - `iou`: their overlap, in the geometry that was scored.
+    - `found_at`: for a missed object, the lower confidence that would find it.
+    - `object.NAME` and `image.NAME`: the labels' attributes.
     """
 
     confidence: float

@@ -39,7 +39,11 @@ class RankedModel(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Leaderboard(Printable):
-    """Models on one ground truth, best first. The intervals hold together at the stated level."""
+    """Models on one ground truth, best first. The intervals hold together at the stated level.
+
+    Each of `models` has a `name`, a `map`, its `difference` from the best, a `verdict` and a
+    `map_without_rare_classes`, in Python as in JSON.
+    """
 
     models: list[RankedModel]
     protocol: Protocol

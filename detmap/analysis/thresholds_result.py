@@ -70,6 +70,16 @@ class Thresholds(AnalysisResult):
         `overall` for each overlap, if several were tried.
     warnings : list of InputWarning
         A target that cannot be reached, or saved thresholds that do not fit the data.
+
+    Notes
+    -----
+    `to_dict()`, `--json` and the saved file share one format. It has `format_version` (1),
+    `protocol`, `iou_type`, `iou`, `goal`, `folds`, `chance`, `nms` and `warnings`, and these:
+
+    - `overall`, `combined` and `break_even`. Each has `threshold`, `precision`, `recall`, `f`,
+      `tp`, `fp`, `fn`, `reached`, `few_objects`, and `held_out` with its own `precision`,
+      `recall` and `f`, or None where that was not measured.
+    - `per_class` and `by_nms`: lists of the same, each with its `name` or its `nms`.
     """
 
     goal: Goal

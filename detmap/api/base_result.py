@@ -108,7 +108,17 @@ class BaseResult(Printable):
         return Curve(precision[:, columns].mean(axis=1), levels, scores[:, columns].mean(axis=1))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `detmap eval --json` prints, with None for undefined."""
+        """What `detmap eval --json` prints, with None for undefined.
+
+        The keys are `format_version` (1), `protocol`, `iou_type`, `map`, `summary`, `warnings`
+        and `per_class`, a list with `name`, `objects`, `detections`, `AP` and `AP50`. `options`
+        holds those that changed what was scored. The command adds `ci`, `thresholds`, `lrp` and
+        `verify` when it is asked for them.
+
+        `verify` has `passed`; the summaries `detmap` and `pycocotools`, and their `difference`;
+        `pycocotools_version`; whether its `input` was "original" or "converted"; its `faults`,
+        each with a `code` and a `message`; and `pycocotools_without_faults`, or None.
+        """
         return jsonable(
             {
                 "format_version": JSON_FORMAT_VERSION,

@@ -413,6 +413,11 @@ class Result(BaseResult):
         """Write an .npz file from which `load` gives this result again, with every analysis.
 
         It holds the objects and the detections, but no images, and nothing is pickled.
+
+        The archive is not compressed. Its `header` is JSON, with `format` ("detmap-result"),
+        `format_version` (1), the rules, options, warnings, names, attributes and a checksum of
+        the other arrays. Those are the columns of the objects and the detections, which `load`
+        scores again.
         """
         from detmap.api import saved_result
 

@@ -1,6 +1,6 @@
 """A result as an archive: its dataset, rules and warnings. Loading scores it again.
 
-docs/eval.md describes the format.
+`Result.save` describes the format.
 """
 
 import functools

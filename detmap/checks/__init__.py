@@ -1,4 +1,4 @@
-"""Warnings about likely mistakes in the input. docs/warnings.md explains each code.
+"""Warnings about likely mistakes in the input. docs/warnings.md lists the codes.
 
 A check is a function from `Evidence` to warnings. It runs on every evaluation, so it starts from
 a sample or from figures that scoring already has, and does more only on a suspicion.

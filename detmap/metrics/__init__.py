@@ -1,6 +1,23 @@
 """The measures that stand beside mAP: segmentation, classification, generation and language.
 
-Every function takes lists, NumPy arrays or tensors. docs/metrics.md has the formulas.
+Every function takes lists, NumPy arrays or tensors.
+
+Under `--json`, each command prints `format_version` and `warnings`, and these keys:
+
+- `panoptic` and `miou`: those of `PanopticQuality.compute` and `MeanIoU.compute`.
+- `classification`: `samples`, `accuracy`, `matrix` and `beta`. `macro`, `micro`, `weighted` and
+  each of `per_class` have `precision`, `recall`, `specificity`, `fpr` and `f`; a class also has
+  `name`, `tp`, `fp`, `tn` and `fn`. Scores add `roc_auc`, `average_precision` and `break_even`,
+  and `positive` if those are one class's.
+- `inception-score`: `inception_score`, `std`, `mode_score`, `modified_inception_score`,
+  `am_score` and `network`.
+- `fid`, `mmd` and `kid`: the figure under the command's name, `network`, and for `kid` the
+  subsets' `std`.
+- `features`: `images`, `dimensions` and `network`.
+- `psnr` and `ssim`: the mean under the command's name, `per_image`, and for `ssim` the
+  `window`.
+- `perplexity`: `perplexity`, which is a list for several distributions, and for a model also
+  `loss` and `tokens`.
 """
 
 from detmap.metrics._checks import MetricWarning

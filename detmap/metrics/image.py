@@ -67,6 +67,11 @@ def ssim(
     channel_axis : int, optional
         The axis of each image that holds its channels. Needed only with more than four.
 
+    Notes
+    -----
+    Each window gives (2 μx μy + c₁)(2 cov(x, y) + c₂) / ((μx² + μy² + c₁)(var(x) + var(y) +
+    c₂)), where c₁ = (0.01 L)² and c₂ = (0.03 L)² for the data range L.
+
     Examples
     --------
     >>> picture = np.arange(64, dtype=np.uint8).reshape(8, 8)

@@ -19,7 +19,12 @@ MAX_LENGTHS = {"iou_thresholds": 1000, "max_dets": 1000, "recall_levels": 100_00
 
 
 class Role(NamedTuple):
-    """How a kind of object takes part in matching."""
+    """How a kind of object takes part in matching.
+
+    Recall counts it if it is `counted`. A `fallback` is tried only when no other object
+    matches, and a `reusable` one absorbs any number of detections. With `by_detection_area`,
+    overlap is the share of the detection inside it. Unless it is `present`, it is left out.
+    """
 
     counted: bool = True  # missing it lowers recall; otherwise its matches are ignored
     fallback: bool = False  # tried only when no other object matches
@@ -41,7 +46,12 @@ class SizeRange(NamedTuple):
 
 
 class MetricSpec(NamedTuple):
-    """One entry of the summary."""
+    """One entry of the summary.
+
+    It has a `name` and a `measure` ("AP", "AR", "P" or "R"), and may narrow to one `iou`,
+    `size`, LVIS `frequency` or `cap`. "{cap}" in its name gives a figure per cap. `Figure` is
+    another name for this class.
+    """
 
     name: str  # "{cap}" in it gives one figure per cap
     measure: Literal["AP", "AR", "P", "R"] = "AP"
@@ -88,7 +98,52 @@ MEASURES = ("AP", "AR", "P", "R")
 
 @dataclass(frozen=True)
 class Protocol:
-    """The rules that turn detections into figures. docs/protocols.md explains each field.
+    """The rules that turn detections into figures. docs/protocols.md describes the presets.
+
+    Attributes
+    ----------
+    max_dets, max_per_image
+        Caps per image and class, and one per image. None is no cap. Most figures use the third
+        of `max_dets`, or the largest of fewer.
+    min_score
+        Scores must be above it.
+    drop_empty
+        "area" leaves out objects and detections without area, "sides" detections without width
+        or height, and "never" nothing.
+    drop_duplicates
+        Leave out an object that repeats another's image, class and shape.
+    verified_only, forgive_non_exhaustive
+        LVIS's two rules: score only the classes that were verified in an image, and count no
+        false positive where a class is not fully labelled.
+    iou_type
+        The geometry when the caller names none.
+    box_format, union_epsilon, float32
+        The arithmetic of box overlap: from "xywh" or "xyxy", what is added to the union, and
+        the precision.
+    inclusive_pixels
+        A box's side is max - min + 1.
+    oks_box_share
+        OKS is scaled by this share of the box's area. None uses the stated area.
+    iou_thresholds, strict
+        The thresholds, and whether an overlap must be above them.
+    matching, ties
+        "best-free" or "best-overall"; of equal overlaps, the "first" or the "last" object.
+    crowd, difficult, ignore, group_of
+        A `Role` for objects with that flag. `Role()` is an ordinary object.
+    size_ranges
+        1 to 64 of `SizeRange`, in square pixels. The first is the default.
+    score_ties
+        Equal scores rank by "image", or by line of the "input".
+    integration, recall_levels
+        "samples" or "trapezoid" at these levels, or the exact "area".
+    curve_end
+        A trapezoid's path after the last recall: "drop" or "slope".
+    precision_epsilon
+        Added to the denominator of precision.
+    benchmark, class_thresholds
+        Set by the presets with their own scoring, which refuse changes to most other fields.
+    summary
+        A `MetricSpec` for each figure. The first AP over all thresholds is the mAP.
 
     Examples
     --------

@@ -40,6 +40,8 @@ def evaluate_on_cluster(
 ) -> BaseResult:
     """Score detections that no one process could hold, bit for bit as `detmap.evaluate` would.
 
+    `threads` is for the work of this process. Each task takes one thread of its worker.
+
     Parameters
     ----------
     gt
@@ -51,10 +53,8 @@ def evaluate_on_cluster(
         A `distributed.Client`.
     rows_per_task
         About how many detections a task matches or ranks. The figures do not depend on it.
-    threads
-        For the work of this process. Each task takes one thread of its worker.
-
-    The other parameters are those of `detmap.evaluate`.
+    **options
+        Those of `detmap.evaluate`.
 
     Returns
     -------
