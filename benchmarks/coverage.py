@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.populations import Detector, Population
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.bootstrap import Bootstrap, find_intervals
 from detmap.analysis.compare import compare_scorings
+from detmap.analysis.intervals import Bootstrap, find_intervals
 from detmap.analysis.jackknife import estimate
 from detmap.analysis.rank import rank_estimates
 from detmap.analysis.thresholds import choose_thresholds

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from detmap import protocols as protocols
     from detmap import torch as torch
     from detmap.analysis.audit import Audit as Audit
-    from detmap.analysis.bootstrap import Interval as Interval
-    from detmap.analysis.bootstrap import Intervals as Intervals
     from detmap.analysis.calibration import Calibration as Calibration
     from detmap.analysis.changes import Changes as Changes
     from detmap.analysis.compare import Comparison as Comparison
@@ -27,6 +25,8 @@ if TYPE_CHECKING:
     from detmap.analysis.errors import Errors as Errors
     from detmap.analysis.explain import Explanation as Explanation
     from detmap.analysis.explain import Survey as Survey
+    from detmap.analysis.intervals import Interval as Interval
+    from detmap.analysis.intervals import Intervals as Intervals
     from detmap.analysis.lrp import Lrp as Lrp
     from detmap.analysis.match_table import ImageTable as ImageTable
     from detmap.analysis.match_table import MatchTable as MatchTable
@@ -66,8 +66,8 @@ _HOMES = {
     "Explanation": "detmap.analysis.explain",
     "ImageTable": "detmap.analysis.match_table",
     "Inspection": "detmap.api.check",
-    "Interval": "detmap.analysis.bootstrap",
-    "Intervals": "detmap.analysis.bootstrap",
+    "Interval": "detmap.analysis.intervals",
+    "Intervals": "detmap.analysis.intervals",
     "Leaderboard": "detmap.analysis.rank",
     "Lrp": "detmap.analysis.lrp",
     "MatchTable": "detmap.analysis.match_table",

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detmap.analysis import rare_classes
-from detmap.analysis.bootstrap import Bootstrap, Interval, checked, class_names
 from detmap.analysis.comparable import require_comparable as require_comparable
 from detmap.analysis.contrast import Contrast, contrast_json, find_contrasts, signed
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize, threshold_text
 from detmap.display.printable import Printable

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.bootstrap import Bootstrap, Interval, as_intervals, why_no_bounds
 from detmap.analysis.enclosure import Enclosing, find_enclosing
+from detmap.analysis.intervals import Bootstrap, Interval, as_intervals, why_no_bounds
 from detmap.analysis.jackknife import MIN_MEAN_IMAGES, estimate
 from detmap.analysis.rare_classes import MIN_CLASS_IMAGES
 from detmap.engine.scoring import Scoring

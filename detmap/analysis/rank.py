@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from detmap.analysis import rare_classes
-from detmap.analysis.bootstrap import Bootstrap, Interval, as_intervals, checked, class_names
 from detmap.analysis.comparable import GroundTruth
 from detmap.analysis.compare import merge_warnings, require_same_classes
 from detmap.analysis.contrast import signed, verdict_of
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.intervals import Bootstrap, Interval, as_intervals, checked, class_names
 from detmap.analysis.jackknife import MIN_MEAN_IMAGES, Estimates, estimate
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize

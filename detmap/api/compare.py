@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from detmap.analysis.bootstrap import Bootstrap, checked
 from detmap.analysis.comparable import require_comparable
 from detmap.analysis.compare import Comparison, compare_evaluations
+from detmap.analysis.intervals import Bootstrap, checked
 from detmap.analysis.rank import Leaderboard, rank_evaluations
 from detmap.api.entry import public, spell_warnings
 from detmap.api.evaluate import evaluate_models

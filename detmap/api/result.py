@@ -22,11 +22,11 @@ if TYPE_CHECKING:  # each analysis loads when it is first used
 
     from detmap.analysis.at_iou import MatchesAtIou
     from detmap.analysis.audit import Audit
-    from detmap.analysis.bootstrap import Intervals
     from detmap.analysis.calibration import Calibration
     from detmap.analysis.compare import Comparison
     from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
+    from detmap.analysis.intervals import Intervals
     from detmap.analysis.lrp import Lrp
     from detmap.analysis.match_table import MatchTable
     from detmap.analysis.miss_rate import MissRate
@@ -298,7 +298,7 @@ class Result(BaseResult):
         self, *, resamples: int = 1000, level: float = 0.95, seed: int = 0
     ) -> "Intervals":
         """Intervals for the mAP and each class's AP that test sets of this size should give."""
-        from detmap.analysis.bootstrap import Bootstrap, find_intervals
+        from detmap.analysis.intervals import Bootstrap, find_intervals
 
         with use_threads(self._threads):
             return find_intervals(self._evaluation.scoring, Bootstrap(resamples, level, seed))
@@ -318,9 +318,9 @@ class Result(BaseResult):
 
         Both must come from the same ground truth, under the same rules.
         """
-        from detmap.analysis.bootstrap import Bootstrap
         from detmap.analysis.comparable import require_comparable
         from detmap.analysis.compare import compare_evaluations
+        from detmap.analysis.intervals import Bootstrap
 
         _require_result(other)
         a, b = self._evaluation, other._evaluation

@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.analysis.bootstrap import Bootstrap, checked, find_intervals
 from detmap.analysis.compare import Comparison, compare_evaluations, require_comparable
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.intervals import Bootstrap, checked, find_intervals
 from detmap.display import overview, terminal
 from detmap.display.options import option_sections
 from detmap.display.printable import Printable

@@ -10,9 +10,9 @@ import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import SCORE_DIGITS
-from detmap.analysis.bootstrap import Interval
 from detmap.analysis.errors import Loss, find_errors
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.intervals import Interval
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.tide import diagnose, mean_ap
 from detmap.analysis.tuning import Goal
