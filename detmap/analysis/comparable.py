@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import Dataset, ImageClassPairs
+from detmap.data.tables import IGNORE_REGION, Dataset, ImageClassPairs
 from detmap.engine.scoring import Scoring
 from detmap.native import FloatGrid
 from detmap.protocols import Protocol
@@ -26,6 +26,8 @@ class GroundTruth(NamedTuple):
     @classmethod
     def of(cls, scoring: Scoring) -> "GroundTruth":
         dataset, objects = scoring.dataset, scoring.dataset.objects
+        # A region is copied to the classes that a model detects, so the copies differ by model.
+        objects = objects.take(np.flatnonzero(~objects.flagged(IGNORE_REGION)))
         images = np.array([str(each) for each in dataset.images.ids], object)
         classes = np.array(dataset.classes.display_names(), object)
         flags = np.zeros(len(objects), np.uint8) if objects.flags is None else objects.flags
@@ -59,7 +61,12 @@ class GroundTruth(NamedTuple):
 
     def require_same(self, other: "GroundTruth", whose: str = "the two results") -> None:
         if self.protocol != other.protocol:
-            raise InputError(f"{whose} follow different rules. Evaluate both with the same.")
+            ours, theirs = vars(self.protocol), vars(other.protocol)
+            field = next(name for name in ours if ours[name] != theirs[name])
+            raise InputError(
+                f"{whose} follow different rules: {field} is {ours[field]!s:.60} and "
+                f"{theirs[field]!s:.60}. Evaluate both with the same."
+            )
         if (difference := self._first_difference(other)) is not None:
             raise InputError(
                 f"{whose} have different ground truth: they differ in {difference}. Evaluate both "

@@ -68,6 +68,7 @@ class MatchTable(Listing):
     _found_by: Indices  # per object: the detection that finds it at any confidence
     _with_attributes: bool
     _listed_images: Flags  # those that `per_image` has a row for
+    _has_every_outcome: bool = True
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -99,7 +100,8 @@ class MatchTable(Listing):
             kept &= np.isin(self.kind, _indices(error, list(ERROR_KINDS), "error type"))
         rows = slice(None) if kept.all() else np.flatnonzero(kept)
         arrays = {name: getattr(self, name)[rows] for name in ROW_ARRAYS}
-        return replace(self, _listed_images=listed, **arrays)
+        is_whole = self._has_every_outcome and outcome is None and error is None
+        return replace(self, _listed_images=listed, _has_every_outcome=is_whole, **arrays)
 
     def per_image(self) -> "ImageTable":
         """These rows counted by image, with precision, recall and F1. The most errors first."""
@@ -172,12 +174,11 @@ class MatchTable(Listing):
             for name, kind in ERROR_KINDS.items()
             if fp[kind] or fn[kind]
         ]
+        named = zip(("precision", "recall", "F1"), (rate.item() for rate in rates), strict=True)
+        shown = dict(named) if self._has_every_outcome else {}  # or they would be of a part
         return [
             f"{self._rules}: matches at confidence {score_text(self.confidence)}",
-            TextTable(
-                (*counts, "precision", "recall", "F1"),
-                [(*map(cell, counts.values()), *(rate.item() for rate in rates))],
-            ),
+            TextTable((*counts, *shown), [(*map(cell, counts.values()), *shown.values())]),
             *([TextTable(("error", "fp", "fn", "meaning"), errors)] if errors else []),
         ]
 

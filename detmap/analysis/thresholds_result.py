@@ -165,7 +165,8 @@ class Thresholds(AnalysisResult):
             for nms, point in self.by_nms.items()
         ]
         return [
-            f"These go with NMS at {self.nms:g}, the best of the overlaps tried:",
+            f"These go with NMS at {self.nms:g}, the best of the overlaps tried. The held-out "
+            "figures above allow for that choice, and those below do not:",
             TextTable(("NMS", "threshold", "P", "R", self.goal.f_name, *held_out), rows),
         ]
 

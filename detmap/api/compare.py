@@ -11,7 +11,7 @@ from detmap.analysis.compare import Comparison, compare_evaluations
 from detmap.analysis.intervals import Bootstrap, checked
 from detmap.analysis.rank import Leaderboard, rank_evaluations
 from detmap.api.entry import public, spell_warnings
-from detmap.api.evaluate import evaluate_models
+from detmap.api.models import evaluate_models
 from detmap.api.result import Result
 from detmap.api.saved_result import is_saved_result
 from detmap.data.keywords import Keywords

@@ -61,7 +61,7 @@ def read_config(source: Any) -> dict[str, Any]:
         if name not in known:
             nearest = difflib.get_close_matches(name, known, 1)
             hint = f" Did you mean {nearest[0]}?" if nearest else ""
-            raise InputError(f"{path}: there is no option {key!r:.60}.{hint}")
+            raise InputError(f"{path}: {key!r:.60} is no option that a config file can set.{hint}")
         if name in OPTIONS and OPTIONS[name].default is False and not isinstance(value, bool):
             raise InputError(f"{path}: {key} must be true or false, not {value!r:.60}")
         is_path = name in PATH_KEYS or str(value).startswith("@")

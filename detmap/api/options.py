@@ -5,8 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.data.keywords import RECORDED, flag_of
+from detmap.data.keywords import OPTIONS, RECORDED, flag_of
 from detmap.data.options import Options, values_of
+from detmap.engine.selection import plain_ids
 from detmap.parsing.files import is_stream, read_utf8
 from detmap.utils.exceptions import InputError
 
@@ -41,7 +42,9 @@ def recorded_options(options: Options) -> dict[str, Any]:
     """Those of `RECORDED` that were given, as plain values that can be given again."""
     given = {name: getattr(options, name) for name in RECORDED}
     record = {
-        name: value for name, value in given.items() if value is not None and value is not False
+        name: value
+        for name, value in given.items()
+        if value is not None and (OPTIONS[name].default is None or value)
     }
     for name, value in record.items():
         if name == "class_map":
@@ -52,10 +55,12 @@ def recorded_options(options: Options) -> dict[str, Any]:
             from detmap.data.size_ranges import sizes_text
 
             record[name] = sizes_text(value)
+        elif name in LISTS:
+            record[name] = plain_ids(value)
         elif name == "ignore":
             record[name] = [value] if isinstance(value, str) else list(value)
         elif name in ("ignore_regions", "allow"):
             record[name] = [str(each) for each in values_of(value)]
         else:
-            record[name] = True if name == "shared_classes" else float(value)
+            record[name] = True if OPTIONS[name].default is False else float(value)
     return record

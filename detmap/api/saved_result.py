@@ -19,7 +19,7 @@ from detmap.data.tables import ROW_COLUMNS, Classes, Dataset, ImageClassPairs, I
 from detmap.engine.scoring import score
 from detmap.engine.selection import apply_selection, plain_ids
 from detmap.native import use_threads
-from detmap.parsing.files import as_path, read_bytes, read_head, suffix
+from detmap.parsing.files import as_path, is_stream, read_bytes, read_head, suffix
 from detmap.protocols import documents
 from detmap.utils.exceptions import InputError, InputWarning
 
@@ -31,7 +31,9 @@ SIGNATURE = b"PK\x03\x04", b"header.npy"
 
 
 def is_saved_result(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+    if not isinstance(source, str | os.PathLike) or not (
+        os.path.isfile(source) or is_stream(source)
+    ):
         return False
     head = read_head(os.fspath(source), 64)
     return suffix(os.fspath(source)) == ".npz" or all(mark in head for mark in SIGNATURE)

@@ -28,6 +28,7 @@ OF_GROUND_TRUTH = (
     boxes.negative_sizes,
     classes.similar_names,
     labels.no_objects,
+    labels.sizes_without_pixels,
     labels.unlisted,
     labels.repeated_ids,
     labels.repeated_image_names,

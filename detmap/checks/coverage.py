@@ -35,7 +35,12 @@ NEAR_ZERO = 0.01  # as AP, and as a share of matches
 
 
 def no_detections(evidence: Evidence) -> Warnings:
-    if not len(evidence.unfiltered.detections):
+    if len(evidence.unfiltered.detections):
+        return
+    if (least := evidence.options.min_score) is not None:
+        message = f"--min-score {least:g} leaves no detections, so every object is missed."
+        yield InputWarning("no-detections", message)
+    else:
         yield InputWarning(
             "no-detections",
             f"There are no detections in {evidence.dt.origin.source}, so every object is "

@@ -31,6 +31,15 @@ def no_objects(evidence: Evidence) -> Warnings:
     )
 
 
+def sizes_without_pixels(evidence: Evidence) -> Warnings:
+    if evidence.options.sizes is not None and not evidence.unfiltered.in_pixels:
+        yield InputWarning(
+            "image-sizes-unknown",
+            "--sizes are in pixels, but the sizes of the images are unknown, so those figures are "
+            "undefined. Give --images or --image-sizes.",
+        )
+
+
 def unlisted(evidence: Evidence) -> Warnings:
     """Objects on images, or of classes, that their own file does not list."""
     unfiltered, table = evidence.unfiltered, evidence.gt.table

@@ -60,7 +60,7 @@ def check_gates(
         if class_name not in objects and class_name != EVERY_CLASS:
             known = ", ".join(list(objects)[:10])
             raise InputError(
-                f"--fail-under: there is no class {class_name!r}. The first are: {known}"
+                f"--fail-under: no class {class_name!r} was scored. The first are: {known}"
             )
         labelled = [each for each, count in objects.items() if count]
         for each in [class_name] if class_name in objects else labelled:
@@ -71,6 +71,7 @@ def check_gates(
 def _look_up(name: str, figures: Mapping[str, float]) -> float:
     if (value := {key.lower(): each for key, each in figures.items()}.get(name.lower())) is None:
         raise InputError(
-            f"--fail-under: there is no figure {name!r}; choose from {', '.join(figures)}"
+            f"--fail-under: there is no figure {name!r}; choose from {', '.join(figures)}. "
+            "With --thresholds there are also precision, recall and f."
         )
     return value

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from detmap.api.evaluate import evaluate_models
+    from detmap.api.models import evaluate_models
     from detmap.native import use_threads
     from detmap.report.html import write_report
 

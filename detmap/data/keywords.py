@@ -197,6 +197,9 @@ OPTIONS: dict[str, Option] = {
 }
 # These change what is scored, so every output records them.
 RECORDED = (
+    "only_images",
+    "only_classes",
+    "class_agnostic",
     "class_map",
     "shared_classes",
     "ignore",

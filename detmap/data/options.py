@@ -14,6 +14,7 @@ from detmap.utils.validation import as_list, finite_number, fraction, whole_numb
 Side = Literal["gt", "dt"]
 
 _DEFAULTS = {name: option.default for name, option in OPTIONS.items()} | {"protocol": COCO}
+_DEFAULTS["is_protocol_given"] = False  # if not, a saved result keeps its own
 _named_tuple: Any = collections.namedtuple  # mypy cannot follow fields that are computed
 _Fields: Any = _named_tuple("_Fields", _DEFAULTS, defaults=_DEFAULTS.values())
 
@@ -34,7 +35,7 @@ class Options(_Fields):
         }
         for old, new in OLD_NAMES.items():
             given[new] = either(new, given.get(new), old, given.pop(old, None))
-        options = cls(**given)
+        options = cls(**given | {"is_protocol_given": "protocol" in given})
         options._validate()
         return options.under(options.protocol)
 

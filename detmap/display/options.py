@@ -7,6 +7,8 @@ from detmap.data.keywords import LEFT_OUT
 from detmap.display.overview import pluralize
 from detmap.display.terminal import Section
 
+MOST_SHOWN = 10  # of one option's values
+
 
 def option_sections(applied: Mapping[str, Any]) -> list[Section]:
     texts = [_text(name, value) for name, value in applied.items() if name != LEFT_OUT]
@@ -24,5 +26,6 @@ def _text(name: str, value: Any) -> str:
             f"{old} dropped" if new is None else f"{old} to {new}" for old, new in value.items()
         ]
     if isinstance(value, list):
-        value = ", ".join(value)
+        rest = f" and {len(value) - MOST_SHOWN:,} more" if len(value) > MOST_SHOWN else ""
+        value = ", ".join(map(str, value[:MOST_SHOWN])) + rest
     return title if value is True else f"{title} {value}"

@@ -68,7 +68,7 @@ def summary_table(protocol: Protocol, metric_values: Sequence[MetricValue]) -> T
 def class_table(
     protocol: Protocol, per_class: Mapping[str, Mapping[str, Any]], most_rows: int | None
 ) -> list[Section]:
-    """A row per class that occurs, up to `most_rows` rows."""
+    """A row per class that has objects, up to `most_rows` rows."""
     if protocol.benchmark is not None:
         from detmap.display import benchmarks
 
@@ -80,9 +80,22 @@ def class_table(
     rows = [
         (name, *(row[column] for column in columns))
         for name, row in per_class.items()
-        if row["objects"] or row["detections"]
+        if row["objects"]
     ]
     sections = long_table(("class", *columns), rows, most_rows)
-    if absent := len(per_class) - len(rows):
+    unlabelled = [
+        f"{name} ({row['detections']:,})"
+        for name, row in per_class.items()
+        if row["detections"] and not row["objects"]
+    ]
+    if unlabelled:
+        rest = (
+            f" and {len(unlabelled[most_rows:]):,} more"
+            if most_rows and unlabelled[most_rows:]
+            else ""
+        )
+        listing = ", ".join(unlabelled[:most_rows])
+        sections.append(f"Detected but never labelled, so without an AP: {listing}{rest}.")
+    if absent := len(per_class) - len(rows) - len(unlabelled):
         sections.append(f"Not shown: {pluralize(absent, 'class')} with no objects or detections.")
     return sections

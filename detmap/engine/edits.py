@@ -13,6 +13,8 @@ from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import first_few
 
+SPREAD = 128  # a bit of `Table.flags`: this region has been copied to its classes already
+
 
 def apply_edits(dataset: Dataset, options: Options) -> Dataset:
     """Ignore rules and regions on the objects, and a least score and NMS on the detections."""
@@ -50,7 +52,8 @@ def _spread_regions(dataset: Dataset, protocol: Protocol) -> Dataset:
     A class that has only regions is dropped, with any detections of it.
     """
     objects, detections = dataset.objects, dataset.detections
-    is_region, class_count = objects.flagged(IGNORE_REGION), len(dataset.classes.ids)
+    is_region = objects.flagged(IGNORE_REGION) & ~objects.flagged(SPREAD)
+    objects, class_count = objects.with_flag(SPREAD, is_region), len(dataset.classes.ids)
     regions, others = np.flatnonzero(is_region), np.flatnonzero(~is_region)
     is_kept = np.ones(class_count, bool)
     is_kept[objects.label[regions]] = False

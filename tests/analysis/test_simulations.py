@@ -2,10 +2,12 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 from benchmarks import coverage
 from benchmarks.populations import Detector, Population
+from detmap.analysis import tuning
 from detmap.analysis.tuning import Goal
 from detmap.native import use_threads
 
@@ -82,3 +84,17 @@ def test_an_assured_threshold_is_met_that_often_and_a_plain_one_as_stated(target
     assert met == pytest.approx(stated, abs=0.15) and met < 0.85
     met, stated, _ = coverage.target_met(world, model, Goal(**target, assurance=0.95), 200, 80)
     assert met >= 0.9 and stated >= 0.95
+
+
+@pytest.mark.parametrize("best_precision", [0.88, 0.9, 0.92, 0.94])
+def test_a_flat_curve_near_the_target_seldom_gives_a_threshold_that_fails(best_precision):
+    """Here a threshold is offered mostly by luck, so what must be rare is offering a bad one."""
+    rng, image = np.random.default_rng(0), np.arange(400, dtype=np.int32) // 4
+    goal, failures = Goal(min_precision=0.9, assurance=0.95), 0
+    for _ in range(150):
+        scores = rng.random((2, 400))
+        is_tp = rng.random((2, 400)) < best_precision * np.minimum(1, scores / 0.3)
+        sample = tuning._Sample(scores[0], is_tp[0], image, image)
+        threshold = tuning._choose(goal, sample, np.zeros(100, np.int64), 1)[0]
+        failures += not np.isnan(threshold) and is_tp[1, scores[1] >= threshold].mean() < 0.9
+    assert failures <= 0.05 * 150

@@ -131,3 +131,30 @@ def test_a_result_outlives_the_files_that_it_was_read_from(pair, tmp_path):
         assert copy.matches(attributes=False).to_list()
         with pytest.raises(detmap.InputError, match=r"saved without.*attributes=False"):
             copy.matches().to_list()
+
+
+@pytest.mark.parametrize("more", [{}, {"min_score": 0.2}])
+def test_a_baseline_takes_the_options_that_it_was_saved_with(pair, more):
+    options = {"ignore_regions": "house", "nms": 0.5, "ignore": "height<20"}
+    saved = detmap.evaluate(*pair, **options)
+    comparison = detmap.compare(pair[0], saved, pair[1], resamples=2, **options, **more)
+    assert comparison.a.value == comparison.b.value == detmap.evaluate(*pair, **options, **more).map
+
+
+def test_a_baseline_with_other_options_is_not_compared_in_silence(pair):
+    def compare(saved, **options):
+        baseline = detmap.evaluate(*pair, **saved)
+        return detmap.compare(pair[0], baseline, pair[1], resamples=2, **options)
+
+    assert "0.5 and nothing" in dict(compare({"min_score": 0.5}).warnings)["saved-options-differ"]
+    with pytest.raises(detmap.InputError, match=r"min_score= cannot be changed.*0\.5"):
+        compare({"min_score": 0.5}, min_score=0.3)
+    with pytest.raises(detmap.InputError, match=r"different ignore=.*height<20"):
+        compare({"ignore": "height<20"})
+
+
+def test_a_saved_result_keeps_its_protocol_unless_another_is_named(pair):
+    saved = detmap.evaluate(*pair, protocol="voc12")
+    for options in ({}, {"iou": 0.75}, {"protocol": "coco"}):
+        expected = detmap.evaluate(*pair, **{"protocol": "voc12"} | options).map
+        assert detmap.compare(None, saved, saved, resamples=2, **options).a.value == expected

@@ -26,7 +26,7 @@ def test_a_config_gives_what_its_flags_would_and_flags_win(cli, pair, tmp_path):
         resamples = 7
         """
     )
-    flags = ["--ignore", "height<20", "--only-images", "scene_01,scene_02", "--json"]
+    flags = ["--ignore", "height<20", "--only-images", "images/scene_01.jpg,scene_02", "--json"]
     run = cli("eval", *pair, "--config", config, "--json")
     assert (run.status, run.json) == (1, cli("eval", *pair, *flags, "--min-score", 0.3).json)
     assert detmap.evaluate(*pair, config=config).to_dict() == run.json
@@ -87,7 +87,7 @@ def test_a_gate_takes_any_figure_of_any_class(cli, pair):
     assert cli("eval", *pair, "--fail-under", f"car.AP75={ap75 + 1e-9}").status == 1
     run = cli("eval", *pair, "--fail-under", "*.AP=0.55")
     assert [line.split()[1] for line in run.err.splitlines()] == ["car.AP", "cloud.AP"]
-    assert "no class 'bus'" in cli("eval", *pair, "--fail-under", "bus.AP=0.5").err
+    assert "no class 'bus' was" in cli("eval", *pair, "--fail-under", "bus.AP=0.5").err
 
 
 def test_markdown_names_the_model_the_gate_and_the_warnings(cli, pair, tmp_path):

@@ -94,7 +94,7 @@ def test_a_region_is_a_crowd_of_every_class(seed):
     )
     result = detmap.evaluate(given, dt, ignore_regions="skip")
     assert_same_arrays(result, run_pycocotools(with_more(crowds, []), dt))
-    assert {"repeated-annotation-ids", "repeated-objects"}.isdisjoint(dict(result.warnings))
+    assert dict(result.warnings).keys() <= dict(detmap.check(gt, dt).warnings).keys()
 
 
 def plain_nms(dt, limit, key):

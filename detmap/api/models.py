@@ -1,0 +1,140 @@
+"""Evaluate several models on one ground truth. Some may be finished results already."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from detmap.analysis.evaluation import Evaluation
+from detmap.api.entry import record_applied
+from detmap.api.evaluate import evaluate_dataset
+from detmap.api.options import recorded_options
+from detmap.api.result import Result, evaluation_of
+from detmap.api.saved_result import is_saved_result
+from detmap.data.keywords import RECORDED, SelectionKeywords, flag_of
+from detmap.data.options import Options
+from detmap.data.tables import Dataset
+from detmap.engine.edits import classes_on_both_sides
+from detmap.io import readers
+from detmap.io.loading import assemble, load_ground_truth, read_detections
+from detmap.native import use_threads
+from detmap.native.memory import small_pages
+from detmap.protocols.benchmarks import require_supported_options
+from detmap.utils.exceptions import InputError, InputWarning
+
+POST_PROCESSING = ("min_score", "nms")  # models may differ in these, but in no other option
+# An evaluation's `unfiltered` has had these applied already.
+UNEDITED = dict.fromkeys(("class_map", "ignore", "ignore_regions", "nms")) | {
+    "shared_classes": False
+}
+
+
+def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterator[Evaluation]:
+    """Score one model at a time, reading the ground truth once.
+
+    A model may also be a `Result` or a saved one. If all are, `gt` may be None.
+    """
+    models = list(models)
+    is_finished = [isinstance(model, Result) or is_saved_result(model) for model in models]
+    if gt is None and not all(is_finished):
+        raise InputError("the ground truth can be left out only if every model is a saved result")
+    with use_threads(options.threads), small_pages():
+        objects: Any = None if all(is_finished) else readers.read(gt, "gt", options)
+
+    def read(model: Any) -> Dataset:
+        with use_threads(options.threads), small_pages():
+            return assemble(objects, read_detections(model, objects, options), options)
+
+    shared = None
+    if options.shared_classes:  # one more reading of each model, rather than holding them all
+        datasets = (
+            evaluation_of(model).unfiltered if finished else read(model)
+            for model, finished in zip(models, is_finished, strict=True)
+        )
+        shared = set.intersection(*map(classes_on_both_sides, datasets))
+    if gt is not None and all(is_finished) and models:
+        _require_ground_truth(gt, evaluation_of(models[0]), options)
+    first = None
+    for model, finished in zip(models, is_finished, strict=True):
+        if finished:
+            evaluation = _evaluate_again(evaluation_of(model), options, shared)
+        else:
+            evaluation = evaluate_dataset(read(model), options, shared)
+        first = evaluation.applied if first is None else first
+        differences = options.screen(_differences(first, evaluation.applied))
+        yield evaluation._replace(warnings=[*evaluation.warnings, *differences])
+        del evaluation  # or it would be held while the next model is read
+    if first and all(is_finished):
+        record_applied({name: first[name] for name in first.keys() - POST_PROCESSING})
+
+
+def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[InputWarning]:
+    """A saved result keeps the options that it was scored with, which another model may lack."""
+    for name in RECORDED:
+        if name != "allow" and first.get(name) != other.get(name):
+            values = " and ".join(f"{each.get(name, 'nothing')!s:.60}" for each in (first, other))
+            message = (
+                f"the models were scored with different {flag_of(name)} ({values}), since a saved "
+                "result keeps its own. Give that option here too, or save it again."
+            )
+            if name not in POST_PROCESSING:
+                raise InputError(message)
+            yield InputWarning("saved-options-differ", f"T{message[1:]}")
+
+
+def _evaluate_again(
+    old: Evaluation, options: Options, shared: Collection[str] | None
+) -> Evaluation:
+    """A finished evaluation under the caller's options. Its own hold where none is given."""
+    defaults = Options()
+    given = {
+        name: value
+        for name in SelectionKeywords.__annotations__
+        if (value := getattr(options, name)) is not getattr(defaults, name)
+    }
+    asked, protocol = recorded_options(options), options.protocol
+    if not options.is_protocol_given:
+        has_sizes = asked.get("sizes") == old.applied.get("sizes")
+        protocol = (
+            options._replace(sizes=None if has_sizes else options.sizes)
+            .under(old.scoring.protocol)
+            .protocol
+        )
+    if protocol.iou_type != old.scoring.protocol.iou_type:
+        raise InputError(
+            f"a saved result holds {old.scoring.protocol.iou_type} shapes, so it cannot be scored "
+            f"as {protocol.iou_type}"
+        )
+    if not given and protocol == old.scoring.protocol:
+        return old._replace(options=old.options._replace(threads=options.threads))
+    for name in (*POST_PROCESSING, "class_map", "ignore_regions"):
+        if name not in asked or asked[name] == (before := old.applied.get(name)):
+            given.pop(name, None)  # it has been applied
+        elif name == "class_map" or (
+            before is not None and not (name == "min_score" and before < asked[name])
+        ):
+            raise InputError(
+                f"{flag_of(name)} cannot be changed for a saved result, which has "
+                f"{before or 'none'!s:.80}. Save it again."
+            )
+    again = old.options._replace(protocol=protocol, threads=options.threads)
+    require_supported_options(again := again._replace(**UNEDITED | given))
+    evaluation = evaluate_dataset(old.unfiltered, again, shared)
+    applied = old.applied | evaluation.applied
+    if "ignore" in asked:  # the earlier rules still hold
+        applied["ignore"] = list(dict.fromkeys([*asked["ignore"], *old.applied.get("ignore", ())]))
+    return evaluation._replace(applied=applied)
+
+
+def _require_ground_truth(gt: Any, old: Evaluation, options: Options) -> None:
+    """Where no model is read against the ground truth, nothing else would notice a wrong one."""
+    labels = load_ground_truth(gt, options._replace(protocol=old.scoring.protocol))
+    ours, theirs = (
+        set(map(tuple, np.round(dataset.objects.boxes_as("xyxy"), 2).tolist()))
+        for dataset in (old.unfiltered, labels)
+    )
+    if not (ours <= theirs if old.applied else ours == theirs):
+        raise InputError(
+            f"the saved results were not scored against {labels.object_origin.source}. "
+            "Leave the ground truth out to use their own."
+        )
