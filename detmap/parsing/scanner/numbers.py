@@ -35,7 +35,7 @@ DIGIT_BITS = 0x0F * EACH_BYTE
 HIGH_BITS = as_word(0x80 * EACH_BYTE)
 
 SHORT_DIGITS = 11  # up to 15 would be exact, but with 11 a file's numbers mostly branch alike
-DECIDING_DIGITS = 800  # more than any halfway point between two doubles has
+DECIDING_DIGITS = 768  # the most in a halfway point between doubles, and all that Windows reads
 EXPONENT_LIMIT = 10**12
 FRACTION_BITS = 52
 
@@ -148,19 +148,20 @@ def _round_by_library(data: Bytes, digits: Digits, power: int) -> float:
     text = stack_bytes(DECIDING_DIGITS + 16)
     text[0], length, rest_is_zero = ZERO, 1, True
     for index in range(_leading_zero_digits(data, digits), digits.whole + digits.fraction):
-        if length < DECIDING_DIGITS:
+        if length <= DECIDING_DIGITS:
             text[length] = _digit(data, digits, index)
             length += 1
         else:
             rest_is_zero &= _digit(data, digits, index) == ZERO
             power += 1
-    text[length] = ZERO if rest_is_zero else ZERO + 1
-    text[length + 1], text[length + 2] = LETTER_E, MINUS if power < 1 else PLUS
-    magnitude = min(abs(power - 1), 9999)
+    if not rest_is_zero and (text[length - 1] - ZERO) % 5 == 0:
+        text[length - 1] += 1  # halfway points end in 0 or 5 here, and this number lies above
+    text[length], text[length + 1] = LETTER_E, MINUS if power < 0 else PLUS
+    magnitude = min(abs(power), 9999)
     for place in range(4):
-        text[length + 6 - place] = ZERO + magnitude % 10
+        text[length + 5 - place] = ZERO + magnitude % 10
         magnitude //= 10
-    text[length + 7] = 0
+    text[length + 6] = 0
     return c_string_to_float(text)
 
 
