@@ -16,10 +16,11 @@ def corners_of(boxes):
     return np.stack([points.real, points.imag], axis=-1)
 
 
-def shapely_overlaps(truth, found, by_area=False):
+def shapely_overlaps(truth, found, by_area=False, grid_size=None):
     origin = truth[:, :1]  # shapely is not accurate to 1e-9 far from the origin
-    truth, found = (shapely.make_valid(shapely.polygons(each - origin)) for each in (truth, found))
-    shared = shapely.area(shapely.intersection(truth, found))
+    polygons = shapely.polygons(np.stack([truth, found]) - origin)
+    truth, found = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+    shared = shapely.area(shapely.intersection(truth, found, grid_size=grid_size))
     whole = shapely.area(found) + (0 if by_area else shapely.area(truth) - shared)
     return np.divide(shared, whole, out=np.zeros(len(shared)), where=shared > 0)
 
@@ -48,7 +49,9 @@ def test_any_four_points_on_a_small_grid_agree_with_shapely():
     """Most touch, share edges, repeat a point, cave in or cross themselves."""
     truth, found = np.random.default_rng(1).integers(0, 5, (2, 2000, 4, 2)).astype(float)
     ours = measured(*as_arrays(truth, found))
-    np.testing.assert_allclose(ours, shapely_overlaps(truth, found), rtol=0, atol=1e-9)
+    # Without snapping, GEOS 3.13 gets one of these intersections badly wrong.
+    expected = shapely_overlaps(truth, found, grid_size=1e-12)
+    np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-9)
 
 
 def test_identical_boxes_overlap_by_exactly_one_and_neighbours_by_nothing():
