@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from detmap.io.readers.extra_fields import (
 from detmap.io.readers.layouts import NumberFields, TextOptions, interpret, score_position
 from detmap.io.readers.poses import keypoint_shape, with_sigmas
 from detmap.native import Flags, Floats, Indices, Ints
-from detmap.parsing.files import read_utf8
+from detmap.parsing.files import is_file, read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS, EMPTY, WHOLE, WORD
 from detmap.utils.exceptions import InputError, InputWarning
@@ -42,6 +43,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         annotations = with_sigmas(annotations, settings, str(names), options)
     if files.class_list and names is None and annotations.classes.names is None:
         return _with_class_list(annotations, files.class_list)
+    beside = os.path.join(files.source, "data.yaml")  # as `detmap convert` writes it
+    is_unnamed = side == "dt" and names is None and annotations.classes.names is None
+    if is_unnamed and is_file(beside) and "names" in read_yaml(beside):
+        return _with_class_list(annotations, beside)
     return annotations
 
 
