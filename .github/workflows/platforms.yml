@@ -45,7 +45,7 @@ jobs:
         run: python -m pytest -n auto
       - name: Test the core, since some other tests need a POSIX shell
         if: runner.os == 'Windows'
-        run: python -m pytest -n auto tests/{native,data,parsing,engine,geometry,protocols,utils}
+        run: python -m pytest -n auto tests/{native,data,parsing,engine,geometry,protocols}
       - uses: actions/upload-artifact@v4
         if: matrix.python == '3.14' # one wheel serves every version of Python
         with:
