@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Table
+from detmap.data.tables import Classes, Dataset, Id, Table
 from detmap.io.ids import canonical_ids, folded_name, sort_order
 from detmap.io.names import is_yaml, load_yaml, normalized_name
 from detmap.native import Indices
 from detmap.parsing.files import as_path, read_json
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import first_few
 
@@ -48,37 +49,34 @@ def _is_name(value: Any) -> bool:
     return is_whole_number or (isinstance(value, str) and bool(value.strip()))
 
 
-def map_dataset(dataset: Dataset, given: Any) -> Dataset:
+def map_dataset(dataset: Dataset, given: Any, protocol: Protocol) -> Dataset:
     """Apply a class map to both sides. Rows keep their order and their positions."""
     is_labelled = np.bincount(dataset.objects.label, minlength=len(dataset.classes.ids)) > 0
     if dataset.classes.listed is not None:
         is_labelled |= dataset.classes.listed
-    classes, label_of, notes = map_classes(
+    classes, label_of, notes = _map_classes(
         dataset.classes, given, set(np.flatnonzero(is_labelled).tolist())
     )
+    if protocol.class_thresholds:
+        notes += _lost_to_kitti(dataset.classes, classes)
     images = np.arange(len(dataset.images.ids), dtype=np.int32)
     mapped = dataset.renumber(images, label_of, classes=classes, notes=dataset.notes + notes)
     return replace(mapped, objects=_without_copies(mapped.objects))
 
 
-def map_side(side: Annotations, given: Any) -> Annotations:
-    """Apply a class map to the labels alone, or to the detections alone."""
-    classes, label_of, notes = map_classes(side.classes, given)
+def _lost_to_kitti(before: Classes, after: Classes) -> tuple[InputWarning, ...]:
+    """KITTI knows its classes by name, so one that is renamed leaves the mean."""
+    from detmap.io.readers.kitti import SCORED
 
-    def mapped(pairs: ImageClassPairs | None) -> ImageClassPairs | None:
-        if pairs is None:
-            return None
-        is_kept = label_of[pairs.label] != DROPPED
-        return ImageClassPairs(pairs.image[is_kept], label_of[pairs.label[is_kept]])
-
-    table = side.table.take(np.flatnonzero(label_of[side.table.label] != DROPPED))
-    return side._replace(
-        classes=classes,
-        table=replace(table, label=label_of[table.label]),
-        verified=mapped(side.verified),
-        non_exhaustive=mapped(side.non_exhaustive),
-        notes=side.notes + notes,
+    old, new = ({name.lower() for name in each.display_names()} for each in (before, after))
+    if not (lost := [name for name in SCORED if name.lower() in old - new]):
+        return ()
+    message = (
+        f"--class-map leaves no class called {' or '.join(lost)}. KITTI scores only "
+        f"{', '.join(SCORED)}, by those names, so the mAP is the mean of the rest. Keep the names, "
+        "and to score fewer classes give --only-classes."
     )
+    return (InputWarning("class-not-scored", message),)
 
 
 def _without_copies(objects: Table) -> Table:
@@ -118,12 +116,10 @@ def _labels_by(keys: list[str]) -> dict[str, list[int]]:
     return labels
 
 
-def map_classes(
-    classes: Classes, given: Any, labelled: Collection[int] | None = None
-) -> MappedClasses:
+def _map_classes(classes: Classes, given: Any, labelled: Collection[int]) -> MappedClasses:
     """All entries apply at once, so two classes may swap their names.
 
-    `labelled` are the ground truth's classes, if the classes are those of both sides.
+    `labelled` are the ground truth's classes.
     """
     class_map, index = read_class_map(given), _ClassIndex(classes)
     new_names: dict[int, str | None] = {}

@@ -7,8 +7,6 @@ import pytest
 
 import detmap
 from detmap.data.options import Options
-from detmap.io import readers
-from detmap.io.class_map import map_side
 from detmap.io.loading import load
 from detmap.io.names import read_names
 from tests.support import format_writers as to
@@ -94,10 +92,8 @@ def test_a_model_with_finer_classes_than_the_labels():
 def test_rows_keep_their_positions():
     options = Options.of({"class_map": MAP})
     dataset = load(to.dataset(OBJECTS), to.results(DETECTIONS), options)
-    alone = map_side(readers.read(to.dataset(OBJECTS), "gt", options), MAP)
-    for table, boxes in ((dataset.detections, DETECTIONS), (alone.table, OBJECTS)):
+    for table, boxes in ((dataset.detections, DETECTIONS), (dataset.objects, OBJECTS)):
         assert table.positions().tolist() == [n for n, box in enumerate(boxes) if box.label != 5]
-    np.testing.assert_array_equal(alone.table.label, dataset.objects.label)
 
 
 def test_names_that_match_nothing_are_reported(tmp_path):

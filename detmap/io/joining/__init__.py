@@ -55,7 +55,7 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     if options.class_map is not None:
         from detmap.io.class_map import map_dataset
 
-        dataset = map_dataset(dataset, options.class_map)
+        dataset = map_dataset(dataset, options.class_map, options.protocol)
     if not (gt.origin.in_pixels or dt.origin.in_pixels):
         from detmap.io.joining.antimeridian import across_antimeridian
 

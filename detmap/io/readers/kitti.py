@@ -33,7 +33,8 @@ NO_POSITION = -1000
 LARGEST_NUMBER = 1e50
 REGION = "DontCare"
 NEIGHBOURS = ("Van", "Person_sitting")
-SPELLINGS = {name.lower(): name for name in ("Car", "Pedestrian", "Cyclist", *NEIGHBOURS, REGION)}
+SCORED = ("Car", "Pedestrian", "Cyclist")
+SPELLINGS = {name.lower(): name for name in (*SCORED, *NEIGHBOURS, REGION)}
 LAYOUT = (
     "a KITTI line is `class truncated occluded alpha left top right bottom height width length "
     "x y z rotation`, and a detection adds its score."

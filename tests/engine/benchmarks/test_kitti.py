@@ -127,3 +127,9 @@ def test_the_usual_table_is_printed():
     rows = [row.split() for row in str(evaluate(FIXTURE)).splitlines()]
     assert ["class", "figure", "IoU", "easy", "moderate", "hard"] in rows
     assert ["Car", "AOS", "0.70"] in [row[:3] for row in rows]
+
+
+def test_a_class_map_that_renames_a_scored_class_is_warned_of():
+    renamed = evaluate(FIXTURE, class_map={"Car": "Vehicle"})
+    assert "no class called Car" in dict(renamed.warnings)["class-not-scored"]
+    assert "class-not-scored" not in dict(evaluate(FIXTURE, class_map={"Van": "Car"}).warnings)
