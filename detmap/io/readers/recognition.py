@@ -169,9 +169,11 @@ def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, s
         return "shards", folder
     if first == ".txt" and name == "table":  # a stray header, which the text reader points out
         name = "text"
+    if not _is_one_file(name) and name != "json":
+        return name, folder
     subsets = _subsets([path.removeprefix(prefix) for path in paths])
     is_file_per_split = len(subsets) == len(paths) > 1
-    if not _is_one_file(name) and not (name == "json" and is_file_per_split):
+    if name == "json" and not is_file_per_split:
         return name, folder
     if len(paths) > 1:
         can_choose = side == "gt" and len(subsets) > 1
