@@ -11,8 +11,11 @@ BOX_PROTOCOLS = ["coco", "voc07", "voc12", "ultralytics-8.0", "ultralytics-8.4.1
 
 
 def test_every_field_of_a_protocol_belongs_to_one_rule():
-    fields = [field.name for field in dataclasses.fields(detmap.Protocol) if field.name != "name"]
-    assert sorted(field for rule in RULES for field in rule.fields) == sorted(fields)
+    fields = {field.name for field in dataclasses.fields(detmap.Protocol)} - {"name"}
+    of_benchmarks = {"benchmark", "class_thresholds"}  # explain refuses a protocol that sets them
+    assert sorted(field for rule in RULES for field in rule.fields) == sorted(
+        fields - of_benchmarks
+    )
 
 
 @pytest.mark.parametrize(("start", "end"), list(itertools.permutations(BOX_PROTOCOLS, 2)))
