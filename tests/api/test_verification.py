@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from detmap.api.evaluate import evaluate_model
@@ -83,3 +84,11 @@ def test_pycocotools_matches_no_poses_without_classes():
     found = verdict(*random_poses(1), iou_type="keypoints", class_agnostic=True)
     assert (found.passed, found.theirs["AP"]) == (True, 0)
     assert "class-agnostic-keypoints" in found.faults
+
+
+def test_masks_in_arrays_are_not_taken_for_their_boxes():
+    square = np.ones((1, 20, 20), bool)
+    gt = [{"masks": square, "labels": np.array([1])}]
+    dt = [{"masks": np.tril(square), "labels": np.array([1]), "scores": np.array([0.9])}]
+    found = verdict(gt, dt, iou_type="segm")
+    assert (found.passed, found.theirs["AP"]) == (True, pytest.approx(0.1))
