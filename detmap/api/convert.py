@@ -21,8 +21,9 @@ from detmap.engine.selection import apply_selection, select
 from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
+from detmap.io.joining.pixels import known_sizes
 from detmap.io.loading import load_ground_truth, prepare, read_detections, require_scores
-from detmap.io.writers import WRITERS
+from detmap.io.writers import SCORING_ONLY, WRITERS
 from detmap.io.writers.export import Export
 from detmap.io.writers.shapes import coco_keypoints, coco_masks
 from detmap.native import use_threads
@@ -32,16 +33,8 @@ from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically,
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-SCORING_ONLY = (
-    "iou",
-    "max_dets",
-    "sizes",
-    "ignore",
-    "ignore_regions",
-    "shared_classes",
-    "image_labels",
-)
-OF_DETECTIONS = ("dt_format", "dt_boxes", "dt_names", "score_position", "min_score", "nms")
+DETECTION_LAYOUT = ("dt_format", "dt_boxes", "score_position")
+DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
 IOU_TYPES = ("bbox", "segm", "keypoints", "obb", "polygon")
 
 
@@ -68,7 +61,7 @@ class Conversion(Printable):
         ]
 
 
-@public(Keywords)
+@public(Keywords, passes_over=SCORING_ONLY)
 def convert(
     source: Any,
     to: Literal["coco", "yolo", "voc", "csv"],
@@ -103,9 +96,9 @@ def convert(
     resolved = Options.of(options)
     _check_arguments(to, side, resolved)
     with use_threads(resolved.threads):
-        if gt is not None or any(getattr(resolved, name) is not None for name in OF_DETECTIONS):
-            side = side or "dt"
-        side = side or _guess_side(source, resolved)
+        side = side or ("dt" if gt is not None else _guess_side(source, resolved))
+        if side == "gt":  # so that one config can serve both sides
+            resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
         export, notes = _export(source, side, gt, to, resolved)
         written = importlib.import_module(f"detmap.io.writers.{WRITERS[to]}").write(export)
     losses = [InputWarning("not-converted", f"{to} cannot hold {each}.") for each in written.losses]
@@ -132,15 +125,31 @@ def _check_arguments(to: str, side: str | None, options: Options) -> None:
 
 
 def _guess_side(source: Any, options: Options) -> Side:
+    """If the source is neither, the error is that of the side which the options describe."""
+    has_layout = any(getattr(options, name) is not None for name in DETECTION_LAYOUT)
+    if has_layout and _has_scores(source, options):
+        return "dt"
     try:
         labels = readers.read(source, "gt", options)
     except InputError as as_labels:
         try:
             require_scores(readers.read(source, "dt", options))
         except InputError:
+            if any(getattr(options, name) is not None for name in DETECTIONS_ONLY):
+                raise
             raise as_labels from None
         return "dt"
+    if labels.origin.is_per_image and len(labels.table) and _has_scores(source, options):
+        return "dt"  # arrays' reader passes over the scores of labels without a note
     return "dt" if "ground-truth-has-scores" in dict(labels.notes) else "gt"
+
+
+def _has_scores(source: Any, options: Options) -> bool:
+    try:
+        require_scores(readers.read(source, "dt", options))
+    except InputError:
+        return False
+    return True
 
 
 def _joined(source: Any, side: Side, gt: Any, options: Options) -> tuple[Dataset, str]:
@@ -172,6 +181,10 @@ def _export(
             f"{origin.source} is in fractions of the image, and {to} needs pixels. "
             "Give --images or --image-sizes."
         )
+    if dataset.in_pixels and options.images is not None:  # scoring measures only what it needs
+        every = np.ones(len(dataset.images.ids), bool)
+        sizes = known_sizes(dataset.images, origin.source, every, options)[0]
+        dataset = replace(dataset, images=dataset.images._replace(sizes=sizes))
     if field == "detections":
         dataset = _known_to(load_ground_truth(gt, options), dataset, options, notes)
     elif side == "dt":
@@ -228,8 +241,7 @@ def _known_to(
     )
     known = select(dataset, options.protocol, images, classes)
     if count := len(dataset.detections) - len(known.detections):
-        message = (
-            f"{count:,} detections of images or classes that the ground truth lacks were left out."
-        )
+        left_out = pluralize(count, "detection")
+        message = f"Left out {left_out} of images or classes that the ground truth lacks."
         notes.append(InputWarning("not-converted", message))
     return known

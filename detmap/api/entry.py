@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
@@ -71,8 +71,13 @@ def record_applied(options: dict[str, Any]) -> None:
         applied |= options | ({LEFT_OUT: list(dict.fromkeys(left_out))} if left_out else {})
 
 
-def public(keywords: type | None = None) -> Callable[[Function], Function]:
-    """Mark a public function. `keywords` is the TypedDict of the shared options that it takes."""
+def public(
+    keywords: type | None = None, passes_over: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Mark a public function. `keywords` is the TypedDict of the shared options that it takes.
+
+    `passes_over` are those that it leaves in a config file for other functions.
+    """
 
     def decorate(function: Function) -> Function:
         declared = signature(function)
@@ -90,7 +95,8 @@ def public(keywords: type | None = None) -> Callable[[Function], Function]:
                 if keywords is None:
                     return function(*arguments, **given)
                 with remember_streams(), guard_inputs():
-                    return function(*arguments, **expand_values(_with_config(given, known)))
+                    given = _with_config(given, known, passes_over)
+                    return function(*arguments, **expand_values(given))
             except InputError as error:
                 error.args = (spell_options(str(error)),)
                 raise
@@ -104,7 +110,9 @@ def public(keywords: type | None = None) -> Callable[[Function], Function]:
     return decorate
 
 
-def _with_config(given: dict[str, Any], known: set[str]) -> dict[str, Any]:
+def _with_config(
+    given: dict[str, Any], known: set[str], passes_over: Collection[str]
+) -> dict[str, Any]:
     if given.get("config") is None:
         return given
     from detmap.api.config import read_config
@@ -114,7 +122,8 @@ def _with_config(given: dict[str, Any], known: set[str]) -> dict[str, Any]:
         raise InputError(f"{given['config']}: {refused[0]} is for files, and does not apply here")
     stated = {name: value for name, value in given.items() if value is not None}
     stated_names = {OLD_NAMES.get(name, name) for name in stated}
-    return {name: stored[name] for name in stored.keys() & known - stated_names} | stated
+    taken = stored.keys() & known.difference(stated_names, passes_over)
+    return {name: stored[name] for name in taken} | stated
 
 
 def _unknown_keyword(function: Callable[..., Any], name: str, known: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import argparse
 
 import detmap
 from detmap.cli import DONE, shared
-from detmap.io.writers import WRITERS
+from detmap.io.writers import SCORING_ONLY, WRITERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--side", choices=("gt", "dt"), help="labels or detections (default: dt if it has scores)")
     add("--gt", metavar="GT", help="give detections the ids, names and sizes of this ground truth")
-    shared.add_options(parser)
+    shared.add_options(parser, omit=SCORING_ONLY)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,11 +17,13 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dt", metavar="DT", help="the detections: a file or a folder")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, omit: Collection[str] = ()) -> None:
     """Add `--json` and the shared options. Call it last, so that a command's own come first."""
     groups = {title: parser.add_argument_group(title) for title in GROUPS}
     groups[COMMON].add_argument("--json", action="store_true", help="print one JSON object instead")
     for name, option in OPTIONS.items():
+        if name in omit:
+            continue
         spellings = [name, *(old for old, new in OLD_NAMES.items() if new == name)]
         groups[option.group].add_argument(*map(flag_of, spellings), **_settings(option))
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from pycocotools.coco import COCO
 
 import detmap
@@ -155,3 +156,55 @@ def test_supervision_opens_the_output(sample, tmp_path):
         np.testing.assert_allclose(
             sorted(lefts), sorted(each["bbox"][0] for each in gt["annotations"]), atol=1
         )
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo"])
+def test_sizes_come_from_the_pictures(to, tmp_path):
+    (tmp_path / "images").mkdir()
+    Image.new("RGB", (40, 20)).save(tmp_path / "images" / "a.png")
+    (tmp_path / "gt.csv").write_text("image,class,xmin,ymin,xmax,ymax\na.png,cat,0,0,20,5\n")
+    output = tmp_path / OUTPUTS[to].format("out")
+    detmap.convert(tmp_path / "gt.csv", to, output, images=tmp_path / "images")
+    if to == "yolo":
+        assert (output / "labels" / "a.txt").read_text() == "0 0.25 0.125 0.5 0.25\n"
+    else:
+        (image,) = json.loads(output.read_text())["images"]
+        assert (image["width"], image["height"]) == (40, 20)
+
+
+@pytest.mark.parametrize("side", ["gt", "dt"])
+def test_one_config_serves_scoring_and_both_sides(side, cli, sample, tmp_path):
+    config, source = tmp_path / "detmap.toml", sample / f"{side}.json"
+    config.write_text('ignore = ["height<25"]\niou = 0.5\nmin_score = 0.5\ndt_format = "coco"\n')
+    plain = detmap.convert(source, "csv", tmp_path / "plain.csv", min_score=0.5)
+    assert plain.side == side
+    detmap.convert(source, "csv", tmp_path / "python.csv", config=config)
+    cli("convert", source, "--to", "csv", "-o", tmp_path / "command.csv", "--config", config)
+    for name in ("python.csv", "command.csv"):
+        assert (tmp_path / name).read_text() == (tmp_path / "plain.csv").read_text()
+    with pytest.raises(detmap.InputError, match="is for scoring"):
+        detmap.convert(source, "csv", tmp_path / "refused.csv", iou=0.5)
+
+
+def test_results_with_new_ids_say_which_ground_truth_they_fit(sample, tmp_path):
+    named = detmap.convert(
+        FORMATS / "detections.csv", "coco", tmp_path / "a.json", gt=FORMATS / "voc"
+    )
+    assert any("convert the ground truth to coco too" in each.message for each in named.warnings)
+    numbered = detmap.convert(
+        sample / "dt.json", "coco", tmp_path / "b.json", gt=sample / "gt.json"
+    )
+    assert numbered.warnings == []
+
+
+def test_yolo_detections_score_against_the_original_labels(sample, tmp_path):
+    gt, dt = sample / "gt.json", sample / "dt.json"
+    detmap.convert(dt, "yolo", tmp_path / "out", gt=gt)
+    assert detmap.evaluate(gt, tmp_path / "out").map == pytest.approx(detmap.evaluate(gt, dt).map)
+
+
+@pytest.mark.parametrize(("more", "side"), [({}, "gt"), ({"scores": np.array([0.25])}, "dt")])
+def test_arrays_with_scores_are_detections(more, side, tmp_path):
+    arrays = [{"boxes": np.array([[0, 0, 5, 5.0]]), "labels": np.array([1]), **more}]
+    assert detmap.convert(arrays, "csv", tmp_path / "out.csv").side == side
+    assert ("0.25" in (tmp_path / "out.csv").read_text()) == bool(more)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from detmap.analysis.audit.suspects import Suspects
-from detmap.data.tables import CROWD, IGNORE_REGION, Dataset, Id, Table
+from detmap.data.tables import CROWD, IGNORE_REGION, Dataset, Table
+from detmap.io.writers.export import coco_ids
 from detmap.utils.exceptions import InputError
 
 SUGGESTED = "suggested: "  # begins the name of the category that a suggested box is put in
@@ -25,7 +26,7 @@ def coco_with_suggestions(
             "Give --images or --image-sizes."
         )
     objects, detections = dataset.objects, dataset.detections
-    image_ids, class_ids = _whole_ids(dataset.images.ids), _whole_ids(dataset.classes.ids)
+    image_ids, class_ids = coco_ids(dataset.images), coco_ids(dataset.classes)
     names = dataset.classes.display_names()
     suggested = np.unique(detections.label[suspects.detection_row[suspects.detection_row >= 0]])
     suggested_ids = {
@@ -89,9 +90,3 @@ def _images(dataset: Dataset, images: list[int], ids: list[int]) -> list[dict[st
 def _attributes(finding: dict[str, Any]) -> dict[str, Any]:
     keys = ("kind", "suspicion", "fix", "suggested_class", "object_index", "duplicate_of")
     return {key: finding[key] for key in keys if finding[key] is not None}
-
-
-def _whole_ids(ids: list[Id]) -> list[int]:
-    """The user's own ids if COCO can hold them, and otherwise numbers from 1."""
-    whole = [each for each in ids if isinstance(each, int)]
-    return whole if len(whole) == len(ids) else list(range(1, len(ids) + 1))

@@ -5,19 +5,23 @@ import math
 from typing import Any
 
 from detmap.data.tables import CROWD, DIFFICULT, IGNORE
-from detmap.io.writers.export import Export, Written, number, whole_ids
+from detmap.io.writers.export import Export, Written, coco_ids, number, whole_ids
 from detmap.utils.output import jsonable
 
 
 def write(export: Export) -> Written:
     images, classes, table = export.images, export.classes, export.table
-    image_ids, class_ids = (
-        whole_ids(listing) or list(range(1, len(listing.ids) + 1)) for listing in (images, classes)
-    )
+    image_ids, class_ids = coco_ids(images), coco_ids(classes)
     records = _records(export, image_ids, class_ids)
     losses = export.lost(flags=CROWD | IGNORE, shapes=False, areas=False)
     # Results are a bare list where their ids mean something. Otherwise they bring their names.
+    keeps_ids = whole_ids(images) is not None and whole_ids(classes) is not None
     is_numbered = not (images.names or classes.names) and whole_ids(images) and whole_ids(classes)
+    if table.scores is not None and export.follows_gt and not keeps_ids:
+        losses.append(
+            "names in a list of results, so convert the ground truth to coco too, and score "
+            "against that"
+        )
     if table.scores is not None and (export.follows_gt or is_numbered):
         return Written(_text(records), losses)
     if table.scores is not None:

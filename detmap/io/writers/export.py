@@ -105,6 +105,11 @@ def whole_ids(listing: Images | Classes) -> list[int] | None:
     return ids if all(isinstance(each, int) for each in ids) else None
 
 
+def coco_ids(listing: Images | Classes) -> list[int]:
+    """The user's own ids if COCO can hold them, and otherwise numbers from 1."""
+    return whole_ids(listing) or list(range(1, len(listing.ids) + 1))
+
+
 def label_stems(names: Sequence[str]) -> tuple[list[str], list[str]]:
     """A relative path for each image's label file, which cannot lead outside the output.
 
