@@ -26,6 +26,7 @@ def add_masks(piece: Piece) -> None:
 
 
 MAKE = partial(write_coco, shape=SHAPE, edit=add_masks)
+PEERS = {tool.name: tool for tool in RUST_PEERS}
 COUNT = SHAPE.images * SHAPE.detections
 
 WORKLOADS = [
@@ -40,9 +41,10 @@ WORKLOADS = [
     Workload(
         "boundary",
         MAKE,
-        [DETMAP, *(tool for tool in RUST_PEERS if tool.name != "hotcoco")],  # which lacks it
+        [DETMAP, PEERS["vernier"], replace(PEERS["ultrafast-pycocotools"], once=True)],
         COUNT,
         targets=[Target(faster=2)],
         options={"iou_type": "boundary"},
+        on_request=["ultrafast-pycocotools"],
     ),
 ]

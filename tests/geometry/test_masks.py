@@ -338,3 +338,11 @@ def test_counts_that_compress_to_more_than_their_text_are_kept_whole(monkeypatch
     masks = _parse(Ragged.from_rows([text] * 4, np.uint8), Origin("results", "coco")).masks
     assert len(masks.rle.values) > 4 * len(text)
     assert Masks.measured(masks.rle, masks.size).pixels.tolist() == [5 * 10**11] * 4
+
+
+def test_an_outline_that_crosses_each_column_many_times_is_rasterised_as_by_pycocotools():
+    ring = np.random.default_rng(0).uniform(-5, 65, 1200).round(2).tolist()
+    objects = load(truth_of([[ring], SQUARE], 60, 60), [], SEGM).objects
+    for row, rings in enumerate(([ring], SQUARE)):
+        (expected,) = reference.frPyObjects(rings, 60, 60)
+        assert objects.shapes["rle"][row].tobytes() == expected["counts"]

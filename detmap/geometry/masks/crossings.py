@@ -12,6 +12,7 @@ from detmap.native import FloatGrid, IntGrid, Ints, helper, kernel
 SCALE = 5
 MIDDLE = SCALE // 2  # a column's middle lies between this fine step and the next
 MAX_COORDINATE = 4_000_000  # so that rounding cannot make a walk skip a fine step
+MOVES_PER_CROSSING = 8  # on average, before sorting is left to NumPy
 
 
 class Rings(NamedTuple):
@@ -70,7 +71,32 @@ def _steps_before(start: int, slope: float, middle: int) -> int:
 
 
 @helper
-def _cross_edge(edge: _Edge, height: int, width: int, base: int, pixels: Ints, count: int) -> int:
+def _column_span(rings: Rings, ring: int, width: int) -> tuple[int, int]:
+    left, right = width, 0
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        column = _pixel(_fine(rings.points[point, 0]), width)
+        left, right = min(left, column), max(right, column)
+    return left, max(left, right)
+
+
+@helper
+def _reserve_columns(rings: Rings, ring: int, width: int, left: int, places: Ints) -> None:
+    """Fill `places` with how many of the ring's crossings lie before each column from `left`."""
+    places[:] = 0
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        first, stop = _columns(_edge(rings, ring, point), width)
+        places[first - left] += 1
+        places[stop - left] -= 1
+    edges = total = 0
+    for column in range(len(places)):
+        edges += places[column]
+        places[column], total = total, total + edges
+
+
+@helper
+def _cross_edge(
+    edge: _Edge, height: int, width: int, left: int, places: Ints, pixels: Ints
+) -> None:
     x, y, end_x, end_y = edge
     is_steep = abs(end_x - x) < abs(end_y - y)
     if (y > end_y) if is_steep else (x > end_x):
@@ -83,9 +109,21 @@ def _cross_edge(edge: _Edge, height: int, width: int, base: int, pixels: Ints, c
             fine_y = y + _steps_before(x, slope, middle)
         else:
             fine_y = _walk(y, slope, middle - x + (slope < 0))  # the higher end of that step
-        place = column - first if edge.x < edge.end_x else stop - 1 - column
-        pixels[count + place] = base + column * height + _pixel(fine_y, height)
-    return count + stop - first
+        pixels[places[column - left]] = column * height + _pixel(fine_y, height)
+        places[column - left] += 1
+
+
+@helper
+def _sort_nearly_sorted(pixels: Ints, base: int) -> bool:
+    """Add `base` to each, and sort by insertion. Gives False if that took too long to finish."""
+    moves_left = MOVES_PER_CROSSING * len(pixels)
+    for index in range(len(pixels)):
+        pixel, place = base + pixels[index], index
+        while place > 0 and pixels[place - 1] > pixel and moves_left > 0:
+            pixels[place] = pixels[place - 1]
+            place, moves_left = place - 1, moves_left - 1
+        pixels[place] = pixel
+    return moves_left > 0 or len(pixels) == 0
 
 
 @kernel
@@ -99,18 +137,25 @@ def count_crossings(rings: Rings, sizes: IntGrid, counts: Ints) -> None:
 
 
 @kernel
-def find_crossings(rings: Rings, sizes: IntGrid, pixels: Ints) -> None:
+def find_crossings(rings: Rings, sizes: IntGrid, scratch: Ints, pixels: Ints) -> int:
     """Give each crossing's pixel, with bits above it that keep the rings apart when sorted.
 
-    They follow the outline, so they rise and fall in long runs, which a merge sort joins quickly.
+    They are put in order of column, which leaves little to sort. Gives 1 if they are sorted, as
+    they are unless a column has many. `scratch` is one longer than any ring is wide.
     """
-    count = 0
+    count, is_sorted = 0, True
     for row in range(len(sizes)):
+        height, width = sizes[row, 0], sizes[row, 1]
         for ring in range(rings.row_rings[row], rings.row_rings[row + 1]):
-            base = count << PIXEL_BITS
+            left, right = _column_span(rings, ring, width)
+            places = scratch[: right - left + 1]
+            _reserve_columns(rings, ring, width, left, places)
+            ring_pixels = pixels[count : count + places[right - left]]
             for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
-                edge = _edge(rings, ring, point)
-                count = _cross_edge(edge, sizes[row, 0], sizes[row, 1], base, pixels, count)
+                _cross_edge(_edge(rings, ring, point), height, width, left, places, ring_pixels)
+            is_sorted &= _sort_nearly_sorted(ring_pixels, count << PIXEL_BITS)
+            count += len(ring_pixels)
+    return 1 if is_sorted else 0
 
 
 @kernel

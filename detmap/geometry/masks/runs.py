@@ -104,8 +104,9 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
         rows = slice(*chunk)
         pixels = np.empty(crossings[rows].sum(), np.int64)
         row_rings = rings.row_rings[rows.start : rows.stop + 1]
-        find_crossings(rings._replace(row_rings=row_rings), sizes[rows], pixels)
-        pixels.sort(kind="stable")
+        scratch = np.empty(crossings[rows].max() // 2 + 1, np.int64)  # two or more to a column
+        if not find_crossings(rings._replace(row_rings=row_rings), sizes[rows], scratch, pixels):
+            pixels.sort()
         bounds = _unite(pixels, crossings[rows], np.diff(row_rings).max() > 1)
         return Masks.measured(compress(bounds, sizes[rows]), sizes[rows])
 
