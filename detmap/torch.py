@@ -48,7 +48,8 @@ class _PlainMetric(torch.nn.Module):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        vars(self).update(options)
+        for name, value in options.items():
+            setattr(self, name, value)
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # moves with the module
         self._update_count, self._is_synced = 0, False
 
@@ -344,7 +345,7 @@ class MeanAveragePrecision(_Metric):
             result = Result(evaluation)
         figures = {key: _tensor(each) for key, each in reporting.summary_figures(result).items()}
         keys = ("map", f"mar_{result.protocol.max_dets[-1]}")
-        columns = reporting.class_figures(by_class) if self.class_metrics else ()
+        columns: Any = reporting.class_figures(by_class) if self.class_metrics else ()
         if self.flat:
             return figures | {
                 f"{key}/{name}": _tensor(value)

@@ -38,10 +38,7 @@ def replacements(theirs: type) -> dict[str, Any]:
         else:
             own["accumulate"](self)
 
-    @functools.cached_property  # type: ignore[misc]
-    def ious(self: Any) -> dict[tuple[Any, Any], Any]:
-        return self._matched.ious()
-
+    ious = functools.cached_property(lambda self: self._matched.ious())
     ious.__set_name__(theirs, "ious")
     return {"evaluate": evaluate, "accumulate": accumulate, "ious": ious}
 
