@@ -57,24 +57,34 @@ def map_dataset(dataset: Dataset, given: Any, protocol: Protocol) -> Dataset:
     classes, label_of, notes = _map_classes(
         dataset.classes, given, set(np.flatnonzero(is_labelled).tolist())
     )
-    if protocol.class_thresholds:
-        notes += _lost_to_kitti(dataset.classes, classes)
+    notes += _lost_to_benchmark(dataset.classes, classes, protocol)
     images = np.arange(len(dataset.images.ids), dtype=np.int32)
     mapped = dataset.renumber(images, label_of, classes=classes, notes=dataset.notes + notes)
     return replace(mapped, objects=_without_copies(mapped.objects))
 
 
-def _lost_to_kitti(before: Classes, after: Classes) -> tuple[InputWarning, ...]:
-    """KITTI knows its classes by name, so one that is renamed leaves the mean."""
-    from detmap.io.readers.kitti import SCORED
+def _lost_to_benchmark(
+    before: Classes, after: Classes, protocol: Protocol
+) -> tuple[InputWarning, ...]:
+    """KITTI and nuScenes know their classes by name, so one that is renamed leaves the mean."""
+    old, new = set(before.display_names()), set(after.display_names())
+    if protocol.class_thresholds:
+        from detmap.io.readers.kitti import SCORED
 
-    old, new = ({name.lower() for name in each.display_names()} for each in (before, after))
-    if not (lost := [name for name in SCORED if name.lower() in old - new]):
+        old, new = {name.capitalize() for name in old}, {name.capitalize() for name in new}
+        scored = set(SCORED)
+    elif protocol.by_distance:
+        from detmap.io.readers.nuscenes.records import CLASSES
+
+        scored = set(CLASSES)
+    else:
+        return ()
+    if not (lost := sorted(scored & (old - new))):
         return ()
     message = (
-        f"--class-map leaves no class called {' or '.join(lost)}. KITTI scores only "
-        f"{', '.join(SCORED)}, by those names, so the mAP is the mean of the rest. Keep the names, "
-        "and to score fewer classes give --only-classes."
+        f"--class-map leaves no class called {' or '.join(lost)}. {protocol.name} scores only its "
+        "own classes, by their names, so the mAP is the mean of the rest. Keep the names, and to "
+        "score fewer classes give --only-classes."
     )
     return (InputWarning("class-not-scored", message),)
 

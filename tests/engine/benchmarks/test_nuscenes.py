@@ -163,3 +163,9 @@ def test_the_tables_can_be_scored_by_overlap():
         evaluate(protocol="coco")
     above, volume = (evaluate(protocol="coco", iou_type=each) for each in ("bev", "3d"))
     assert 0 < volume.map < above.map and "looks-like-nuscenes" in codes(above)
+
+
+def test_a_class_map_that_renames_a_scored_class_is_warned_of():
+    files = FIXTURE / "v1.0-trainval", FIXTURE / "results.json"
+    renamed = detmap.evaluate(*files, protocol="nuscenes", class_map={"car": "vehicle"})
+    assert "no class called car" in dict(renamed.warnings)["class-not-scored"]
