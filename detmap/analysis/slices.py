@@ -79,13 +79,10 @@ class Slices(AnalysisResult):
             f"Slices: {self.protocol.name}'s mAP{self._thresholds}. Precision, recall and F1 are "
             f"at {self._overlap} and confidence {score_text(self.score)}."
         ]
-        one_iou = [ap_name(self.iou)] * bool(self._thresholds)
+        one_iou = [ap_name(self.iou)] if self._thresholds else []
         for attribute, values in self.by.items():
             header = (attribute, "images", "objects", "mAP", *one_iou, "precision", "recall", "F1")
-            rows = [
-                (value, *each[:3], *[each.map_at_iou] * len(one_iou), *each[3:6])
-                for value, each in values.items()
-            ]
+            rows = [(value, *_cells(each, bool(one_iou))) for value, each in values.items()]
             sections += long_table(header, rows, most_rows)
         if any(attribute.startswith(OF_OBJECTS) for attribute in self.by):
             sections.append(
@@ -100,6 +97,11 @@ class Slices(AnalysisResult):
         if self.protocol.benchmark or len(thresholds) == 1:
             return ""
         return f" over {overlap_name(self.protocol)} {min(thresholds):g} to {max(thresholds):g}"
+
+
+def _cells(figures: Slice, with_one_iou: bool) -> tuple[float, ...]:
+    maps = (figures.map, figures.map_at_iou) if with_one_iou else (figures.map,)
+    return (figures.images, figures.objects, *maps, figures.precision, figures.recall, figures.f)
 
 
 def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
@@ -128,10 +130,8 @@ def subsets(
             narrow, members = functools.partial(_only_images, dataset, protocol), groups[name]
         else:
             require_support(protocol, "--ignore", f"--by {name}")
-            narrow, members = (
-                functools.partial(_only_objects, dataset),
-                _object_groups(dataset, name),
-            )
+            narrow = functools.partial(_only_objects, dataset)
+            members = _object_groups(dataset, name)
         found[name] = {value: functools.partial(narrow, rows) for value, rows in members.items()}
     return found, warnings
 
