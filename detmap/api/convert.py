@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +12,7 @@ from detmap.api.entry import public, record_applied, spell_warnings
 from detmap.api.options import recorded_options
 from detmap.data.keywords import Keywords, PathLike, flag_of
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Dataset, Table
+from detmap.data.tables import Dataset, Table
 from detmap.display.overview import pluralize
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section
@@ -22,7 +22,13 @@ from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
 from detmap.io.joining.pixels import known_sizes
-from detmap.io.loading import load_ground_truth, prepare, read_detections, require_scores
+from detmap.io.loading import (
+    load_ground_truth,
+    prepare,
+    read_detections,
+    require_scores,
+    without_rows,
+)
 from detmap.io.writers import SCORING_ONLY, WRITERS
 from detmap.io.writers.export import Export
 from detmap.io.writers.shapes import coco_keypoints, coco_masks
@@ -162,12 +168,7 @@ def _joined(source: Any, side: Side, gt: Any, options: Options) -> tuple[Dataset
     if side == "dt":
         require_scores(own)
         options = options._replace(names=options.dt_names or options.names, dt_names=None)
-    return join(own, _without_rows(own), options), "objects"
-
-
-def _without_rows(side: Annotations) -> Annotations:
-    no_rows = replace(side.table.take(np.empty(0, np.intp)), scores=np.empty(0))
-    return side._replace(table=no_rows, notes=())
+    return join(own, without_rows(own), options), "objects"
 
 
 def _export(
@@ -192,7 +193,7 @@ def _export(
     dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
     table = dataset.objects if side == "gt" else dataset.detections
 
-    def shapes(iou_type: str) -> Table | None:
+    def read_as(iou_type: str) -> Table | None:
         """The rows as they were read under another geometry, if the source can be read so."""
         under = options._replace(protocol=replace(options.protocol, iou_type=iou_type))
         try:
@@ -203,22 +204,13 @@ def _export(
         rows = [row_of.get(position) for position in table.positions().tolist()]
         return None if None in rows else read.take(np.array(rows, np.intp))
 
-    shape = geometry(dataset.iou_type)
-    if shape.is_box or shape.is_pose or shape.is_raster:
-        masked = shapes("segm")
-        masks = coco_masks(masked) if masked else []
-    else:
-        masks = [
-            [ring.ravel().tolist() for ring in shape.outlines(table, row)]
-            for row in range(len(table))
-        ]
-    poses = shapes("keypoints")
+    masks, poses = _masks(table, dataset.iou_type, read_as), read_as("keypoints")
     keypoints = coco_keypoints(poses) if poses else []
     counts = poses.shapes.get("num_keypoints") if poses else None
+    # YOLO's class numbers must be those that the ground truth converts to.
+    numbered_as = dataset.object_origin if to == "yolo" and gt is not None else origin
     export = Export(
-        origin=(dataset.object_origin if to == "yolo" and gt is not None else origin)._replace(
-            attributes=origin.attributes, in_pixels=dataset.in_pixels
-        ),
+        origin=numbered_as._replace(attributes=origin.attributes, in_pixels=dataset.in_pixels),
         images=dataset.images,
         classes=dataset.classes,
         table=table,
@@ -231,14 +223,23 @@ def _export(
     return export, notes
 
 
+def _masks(table: Table, iou_type: str, read_as: Callable[[str], Table | None]) -> list[Any]:
+    """The outlines that were asked for, or else any masks that the source holds."""
+    shape = geometry(iou_type)
+    if shape.is_box or shape.is_pose or shape.is_raster:
+        masked = read_as("segm")
+        return coco_masks(masked) if masked else []
+    outlines = (shape.outlines(table, row) for row in range(len(table)))
+    return [[ring.ravel().tolist() for ring in rings] for rings in outlines]
+
+
 def _known_to(
     gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]
 ) -> Dataset:
     """Only the ground truth's own images and classes, so that both convert to the same numbers."""
-    images, classes = (
-        np.array([*map(set(known.ids).__contains__, every.ids)], bool)
-        for known, every in ((gt.images, dataset.images), (gt.classes, dataset.classes))
-    )
+    image_ids, class_ids = set(gt.images.ids), set(gt.classes.ids)
+    images = np.array([each in image_ids for each in dataset.images.ids], bool)
+    classes = np.array([each in class_ids for each in dataset.classes.ids], bool)
     known = select(dataset, options.protocol, images, classes)
     if count := len(dataset.detections) - len(known.detections):
         left_out = pluralize(count, "detection")

@@ -43,8 +43,13 @@ def _with_sigmas(gt: Annotations, options: Options) -> Options:
 def load_ground_truth(gt: Any, options: Options) -> Dataset:
     """The ground truth, joined with no detections."""
     objects = readers.read(gt, "gt", options)
-    no_rows = replace(objects.table.take(np.empty(0, np.intp)), scores=np.empty(0))
-    return assemble(objects, objects._replace(table=no_rows, notes=()), options)
+    return assemble(objects, without_rows(objects), options)
+
+
+def without_rows(side: Annotations) -> Annotations:
+    """No detections, on the same images and classes: what a side alone is joined with."""
+    no_rows = replace(side.table.take(np.empty(0, np.intp)), scores=np.empty(0))
+    return side._replace(table=no_rows, notes=())
 
 
 def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
