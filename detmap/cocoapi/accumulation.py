@@ -1,6 +1,7 @@
 """The arrays of `eval`, from an evaluation's matches or from `evalImgs` alone."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -111,17 +112,17 @@ def _read_dicts(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes:
 
 def _read_columns(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes | None:
     """`_read_dicts` without filling the entries. None if any has been used, and so may differ."""
-    sources: list[Any] = [getattr(entry, "source", None) for group in groups for entry in group]
-    if not sources or None in sources:
-        return None
-    owners, sizes, cells = ([source[part] for source in sources] for part in range(3))
+    entries: list[Any] = list(itertools.chain.from_iterable(groups))
+    owners: list[Any] = [getattr(entry, "columns", None) for entry in entries]
     batches: list[EntryColumns] = list(dict.fromkeys(owners))
-    if len({batch.bit_layout for batch in batches}) > 1:
+    if None in batches or len({batch.bit_layout for batch in batches}) != 1:
         return None
     first_cells = dict(
         zip(batches, offsets([len(b.image_ids) for b in batches]).tolist(), strict=False)
     )
-    size, cell = np.array(sizes), np.add(cells, [first_cells[owner] for owner in owners])
+    size = np.fromiter(map(operator.attrgetter("size"), entries), np.int64, len(entries))
+    cell = np.fromiter(map(operator.attrgetter("cell"), entries), np.int64, len(entries))
+    cell += np.fromiter(map(first_cells.__getitem__, owners), np.int64, len(entries))
     cell_lengths = np.concatenate([np.diff(batch.dt_starts) for batch in batches])
     lengths = cell_lengths[cell]
     shifts = offsets(cell_lengths)[cell] - offsets(lengths)[:-1]

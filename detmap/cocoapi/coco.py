@@ -195,7 +195,7 @@ class COCO:
         if isinstance(source, CocoFile) and (columns := source.columns()):
             results.require_known_images(columns.images.ids, known_images)
         else:
-            image_ids = (record["image_id"] for record in results.require_list(source))
+            image_ids = [record["image_id"] for record in results.require_list(source)]
             results.require_known_images(image_ids, known_images)
             results.complete(source)
         print(f"DONE (t={time.perf_counter() - start:0.2f}s)")

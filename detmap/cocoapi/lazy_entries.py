@@ -95,32 +95,33 @@ def unpack_bits(words: IntGrid, bit_layout: BitLayout, size: int) -> Flags:
 
 
 class LazyEntry(dict[str, Any]):
-    """A dict that stays empty, with `source` set, until one of its methods is called."""
+    """A dict that stays empty, with `columns` set, until one of its methods is called."""
 
-    __slots__ = ("source",)
-    source: tuple[EntryColumns, int, int] | None  # with the size range and the cell
+    __slots__ = ("cell", "columns", "size")  # not one tuple, which the collector would also track
+    columns: EntryColumns | None
+    size: int
+    cell: int
 
     def _fill(self) -> None:
-        if source := getattr(self, "source", None):
-            columns, size, cell = source
-            dict.update(self, columns.entry(size, cell))
-            self.source = None
+        if columns := getattr(self, "columns", None):
+            dict.update(self, columns.entry(self.size, self.cell))
+            self.columns = None
 
     def __missing__(self, key: str) -> Any:
-        if not getattr(self, "source", None):
+        if not getattr(self, "columns", None):
             raise KeyError(key)
         self._fill()
         return self[key]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        if source := getattr(self, "source", None):
-            return lazy_entry, (source,)
+        if columns := getattr(self, "columns", None):
+            return lazy_entry, (columns, self.size, self.cell)
         return dict, (dict(self),)
 
 
-def lazy_entry(source: tuple[EntryColumns, int, int]) -> LazyEntry:
+def lazy_entry(columns: EntryColumns, size: int, cell: int) -> LazyEntry:
     entry = LazyEntry()
-    entry.source = source
+    entry.columns, entry.size, entry.cell = columns, size, cell
     return entry
 
 

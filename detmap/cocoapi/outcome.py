@@ -96,7 +96,7 @@ class MatchedSides:
             places = (labels * len(sizes) + size) * len(images) + positions
             for cell, place in enumerate(places.tolist()):
                 entries[place] = entry = LazyEntry()
-                entry.source = columns, size, cell
+                entry.columns, entry.size, entry.cell = columns, size, cell
         return entries
 
 

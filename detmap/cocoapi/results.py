@@ -50,7 +50,8 @@ def complete(records: list[Record]) -> None:
 
 def _complete_boxes(records: list[Record]) -> None:
     for record in records:
-        left, top, width, height = record["bbox"][:4]  # detectron2 appends an angle
+        box = record["bbox"]
+        left, top, width, height = box if len(box) == 4 else box[:4]  # detectron2 appends an angle
         if "segmentation" not in record:
             right, bottom = left + width, top + height
             record["segmentation"] = [[left, top, left, bottom, right, bottom, right, top]]

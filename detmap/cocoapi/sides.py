@@ -163,9 +163,8 @@ def _plain_boxes(
     try:
         image = np.array([image_of[record["image_id"]] for record in records], np.int32)
         label = np.array([label_of[record["category_id"]] for record in records], np.int32)
-        boxes, *numbers = (
-            np.array([each[key] for each in records], float) for key in ("bbox", *keys)
-        )
+        boxes = np.array([record["bbox"] for record in records], float)
+        numbers = [np.array([record[key] for record in records], float) for key in keys]
     except (KeyError, TypeError, ValueError, OverflowError, RuntimeError):
         return None
     are_columns = boxes.shape == (len(records), 4) and all(each.ndim == 1 for each in numbers)
