@@ -1,5 +1,6 @@
 """Is B really better than A? Both are scored on the same resamples of the images."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize, threshold_text
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section, TextTable, long_table
+from detmap.engine.edits import classes_on_both_sides
 from detmap.engine.scoring import Scoring, score
 from detmap.native import use_threads
 from detmap.protocols import Protocol, require_support, supports
@@ -108,7 +110,9 @@ class Comparison(Printable):
         """The gate of `--fail-if-drop`: False if B is worse, and by more than `allowed_drop`."""
         allowed_drop = fraction(allowed_drop, "the allowed drop")
         require_support(self.protocol, "intervals", "the gate")  # it could never fail
-        return not (self.overall.verdict == "worse" and -self.difference.value > allowed_drop)
+        # With too few images for an interval, a gate that waited for one could never fail.
+        is_worse = self.overall.verdict == "worse" or math.isnan(self.difference.low)
+        return not (is_worse and -self.difference.value > allowed_drop)
 
     def changes(self, confidence: float | None = None, *, iou: float | None = None) -> "Changes":
         """The objects that B lost and gained, and the false alarms that it added and removed.
@@ -223,6 +227,18 @@ def _describe_unpredicted(comparison: Comparison) -> list[str]:
         for model, names in comparison.unpredicted_classes.items()
         if names
     ]
+
+
+def lost_classes(comparison: Comparison) -> list[InputWarning]:
+    """`shared_classes` hides a class that B has forgotten, which a gate should not pass unseen."""
+    of_a, of_b = (classes_on_both_sides(each.unfiltered) for each in comparison._evaluations)
+    if not (lost := sorted(of_a - of_b)):
+        return []
+    message = (
+        f"B never predicts {first_few(lost, 20)}, which A does. --shared-classes leaves them out, "
+        "so the gate does not see that loss."
+    )
+    return [InputWarning("classes-lost", message)]
 
 
 def describe_gate(comparison: Comparison, allowed_drop: float) -> str:

@@ -113,7 +113,8 @@ class MatchTable(Listing):
         images = images[np.argsort(-(fp + fn)[images], kind="stable")]
         precision, recall, f1 = Counts(tp, fp, fn).rates()
         figures = {"tp": tp, "fp": fp, "fn": fn, "ignored": ignored}
-        figures |= {"precision": precision, "recall": recall, "f1": f1}
+        if self._has_every_outcome:
+            figures |= {"precision": precision, "recall": recall, "f1": f1}
         columns = image_columns(self._dataset, images)
         columns |= {name: Lookup(values, images) for name, values in figures.items()}
         if self._with_attributes:

@@ -237,10 +237,18 @@ def _known_to(
     gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]
 ) -> Dataset:
     """Only the ground truth's own images and classes, so that both convert to the same numbers."""
-    image_ids, class_ids = set(gt.images.ids), set(gt.classes.ids)
+    image_ids = set(gt.images.ids)
     images = np.array([each in image_ids for each in dataset.images.ids], bool)
-    classes = np.array([each in class_ids for each in dataset.classes.ids], bool)
-    known = select(dataset, options.protocol, images, classes)
+    # By name, since a class map may give a merged class the id and place of a detected one.
+    keys = [
+        each.display_names() if gt.classes.names else each.ids
+        for each in (gt.classes, dataset.classes)
+    ]
+    label_of = {key: label for label, key in enumerate(keys[0])}
+    labels = [label_of.get(key, -1) for key in keys[1]]
+    known = select(dataset, options.protocol, images)
+    same_images = np.arange(len(known.images.ids), dtype=np.int32)
+    known = known.renumber(same_images, np.array(labels, np.int32), classes=gt.classes)
     if count := len(dataset.detections) - len(known.detections):
         left_out = pluralize(count, "detection")
         message = f"Left out {left_out} of images or classes that the ground truth lacks."

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.entry import public, record_applied, spell_warnings
 from detmap.api.options import recorded_options
@@ -13,7 +11,7 @@ from detmap.checks import find_warnings
 from detmap.data.keywords import LEFT_OUT, Keywords
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
-from detmap.engine.edits import apply_edits, classes_on_both_sides, keep_classes
+from detmap.engine.edits import apply_edits, classes_on_both_sides, split_classes
 from detmap.engine.scoring import score
 from detmap.engine.selection import apply_selection
 from detmap.io.loading import load
@@ -23,6 +21,8 @@ from detmap.utils.output import files_read
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+OF_UNSHARED_CLASSES = ("classes-never-predicted", "unknown-classes")  # warnings
 
 
 @public(Keywords)
@@ -65,23 +65,18 @@ def evaluate_dataset(
 
     `shared` names the classes that several models share. `checking` is for `find_warnings`.
     """
+    applied = recorded_options(options)
     with use_threads(options.threads), small_pages():
-        unfiltered, applied = edit(dataset, options, shared)
+        unfiltered = apply_edits(dataset, options)
         scoring = score(apply_selection(unfiltered, options), options.protocol)
-        warnings = spell_warnings(find_warnings(unfiltered, scoring, options, **checking))
+        # Before classes are left out, since a mistake in their names makes them look unshared.
+        warnings = find_warnings(unfiltered, scoring, options, **checking)
+        if options.shared_classes:
+            warnings = [each for each in warnings if each.code not in OF_UNSHARED_CLASSES]
+            shared = classes_on_both_sides(dataset) if shared is None else shared
+            kept, applied[LEFT_OUT] = split_classes(unfiltered, options.only_classes, shared)
+            options = options._replace(only_classes=kept)
+            scoring = score(apply_selection(unfiltered, options), options.protocol)
     record_applied(applied)
-    return Evaluation(scoring, options.screen(warnings), options, unfiltered, applied, files_read())
-
-
-def edit(
-    dataset: Dataset, options: Options, shared: Collection[str] | None = None
-) -> tuple[Dataset, dict[str, Any]]:
-    """The dataset under the options that edit it, and the record of those options."""
-    edited, applied = apply_edits(dataset, options), recorded_options(options)
-    if options.shared_classes:
-        shared = classes_on_both_sides(dataset) if shared is None else shared
-        names = edited.classes.display_names()
-        occurring = np.union1d(edited.objects.label, edited.detections.label).tolist()
-        applied[LEFT_OUT] = [names[each] for each in occurring if names[each] not in shared]
-        edited = keep_classes(edited, options.protocol, shared)
-    return edited, applied
+    warnings = options.screen(spell_warnings(warnings))
+    return Evaluation(scoring, warnings, options, unfiltered, applied, files_read())

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, overload
 
 from detmap.analysis.explain import Explanation, Survey, change_rule_by_rule, score_under_each
 from detmap.api.entry import public
-from detmap.api.evaluate import edit, evaluate_dataset
+from detmap.api.evaluate import evaluate_dataset
 from detmap.data.keywords import Keywords, ProtocolName
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
+from detmap.engine.edits import apply_edits
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import apply_selection
 from detmap.io.loading import load
@@ -84,11 +85,12 @@ def explain(
         return read(protocol.iou_type, protocol.verified_only or protocol.forgive_non_exhaustive)
 
     def score_under(protocol: Protocol) -> Scoring:
-        under = last._replace(protocol=protocol)
-        return score(apply_selection(edit(dataset_for(protocol), under)[0], under), protocol)
+        under = evaluation.options._replace(protocol=protocol)
+        return score(apply_selection(apply_edits(dataset_for(protocol), under), under), protocol)
 
     with use_threads(last.threads):
-        warnings = evaluate_dataset(dataset_for(last.protocol), last).warnings
+        evaluation = evaluate_dataset(dataset_for(last.protocol), last)
+        warnings = evaluation.warnings
         if start is not None or end is not None:
             first = last.under(start or default).protocol
             require_support(first, "explain")

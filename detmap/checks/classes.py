@@ -91,11 +91,16 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
         others = {each: own[each] if each in unscored else f"class {each}" for each in detected}
         return _give("--dt-names", dict(sorted((others | meant).items())))
     if labelled.isdisjoint(moved):  # a class map renames on both sides
-        return _give("--class-map", moved)
+        from detmap.io.class_map import read_class_map
+
+        given = (
+            {} if evidence.options.class_map is None else read_class_map(evidence.options.class_map)
+        )
+        return _give("--class-map", given | moved)
     return "Correct the detections' class names, or their order in --dt-names."
 
 
-def _give(flag: str, mapping: Mapping[Any, str]) -> str:
+def _give(flag: str, mapping: Mapping[Any, str | None]) -> str:
     text = json.dumps(mapping, ensure_ascii=False).replace("'", "\\u0027")
     return f"Give {flag} '{text}'"
 

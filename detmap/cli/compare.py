@@ -1,6 +1,7 @@
 """`detmap compare`."""
 
 import argparse
+from dataclasses import replace
 
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from detmap.analysis.compare import describe_gate
+    from detmap.analysis.compare import describe_gate, lost_classes
     from detmap.api.saved_result import is_saved_result
     from detmap.display import markdown, terminal
 
@@ -52,6 +53,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("give the ground truth and two models, GT A B, or two saved results")
     options = shared.bootstrap(args) | shared.keywords(args)
     comparison = detmap.compare(*inputs, by=args.by, tags=args.tags, **options)
+    if allowed is not None and args.shared_classes:
+        lost = shared.screen(args, lost_classes(comparison))
+        comparison = replace(comparison, warnings=[*comparison.warnings, *lost])
     document, printout = {}, ""
     if args.json:  # with many classes, each of these takes a while
         document = comparison.to_dict()

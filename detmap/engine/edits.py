@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -78,16 +79,19 @@ def classes_on_both_sides(dataset: Dataset) -> set[str]:
     return {names[label] for label in np.intersect1d(labelled, dataset.detections.label).tolist()}
 
 
-def keep_classes(dataset: Dataset, protocol: Protocol, names: Collection[str]) -> Dataset:
-    """What `shared_classes` leaves."""
-    every = dataset.classes.display_names()
-    if not names:
-        labelled, predicted = (
-            first_few(every[label] for label in np.unique(table.label).tolist())
-            for table in (dataset.objects, dataset.detections)
-        )
+def split_classes(
+    dataset: Dataset, only_classes: Any, shared: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """Of the chosen classes, the names of the shared ones and of the others that occur."""
+    names, tables = dataset.classes.display_names(), (dataset.objects, dataset.detections)
+    labels = np.union1d(*(table.label for table in tables))
+    if only_classes is not None:
+        labels = labels[np.asarray(selection_mask(dataset.classes, only_classes))[labels]]
+    occurring = [names[label] for label in labels.tolist()]
+    if not (kept := [name for name in occurring if name in shared]):
         raise InputError(
-            f"--shared-classes leaves nothing: the labels have {labelled or 'no objects'}, and the "
-            f"detections {predicted or 'none'}. Pair them with --dt-names or --class-map."
+            "--shared-classes leaves nothing: no class has both objects and detections of every "
+            f"model. The classes are {first_few(occurring) or 'none'}. If they are named "
+            "differently, pair them with --dt-names or --class-map."
         )
-    return select(dataset, protocol, classes=np.array([name in names for name in every], bool))
+    return kept, [name for name in occurring if name not in shared]

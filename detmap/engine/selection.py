@@ -74,7 +74,7 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
     stems = [PurePath(str(name)).stem for name in names] if is_images else []
     positions = {
         str(key): position
-        for keys in (stems, among.ids, names)
+        for keys in (stems, among.ids, names, () if is_images else among.display_names())
         for position, key in enumerate(keys)
     }
     stem_counts = Counter(stems)

@@ -50,7 +50,7 @@ def test_the_ground_truth_is_read_once_and_one_model_is_held_at_a_time(paths, mo
         return evaluation
 
     monkeypatch.setattr(readers, "read", counting_read)
-    monkeypatch.setattr(evaluate, "evaluate_dataset", watching)
+    monkeypatch.setattr("detmap.api.models.evaluate_dataset", watching)
     detmap.rank(paths[0], paths[1:], resamples=4)
     assert (sides, len(held)) == (["gt", "dt", "dt", "dt"], 3)
 
@@ -82,7 +82,7 @@ def test_saved_results_rank_without_the_ground_truth_unless_theirs_differs(cli, 
     assert [row["difference"] for row in stored["models"]] == [
         row["difference"] for row in direct["models"]
     ]
-    assert "different ground truth" in cli("rank", *saved).err
+    assert "different --only-images" in cli("rank", *saved).err
 
 
 def test_a_lead_that_rare_classes_carry_is_pointed_out():

@@ -208,3 +208,21 @@ def test_arrays_with_scores_are_detections(more, side, tmp_path):
     arrays = [{"boxes": np.array([[0, 0, 5, 5.0]]), "labels": np.array([1]), **more}]
     assert detmap.convert(arrays, "csv", tmp_path / "out.csv").side == side
     assert ("0.25" in (tmp_path / "out.csv").read_text()) == bool(more)
+
+
+@pytest.mark.parametrize("merged", [{"aaa": "both", "house": "both"}, {"tree": "aaa"}])
+def test_a_class_map_with_a_class_that_only_the_model_has_keeps_the_ids_alike(
+    sample, tmp_path, merged
+):
+    detmap.convert(sample / "gt.json", "voc", gt := tmp_path / "labels")
+    detmap.convert(
+        sample / "dt.json",
+        "voc",
+        dt := tmp_path / "found",
+        gt=sample / "gt.json",
+        class_map={"kite": "aaa"},
+    )
+    paths = both(gt, dt, "coco", tmp_path, class_map=merged)
+    assert detmap.evaluate(*paths).map == pytest.approx(
+        detmap.evaluate(gt, dt, class_map=merged).map
+    )

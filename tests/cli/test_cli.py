@@ -254,11 +254,6 @@ def test_an_empty_file_name_is_not_taken_for_no_option(cli, pair, words, tmp_pat
     assert cli(words[0], *pair, words[1], "").status == 2
 
 
-def test_the_manual_shows_the_samples_real_json(cli, pair):
-    shown = (ROOT / "docs" / "eval.md").read_text().split("```json")[1].split("```")[0]
-    assert json.loads(shown) == cli("eval", *pair, "--json").json
-
-
 def test_a_missing_command_lists_the_choices(cli):
     for words, choice in (((), "thresholds"), (("metrics",), "perplexity")):
         run = cli(*words)

@@ -114,3 +114,13 @@ def test_a_name_stays_text_in_markdown():
 def test_pycocotools_confirms_edited_data(cli, pair, options):
     run = cli("eval", *pair, "--verify", "--json", *options)
     assert run.json["verify"]["pycocotools"] == run.json["summary"]
+
+
+def test_the_gate_sees_a_forgotten_class_and_a_collapse_on_few_images(cli, pair, tmp_path):
+    (b := tmp_path / "b.json").write_text(
+        json.dumps([each for each in json.loads(pair[1].read_text()) if each["category_id"] != 3])
+    )
+    gate = ("compare", *pair, b, "--fail-if-drop", 0.005, "--resamples", 20)
+    assert "B never predicts 'car'" in cli(*gate, "--shared-classes").err
+    b.write_text("[]")
+    assert cli(*gate, "--only-images", "1,2,3").status == 1

@@ -10,6 +10,7 @@ import detmap
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image
 from tests.support.random_shapes import random_masks
+from tests.support.scenes import changed, scene
 
 SEEDS = range(6)
 OUTSIDE_EVERY_RANGE = 1e11
@@ -189,3 +190,15 @@ def test_an_evaluator_takes_the_options_and_stores_them(tmp_path):
         assert_same_result(result, expected)
     with pytest.raises(detmap.InputError, match="differ in selection"):
         early.merge(late)
+
+
+def test_shared_classes_keep_the_warnings_and_the_types_of_error():
+    gt, dt = scene(range(1, 9))
+    gt["categories"].append({"id": 9, "name": "synonym"})
+    dt = changed(dt, "category_id", lambda label: {3: 9, 4: 5}.get(label, label))
+    narrowed, whole = detmap.evaluate(gt, dt, shared_classes=True), detmap.evaluate(gt, dt)
+    assert "classes-look-mixed-up" in dict(narrowed.warnings)
+    errors = [
+        each.errors(confidence=0).per_class["thing 5"]["cls"].count for each in (narrowed, whole)
+    ]
+    assert errors[0] == errors[1] > 10
