@@ -16,6 +16,7 @@ from detmap.cli import COMMANDS, main
 from detmap.data import keywords
 
 README = Path(__file__).parent.parent / "README.md"
+UNBUILT = "\n    options: {merge_init_into_class: false}"  # users never call these constructors
 
 
 class GroupedParameters(griffe.Extension):
@@ -47,7 +48,7 @@ def on_page_markdown(markdown, **_):
     markdown = re.sub(r"\[([^\]]+)\]\(\.\./[^)]+\)", r"\1", markdown)
     if "<!-- other classes -->" in markdown:
         rest = [name for name in detmap.__all__ if f"::: detmap.{name}\n" not in markdown]
-        markdown = markdown.replace("<!-- other classes -->", _entries("detmap", rest))
+        markdown = markdown.replace("<!-- other classes -->", _entries("detmap", rest, UNBUILT))
         markdown = markdown.replace("<!-- metrics -->", _entries("detmap.metrics", metrics.__all__))
         markdown = markdown.replace("<!-- shared options -->", _shared_options())
     if "<!-- help -->" in markdown:
@@ -61,8 +62,8 @@ def on_page_content(html, page, **_):
     return re.sub(r"docs/(\w+)\.md", r'<a href="\1.html">\g<0></a>', html)
 
 
-def _entries(module, names):
-    return "\n".join(f"::: {module}.{name}" for name in names if not name.isupper())
+def _entries(module, names, options=""):
+    return "\n".join(f"::: {module}.{name}{options}" for name in names if not name.isupper())
 
 
 def _shared_options():
