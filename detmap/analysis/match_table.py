@@ -213,9 +213,11 @@ class ImageTable(Listing):
         return [f"{self._rules}: images at confidence {score_text(self.confidence)}"]
 
     def _first_rows(self, count: int) -> TextTable:
-        names = ("image", "tp", "fp", "fn", "ignored", "precision", "recall", "f1")
-        columns = map(self._rows.take(slice(count)).column, names)
-        return TextTable((*names[:-1], "F1"), list(zip(*columns, strict=True)))
+        rows = self._rows.take(slice(count))
+        shown = ("image", "tp", "fp", "fn", "ignored", "precision", "recall", "f1")
+        names = [name for name in shown if name in rows.names]
+        header = ["F1" if name == "f1" else name for name in names]
+        return TextTable(header, list(zip(*map(rows.column, names), strict=True)))
 
 
 def find_matches(

@@ -58,7 +58,7 @@ def recorded_options(options: Options) -> dict[str, Any]:
         elif name in LISTS:
             record[name] = plain_ids(value)
         elif name == "ignore":
-            record[name] = [value] if isinstance(value, str) else list(value)
+            record[name] = list(value) if isinstance(value, list | tuple) else [value]
         elif name in ("ignore_regions", "allow"):
             record[name] = [str(each) for each in values_of(value)]
         else:
