@@ -215,7 +215,7 @@ class ImageTable(Listing):
     def _first_rows(self, count: int) -> TextTable:
         rows = self._rows.take(slice(count))
         shown = ("image", "tp", "fp", "fn", "ignored", "precision", "recall", "f1")
-        names = [name for name in shown if name in rows.names]
+        names = [name for name in shown if name in rows.columns]
         header = ["F1" if name == "f1" else name for name in names]
         return TextTable(header, list(zip(*map(rows.column, names), strict=True)))
 
