@@ -81,7 +81,7 @@ def _require_array(kind: ArrayType, value: np.ndarray) -> None:
         raise TypeError(f"expected a contiguous {kind}, got {value.dtype} {value.shape}")
 
 
-def _address(array: np.ndarray) -> int:
+def _address(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times the quicker way
     except (TypeError, ValueError):  # it is read-only or empty
