@@ -1,8 +1,8 @@
 """Run the tour's command lines (tests/support/tour.py) with the installed detmap.
 
 `record` keeps what they print. `same` requires the same text. `close` is for another platform or
-other versions: `eval` must print the same text, and the other commands the same numbers to nine
-digits, since NumPy's sums, `exp` and `cos` vary in the last bit.
+other versions: figures that come from counts must be the same, and the rest agree to nine digits,
+since NumPy's sums, `exp` and `cos` vary in the last bit.
 """
 
 import argparse
@@ -32,6 +32,11 @@ def output_of(command):
     return f"status {status}\n{text}".replace("\\\\", "/")  # Windows' paths, within JSON
 
 
+def is_from_counts(command):
+    """The driving and crowd benchmarks also average distances, angles and logarithms."""
+    return command.startswith("eval ") and "fixtures/driving" not in command
+
+
 def are_close(expected, actual):
     expected, actual = NUMBER.split(expected), NUMBER.split(actual)
     return expected[::2] == actual[::2] and all(
@@ -55,7 +60,7 @@ def main():
         return
     identical = failed = 0
     for command, expected in json.loads(Path("expected.json").read_text("utf-8")).items():
-        actual, may_vary = outputs[command], args.action == "close" and command[:5] != "eval "
+        actual, may_vary = outputs[command], args.action == "close" and not is_from_counts(command)
         identical += actual == expected
         if actual != expected and not (may_vary and are_close(expected, actual)):
             failed += 1
