@@ -236,7 +236,7 @@ def test_images_without_sizes_take_them_from_rle():
 def test_outlines_from_other_readers():
     ring = np.array([[1.5, 1], [9, 2.2], [4, 30]])
     zeros, boxes = np.zeros(2, np.int32), np.array([[1.5, 1, 9, 30], [2, 2, 8, 8]])
-    shapes = {"outline": Ragged(ring, np.array([0, 3, 3]))}
+    shapes = {"outline": Ragged(ring, np.array([0, 3, 3], np.int64))}
     table = Table(zeros, zeros, boxes, "xyxy", np.ones(2), shapes=shapes)
     images = Images(["a"], sizes=np.array([[12.0, 10.0]]))
     side = Annotations(Origin("labels", "yolo"), images, Classes([0]), table)
