@@ -18,7 +18,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from detmap.cli import main as detmap
+import numpy as np
+
+import detmap
+import detmap.cli
 
 NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
 
@@ -26,10 +29,19 @@ NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
 def output_of(command):
     out = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(io.StringIO()):
-        status = detmap(command.split())
+        status = detmap.cli.main(command.split())
     out.flush()
     text = out.buffer.getvalue().decode()
     return f"status {status}\n{text}".replace("\\\\", "/")  # Windows' paths, within JSON
+
+
+def figures_of_bitmaps():
+    """Arrays are the one input that no command line takes."""
+    rows, columns = np.indices((20, 70))
+    masks = np.array([abs(rows - 9) + abs(columns - 9 - 14 * at) < 5 + at for at in range(4)])
+    gt = {"labels": [0] * 4, "masks": masks}
+    dt = gt | {"masks": np.roll(masks, 1, axis=2), "scores": [0.6, 0.9, 0.7, 0.8]}
+    return repr([*map(float, detmap.evaluate([gt], [dt], iou_type="segm").stats)])
 
 
 def is_from_counts(command):
@@ -55,6 +67,7 @@ def main():
     os.mkdir("out")
     commands = Path("commands.txt").read_text("utf-8").splitlines()
     outputs = {command: output_of(command) for command in commands}
+    outputs["eval of bitmaps"] = figures_of_bitmaps()
     if args.action == "record":
         Path("expected.json").write_text(json.dumps(outputs), "utf-8")
         return

@@ -38,4 +38,5 @@ def test_the_tour_reaches_every_command_reader_and_kernel(tmp_path, cli, monkeyp
         if run.status == 0:
             reached |= {command.split()[0], *called}
     wanted = {*COMMANDS, *readers, *(kernel.__name__ for kernel in registry.KERNELS)}
-    assert wanted - reached - OUT_OF_REACH == {"detmap.io.readers.per_image"}  # which has no file
+    for_arrays = {"detmap.io.readers.per_image", "find_bounds"}  # .ci/figures.py runs these itself
+    assert wanted - reached - OUT_OF_REACH == for_arrays

@@ -14,6 +14,7 @@ from decimal import Decimal, localcontext
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from detmap.geometry import GEOMETRIES
 from detmap.protocols import GENERAL_PRESETS
@@ -39,6 +40,7 @@ COMMANDS = [
     f"report {PAIR} --resamples 200 -o out/report.html",
     "convert shapes/gt.json --to csv -o out/gt.csv",
     "metrics psnr fixtures/sample/images/scene_01.jpg fixtures/sample/images/scene_02.jpg",
+    "metrics miou maps/gt maps/dt",
     "matches shapes/gt.json shards",
     "matches fixtures/formats/yolo/data.yaml fixtures/formats/yolo/predictions"
     " --image-sizes fixtures/formats/sizes.json",
@@ -126,6 +128,10 @@ def write_tour(folder):
     for name, document in files.items():
         write(folder / name, json.dumps(document))
     write(folder / "halfway.json", halfway_scores(dt))
+    maps = np.random.default_rng(2).integers(0, 4, (2, 6, 5), np.uint8).repeat(9, axis=2)
+    for side, labels in zip(("gt", "dt"), maps, strict=True):
+        (folder / "maps" / side).mkdir(parents=True)
+        Image.fromarray(labels).save(folder / "maps" / side / "a.png")
     write_shards(folder / "shards", dt)
 
     commands = [*COMMANDS, *(f"eval {PAIR} --protocol {name}" for name in GENERAL_PRESETS)]
