@@ -18,6 +18,7 @@ RESNET = "timm/resnet18.a1_in1k"
 def run(arguments):
     parser = argparse.ArgumentParser()
     command.add_arguments(parser)
+    parser.set_defaults(applied={}, writes_stdout=False)  # as `main` does
     return command.run(parser.parse_args(arguments))
 
 
