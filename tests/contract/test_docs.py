@@ -39,9 +39,9 @@ def shows(shown, printed):
     return re.fullmatch("".join(lines), printed) is not None
 
 
-def check_session(session, cli):
+def check_transcript(transcript, cli):
     status = 0
-    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.M):
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
         if command == "echo $?":
             printed, status = f"{status}\n", 0
         else:
@@ -66,7 +66,7 @@ def test_the_examples_of_a_page_run(page, scratch, cli):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         if language == "console":
-            check_session(code, cli)
+            check_transcript(code, cli)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             if line.startswith("detmap "):
                 run = cli(*shlex.split(line, comments=True)[1:])
