@@ -62,3 +62,8 @@ def cli(capsys):
         return Run(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

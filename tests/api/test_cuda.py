@@ -14,8 +14,7 @@ pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
+def torch(torch):
     if not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
     return torch

@@ -22,11 +22,6 @@ TRUTH = {"boxes": [[10.0, 10, 50, 50]], "labels": [1]}
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def make(torch):
     pytest.importorskip("torchmetrics")
     return detmap.torch.MeanAveragePrecision

@@ -24,11 +24,6 @@ TRUTH = {"boxes": [[10.0, 10, 50, 50]], "labels": [1]}
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
 def ours(torch):
     return detmap.torch.MeanAveragePrecision
 

@@ -22,11 +22,6 @@ def run(arguments):
     return command.run(parser.parse_args(arguments))
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
 def test_is_fid_and_kid_agree_with_torchmetrics(torch):
     pytest.importorskip("torchmetrics")
     from torchmetrics.image.fid import FrechetInceptionDistance
