@@ -1,7 +1,7 @@
-"""Polygons with holes and several parts, measured exactly by shapely."""
+"""Polygons with holes and several parts. shapely holds them, and `sweep` measures overlaps."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,17 @@ from detmap.geometry.masks.reading import read_drafts
 from detmap.geometry.masks.runs import expand
 from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.geometry.rotated_kernels import CORNERS, LARGEST_COORDINATE
+from detmap.geometry.sweep import Edges, edges_of, swept_areas
 from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_array
 
 POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 FEWEST_POINTS = 3
-MAX_SELF_CROSSINGS = 1000  # the time to fill a ring grows faster than these do
+MAX_SELF_CROSSINGS = 1000  # the time to sweep a ring grows faster than these do
 EDGE_PAIRS_AT_ONCE = 1 << 17
+DECIMALS = 12  # of an overlap. Rounding errors lie below, so a true tie with a threshold is a tie.
+SAME_AREA = 1e-9  # relative
 
 
 def pack(shapes: Any) -> Ragged:
@@ -33,12 +36,11 @@ def pack(shapes: Any) -> Ragged:
 
 def _unpack(column: Ragged, rows: np.ndarray) -> np.ndarray:
     """New geometries on every call, since threads must not share them."""
-    distinct, positions = np.unique(rows, return_inverse=True)
-    taken = column.take(distinct)
-    data, blobs = taken.values.tobytes(), np.empty(len(distinct), object)
+    taken = column.take(rows)
+    data, blobs = taken.values.tobytes(), np.empty(len(rows), object)
     blobs[:] = [data[first:stop] for first, stop in itertools.pairwise(taken.starts.tolist())]
     with np.errstate(invalid="ignore"):  # a later check reports NaN
-        return shapely.from_wkb(blobs)[positions]
+        return shapely.from_wkb(blobs)
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:
@@ -48,13 +50,13 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
 def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]:
     shapes = _shapes(table, origin, notes)
     if len(rows := np.flatnonzero(shapely.is_missing(shapes))):
-        shapes[rows] = _filled(_quads(regions.upright_boxes(table, origin, rows, notes)))
+        shapes[rows] = _quads(regions.upright_boxes(table, origin, rows, notes))
     extent = np.nan_to_num(shapely.bounds(shapes))  # an empty shape has none
-    return {WKB: pack(shapes), REGION_AREA: shapely.area(shapes), EXTENT: extent}
+    return {WKB: pack(shapes), REGION_AREA: _areas(shapes), EXTENT: extent}
 
 
 def _shapes(table: Table, origin: Origin, notes: Notes) -> np.ndarray:
-    """A valid geometry for each row, or None where it has only a box."""
+    """A geometry for each row, or None where it has only a box. Its parts may overlap."""
     shapes = np.full(len(table), None, object)
     if len(rows := np.flatnonzero(ragged(table, WKB).lengths)):
         shapes[rows] = _unpack(ragged(table, WKB), rows)
@@ -64,12 +66,8 @@ def _shapes(table: Table, origin: Origin, notes: Notes) -> np.ndarray:
     if len(drafts.rings.points):
         parts, owners = _parts(drafts.rings, origin)
         _note_invalid(parts, owners, origin, notes)
-        parts = _filled(parts)
-        rows, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-        shapes[rows] = parts[firsts]
-        for index in np.flatnonzero(counts > 1):
-            own_parts = parts[firsts[index] : firsts[index] + counts[index]]
-            shapes[rows[index]] = shapely.union_all(own_parts)
+        rows, places = np.unique(owners, return_inverse=True)
+        shapes[rows] = shapely.multipolygons(parts, indices=places)
     rows = np.flatnonzero(drafts.is_rle).astype(np.int32)
     runs = Ragged(*expand(drafts.masks.rle, rows))
     for place, row in enumerate(rows.tolist()):
@@ -78,12 +76,12 @@ def _shapes(table: Table, origin: Origin, notes: Notes) -> np.ndarray:
 
 
 def _require_valid(shapes: np.ndarray, rows: np.ndarray, origin: Origin) -> None:
-    is_valid = shapely.is_valid(shapes)
-    if not is_valid.all():
-        first = is_valid.argmin()
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    if len(invalid := np.flatnonzero(~shapely.is_valid(parts))):
         raise InputError(
-            f"{origin.locate(int(rows[first]))}: the polygon is invalid: "
-            f"{shapely.is_valid_reason(shapes[first])} ({np.count_nonzero(~is_valid):,} in all). "
+            f"{origin.locate(int(rows[owners[invalid[0]]]))}: the polygon is invalid: "
+            f"{shapely.is_valid_reason(parts[invalid[0]])} "
+            f"({len(np.unique(owners[invalid])):,} in all). "
             "Redraw it, or repair it with shapely.make_valid."
         )
     if (is_huge := (np.abs(shapely.bounds(shapes)) > LARGEST_COORDINATE).any(axis=1)).any():
@@ -110,8 +108,13 @@ def _parts(rings: Rings, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _note_invalid(parts: np.ndarray, owners: np.ndarray, origin: Origin, notes: Notes) -> None:
-    if len(invalid := np.flatnonzero(~shapely.is_valid(parts))):
-        _limit_self_crossings(parts[invalid], owners[invalid], origin)
+    """Warn of rings that twist or enclose nothing. One that only runs along itself, as to reach
+    a hole, has a clear meaning."""
+    invalid = np.flatnonzero(~shapely.is_valid(parts))
+    _limit_self_crossings(parts[invalid], owners[invalid], origin)
+    enclosed = _areas(parts[invalid])
+    is_clear = np.abs(shapely.area(parts[invalid]) - enclosed) < SAME_AREA * enclosed
+    if len(invalid := invalid[~is_clear]):
         message = (
             f"{origin.locate(int(owners[invalid[0]]))}: the outline crosses or touches itself: "
             f"{shapely.is_valid_reason(parts[invalid[0]])} "
@@ -138,11 +141,19 @@ def _limit_self_crossings(parts: np.ndarray, owners: np.ndarray, origin: Origin)
                 )
 
 
-def _filled(rings: np.ndarray) -> np.ndarray:
-    """The area that each ring encloses, even if it crosses itself."""
-    filled, is_invalid = rings.copy(), ~shapely.is_valid(rings)
-    filled[is_invalid] = shapely.buffer(shapely.make_valid(rings[is_invalid]), 0)  # drops lines
-    return filled
+def _edges(shapes: np.ndarray) -> Edges:
+    parts, shape_of_part = shapely.get_parts(shapes, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    points, ring_of_point = shapely.get_coordinates(rings, return_index=True)
+    return edges_of(points, ring_of_point, part_of_ring, shape_of_part, len(shapes))
+
+
+def _areas(shapes: np.ndarray) -> Floats:
+    """The area of each shape, even if its rings cross or its parts overlap."""
+    areas, invalid = shapely.area(shapes), np.flatnonzero(~shapely.is_valid(shapes))
+    each = np.arange(len(invalid))
+    areas[invalid] = swept_areas(_edges(shapes[invalid]), each, each)
+    return areas
 
 
 def _pixels(runs: np.ndarray, height: int) -> Any:
@@ -162,15 +173,32 @@ def _pixels(runs: np.ndarray, height: int) -> Any:
 
 
 def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
-    dt = _unpack(ragged(dataset.detections, WKB), dt_rows)
-    gt = _unpack(ragged(dataset.objects, WKB), gt_rows)
-    shared = shapely.area(shapely.intersection(dt, gt))
-    return regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area)
+    def shapes_of(table: Table, rows: np.ndarray) -> np.ndarray:
+        return _unpack(ragged(table, WKB), rows)
+
+    return swept_overlaps(shapes_of, dataset, dt_rows, gt_rows, by_area)
+
+
+def swept_overlaps(
+    shapes_of: Callable[[Table, np.ndarray], np.ndarray],
+    dataset: Dataset,
+    dt_rows: Indices,
+    gt_rows: Indices,
+    by_area: Flags,
+) -> Floats:
+    """Measure pairs as `Geometry.measure` does. `shapes_of` gives some rows' geometries."""
+    (dt, dt_places), (gt, gt_places) = (
+        np.unique(rows, return_inverse=True) for rows in (dt_rows, gt_rows)
+    )
+    shapes = np.concatenate([shapes_of(dataset.detections, dt), shapes_of(dataset.objects, gt)])
+    shared = swept_areas(_edges(shapes), dt_places, len(dt) + gt_places)
+    return regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area).round(DECIMALS)
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
     """The overlap if the smaller of each pair lay inside the larger."""
-    return regions.overlaps(np.full(len(gt_rows), np.inf), dataset, dt_rows, gt_rows, by_area)
+    everything = np.full(len(gt_rows), np.inf)
+    return regions.overlaps(everything, dataset, dt_rows, gt_rows, by_area) + 10.0**-DECIMALS
 
 
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
@@ -224,11 +252,11 @@ def quad_areas(corners: FloatGrid, rows: np.ndarray, origin: Origin, notes: Note
     """The areas of some quadrilaterals, with a note if any crosses itself."""
     quads = _quads(corners[rows])
     _note_invalid(quads, rows, origin, notes)
-    return shapely.area(_filled(quads))
+    return _areas(quads)
 
 
-def shared_quad_areas(corners: FloatGrid, others: FloatGrid) -> Floats:
-    return shapely.area(shapely.intersection(_filled(_quads(corners)), _filled(_quads(others))))
+def quads_of(table: Table, rows: np.ndarray) -> np.ndarray:
+    return _quads(np.asarray(table.shapes["corners"])[rows])
 
 
 def enclosing_quads(table: Table, origin: Origin) -> FloatGrid:

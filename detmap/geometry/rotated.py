@@ -142,12 +142,13 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flag
     dt, gt = _quads(dataset.detections), _quads(dataset.objects)
     shared = np.empty(len(dt_rows))
     shared_areas(dt, dt_rows, gt, gt_rows, clipping_scratch(), shared)
+    overlaps = regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area)
     if len(concave := np.flatnonzero(np.isnan(shared))):
-        from detmap.geometry import polygons
+        from detmap.geometry.polygons import quads_of, swept_overlaps
 
-        pairs = dt.corners[dt_rows[concave]], gt.corners[gt_rows[concave]]
-        shared[concave] = polygons.shared_quad_areas(*pairs)
-    return regions.overlaps(shared, dataset, dt_rows, gt_rows, by_area)
+        pairs = dt_rows[concave], gt_rows[concave]
+        overlaps[concave] = swept_overlaps(quads_of, dataset, *pairs, by_area)
+    return overlaps
 
 
 def _outlines(table: Table, row: int) -> list[np.ndarray]:

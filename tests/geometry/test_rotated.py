@@ -6,6 +6,7 @@ import shapely
 
 import detmap
 from detmap.geometry import geometry
+from tests.support.exact_areas import exact_overlap
 from tests.support.shape_pairs import SQUARE, as_arrays, as_coco, measured, prepared
 
 
@@ -16,11 +17,11 @@ def corners_of(boxes):
     return np.stack([points.real, points.imag], axis=-1)
 
 
-def shapely_overlaps(truth, found, by_area=False, grid_size=None):
+def shapely_overlaps(truth, found, by_area=False):
     origin = truth[:, :1]  # shapely is not accurate to 1e-9 far from the origin
     polygons = shapely.polygons(np.stack([truth, found]) - origin)
     truth, found = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
-    shared = shapely.area(shapely.intersection(truth, found, grid_size=grid_size))
+    shared = shapely.area(shapely.intersection(truth, found))
     whole = shapely.area(found) + (0 if by_area else shapely.area(truth) - shared)
     return np.divide(shared, whole, out=np.zeros(len(shared)), where=shared > 0)
 
@@ -45,13 +46,11 @@ def test_overlaps_agree_with_shapely(offset, thinness, by_area):
     np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-9)
 
 
-def test_any_four_points_on_a_small_grid_agree_with_shapely():
+def test_any_four_points_on_a_small_grid_agree_with_exact_fractions():
     """Most touch, share edges, repeat a point, cave in or cross themselves."""
     truth, found = np.random.default_rng(1).integers(0, 5, (2, 2000, 4, 2)).astype(float)
-    ours = measured(*as_arrays(truth, found))
-    # Without snapping, GEOS 3.13 gets one of these intersections badly wrong.
-    expected = shapely_overlaps(truth, found, grid_size=1e-12)
-    np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-9)
+    expected = [exact_overlap([[one]], [[other]]) for one, other in zip(truth, found, strict=True)]
+    np.testing.assert_allclose(measured(*as_arrays(truth, found)), expected, rtol=0, atol=1e-9)
 
 
 def test_identical_boxes_overlap_by_exactly_one_and_neighbours_by_nothing():

@@ -80,7 +80,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         for each, moved in zip(features, unwrapped, strict=True)
     ]
     blobs = [
-        _as_wkb(each.polygons) if moved is None else _as_one_wkb(moved)
+        _as_wkb(moved or each.polygons)
         for each, moved in zip(features, unwrapped, strict=True)
         if not scored.is_box
     ]
@@ -205,14 +205,6 @@ def _unwrapped(polygons: list[list[np.ndarray]]) -> list[list[np.ndarray]] | Non
         if shell.min() < 0 < shell.max() and not is_near:  # it really is that wide
             return None
     return [[ring + np.outer(ring[:, 0] < 0, (360, 0)) for ring in rings] for rings in polygons]
-
-
-def _as_one_wkb(polygons: list[list[np.ndarray]]) -> bytes:
-    """Parts that share an edge are not a valid MultiPolygon, so they are joined."""
-    import shapely
-
-    parts = shapely.get_parts(shapely.from_wkb(_as_wkb(polygons)))
-    return shapely.union_all(parts).wkb if shapely.is_valid(parts).all() else _as_wkb(polygons)
 
 
 def _as_wkb(polygons: list[list[np.ndarray]]) -> bytes:
