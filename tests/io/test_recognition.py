@@ -14,7 +14,7 @@ import detmap
 from detmap.data.options import Options
 from detmap.io import readers
 from detmap.io.readers.recognition import recognise_path
-from detmap.io.readers.registry import READERS, TOOLS
+from detmap.io.readers.registry import READERS, TOOLS, by_suffix_and_mark
 from tests.support import format_writers as to
 from tests.support import tool_writers as by
 from tests.support.format_figures import GIVEN, assert_right
@@ -224,3 +224,11 @@ def test_parquet_past_the_limit_is_refused(cell, tmp_path, monkeypatch):
     parquet.write_table(table, tmp_path / "a.parquet", compression="zstd", write_statistics=False)
     with pytest.raises(detmap.InputError, match="past the limit"):
         read(tmp_path / "a.parquet", "gt")
+
+
+@pytest.mark.parametrize("blank", [b" ", b"\t", b" \n", b"\r\n"])
+def test_a_long_run_of_blanks_fits_no_mark(blank):
+    """A mark that backtracked over these blanks would take minutes."""
+    for head in (b"", b"cat", b"0 ", b"a.jpg"):
+        content = head + blank * (300_000 // len(blank))
+        assert by_suffix_and_mark(".txt", content + b"x") == "text"

@@ -15,7 +15,7 @@ DOTA = (
     rb"""(?i)\A\s*(['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
     rb"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s])"
 )
-WIDER_FACE = rb"\A\s*[^\r\n]+\.\w{3,4}\s+\d+[ \t]*[\r\n]+(-?\d+[ \t]+){9}\d+[ \t]*(\r|\n|$)"
+WIDER_FACE = rb"\A\s*\S[^\r\n]*\.\w{3,4}\s+\d+[ \t]*[\r\n]+(-?\d+[ \t]+){9}\d+[ \t]*(\r|\n|$)"
 KERAS_BOX = r"(-?\d+(\.\d*)?,){4}\d+"
 KERAS_YOLO = rb"(?m)\.[A-Za-z]\w{2,3}[ \t]+" + KERAS_BOX.encode() + rb"(\s|$)"
 DARKNET_IMAGE = r": Predicted in [\d.]+ (milli-)?seconds"
@@ -77,7 +77,7 @@ def has_table_header(head: bytes) -> bool:
     from detmap.parsing.table_columns import is_header
 
     lines = head.decode(errors="ignore").splitlines()[:SAMPLED_LINES]
-    return any(is_header(re.split(r"[,;|\s]", line)) for line in lines)
+    return any(is_header(re.findall(r"[^,;|\s]+", line)) for line in lines)
 
 
 def is_retinanet(head: bytes) -> bool:
