@@ -1,5 +1,6 @@
 """Image sizes, from the images' headers or from a mapping."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +13,28 @@ from detmap.parsing.table_columns import find_roles
 from detmap.utils.exceptions import InputError
 from detmap.utils.progress import track
 
-ORIENTATION_TAG = 0x0112
+TIFF_WIDTH, TIFF_HEIGHT, ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
+def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """A picture's width and height as shown, after any turn that its EXIF data asks for.
+
+    Only the header is read.
+    """
+    from PIL import Image
+
+    with opened(path) as file, Image.open(file) as picture:
+        # PNG's own method would decode the picture.
+        exif = Image.Image.getexif(picture)
+        width, height = picture.size
+        if picture.format == "TIFF":  # whether Pillow has turned its size depends on the version
+            width, height = exif[TIFF_WIDTH], exif[TIFF_HEIGHT]
+        return (height, width) if exif.get(ORIENTATION_TAG) in QUARTER_TURNS else (width, height)
+
+
 def picture_sizes(paths: Sequence[str], is_required: Flags) -> FloatGrid:
-    """Widths and heights as shown, that is after any turn that the EXIF data asks for.
+    """The `upright_size` of each picture.
 
     A picture that cannot be read is an error if it is required, and otherwise has NaN.
     """
@@ -28,11 +45,7 @@ def picture_sizes(paths: Sequence[str], is_required: Flags) -> FloatGrid:
         warnings.simplefilter("ignore")  # Pillow warns of large pictures, but none is decoded
         for number, path in enumerate(track(paths, "reading image sizes")):
             try:
-                with opened(path) as file, Image.open(file) as picture:
-                    # The base method reads the header. PNG's own would decode the picture.
-                    orientation = Image.Image.getexif(picture).get(ORIENTATION_TAG)
-                    is_turned = orientation in QUARTER_TURNS and picture.format != "TIFF"
-                    sizes[number] = picture.size[:: -1 if is_turned else 1]
+                sizes[number] = upright_size(path)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 if is_required[number]:
                     raise InputError(

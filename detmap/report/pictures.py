@@ -13,13 +13,13 @@ from detmap.data.tables import Images
 from detmap.display.overview import pluralize
 from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
+from detmap.io.sizes import upright_size
 from detmap.metrics._pictures import rgb_image
 from detmap.parsing.files import as_path, is_file, is_folder
 from detmap.utils.exceptions import InputError, InputWarning
 
 T = TypeVar("T")
 
-ORIENTATION, SIDEWAYS = 0x0112, (5, 6, 7, 8)  # in EXIF
 PROBLEMS = {
     "image-missing": "could not be found in the folder",
     "image-outside-folder": "led out of the folder through a link, which is not followed",
@@ -57,7 +57,7 @@ class PictureFolder:
 
     def size(self, name: str, file: str | None) -> tuple[int, int] | None:
         """The upright picture's width and height, from its header, or None as for `open`."""
-        return self._read(name, file, _upright_size)
+        return self._read(name, file, upright_size)
 
     def _read(self, name: str, file: str | None, read: Callable[[Path], T]) -> T | None:
         path = Path(os.path.realpath(self._root / (file or "")))
@@ -87,10 +87,3 @@ class PictureFolder:
             for code, names in self._problems.items()
             if names
         ]
-
-
-def _upright_size(path: Path) -> tuple[int, int]:
-    with Image.open(path) as picture:
-        # For a PNG, `picture.getexif` would decode the pixels to look behind them.
-        is_sideways = Image.Image.getexif(picture).get(ORIENTATION) in SIDEWAYS
-        return (picture.height, picture.width) if is_sideways else picture.size

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 import detmap
+from detmap.io.sizes import picture_sizes
+from detmap.report.pictures import PictureFolder
 from tests.support.report_data import scene
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -156,3 +158,14 @@ def test_pictures_come_from_an_archive_too(write, folder, tmp_path):
     assert write(scene("fine.png"), images=archive).pictures()[0].size == (80, 60)
     with pytest.raises(detmap.InputError, match="not an archive"):
         write(scene("fine.png"), images=archive, link_images=True)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turned_picture_has_one_size_everywhere(orientation, suffix, tmp_path):
+    exif, name = Image.Exif(), f"a.{suffix}"
+    exif[0x0112] = orientation
+    Image.new("RGB", (60, 80), BLUE).save(tmp_path / name, exif=exif)
+    expected, folder = (80, 60) if orientation > 4 else (60, 80), PictureFolder(tmp_path)
+    assert folder.size(name, name) == folder.open(name, name).size == expected
+    assert picture_sizes([str(tmp_path / name)], np.ones(1, bool)).tolist() == [list(expected)]
