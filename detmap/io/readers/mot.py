@@ -3,7 +3,9 @@
 Each frame is an image, named as in `MOT17-02/000001`.
 """
 
+import configparser
 import functools
+import math
 import os
 from typing import Any
 
@@ -11,15 +13,15 @@ import numpy as np
 
 from detmap.data.columns import number_distinct
 from detmap.data.options import Options, Side
-from detmap.data.tables import EXCLUDED, Annotations, Classes, Images, Origin, Table
+from detmap.data.tables import EXCLUDED, Annotations, Classes, Id, Images, Origin, Table, pick
 from detmap.io.folders import LabelFiles, class_list_beside, label_files
 from detmap.io.ids import number_ids
 from detmap.io.names import read_names, with_names
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.outlines import no_outlines, outline_shapes
 from detmap.io.readers.registry import NO_CLASS
-from detmap.native import Flags, FloatGrid, Indices
-from detmap.parsing.files import read_utf8
+from detmap.native import Flags, FloatGrid, Indices, Ints
+from detmap.parsing.files import is_file, read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS, EMPTY, WORD
 from detmap.utils.exceptions import InputError
@@ -28,6 +30,9 @@ FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
 PEDESTRIAN = 1
 DISTRACTORS = (2, 7, 8, 12)  # a person on a vehicle, a static person, a distractor, a reflection
 STANDARD_FILES = {"gt": "gt", "dt": "det"}  # as in MOT17-02/gt/gt.txt
+FRAME_BITS = 31  # a key holds the frame in these, and the file above them
+FRAME_MASK = (1 << FRAME_BITS) - 1
+MAX_FRAMES = 10_000_000  # that are added for having no boxes
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -48,7 +53,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     names = class_list_beside(files.paths[0]) if side == "gt" and files.paths else None
     is_counted = (fields[:, SCORE] != 0) | (side == "dt")
     label, classes, is_kept = _classes(fields[:, CLASS], is_counted, side == "gt" and not names)
-    image, images = _frames(lines, fields, files.paths)
+    image, images = _frames(lines, fields, files.paths, side)
     table = Table(
         image,
         label,
@@ -88,7 +93,7 @@ def _fields(lines: Lines) -> tuple[FloatGrid, bool]:
     fields = np.full((len(counts), 10), -1.0)
     fields[:, :width] = lines.numbers(lines.first[:, None] + np.arange(width))
     frames = fields[:, FRAME]
-    is_frame = (frames >= 0) & (frames < 2**31) & (frames == np.floor(frames))
+    is_frame = (frames >= 0) & (frames <= FRAME_MASK) & (frames == np.floor(frames))
     lines.refuse(~is_frame, f"the frame is not a whole number. {layout}")
     are_whole = (np.abs(fields[:, CLASS]) < 2**31) & (
         fields[:, CLASS] == np.floor(fields[:, CLASS])
@@ -113,12 +118,74 @@ def _classes(
     return np.zeros(len(numbers), np.int32), Classes([NO_CLASS], [NO_CLASS]), is_kept
 
 
-def _frames(lines: Lines, fields: FloatGrid, paths: list[str]) -> tuple[Indices, Images]:
-    file, frame = lines.files().astype(np.int64), fields[:, FRAME].astype(np.int64)
-    image, first_rows = number_distinct(file << 31 | frame)
-    videos = [_video(path) for path in paths]
-    pairs = zip(file[first_rows].tolist(), frame[first_rows].tolist(), strict=True)
-    return image, Images([f"{videos[video]}/{number:06d}" for video, number in pairs])
+def _frames(
+    lines: Lines, fields: FloatGrid, paths: list[str], side: Side
+) -> tuple[Indices, Images]:
+    """Each line's image, and the images. Those of ground truth include frames without boxes."""
+    keys = lines.files().astype(np.int64) << FRAME_BITS | fields[:, FRAME].astype(np.int64)
+    distinct, sizes = keys[number_distinct(keys).first_rows], np.full((len(paths), 2), np.nan)
+    parts = [np.empty(0, np.int64)]
+    if side == "gt":
+        distinct.sort()
+        starts = distinct.searchsorted(np.arange(len(paths) + 1, dtype=np.int64) << FRAME_BITS)
+        room = MAX_FRAMES
+        for file, path in enumerate(paths):
+            length, sizes[file] = _sequence_info(path)
+            frames = _all_frames(distinct[starts[file] : starts[file + 1]] & FRAME_MASK, length)
+            if len(frames) <= room:
+                parts.append(
+                    file << FRAME_BITS | np.arange(frames.start, frames.stop, dtype=np.int64)
+                )
+                room -= len(frames)
+            elif length:
+                raise InputError(f"{path}: the videos are past the limit of {MAX_FRAMES:,} frames")
+    distinct = np.unique(np.concatenate([distinct, *parts]))
+    files, frames_of_images = distinct >> FRAME_BITS, (distinct & FRAME_MASK).tolist()
+    videos = pick([*map(_video, paths)], files) or []
+    ids: list[Id] = [
+        f"{video}/{frame:06d}" for video, frame in zip(videos, frames_of_images, strict=True)
+    ]
+    images = Images(ids, sizes=None if np.isnan(sizes).all() else sizes[files])
+    return distinct.searchsorted(keys).astype(np.int32), images
+
+
+def _all_frames(labelled: Ints, length: int | None) -> range:
+    """A video's frames, given those with boxes, in order, and its stated length.
+
+    With no length, a gap is taken for empty frames only where the labels go frame by frame.
+    """
+    if length is not None:
+        first = 0 if len(labelled) and labelled[0] == 0 and labelled[-1] < length else 1
+        return range(first, first + length)
+    is_dense = 2 * np.count_nonzero(np.diff(labelled) == 1) >= len(labelled) - 1 > 0
+    return range(labelled[0], labelled[-1] + 1) if is_dense else range(0)
+
+
+def _sequence_info(path: str) -> tuple[int | None, tuple[float, float]]:
+    """The length and the frame size that a seqinfo.ini states for the video of a label file."""
+    unknown = None, (math.nan, math.nan)
+    folder = os.path.dirname(path)
+    if os.path.basename(os.path.abspath(folder)) in STANDARD_FILES.values():
+        places = [folder, os.path.normpath(os.path.join(folder, os.pardir))]
+    else:
+        places = [folder]
+    found = (os.path.join(each, "seqinfo.ini") for each in places)
+    if (info := next(filter(is_file, found), None)) is None:
+        return unknown
+    settings = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        settings.read_string(read_utf8(info).decode(), info)
+        sequence = settings[settings.sections()[0]]
+        length = sequence.getint("seqLength")
+        width, height = (sequence.getfloat(key, math.nan) for key in ("imWidth", "imHeight"))
+    except (configparser.Error, ValueError, IndexError) as error:
+        raise InputError(
+            f"{info}: expected a line [Sequence], and then numbers such as seqLength=600"
+        ) from error
+    # A file with another name, such as gt_val_half.txt, may hold only a part of the video.
+    if _stem(path) not in (STANDARD_FILES["gt"], sequence.get("name")):
+        length = None
+    return length, (width, height) if 0 < width * height < math.inf and width > 0 else unknown[1]
 
 
 def _video(path: str) -> str:
