@@ -126,7 +126,9 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
     in_b, in_a = (np.full(len(each.dataset.objects), NO_ROW) for each in (old, new))
     in_b[objects_a], in_a[objects_b] = objects_b, objects_a
     objects_a = np.sort(objects_a[a.is_chosen[old.dataset.objects.label[objects_a]]])
-    images, image_of_b = _merged_ids(old.dataset.images.ids, new.dataset.images.ids)
+    images, image_of_b = _merged_ids(
+        old.dataset.images.portable_ids(), new.dataset.images.portable_ids()
+    )
 
     def described(model: _Model, table: Table, rows: np.ndarray) -> tuple[Any, Any, Any]:
         image = table.image[rows] if model is old else image_of_b[table.image[rows]]
@@ -243,7 +245,7 @@ def pair_false_alarms(
 def _shared_numbering(a: MatchesAtIou, b: MatchesAtIou) -> list[tuple[np.ndarray, np.ndarray]]:
     """For A and for B, the shared number of each image and of each class."""
     own = np.arange(a.image_count, dtype=np.int32), np.arange(len(a.class_names), dtype=np.int32)
-    images = _merged_ids(a.dataset.images.ids, b.dataset.images.ids)[1]
+    images = _merged_ids(a.dataset.images.portable_ids(), b.dataset.images.portable_ids())[1]
     return [own, (images, _merged_ids(a.class_names, b.class_names)[1])]
 
 
@@ -254,4 +256,4 @@ def _merged_ids(first: list[Any], second: list[Any]) -> tuple[list[Any], np.ndar
 
 
 def _names_by_id(images: Images) -> dict[Any, str]:
-    return dict(zip(images.ids, images.display_names(), strict=True))
+    return dict(zip(images.portable_ids(), images.display_names(), strict=True))

@@ -28,7 +28,7 @@ class GroundTruth(NamedTuple):
         dataset, objects = scoring.dataset, scoring.dataset.objects
         # A region is copied to the classes that a model detects, so the copies differ by model.
         objects = objects.take(np.flatnonzero(~objects.flagged(IGNORE_REGION)))
-        images = np.array([str(each) for each in dataset.images.ids], object)
+        images = np.array([str(each) for each in dataset.images.portable_ids()], object)
         classes = np.array(dataset.classes.display_names(), object)
         flags = np.zeros(len(objects), np.uint8) if objects.flags is None else objects.flags
         shapes = np.zeros(len(objects), np.int64)
@@ -95,7 +95,7 @@ def require_comparable(a: Scoring, b: Scoring) -> None:
 
 def _listed_images(dataset: Dataset) -> set[str] | None:
     """None if the format has no list, since the detections may then add images to it."""
-    return None if dataset.images.listed is None else set(map(str, dataset.images.ids))
+    return None if dataset.images.listed is None else set(map(str, dataset.images.portable_ids()))
 
 
 def _ranks(names: np.ndarray) -> np.ndarray:

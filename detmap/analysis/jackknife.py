@@ -180,7 +180,7 @@ class _Splitter:
     """Deals images into groups by their ids, so that models are paired whatever their order."""
 
     def __init__(self, scoring: Scoring) -> None:
-        ids, objects = scoring.dataset.images.ids, scoring.dataset.objects
+        ids, objects = scoring.dataset.images.portable_ids(), scoring.dataset.objects
         counts = np.bincount(objects.image[scoring.matches.counted[0]], minlength=len(ids))
         by_id = sorted(
             np.flatnonzero(counts).tolist(), key=lambda i: (len(str(ids[i])), str(ids[i]))

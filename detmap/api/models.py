@@ -21,6 +21,7 @@ from detmap.native import use_threads
 from detmap.native.memory import small_pages
 from detmap.protocols.benchmarks import require_supported_options
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.paths import shorten_paths
 
 POST_PROCESSING = ("min_score", "nms")  # models may differ in these, but in no other option
 # An evaluation's `unfiltered` has had these applied already.
@@ -71,7 +72,10 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
 def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[InputWarning]:
     """A saved result keeps the options that it was scored with, which another model may lack."""
     for name in RECORDED:
-        if name != "allow" and first.get(name) != other.get(name):
+        ours, theirs = first.get(name), other.get(name)
+        if name == "only_images" and ours and theirs:  # a saved result has no absolute paths
+            ours, theirs = shorten_paths(ours), shorten_paths(theirs)
+        if name != "allow" and ours != theirs:
             values = " and ".join(f"{each.get(name, 'nothing')!s:.60}" for each in (first, other))
             message = (
                 f"the models were scored with different {flag_of(name)} ({values}), since a saved "

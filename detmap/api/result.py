@@ -412,7 +412,8 @@ class Result(BaseResult):
     def save(self, path: PathLike) -> None:
         """Write an .npz file from which `load` gives this result again, with every analysis.
 
-        It holds the objects and the detections, but no images, and nothing is pickled.
+        It holds the objects and the detections, but no images, and nothing is pickled. Absolute
+        paths keep only their last part, so the file can be committed as a baseline.
 
         The archive is not compressed. Its `header` is JSON, with `format` ("detmap-result"),
         `format_version` (1), the rules, options, warnings, names, attributes and a checksum of

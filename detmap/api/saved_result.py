@@ -1,11 +1,12 @@
 """A result as an archive: its dataset, rules and warnings. Loading scores it again.
 
-`Result.save` describes the format.
+`Result.save` describes the format. People commit such a file, so paths lose their folders.
 """
 
 import functools
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,30 @@ from detmap.api.archive import Format, read_column, require
 from detmap.data.columns import Column
 from detmap.data.keywords import PathLike
 from detmap.data.options import Options
-from detmap.data.tables import ROW_COLUMNS, Classes, Dataset, ImageClassPairs, Images, Origin, Table
+from detmap.data.tables import (
+    ROW_COLUMNS,
+    Classes,
+    Dataset,
+    ImageClassPairs,
+    Images,
+    Origin,
+    Table,
+    pick,
+)
 from detmap.engine.scoring import score
-from detmap.engine.selection import apply_selection, plain_ids
+from detmap.engine.selection import apply_selection, plain_ids, selection_mask
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, is_stream, read_bytes, read_head, suffix
 from detmap.protocols import documents
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.paths import is_absolute, short_names, shorten_paths, without_folders
 
 RESULT = Format("detmap-result", 1, "Result.save", is_sealed=True)
 SIDES = {"objects": "object_origin", "detections": "detection_origin"}
 PAIRS = ("verified", "non_exhaustive")
 # The start of a zip file whose first member is the header.
 SIGNATURE = b"PK\x03\x04", b"header.npy"
+EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 def is_saved_result(source: Any) -> bool:
@@ -44,24 +56,31 @@ def encode(evaluation: Evaluation) -> bytes:
     columns: dict[str, Column] = {
         f"constants/{key}": each for key, each in dataset.constants.items()
     }
+    origins = [getattr(dataset, origin_field) for origin_field in SIDES.values()]
+    paths = [*evaluation.inputs, *(origin.source for origin in origins)]
+    paths += [os.fspath(options.images)] if options.images else []
+    applied = dict(evaluation.applied)
+    if "only_images" in applied:
+        applied["only_images"] = shorten_paths(applied["only_images"])
     header = {
         "protocol": documents.to_document(evaluation.scoring.protocol),
-        "only_images": plain_ids(options.only_images),
+        "only_images": _chosen_images(dataset.images, options.only_images),
         "only_classes": plain_ids(options.only_classes),
         "class_agnostic": bool(options.class_agnostic),
-        "options": evaluation.applied,
-        "warnings": evaluation.warnings,
-        "notes": dataset.notes,
+        "options": applied,
+        "warnings": _stored_warnings(evaluation.warnings, paths),
+        "notes": _stored_warnings(dataset.notes, paths),
         "in_pixels": dataset.in_pixels,
-        # As pairs, since JSON would turn the ids into text.
-        "images": dataset.images._asdict() | {"attributes": [*dataset.images.attributes().items()]},
+        "images": _stored_images(dataset.images),
         "classes": dataset.classes._asdict(),
     }
-    for side, origin_field in SIDES.items():
-        table, origin = getattr(dataset, side), getattr(dataset, origin_field)
+    sources = shorten_paths([origin.source for origin in origins])
+    for side, origin, source in zip(SIDES, origins, sources, strict=True):
+        table = getattr(dataset, side)
         columns |= {f"{side}/{key}": each for key, each in table.columns().items()}
         columns |= {f"{side}/shapes/{key}": each for key, each in table.shapes.items()}
-        stored = origin._asdict() | {"place": None, "attributes": _attributes(origin)}
+        stored = origin._asdict() | {"source": source, "place": None}
+        stored["attributes"] = _attributes(origin, paths)
         header[side] = {"origin": stored, "box_format": table.box_format, "shapes": [*table.shapes]}
     for name in PAIRS:
         if (pairs := getattr(dataset, name)) is not None:
@@ -69,12 +88,50 @@ def encode(evaluation: Evaluation) -> bytes:
     return RESULT.pack(header, columns)
 
 
-def _attributes(origin: Origin) -> dict[str, list[Any]] | str:
+def _chosen_images(images: Images, only_images: Any) -> list[Any] | None:
+    """The caller's own list, or the ids of its images if that has absolute paths."""
+    keys = plain_ids(only_images)
+    if not any(map(is_absolute, keys or ())):
+        return keys
+    return pick(images.portable_ids(), np.flatnonzero(np.asarray(selection_mask(images, keys))))
+
+
+def _stored_warnings(warnings: Iterable[InputWarning], paths: list[str]) -> list[InputWarning]:
+    return [InputWarning(code, without_folders(message, paths)) for code, message in warnings]
+
+
+def _stored_images(images: Images) -> dict[str, Any]:
+    ids, records = images.portable_ids(), images.attributes()
+    own = [records.get(image, {}) for image in images.ids]
+    short = _short_files(value for record in own for value in record.values())
+    # As pairs, since JSON would turn the ids into text.
+    attributes = [
+        (image, dict(zip(record, _replaced(record.values(), short), strict=True)))
+        for image, record in zip(ids, own, strict=True)
+        if record
+    ]
+    names = images.names and shorten_paths(images.names)
+    stored = {"ids": ids, "names": names, "sizes": images.sizes, "listed": images.listed}
+    return stored | {"attributes": attributes}
+
+
+def _attributes(origin: Origin, paths: list[str]) -> dict[str, list[Any]] | str:
     """The attributes, or why they cannot be read: a temporary file may be gone by now."""
     try:
-        return {key: list(values) for key, values in origin.attributes().items()}
+        columns = origin.attributes()
     except InputError as error:
-        return str(error)
+        return without_folders(str(error), paths)
+    return {key: _replaced(values, _short_files(values)) for key, values in columns.items()}
+
+
+def _short_files(values: Iterable[Any]) -> dict[str, str]:
+    """A short name for each absolute path of a file. Open Images' /m/01g317 is none."""
+    files = [*{each for each in values if is_absolute(each) and EXTENSION.search(each)}]
+    return dict(zip(files, short_names(files), strict=True))
+
+
+def _replaced(values: Iterable[Any], short: Mapping[str, str]) -> list[Any]:
+    return [short.get(each, each) if isinstance(each, str) else each for each in values]
 
 
 def _stored_attributes(stored: Any) -> dict[str, list[Any]]:

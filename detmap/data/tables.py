@@ -10,6 +10,7 @@ from detmap.data.columns import Column, concatenate, renumber
 from detmap.data.keywords import BoxFormat, ScorePosition, choices_of
 from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, Ints
 from detmap.utils.exceptions import InputWarning
+from detmap.utils.paths import shorten_paths
 
 Id: TypeAlias = int | str
 # What a class that is written as a number is: a name such as "7", a model's index from 0, a COCO
@@ -118,6 +119,7 @@ class Images(NamedTuple):
     sizes: FloatGrid | None = None  # (images, 2): width and height, NaN where unknown
     listed: Flags | None = None  # None if the format has no list of all its images
     attributes: Callable[[], Mapping[Id, Mapping[str, Any]]] = dict  # by id, read on demand
+    chosen_from: list[Id] | None = None  # the ids of all the images, if these are a selection
 
     def take(self, positions: np.ndarray) -> "Images":
         return self._replace(
@@ -129,6 +131,12 @@ class Images(NamedTuple):
 
     def display_names(self) -> list[str]:
         return self.names or [str(image) for image in self.ids]
+
+    def portable_ids(self) -> list[Id]:
+        """The ids by which two results pair their images, which hold on any machine."""
+        all_ids = self.chosen_from or self.ids
+        short = dict(zip(all_ids, shorten_paths(all_ids), strict=True))
+        return [short[each] for each in self.ids]
 
 
 class Classes(NamedTuple):

@@ -158,3 +158,30 @@ def test_a_saved_result_keeps_its_protocol_unless_another_is_named(pair):
     for options in ({}, {"iou": 0.75}, {"protocol": "coco"}):
         expected = detmap.evaluate(*pair, **{"protocol": "voc12"} | options).map
         assert detmap.compare(None, saved, saved, resamples=2, **options).a.value == expected
+
+
+def test_no_folder_of_the_author_is_saved(tmp_path):
+    """So a baseline from one machine also pairs with a result from another."""
+
+    def scored(home):
+        home.mkdir()
+        paths = [f"{home}/{video}/{frame}.jpg" for video in ("day", "night") for frame in (1, 2)]
+        rows = [f"{path},cat,0,0,9,9" for path in paths]
+        header = "image,class,xmin,ymin,xmax,ymax"
+        gt = "".join(f"{row},{home}/clip.mp4,/m/01g317,0.{at}\n" for at, row in enumerate(rows))
+        (home / "gt.csv").write_text(f"{header},source,kind,score\n{gt}")
+        (home / "dt.csv").write_text(f"{header},score\n{rows[0]},0.5\n{rows[3]},0.6\n")
+        return detmap.evaluate(home / "gt.csv", home / "dt.csv", only_images=paths[1:])
+
+    result = scored(tmp_path / "private stuff")
+    assert "private stuff" in str(result.warnings)
+    result.save(tmp_path / "result.npz")
+    content = (tmp_path / "result.npz").read_bytes()
+    for folder in ("private", "stuff", tmp_path.name):
+        assert not any(folder.encode(code) in content for code in ("utf-8", "utf-32-le"))
+    assert any("/m/01g317".encode(code) in content for code in ("utf-8", "utf-32-le"))
+    loaded = detmap.Result.load(tmp_path / "result.npz")
+    assert loaded.summary["AR100"] == result.summary["AR100"] == pytest.approx(1 / 3)
+    assert dict(loaded.warnings).keys() == dict(result.warnings).keys()
+    compared = detmap.compare(None, tmp_path / "result.npz", scored(tmp_path / "elsewhere"))
+    assert compared.to_dict()["difference"]["value"] == 0

@@ -59,10 +59,10 @@ class PageRows:
 
     def __init__(self, models: Sequence[Model]) -> None:
         datasets = [model.dataset for model in models]
-        image_ids, images_of = _merged([each.images.ids for each in datasets])
+        image_ids, images_of = _merged([each.images.portable_ids() for each in datasets])
         names: dict[Hashable, str] = {}
         for each in reversed(datasets):
-            names.update(zip(each.images.ids, each.images.display_names(), strict=True))
+            names.update(zip(each.images.portable_ids(), each.images.display_names(), strict=True))
         self.image_names = [names[each] for each in image_ids]
         self.classes, labels_of = _merged([model.rows.class_names for model in models])
 

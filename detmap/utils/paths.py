@@ -1,0 +1,48 @@
+"""Shorten absolute paths, so that a file which people share holds none of its author's folders."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import PureWindowsPath
+from typing import Any
+
+ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file:/")
+FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=,])(?:[A-Za-z]:)?[/\\]+(?:[^\s/\\]+[/\\]+)+""")
+
+
+def is_absolute(value: Any) -> bool:
+    return isinstance(value, str) and ABSOLUTE.match(value) is not None
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Each path's last part, with as many folders as tell the different paths apart."""
+    # A Windows path splits at either kind of slash.
+    parts = [PureWindowsPath(path).parts or (path,) for path in paths]
+    parts = [each[1:] if is_absolute(each[0]) else each for each in parts]
+    names: dict[tuple[str, ...], str] = {}
+    pending, depth = set(parts), 0
+    while pending:
+        depth += 1
+        tails = Counter(each[-depth:] for each in pending)
+        names |= {each: "/".join(each[-depth:]) for each in pending if tails[each[-depth:]] == 1}
+        pending -= names.keys()
+    return [names[each] for each in parts]
+
+
+def shorten_paths(values: Sequence[Any]) -> list[Any]:
+    """The values, with `short_names` in place of absolute paths. Different values stay so."""
+    if not any(map(is_absolute, values)):
+        return list(values)
+    texts = [each for each in values if isinstance(each, str)]
+    short = dict(zip(texts, short_names(texts), strict=True))
+    return [short[each] if is_absolute(each) else each for each in values]
+
+
+def without_folders(message: str, paths: Iterable[str]) -> str:
+    """A message with only the last part of each absolute path. `paths` may hold spaces."""
+    folders = {os.path.dirname(path.rstrip("/\\")) for path in paths if is_absolute(path)}
+    for folder in sorted(folders, key=len, reverse=True):
+        if len(folder) > 1:
+            message = message.replace(folder + os.sep, "").replace(f"{folder}/", "")
+    return FOLDERS_OF_A_PATH.sub("", message)
