@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
 from detmap.data.tables import Images
+from detmap.io.joining.lookup import find_images
 from detmap.parsing.delimited import AnyColumns
 from detmap.parsing.files import read_json, read_utf8, remember_streams
 from detmap.parsing.sheets import DelimitedSheet
@@ -40,17 +40,11 @@ def tagged_attributes(images: Images, tags: Any) -> tuple[Attributes, list[Input
         source, entries = "the tags", list(tags.items())
     else:
         raise InputError(f"tags must be a file, or a dict by image; got {type(tags).__name__}")
-    names = images.names or []
-    by_key = {str(key): place for keys in (images.ids, names) for place, key in enumerate(keys)}
-    by_stem: dict[str, int | None] = {}
-    for position, name in enumerate(images.display_names()):
-        by_stem[_stem(name)] = None if _stem(name) in by_stem else position  # None is ambiguous
-
     attributes: Attributes = {}
     unknown = []
-    for key, value in entries:
-        candidates = (by_key.get(str(key)), by_stem.get(str(key)), by_stem.get(_stem(str(key))))
-        if (found := next((each for each in candidates if each is not None), None)) is None:
+    positions = find_images(images, [key for key, _ in entries])
+    for (key, value), found in zip(entries, positions, strict=True):
+        if found is None:
             unknown.append(key)
         else:
             add_record(
@@ -66,10 +60,6 @@ def tagged_attributes(images: Images, tags: Any) -> tuple[Attributes, list[Input
         f"such as {unknown[0]!r:.80}. They are left out."
     )
     return attributes, [InputWarning("tags-unknown-images", message)]
-
-
-def _stem(name: str) -> str:
-    return PurePosixPath(name.replace("\\", "/")).stem
 
 
 def add_record(attributes: Attributes, position: int, record: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Detections that are missing: never made for some images or classes, or cut off by a cap."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from detmap.checks.evidence import (
     Warnings,
     count_tp,
 )
-from detmap.data.tables import Dataset
+from detmap.data.tables import Dataset, Images
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
+from detmap.io.ids import number_ids
 from detmap.io.joining.links import UNLABELLED_IMAGES
 from detmap.native import Flags
 from detmap.utils.exceptions import InputWarning
@@ -23,7 +25,9 @@ from detmap.utils.validation import first_few
 
 ENOUGH_IMAGES = 5
 FEWEST_MISSES = 10
-LONG_TAIL = 10  # images in a row at the end of the set
+LONG_GAP = 10  # images in a row
+LARGE_SHARE = 0.1  # of the images
+FEW_IMAGES = "results-cover-few-images"
 SMALLEST_USUAL_CAP = 20  # a smaller cap is meant to cut detections off
 MOST_TO_RESCORE = 100_000  # detections; crowded sets are common, and must not take twice as long
 MOST_PAIRS_TO_RESCORE = 50_000_000  # in one image, the work grows with objects times detections
@@ -78,7 +82,7 @@ def nothing_matches(evidence: Evidence) -> Warnings:
 
 def few_images(evidence: Evidence) -> Warnings:
     labelled, counts = evidence.objects_per_image > 0, evidence.detections_per_image
-    if not counts.any() or not _looks_partial(counts[labelled]):
+    if not counts.any() or not _may_be_partial(counts[labelled]):
         return
     dataset, unfiltered = evidence.scoring.dataset, evidence.unfiltered
     covered: Flags = counts > 0
@@ -90,17 +94,63 @@ def few_images(evidence: Evidence) -> Warnings:
             for image in np.unique(unfiltered.detections.image).tolist()
         }
         covered = np.array([image in processed for image in dataset.images.ids])
-        if not _looks_partial(np.maximum(counts, covered)[labelled]):
-            return
+    counts = np.maximum(counts, covered)
+    if not _may_be_partial(counts[labelled]):
+        return
     missing, names = np.flatnonzero(labelled & ~covered), dataset.images.display_names()
-    subset = score(select(dataset, evidence.protocol, covered), evidence.protocol)
-    yield InputWarning(
-        "results-cover-few-images",
-        f"{len(missing):,} of {np.count_nonzero(labelled):,} images with objects have no "
-        f"detections ({first_few((names[image] for image in missing), 2)}), so their objects "
-        "count as missed. If the model ran on a subset, finish the run or give --only-images: "
-        f"on the images with detections, {evidence.would_be(subset)}.",
-    )
+    videos, is_left_out = _videos_without_results(dataset.images, labelled, covered)
+    if videos:
+        subset = score(select(dataset, evidence.protocol, ~is_left_out), evidence.protocol)
+        yield InputWarning(
+            FEW_IMAGES,
+            f"{evidence.dt.origin.source} has no detections for {len(videos):,} of the videos or "
+            f"folders ({first_few(videos, 3)}), which hold {np.count_nonzero(is_left_out):,} of "
+            f"the {len(names):,} images, so their objects count as missed. Add their results, or "
+            f"give --only-images: without them, {evidence.would_be(subset)}.",
+        )
+    elif _looks_partial(counts[labelled]):
+        subset = score(select(dataset, evidence.protocol, covered), evidence.protocol)
+        yield InputWarning(
+            FEW_IMAGES,
+            f"{len(missing):,} of {np.count_nonzero(labelled):,} images with objects have no "
+            f"detections ({first_few((names[image] for image in missing), 2)}), so their objects "
+            "count as missed. If the model ran on a subset, finish the run or give --only-images: "
+            f"on the images with detections, {evidence.would_be(subset)}.",
+        )
+
+
+def _longest_gap(counts: np.ndarray) -> int:
+    """The most images in a row that have no detections."""
+    return int(np.diff(np.flatnonzero(counts), prepend=-1, append=len(counts)).max()) - 1
+
+
+def _is_unlikely(gap: Any, missing: float, others: float, tries: int) -> Any:
+    """Whether `gap` empty images are too many for a model that left `missing` of `others` empty."""
+    return ((missing + 1) / (others + 2)) ** gap * tries < UNLIKELY
+
+
+def _may_be_partial(counts: np.ndarray) -> bool:
+    """A quick test, since finding the videos may mean reading the images' records."""
+    total, missing = len(counts), len(counts) - np.count_nonzero(counts)
+    if not missing or missing >= LARGE_SHARE * total or _looks_partial(counts):
+        return bool(missing)
+    gap = _longest_gap(counts)
+    return bool(_is_unlikely(gap, missing - gap, total - gap, total))
+
+
+def _videos_without_results(
+    images: Images, labelled: Flags, covered: Flags
+) -> tuple[list[str], Flags]:
+    """The videos or folders that have objects and no detection at all, and their images."""
+    from detmap.io.videos import videos_or_folders
+
+    video, names = number_ids(videos_or_folders(images))
+    has_results = np.bincount(video, covered) > 0
+    gaps, others = np.bincount(video, labelled) * ~has_results, labelled & has_results[video]
+    rate = np.count_nonzero(others & ~covered), np.count_nonzero(others)
+    # A folder of one or two images may be empty by chance.
+    is_missing = (gaps > 0) & _is_unlikely(gaps, *rate, len(names)) & has_results.any()
+    return [str(names[each]) for each in np.flatnonzero(is_missing)], is_missing[video]
 
 
 def _looks_partial(counts: np.ndarray) -> bool:
@@ -111,10 +161,13 @@ def _looks_partial(counts: np.ndarray) -> bool:
         return False
     if missing > len(covered):
         return True
-    tail = len(counts) - 1 - covered[-1]
-    stopped_early = tail >= LONG_TAIL and missing - tail <= len(covered) / 10
+    tail, gap = len(counts) - 1 - covered[-1], _longest_gap(counts)
+    gap = (
+        gap if gap >= LARGE_SHARE * len(counts) else tail
+    )  # a run stopped early, or a shard is lost
+    has_one_gap = gap >= LONG_GAP and missing - gap <= len(covered) / 10
     is_unthresholded = counts[covered].min() >= ENOUGH_ROWS  # such a model leaves no image empty
-    return bool(stopped_early or is_unthresholded)
+    return bool(has_one_gap or is_unthresholded)
 
 
 def unlabelled_images(evidence: Evidence) -> Warnings:

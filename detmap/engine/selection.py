@@ -1,15 +1,12 @@
 """Narrow a dataset to some of its images or classes, or merge its classes into one."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from detmap.data.options import Options
-from detmap.data.tables import Classes, Dataset, Id, Images, Table
+from detmap.data.tables import Classes, Dataset, Images, Table
 from detmap.native import Flags, Indices
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError
@@ -46,10 +43,11 @@ def select(
     if protocol.max_per_image and not classes.all():
         # The classes that go have still used up their places under the cap.
         dataset = replace(dataset, detections=_best_per_image(dataset, protocol.max_per_image))
+    chosen_from = dataset.images.chosen_from or dataset.images.ids
     return dataset.renumber(
         _new_numbers(images),
         _new_numbers(classes),
-        images=dataset.images.take(np.flatnonzero(images)),
+        images=dataset.images.take(np.flatnonzero(images))._replace(chosen_from=chosen_from),
         classes=dataset.classes.take(np.flatnonzero(classes)),
     )
 
@@ -69,25 +67,21 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
     """Flags for the listed entries that `wanted` names, by id or by name. None wants them all."""
     if wanted is None:
         return among.listed
-    is_images = isinstance(among, Images)
-    names: Sequence[Id] = among.names or []
-    stems = [PurePath(str(name)).stem for name in names] if is_images else []
-    positions = {
-        str(key): position
-        for keys in (stems, among.ids, names, () if is_images else among.display_names())
-        for position, key in enumerate(keys)
-    }
-    stem_counts = Counter(stems)
-    flags = np.zeros(len(among.ids), bool)
-    for key in plain_ids(wanted) or ():
-        if is_images and str(key) not in positions:  # a list of images often holds their paths
-            stem = PurePath(str(key).replace("\\", "/")).stem
-            key = stem if stem_counts[stem] <= 1 and stem in positions else key
-        if str(key) not in positions:
-            examples = ", ".join(among.display_names()[:5])
-            kind = "image" if is_images else "class"
-            raise InputError(f"there is no {kind} {key!r} to choose. The first are: {examples}")
-        flags[positions[str(key)]] = True
+    keys, flags = plain_ids(wanted) or [], np.zeros(len(among.ids), bool)
+    if isinstance(among, Images):
+        from detmap.io.joining.lookup import find_images
+
+        kind, found = "image", find_images(among, keys)
+    else:
+        lists = among.ids, among.names or (), among.display_names()
+        positions = {str(key): place for each in lists for place, key in enumerate(each)}
+        kind, found = "class", [positions.get(str(key)) for key in keys]
+    if None in found:
+        raise InputError(
+            f"there is no {kind} {keys[found.index(None)]!r} to choose. "
+            f"The first are: {', '.join(among.display_names()[:5])}"
+        )
+    flags[np.array(found, np.intp)] = True
     return flags if among.listed is None else flags & among.listed
 
 

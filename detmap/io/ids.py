@@ -72,6 +72,11 @@ def image_name(name: str) -> str:
     return stem if f".{extension.lower()}" in IMAGE_SUFFIXES and stem else stem + dot + extension
 
 
+def folder_of(name: str) -> str:
+    """The folders in a path, with forward slashes. Empty for a bare name."""
+    return name.replace("\\", "/").rpartition("/")[0]
+
+
 def split_name(name: str) -> str:
     """Tools differ in what they call the validation split, and CVAT capitalises its subsets."""
     return "val" if name.lower() in ("valid", "validation") else name.lower()

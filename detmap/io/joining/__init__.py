@@ -9,7 +9,7 @@ import numpy as np
 
 from detmap.data.options import Options
 from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
-from detmap.io.ids import canonical_ids, has_numerals, image_name, sort_order
+from detmap.io.ids import canonical_ids, folder_of, has_numerals, image_name, sort_order
 from detmap.io.joining.links import UNLABELLED_IMAGES, Link, both_have_ids, link_ids
 from detmap.native import Indices
 from detmap.utils.exceptions import InputError
@@ -130,7 +130,8 @@ def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
             f"{place}: image {image!r} is not in {gt.origin.source} "
             f"(unknown images: {unknown:,}). Are both from the same split?"
         )
-    if not gt.images.ids or 2 * unknown < detected or unknown < FEWEST_UNLABELLED:
+    is_few = 2 * unknown < detected and not _has_unknown_folder(dt.images, link)
+    if not gt.images.ids or is_few or unknown < FEWEST_UNLABELLED:
         return link
     message = (
         f"{unknown:,} of {detected:,} images with detections are not in {gt.origin.source}, "
@@ -138,6 +139,12 @@ def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
         "than empty, give --only-images."
     )
     return link.with_warning(UNLABELLED_IMAGES, message)
+
+
+def _has_unknown_folder(images: Images, link: Link) -> bool:
+    """Whether the ground truth lacks all of a video or folder, which is then hardly just empty."""
+    folders = np.array([*map(folder_of, images.display_names())], object)
+    return not {*folders[link.positions < 0]} <= {*folders[link.positions >= 0]}
 
 
 def _order(ids: list[Id], spellings: list[Id]) -> np.ndarray:

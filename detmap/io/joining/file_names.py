@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detmap.io.ids import image_name
+from detmap.io.ids import folder_of, image_name
+from detmap.io.joining.folder_names import FolderNames
 from detmap.io.joining.links import UNKNOWN, Link, look_up
 from detmap.native import Indices
 from detmap.utils.exceptions import InputError
@@ -41,12 +42,12 @@ def pair_names(
 ) -> Link:
     """Pair names without their folders and extensions.
 
-    Folders count where names would collide without them. A name with no exact match may have one
-    that a tool changed, or with `as_numbers` one with leading zeros.
+    Folders count where names would collide without them, or where both lists use them. A name with
+    no exact match may have one that a tool changed, or with `as_numbers` one with leading zeros.
     """
     paths = [[image_name(name.strip()) for name in names] for names in (known, wanted)]
     try:
-        link = _pair_ends(known, wanted, paths, sources, as_numbers)
+        link = _without_conflicts(_pair_ends(known, wanted, paths, sources, as_numbers), paths)
     except SameNameError:
         if not (flattened := _pair_flattened(paths)).linked:
             raise
@@ -77,6 +78,19 @@ def _pair_ends(
     if len(set(known)) == len(known) and len(set(positions.tolist()) - {UNKNOWN}) == len(wanted):
         return Link(positions, by_name=True)
     raise SameNameError(first_clash)
+
+
+def _without_conflicts(link: Link, paths: list[list[str]]) -> Link:
+    """Part the pairs that have only their file name in common, as frames of two videos do."""
+    if not all(any("/" in path for path in side) for side in paths):
+        return link
+    known, wanted = ([*map(folder_of, side)] for side in paths)
+    conflict = functools.cache(FolderNames(known, wanted).conflict)
+    positions = [
+        UNKNOWN if position == UNKNOWN or conflict(known[position], folder) else position
+        for position, folder in zip(link.positions.tolist(), wanted, strict=True)
+    ]
+    return link._replace(positions=np.array(positions, np.int32))
 
 
 def _pair_keys(keys: list[list[str]], sources: tuple[str, str], as_numbers: bool) -> Link:
