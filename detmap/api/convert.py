@@ -2,36 +2,25 @@
 
 import importlib
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from detmap.api.entry import public, record_applied, spell_warnings
+from detmap.api.export import NOT_CONVERTED, gather
 from detmap.api.options import recorded_options
 from detmap.data.keywords import Keywords, PathLike, flag_of
 from detmap.data.options import Options, Side
-from detmap.data.tables import Dataset, Table
 from detmap.display.overview import pluralize
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section
-from detmap.engine.edits import post_process
-from detmap.engine.selection import apply_selection, select
 from detmap.geometry import geometry
 from detmap.io import readers
-from detmap.io.joining import join
-from detmap.io.joining.pixels import known_sizes
 from detmap.io.loading import (
-    load_ground_truth,
-    prepare,
-    read_detections,
     require_scores,
-    without_rows,
 )
 from detmap.io.writers import SCORING_ONLY, WRITERS
-from detmap.io.writers.export import Export
-from detmap.io.writers.shapes import coco_keypoints, coco_masks
+from detmap.io.writers.read_back import differences
 from detmap.native import use_threads
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
@@ -41,7 +30,7 @@ if TYPE_CHECKING:
 
 DETECTION_LAYOUT = ("dt_format", "dt_boxes", "score_position")
 DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
-IOU_TYPES = ("bbox", "segm", "keypoints", "obb", "polygon")
+HOLD_3D = ("coco", "csv")
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,10 +94,13 @@ def convert(
         side = side or ("dt" if gt is not None else _guess_side(source, resolved))
         if side == "gt":  # so that one config can serve both sides
             resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
-        export, notes = _export(source, side, gt, to, resolved)
+        export, notes = gather(source, side, gt, to, resolved)
         written = importlib.import_module(f"detmap.io.writers.{WRITERS[to]}").write(export)
-    losses = [InputWarning("not-converted", f"{to} cannot hold {each}.") for each in written.losses]
-    warnings = resolved.screen(spell_warnings([*notes, *losses]))
+        misread = differences(export, written)
+    losses = [f"{to} cannot hold {each}." for each in written.losses]
+    losses += [f"detmap would read this {to} back {each}." for each in misread]
+    notes += [InputWarning(NOT_CONVERTED, each) for each in losses]
+    warnings = resolved.screen(spell_warnings(notes))
     if isinstance(written.content, Mapping):
         write_folder(output, written.content)
     else:
@@ -126,8 +118,10 @@ def _check_arguments(to: str, side: str | None, options: Options) -> None:
         raise InputError(f'side must be "gt" or "dt"; got {side!r}')
     if refused := [name for name in SCORING_ONLY if getattr(options, name) not in (None, False)]:
         raise InputError(f"{flag_of(refused[0])} is for scoring, and does not apply to convert")
-    if options.protocol.iou_type not in IOU_TYPES:
-        raise InputError(f"convert does not write {options.protocol.iou_type} shapes")
+    if options.protocol.iou_type == "boundary":
+        raise InputError("convert does not write boundary shapes. Give --iou-type segm.")
+    if geometry(options.protocol.iou_type).is_ground_plan and to not in HOLD_3D:
+        raise InputError(f"{to} cannot hold 3D boxes. Convert them to {' or '.join(HOLD_3D)}.")
 
 
 def _guess_side(source: Any, options: Options) -> Side:
@@ -156,101 +150,3 @@ def _has_scores(source: Any, options: Options) -> bool:
     except InputError:
         return False
     return True
-
-
-def _joined(source: Any, side: Side, gt: Any, options: Options) -> tuple[Dataset, str]:
-    """The source in pixels and with its names, and the table of the dataset that holds it."""
-    if side == "dt" and gt is not None:
-        labels = readers.read(gt, "gt", options)
-        require_scores(own := read_detections(source, labels, options))
-        return join(labels, own, options), "detections"
-    own = readers.read(source, side, options)
-    if side == "dt":
-        require_scores(own)
-        options = options._replace(names=options.dt_names or options.names, dt_names=None)
-    return join(own, without_rows(own), options), "objects"
-
-
-def _export(
-    source: Any, side: Side, gt: Any, to: str, options: Options
-) -> tuple[Export, list[InputWarning]]:
-    joined, field = _joined(source, side, gt, options)
-    dataset, notes = prepare(joined, options), list(joined.notes)
-    origin = dataset.object_origin if field == "objects" else dataset.detection_origin
-    if not dataset.in_pixels and origin.in_pixels and to != "yolo":
-        raise InputError(
-            f"{origin.source} is in fractions of the image, and {to} needs pixels. "
-            "Give --images or --image-sizes."
-        )
-    if dataset.in_pixels and options.images is not None:  # scoring measures only what it needs
-        every = np.ones(len(dataset.images.ids), bool)
-        sizes = known_sizes(dataset.images, origin.source, every, options)[0]
-        dataset = replace(dataset, images=dataset.images._replace(sizes=sizes))
-    if field == "detections":
-        dataset = _known_to(load_ground_truth(gt, options), dataset, options, notes)
-    elif side == "dt":
-        dataset = replace(dataset, objects=dataset.detections, detections=dataset.objects)
-    dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
-    table = dataset.objects if side == "gt" else dataset.detections
-
-    def read_as(iou_type: str) -> Table | None:
-        """The rows as they were read under another geometry, if the source can be read so."""
-        under = options._replace(protocol=replace(options.protocol, iou_type=iou_type))
-        try:
-            read = getattr(_joined(source, side, gt, under)[0], field)
-        except InputError:
-            return None
-        row_of = dict(zip(read.positions().tolist(), range(len(read)), strict=True))
-        rows = [row_of.get(position) for position in table.positions().tolist()]
-        return None if None in rows else read.take(np.array(rows, np.intp))
-
-    masks, poses = _masks(table, dataset.iou_type, read_as), read_as("keypoints")
-    keypoints = coco_keypoints(poses) if poses else []
-    counts = poses.shapes.get("num_keypoints") if poses else None
-    # YOLO's class numbers must be those that the ground truth converts to.
-    numbered_as = dataset.object_origin if to == "yolo" and gt is not None else origin
-    export = Export(
-        origin=numbered_as._replace(attributes=origin.attributes, in_pixels=dataset.in_pixels),
-        images=dataset.images,
-        classes=dataset.classes,
-        table=table,
-        iou_type=dataset.iou_type,
-        masks=masks if any(masks) else None,
-        keypoints=keypoints if any(keypoints) else None,
-        keypoint_counts=None if counts is None else np.asarray(counts).tolist(),
-        follows_gt=gt is not None,
-    )
-    return export, notes
-
-
-def _masks(table: Table, iou_type: str, read_as: Callable[[str], Table | None]) -> list[Any]:
-    """The outlines that were asked for, or else any masks that the source holds."""
-    shape = geometry(iou_type)
-    if shape.is_box or shape.is_pose or shape.is_raster:
-        masked = read_as("segm")
-        return coco_masks(masked) if masked else []
-    outlines = (shape.outlines(table, row) for row in range(len(table)))
-    return [[ring.ravel().tolist() for ring in rings] for rings in outlines]
-
-
-def _known_to(
-    gt: Dataset, dataset: Dataset, options: Options, notes: list[InputWarning]
-) -> Dataset:
-    """Only the ground truth's own images and classes, so that both convert to the same numbers."""
-    image_ids = set(gt.images.ids)
-    images = np.array([each in image_ids for each in dataset.images.ids], bool)
-    # By name, since a class map may give a merged class the id and place of a detected one.
-    keys = [
-        each.display_names() if gt.classes.names else each.ids
-        for each in (gt.classes, dataset.classes)
-    ]
-    label_of = {key: label for label, key in enumerate(keys[0])}
-    labels = [label_of.get(key, -1) for key in keys[1]]
-    known = select(dataset, options.protocol, images)
-    same_images = np.arange(len(known.images.ids), dtype=np.int32)
-    known = known.renumber(same_images, np.array(labels, np.int32), classes=gt.classes)
-    if count := len(dataset.detections) - len(known.detections):
-        left_out = pluralize(count, "detection")
-        message = f"Left out {left_out} of images or classes that the ground truth lacks."
-        notes.append(InputWarning("not-converted", message))
-    return known

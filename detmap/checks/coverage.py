@@ -124,7 +124,7 @@ def _longest_gap(counts: np.ndarray) -> int:
     return int(np.diff(np.flatnonzero(counts), prepend=-1, append=len(counts)).max()) - 1
 
 
-def _is_unlikely(gap: Any, missing: float, others: float, tries: int) -> Any:
+def _is_unlikely(gap: Any, missing: Any, others: Any, tries: int) -> Any:
     """Whether `gap` empty images are too many for a model that left `missing` of `others` empty."""
     return ((missing + 1) / (others + 2)) ** gap * tries < UNLIKELY
 

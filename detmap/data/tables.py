@@ -211,6 +211,7 @@ class Annotations(NamedTuple):
     non_exhaustive: ImageClassPairs | None = None  # only some objects are labelled there
     notes: tuple[InputWarning, ...] = ()  # what the reader skipped or assumed
     sigmas: tuple[float, ...] | None = None  # of OKS, where the ground truth states its keypoints
+    document: Callable[[], Mapping[str, Any]] | None = None  # a COCO source in full, on demand
 
 
 @dataclass(frozen=True, eq=False)

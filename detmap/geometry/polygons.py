@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from shapely.geometry.polygon import orient
 
 from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.options import Options
@@ -201,9 +202,15 @@ def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flag
     return regions.overlaps(everything, dataset, dt_rows, gt_rows, by_area) + 10.0**-DECIMALS
 
 
+def oriented_parts(blob: bytes) -> list[list[np.ndarray]]:
+    """The rings of each part of a shape. Its holes run the other way round than its shell."""
+    parts = (part for part in shapely.get_parts(shapely.from_wkb(blob)) if not part.is_empty)
+    rings = (shapely.get_rings(orient(part)) for part in parts)
+    return [[shapely.get_coordinates(ring)[:-1] for ring in each] for each in rings]
+
+
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
-    parts = shapely.get_parts(_unpack(ragged(table, WKB), np.array([row])))
-    return [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(parts)]
+    return [ring for part in oriented_parts(ragged(table, WKB)[row].tobytes()) for ring in part]
 
 
 def _from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:

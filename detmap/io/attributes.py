@@ -12,6 +12,8 @@ BOOLEANS = {"true": True, "false": False}
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # "007" is a code, not a number
 # The fields of an object with one of these names keep their own names.
 GROUPS = ("attributes", "flags")
+# Writers put these before a name that a format would take for its own, such as "label".
+OF_OBJECT, OF_IMAGE = "attribute:", "image_attribute:"
 
 
 def typed(text: Any) -> Any:
@@ -51,6 +53,7 @@ def as_columns(
         for name, value in flatten(own).items():
             if (value := typed(value) if is_text else value) is None:
                 continue
+            name = name.removeprefix(OF_OBJECT)
             if name not in columns:
                 if len(columns) == MAX_ATTRIBUTES:
                     raise InputError(

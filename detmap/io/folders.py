@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from detmap.io.ids import PICTURE_SUFFIXES, image_name
@@ -15,15 +15,16 @@ from detmap.parsing.files import (
     suffix,
 )
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.output import UNFINISHED
 
-# Text files that often lie beside labels. One that does hold boxes is a label file all the same.
+# Text files that often lie beside labels. One with boxes, or an empty one, is a label file.
 CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
 LIST_ENDINGS = (".names", "_darknet.labels")
 SPLITS = {"train", "val", "valid", "validation", "test"}
 OTHER_TEXT = re.compile(
     rf"(readme.*|licen[cs]e|notes?|images|labelmap|trainval|{'|'.join(SPLITS)})\.txt"
 )
-HIDDEN = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX)")
+HIDDEN = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX|lost\+found)")
 COPY_MARK = re.compile(r"(?: - copy| copy)(?: \(?\d+\)?)?$| ?\((?:\d+|copy)\)$", re.IGNORECASE)
 FOUR_NUMBERS = re.compile(rb"(?<![ \t,;])(?:[ \t,;]+[-+]?[.,]?\d[-+.\deE]*){4}")
 
@@ -55,6 +56,8 @@ def walk(folder: str) -> list[str]:
             folders.clear()
             continue
         visited.add(place)
+        if UNFINISHED in folders:
+            raise InputError(f"{parent} was never written to the end. Empty it, and convert again.")
         folders[:] = sorted(name for name in folders if not HIDDEN.match(name))
         below = os.path.relpath(parent, folder).replace(os.sep, "/")
         prefix = "" if below == "." else f"{below}/"
@@ -74,13 +77,19 @@ def is_side_file(folder: str, name: str) -> bool:
     base = name.rpartition("/")[2].lower()
     if base not in CLASS_LISTS and not OTHER_TEXT.fullmatch(base):
         return False
-    return base.startswith("readme") or not FOUR_NUMBERS.search(
-        read_bytes(os.path.join(folder, name))
-    )
+    content = read_bytes(os.path.join(folder, name))
+    if base.startswith("readme"):  # prose has numbers too, but not on every line
+        return not all(map(FOUR_NUMBERS.search, filter(bytes.strip, content.splitlines())))
+    return bool(content.strip()) and not FOUR_NUMBERS.search(content)
 
 
-def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
-    """One file, or a folder's files with these extensions: its own, or else its subfolders'."""
+def label_files(
+    source: Any, suffixes: Collection[str], belongs: Callable[[str], bool] | None = None
+) -> LabelFiles:
+    """One file, or a folder's files with these extensions: its own, or else its subfolders'.
+
+    Beside files of its own, a subfolder is often a backup. `belongs` may vouch for a file in one.
+    """
     path = as_path(source, f"a source of {' or '.join(suffixes)} files")
     if not is_folder(path):
         return LabelFiles(path, [path], [_described_image(os.path.basename(path))])
@@ -96,9 +105,10 @@ def label_files(source: Any, suffixes: Collection[str]) -> LabelFiles:
     class_lists += [name for name in everything if name.endswith(LIST_ENDINGS) and "/" not in name]
     class_lists = [os.path.join(path, name) for name in class_lists] + _class_lists_above(path)
     notes: tuple[InputWarning, ...] = ()
-    if (own := [name for name in names if "/" not in name]) and len(own) < len(names):
-        nested = [name for name in names if "/" in name]
-        names, notes = own, (skipped(path, nested, "in subfolders"),)
+    if any("/" not in name for name in names):
+        nested = [name for name in names if "/" in name and not (belongs and belongs(name))]
+        names = sorted(set(names).difference(nested))
+        notes = (skipped(path, nested, "in subfolders"),) if nested else ()
     folders = {name.rpartition("/")[0] for name in names}
     if len(splits := SPLITS & {part for each in folders for part in each.lower().split("/")}) > 1:
         message = (

@@ -19,6 +19,7 @@ from detmap.utils.exceptions import InputError, InputWarning
 
 JSON_FORMAT_VERSION = 1  # of everything that `--json` prints
 STANDARD_STREAM = "-"  # in place of a path, standard input or output
+UNFINISHED = ".detmap-unfinished"  # in a folder while files are being moved into it
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -72,7 +73,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
 
     "-" is standard output. Streams and devices are appended to, and an input is never replaced.
     """
-    content = _as_bytes(data)
+    content = as_bytes(data)
     if path == STANDARD_STREAM:
         sys.stdout.flush()
         sys.stdout.buffer.write(content)
@@ -90,32 +91,80 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
 
 
 def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str]) -> None:
-    """Make a folder of these files, by relative path, in one step. It must be new or empty."""
+    """Make a folder of these files, by relative path, whole or not at all. It must be new or empty.
+
+    They are written in a hidden folder, which then takes its place in one step if it can.
+    """
     import shutil
 
     if path == STANDARD_STREAM:
         raise InputError("a folder cannot be written to standard output. Give it a name.")
-    target = Path(os.path.realpath(path))
-    partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
+    target, name = Path(os.path.realpath(path)), f".detmap-{os.urandom(6).hex()}.partial"
+    inside, beside = target / name, target.parent / name
     try:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        if (exists := target.exists()) and not (target.is_dir() and _is_empty(target)):
             raise InputError(f"{path} exists and is not an empty folder. Choose a new one.")
+        partial = inside if exists else beside  # a mount point is on another disk than its parent
         partial.mkdir(parents=True)
-        for name, data in files.items():
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            (partial / name).write_bytes(_as_bytes(data))
-        if target.exists():  # it may be someone's working folder, so it stays
-            for entry in list(partial.iterdir()):
-                entry.rename(target / entry.name)
-        else:
-            partial.rename(target)
+        for file, data in files.items():
+            (partial / file).parent.mkdir(parents=True, exist_ok=True)
+            (partial / file).write_bytes(as_bytes(data))
+        if not exists:
+            beside.rename(target)
+        elif not _replace_folder(target, inside, beside):
+            _move_into(target, inside)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        for each in (inside, beside):
+            shutil.rmtree(each, ignore_errors=True)
 
 
-def _as_bytes(data: bytes | str) -> bytes:
+def _is_empty(folder: Path) -> bool:
+    """A new disk has lost+found, and a run that was killed leaves its hidden folder."""
+    return all(
+        each.name == "lost+found" or each.match(".detmap-*.partial") for each in folder.iterdir()
+    )
+
+
+def _replace_folder(target: Path, inside: Path, beside: Path) -> bool:
+    """Whether the new folder has taken the place of the empty one, which it lies in.
+
+    That is not for the working folder, nor for one with another owner. A mount point refuses.
+    """
+    old, new = target.stat(), inside.stat()
+    if _is_file(old, os.curdir) or (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        return False
+    try:
+        inside.chmod(stat.S_IMODE(old.st_mode))
+        inside.rename(beside)
+        beside.rename(target)
+    except OSError:
+        if beside.exists():
+            beside.rename(inside)
+        return False
+    return True
+
+
+def _move_into(target: Path, partial: Path) -> None:
+    """Move the files one by one, and back if that is interrupted.
+
+    If the process is killed meanwhile, the name `UNFINISHED` remains, which the readers refuse.
+    """
+    unfinished = partial.rename(target / UNFINISHED)
+    names = sorted(os.listdir(unfinished), reverse=True)  # so data.yaml follows its labels
+    try:
+        for name in names:
+            (unfinished / name).rename(target / name)
+    except BaseException:
+        for name in set(names).intersection(os.listdir(target)):
+            (target / name).rename(unfinished / name)
+        unfinished.rename(partial)
+        raise
+    unfinished.rmdir()
+
+
+def as_bytes(data: bytes | str) -> bytes:
     return data.encode(errors="backslashreplace") if isinstance(data, str) else data
 
 

@@ -40,6 +40,7 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
     dt_masks = to_masks(dt, detections, from_box, sizes, detection_origin)
     # As in pycocotools' loadRes, a box in the first result makes box areas decide every size.
     by_box = "segmentation" in detections.shapes and not lacks_box(detections)[:1].any()
+    by_box &= not detection_origin.names_corners  # there the box is only the outline's extent
     return replace(
         dataset,
         objects=_with_masks(objects, gt_masks, object_origin),

@@ -23,7 +23,12 @@ from detmap.data.tables import (
 )
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
-from detmap.io.readers.coco_attributes import attributes_in, attributes_in_file
+from detmap.io.readers.coco_attributes import (
+    as_document,
+    attributes_in,
+    attributes_in_file,
+    document_in_file,
+)
 from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
 from detmap.native import Indices, parallel_map, use_threads
 from detmap.parsing.files import is_stream, opened
@@ -58,7 +63,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if isinstance(source, str | os.PathLike):
         with opened(source) as file:
             text = Source(file, os.fspath(source))
-            annotations = read(text, side, options)
+            document = functools.partial(document_in_file, os.fspath(source))
+            annotations = read(text, side, options)._replace(document=document)
             if side == "dt":
                 return annotations
             # A pipe cannot be opened again.
@@ -73,6 +79,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         return _read(lambda keys: _scan(Document(source), keys), kinds, source.name, side, options)
     name = "the ground truth" if side == "gt" else "the detections"
     annotations = _read(lambda keys: _take(source, keys, name), kinds, name, side, options)
+    annotations = annotations._replace(document=functools.partial(as_document, source))
     if side == "dt":
         return annotations
     attributes = functools.partial(attributes_in, source)

@@ -36,7 +36,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if pictures:
         annotations = _read_beside(pictures, request)
     else:
-        folders = [label_files(_labels_of(place), [".txt"]) for place in places]
+        # Ultralytics reads every subfolder.
+        folders = [label_files(_labels_of(place), [".txt"], lambda _: True) for place in places]
         paths = [each for folder in folders for each in folder.paths]
         images = [each for folder in folders for each in folder.images]
         annotations = read_files(LabelFiles(path, paths, images), request)

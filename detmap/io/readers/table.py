@@ -11,6 +11,7 @@ from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options, Side
 from detmap.data.tables import Annotations, BoxFormat, Id, Origin, Table
 from detmap.geometry import CUBOID, geometry
+from detmap.io.attributes import OF_IMAGE, OF_OBJECT
 from detmap.io.folders import label_files
 from detmap.io.readers.kaggle import unpack_predictions
 from detmap.io.readers.layouts import LARGEST_FRACTION, SWAPPED
@@ -72,7 +73,7 @@ def read_sheet(
     origin = Origin(source, format_name, sheet.locate, class_numbers=class_numbers, has_ids=True)
     if others := _other_columns(columns, found.columns, side):
         attributes = sheet.later(others)
-        origin = origin._replace(attributes=attributes)
+        origin = origin._replace(attributes=functools.partial(_object_attributes, attributes))
         of_images = functools.partial(_image_attributes, attributes, image, images.ids)
         images = images._replace(attributes=of_images)
     unknown = [column for column in others if column not in columns.roles.values()]
@@ -141,15 +142,20 @@ def _other_columns(columns: ColumnsByRole, of_shapes: list[int], side: Side) -> 
     ]
 
 
+def _object_attributes(attributes: Attributes) -> dict[str, list[Any]]:
+    columns = attributes().items()
+    return {name.removeprefix(OF_OBJECT): each for name, each in columns if OF_IMAGE not in name}
+
+
 def _image_attributes(
     attributes: Attributes, image: Indices, ids: list[Id]
 ) -> dict[Id, dict[str, Any]]:
     """The columns that have one value in each image."""
     first_rows = first_row_of_each(image, len(ids)).tolist()
     constant = {
-        name: values
+        name.removeprefix(OF_IMAGE): values
         for name, values in attributes().items()
-        if is_constant_within(image, objects(values))
+        if not name.startswith(OF_OBJECT) and is_constant_within(image, objects(values))
     }
     return {
         each: {name: values[row] for name, values in constant.items()}

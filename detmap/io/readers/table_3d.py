@@ -19,15 +19,15 @@ SPELLINGS = (
 )
 
 
-def _find_columns(sheet: Sheet) -> list[int] | None:
-    headings = [plain(name) for name in sheet.names]
+def find_columns(columns: list[str]) -> list[int] | None:
+    headings = [plain(name) for name in columns]
     found = [[name for name in names.split() if name in headings] for names in SPELLINGS]
     return [headings.index(names[0]) for names in found] if all(found) else None
 
 
 def cuboid_columns(sheet: Sheet, source: str) -> tuple[list[int], FloatGrid]:
     """The positions of the seven columns, and their numbers."""
-    if (columns := _find_columns(sheet)) is None:
+    if (columns := find_columns(sheet.names)) is None:
         raise InputError(
             f"{source} has no 3D box. Its columns are {', '.join(sheet.names)[:300]}; name "
             "seven of them x, y, z, length, width, height and yaw."
@@ -37,7 +37,7 @@ def cuboid_columns(sheet: Sheet, source: str) -> tuple[list[int], FloatGrid]:
 
 def refuse_3d_boxes(sheet: Sheet, source: str) -> None:
     """Their x, y, width and height would pass for a box in a picture."""
-    if _find_columns(sheet) is not None:
+    if find_columns(sheet.names) is not None:
         raise InputError(
             f"{source} holds 3D boxes. Give --iou-type 3d, or bev to score from above."
         )

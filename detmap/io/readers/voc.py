@@ -1,5 +1,6 @@
 """PASCAL VOC and ImageNet: an XML file per image."""
 
+import functools
 import os
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -20,10 +21,11 @@ from detmap.utils.progress import track
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ROTATED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's
+SUBPIXEL = "subpixel"  # the corners before `detmap convert` rounded them
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    files = label_files(source, [".xml"])
+    files = label_files(source, [".xml"], functools.partial(_states_its_path, source))
     if side == "gt" and options.split is not None:
         files = _of_split(files, options.split)
     collector, others = Collector(files.source, "voc"), []
@@ -41,6 +43,15 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         raise InputError(f"{others[0]} is not VOC XML, whose root element is <annotation>")
     notes = (skipped(files.source, others, "without an <annotation>"),) if others else ()
     return collector.finish(side, options, files.notes + notes, is_text=True)
+
+
+def _states_its_path(folder: Any, name: str) -> bool:
+    """Whether a file in a subfolder names its picture with that subfolder, as CVAT's do."""
+    try:
+        stated = read_xml(os.path.join(folder, name)).findtext("filename", "")
+    except InputError:
+        return False
+    return image_name(stated.strip()) == os.path.splitext(name)[0]
 
 
 def _of_split(files: LabelFiles, split: str) -> LabelFiles:
@@ -65,7 +76,7 @@ def _add_object(collector: Collector, element: Element) -> None:
     """Only the object's own box is read: its <part> elements have boxes too."""
     is_difficult = collector.is_set(element.findtext("difficult"), "<difficult>")
     attributes = {child.tag: child.text for child in element}
-    label = attributes.pop("name", None)
+    label, exact = attributes.pop("name", None), attributes.pop(SUBPIXEL, None)
     score, degrees = attributes.get("score") or attributes.get("confidence"), None
     if "attributes" in attributes:  # as CVAT exports them
         for attribute in element.findall("attributes/attribute"):
@@ -81,6 +92,9 @@ def _add_object(collector: Collector, element: Element) -> None:
         shape = {"outline": rotated_corners(np.array([numbers])).ravel().tolist()}
     elif (upright := element.find("bndbox")) is not None:
         shape = {"box": [collector.number(upright.findtext(tag), f"<{tag}>") for tag in CORNERS]}
+        corners = [collector.number(each, f"<{SUBPIXEL}>") for each in (exact or "").split()]
+        if [*map(round, corners)] == shape["box"]:  # or else the box has been edited since
+            shape["box"] = corners
         if degrees and not isinstance(degrees, str | bool):
             shape = {"outline": turned_box(shape["box"], degrees)}
     else:

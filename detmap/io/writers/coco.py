@@ -1,10 +1,15 @@
-"""COCO JSON: a dataset, or a list of results."""
+"""COCO JSON: a dataset, or a list of results. A COCO source keeps every key that it has."""
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
+from detmap.data.columns import group_by
 from detmap.data.tables import CROWD, DIFFICULT, IGNORE
+from detmap.geometry import geometry
+from detmap.io.attributes import OF_OBJECT
+from detmap.io.ids import canonical_ids
 from detmap.io.writers.export import Export, Written, coco_ids, number, whole_ids
 from detmap.utils.output import jsonable
 
@@ -13,7 +18,9 @@ def write(export: Export) -> Written:
     images, classes, table = export.images, export.classes, export.table
     image_ids, class_ids = coco_ids(images), coco_ids(classes)
     records = _records(export, image_ids, class_ids)
-    losses = export.lost(flags=CROWD | IGNORE, shapes=False, areas=False)
+    losses = export.lost_flags(kept=CROWD | IGNORE)
+    if export.sigmas is not None and export.shapes.keypoints and table.scores is None:
+        losses.append(f"the keypoints' sigmas: give --sigmas {','.join(map(str, export.sigmas))}")
     # Results are a bare list where their ids mean something. Otherwise they bring their names.
     keeps_ids = whole_ids(images) is not None and whole_ids(classes) is not None
     is_numbered = not (images.names or classes.names) and whole_ids(images) and whole_ids(classes)
@@ -22,69 +29,125 @@ def write(export: Export) -> Written:
             "names in a list of results, so convert the ground truth to coco too, and score "
             "against that"
         )
-    if table.scores is not None and (export.follows_gt or is_numbered):
-        return Written(_text(records), losses)
-    if table.scores is not None:
+    is_list = table.scores is not None and (export.follows_gt or is_numbered)
+    if table.scores is not None and not is_list:
         losses.append(
             "names in a bare list of results, so this is a dataset. For loadRes, give --gt"
         )
+    document = records if is_list else _dataset(export, records, image_ids, class_ids)
+    read_as = export.iou_type if geometry(export.iou_type).is_ground_plan else "bbox"
+    return Written(json.dumps(jsonable(document), default=str), losses, ".json", read_as)
 
-    known, listing = images.attributes(), []
-    for own_id, new_id, name, size in zip(
-        images.ids, image_ids, export.file_names(), export.sizes(), strict=True
-    ):
-        sides = dict(zip(("width", "height"), size or (), strict=False))
-        listing.append({**known.get(own_id, {}), "id": new_id, "file_name": name, **sides})
-    categories: list[dict[str, Any]] = [
-        {"id": each, "name": name}
-        for each, name in zip(class_ids, classes.display_names(), strict=True)
+
+def _dataset(
+    export: Export, records: list[dict[str, Any]], image_ids: list[int], class_ids: list[int]
+) -> dict[str, Any]:
+    table = export.table
+    has_own_ids = table.ids is not None and len(set(table.ids.tolist()) - {0}) == len(table)
+    ids = table.ids.tolist() if table.ids is not None and has_own_ids else range(1, len(table) + 1)
+    members = {
+        "images": _images(export, image_ids, class_ids),
+        "categories": _categories(export, class_ids),
+        "annotations": [record | {"id": each} for each, record in zip(ids, records, strict=True)],
+    }
+    others = {key: value for key, value in (export.document or {}).items() if key not in members}
+    return {"info": {}, **others, **members}  # pycocotools' loadRes needs "info"
+
+
+def _images(export: Export, image_ids: list[int], class_ids: list[int]) -> list[dict[str, Any]]:
+    images, listing = export.images, []
+    own = images.attributes() if export.document else {}
+    lacks_names = own and not images.names and whole_ids(images)  # as LVIS does
+    for at, (name, size) in enumerate(zip(export.file_names(), export.sizes(), strict=True)):
+        attributes = {key: values[at] for key, values in export.image_attributes.items()}
+        record = dict(own.get(images.ids[at]) or _without_none(attributes)) | {"id": image_ids[at]}
+        if not lacks_names:
+            record["file_name"] = name
+        listing.append(record | dict(zip(("width", "height"), size or (), strict=False)))
+    for key, pairs in export.class_lists.items():
+        rows, starts = group_by(pairs.image, len(listing))
+        for at, record in enumerate(listing):
+            labels = pairs.label[rows[starts[at] : starts[at + 1]]].tolist()
+            record[key] = [class_ids[label] for label in dict.fromkeys(labels)]
+    return listing
+
+
+def _categories(export: Export, class_ids: list[int]) -> list[dict[str, Any]]:
+    classes, stated = export.classes, (export.document or {}).get("categories") or []
+    own = dict(zip(canonical_ids([each["id"] for each in stated]), stated, strict=True))
+    names = classes.names or classes.display_names()
+    categories = [
+        {**own.get(old_id, {}), "id": new_id, "name": name}
+        for old_id, new_id, name in zip(canonical_ids(classes.ids), class_ids, names, strict=True)
     ]
     for category, letter in zip(categories, classes.frequencies or (), strict=False):
         category["frequency"] = letter
-    has_own_ids = table.ids is not None and len(set(table.ids.tolist()) - {0}) == len(table)
-    ids = table.ids.tolist() if table.ids is not None and has_own_ids else range(1, len(table) + 1)
-    annotations = [{"id": each, **record} for each, record in zip(ids, records, strict=True)]
-    dataset = {"info": {}, "images": listing, "categories": categories, "annotations": annotations}
-    return Written(_text(dataset), losses)
+    return categories
 
 
 def _records(export: Export, image_ids: list[int], class_ids: list[int]) -> list[dict[str, Any]]:
-    table = export.table
+    table, is_coco = export.table, export.document is not None
+    boxes = [_numbers(box) for box in table.boxes_as("xywh").tolist()]
     columns: dict[str, Any] = {
         "image_id": [image_ids[image] for image in table.image.tolist()],
         "category_id": [class_ids[label] for label in table.label.tolist()],
-        "bbox": [[*map(number, box)] for box in table.boxes_as("xywh").tolist()],
-        "segmentation": export.masks,
-        "keypoints": export.keypoints,
+        "bbox": boxes,
     }
-    if table.scores is not None:
-        columns["score"] = table.scores.tolist()
-        if export.masks and not export.has_box_areas():  # with a bbox, its area would set the size
-            del columns["bbox"]
-    else:
-        columns["area"] = [*map(number, table.areas().tolist())]
+    if table.scores is None:
+        columns["area"] = [None if math.isnan(x) else number(x) for x in table.areas().tolist()]
         columns["iscrowd"] = table.flagged(CROWD).astype(int).tolist()
+    else:
+        columns["score"] = table.scores.tolist()
+        # A result's bbox sets its size, which otherwise is that of its mask or its pose.
+        if is_coco:
+            pairs = zip(boxes, export.records(), strict=True)
+            columns["bbox"] = [box if record.get("bbox") else None for box, record in pairs]
+        elif export.iou_type == "segm" and export.shapes.masks and not export.has_box_areas():
+            del columns["bbox"]
+    if not is_coco:
+        columns |= _other_columns(export)
+    records = [{**own, **new} for own, new in zip(export.records(), _by_row(columns), strict=True)]
+    if table.scores is None:
+        for record in records:
+            record["segmentation"] = record.get("segmentation") or []  # CVAT requires the key
+    return records
+
+
+def _other_columns(export: Export) -> dict[str, list[Any]]:
+    """The shapes, flags and attributes of a source that has no COCO records to keep."""
+    table, shapes = export.table, export.shapes
+    columns = {
+        "segmentation": shapes.masks,
+        "keypoints": shapes.keypoints,
+        "bbox3d": shapes.cuboids,
+    }
+    if table.scores is None:
         columns["ignore"] = [1 if flag else None for flag in table.flagged(IGNORE)]
-        if export.keypoints:
-            stated = export.keypoint_counts or [math.nan] * len(table)
-            columns["num_keypoints"] = [
-                sum(seen > 0 for seen in pose[2::3]) if math.isnan(count) else number(count)
-                for pose, count in zip(export.keypoints, stated, strict=True)
-            ]
-    attributes = export.attributes()
+    if table.scores is None and shapes.keypoints:
+        stated = shapes.keypoint_counts or [math.nan] * len(table)
+        columns["num_keypoints"] = [
+            sum(seen > 0 for seen in (pose or [])[2::3]) if math.isnan(count) else number(count)
+            for pose, count in zip(shapes.keypoints, stated, strict=True)
+        ]
+    # CVAT would turn the box by its rotation, but the shapes here are as they lie.
+    attributes = {
+        OF_OBJECT + name if name == "rotation" and any(values) else name: values
+        for name, values in export.attributes.items()
+    }
     if table.flagged(DIFFICULT).any():
         attributes["difficult"] = table.flagged(DIFFICULT).tolist()
-    if attributes:
-        columns["attributes"] = _by_row(attributes)
-    return _by_row({key: column for key, column in columns.items() if column is not None})
+    columns["attributes"] = _by_row(attributes) if attributes else None
+    return {key: column for key, column in columns.items() if column is not None}
 
 
-def _by_row(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [
-        {key: value for key, value in zip(columns, row, strict=True) if value is not None}
-        for row in zip(*columns.values(), strict=True)
-    ]
+def _numbers(values: list[float]) -> list[int | float] | None:
+    return None if any(map(math.isnan, values)) else [*map(number, values)]
 
 
-def _text(document: Any) -> str:
-    return json.dumps(jsonable(document), default=str)
+def _by_row(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    rows = zip(*columns.values(), strict=True)
+    return [_without_none(dict(zip(columns, row, strict=True))) for row in rows]
+
+
+def _without_none(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}

@@ -1,12 +1,54 @@
-"""Masks and keypoints, from the columns that the readers fill to the values of COCO's records."""
+"""Find every shape that a source holds beside its boxes, as the values of COCO's records.
+
+A reader fills only the columns of the geometry that is scored, so the source is read again for
+each other kind.
+"""
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.data.columns import Column, Ragged
 from detmap.data.tables import Table
+from detmap.geometry import CUBOID, geometry
+from detmap.geometry.regions import WKB, ragged
+from detmap.io.writers.rings import joined
+
+ReadAs = Callable[[str], Table | None]  # the rows under a geometry, if the source can be read so
+
+
+class Shapes(NamedTuple):
+    """A value per row, with None for a row that has none. A kind that no row has is None."""
+
+    masks: list[Any] | None = None  # COCO's polygons or RLE
+    keypoints: list[Any] | None = None  # x, y and visibility, flat
+    keypoint_counts: list[float] | None = None  # as the source states them; NaN where it does not
+    cuboids: list[Any] | None = None  # x, y, z, length, width, height and yaw
+
+
+def find_shapes(table: Table, iou_type: str, read_as: ReadAs) -> Shapes:
+    """`table` is prepared for `iou_type`, the geometry that the caller asked for."""
+    if iou_type == "obb":
+        masks = [[corners] for corners in np.asarray(table.shapes["corners"]).tolist()]
+    else:
+        masks = _masks(read_as("polygon")) if iou_type == "polygon" else []
+        masks = masks or _masks(read_as("segm")) or _masks(read_as("polygon"))
+    poses = read_as("keypoints")
+    counts = poses.shapes.get("num_keypoints") if poses else None
+    solids = table if geometry(iou_type).is_ground_plan else read_as("3d")
+    return Shapes(
+        masks=masks or None,
+        keypoints=_rows(poses, "keypoints"),
+        keypoint_counts=None if counts is None else np.asarray(counts).tolist(),
+        cuboids=_rows(solids, CUBOID) or _rows(solids, "bbox3d"),
+    )
+
+
+def _masks(table: Table | None) -> list[Any]:
+    masks = coco_masks(table) if table else []
+    return masks if any(masks) else []
 
 
 def coco_masks(table: Table) -> list[Any]:
@@ -14,23 +56,40 @@ def coco_masks(table: Table) -> list[Any]:
     shapes, rows = table.shapes, range(len(table))
     if "segmentation" in shapes:
         return _decoded(shapes["segmentation"])
-    if "outline" in shapes:
-        rings = (shapes["outline"][row].ravel().tolist() for row in rows)
-        return [[ring] if ring else None for ring in rings]
     if "rle" in shapes:
         sizes, counts = shapes["size"], shapes["rle"]
         return [
             {"size": sizes[row].tolist(), "counts": counts[row].tobytes().decode()} for row in rows
         ]
-    return [None] * len(table)
+    outlines, blobs = ragged(table, "outline"), ragged(table, WKB)
+    if not outlines.starts[-1] and not blobs.starts[-1]:
+        return [None] * len(table)
+    masks = []
+    for row, (x1, y1, x2, y2) in enumerate(table.boxes_as("xyxy").tolist()):
+        rings = _parts(blobs[row].tobytes()) if len(blobs[row]) else [outlines[row]]
+        # A box among outlines is scored as a rectangle.
+        rectangle = [] if len(blobs[row]) else [[x1, y1, x1, y2, x2, y2, x2, y1]]
+        masks.append([ring.ravel().tolist() for ring in rings if len(ring)] or rectangle)
+    return masks
+
+
+def _parts(blob: bytes) -> list[np.ndarray]:
+    from detmap.geometry.polygons import oriented_parts
+
+    return [joined(rings) for rings in oriented_parts(blob)]
 
 
 def coco_keypoints(table: Table) -> list[list[float]]:
     """Each row's x, y and visibility of each point, as one list. Empty if it has no points."""
-    if (points := table.shapes.get("keypoints")) is None:
-        return [[] for _ in range(len(table))]
-    rows = _decoded(points) if isinstance(points, Ragged) else points
-    return [[] if row is None else np.ravel(row).tolist() for row in rows]
+    return [each or [] for each in _rows(table, "keypoints") or [None] * len(table)]
+
+
+def _rows(table: Table | None, key: str) -> list[Any] | None:
+    if not table or (column := table.shapes.get(key)) is None:
+        return None
+    values = _decoded(column) if isinstance(column, Ragged) else column.tolist()
+    rows = [np.ravel(each).tolist() if each else None for each in values]
+    return rows if any(rows) else None
 
 
 def _decoded(texts: Column) -> list[Any]:

@@ -1,56 +1,117 @@
-"""CSV, with a row per box."""
+"""CSV, with a row per box, and one for each labelled image that has none."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE
-from detmap.io.writers.export import Export, Written, number, whole_ids
-from detmap.parsing.table_columns import find_roles
+from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, pick
+from detmap.geometry import geometry
+from detmap.io.attributes import OF_IMAGE, OF_OBJECT
+from detmap.io.ids import image_name
+from detmap.io.readers import table_3d
+from detmap.io.readers.table_roles import QUADRILATERAL
+from detmap.io.writers.attributes import Columns
+from detmap.io.writers.export import Export, Written, lost_attributes, number, whole_ids
+from detmap.parsing.table_columns import find_roles, plain
 from detmap.utils.output import csv_cell, csv_text
 
 FLAG_COLUMNS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+CUBOID_COLUMNS = ("center_x", "center_y", "center_z", "size_x", "size_y", "size_z", "yaw")
 
 
 def write(export: Export) -> Written:
-    table, columns = export.table, {}
+    table, (class_names, losses) = export.table, export.plain_class_names()
+    of_images, of_objects = _image_columns(export), _object_columns(export, class_names)
+    empty = np.empty(0, np.intp)
+    if table.scores is None:
+        empty = np.setdiff1d(np.arange(len(export.images.ids)), table.image)
 
-    def add(name: str, values: list[Any], rows: np.ndarray) -> None:
-        columns[name] = [values[row] for row in rows.tolist()]
+    def of_rows(per_image: list[Any]) -> list[Any]:
+        return pick(per_image, np.concatenate([table.image, empty])) or []
 
-    names = []
-    for listing, rows, id_column, name_column in (
-        (export.images, table.image, "image_id", "image"),
-        (export.classes, table.label, "category_id", "class"),
-    ):
-        ids = whole_ids(listing) if export.origin.has_ids or not listing.names else None
-        if ids:
-            add(id_column, ids, rows)
-        if listing.names or not ids:
-            add(name_column, listing.display_names(), rows)
-            names += listing.display_names()
-    if table.scores is not None:
-        columns["score"] = table.scores.tolist()
-    for name, column in zip(
-        ("xmin", "ymin", "xmax", "ymax"), table.boxes_as("xyxy").T, strict=True
-    ):
-        columns[name] = [*map(number, column.tolist())]
+    columns = {name: of_rows(values) for name, values in of_images.items()}
+    columns |= {name: values + [None] * len(empty) for name, values in of_objects.items()}
     if any(sizes := export.sizes()):
         for side, name in enumerate(("image_width", "image_height")):
-            add(name, [size and size[side] for size in sizes], table.image)
+            columns[name] = of_rows([size and size[side] for size in sizes])
+    reserved = {*map(plain, columns), "", "unnamed0", "indexlevel0"}
+    reserved.update(" ".join(table_3d.SPELLINGS).split() if export.shapes.cuboids else ())
+
+    def heading(name: str, prefix: str) -> str:
+        """An attribute called "label" or "x" would be read back as the class or a coordinate."""
+        is_taken = name in columns or plain(name) in reserved or csv_cell(name) != name
+        return prefix + name if is_taken or find_roles([name]).keys() - {"video"} else name
+
+    nested = [name for name, each in export.image_attributes.items() if any(map(_is_nested, each))]
+    for name, values in export.attributes.items():
+        of_empty = pick(export.image_attributes.get(name), empty) or [None] * len(empty)
+        columns[heading(name, OF_OBJECT)] = values + of_empty
+    for name, values in export.image_attributes.items():
+        if name not in nested and columns.get(name) != of_rows(values):
+            columns[heading(name, OF_IMAGE)] = of_rows(values)
+
+    kept = ("cuboids", "masks") if export.iou_type == "obb" else ("cuboids",)
+    losses += export.lost_flags(sum(FLAG_COLUMNS.values())) + export.lost_shapes(kept)
+    losses += export.lost_class_lists() + lost_attributes("lists among the images'", nested)
+    losses += export.lost_order(of_images.get("image_id") or [*map(image_name, of_images["image"])])
+    losses += export.lost_areas() if table.scores is not None and export.iou_type == "bbox" else []
+    texts = (cell for values in columns.values() for cell in values if isinstance(cell, str))
+    if (changed := next((text for text in texts if csv_cell(text) != text), None)) is not None:
+        losses.append(
+            f"text that a spreadsheet would run, so {changed!r:.60} is {csv_cell(changed)!r:.60}"
+        )
+    is_3d = geometry(export.iou_type).is_ground_plan
+    text = csv_text(list(columns), zip(*columns.values(), strict=True))
+    return Written(text, losses, ".csv", "3d" if is_3d else "bbox", keeps_boxes=not is_3d)
+
+
+def _image_columns(export: Export) -> Columns:
+    """The columns that say which image a row is of, with a value per image."""
+    images, columns = export.images, {}
+    ids: Any = whole_ids(images) if export.origin.has_ids or not images.names else None
+    if not ids and export.origin.has_ids and images.names:
+        ids = images.ids if images.ids != [*map(image_name, images.names)] else None
+    if ids:
+        columns["image_id"] = ids
+    if images.names or not ids:
+        columns["image"] = images.display_names()
+    return columns
+
+
+def _object_columns(export: Export, class_names: list[str]) -> Columns:
+    table, classes, columns = export.table, export.classes, {}
+    ids = whole_ids(classes) if export.origin.has_ids or not classes.names else None
+    if ids:
+        columns["category_id"] = pick(ids, table.label) or []
+    if classes.names or not ids:
+        columns["class"] = pick(class_names, table.label) or []
+    if table.scores is not None:
+        columns["score"] = table.scores.tolist()
+    if export.iou_type == "obb":
+        columns |= _number_columns(QUADRILATERAL, table.shapes["corners"])
+    elif not np.isnan(table.boxes).all() or not len(table):
+        columns |= _number_columns(CORNERS, table.boxes_as("xyxy"))
+    if cuboids := export.shapes.cuboids:
+        width = len(CUBOID_COLUMNS)
+        rows = [(each or [math.nan] * width)[:width] for each in cuboids]
+        columns |= _number_columns(CUBOID_COLUMNS, rows)
     if table.area is not None and table.scores is None:
-        columns["area"] = [*map(number, table.area.tolist())]
+        columns |= _number_columns(["area"], table.area[:, None])
     for name, flag in FLAG_COLUMNS.items():
         if (flagged := table.flagged(flag)).any():
             columns[name] = flagged.astype(int).tolist()
-    # An attribute called "label" or "x" would be read back as the class or a coordinate.
-    columns |= {name: each for name, each in export.attributes().items() if not find_roles([name])}
+    if table.ids is not None and len(np.unique(table.ids)) == len(table):
+        columns["object_id"] = table.ids.tolist()
+    return columns
 
-    losses = export.lost(flags=sum(FLAG_COLUMNS.values()), areas=False)
-    if table.scores is None and (empty := len(export.images.ids) - len(np.unique(table.image))):
-        losses.append(f"the {empty:,} images without objects")
-    if changed := [name for name in names if csv_cell(name) != name]:
-        losses.append(
-            f"names that a spreadsheet would run, so {changed[0]!r} is {csv_cell(changed[0])!r}"
-        )
-    return Written(csv_text(list(columns), zip(*columns.values(), strict=True)), losses)
+
+def _number_columns(names: Iterable[str], rows: Any) -> Columns:
+    columns = np.asarray(rows, float).T.tolist()
+    return {name: [*map(number, each)] for name, each in zip(names, columns, strict=True)}
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, list | tuple | dict)

@@ -1,0 +1,211 @@
+"""Gather all that `detmap.convert` is to write: the rows, their shapes and their attributes."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detmap.data.options import Options, Side
+from detmap.data.tables import Annotations, Dataset, Table
+from detmap.display.overview import pluralize
+from detmap.engine.edits import post_process
+from detmap.engine.selection import apply_selection, merge_classes, select
+from detmap.geometry import geometry
+from detmap.io import readers
+from detmap.io.joining import join
+from detmap.io.joining.pixels import known_sizes
+from detmap.io.loading import (
+    load_ground_truth,
+    prepare,
+    read_detections,
+    require_scores,
+    without_rows,
+)
+from detmap.io.writers.attributes import (
+    CLASS_LISTS,
+    image_attributes,
+    object_attributes,
+    without_shape_columns,
+)
+from detmap.io.writers.export import Export
+from detmap.io.writers.shapes import find_shapes
+from detmap.protocols.presets import COCO
+from detmap.utils.exceptions import InputError, InputWarning
+
+NOT_CONVERTED = "not-converted"
+
+
+class _Source:
+    """What is being converted. It can be read under any geometry, in pixels and with its names."""
+
+    def __init__(self, source: Any, side: Side, gt: Any, options: Options) -> None:
+        self._source, self._side, self._gt = source, side, gt if side == "dt" else None
+        self._options = options
+        self._reads: dict[str, Dataset | None] = {}
+        self.field = "objects" if self._gt is None else "detections"  # of a dataset that it gives
+        self.dataset, self.own, self.sigmas = self._read(options.protocol.iou_type)
+
+    def _read(self, iou_type: str) -> tuple[Dataset, Annotations, Any]:
+        """The joined dataset, the source's own side, and the sigmas that apply."""
+        # Readers take LVIS's lists of classes only under rules that use them.
+        protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=True)
+        options = self._options._replace(protocol=protocol)
+        if self._gt is not None:
+            labels = readers.read(self._gt, "gt", options)
+            require_scores(own := read_detections(self._source, labels, options))
+            return join(labels, own, options), own, labels.sigmas
+        own = readers.read(self._source, self._side, options)
+        if self._side == "dt":
+            require_scores(own)
+            options = options._replace(names=options.dt_names or options.names, dt_names=None)
+        return join(own, without_rows(own), options), own, own.sigmas
+
+    def rows_as(self, table: Table, iou_type: str) -> Table | None:
+        """The same rows as the reader gives them under a geometry, if it can."""
+        if iou_type not in self._reads:
+            self._reads[iou_type] = self._read_other(iou_type)
+        if (found := self._reads[iou_type]) is None:
+            return None
+        read = getattr(found, self.field)
+        row_of = dict(zip(read.positions().tolist(), range(len(read)), strict=True))
+        rows = [row_of.get(position) for position in table.positions().tolist()]
+        return None if None in rows else read.take(np.array(rows, np.intp))
+
+    def _read_other(self, iou_type: str) -> Dataset | None:
+        if iou_type == self.dataset.iou_type:
+            return self.dataset
+        try:
+            dataset, own, _ = self._read(iou_type)
+        except InputError:
+            return None
+        # A line of numbers can be read as a pose or an outline, but then has another box.
+        ours, theirs = (each.table.boxes_as("xyxy") for each in (self.own, own))
+        is_same = ours.shape == theirs.shape and not (np.abs(ours - theirs) > 1e-9).any()
+        return dataset if is_same else None
+
+
+def gather(
+    given: Any, side: Side, gt: Any, to: str, options: Options
+) -> tuple[Export, list[InputWarning]]:
+    """The source as the writers take it, and the warnings about it so far."""
+    source = _Source(given, side, gt, options)
+    if options.sigmas is None:
+        options = options._replace(sigmas=source.sigmas)
+    dataset, notes = prepare(source.dataset, options), list(source.dataset.notes)
+    origin = dataset.object_origin if source.field == "objects" else dataset.detection_origin
+    if not source.dataset.in_pixels and origin.in_pixels and to != "yolo":
+        raise InputError(
+            f"{origin.source} is in fractions of the image, and {to} needs pixels. "
+            "Give --images or --image-sizes."
+        )
+    if dataset.in_pixels and options.images is not None:  # scoring measures only what it needs
+        every = np.ones(len(dataset.images.ids), bool)
+        sizes = known_sizes(dataset.images, origin.source, every, options)[0]
+        dataset = replace(dataset, images=dataset.images._replace(sizes=sizes))
+    if source.field == "detections":
+        dataset = _known_to(load_ground_truth(gt, options), dataset, to, options, notes)
+    elif side == "dt":
+        dataset = replace(dataset, objects=dataset.detections, detections=dataset.objects)
+    dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
+    table = dataset.objects if side == "gt" else dataset.detections
+
+    read_as = functools.partial(source.rows_as, table)
+    document = source.own.document() if source.own.document else None
+    keeps_records = document is not None and to == "coco"
+    shapes = find_shapes(table, dataset.iou_type, read_as)
+    if keeps_records or geometry(dataset.iou_type).is_ground_plan:
+        table = _with_stated_boxes(table, read_as(dataset.iou_type), dataset.iou_type)
+    attributes = object_attributes(origin, table, dataset.images, dataset.classes)
+    if shapes.cuboids and origin.format == "table":
+        attributes = without_shape_columns(attributes)
+    lists = zip(CLASS_LISTS, (dataset.verified, dataset.non_exhaustive), strict=True)
+    # YOLO's class numbers must be those that the ground truth converts to.
+    numbered_as = dataset.object_origin if to == "yolo" and gt is not None else origin
+    is_alone = source.field == "objects"
+    export = Export(
+        origin=numbered_as._replace(in_pixels=dataset.in_pixels),
+        images=dataset.images,
+        classes=dataset.classes if is_alone else dataset.classes._replace(frequencies=None),
+        table=table,
+        iou_type=dataset.iou_type,
+        shapes=shapes,
+        attributes=attributes,
+        image_attributes=image_attributes(origin, dataset.images, attributes) if is_alone else {},
+        class_lists={key: pairs for key, pairs in lists if pairs is not None and is_alone},
+        document=document,
+        sigmas=_own_sigmas(options),
+        follows_gt=gt is not None,
+    )
+    if to == "coco" and not keeps_records and dataset.iou_type == "bbox" and shapes.masks:
+        notes += _areas_of_boxes(dataset, table, read_as("segm"), options)
+    return export, notes
+
+
+def _with_stated_boxes(table: Table, stated: Table | None, iou_type: str) -> Table:
+    """The boxes as the source has them, where a geometry has put its shapes' extents."""
+    if stated is None:
+        return table
+    if geometry(iou_type).is_ground_plan:
+        return replace(table, boxes=stated.boxes, box_format=stated.box_format, area=stated.area)
+    boxes = np.where(np.isnan(stated.boxes), table.boxes_as(stated.box_format), stated.boxes)
+    return replace(table, boxes=boxes, box_format=stated.box_format)
+
+
+def _own_sigmas(options: Options) -> list[float] | None:
+    if options.sigmas is None:
+        return None
+    from detmap.geometry.keypoints.reading import COCO_SIGMAS, read_sigmas
+
+    sigmas = read_sigmas(options.sigmas).tolist()
+    return None if sigmas == COCO_SIGMAS.tolist() else sigmas
+
+
+def _areas_of_boxes(
+    dataset: Dataset, table: Table, masked: Table | None, options: Options
+) -> list[InputWarning]:
+    """COCO has one area for both the box and the mask. Say so if that moves an object's size."""
+    if masked is None or table.area is not None:
+        return []
+    no_rows = replace(masked.take(np.empty(0, np.intp)), scores=np.empty(0))
+    try:
+        as_masks = replace(dataset, objects=masked, detections=no_rows)
+        areas = geometry("segm").prepare(as_masks, options).objects.areas()
+    except InputError:
+        return []
+    edges = [size.high for size in COCO.size_ranges[1:-1]]
+    if not (
+        moved := np.count_nonzero(np.digitize(areas, edges) != np.digitize(table.areas(), edges))
+    ):
+        return []
+    message = (
+        f"coco cannot hold two areas, and {moved:,} masks lie in another size range than their "
+        "boxes. These are the boxes' areas: for the masks' give --iou-type segm."
+    )
+    return [InputWarning(NOT_CONVERTED, message)]
+
+
+def _known_to(
+    gt: Dataset, dataset: Dataset, to: str, options: Options, notes: list[InputWarning]
+) -> Dataset:
+    """Only the ground truth's own images and classes, so that both convert to the same numbers."""
+    image_ids = set(gt.images.ids)
+    images = np.array([each in image_ids for each in dataset.images.ids], bool)
+    images |= to != "coco"  # an image without labels has a name, but no id
+    if options.class_agnostic:
+        gt, dataset = merge_classes(gt), merge_classes(dataset)
+    # By name, since a class map may give a merged class the id and place of a detected one.
+    keys = [
+        each.display_names() if gt.classes.names else each.ids
+        for each in (gt.classes, dataset.classes)
+    ]
+    label_of = {key: label for label, key in enumerate(keys[0])}
+    labels = [label_of.get(key, -1) for key in keys[1]]
+    known = select(dataset, options.protocol, images)
+    same_images = np.arange(len(known.images.ids), dtype=np.int32)
+    known = known.renumber(same_images, np.array(labels, np.int32), classes=gt.classes)
+    if count := len(dataset.detections) - len(known.detections):
+        left_out = pluralize(count, "detection")
+        message = f"Left out {left_out} of images or classes that the ground truth lacks."
+        notes.append(InputWarning(NOT_CONVERTED, message))
+    return known
