@@ -79,7 +79,7 @@ nav:
       - Python API: api.md
       - Limits: limits.md
   - The project:
-      - Upgrading from 0.1.0: upgrading.md
+      - Changelog: CHANGELOG.md
       - Benchmarks: benchmarks.md
       - Platforms: platforms.md
       - Architecture: architecture.md

@@ -15,7 +15,8 @@ from detmap import metrics
 from detmap.cli import COMMANDS, main
 from detmap.data import keywords
 
-README = Path(__file__).parent.parent / "README.md"
+ROOT = Path(__file__).parent.parent
+ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}
 UNBUILT = "\n    options: {merge_init_into_class: false}"  # users never call these constructors
 
 
@@ -37,13 +38,15 @@ def _joined(group):
 
 
 def on_files(files, config):
-    home = README.read_text(encoding="utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=home))
+    for source, page in ROOT_PAGES.items():
+        text = (ROOT / source).read_text(encoding="utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
     return files
 
 
 def on_page_markdown(markdown, **_):
-    markdown = markdown.replace("](../README.md", "](index.md")
+    for source, page in ROOT_PAGES.items():
+        markdown = markdown.replace(f"](../{source}", f"]({page}")
     # The site has no copy of the repository's other files, so links to them become text.
     markdown = re.sub(r"\[([^\]]+)\]\(\.\./[^)]+\)", r"\1", markdown)
     if "<!-- other classes -->" in markdown:

@@ -17,7 +17,7 @@ from detmap.parsing.files import (
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import UNFINISHED
 
-# Text files that often lie beside labels. One with boxes, or an empty one, is a label file.
+# Text files that often lie beside labels. One that does hold boxes is a label file all the same.
 CLASS_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "predefined_classes.txt")
 LIST_ENDINGS = (".names", "_darknet.labels")
 SPLITS = {"train", "val", "valid", "validation", "test"}
@@ -78,9 +78,9 @@ def is_side_file(folder: str, name: str) -> bool:
     if base not in CLASS_LISTS and not OTHER_TEXT.fullmatch(base):
         return False
     content = read_bytes(os.path.join(folder, name))
-    if base.startswith("readme"):  # prose has numbers too, but not on every line
-        return not all(map(FOUR_NUMBERS.search, filter(bytes.strip, content.splitlines())))
-    return bool(content.strip()) and not FOUR_NUMBERS.search(content)
+    # A README has numbers too, but not on every line.
+    lines = content.splitlines() if base.startswith("readme") else [content]
+    return not content.strip() or not all(map(FOUR_NUMBERS.search, filter(bytes.strip, lines)))
 
 
 def label_files(
@@ -102,6 +102,7 @@ def label_files(
             f"{path} has no {' or '.join(suffixes)} files. Its first file is {everything[0]}."
         )
     class_lists = sorted(name for name in side_files if name.lower() in CLASS_LISTS)
+    class_lists = [name for name in class_lists if read_bytes(os.path.join(path, name)).strip()]
     class_lists += [name for name in everything if name.endswith(LIST_ENDINGS) and "/" not in name]
     class_lists = [os.path.join(path, name) for name in class_lists] + _class_lists_above(path)
     notes: tuple[InputWarning, ...] = ()

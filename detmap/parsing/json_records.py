@@ -9,7 +9,7 @@ from typing import Any
 from detmap.parsing.files import read_json, read_utf8
 from detmap.utils.exceptions import InputError
 
-FENCED = re.compile(r"```[a-z]*(.*)```", re.DOTALL)  # as language models wrap their answers
+FENCED = re.compile(r"```[a-z]{0,20}(.*)```", re.DOTALL)  # as language models wrap their answers
 
 
 def read_documents(path: str) -> list[Any]:

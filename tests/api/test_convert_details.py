@@ -73,7 +73,7 @@ def test_a_class_map_moves_the_lists_of_lvis(tmp_path):
 @pytest.mark.parametrize("to", ["csv", "voc", "coco"])
 def test_attributes_named_like_the_formats_own_come_back(to, tmp_path):
     stated = {"label": "big", "x": 5, "score": 0.5, "rotation": 30, "w": 3, "truncated": 0.25}
-    stated |= {"image": "other", "name": "Tom", "pose": "left", "area": 7, "difficult": "a bit"}
+    stated |= {"image": "other", "name": "Tom", "pose": "left", "crowd": 7, "difficult": "a bit"}
     inner = "".join(
         f"<attribute><name>attribute:{name}</name><value>{value}</value></attribute>"
         for name, value in stated.items()
