@@ -27,6 +27,7 @@ OTHER_TEXT = re.compile(
 HIDDEN = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX|lost\+found)")
 COPY_MARK = re.compile(r"(?: - copy| copy)(?: \(?\d+\)?)?$| ?\((?:\d+|copy)\)$", re.IGNORECASE)
 FOUR_NUMBERS = re.compile(rb"(?<![ \t,;])(?:[ \t,;]+[-+]?[.,]?\d[-+.\deE]*){4}")
+ONLY_NUMBERS = re.compile(rb"[-+.\deE\s]*")
 
 
 class LabelFiles(NamedTuple):
@@ -78,9 +79,8 @@ def is_side_file(folder: str, name: str) -> bool:
     if base not in CLASS_LISTS and not OTHER_TEXT.fullmatch(base):
         return False
     content = read_bytes(os.path.join(folder, name))
-    # A README has numbers too, but not on every line.
-    lines = content.splitlines() if base.startswith("readme") else [content]
-    return not content.strip() or not all(map(FOUR_NUMBERS.search, filter(bytes.strip, lines)))
+    is_prose = base.startswith("readme") and not ONLY_NUMBERS.fullmatch(content)
+    return is_prose or not FOUR_NUMBERS.search(content)
 
 
 def label_files(

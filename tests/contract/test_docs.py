@@ -110,4 +110,4 @@ def test_every_warning_is_listed():
 
 def test_the_readme_lists_every_page():
     linked = {path for path, _ in LINK.findall(PAGES[0].read_text(encoding="utf-8"))}
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= linked
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= linked
