@@ -9,7 +9,7 @@ True
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.exceptions import DetmapWarning, InputError, InputWarning
 from detmap.utils.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ _HOMES = {
     "rank": "detmap.api.compare",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")
-__all__ = ["InputError", "InputWarning", *_HOMES]
+__all__ = ["DetmapWarning", "InputError", "InputWarning", *_HOMES]
 
 
 def _load(name: str) -> Any:

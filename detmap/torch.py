@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
+from detmap.api.entry import issue_warnings, public
 from detmap.api.result import Result
 from detmap.api.streaming import Evaluator, ranks, reporting
 from detmap.api.streaming.trainer import TrainerMetrics
@@ -95,7 +96,7 @@ class MeanAveragePrecision(_Metric):
     flat
         Give only single numbers, as loggers need. Class figures get keys such as `map/cat`.
     allow
-        The codes of input warnings that `compute` should not raise.
+        The codes of input warnings that `compute` should not issue.
     sync_on_compute, dist_sync_on_step, process_group
         Whether `compute`, and a call of the module, gather every rank's images, and in which group.
     dist_sync_fn, distributed_available_fn
@@ -179,13 +180,14 @@ class MeanAveragePrecision(_Metric):
     def compute(self) -> dict[str, Any]:
         """The figures of every image since `reset`. In a process group, every rank must call it.
 
-        Likely mistakes in the input are raised as Python warnings.
+        Likely mistakes in the input are issued as Python warnings.
         """
         evaluations = self._evaluations_so_far()
         found = (each.warnings for each in evaluations.values() if each.scoring.dataset.images.ids)
-        reporting.warn_of_input({warning: None for each in found for warning in each})
+        issue_warnings(warning for each in found for warning in each)
         return self._figures(evaluations)
 
+    @public()
     def result(self, iou_type: str | None = None) -> Result:
         """detmap's own `Result` for the same images, with its warnings and analyses."""
         evaluations = self._evaluations_so_far()

@@ -67,8 +67,6 @@ def main() -> None:
     paths = [path for path in files if path.suffix.lower() in (".jpg", ".jpeg", ".png")]
     result = score(paths[: arguments.limit], arguments.labels, arguments.batch_size)
     print(result)
-    for warning in result.warnings:
-        print(warning)
 
 
 if __name__ == "__main__":

@@ -163,8 +163,6 @@ class BaseResult(Printable):
             *overview.class_table(self.protocol, self.per_class, most_rows),
             *overview.hints(self.protocol, self._counts),
             *option_sections(self.options),
-            # The command line writes warnings on standard error instead.
-            *map(str, self.warnings if most_rows else []),
         ]
 
     @functools.cached_property

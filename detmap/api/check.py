@@ -114,8 +114,7 @@ class Inspection(Printable):
         if unused := len(self.per_class) - len(used):
             sections.append(f"Not shown: {pluralize(unused, 'class')} with nothing to count.")
         verdict = pluralize(len(self.warnings), "warning") if self.warnings else "No problems found"
-        # The command line writes warnings on standard error instead.
-        return [*sections, f"{verdict}.", *map(str, self.warnings if most_rows else [])]
+        return [*sections, f"{verdict}."]
 
 
 @public(Keywords)

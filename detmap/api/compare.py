@@ -107,7 +107,7 @@ def rank(
     evaluations = evaluate_models(gt, models, resolved)
     with use_threads(resolved.threads):
         leaderboard = rank_evaluations(names, evaluations, bootstrap, any(map(_is_result, models)))
-    return replace(leaderboard, warnings=resolved.screen(leaderboard.warnings))
+    return replace(leaderboard, warnings=resolved.screen(spell_warnings(leaderboard.warnings)))
 
 
 def _is_result(model: Any) -> bool:

@@ -1,5 +1,6 @@
-"""What every public function does on the way in and out: check keywords, and spell options.
+"""What every public function does on the way in and out.
 
+It checks its keywords, spells the options in its messages, and issues its result's warnings.
 Messages inside the package name options by their flags. A caller in Python gets keywords instead.
 """
 
@@ -21,8 +22,9 @@ from detmap.data.keywords import (
     choices_of,
     flag_of,
 )
+from detmap.display.terminal import escape_controls
 from detmap.parsing.files import remember_streams
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.exceptions import DetmapWarning, InputError, InputWarning, warn_caller
 from detmap.utils.output import guard_inputs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,6 +52,8 @@ FLAG = r"(?<![\w/.-])(--[a-z-]*[a-z])(?![\w/-])(?: (\w(?:[\w.,-]*\w)?|'[^']*'))?
 _command: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar(
     "command", default=None
 )
+# Set while a public function runs, so that those that it calls leave the warnings to it.
+_is_inside = contextvars.ContextVar("is_inside", default=False)
 
 
 @contextlib.contextmanager
@@ -76,7 +80,8 @@ def public(
 ) -> Callable[[Function], Function]:
     """Mark a public function. `keywords` is the TypedDict of the shared options that it takes.
 
-    `passes_over` are those that it leaves in a config file for other functions.
+    `passes_over` are those that it leaves in a config file for other functions. The `warnings`
+    of whatever it returns are issued as Python warnings.
     """
 
     def decorate(function: Function) -> Function:
@@ -91,15 +96,22 @@ def public(
         def call(*arguments: Any, **given: Any) -> Any:
             if unknown := [name for name in given if name not in known]:
                 raise TypeError(_unknown_keyword(function, unknown[0], known))
+            token = _is_inside.set(True)
             try:
                 if keywords is None:
-                    return function(*arguments, **given)
-                with remember_streams(), guard_inputs():
-                    given = _with_config(given, known, passes_over)
-                    return function(*arguments, **expand_values(given))
+                    result = function(*arguments, **given)
+                else:
+                    with remember_streams(), guard_inputs():
+                        given = _with_config(given, known, passes_over)
+                        result = function(*arguments, **expand_values(given))
             except InputError as error:
                 error.args = (spell_options(str(error)),)
                 raise
+            finally:
+                _is_inside.reset(token)
+            # `Result.crops` returns nothing but its warnings.
+            issue_warnings(result if isinstance(result, list) else getattr(result, "warnings", ()))
+            return result
 
         call.__signature__ = declared.replace(parameters=parameters)  # type: ignore[attr-defined]
         if keywords and call.__doc__:
@@ -108,6 +120,13 @@ def public(
         return call  # type: ignore[return-value]
 
     return decorate
+
+
+def issue_warnings(found: Iterable[InputWarning]) -> None:
+    """Issue each once as a `DetmapWarning`, unless a command or an outer call will report it."""
+    if _command.get() is None and not _is_inside.get():
+        for code, message in dict.fromkeys(found):
+            warn_caller(DetmapWarning(f"detmap [{code}]: {escape_controls(message)}", code))
 
 
 def _with_config(

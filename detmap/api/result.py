@@ -4,13 +4,13 @@ import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.base_result import BaseResult
 from detmap.api.entry import public, spell_warnings
 from detmap.data.keywords import PathLike, PlotKind
-from detmap.data.options import either
+from detmap.data.options import Options, either
 from detmap.engine.average_precision import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import use_threads
@@ -33,6 +33,8 @@ if TYPE_CHECKING:  # each analysis loads when it is first used
     from detmap.analysis.slices import Slices
     from detmap.analysis.thresholds import Thresholds
     from detmap.report.html import Report
+
+Warned = TypeVar("Warned", "Comparison", "Intervals", "Report", "Slices", "Thresholds")
 
 
 class Result(BaseResult):
@@ -110,12 +112,14 @@ class Result(BaseResult):
             raise InputError("saved thresholds are already chosen, so give no goal with them")
         with use_threads(self._threads):
             if saved is None:
-                return tune_thresholds(self._evaluation, goal, folds, seed, iou, nms)
+                return self._screened(
+                    tune_thresholds(self._evaluation, goal, folds, seed, iou, nms)
+                )
             scoring, inputs = self._evaluation.scoring, self._evaluation.inputs
             chosen = apply_thresholds(
                 scoring, saved, beta, iou, self._evaluation.applied.get("nms")
             )
-        return replace(chosen, warnings=spell_warnings(chosen.warnings), _inputs=inputs)
+        return self._screened(replace(chosen, _inputs=inputs))
 
     @public()
     def matches(
@@ -181,7 +185,8 @@ class Result(BaseResult):
         """
         from detmap.api.crops import write_crops
 
-        return write_crops(table, folder, images or self._evaluation.options.images, top)
+        pictures = images or self._evaluation.options.images
+        return self._unless_allowed(write_crops(table, folder, pictures, top))
 
     @public()
     def errors(
@@ -291,7 +296,8 @@ class Result(BaseResult):
         from detmap.analysis.slices import slices
 
         with use_threads(self._threads):
-            return slices(self._at_iou(iou), by, tags, _confidence(confidence, score))
+            found = slices(self._at_iou(iou), by, tags, _confidence(confidence, score))
+        return self._screened(found)
 
     @public()
     def intervals(
@@ -301,7 +307,8 @@ class Result(BaseResult):
         from detmap.analysis.intervals import Bootstrap, find_intervals
 
         with use_threads(self._threads):
-            return find_intervals(self._evaluation.scoring, Bootstrap(resamples, level, seed))
+            found = find_intervals(self._evaluation.scoring, Bootstrap(resamples, level, seed))
+        return self._screened(found)
 
     @public()
     def compare(
@@ -326,7 +333,8 @@ class Result(BaseResult):
         a, b = self._evaluation, other._evaluation
         require_comparable(a.scoring, b.scoring)
         with use_threads(self._threads):
-            return compare_evaluations(a, b, Bootstrap(resamples, level, seed), by, tags)
+            comparison = compare_evaluations(a, b, Bootstrap(resamples, level, seed), by, tags)
+        return self._screened(comparison)
 
     @public()
     def plot(
@@ -406,7 +414,8 @@ class Result(BaseResult):
         options |= {"by": by, "tags": tags}
         inputs = [path for each in evaluations for path in each.inputs]
         with use_threads(self._threads), guard_inputs(inputs):
-            return write_report(path, evaluations, images=images, title=title, **options)
+            report = write_report(path, evaluations, images=images, title=title, **options)
+        return self._screened(report)
 
     @public()
     def save(self, path: PathLike) -> None:
@@ -425,6 +434,7 @@ class Result(BaseResult):
             write_atomically(path, saved_result.encode(self._evaluation))
 
     @classmethod
+    @public()
     def load(cls, path: PathLike, *, threads: int | None = None) -> "Result":
         """Read what `save` wrote. A damaged file is an `InputError`."""
         from detmap.api import saved_result
@@ -436,6 +446,13 @@ class Result(BaseResult):
         from detmap.api import saved_result
 
         return _unpickle, (saved_result.encode(self._evaluation), self._threads)
+
+    def _screened(self, analysis: Warned) -> Warned:
+        return replace(analysis, warnings=self._unless_allowed(analysis.warnings))
+
+    def _unless_allowed(self, warnings: Iterable[InputWarning]) -> list[InputWarning]:
+        """An analysis's warnings, without the codes that the evaluation's `allow` names."""
+        return Options(allow=self.options.get("allow")).screen(spell_warnings(warnings))
 
     def _at_iou(self, iou: float | None) -> "MatchesAtIou":
         from detmap.analysis.at_iou import MatchesAtIou

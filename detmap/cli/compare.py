@@ -61,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
         document = comparison.to_dict()
     else:
         printout = (
-            comparison.to_markdown(fail_if_drop=allowed) if args.markdown else str(comparison)
+            comparison.to_markdown(fail_if_drop=allowed)
+            if args.markdown
+            else shared.text(comparison)
         )
     if args.changes is not None or args.confidence is not None:
         changes = comparison.changes(args.confidence)

@@ -27,11 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from detmap.display.printable import Printable
     from detmap.protocols import supports
 
     result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
     with_slices, warnings = args.by is not None or args.tags is not None, list(result.warnings)
-    printouts: list[object] = []
+    printouts: list[Printable] = []
     document = {}
     if supports(result.protocol, "errors") or not with_slices:
         errors = result.errors(confidence=args.confidence, top=args.top)
@@ -43,5 +44,5 @@ def run(args: argparse.Namespace) -> int:
         document = slices.to_dict() | document
         warnings += slices.warnings
     warnings = shared.screen(args, warnings)
-    shared.show(args, "" if args.json else "\n\n".join(map(str, printouts)), document, warnings)
+    shared.show(args, "" if args.json else shared.text(*printouts), document, warnings)
     return DONE

@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.markdown:
         printout = _markdown(args, [result, *additions.values()], gates, warnings)
     else:
-        printout = "\n\n".join(map(str, [result, *additions.values()]))
+        printout = shared.text(result, *additions.values())
     shared.show(args, printout, document, warnings)
     for failure in failures:
         shared.tell(f"failed: {failure}")

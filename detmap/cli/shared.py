@@ -10,6 +10,7 @@ from detmap.utils.exceptions import InputWarning
 
 if TYPE_CHECKING:
     from detmap.data.options import Options
+    from detmap.display.printable import Printable
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -81,8 +82,19 @@ def screen(args: argparse.Namespace, warnings: Iterable[InputWarning]) -> list[I
     return Options(allow=args.allow, strict=args.strict).screen(warnings)
 
 
+def text(*results: "Printable") -> str:
+    """The results' printouts without their warnings, which go to standard error."""
+    from detmap.display import terminal
+    from detmap.display.printable import sections_of
+
+    return terminal.text(section for result in results for section in sections_of(result))
+
+
 def show(
-    args: argparse.Namespace, printout: Any, document: Any, warnings: Collection[InputWarning]
+    args: argparse.Namespace,
+    printout: "str | Printable",
+    document: Any,
+    warnings: Collection[InputWarning],
 ) -> None:
     """Print `printout`, or under `--json` the document. Warnings come last, where they are seen.
 
@@ -97,7 +109,8 @@ def show(
         options = {"options": args.applied} if args.applied else {}
         sys.stdout.write(f"{json_text({**document, **options, 'warnings': warnings})}\n")
     elif not args.writes_stdout:
-        sys.stdout.write(f"{_with_options(str(printout), args)}\n")
+        printout = printout if isinstance(printout, str) else text(printout)
+        sys.stdout.write(f"{_with_options(printout, args)}\n")
     for warning in warnings:
         tell(str(warning))
 

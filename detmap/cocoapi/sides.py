@@ -1,6 +1,5 @@
 """From two `COCO` objects to a dataset of the chosen images and classes."""
 
-import warnings
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from detmap.data.tables import CROWD, Annotations, Dataset, Origin, Table
 from detmap.engine.selection import merge_classes
 from detmap.io.loading import prepare, require_scores
 from detmap.native import Floats, use_threads
+from detmap.utils.exceptions import DetmapWarning, warn_caller
 
 RecordsByCell = defaultdict[tuple[Any, Any], list[Record]]
 
@@ -184,7 +184,7 @@ def _warn_of_misread_ids(ids: np.ndarray) -> None:
     distinct = set(ids.tolist())
     if 0 in distinct:
         fault = "An object has id 0, and pycocotools counts a match with it as a false positive."
-        warnings.warn(f"{fault} {remedy}", stacklevel=5)
+        warn_caller(DetmapWarning(f"{fault} {remedy}", "annotation-id-zero"))
     if len(distinct) < len(ids):
         fault = "Objects share an id, and pycocotools reads each as the last one with that id."
-        warnings.warn(f"{fault} {remedy}", stacklevel=5)
+        warn_caller(DetmapWarning(f"{fault} {remedy}", "repeated-annotation-ids"))

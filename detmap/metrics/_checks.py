@@ -6,19 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import DetmapWarning, InputError
 from detmap.utils.validation import as_array
 
 # Wide enough for a softmax in bfloat16 or a CSV file with rounded figures.
 SUM_TOLERANCE = 0.005
 
 
-class MetricWarning(UserWarning):
+class MetricWarning(DetmapWarning):
     """A figure was computed as asked, but is likely to mislead. `code` is stable."""
-
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
 
 
 def raise_invalid(values: np.ndarray, wrong: np.ndarray, what: str, remedy: str) -> NoReturn:

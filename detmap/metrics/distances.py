@@ -1,6 +1,5 @@
 """Distances between the features of real and generated images: FID, MMD and KID."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from detmap.metrics import _checks
 from detmap.metrics.generative import Estimate, estimate
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, warn_caller
 from detmap.utils.validation import first_few, positive_number, whole_number
 
 Kernel = Callable[[np.ndarray, np.ndarray], Any]
@@ -106,7 +105,7 @@ def fid(features_a: Any, features_b: Any) -> float:
             f"FID from only {fewest} samples in {len(a.mean)} dimensions is biased upwards. "
             "Compare it only at the same sample count, or use KID, which is unbiased"
         )
-        warnings.warn(_checks.MetricWarning(message, "fid-few-samples"), stacklevel=2)
+        warn_caller(_checks.MetricWarning(message, "fid-few-samples"))
     traces = np.trace(a.covariance) + np.trace(b.covariance)
     cross_term = _trace_of_root(a.covariance, b.covariance, singular)
     return max(float(np.sum((a.mean - b.mean) ** 2) + traces - 2 * cross_term), 0.0)

@@ -1,7 +1,6 @@
 """How close an image is to its reference: PSNR and SSIM."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from detmap.metrics import _checks, _pictures
-from detmap.utils.exceptions import InputError
+from detmap.utils.exceptions import InputError, warn_caller
 from detmap.utils.progress import track
 from detmap.utils.validation import positive_number
 
@@ -153,7 +152,7 @@ def _full_range(a: np.ndarray, b: np.ndarray, data_range: float | None) -> float
             f"the reference's values span much more than the data range of {data_range:g}, "
             "which should be the distance from black to white"
         )
-        warnings.warn(_checks.MetricWarning(message, "data-range-too-small"), stacklevel=5)
+        warn_caller(_checks.MetricWarning(message, "data-range-too-small"))
     return data_range
 
 

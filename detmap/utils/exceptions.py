@@ -1,8 +1,13 @@
 """How detmap says that input is wrong, suspicious, or needs a package that is absent."""
 
 import importlib
+import sys
+import warnings
 from types import ModuleType
 from typing import NamedTuple
+
+# A warning points past the frames of these packages. The last two call detmap for their users.
+LIBRARIES = ("detmap", "torchmetrics", "transformers")
 
 
 class InputError(ValueError):
@@ -19,10 +24,29 @@ class InputWarning(NamedTuple):
         return f"warning [{self.code}]: {self.message}"
 
 
-def raise_on_warnings(warnings: list[InputWarning]) -> None:
+class DetmapWarning(UserWarning):
+    """The category of every Python warning that detmap issues. `code` is stable.
+
+    Each `InputWarning` of a result is also issued as one of these, by the call that returns it.
+    """
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def warn_caller(warning: DetmapWarning) -> None:
+    """Issue a Python warning at the line of the user's code that called detmap."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
+
+
+def raise_on_warnings(found: list[InputWarning]) -> None:
     """What `strict` does."""
-    if warnings:
-        raise InputError("\n".join(f"[{code}] {message}" for code, message in warnings))
+    if found:
+        raise InputError("\n".join(f"[{code}] {message}" for code, message in found))
 
 
 class MissingExtraError(ImportError):

@@ -15,7 +15,7 @@ from tests.support.oracles import random_coco
 from tests.support.per_image_data import per_image
 from tests.support.streaming import at_once
 
-pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings(r"ignore:detmap \[")]
+pytestmark = pytest.mark.heavy
 
 FOUND = {"boxes": [[10.0, 10, 50, 42]], "labels": [1], "scores": [0.9]}
 TRUTH = {"boxes": [[10.0, 10, 50, 50]], "labels": [1]}

@@ -45,7 +45,14 @@ INTERNAL = {
 # Besides the exported tuples. Any other may gain a field.
 UNPACKED = {"Curve", "Interval"}
 # Results, which only the package makes. They are exported for annotations and isinstance.
-MADE_BY_USERS = {"Evaluator", "InputError", "InputWarning", "Protocol", "PROTOCOLS"}
+MADE_BY_USERS = {
+    "DetmapWarning",
+    "Evaluator",
+    "InputError",
+    "InputWarning",
+    "Protocol",
+    "PROTOCOLS",
+}
 RETURNED_ONLY = {name for name in detmap.__all__ if name[0].isupper()} - MADE_BY_USERS
 EXPORTED = {
     getattr(module, name): f"{module.__name__}.{name}"
@@ -94,7 +101,9 @@ def exported(module):
         else:
             yield from (path + member for member in members(value))
             if issubclass(value, Exception):
-                yield f"{path} is a {value.__base__.__name__}"
+                yield from (
+                    f"{path} is a {k.__base__.__name__}" for k in value.__mro__ if is_ours(k)
+                )
             elif dataclasses.is_dataclass(value):
                 yield from (f"{path}.{field.name}" for field in dataclasses.fields(value))
             else:

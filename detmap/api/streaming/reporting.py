@@ -1,7 +1,5 @@
-"""What a training loop is told: figures under torchmetrics' keys, and warnings."""
+"""What a training loop is told: figures under torchmetrics' keys."""
 
-import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,15 +9,8 @@ from detmap.api.result import Result
 from detmap.data.tables import CROWD, Classes, Id
 from detmap.engine.scoring import Scoring, score
 from detmap.geometry.pairs import PairFinder
-from detmap.utils.exceptions import InputWarning
 
 SIZES = ("small", "medium", "large")
-
-
-def warn_of_input(found: Iterable[InputWarning]) -> None:
-    """Raise Python's warnings, for callers that get bare figures rather than a `Result`."""
-    for code, message in found:
-        warnings.warn(f"detmap [{code}]: {message}", stacklevel=3)
 
 
 def summary_figures(result: Result) -> dict[str, float]:

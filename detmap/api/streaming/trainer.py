@@ -8,7 +8,6 @@ import numpy as np
 
 from detmap.api.result import Result
 from detmap.api.streaming.evaluator import Evaluator
-from detmap.api.streaming.reporting import warn_of_input
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
@@ -77,7 +76,6 @@ class TrainerMetrics:
         self._evaluator.reset()
         self._has_batches = False
         self.result = gathered.compute()
-        warn_of_input(self.result.warnings)
         return self.result.scalars(per_class=self._per_class)
 
 

@@ -65,8 +65,7 @@ class Report(Printable):
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         notes = [self._note] if self._note else []
-        # The command line writes warnings on standard error instead.
-        return [f"Wrote {self.path}", *notes, *map(str, self.warnings if most_rows else [])]
+        return [f"Wrote {self.path}", *notes]
 
 
 def write_report(
