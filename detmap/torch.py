@@ -13,6 +13,7 @@ import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
 from detmap.api.entry import issue_warnings, public
+from detmap.api.logger_keys import key_part
 from detmap.api.result import Result
 from detmap.api.streaming import Evaluator, ranks, reporting
 from detmap.api.streaming.trainer import TrainerMetrics
@@ -350,7 +351,7 @@ class MeanAveragePrecision(_Metric):
         columns: Any = reporting.class_figures(by_class) if self.class_metrics else ()
         if self.flat:
             return figures | {
-                f"{key}/{name}": _tensor(value)
+                f"{key}/{key_part(name)}": _tensor(value)
                 for key, column in zip(keys, columns, strict=False)
                 for name, value in zip(by_class.per_class, column, strict=True)
             }

@@ -139,7 +139,14 @@ class BaseResult(Printable):
     def scalars(self, prefix: str = "", *, per_class: bool = True) -> dict[str, float]:
         """A flat dict of finite floats, for any logger. Undefined figures are left out.
 
-        The keys are `mAP`, those of `summary`, and `AP/<class>` and `AP50/<class>`.
+        The keys are `mAP`, the other figures of `summary`, and each class's, as in `AP/dog`.
+        MLflow's limits decide the rest:
+
+        - No key is the start of another's path. So `AP` is left to `mAP`, and beside the
+          summary's `AP50` a class has `AP50_per_class/dog`.
+        - A name with other characters than letters, digits, spaces and `_-.` is reduced to its
+          words and a checksum: `bow_(weapon)` gives `AP/bow_weapon--aba1e3d6`. LVIS's `AR@300`
+          gives `AR_300`.
 
         Examples
         --------
@@ -148,11 +155,9 @@ class BaseResult(Printable):
         >>> round(result.scalars(prefix="val/")["val/AP/car"], 3)
         0.521
         """
-        values = {"mAP": self.map, **self.summary}
-        for name, row in self.per_class.items() if per_class else ():
-            values |= {
-                f"{key}/{name}": value for key, value in row.items() if isinstance(value, float)
-            }
+        from detmap.api.logger_keys import flat_figures
+
+        values = flat_figures(self.map, self.summary, self.per_class if per_class else {})
         return {prefix + key: float(value) for key, value in values.items() if math.isfinite(value)}
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:

@@ -69,6 +69,13 @@ def test_settings_may_change_after_construction(make, torch):
         assert changed.compute()["map"] == -1
 
 
+def test_flat_keys_spell_classes_as_scalars_does(make):
+    metric = make(flat=True, class_metrics=True, names=["bow (weapon)", "bow_(weapon)"])
+    metric.update([FOUND], [TRUTH])
+    (key,) = (key for key in metric.result().scalars() if key.startswith("AP/"))
+    assert metric.compute()[key.replace("AP/", "map/")] == pytest.approx(0.7)
+
+
 def test_input_warnings_are_raised_by_compute(make):
     _, _, targets = per_image(*random_coco(4, images=30))
     shifted = [
