@@ -18,6 +18,7 @@ from detmap.api.result import Result
 from detmap.api.streaming import Evaluator, ranks, reporting
 from detmap.api.streaming.trainer import TrainerMetrics
 from detmap.data.tables import BoxFormat
+from detmap.io.readers.label_names import LABEL_NAMES
 from detmap.io.readers.per_image import Records, as_records
 from detmap.protocols import COCO
 from detmap.utils.exceptions import InputError, import_extra
@@ -34,7 +35,7 @@ __all__ = ["MeanAveragePrecision", "TrainerMetrics"]
 
 UNDEFINED = -1.0
 SHAPE_KEYS = {"bbox": "boxes", "segm": "masks"}
-SHARED_KEYS = ("labels", "scores", "iscrowd", "area", "image_id")
+SHARED_KEYS = ("labels", LABEL_NAMES, "scores", "iscrowd", "area", "image_id")
 GRIDS = {
     "iou_thresholds": "iou_thresholds",
     "rec_thresholds": "recall_levels",
@@ -337,8 +338,11 @@ class MeanAveragePrecision(_Metric):
         if self.flat:
             return figures
         labels = evaluation.scoring.dataset.classes.ids
-        if any(isinstance(label, str) for label in labels):
-            raise InputError("labels must be integers here, or give flat=True")
+        if named := [label for label in labels if isinstance(label, str)]:
+            raise InputError(
+                f"labels must be integers here, and the class {named[0]!r} has no number. "
+                "List it in `names`, or give flat=True."
+            )
         return figures | {"classes": _tensor(labels, torch.int32)}
 
     def _read(self, evaluation: Evaluation) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.loading import assemble
 from detmap.io.readers import per_image
+from detmap.io.readers.label_names import with_classes_of
 from detmap.io.readers.per_image import Records
 from detmap.native import use_threads
 from detmap.parsing.files import as_path, read_bytes
@@ -151,7 +152,8 @@ class Evaluator:
         - `gt/labels`, `dt/labels`: int64 or text.
         - `gt/boxes`, `dt/boxes`, `dt/scores`, `gt/area`: float64, and NaN where not given.
         - `gt/flags`: uint8, with 1 for crowd, 2 difficult, 4 ignore and 8 group-of.
-        - `gt/attributes.NAME`: float64 or text.
+        - `gt/attributes.NAME`: float64 or text. On either side, `attributes.labels` has the class
+          names that supervision's or Ultralytics' objects gave beside their numbers.
         - `gt/shapes.NAME`, `dt/shapes.NAME`: `rle` and `size` for masks, `points` for poses,
           `numbers` and `lengths` for rotated boxes, `wkb` and `outline` for polygons. Where
           rows differ in length, `.../starts` has their offsets.
@@ -262,6 +264,7 @@ class Evaluator:
         with use_threads(self._threads):
             gt = per_image.annotate(batch.parts, ids, "gt", gt_name, options)
             dt = per_image.annotate(batch.parts, ids, "dt", dt_name, options)
+            gt = with_classes_of(gt, dt)
             if by_label := self._settings.frequencies:
                 letters = [by_label.get(label, "") for label in canonical_ids(gt.classes.ids)]
                 gt = gt._replace(classes=gt.classes._replace(frequencies=letters))

@@ -28,12 +28,13 @@ from detmap.data.tables import (
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.names import read_names
-from detmap.io.readers import result_objects
+from detmap.io.readers import label_names, result_objects
 from detmap.io.readers.array_attributes import (
     attribute_columns,
     attributes_of,
     with_same_attributes,
 )
+from detmap.io.readers.label_names import LABEL_NAMES, Labels
 from detmap.native import Indices, Ints
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
@@ -45,7 +46,7 @@ FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_
 CLASS_LISTS = {"neg_category_ids": "verified", "not_exhaustive_category_ids": "non_exhaustive"}
 KNOWN_KEYS = {
     *("labels", "boxes", "scores", "area", "image_id", "masks", "keypoints", "polygons"),
-    *("size", "orig_size", *FLAG_KEYS, *CLASS_LISTS),
+    *("size", "orig_size", LABEL_NAMES, *FLAG_KEYS, *CLASS_LISTS),
 }
 SHAPE = "shapes."  # starts the names of a geometry's own columns
 LARGEST_LABEL = 2.0**53
@@ -89,16 +90,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     annotations = annotate(parts, ids or list(range(len(records))), side, name, options)
     if records is source:
         return annotations
-    return _with_stated_names(annotations, result_objects.listed(source))
-
-
-def _with_stated_names(annotations: Annotations, values: list[Any]) -> Annotations:
-    """The objects' own names of images and classes, by which they join a file's."""
-    classes, names = annotations.classes, result_objects.class_names(values)
-    if classes.names is None and names and names.keys() >= set(classes.ids):
-        classes = classes._replace(names=[names[each] for each in classes.ids])
-    images = annotations.images._replace(names=result_objects.file_names(values))
-    return annotations._replace(images=images, classes=classes)
+    images = annotations.images._replace(names=result_objects.file_names(source))
+    return annotations._replace(images=images)
 
 
 def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
@@ -166,6 +159,8 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     labelled = _labels(records, places, "labels")
     reader = _BatchReader(records, places, labelled.counts.tolist(), set().union(*records))
     columns = dict(labelled.columns)
+    if LABEL_NAMES in reader.keys:
+        columns[LABEL_NAMES] = label_names.names_column(records, reader.counts, places)
     if from_arrays := geometry(options.protocol.iou_type).from_arrays:
         columns |= reader.shapes(from_arrays)
         columns["boxes"] = reader.upright_boxes()
@@ -324,15 +319,19 @@ def annotate(
 ) -> Annotations:
     """One side of what `stack` gave, for images with these distinct ids."""
     keys = [side, *(key for key in CLASS_LISTS if side == "gt" and key in parts)]
-    labels, class_ids = _number_labels([parts[key].columns["labels"] for key in keys])
-    classes = _classes(class_ids, options.names if side == "gt" else None)
+    counts, given = parts[side].counts, options.names if side == "gt" else None
+    columns: Any = dict(parts[side].columns)
+    stated = Labels(columns["labels"], {})
+    if (names := columns.pop(LABEL_NAMES, None)) is not None:
+        stated = label_names.resolve(stated.values, names, counts, side, name, given)
+    lists = (parts[key].columns["labels"] for key in keys[1:])
+    labels, class_ids = _number_labels([stated.values, *lists])
+    classes = _classes(class_ids, given, stated.classes)
     positions = np.arange(len(ids), dtype=np.int32)
     own, *listed = (
         ImageClassPairs(positions.repeat(parts[key].counts), label)
         for key, label in zip(keys, labels, strict=True)
     )
-    counts = parts[side].counts
-    columns: Any = parts[side].columns
     area = columns.get("area")
     table = Table(
         *own,
@@ -349,7 +348,7 @@ def annotate(
         "arrays",
         functools.partial(_place, name, ids, counts),
         attributes_of(columns),
-        class_numbers="name" if columns["labels"].dtype.kind == "U" else "number",
+        class_numbers="name" if stated.values.dtype.kind == "U" else "number",
         has_ids=True,
         is_per_image=True,
     )
@@ -379,10 +378,15 @@ def _number_labels(columns: list[Any]) -> tuple[list[Indices], list[Id]]:
     return np.split(codes, offsets([*map(len, columns)])[1:-1]), ids
 
 
-def _classes(ids: list[Id], given: Any) -> Classes:
-    """`names` is applied here, since the join would not renumber the class lists with it."""
+def _classes(ids: list[Id], given: Any, stated: Mapping[Id, tuple[Id, str]]) -> Classes:
+    """Name the classes by the option `names`, or else as the rows state.
+
+    The option is applied here, since the join would not renumber the class lists with it.
+    """
     if given is None:
-        return Classes(ids)
+        if not ids or not stated.keys() >= set(ids):
+            return Classes(ids)
+        return Classes([stated[each][0] for each in ids], [stated[each][1] for each in ids])
     names = read_names(given)
     are_unlisted = all(isinstance(each, str) and each not in names for each in canonical_ids(ids))
     if ids and (are_unlisted or set(ids) <= set(names.values())):

@@ -3,20 +3,23 @@
 Both are known by their attributes, so neither library is imported.
 """
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from detmap.data.options import Options, Side
-from detmap.data.tables import Id
 from detmap.geometry import geometry
+from detmap.io.readers.label_names import LABEL_NAMES
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
 CORNERS = "xyxyxyxy"  # both libraries' name for a rotated box
 CLASS_NAME = "class_name"  # in `Detections.data`
 RAW_SEGMENTATION = "coco_raw_segmentation"
+ARRAY_PATH = re.compile(r"image\d+\.jpg")  # Ultralytics' path for an image that came from no file
 
 
 def is_result_object(value: Any) -> bool:
@@ -57,28 +60,21 @@ def as_records(source: Any, side: Side, name: str, options: Options) -> list[Any
                 value["boxes"] = _from_corners(value["boxes"], options.boxes(side))
         records.append(value)
     if isinstance(source, Mapping):
-        return [{**record, "image_id": key} for key, record in zip(source, records, strict=True)]
+        keys = (os.fspath(key) if isinstance(key, os.PathLike) else key for key in source)
+        return [{**record, "image_id": key} for key, record in zip(keys, records, strict=True)]
     return records
 
 
-def class_names(values: Sequence[Any]) -> dict[Id, str]:
-    """The name of each class number, as far as the objects state it."""
-    names: dict[Id, str] = {}
-    previous = None
-    for value in values:
-        if _is_results(value):
-            if (stated := getattr(value, "names", None)) is not previous:  # a model shares one
-                names |= stated if isinstance(stated, Mapping) else dict(enumerate(stated or ()))
-            previous = stated
-        elif _is_detections(value) and value.class_id is not None and CLASS_NAME in value.data:
-            names |= zip(value.class_id.tolist(), map(str, value.data[CLASS_NAME]), strict=True)
-    return names
+def file_names(source: Any) -> list[str] | None:
+    """Give each image's path, or None where the paths do not say which image is which.
 
-
-def file_names(values: Sequence[Any]) -> list[str] | None:
-    """Each image's path, unless some lack one or share one, as the frames of a video do."""
-    paths = [str(path) for value in values if (path := getattr(value, "path", None))]
-    return paths if len(set(paths)) == len(values) else None
+    A dict's keys say that instead. A video's frames share one path, and arrays get made-up ones.
+    """
+    if isinstance(source, Mapping):
+        return None
+    paths = [str(getattr(value, "path", None) or "") for value in listed(source)]
+    are_files = all(path and not ARRAY_PATH.fullmatch(path) for path in paths)
+    return paths if are_files and len(set(paths)) == len(paths) else None
 
 
 def _from_detections(detections: Any, place: str, iou_type: str) -> dict[str, Any]:
@@ -92,6 +88,8 @@ def _from_detections(detections: Any, place: str, iou_type: str) -> dict[str, An
     record = {key: data[key] for key in data if key not in (CORNERS, CLASS_NAME, RAW_SEGMENTATION)}
     boxes = data[CORNERS] if iou_type == "obb" and CORNERS in data else detections.xyxy
     record |= {"labels": labels, "boxes": as_array(boxes, f"{place}, xyxy")}
+    if detections.class_id is not None and data.get(CLASS_NAME) is not None:
+        record[LABEL_NAMES] = data[CLASS_NAME]
     if detections.confidence is not None:
         record["scores"] = detections.confidence
     if geometry(iou_type).is_raster and detections.mask is not None:
@@ -108,6 +106,9 @@ def _from_results(results: Any, place: str, iou_type: str) -> dict[str, Any]:
         return {"labels": []}
     boxes = getattr(rows, CORNERS) if iou_type == "obb" and rotated is not None else rows.xyxy
     record = {"labels": rows.cls, "scores": rows.conf, "boxes": as_array(boxes, f"{place}, boxes")}
+    if names := getattr(results, "names", None):
+        names = names if isinstance(names, Mapping) else dict(enumerate(names))
+        record[LABEL_NAMES] = [str(names.get(label, "")) for label in rows.cls.tolist()]
     if geometry(iou_type).is_raster and results.masks is not None:
         record["masks"] = masks = results.masks.data
         if (size := tuple(masks.shape[-2:])) != tuple(results.orig_shape):
