@@ -169,7 +169,7 @@ class MeanAveragePrecision(_Metric):
             setattr(self, attribute, list(getattr(protocol, field)))
 
     def update(self, preds: Records, target: Records, *, image_ids: Any = None) -> None:
-        """Add a batch. With `image_ids` or an `image_id` in the targets, a repeat counts once."""
+        """Add a batch. With `image_ids` or an `image_id` in the targets, any repeat counts once."""
         self._add(preds, target, image_ids)
 
     def forward(self, preds: Records, target: Records, *, image_ids: Any = None) -> dict[str, Any]:

@@ -97,18 +97,27 @@ def test_input_warnings_are_raised_by_compute(make):
 
 
 def test_dist_sync_fn_and_image_ids_of_the_targets(make, torch):
-    """Two ranks that saw the same image: it counts once if it has an id."""
+    """Two ranks that saw the same images: each counts once, and with ids so does any repeat."""
 
     def twice(tensor, group=None):
         return [tensor, tensor]
 
+    def with_another(tensor, group=None):
+        other = make()
+        other.update([{"labels": []}], [TRUTH])
+        other.persistent(True)
+        content = other.state_dict()["bbox_images"]
+        if tensor.dtype == torch.int64:
+            return [tensor, torch.tensor([len(content)])]
+        return [tensor, content]
+
     for ids, objects in (({}, 2), ({"image_id": torch.tensor([7])}, 1)):
         metric = make(dist_sync_fn=twice, distributed_available_fn=lambda: True)
-        metric.update([FOUND], [TRUTH | ids])
+        metric.update([FOUND, {"labels": []}], [TRUTH | ids] * 2)
         assert metric.result().per_class["1"]["objects"] == objects
     metric = make(sync_on_compute=False, distributed_available_fn=lambda: True)
     metric.update([FOUND], [TRUTH])
-    with metric.sync_context(dist_sync_fn=twice):
+    with metric.sync_context(dist_sync_fn=with_another):
         assert metric.result().per_class["1"]["objects"] == 2
     assert metric.result().per_class["1"]["objects"] == 1
 

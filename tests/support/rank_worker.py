@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch.distributed as distributed
+from torch.utils.data import DistributedSampler
 
 import detmap
 from detmap.torch import MeanAveragePrecision
@@ -41,25 +42,33 @@ def main(rank, folder):
     for _ in range(2):
         assert_same_result(evaluator.gather().compute(), at_once(predictions, targets))
 
+    # The sampler pads seven images to eight, and the repeat is known without an id.
+    order = [0, 2, 4, 6, 1, 3, 5]
+    expected_without_ids = at_once(*([side[i] for i in order] for side in (predictions, targets)))
+    evaluator = detmap.Evaluator(box_format="xywh")
+    for image in DistributedSampler(ids, shuffle=False):
+        evaluator.update([predictions[image]], [targets[image]])
+    assert_same_result(evaluator.gather().compute(), expected_without_ids)
+
     assert not detmap.Evaluator().gather().compute().per_class
     with pytest.raises(detmap.InputError, match="differ in iou_thresholds"):
         detmap.Evaluator(iou=[0.5, 0.75][rank]).gather()
     if importlib.util.find_spec("lightning"):
-        with_lightning(rank, folder, predictions, targets, expected)
+        with_lightning(rank, folder, predictions, targets, expected, expected_without_ids)
     distributed.destroy_process_group()
 
 
-def with_lightning(rank, folder, predictions, targets, expected):
-    """Lightning's sampler pads seven images to eight. Only with ids does the repeat count once."""
+def with_lightning(rank, folder, predictions, targets, expected, expected_without_ids):
+    """Lightning's sampler pads seven images to eight. The repeat counts once, even without ids."""
     from tests.support.lightning_module import Replay, loader, quiet_trainer
 
     os.environ["LOCAL_RANK"] = str(rank)  # so that Lightning joins this group and starts nothing
     model = Replay(predictions, targets)
     trainer = quiet_trainer(folder, strategy="ddp", devices=2)
     (logged,) = trainer.validate(model, loader(7), verbose=False)
-    assert model.images_per_epoch == [8]
+    assert model.images_per_epoch == [7]
     assert logged["map"] == pytest.approx(expected.map, abs=1e-7)
-    assert logged["val_map"] != pytest.approx(expected.map, abs=1e-7)
+    assert logged["val_map"] == pytest.approx(expected_without_ids.map, abs=1e-7)
 
 
 if __name__ == "__main__":

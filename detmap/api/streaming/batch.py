@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.api.streaming.padding import find_padding
 from detmap.data.columns import Ragged, offsets
 from detmap.data.options import Options
 from detmap.data.tables import Id
@@ -63,11 +64,23 @@ class Batch(NamedTuple):
         is_kept = np.bincount(numbers)[numbers] == 1
         repeats = np.flatnonzero(~is_kept)
         copies: dict[int, dict[bytes, int]] = {}
-        for position, digest in zip(repeats.tolist(), self._digests(repeats), strict=True):
+        # Attributes are padded to suit the other batches, which must not sway the choice.
+        digests = self._digests(repeats, with_attributes=False)
+        for position, digest in zip(repeats.tolist(), digests, strict=True):
             copies.setdefault(int(numbers[position]), {})[digest] = position
         is_kept[[versions[min(versions)] for versions in copies.values()]] = True
         unlike = [distinct[number] for number, versions in copies.items() if len(versions) > 1]
         return self._take(np.flatnonzero(is_kept)), [_repeats_differ(unlike)] if unlike else []
+
+    def without_padding(self, sizes: list[int]) -> "Batch":
+        """Leave out a sampler's repeats, from images that stand in ranks of these sizes."""
+        if self.ids is not None or np.count_nonzero(sizes) < 2:
+            return self
+        positions = np.arange(self.size)
+        digests = np.array(self._digests(positions, with_attributes=True))
+        contents = np.unique(digests, return_inverse=True)[1]
+        padding = find_padding(contents, sizes, self.parts["dt"].counts > 0)
+        return self._take(np.delete(positions, padding)) if len(padding) else self
 
     def in_order_of_ids(self) -> "Batch":
         """Figures do not need this, but analyses list tied rows as they stand."""
@@ -80,14 +93,14 @@ class Batch(NamedTuple):
         ids = self.ids and [self.ids[position] for position in positions.tolist()]
         return Batch(ids, {key: rows.take(positions) for key, rows in self.parts.items()})
 
-    def _digests(self, positions: np.ndarray) -> list[bytes]:
+    def _digests(self, positions: np.ndarray, with_attributes: bool) -> list[bytes]:
         digests = [hashlib.sha256() for _ in positions]
         for _, rows in sorted(self.parts.items()):
             starts = offsets(rows.counts)
             for digest, position in zip(digests, positions, strict=True):
                 first, stop = starts[position : position + 2]
                 for key, column in sorted(rows.columns.items()):
-                    if key.startswith(ATTRIBUTE):  # these are padded to suit other batches
+                    if key.startswith(ATTRIBUTE) and not with_attributes:
                         continue
                     if isinstance(column, Ragged):
                         values = column.values[column.starts[first] : column.starts[stop]]

@@ -132,6 +132,9 @@ class Evaluator:
 
         Every rank of `group`, by default all, must call it, with or without images. Each gets the
         same state, and this evaluator stays as it was. Outside a process group it gives a copy.
+
+        The images that a sampler repeats to fill the last round count once. Without ids, they are
+        known as exact copies of the first images at the ends of the ranks.
         """
         if not ranks.is_distributed():
             return self.__copy__()
@@ -201,7 +204,11 @@ class Evaluator:
     def _gather(self, exchange: Callable[[bytes], list[bytes]]) -> "Self":
         states = enumerate(exchange(self._encode()))
         shares = [self._decode(content, f"rank {rank}'s state") for rank, content in states]
-        return self._without_images().merge(*shares)
+        gathered = self._without_images().merge(*shares)
+        sizes = [share._all_images().size for share in shares]
+        everything, gathered._batches = gathered._all_images(), []
+        gathered._extend([everything.without_padding(sizes)])
+        return gathered
 
     def _without_images(self) -> "Self":
         return self._empty(self._settings, self._threads)
