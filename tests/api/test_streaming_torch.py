@@ -1,7 +1,5 @@
 import importlib.util
-import os
 import re
-import socket
 import subprocess
 import sys
 
@@ -12,6 +10,7 @@ import detmap
 from tests.conftest import ROOT
 from tests.support.oracles import random_coco, run_pycocotools
 from tests.support.per_image_data import assert_same_result, per_image, with_masks
+from tests.support.streaming import run_two_ranks
 
 pytestmark = pytest.mark.heavy
 
@@ -144,17 +143,7 @@ def test_tensors_of_any_float_type_with_gradients(torch, dtype):
 
 
 def test_two_gloo_ranks(torch, tmp_path):
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback}
-    command = [sys.executable, "-m", "tests.support.rank_worker"]
-    ranks = [
-        subprocess.Popen([*command, rank, tmp_path], cwd=ROOT, env=environment) for rank in "01"
-    ]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_two_ranks("tests.support.rank_worker", tmp_path)
 
 
 def test_the_detr_example(sample, tmp_path):

@@ -1,12 +1,17 @@
 """Per-image records of every geometry, and ways to feed them to an `Evaluator`."""
 
 import functools
+import os
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import shapely
 
 import detmap
 from detmap import Evaluator
+from tests.conftest import ROOT
 from tests.support.oracles import random_coco
 from tests.support.per_image_data import per_image, with_masks
 
@@ -71,3 +76,16 @@ def class_names(truth):
 def saved(evaluator, path):
     evaluator.save(path)
     return Evaluator.load(path)
+
+
+def run_two_ranks(module, folder):
+    """Run a worker as both ranks of a gloo group on the loopback interface."""
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback}
+    command = [sys.executable, "-m", module]
+    ranks = [subprocess.Popen([*command, rank, folder], cwd=ROOT, env=environment) for rank in "01"]
+    try:
+        assert [rank.wait(timeout=240) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()

@@ -2,7 +2,7 @@
 
 `batch` holds the images seen so far, `settings` the rules that they are scored by, `storage` their
 form as bytes, and `ranks` the exchange of those bytes between processes. `padding` finds the images
-that a sampler repeated. `reporting` and `trainer` serve `detmap.torch`.
+that a sampler repeated. `reporting`, `trainer` and `trainer_labels` serve `detmap.torch`.
 """
 
 from detmap.api.streaming.evaluator import Evaluator

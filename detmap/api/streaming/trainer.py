@@ -1,29 +1,31 @@
 """Scoring inside Hugging Face's `Trainer`."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping, MutableMapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from detmap.api.result import Result
 from detmap.api.streaming.evaluator import Evaluator
+from detmap.api.streaming.trainer_labels import LabelReader, add_crowds, size_of
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
 LABEL_KEYS = ("class_labels", "boxes", "orig_size")
+FIXED_SIZE_KEYS = ("image_id", "orig_size", "size")
 
 
 class TrainerMetrics:
     """A `compute_metrics` for a `Trainer` with `batch_eval_metrics=True`.
 
     Give the object as `compute_metrics`, and its `update` as `preprocess_logits_for_metrics`.
-    The Trainer logs the keys of `Result.scalars`, such as `eval_mAP`.
+    Make the labels with its `preprocess`, which keeps their crowds. The Trainer logs the keys of
+    `Result.scalars`, such as `eval_mAP`.
 
     Parameters
     ----------
     image_processor
-        The model's own, whose `post_process_object_detection` turns logits into scores.
+        The one that makes the labels. Its `post_process_object_detection` turns logits into scores.
     per_class
         Also log each class's figures.
     **options
@@ -33,17 +35,35 @@ class TrainerMetrics:
     ----------
     result : Result or None
         That of the latest evaluation.
+    boxes_relative_to : str or None
+        What the predicted boxes were fractions of in that evaluation: the "image", as for
+        pretrained DETR, or the padded "canvas", as for a model that was trained on padded labels.
+        A model does not state this, so both readings are scored and the better one counts.
     """
 
     def __init__(self, image_processor: Any, *, per_class: bool = False, **options: Any) -> None:
         if "box_format" in options:
             raise InputError("box_format does not apply: the labels hold normalised centre boxes")
         self._processor, self._per_class = image_processor, per_class
-        self._evaluator = Evaluator(**options)
+        self._labels = LabelReader(image_processor)
+        self._evaluators = {reading: Evaluator(**options) for reading in ("image", "canvas")}
         self._has_batches = False
         self.result: Result | None = None
+        self.boxes_relative_to: str | None = None
 
-    def update(self, outputs: Sequence[Any], labels: Sequence[Mapping[str, Any]]) -> Any:
+    def preprocess(self, images: Any, annotations: Any, **options: Any) -> Any:
+        """Call the image processor, and add to each label the crowds that it leaves out.
+
+        Without them, a detection on a crowd would count as false. They are kept as `crowd_boxes`
+        and `crowd_labels`, which the model's loss does not read.
+        """
+        inputs = self._processor(images=images, annotations=annotations, **options)
+        per_image = [annotations] if isinstance(annotations, Mapping) else annotations
+        for label, annotation in zip(inputs["labels"], per_image, strict=True):
+            add_crowds(label, annotation)
+        return inputs
+
+    def update(self, outputs: Sequence[Any], labels: Sequence[MutableMapping[str, Any]]) -> Any:
         """Add this process's batch. Returns a zero per image for the Trainer to gather."""
         if labels is None or not all(key in label for label in labels for key in LABEL_KEYS):
             raise InputError(
@@ -55,11 +75,15 @@ class TrainerMetrics:
         if len(tensors) < 2 or tensors[1].shape != (*tensors[0].shape[:2], 4):
             raise InputError("expected the model's outputs to begin with logits and pred_boxes")
         logits, boxes = tensors[0].float(), tensors[1].float()
-        sizes = [tuple(label["orig_size"].tolist()) for label in labels]
         predictions = self._processor.post_process_object_detection(
-            SimpleNamespace(logits=logits, pred_boxes=boxes), threshold=0, target_sizes=sizes
+            SimpleNamespace(logits=logits, pred_boxes=boxes),
+            threshold=0,
+            target_sizes=[*map(size_of, labels)],
         )
-        self._evaluator.update(predictions, [*map(_target, labels, sizes)])
+        count = _count_without_repeats(len(labels))
+        self._add(predictions[:count], labels[:count])
+        if _is_one_of_several_processes():
+            _drop_objects(labels)
         self._has_batches = True
         return logits.new_zeros(len(logits))
 
@@ -72,16 +96,56 @@ class TrainerMetrics:
             )
         if not compute_result:
             return {}
-        gathered = self._evaluator.gather()
-        self._evaluator.reset()
+        gathered = {reading: each.gather() for reading, each in self._evaluators.items()}
+        for evaluator in self._evaluators.values():
+            evaluator.reset()
         self._has_batches = False
-        self.result = gathered.compute()
+        # Only the reading that counts may warn, or fail under `strict`.
+        mean_aps = {
+            reading: evaluator._evaluate(strict=False).scoring.summary.map
+            for reading, evaluator in gathered.items()
+        }
+        self.boxes_relative_to = "canvas" if mean_aps["canvas"] > mean_aps["image"] else "image"
+        self.result = gathered[self.boxes_relative_to].compute()
         return self.result.scalars(per_class=self._per_class)
 
+    def _add(self, predictions: Sequence[Any], labels: Sequence[Mapping[str, Any]]) -> None:
+        targets, on_canvas = [], []
+        for prediction, label in zip(predictions, labels, strict=True):
+            target, stretch = self._labels.read(label)
+            boxes = as_array(prediction["boxes"], "boxes").reshape(-1, 4)
+            targets.append(target)
+            on_canvas.append({**prediction, "boxes": boxes * stretch})
+        self._evaluators["image"].update(predictions, targets)
+        self._evaluators["canvas"].update(on_canvas, targets)
 
-def _target(label: Mapping[str, Any], size: tuple[int, int]) -> dict[str, Any]:
-    """Corners in the original image's pixels. `area` is left out, since it is the resized one."""
-    centres, sides = np.split(as_array(label["boxes"], "boxes").astype(float).reshape(-1, 4), 2, 1)
-    corners = np.hstack([centres - sides / 2, centres + sides / 2]) * np.tile(size[::-1], 2)
-    kept = {key: label[key] for key in ("iscrowd", "image_id") if key in label}
-    return kept | {"labels": label["class_labels"], "boxes": corners}
+
+def _is_one_of_several_processes() -> bool:
+    """Tell whether Accelerate, on which the Trainer runs, has started several."""
+    state = sys.modules.get("accelerate.state")
+    return bool(state and state.is_initialized() and state.PartialState().num_processes > 1)
+
+
+def _count_without_repeats(batch_size: int) -> int:
+    """Count the images of this process's batch that are not there just to fill the last round.
+
+    A repeat lies on another canvas than its original, so its predictions may differ a little.
+    """
+    if not _is_one_of_several_processes():
+        return batch_size
+    state = sys.modules["accelerate.state"]
+    loader = state.GradientState()
+    if not loader.end_of_dataloader or loader.remainder <= 0:
+        return batch_size
+    return max(loader.remainder - state.PartialState().process_index * batch_size, 0)
+
+
+def _drop_objects(labels: Sequence[MutableMapping[str, Any]]) -> None:
+    """Leave in the Trainer's copy of the labels only what has one shape in every process.
+
+    It gathers them next, which fails for tensors of different lengths. Its
+    `eval_use_gather_object` would avoid that, but lapses after the first evaluation.
+    """
+    for label in labels:
+        for key in [key for key in label if key not in FIXED_SIZE_KEYS]:
+            del label[key]
