@@ -90,6 +90,7 @@ def test_input_warnings_are_raised_by_compute(make):
     with pytest.warns(UserWarning) as raised:
         metric.compute()
     assert any("[class" in str(each.message) for each in raised)
+    assert {(each.category, each.filename) for each in raised} == {(detmap.DetmapWarning, __file__)}
     metric.allow = [code for code, _ in metric.result().warnings]
     with warnings.catch_warnings():
         warnings.simplefilter("error")

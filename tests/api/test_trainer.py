@@ -83,6 +83,20 @@ def test_labels_of_another_processor_are_fitted_to_their_canvas(
     assert trainer.evaluate(range(7))["eval_mAP"] == pytest.approx(expected, abs=0.05)
 
 
+def test_a_warning_points_at_the_call_of_the_trainer(transformers, data, tmp_path):
+    model = data.Scripted()
+    for found in model.detections:
+        found["category_id"] = 0
+    metrics = detmap.torch.TrainerMetrics(transformers.DetrImageProcessor(**BY_EDGES))
+    trainer = data.trainer_for(model, metrics, tmp_path, model.collator(metrics.preprocess))
+    with pytest.warns(detmap.DetmapWarning) as caught:
+        trainer.evaluate(range(7))
+    own = [each for each in caught if each.category is detmap.DetmapWarning]
+    assert [(each.message.code, each.filename) for each in own] == [
+        (code, __file__) for code, _ in metrics.result.warnings
+    ]
+
+
 def test_one_image_may_be_preprocessed_alone(transformers, data):
     metrics = detmap.torch.TrainerMetrics(transformers.DetrImageProcessor(**BY_EDGES))
     annotation = {"image_id": 0, "annotations": data.Scripted().objects[0]}
