@@ -25,4 +25,5 @@ def assert_same_figures(found, expected):
         np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), err_msg=name)
     assert found.to_dict() | {"warnings": []} == expected.to_dict() | {"warnings": []}
     np.testing.assert_array_equal(found.curve(), expected.curve())
-    assert str(found) == str(expected)
+    # A cluster's warnings name the block of images that gave them.
+    assert str(found).partition("\n\nwarning [")[0] == str(expected).partition("\n\nwarning [")[0]
