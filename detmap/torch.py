@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from detmap.analysis.evaluation import Evaluation
+from detmap.api.entry import issue_warnings, public
+from detmap.api.logger_keys import key_part
 from detmap.api.result import Result
 from detmap.api.streaming import Evaluator, ranks, reporting
 from detmap.api.streaming.trainer import TrainerMetrics
 from detmap.data.tables import BoxFormat
+from detmap.io.readers.label_names import LABEL_NAMES
 from detmap.io.readers.per_image import Records, as_records
 from detmap.protocols import COCO
 from detmap.utils.exceptions import InputError, import_extra
@@ -32,7 +35,7 @@ __all__ = ["MeanAveragePrecision", "TrainerMetrics"]
 
 UNDEFINED = -1.0
 SHAPE_KEYS = {"bbox": "boxes", "segm": "masks"}
-SHARED_KEYS = ("labels", "scores", "iscrowd", "area", "image_id")
+SHARED_KEYS = ("labels", LABEL_NAMES, "scores", "iscrowd", "area", "image_id")
 GRIDS = {
     "iou_thresholds": "iou_thresholds",
     "rec_thresholds": "recall_levels",
@@ -95,7 +98,7 @@ class MeanAveragePrecision(_Metric):
     flat
         Give only single numbers, as loggers need. Class figures get keys such as `map/cat`.
     allow
-        The codes of input warnings that `compute` should not raise.
+        The codes of input warnings that `compute` should not issue.
     sync_on_compute, dist_sync_on_step, process_group
         Whether `compute`, and a call of the module, gather every rank's images, and in which group.
     dist_sync_fn, distributed_available_fn
@@ -166,7 +169,7 @@ class MeanAveragePrecision(_Metric):
             setattr(self, attribute, list(getattr(protocol, field)))
 
     def update(self, preds: Records, target: Records, *, image_ids: Any = None) -> None:
-        """Add a batch. With `image_ids` or an `image_id` in the targets, a repeat counts once."""
+        """Add a batch. With `image_ids` or an `image_id` in the targets, any repeat counts once."""
         self._add(preds, target, image_ids)
 
     def forward(self, preds: Records, target: Records, *, image_ids: Any = None) -> dict[str, Any]:
@@ -179,13 +182,14 @@ class MeanAveragePrecision(_Metric):
     def compute(self) -> dict[str, Any]:
         """The figures of every image since `reset`. In a process group, every rank must call it.
 
-        Likely mistakes in the input are raised as Python warnings.
+        Likely mistakes in the input are issued as Python warnings.
         """
         evaluations = self._evaluations_so_far()
         found = (each.warnings for each in evaluations.values() if each.scoring.dataset.images.ids)
-        reporting.warn_of_input({warning: None for each in found for warning in each})
+        issue_warnings(warning for each in found for warning in each)
         return self._figures(evaluations)
 
+    @public()
     def result(self, iou_type: str | None = None) -> Result:
         """detmap's own `Result` for the same images, with its warnings and analyses."""
         evaluations = self._evaluations_so_far()
@@ -334,8 +338,11 @@ class MeanAveragePrecision(_Metric):
         if self.flat:
             return figures
         labels = evaluation.scoring.dataset.classes.ids
-        if any(isinstance(label, str) for label in labels):
-            raise InputError("labels must be integers here, or give flat=True")
+        if named := [label for label in labels if isinstance(label, str)]:
+            raise InputError(
+                f"labels must be integers here, and the class {named[0]!r} has no number. "
+                "List it in `names`, or give flat=True."
+            )
         return figures | {"classes": _tensor(labels, torch.int32)}
 
     def _read(self, evaluation: Evaluation) -> dict[str, Any]:
@@ -348,7 +355,7 @@ class MeanAveragePrecision(_Metric):
         columns: Any = reporting.class_figures(by_class) if self.class_metrics else ()
         if self.flat:
             return figures | {
-                f"{key}/{name}": _tensor(value)
+                f"{key}/{key_part(name)}": _tensor(value)
                 for key, column in zip(keys, columns, strict=False)
                 for name, value in zip(by_class.per_class, column, strict=True)
             }

@@ -15,7 +15,7 @@ from tests.support.oracles import random_coco
 from tests.support.per_image_data import per_image
 from tests.support.streaming import at_once
 
-pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings(r"ignore:detmap \[")]
+pytestmark = pytest.mark.heavy
 
 FOUND = {"boxes": [[10.0, 10, 50, 42]], "labels": [1], "scores": [0.9]}
 TRUTH = {"boxes": [[10.0, 10, 50, 50]], "labels": [1]}
@@ -69,6 +69,13 @@ def test_settings_may_change_after_construction(make, torch):
         assert changed.compute()["map"] == -1
 
 
+def test_flat_keys_spell_classes_as_scalars_does(make):
+    metric = make(flat=True, class_metrics=True, names=["bow (weapon)", "bow_(weapon)"])
+    metric.update([FOUND], [TRUTH])
+    (key,) = (key for key in metric.result().scalars() if key.startswith("AP/"))
+    assert metric.compute()[key.replace("AP/", "map/")] == pytest.approx(0.7)
+
+
 def test_input_warnings_are_raised_by_compute(make):
     _, _, targets = per_image(*random_coco(4, images=30))
     shifted = [
@@ -83,6 +90,7 @@ def test_input_warnings_are_raised_by_compute(make):
     with pytest.warns(UserWarning) as raised:
         metric.compute()
     assert any("[class" in str(each.message) for each in raised)
+    assert {(each.category, each.filename) for each in raised} == {(detmap.DetmapWarning, __file__)}
     metric.allow = [code for code, _ in metric.result().warnings]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -90,18 +98,27 @@ def test_input_warnings_are_raised_by_compute(make):
 
 
 def test_dist_sync_fn_and_image_ids_of_the_targets(make, torch):
-    """Two ranks that saw the same image: it counts once if it has an id."""
+    """Two ranks that saw the same images: each counts once, and with ids so does any repeat."""
 
     def twice(tensor, group=None):
         return [tensor, tensor]
 
+    def with_another(tensor, group=None):
+        other = make()
+        other.update([{"labels": []}], [TRUTH])
+        other.persistent(True)
+        content = other.state_dict()["bbox_images"]
+        if tensor.dtype == torch.int64:
+            return [tensor, torch.tensor([len(content)])]
+        return [tensor, content]
+
     for ids, objects in (({}, 2), ({"image_id": torch.tensor([7])}, 1)):
         metric = make(dist_sync_fn=twice, distributed_available_fn=lambda: True)
-        metric.update([FOUND], [TRUTH | ids])
+        metric.update([FOUND, {"labels": []}], [TRUTH | ids] * 2)
         assert metric.result().per_class["1"]["objects"] == objects
     metric = make(sync_on_compute=False, distributed_available_fn=lambda: True)
     metric.update([FOUND], [TRUTH])
-    with metric.sync_context(dist_sync_fn=twice):
+    with metric.sync_context(dist_sync_fn=with_another):
         assert metric.result().per_class["1"]["objects"] == 2
     assert metric.result().per_class["1"]["objects"] == 1
 
