@@ -1,13 +1,15 @@
 """How well `detmap audit` and ObjectLab rank images by label errors: `python -m benchmarks.audit`.
 
-Errors are planted in sound labels. Each figure is the average precision of a ranking of the
-images, against those that have a planted error.
+Errors are planted in sound labels. Each tool's figure is the average precision of its ranking of
+the images, against those that have a planted error. detmap's findings also get a precision and a
+recall.
 """
 
 from __future__ import annotations
 
 import argparse
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 import detmap
-from benchmarks.label_noise import DETECTORS, NOISES, Boxes, Scene, plant, simulate
+from benchmarks.label_noise import DETECTORS, NOISES, Boxes, Planted, Scene, plant, simulate
 
 CLASSES = 20
 REAL_TRIALS = 20  # the real set is small, so one planting says little
@@ -84,6 +86,16 @@ def race(scene: Scene, noise: str, trials: int) -> tuple[np.ndarray, np.ndarray]
     return precision.mean(axis=1), times.min(axis=1)
 
 
+def precision_and_recall(planted: Planted) -> tuple[float, float]:
+    """Of all the audit's findings. One is right if its image has a planted error of its kind."""
+    scene = planted.scene
+    gt, dt = (side.per_image(len(scene.sizes)) for side in (scene.labels, scene.detections))
+    findings = detmap.evaluate(gt, dt).audit().findings
+    errors = Counter(zip(planted.images.tolist(), planted.kinds.tolist(), strict=True))
+    right = (errors & Counter((each["image_id"], each["kind"]) for each in findings)).total()
+    return right / max(len(findings), 1), right / errors.total()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=__doc__)
     parser.add_argument("--images", type=int, default=2000, metavar="N", help="default: 2000")
@@ -102,14 +114,21 @@ def main() -> None:
     for name, results in REAL_DETECTORS.items():
         if args.real and (args.real / results).is_dir():
             sets[name] = read_real(args.real, results), REAL_TRIALS
-    print("| Detector | Planted errors | detmap | ObjectLab | Ratio | Speed-up |")
-    print("| --- | --- | --: | --: | --: | --: |")
+    print(
+        "| Detector | Planted errors | detmap | ObjectLab | Ratio | Speed-up | Precision | Recall |"
+    )
+    print("| --- | --- | --: | --: | --: | --: | --: | --: |")
     for name in filter((args.detector or detectors).__contains__, sets):
         scene, trials = sets[name]
         for noise in args.noise or NOISES:
             (ours, theirs), (our_time, their_time) = race(scene, noise, trials)
+            plantings = (
+                plant(np.random.default_rng(trial), scene, NOISES[noise]) for trial in range(trials)
+            )
+            precision, recall = np.mean([*map(precision_and_recall, plantings)], axis=0)
             figures = (
-                f"{ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} | {their_time / our_time:.0f}"
+                f"{ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} | {their_time / our_time:.0f} | "
+                f"{precision:.2f} | {recall:.2f}"
             )
             print(f"| {name} | {noise} | {figures} |", flush=True)
 

@@ -22,6 +22,10 @@ class Boxes:
     box: np.ndarray  # (n, 4) xywh
     score: np.ndarray | None = None
 
+    def __add__(self, other: Boxes) -> Boxes:
+        columns = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Boxes(*(None if each[0] is None else np.concatenate(each) for each in columns))
+
     def per_image(self, images: int) -> list[dict[str, np.ndarray]]:
         """As `detmap.evaluate` takes them."""
         order = np.argsort(self.image, kind="stable")
@@ -53,6 +57,7 @@ class Detector:
     separation: float  # of true and false logits, in standard deviations
     sharpness: float = 1.0  # above 1, scores crowd towards 0 and 1
     uneven: float = 0.0  # how much all of that depends on the class and the size
+    habit: float = 0.0  # further false alarms per image, all of one class and very confident
 
 
 def simulate(rng: Generator, detector: Detector | None, images: int, classes: int) -> Scene:
@@ -64,7 +69,18 @@ def simulate(rng: Generator, detector: Detector | None, images: int, classes: in
     if detector is None:
         raw = scenes.draw_detections(rng, shape, sizes, objects)
         return Scene(sizes, classes, labels, Boxes(raw.image, raw.label, raw.box, raw.score))
-    return Scene(sizes, classes, labels, _detect(rng, detector, labels, sizes, classes))
+    found = _detect(rng, detector, labels, sizes, classes)
+    if detector.habit:
+        found += _habit(rng, round(detector.habit * images), found, sizes)
+    return Scene(sizes, classes, labels, found)
+
+
+def _habit(rng: Generator, count: int, found: Boxes, sizes: np.ndarray) -> Boxes:
+    """False alarms of one class, with scores like the highest tenth of the detector's."""
+    images = rng.integers(len(sizes), size=count)
+    boxes = _anywhere(rng, rng.choice(found.box, count), sizes[images])
+    scores = rng.choice(found.score[found.score >= np.quantile(found.score, 0.9)], count)
+    return Boxes(images, np.full(count, rng.choice(found.label)), boxes, scores)
 
 
 def _detect(
@@ -161,6 +177,9 @@ DETECTORS: dict[str, Detector | None] = {
     ),
     "uneven": Detector(recall=0.8, jitter=0.07, confusion=0.1, clutter=8, separation=2.5, uneven=1),
     "raw": None,
+    "habit": Detector(
+        recall=0.9, jitter=0.05, confusion=0.04, clutter=4, separation=3, sharpness=2.5, habit=1
+    ),
 }
 NOISES = {
     "three kinds": Noise(),

@@ -10,6 +10,8 @@ from sklearn.metrics import average_precision_score
 import detmap
 from benchmarks import audit as benchmark
 from benchmarks.label_noise import DETECTORS, KINDS, NOISES, Boxes, plant, simulate
+from detmap.analysis.audit.cases import Cases
+from detmap.analysis.audit.habits import habit_weights
 from tests.support.oracles import random_coco
 
 
@@ -120,11 +122,10 @@ def test_the_scale_of_the_scores_does_not_matter():
 
 
 def test_a_habit_of_the_detector_is_less_suspicious_than_a_rare_slip():
-    """Confident false alarms: many of one class, and one of another."""
+    """Equally confident false alarms: many of one class, and one of another."""
     scene = simulate(np.random.default_rng(0), DETECTORS["strong"], 200, 2)
     found, images = scene.detections, np.arange(200)
-    scores = np.append(0.99, found.score[found.score > 0.95][:199])
-    alarms = Boxes(images, 1 * (images > 0), np.tile([900.0, 900, 60, 60], (200, 1)), scores)
+    alarms = Boxes(images, 1 * (images > 0), np.tile([900.0, 900, 60, 60], (200, 1)), np.ones(200))
     columns = zip(vars(found).values(), vars(alarms).values(), strict=True)
     audit = audit_of(replace(scene, detections=Boxes(*map(np.concatenate, columns))))
     far = {
@@ -133,6 +134,96 @@ def test_a_habit_of_the_detector_is_less_suspicious_than_a_rare_slip():
         if each["suggested_x1"] == 900
     }
     assert far.pop(0) > 3 * max(far.values(), default=0)
+
+
+SLIP, HABIT = 900, 2000  # where each lies, far to the right of the scene's own boxes
+
+
+def with_cases(scene, kind, left, classes, labelled=None):
+    """Add a disagreement of one kind for each of `classes`, with the highest possible score."""
+    images, label = np.arange(len(classes)) % len(scene.sizes), np.array(classes)
+    box = np.tile([left, 900.0, 60, 60], (len(label), 1))
+    box[:, 1] += 400 * (np.arange(len(label)) // len(scene.sizes))
+    other = (label + 1) % scene.classes if labelled is None else np.full(len(label), labelled)
+    labels = {
+        "wrong-class": Boxes(images, other, box),
+        "misplaced": Boxes(images, label, box + np.array([27, 0, 0, 0])),
+        "spurious": Boxes(images, label, box),
+    }
+    if kind != "missing":
+        scene = replace(scene, labels=scene.labels + labels[kind])
+    if kind != "spurious":
+        added = Boxes(images, label, box, np.ones(len(label)))
+        scene = replace(scene, detections=scene.detections + added)
+    return scene
+
+
+def highest_suspicions(scene):
+    """Of the slip, and of the habit. 0 is not reported."""
+    findings = audit_of(scene).findings
+    return [
+        max(
+            (e["suspicion"] for e in findings if x in (e["suggested_x1"], e["object_x1"])),
+            default=0,
+        )
+        for x in (SLIP, HABIT)
+    ]
+
+
+@pytest.mark.parametrize("kind", KINDS[:4])
+@pytest.mark.parametrize(
+    ("detector", "classes", "habit"),
+    [
+        ("strong", 2, [1] * 199),
+        ("strong", 2, [1] * 600),
+        ("strong", 5, [1, 2, 3] * 66),
+        ("raw", 5, [4] * 199),
+    ],
+    ids=["one class", "thrice as many", "most classes", "a rare class"],
+)
+def test_a_habit_in_other_classes_does_not_hide_a_slip(kind, detector, classes, habit):
+    scene = simulate(np.random.default_rng(4), DETECTORS[detector], 200, classes)
+    scene = with_cases(scene, kind, SLIP, [0])
+    alone, _ = highest_suspicions(scene)
+    slip, of_habit = highest_suspicions(with_cases(scene, kind, HABIT, habit))
+    assert slip > alone / 2 > 0
+    assert slip > 3 * of_habit
+
+
+def test_a_habit_of_confusing_two_classes_does_not_hide_a_slip_with_a_third():
+    scene = simulate(np.random.default_rng(4), DETECTORS["strong"], 200, 4)
+    scene = with_cases(scene, "wrong-class", SLIP, [0], labelled=1)
+    alone, _ = highest_suspicions(scene)
+    slip, habit = highest_suspicions(with_cases(scene, "wrong-class", HABIT, [0] * 199, labelled=2))
+    assert slip > alone / 2 > 0
+    assert slip > 3 * habit
+
+
+@pytest.mark.parametrize("classes", [2, 20, 300])
+def test_classes_that_err_alike_are_seldom_given_a_habit(classes):
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, classes + 1)
+
+    def cases(count):
+        severity = list(rng.random((2, count)))
+        return Cases([], rng.choice(classes, count, p=shares / shares.sum()), severity)
+
+    weights = [habit_weights(cases(3000), cases(1000), classes) for _ in range(50)]
+    assert np.mean(np.array(weights) < 1) < 0.01
+
+
+def test_a_habit_costs_the_findings_little_precision_or_recall():
+    """The two detectors are the same but for the habit."""
+
+    def measured(detector, seed):
+        scene = simulate(np.random.default_rng(seed), DETECTORS[detector], 300, 4)
+        planted = plant(np.random.default_rng(seed), scene, NOISES["only missing"])
+        return benchmark.precision_and_recall(planted)
+
+    plain, with_habit = (
+        np.mean([measured(name, seed) for seed in range(6)], axis=0) for name in ("strong", "habit")
+    )
+    assert (with_habit > 0.9 * plain).all()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.analysis.audit.cases import USUAL_RATE, Cases
 from detmap.analysis.audit.evidence import NEAR, WELL_PLACED, Evidence, best_of_each, highest
-from detmap.analysis.audit.odds import MOST_CASES, USUAL_RATE, Cases, log_odds
+from detmap.analysis.audit.odds import MOST_CASES, log_odds
 from detmap.analysis.columns import NO_ROW, at_rows
 from detmap.native import Floats
 
@@ -43,7 +44,8 @@ def missing(evidence: Evidence) -> Candidates:
         features = [*_bends(strength), size, size * strength / 3, evidence.has_company(rows)]
         for nearest in (same_class[rows], other_class[rows]):
             features += [3 * nearest, 6 * np.maximum(nearest - 0.4, 0)]
-        return Cases(features, detections.label[rows], priority=evidence.rank[rows] + 0.03)
+        priority = evidence.rank[rows] + 0.03
+        return Cases(features, detections.label[rows], severity=[strength], priority=priority)
 
     rows = evidence.rows[evidence.object_of[evidence.rows] == NO_ROW]
     rows = rows[np.maximum(same_class, other_class)[rows] < evidence.on]
@@ -77,7 +79,9 @@ def wrong_class(evidence: Evidence) -> Candidates:
     planted = features(own_rank[twice], evidence.witness_overlap[twice], own, twice)
     planted.append(evidence.has_company(evidence.witness[twice]))
     odds = log_odds(
-        Cases(planted, labelled[twice], weight), Cases(observed, suggested), evidence.class_count
+        Cases(planted, labelled[twice], severity=planted[:1], weight=weight),
+        Cases(observed, suggested, severity=observed[:1], confused_with=labelled[rows]),
+        evidence.class_count,
     )
     odds += _unusual_confusion(suggested, labelled[rows], evidence) + evidence.oddness[rows]
     return Candidates(odds, rows, detection[rival[rows]])
@@ -105,7 +109,7 @@ def misplaced(evidence: Evidence) -> Candidates:
         off = 3 * (WELL_PLACED - overlap)
         bends = [4 * np.maximum(knot - overlap, 0) for knot in OVERLAP_KNOTS]
         features = [*_bends(strength), size, off, *bends, off * strength / 2, off * size]
-        return Cases(features, label[rows])
+        return Cases(features, label[rows], severity=[strength, off])
 
     found, overlaps = evidence.found, evidence.witness_overlap
     step = len(found) * len(PLANTED_OVERLAPS) // MOST_CASES + 1
@@ -139,7 +143,7 @@ def _against_overlooking(evidence: Evidence, rows: np.ndarray) -> Floats:
 
     def cases(rows: np.ndarray) -> Cases:
         size = evidence.object_size[rows]
-        return Cases([size, np.maximum(size, 0), 3 * crowding[rows]], label[rows])
+        return Cases([size, np.maximum(size, 0), 3 * crowding[rows]], label[rows], severity=[size])
 
     return log_odds(cases(evidence.found), cases(rows), evidence.class_count, USUAL_RATE)
 

@@ -4,11 +4,10 @@ Logistic regression tells planted errors from observed cases. Its odds are the r
 densities, so it needs no knowledge of which labels are really wrong.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
+from detmap.analysis.audit.cases import HIGHEST_RATE, USUAL_RATE, Cases
+from detmap.analysis.audit.habits import habit_weights
 from detmap.native import FloatGrid, Floats
 
 MOST_CASES = 8000  # of each side, for the fit; more are sampled
@@ -18,16 +17,12 @@ PENALTY = 0.1  # on the square of each weight
 OFFSET_PENALTY, SLOPE_PENALTY = 2.0, 8.0  # per class, so that a rare one is judged like the others
 CLASS_STEPS = 4
 
-USUAL_RATE, HIGHEST_RATE = 0.01, 0.02  # the share of labels taken to have one kind of error
 RATE_PRIOR = 10  # the usual rate weighs as much as this many errors
 TELLING_SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7])
 
-
-class Cases(NamedTuple):
-    features: Sequence[np.ndarray]  # each on a scale of about 1; the first may differ by class
-    label: np.ndarray
-    weight: Floats | float = 1.0  # how many cases each stands for
-    priority: Floats | float = 1.0  # rare and telling cases are sampled more often
+# Habits are set aside in two steps: those of over 20 times the usual rate, and then all. With one
+# step, a slip in a class that has a mild habit would stay hidden by another's strong one.
+HABIT_WEIGHTS = (0.05, 1.0)
 
 
 def log_odds(
@@ -37,9 +32,24 @@ def log_odds(
 
     `planted` has an error in every label, and `rate` is the share that really have one. By default
     it is estimated, which is sound only if real errors look just like the planted ones.
+
+    A habit must lower its own odds and no others. So the model is fitted again with the habits
+    shrunk, and that fit judges the cases outside them.
     """
     if not len(planted.label) or not len(observed.label):
         return np.full(len(observed.label), -np.inf)
+    odds = _fitted_odds(planted, observed, class_count, rate)
+    weight, set_aside = habit_weights(planted, observed, class_count), 0
+    for limit in HABIT_WEIGHTS:
+        is_habit = weight < limit
+        if is_habit.sum() > set_aside:
+            shrunk = observed._replace(weight=np.where(is_habit, weight, 1))
+            odds = np.where(is_habit, odds, _fitted_odds(planted, shrunk, class_count, rate))
+            set_aside = is_habit.sum()
+    return odds
+
+
+def _fitted_odds(planted: Cases, observed: Cases, class_count: int, rate: float | None) -> Floats:
     samples = _sample(planted), _sample(observed)
     design, label, weight = (np.concatenate(each, axis=-1) for each in zip(*samples, strict=True))
     is_planted = np.arange(len(label)) < len(samples[0][1])
@@ -50,15 +60,19 @@ def log_odds(
     ratio = coefficients[0] + sum(each * column for each, column in terms)
     ratio += offsets[observed.label] + slopes[observed.label] * observed.features[0]
     fitted = (shared + offsets[label] + slopes[label] * design[1])[is_planted]
-    return ratio + np.log(rate or _error_rate(fitted, weight[is_planted], ratio))
+    return ratio + np.log(rate or _error_rate(fitted, weight[is_planted], ratio, observed.weight))
 
 
-def _error_rate(planted: Floats, weight: Floats, observed: Floats) -> float:
+def _error_rate(
+    planted: Floats, weight: Floats, observed: Floats, observed_weight: Floats | float
+) -> float:
     """Where planted errors stand out most, there are no more errors than observed cases."""
     order = np.argsort(-planted)
     expected = weight[order].cumsum()
     places = expected.searchsorted(expected[-1] * TELLING_SHARES)
-    seen = np.array([np.count_nonzero(observed >= each) for each in planted[order[places]]])
+    seen = np.array(
+        [((observed >= each) * observed_weight).sum() for each in planted[order[places]]]
+    )
     bounds = (seen + np.sqrt(seen) + RATE_PRIOR) / (expected[places] + RATE_PRIOR / USUAL_RATE)
     return float(min(bounds.min(), HIGHEST_RATE))
 
