@@ -116,19 +116,23 @@ def curves(
 
 def confusion(
     counts: ArrayLike,
-    names: Sequence[str],
+    rows: Sequence[str],
     *,
+    columns: Sequence[str] | None = None,
     title: str = "Confusion matrix",
     x_label: str = "Predicted",
     y_label: str = "Actual",
 ) -> "Figure":
-    """A square matrix of counts, shaded by share of the row so that rare classes stay visible."""
+    """A matrix of counts, shaded by share of the row so that rare classes stay visible.
+
+    The columns have the rows' names unless given.
+    """
     counts = np.asarray(counts)
     shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
-    names = [_shortened(name) for name in names]
-    named = len(names) <= MAX_CLASSES_WITH_NAMES
-    side = min(max(3.2, 1.4 + 0.27 * len(names)), 13) if named else 7
-    margin = 0.07 * max(map(len, names), default=0) if named else 0
+    rows, columns = ([*map(_shortened, names)] for names in (rows, columns or rows))
+    named = len(columns) <= MAX_CLASSES_WITH_NAMES
+    side = min(max(3.2, 1.4 + 0.27 * len(columns)), 13) if named else 7
+    margin = 0.07 * max(map(len, columns), default=0) if named else 0
     figure, axes = _canvas(side + margin + 1.6, side + 0.7 * margin + 0.9, title, x_label, y_label)
     axes.spines[:].set_visible(False)
     image = axes.imshow(
@@ -139,14 +143,14 @@ def confusion(
     scale.ax.tick_params(length=0, labelsize=SMALL_SIZE, labelcolor=MUTED)
     scale.ax.spines[:].set_visible(False)
     if named:
-        style = _text(SMALL_SIZE if len(names) <= 60 else SMALL_SIZE - 2)
-        axes.set_yticks(range(len(names)), names, **style)
+        style = _text(SMALL_SIZE if len(columns) <= 60 else SMALL_SIZE - 2)
+        axes.set_yticks(range(len(rows)), rows, **style)
         if margin > 0.3:
             style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(range(len(names)), names, **style)
-    if len(names) <= MAX_CLASSES_WITH_COUNTS:
+        axes.set_xticks(range(len(columns)), columns, **style)
+    if len(columns) <= MAX_CLASSES_WITH_COUNTS:
         # A digit is about 0.65 of the font size wide, and an inch is 72 points.
-        fitting_size = 72 * side / len(names) / (0.65 * len(str(counts.max())) + 0.5)
+        fitting_size = 72 * side / len(columns) / (0.65 * len(str(counts.max())) + 0.5)
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.6 else INK
             style = _text(min(SMALL_SIZE, fitting_size), colour)

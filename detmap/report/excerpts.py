@@ -10,6 +10,7 @@ from detmap.native import IntGrid
 
 MATRIX_CLASSES = 20
 OTHER_CLASSES = "(other classes)"
+EACH_OTHER = "(each other)"
 ERROR_NAMES = {
     "cls": "Wrong class",
     "loc": "Wrong place",
@@ -29,9 +30,13 @@ ERROR_MEANINGS = {
 
 
 class Matrix(NamedTuple):
-    """Some classes of a confusion matrix. The rest are pooled, so that every sum still holds."""
+    """Some classes of a confusion matrix. The rest are pooled, so that every sum still holds.
 
-    names: list[str]  # the classes shown, then any pool, then the background
+    One pooled class taken for another has a column of its own, since the diagonal is what is right.
+    """
+
+    rows: list[str]  # the classes shown, then any pool, then the background
+    columns: list[str]  # the same, with any `EACH_OTHER` before the background
     counts: IntGrid
     pooled: int  # how many classes are in the pool
 
@@ -46,10 +51,15 @@ def matrix_excerpt(confusion: Confusion, labels: Sequence[int] | None = None) ->
         errors = np.bincount(np.append(actual, predicted), wrong, background + 1)[occurring]
         labels = sorted(occurring[np.argsort(-errors, kind="stable")[:MATRIX_CLASSES]].tolist())
     pooled = len(np.setdiff1d(occurring, labels))
-    names = [confusion.labels[label] for label in labels]
-    names += [OTHER_CLASSES, BACKGROUND] if pooled else [BACKGROUND]
-    place = np.full(background + 1, len(labels))
-    place[[*labels, background]] = [*range(len(labels)), len(names) - 1]
-    matrix = np.zeros((len(names), len(names)), np.int64)
-    np.add.at(matrix, (place[actual], place[predicted]), counts)
-    return Matrix(names, matrix, pooled)
+    names = [confusion.labels[label] for label in labels] + [OTHER_CLASSES] * (pooled > 0)
+    pool = len(labels)
+    place = np.full(background + 1, pool)
+    place[[*labels, background]] = [*range(pool), -1]
+    row, column = place[actual], place[predicted]
+    is_within_pool = (row == pool) & (column == pool) & (actual != predicted)
+    column[is_within_pool] = pool + 1
+    rows = [*names, BACKGROUND]
+    columns = [*names, EACH_OTHER, BACKGROUND] if is_within_pool.any() else rows
+    matrix = np.zeros((len(rows), len(columns)), np.int64)
+    np.add.at(matrix, (row, column), counts)
+    return Matrix(rows, columns, matrix, pooled)

@@ -147,9 +147,9 @@ def _confusion(request: Request) -> "Figure":
     labels = request.labels  # the matrix may also have classes that were left out of the scoring
     if labels is not None:
         labels = [matrix.labels.index(request.at_iou.class_names[label]) for label in labels]
-    names, counts, _ = matrix_excerpt(matrix, labels)
+    rows, columns, counts, _ = matrix_excerpt(matrix, labels)
     title = f"Confusion at confidence {score_text(matrix.score)}, {request.overlap}"
-    return charts.confusion(counts, names, title=title)
+    return charts.confusion(counts, rows, columns=columns, title=title)
 
 
 def _errors(request: Request) -> "Figure":

@@ -1,6 +1,5 @@
 """A reader's flows in real browsers, with every number checked against the library."""
 
-import csv
 import math
 import shutil
 from urllib.parse import urlencode
@@ -34,56 +33,6 @@ const links = [...document.querySelectorAll(selector)].map((a) => [a.textContent
 """
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request, tmp_path_factory):
-    pytest.importorskip("selenium")
-    from tests.support import browser
-
-    if None in browser.programs(request.param):
-        pytest.skip(f"{request.param} and its driver are not on PATH")
-    page = browser.start(request.param, tmp_path_factory.mktemp("downloads"))
-    with page.driver:
-        yield page
-
-
-@pytest.fixture
-def page(browser):
-    browser.resize(1400, 1000)
-    yield browser
-    assert browser.run("return faults") == []
-
-
-@pytest.fixture
-def chromium(page):
-    if page.driver.name == "firefox":
-        page.run("window.faults = []")
-        pytest.skip("only Chromium can take a phone's width or a colour scheme")
-    return page
-
-
-@pytest.fixture(scope="module")
-def results():
-    return [detmap.evaluate(SAMPLE / "gt.json", SAMPLE / f"{name}.json") for name in ("dt", "dt_b")]
-
-
-@pytest.fixture(scope="module")
-def reports(results, tmp_path_factory):
-    """A report of one model, and one of both."""
-    paths = [tmp_path_factory.mktemp("reports") / "report.html" for _ in results]
-    for path, other in zip(paths, (None, results[1]), strict=True):
-        results[0].report(path, other=other, images=SAMPLE / "images", resamples=20)
-    return paths
-
-
-@pytest.fixture
-def visit(page, tmp_path):
-    def visit(result, state="", **options):
-        result.report(tmp_path / "report.html", resamples=20, **options)
-        page.open(tmp_path / "report.html", state)
-
-    return visit
-
-
 def tallies(point):
     """What the line above the pictures says."""
     rates = (point.precision, point.recall, point.f)
@@ -93,6 +42,32 @@ def tallies(point):
 
 def total(page):
     return int(page.texts("#list-total")[0])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "throw new Error('planted')",
+        "Promise.reject(new Error('planted'))",
+        "console.error('planted')",
+        "document.body.append(Object.assign(new Image(), { src: 'data:,planted' }))",
+    ],
+    ids=["exception", "rejected promise", "console error", "blocked by the policy"],
+)
+@pytest.mark.parametrize("when", ["{}", "addEventListener('hashchange', () => {{ {} }})"])
+def test_any_error_of_a_page_fails_the_test(page, tmp_path, fault, when):
+    """While it loads, and at a later step."""
+    from tests.support.browser import PageError
+
+    if (page.driver.name, when) == ("firefox", "{}") and "Image" in fault:
+        pytest.skip("Firefox does not tell of what the policy blocks while a page loads")
+    policy = """<meta http-equiv="Content-Security-Policy" content="img-src 'none'">"""
+    path = tmp_path / "faulty.html"
+    path.write_text(f"{policy}<p id=pictures></p><script>{when.format(fault)}</script>")
+    with pytest.raises(PageError, match=r"planted|img-src"):
+        page.open(path)
+        page.go("next")
+        page.wait(lambda: False)  # Firefox reports a rejected promise a little later
 
 
 @pytest.mark.parametrize("panel", PANELS)
@@ -175,6 +150,21 @@ def test_targets_choose_what_the_library_chooses(page, visit):
             assert not point.reached or page.texts("#tallies b") == tallies(point)
 
 
+def test_the_confidence_under_a_class_is_that_class_s(page, reports, results):
+    page.open(reports[0], "panel=confidence")
+    options = page.texts("[name=class] option")
+    for goal in ({}, {"min_precision": 0.9}):
+        page.fill("[name=precision]", str(goal.get("min_precision", "")))
+        for name, point in results[0].thresholds(**goal).per_class.items():
+            page.click(f"[name=class] option:nth-child({options.index(name) + 1})")
+            assert page.texts(".panel h3")[0] == f"The confidence for {name}"
+            confidence, *cells = page.texts("#target-table tbody tr > *")
+            assert float(confidence) == pytest.approx(point.threshold, rel=1e-3)
+            assert cells[3:] + cells[:3] == tallies(point)
+            page.click(".targets button")  # which the next class must not inherit
+            assert page.texts("#tallies b") == tallies(point)
+
+
 def test_the_steps_of_the_confidence_skip_no_score(page, visit):
     boxes = [[10 * step, 0, 10 * step + 9, 9] for step in range(16)]
     images = [
@@ -199,6 +189,22 @@ def test_the_matrix_is_the_librarys_at_any_confidence(page, visit, options):
         cells = [int(text or 0) for text in page.texts("#matrix tbody td")]
         assert cells == result.confusion(confidence=confidence).matrix.ravel().tolist()
         assert page.texts("#tallies b") == tallies(result.thresholds(confidence=confidence).overall)
+
+
+def test_pooled_classes_taken_for_each_other_are_not_correct(page, visit):
+    result = detmap.evaluate(*crowded(3, images=150, classes=18))
+    visit(result, "panel=confusion&confidenceA=0.3")
+    columns, cells = page.texts("#matrix thead th"), result.confusion(confidence=0.3).cells
+    assert columns[12:] == ["(other classes)", "(each other)", "(background)"]
+    pooled = [each for each in cells if not {each.actual, each.predicted} & {*columns, None}]
+    right = sum(each.count for each in pooled if each.actual == each.predicted)
+    wrong = sum(each.count for each in pooled) - right
+    assert page.texts("#matrix tr:nth-child(13) td")[12:14] == [str(right), str(wrong)]
+    assert sum(map(int, page.texts("#matrix .right"))) == int(page.texts("#tallies b")[0])
+    followed = page.driver.execute_async_script(FOLLOW_COUNTS, "#matrix tr:nth-child(n+12) a")
+    assert [each for each in followed if each[1] != each[2]] == []
+    page.click("#matrix tr:nth-child(13) .right")
+    assert page.texts("#list-title") == [f"(other classes) found correctly {right}"]
 
 
 def test_changes_are_the_librarys_and_open_side_by_side(page, reports, results):
@@ -248,22 +254,6 @@ def test_the_viewer_steps_zooms_and_hides_layers(page, reports, results):
     assert page.run("return document.activeElement.className") == "tile"
 
 
-def test_labels_are_reviewed_by_keyboard_and_downloaded(page, reports, results):
-    page.open(reports[0], "panel=labels")
-    page.click(".actions a")
-    page.press("y", "n", RIGHT, "u", ESCAPE)
-    page.open(reports[0], "panel=labels")
-    findings = results[0].audit().findings
-    assert page.texts(".progress") == [f"3 of {len(findings)}"]
-    page.click("#download")
-    path = page.downloads / "label-decisions.csv"
-    page.wait(lambda: path.exists() and path.stat().st_size)
-    rows = list(csv.DictReader(path.read_text("utf-8").splitlines()))
-    assert [row.pop("decision") for row in rows][:5] == ["accepted", "rejected", "", "unsure", ""]
-    assert rows == [{k: "" if v is None else str(v) for k, v in each.items()} for each in findings]
-    page.run("localStorage.clear()")
-
-
 def test_search_and_the_minimum_keep_the_chosen_class(page, visit):
     labels = ["traffic_light", "Café", "Café", "dog", "dog", "dog"]
     gt = {"boxes": [[0, 0, 9, 9]] * 6, "labels": labels}
@@ -289,13 +279,15 @@ def test_linked_pictures_load_after_both_have_moved(page, results, tmp_path):
     images = tmp_path / "old" / "my #1 images"
     results[0].report(tmp_path / "old" / "out" / "report.html", images=images, link_images=True)
     (images / "scene_06.jpg").unlink()
-    page.open((tmp_path / "old").rename(tmp_path / "new") / "out" / "report.html", "view=images")
-    page.wait(lambda: page.texts(".absent"))
     load_all = """Promise.all([...document.querySelectorAll("image")].map(async (each) => {
       const image = Object.assign(new Image(), { src: each.href.baseVal });
       return image.decode().then(() => image.width, () => 0);
     })).then(arguments[0])"""
-    assert page.driver.execute_async_script(load_all) == [320] * 11
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    with page.allowing("scene_06.jpg"):
+        page.open(moved / "out" / "report.html", "view=images")
+        page.wait(lambda: page.texts(".absent"))
+        assert page.driver.execute_async_script(load_all) == [320] * 11
 
 
 def test_hostile_names_stay_text_and_fit_a_phone(chromium, visit):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import detmap
-from tests.support.report_data import with_hostile_names
+from tests.support.report_data import crowded, with_hostile_names
 
 pytest.importorskip("matplotlib")
 
@@ -69,6 +69,25 @@ def test_confusion_errors_and_calibration_hold_the_figures_of_the_library(result
     line = result.plot("calibration").axes[0].lines[-1]
     bins = result.calibration().bins
     assert line.get_xydata().tolist() == [[each.confidence, each.precision] for each in bins]
+
+
+@pytest.mark.parametrize("classes", [None, ["3", "1"]])
+def test_the_diagonal_of_a_pooled_matrix_holds_only_true_positives(classes):
+    result = detmap.evaluate(*crowded(3, images=150, classes=28))
+    axes = result.plot("confusion", score=0.3, classes=classes).axes[0]
+    rows, columns = (
+        [each.get_text() for each in labels]
+        for labels in (axes.get_yticklabels(), axes.get_xticklabels())
+    )
+    drawn = np.zeros((len(rows), len(columns)), int)
+    for text in axes.texts:
+        drawn[text.get_position()[::-1]] = int(text.get_text())
+    confusion = result.confusion(confidence=0.3)
+    within = [each.count for each in confusion.pairs if not set(each[:2]) & set(rows)]
+    assert columns == [*rows[:-1], "(each other)", "(background)"]
+    assert drawn.trace() == confusion.matrix.trace()
+    assert drawn[-2, -2] == drawn[:, -2].sum() == sum(within) > 0
+    assert drawn.sum() == confusion.matrix.sum()
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")  # where no font has Chinese

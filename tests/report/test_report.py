@@ -1,4 +1,6 @@
+import hashlib
 import json
+import operator
 import re
 from collections import Counter
 
@@ -6,9 +8,17 @@ import numpy as np
 import pytest
 
 import detmap
+from detmap.analysis.audit import odds
 from detmap.report.excerpts import MATRIX_CLASSES, matrix_excerpt
 from detmap.report.html.names import short_names
-from tests.support.report_data import HOSTILE_NAMES, Written, crowded, load, with_hostile_names
+from tests.support.report_data import (
+    HOSTILE_NAMES,
+    Written,
+    crowded,
+    load,
+    with_a_habit,
+    with_hostile_names,
+)
 
 CORRECT = 6
 
@@ -157,13 +167,32 @@ def test_many_classes_make_a_small_page_and_a_matrix_that_still_sums(write, tmp_
     assert (tmp_path / "report.html").stat().st_size < 1_000_000
 
     confusion = result.confusion()
-    names, counts, pooled = matrix_excerpt(confusion)
+    names, _, counts, pooled = matrix_excerpt(confusion)
     shown = [confusion.labels.index(name) for name in [*names[:-2], names[-1]]]
     kept = [*range(MATRIX_CLASSES), -1]
     assert pooled == 1203 - MATRIX_CLASSES
     assert np.array_equal(counts[np.ix_(kept, kept)], confusion.matrix[np.ix_(shown, shown)])
     for axis in (0, 1):
         assert np.array_equal(counts.sum(axis)[kept], confusion.matrix.sum(axis)[shown])
+
+
+def test_decisions_keep_their_keys_where_habits_reorder_the_findings(write, monkeypatch):
+    """Release 0.2.0 sought no habits, and stored decisions by row, under a hash of its table."""
+    result = with_a_habit()
+    data = write(result).data
+    monkeypatch.setattr(odds, "HABIT_WEIGHTS", ())
+    released = write(result).data["models"][0]["findings"]
+    lines = "".join(each["csv"] for each in released)
+    assert data["id"] == hashlib.sha256(lines.encode()).hexdigest()[:16]
+
+    subject = operator.itemgetter("kind", "object", "detection")
+    rows = {subject(each): str(row) for row, each in enumerate(released)}
+    keys = {subject(each): each["key"] for each in data["models"][0]["findings"]}
+    assert list(keys) != list(rows) and keys.keys() - rows.keys()
+    assert {each: key for each, key in keys.items() if key.isdigit()} == {
+        each: rows[each] for each in keys.keys() & rows.keys()
+    }
+    assert len(set(keys.values())) == len(keys)
 
 
 def test_results_that_do_not_belong_together_are_refused(sample, tmp_path):

@@ -3,8 +3,10 @@
 `python -m tests.support.browser` draws docs/report.png again.
 """
 
+import contextlib
 import io
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -45,12 +47,24 @@ QUIET_PREFERENCES = {
     "network.dns.disabled": True,
     "toolkit.telemetry.enabled": False,
 }
-WATCH_FOR_FAULTS = """
-window.faults = [];
-for (const type of ["error", "unhandledrejection", "securitypolicyviolation"]) {
-  addEventListener(type, (e) => faults.push(String(e.message ?? e.reason ?? e.blockedURI)));
+# Firefox has no log to ask for, so it is told to print its pages' consoles, and not its own.
+CONSOLE_PREFERENCES = {
+    "devtools.console.stdout.content": True,
+    "devtools.console.stdout.chrome": False,
 }
+# Its own modules still print some lines, which start with a name and a colon, or a special address.
+FIREFOX_ERROR = re.compile(
+    r"console\.(error|assert): (?![\w.-]+:)\S|JavaScript error: (file|blob|data):"
+)
+# What the page's security policy blocks is not in Firefox's output, so the page must tell of it.
+REPORT_BLOCKED = """
+addEventListener("securitypolicyviolation", ({ violatedDirective }) =>
+  window.console.error(`blocked by ${violatedDirective}`));
 """
+
+
+class PageError(AssertionError):
+    """A page threw an exception, left a promise rejected, or wrote an error to its console."""
 
 
 def programs(name):
@@ -67,23 +81,65 @@ def start(name, downloads):
         options.binary_location = browser
         options.add_argument("--headless")
         saving = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
-        for key, value in (QUIET_PREFERENCES | saving).items():
+        for key, value in (QUIET_PREFERENCES | CONSOLE_PREFERENCES | saving).items():
             options.set_preference(key, value)
-        return Page(webdriver.Firefox(options, webdriver.FirefoxService(driver)), downloads)
+        log = Path(downloads, "firefox.log")
+        service = webdriver.FirefoxService(driver, log_output=str(log))
+        return Page(webdriver.Firefox(options, service), downloads, log)
     options = webdriver.ChromeOptions()
     options.binary_location = browser
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root
     for flag in (*QUIET_FLAGS, *(["--no-sandbox"] if is_root else [])):
         options.add_argument(flag)
     options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     return Page(webdriver.Chrome(options, webdriver.ChromeService(driver)), downloads)
 
 
 class Page:
-    """A browser, with the steps that a reader of the report takes."""
+    """A browser, with the steps that a reader of the report takes.
 
-    def __init__(self, driver, downloads):
+    Each step raises `PageError` if a page has had an error. Errors come from the browser's own log,
+    so those of a page that is still loading, was left, or is in another tab count too.
+    """
+
+    def __init__(self, driver, downloads, log=None):
         self.driver, self.downloads, self.run = driver, Path(downloads), driver.execute_script
+        self._log, self._lines_read, self._allowed = log, 0, None
+
+    def _new_errors(self):
+        if self._log is None:
+            return [entry["message"] for entry in self.driver.get_log("browser")]
+        lines = self._log.read_text("utf-8", "replace").split("\n")[self._lines_read : -1]
+        self._lines_read += len(lines)
+        return list(filter(FIREFOX_ERROR.match, lines))
+
+    def check(self):
+        errors = [e for e in self._new_errors() if not (self._allowed and self._allowed in e)]
+        if errors:
+            raise PageError("\n".join(errors))
+
+    @contextlib.contextmanager
+    def allowing(self, text):
+        """Let the errors that hold `text` pass, such as that of a picture deleted on purpose."""
+        self._allowed = text
+        try:
+            yield
+            self.settle()
+        finally:
+            self._allowed = None
+
+    @contextlib.contextmanager
+    def another_tab(self):
+        first = self.driver.current_window_handle
+        self.driver.switch_to.new_window("tab")
+        try:
+            yield
+            self.settle()
+        finally:
+            self.driver.close()
+            self.driver.switch_to.window(first)
+        self.settle()
 
     def resize(self, width, height):
         if self.driver.name == "firefox":
@@ -93,18 +149,21 @@ class Page:
             self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
     def wait(self, condition):
-        return WebDriverWait(self.driver, 30, 0.02).until(lambda _: condition())
+        return WebDriverWait(self.driver, 30, 0.02).until(lambda _: self.check() or condition())
 
     def open(self, path, state=""):
         self.driver.get("about:blank")
         self.driver.get(Path(path).as_uri() + (f"#{state}" if state else ""))
         self.wait(lambda: self.texts("#pictures"))
-        self.run(WATCH_FOR_FAULTS)
+        if self.driver.name == "firefox":
+            self.run(REPORT_BLOCKED)
+        self.settle()
 
     def settle(self):
         """Wait until the page has drawn the last change."""
         script = "setTimeout(() => requestAnimationFrame(() => setTimeout(arguments[0])))"
         self.driver.execute_async_script(script)
+        self.check()
 
     def go(self, state):
         self.run("location.hash = arguments[0]", state)
@@ -128,6 +187,10 @@ class Page:
             webdriver.ActionChains(self.driver, duration=0).send_keys(key).perform()
             self.settle()
 
+    def double_click(self, selector):
+        webdriver.ActionChains(self.driver, duration=0).double_click(self.find(selector)).perform()
+        self.settle()
+
     def drag(self, selector, across, down):
         actions = webdriver.ActionChains(self.driver, duration=0)
         actions.drag_and_drop_by_offset(self.find(selector), across, down).perform()
@@ -136,6 +199,16 @@ class Page:
     def fill(self, selector, text):
         self.run("arguments[0].focus(); arguments[0].select()", self.find(selector))
         self.press(text or webdriver.Keys.DELETE)
+
+    def download(self, selector):
+        """The text of the file that a click saves."""
+        before = set(self.downloads.glob("*.csv"))
+        self.click(selector)
+
+        def saved():
+            return [p for p in set(self.downloads.glob("*.csv")) - before if p.stat().st_size]
+
+        return self.wait(saved)[0].read_bytes().decode()
 
     def picture(self):
         return Image.open(io.BytesIO(self.driver.get_screenshot_as_png())).convert("RGB")

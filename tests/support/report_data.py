@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 import detmap
+from benchmarks.label_noise import DETECTORS, NOISES, plant, simulate
 
 HOSTILE_NAMES = [
     "</script><script>document.title='run'</script>",
@@ -45,6 +46,13 @@ def crowded(seed, images=12, classes=3):
         labels, scores = rng.integers(classes, size=20), rng.integers(1, 40, 20) / 40
         dt.append({"boxes": guesses, "labels": labels, "scores": scores})
     return gt, dt
+
+
+def with_a_habit():
+    """A result with planted label errors, whose findings the search for habits reorders."""
+    rng = np.random.default_rng(0)
+    scene = plant(rng, simulate(rng, DETECTORS["habit"], 150, 4), NOISES["three kinds"]).scene
+    return detmap.evaluate(*(side.per_image(150) for side in (scene.labels, scene.detections)))
 
 
 def _unpacked(value):

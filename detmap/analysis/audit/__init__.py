@@ -169,10 +169,11 @@ class Audit(Listing):
         }[finding["fix"]]
 
 
-def find_label_errors(at_iou: MatchesAtIou) -> Audit:
+def find_label_errors(at_iou: MatchesAtIou, *, seeks_habits: bool = True) -> Audit:
+    """Audit the labels. The findings without `seeks_habits` name a report's stored decisions."""
     require_support(at_iou.protocol, "audit")
     everything, is_chosen = at_iou.all_classes, at_iou.is_chosen
-    dataset, suspects = everything.dataset, find_suspects(everything)
+    dataset, suspects = everything.dataset, find_suspects(everything, seeks_habits)
     suspects = suspects.take(
         at_rows(is_chosen[dataset.objects.label], suspects.object_row, False)
         | at_rows(is_chosen[dataset.detections.label], suspects.detection_row, False)

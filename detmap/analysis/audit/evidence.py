@@ -28,8 +28,8 @@ class Evidence:
     however badly the two overlap. A detection is the witness of one object at most.
     """
 
-    def __init__(self, at_iou: MatchesAtIou) -> None:
-        self.at_iou, self.dataset = at_iou, at_iou.dataset
+    def __init__(self, at_iou: MatchesAtIou, seeks_habits: bool) -> None:
+        self.at_iou, self.dataset, self.seeks_habits = at_iou, at_iou.dataset, seeks_habits
         objects, detections = self.dataset.objects, self.dataset.detections
         self.class_count, self.counted = len(at_iou.objects), at_iou.counted
         self.on = min(ON, at_iou.iou)

@@ -50,7 +50,7 @@ def missing(evidence: Evidence) -> Candidates:
     rows = evidence.rows[evidence.object_of[evidence.rows] == NO_ROW]
     rows = rows[np.maximum(same_class, other_class)[rows] < evidence.on]
     planted = cases(evidence.witness[evidence.found])._replace(priority=1.0)
-    return Candidates(log_odds(planted, cases(rows), evidence.class_count), detection_row=rows)
+    return Candidates(log_odds(planted, cases(rows), evidence), detection_row=rows)
 
 
 def wrong_class(evidence: Evidence) -> Candidates:
@@ -81,7 +81,7 @@ def wrong_class(evidence: Evidence) -> Candidates:
     odds = log_odds(
         Cases(planted, labelled[twice], severity=planted[:1], weight=weight),
         Cases(observed, suggested, severity=observed[:1], confused_with=labelled[rows]),
-        evidence.class_count,
+        evidence,
     )
     odds += _unusual_confusion(suggested, labelled[rows], evidence) + evidence.oddness[rows]
     return Candidates(odds, rows, detection[rival[rows]])
@@ -117,7 +117,7 @@ def misplaced(evidence: Evidence) -> Candidates:
     shares = np.tile(PLANTED_OVERLAPS, len(found[::step]))
     planted = cases(moved, overlaps[moved] * shares)._replace(weight=step / len(PLANTED_OVERLAPS))
     rows = np.flatnonzero((overlaps >= NEAR) & (overlaps < WELL_PLACED))
-    odds = log_odds(planted, cases(rows, overlaps[rows]), evidence.class_count, USUAL_RATE)
+    odds = log_odds(planted, cases(rows, overlaps[rows]), evidence, USUAL_RATE)
     return Candidates(odds, rows, evidence.witness[rows])
 
 
@@ -145,7 +145,7 @@ def _against_overlooking(evidence: Evidence, rows: np.ndarray) -> Floats:
         size = evidence.object_size[rows]
         return Cases([size, np.maximum(size, 0), 3 * crowding[rows]], label[rows], severity=[size])
 
-    return log_odds(cases(evidence.found), cases(rows), evidence.class_count, USUAL_RATE)
+    return log_odds(cases(evidence.found), cases(rows), evidence, USUAL_RATE)
 
 
 def duplicate(evidence: Evidence) -> Candidates:

@@ -7,6 +7,7 @@ densities, so it needs no knowledge of which labels are really wrong.
 import numpy as np
 
 from detmap.analysis.audit.cases import HIGHEST_RATE, USUAL_RATE, Cases
+from detmap.analysis.audit.evidence import Evidence
 from detmap.analysis.audit.habits import habit_weights
 from detmap.native import FloatGrid, Floats
 
@@ -26,7 +27,7 @@ HABIT_WEIGHTS = (0.05, 1.0)
 
 
 def log_odds(
-    planted: Cases, observed: Cases, class_count: int, rate: float | None = None
+    planted: Cases, observed: Cases, evidence: Evidence, rate: float | None = None
 ) -> Floats:
     """For each observed case, the log of the errors expected like it over the cases seen like it.
 
@@ -38,7 +39,10 @@ def log_odds(
     """
     if not len(planted.label) or not len(observed.label):
         return np.full(len(observed.label), -np.inf)
+    class_count = evidence.class_count
     odds = _fitted_odds(planted, observed, class_count, rate)
+    if not evidence.seeks_habits:
+        return odds
     weight, set_aside = habit_weights(planted, observed, class_count), 0
     for limit in HABIT_WEIGHTS:
         is_habit = weight < limit

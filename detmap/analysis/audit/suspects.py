@@ -29,8 +29,8 @@ class Suspects(NamedTuple):
         return Suspects(*(column[rows] for column in self))
 
 
-def find_suspects(at_iou: MatchesAtIou) -> Suspects:
-    evidence, dataset, parts = Evidence(at_iou), at_iou.dataset, []
+def find_suspects(at_iou: MatchesAtIou, seeks_habits: bool) -> Suspects:
+    evidence, dataset, parts = Evidence(at_iou, seeks_habits), at_iou.dataset, []
     for kind, find in enumerate(KINDS.values()):
         log_odds, *rows = find(evidence)
         suspicion = sigmoid(log_odds)

@@ -108,9 +108,9 @@ class Payload:
                 name for name, row in model.per_class.items() if row["objects"] or row["detections"]
             ]
             is_listed[[self._label_of[name] for name in used]] = 1
-        lines = "".join(each.csv for own in self.findings for each in own.first)
+        fingerprint = "".join(own.fingerprint for own in self.findings)
         return {
-            "id": hashlib.sha256(lines.encode(errors="replace")).hexdigest()[:16],
+            "id": hashlib.sha256(fingerprint.encode(errors="replace")).hexdigest()[:16],
             "overlapName": self.shape.overlap_name,
             "iou": first.at_iou.iou,
             "curveIous": first.curve_ious,

@@ -9,6 +9,8 @@ const MATRIX_CLASSES = 12;
 export const BACKGROUND = -1;
 /** The classes that the matrix has no room for, pooled. */
 export const OTHERS = -2;
+/** The column for one pooled class taken for another, which the diagonal would count as correct. */
+export const EACH_OTHER = -3;
 
 type Visitor = (actual: number, predicted: number, each: Item) => void;
 
@@ -65,9 +67,17 @@ export function confusedObject({ side }: View, row: number): number {
 export interface Matrix {
   /** The classes with the most errors, then any `OTHERS`, then `BACKGROUND`. */
   labels: number[];
+  /** The same, with any `EACH_OTHER` before the background. */
+  columns: number[];
   counts: number[][];
   /** One class taken for another, commonest first. */
   pairs: { actual: number; predicted: number; count: number }[];
+}
+
+/** The row and the column of a pair of classes, where those that are not `named` are pooled. */
+function cellOf(actual: number, predicted: number, named: Set<number>): [number, number] {
+  const [row, column] = [actual, predicted].map((label) => (named.has(label) ? label : OTHERS));
+  return [row, row === column && actual !== predicted ? EACH_OTHER : column];
 }
 
 export function confusionMatrix(view: View): Matrix {
@@ -103,10 +113,13 @@ export function confusionMatrix(view: View): Matrix {
     ...(shown.length < occurring.length ? [OTHERS] : []),
     BACKGROUND,
   ];
-  const places = new Map(labels.map((label, place) => [label, place]));
-  const counts = labels.map(() => labels.map(() => 0));
+  const named = new Set(labels);
+  const hasPooledPair = pairs.some((each) => !named.has(each.actual) && !named.has(each.predicted));
+  const columns = [...labels.slice(0, -1), ...(hasPooledPair ? [EACH_OTHER] : []), BACKGROUND];
+  const counts = labels.map(() => columns.map(() => 0));
   const add = (actual: number, predicted: number, count: number) => {
-    counts[places.get(actual) ?? shown.length][places.get(predicted) ?? shown.length] += count;
+    const [row, column] = cellOf(actual, predicted, named);
+    counts[labels.indexOf(row)][columns.indexOf(column)] += count;
   };
   for (const label of occurring) {
     add(label, label, found[label]);
@@ -114,7 +127,7 @@ export function confusionMatrix(view: View): Matrix {
     add(BACKGROUND, label, invented[label]);
   }
   for (const { actual, predicted, count } of pairs) add(actual, predicted, count);
-  return { labels, counts, pairs };
+  return { labels, columns, counts, pairs };
 }
 
 /** The actual and the predicted class that the address names. */
@@ -125,16 +138,22 @@ export function chosenCell({ state }: View): [number, number] {
 
 export function cellItems(view: View): Item[] {
   const [row, column] = chosenCell(view);
-  const named = new Set(row === OTHERS || column === OTHERS ? confusionMatrix(view).labels : []);
-  const fits = (label: number, wanted: number) =>
-    wanted === OTHERS ? !named.has(label) : label === wanted;
+  const isPooled = [row, column].some((label) => label === OTHERS || label === EACH_OTHER);
+  const named = new Set(isPooled ? confusionMatrix(view).labels : [row, column]);
   const items: Item[] = [];
   forEachEntry(view, (actual, predicted, each) => {
-    if (fits(actual, row) && fits(predicted, column)) items.push(each);
+    const cell = cellOf(actual, predicted, named);
+    if (cell[0] === row && cell[1] === column) items.push(each);
   });
   return items;
 }
 
 export function cellName({ data }: View, label: number): string {
+  if (label === EACH_OTHER) return "(each other)";
   return label === OTHERS ? "(other classes)" : (data.classes[label] ?? "(background)");
+}
+
+export function cellTitle(view: View, row: number, column: number): string {
+  const fate = row === column ? "found correctly" : `taken for ${cellName(view, column)}`;
+  return `${cellName(view, row)} ${fate}`;
 }

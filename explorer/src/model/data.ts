@@ -62,7 +62,10 @@ export interface Finding {
   detection: number;
   /** The label that a duplicate repeats, or -1. */
   otherObject: number;
-  suggestion: string;
+  /** Offers the fix, so that yes accepts it. */
+  question: string;
+  /** What its decision is stored under. */
+  key: string;
   /** Its line of the table that `detmap audit` writes. */
   csv: string;
 }

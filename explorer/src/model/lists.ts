@@ -4,8 +4,9 @@ import { recent } from "./cache";
 import { cellItems } from "./confusion";
 import { atLeast, imagesIn, keptRows, objectStatus, rowsIn } from "./counting";
 import type { Finding, Shapes } from "./data";
-import { DETECTION, FINDING, IMAGE, type Item, item, OBJECT, rowOf, typeOf } from "./item";
+import { DETECTION, FINDING, IMAGE, type Item, item, OBJECT, rowOf, tokenOf, typeOf } from "./item";
 import { type Change, FALSE, has, isChange, MISSED, Status } from "./outcomes";
+import type { Patch } from "./state";
 import { binBounds } from "./thresholds";
 import { ALL, type Scope, type Side, type View } from "./view";
 
@@ -61,6 +62,13 @@ export function findingRows({ data, side, scope }: View, kind: string): number[]
     (scope.label === ALL || each.label === scope.label) &&
     (scope.size === ALL || has(sizesOf(each), scope.size));
   return [...findings.keys()].filter((row) => passes(findings[row]));
+}
+
+/** Opens the first of some findings of a kind, those with a picture first. Null for none. */
+export function reviewFrom({ data, side }: View, kind: string, rows: number[]): Patch | null {
+  const row = rows.find((each) => data.pictures[side.model.findings[each].image]) ?? rows[0];
+  if (row === undefined) return null;
+  return { outcome: "audit", detail: kind, view: "objects", open: tokenOf(item(FINDING, row)) };
 }
 
 function detectionItems({ side, outcome: { mask } }: View, rows: Int32Array): Int32Array {
@@ -127,6 +135,8 @@ function findItems(view: View): ArrayLike<Item> {
 /** What the grid shows, and the viewer steps through. */
 export interface Listing {
   items: Int32Array;
+  /** The same, with any that are hidden for having no picture. */
+  entries: Int32Array;
   /** How many detections, objects or findings pass the filters. */
   total: number;
   /** How many entries have no picture, whether or not `items` has them. */
@@ -155,7 +165,7 @@ export function listing(view: View): Listing {
   const canHideUnpictured = unpictured > 0 && unpictured < entries.length;
   const hides = canHideUnpictured && !state.unpictured;
   const items = hides ? entries.filter((each) => data.pictures[imageFor(each)]) : entries;
-  return { items, total: all.length, unpictured, canHideUnpictured, perImage };
+  return { items, entries, total: all.length, unpictured, canHideUnpictured, perImage };
 }
 
 /** How many items each class has, and then the total. */

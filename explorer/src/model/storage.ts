@@ -15,3 +15,9 @@ export function remember(key: string, value: string): void {
     // The page's own copy is still right.
   }
 }
+
+/** Calls back when another tab writes, and on a return by Back, which hears of no writes. */
+export function onChangeElsewhere(callback: () => void): void {
+  addEventListener("storage", callback);
+  addEventListener("pageshow", callback);
+}

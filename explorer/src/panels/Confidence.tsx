@@ -35,67 +35,99 @@ function whyUnreached(sweep: Sweep): string {
   return `precision peaks at ${figure(precisionAt(sweep, peak))} and recall at ${recall}`;
 }
 
-function Targets() {
-  const { data, scope, sides } = useView();
-  const [problem, setProblem] = useState({ text: "", scope: "" });
+/** Each model at the confidence that meets the targets in the view's scope, or why none does. */
+function meetTargets({ data, scope, sides }: View, texts: string[]) {
+  const [precision, recall] = texts.map(parseNumber);
+  if ([precision, recall].some((target, at) => texts[at].trim() && !(target >= 0 && target <= 1))) {
+    return { answers: [], problems: ["A target must be from 0 to 1, such as 0.9."] };
+  }
+  const answers: Side[] = [];
+  const problems: string[] = [];
+  for (const { model } of sides) {
+    const sweep = sweepOf(data, model, scope);
+    const at = choose(sweep, precision, recall);
+    const whose = sides.length > 1 ? ` for ${model.letter}` : "";
+    if (at >= 0) answers.push({ model, confidence: quotable(sweep, at) });
+    else problems.push(`No confidence meets that${whose}: ${whyUnreached(sweep)}.`);
+  }
+  return { answers, problems };
+}
 
-  function find(event: SubmitEvent) {
+/** The answer is worked out at every drawing, so it is never left over from other filters. */
+function Targets() {
+  const view = useView();
+  const [targets, setTargets] = useState({ precision: "", recall: "" });
+  const { answers, problems } = meetTargets(view, [targets.precision, targets.recall]);
+
+  function apply(event: SubmitEvent) {
     event.preventDefault();
-    const form = new FormData(event.currentTarget as HTMLFormElement);
-    const texts = ["precision", "recall"].map((name) => String(form.get(name)).trim());
-    const [precision, recall] = texts.map(parseNumber);
-    const problems: string[] = [];
-    if ([precision, recall].some((target, at) => texts[at] && !(target >= 0 && target <= 1))) {
-      problems.push("A target must be from 0 to 1, such as 0.9.");
-    } else {
-      const patches = sides.map(({ model }) => {
-        const sweep = sweepOf(data, model, scope);
-        const at = choose(sweep, precision, recall);
-        if (at >= 0) return withConfidence(model, quotable(sweep, at));
-        problems.push(
-          `No confidence meets that${sides.length > 1 ? ` for ${model.letter}` : ""}: ${whyUnreached(sweep)}.`,
-        );
-        return {};
-      });
-      update(Object.assign({}, ...patches));
-    }
-    setProblem({ text: problems.join(" "), scope: JSON.stringify(scope) });
+    const patches = answers.map(({ model, confidence }) => withConfidence(model, confidence));
+    if (patches.length) update(Object.assign({}, ...patches));
   }
 
+  const field = (name: keyof typeof targets, label: string) => (
+    <label class="field">
+      <span>{label} at least</span>
+      <input
+        name={name}
+        value={targets[name]}
+        inputMode="decimal"
+        placeholder="any"
+        autoComplete="off"
+        onInput={(event) => setTargets({ ...targets, [name]: event.currentTarget.value })}
+      />
+    </label>
+  );
   return (
-    <form class="targets" onSubmit={find}>
-      <label class="field">
-        <span>Precision at least</span>
-        <input name="precision" inputMode="decimal" placeholder="any" autoComplete="off" />
-      </label>
-      <label class="field">
-        <span>Recall at least</span>
-        <input name="recall" inputMode="decimal" placeholder="any" autoComplete="off" />
-      </label>
-      <button type="submit" class="primary">
-        Find the confidence
-      </button>
-      <output>{problem.scope === JSON.stringify(scope) && problem.text}</output>
-    </form>
+    <>
+      <form class="targets" onSubmit={apply}>
+        {field("precision", "Precision")}
+        {field("recall", "Recall")}
+        <button type="submit" class="primary" aria-disabled={!answers.length}>
+          Use it in the filters
+        </button>
+        <output>{problems.join(" ")}</output>
+      </form>
+      {answers.length > 0 && (
+        <CountsTable label="Counts at the targets" id="target-table" sides={answers} />
+      )}
+    </>
+  );
+}
+
+function CountsTable({ label, id, sides }: { label: string; id: string; sides: Side[] }) {
+  return (
+    <Table label={label} id={id}>
+      <Head names={["Confidence", "Precision", "Recall", "F1", "Correct", "False", "Missed"]} />
+      <tbody>
+        {sides.map((side) => (
+          <CountsRow side={side} />
+        ))}
+      </tbody>
+    </Table>
   );
 }
 
 function CountsRow({ side }: { side: Side }) {
-  const { data, scope } = useView();
+  const { data, scope, sides } = useView();
   const counts = count(data, side, scope);
-  const model = side.model.letter;
+  const { model, confidence } = side;
+  const to = {
+    model: model.letter,
+    ...(sides.includes(side) ? {} : withConfidence(model, confidence)),
+  };
   return (
     <tr>
       <th scope="row">
-        <Badge model={side.model} />
-        {side.confidence === -Infinity ? "any" : side.confidence}
+        <Badge model={model} />
+        {confidence === -Infinity ? "any" : confidence}
       </th>
       {Object.values(ratesOf(counts)).map((rate) => (
         <td>{figure(rate)}</td>
       ))}
-      <CountCell count={counts.of(CORRECT)} to={{ model, outcome: "tp" }} />
-      <CountCell count={counts.of(FALSE)} to={{ model, outcome: "fp" }} />
-      <CountCell count={counts.of(MISSED)} to={{ model, outcome: "fn" }} />
+      <CountCell count={counts.of(CORRECT)} to={{ ...to, outcome: "tp" }} />
+      <CountCell count={counts.of(FALSE)} to={{ ...to, outcome: "fp" }} />
+      <CountCell count={counts.of(MISSED)} to={{ ...to, outcome: "fn" }} />
     </tr>
   );
 }
@@ -165,14 +197,9 @@ export function Confidence() {
         note="Give one target for the best value of the other, or none for the best F1."
       >
         <Targets />
-        <Table label="Counts at the confidence" id="counts-table">
-          <Head names={["Confidence", "Precision", "Recall", "F1", "Correct", "False", "Missed"]} />
-          <tbody>
-            {sides.map((each) => (
-              <CountsRow side={each} />
-            ))}
-          </tbody>
-        </Table>
+      </Section>
+      <Section title="At the confidence in the filters">
+        <CountsTable label="Counts at the confidence" id="counts-table" sides={sides} />
       </Section>
       <Section
         title={

@@ -1,4 +1,4 @@
-import { BACKGROUND, cellName, confusionMatrix, OTHERS } from "../model/confusion";
+import { cellName, cellTitle, confusionMatrix, OTHERS } from "../model/confusion";
 import { confidenceText, short, whole } from "../model/format";
 import { useView } from "../ui/context";
 import { Badge, CountCell, Head, Link, Section, Table } from "../ui/controls";
@@ -12,20 +12,20 @@ const cellState = (actual: number, predicted: number) => ({
 
 export function Confusion() {
   const view = useView();
-  const { labels, counts, pairs } = confusionMatrix(view);
+  const { labels, columns, counts, pairs } = confusionMatrix(view);
   const name = (label: number) => cellName(view, label);
 
   function cell(row: number, column: number) {
-    const [actual, predicted, count] = [labels[row], labels[column], counts[row][column]];
+    const [actual, predicted, count] = [labels[row], columns[column], counts[row][column]];
     if (!count) return <td />;
     const share = count / counts[row].reduce((sum, each) => sum + each);
     return (
       <td>
         <Link
           to={cellState(actual, predicted)}
-          class={actual === predicted && actual !== BACKGROUND ? "right" : "wrong"}
+          class={actual === predicted ? "right" : "wrong"}
           style={`--share: ${Math.sqrt(share)}`}
-          label={`${whole(count)}: ${name(actual)} taken for ${name(predicted)}`}
+          label={`${whole(count)}: ${cellTitle(view, actual, predicted)}`}
         >
           {short(count)}
         </Link>
@@ -52,7 +52,7 @@ export function Confusion() {
           <thead>
             <tr>
               <td />
-              {labels.map((label) => (
+              {columns.map((label) => (
                 <th scope="col">
                   <bdi>{name(label)}</bdi>
                 </th>
@@ -65,7 +65,7 @@ export function Confusion() {
                 <th scope="row">
                   <bdi>{name(label)}</bdi>
                 </th>
-                {labels.map((_, column) => cell(row, column))}
+                {columns.map((_, column) => cell(row, column))}
               </tr>
             ))}
           </tbody>

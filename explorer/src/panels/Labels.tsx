@@ -1,7 +1,6 @@
 import { DECISIONS } from "../model/decisions";
 import { whole } from "../model/format";
-import { FINDING, item, tokenOf } from "../model/item";
-import { findingRows } from "../model/lists";
+import { findingRows, reviewFrom } from "../model/lists";
 import { useView } from "../ui/context";
 import { Badge, Bar, CountCell, Head, Link, Section, Table } from "../ui/controls";
 
@@ -12,7 +11,7 @@ export function Labels() {
   const kind = outcomeKey === "audit" ? state.detail : "";
   const queue = findingRows(view, kind);
   const pending = queue.filter((row) => !decisions.of(model, row));
-  const next = pending.find((row) => data.pictures[model.findings[row].image]) ?? pending[0];
+  const next = reviewFrom(view, kind, pending);
   const kinds = [
     ["", { name: "All findings", meaning: "" }] as const,
     ...Object.entries(data.findingKinds),
@@ -51,37 +50,32 @@ export function Labels() {
       </Section>
       <Section
         title="Review"
-        note="Decisions stay in this browser until you download them. Your labels are not changed."
+        note="Each finding offers a fix. Decisions stay in this browser until you download them. Your labels are not changed."
       >
         <div class="measure progress">
           <Bar model={model} share={1 - pending.length / queue.length} />
           {whole(queue.length - pending.length)} of {whole(queue.length)}
         </div>
         <div class="actions">
-          {next !== undefined && (
-            <Link
-              class="button primary"
-              to={{
-                outcome: "audit",
-                detail: kind,
-                view: "objects",
-                open: tokenOf(item(FINDING, next)),
-              }}
-              stays
-            >
+          {next && (
+            <Link class="button primary" to={next} stays>
               {pending.length < queue.length ? "Continue the review" : "Start the review"}
             </Link>
           )}
           <button type="button" id="download" onClick={() => decisions.download(model)}>
+            <Badge model={model} />
             Download the decisions (CSV)
           </button>
         </div>
         <p class="keys">
-          {DECISIONS.map(({ key, name }) => (
+          {DECISIONS.map(({ key, answer }) => (
             <span>
-              <kbd>{key.toUpperCase()}</kbd> {name}
+              <kbd>{key.toUpperCase()}</kbd> {answer}
             </span>
           ))}
+          <span>
+            <kbd>Del</kbd> Clear
+          </span>
           <span>
             <kbd>←</kbd> <kbd>→</kbd> Move
           </span>

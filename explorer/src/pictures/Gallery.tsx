@@ -1,6 +1,6 @@
 /** The grid of crops or images that the state selects. */
 
-import { cellName, chosenCell } from "../model/confusion";
+import { cellTitle, chosenCell } from "../model/confusion";
 import { count, ratesOf } from "../model/counting";
 import { confidenceText, counted, figure, whole } from "../model/format";
 import { FINDING, IMAGE, type Item, rowOf, tokenOf, typeOf } from "../model/item";
@@ -27,10 +27,7 @@ export const pageSize = (view: View) =>
 
 export function listTitle(view: View): string {
   const { data, state, outcomeKey, outcome } = view;
-  if (outcomeKey === "cell")
-    return chosenCell(view)
-      .map((label) => cellName(view, label))
-      .join(" taken for ");
+  if (outcomeKey === "cell") return cellTitle(view, ...chosenCell(view));
   if (outcomeKey === "bin")
     return `Scores from ${Number(state.detail) / SCORE_BINS} to ${(Number(state.detail) + 1) / SCORE_BINS}`;
   return (

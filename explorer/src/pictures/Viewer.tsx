@@ -1,8 +1,8 @@
 /** The whole image behind a crop, and the place where labels are reviewed. */
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { DECISIONS } from "../model/decisions";
-import { figure, whole } from "../model/format";
+import { DECISIONS, UNDECIDED } from "../model/decisions";
+import { whole } from "../model/format";
 import { FINDING, type Item, parseToken, rowOf, tokenOf, typeOf } from "../model/item";
 import { imageOf, type Listing } from "../model/lists";
 import { update } from "../model/state";
@@ -21,16 +21,24 @@ import {
   type Role,
   relation,
 } from "./marks";
+import { Review } from "./Review";
 import { Stage, zoomed } from "./Stage";
 
 const ZOOM_STEP = 1.6;
 const LISTED_MARKS = 100;
 const NAMES = "names";
+const DECISION_OF_KEY = new Map([
+  ...DECISIONS.map(({ key, value }) => [key, value] as const),
+  ["delete", UNDECIDED],
+  ["backspace", UNDECIDED],
+]);
 
 interface Pane {
   side: Side;
   all: Mark[];
   subjects: Mark[];
+  /** What the text beside the picture is about. */
+  described: Mark[];
   others: Mark[];
 }
 
@@ -50,32 +58,19 @@ function useLayers(isReview: boolean) {
   };
 }
 
-function Review({ row, decide }: { row: number; decide: (value: string) => void }) {
-  const { data, side, decisions } = useView();
-  const { kind, suspicion, suggestion } = side.model.findings[row];
-  return (
-    <div class="review">
-      <h3>{data.findingKinds[kind].name}</h3>
-      <p>{suggestion}</p>
-      <p class="note">
-        Suspicion {figure(suspicion)}. The label is dashed, and the model's detection solid.
-      </p>
-      <div class="decisions">
-        {DECISIONS.map(({ value, name, key }) => (
-          <button
-            type="button"
-            aria-pressed={decisions.of(side.model, row)?.value === value}
-            onClick={() => decide(value)}
-          >
-            {name} <kbd>{key.toUpperCase()}</kbd>
-          </button>
-        ))}
-      </div>
-    </div>
-  );
+/** Listens for plain keys while the viewer is open. Escape closes it before the page is redrawn. */
+function useKeys(onKey: (event: KeyboardEvent) => void) {
+  useLayoutEffect(() => {
+    function listener(event: KeyboardEvent) {
+      const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
+      if (isPlain && document.querySelector(".viewer[open]")) onKey(event);
+    }
+    addEventListener("keydown", listener);
+    return () => removeEventListener("keydown", listener);
+  });
 }
 
-function Subject({ pane: { side, subjects } }: { pane: Pane }) {
+function Subject({ pane: { side, described: subjects } }: { pane: Pane }) {
   const { data } = useView();
   const object = subjects.find((mark) => mark.table === data.objects);
   const facts = [
@@ -119,31 +114,36 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
     () =>
       paneSides(view).map((own): Pane => {
         const all = imageMarks(view, own, image);
-        const chosen = picked
-          ? all.filter((mark) => isSame(mark, picked))
-          : itemMarks(view, own, each);
+        const pickedHere = all.filter((mark) => picked && isSame(mark, picked));
+        // A finding stays bold whatever is picked, since "this label" in its question means it.
+        const chosen = picked && !isReview ? pickedHere : itemMarks(view, own, each);
         // What was opened shows even if its layer starts off, but not once that is switched off.
         const isHidden = (mark: Mark) =>
           !layers.isOn(mark.role) && !isReview && mark.role !== "below";
         const others = all.filter(
           (mark) => layers.isOn(mark.role) && !chosen.some((one) => isSame(one, mark)),
         );
-        return { side: own, all, subjects: chosen.filter((mark) => !isHidden(mark)), others };
+        const subjects = chosen.filter((mark) => !isHidden(mark));
+        return { side: own, all, subjects, described: isReview ? pickedHere : subjects, others };
       }),
-    [state, picked],
+    [view.sides, picked],
   );
   const subjects = panes.flatMap((pane) => pane.subjects);
-  const place = list.items.indexOf(each);
+  // What was opened may be hidden for having no picture. A step from there shows the hidden ones.
+  const items = list.items.includes(each) ? list.items : list.entries;
+  const place = items.indexOf(each);
+  const isLast = place < 0 || place === items.length - 1;
 
   function step(by: number) {
-    if (place < 0 || list.items[place + by] === undefined) return;
+    if (place < 0 || items[place + by] === undefined) return;
     const page = String(Math.floor((place + by) / pageSize(view)) + 1);
-    update({ open: tokenOf(list.items[place + by]), page }, "replace");
+    const unpictured = items === list.items ? state.unpictured : "shown";
+    update({ open: tokenOf(items[place + by]), page, unpictured }, "replace");
   }
 
   function decide(value: string) {
     decisions.set(side.model, rowOf(each), value);
-    step(1);
+    if (value !== UNDECIDED) step(1);
   }
 
   const zoom = (factor: number) => look((now) => zoomed(now, frame, factor));
@@ -156,22 +156,17 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
     "0": () => look(() => frame),
     z: () => look(() => crop(subjects, frame, frame.width / frame.height)),
     l: () => layers.toggle(NAMES),
-    ...Object.fromEntries(
-      isReview ? DECISIONS.map(({ key, value }) => [key, () => decide(value)]) : [],
-    ),
   };
-  useLayoutEffect(() => {
-    function onKey(event: KeyboardEvent) {
-      const action = actions[event.key.toLowerCase()];
-      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-      event.preventDefault();
-      action();
-    }
-    addEventListener("keydown", onKey);
-    return () => removeEventListener("keydown", onKey);
+  useKeys((event) => {
+    const key = event.key.toLowerCase();
+    const decision = isReview ? DECISION_OF_KEY.get(key) : undefined;
+    if (decision === undefined && !Object.hasOwn(actions, key)) return;
+    event.preventDefault();
+    if (decision === undefined) actions[key]();
+    else if (!event.repeat) decide(decision); // a held key would decide on findings unseen
   });
 
-  const listed = (panes.find((pane) => pane.side === side) as Pane).all;
+  const listed = (panes.find((pane) => pane.side.model === side.model) as Pane).all;
   const visible = listed.filter((mark) => layers.isOn(mark.role));
   const layer = (key: string, name: string, counts: number[] = []) => (
     <label>
@@ -195,7 +190,7 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
           </h2>
           <p class="note" id="viewer-place" aria-live="polite">
             {listTitle(view)}
-            {place >= 0 && `: ${whole(place + 1)} of ${whole(list.items.length)}`}
+            {place >= 0 && `: ${whole(place + 1)} of ${whole(items.length)}`}
           </p>
         </div>
         <IconButton
@@ -204,12 +199,7 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
           isOff={place <= 0}
           onClick={() => step(-1)}
         />
-        <IconButton
-          icon="next"
-          label="Next (→)"
-          isOff={place < 0 || place === list.items.length - 1}
-          onClick={() => step(1)}
-        />
+        <IconButton icon="next" label="Next (→)" isOff={isLast} onClick={() => step(1)} />
         <IconButton icon="close" label="Close (Esc)" onClick={() => update({ open: "" })} />
       </div>
       <div class={`stages panes-${panes.length}`} style={`--aspect: ${frame.width / frame.height}`}>
@@ -243,9 +233,8 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
         </div>
       </div>
       <div class="viewer-side">
-        {isReview && <Review row={rowOf(each)} decide={decide} />}
-        {(!isReview || picked) &&
-          panes.map((pane) => pane.subjects.length > 0 && <Subject pane={pane} />)}
+        {isReview && <Review row={rowOf(each)} isLast={isLast} decide={decide} />}
+        {panes.map((pane) => pane.described.length > 0 && <Subject pane={pane} />)}
         {!data.pictures[image] && <p class="note">This file has no picture of this image.</p>}
         {[...subjects, ...visible].some(lacksOutline) && (
           <p class="note">Some shapes did not fit in this file, and are drawn as their boxes.</p>
@@ -268,7 +257,7 @@ function Opened({ each, image, list }: { each: Item; image: number; list: Listin
             {visible.slice(0, LISTED_MARKS).map((mark) => (
               <button
                 type="button"
-                aria-pressed={subjects.some((one) => isSame(one, mark))}
+                aria-pressed={panes.some((pane) => pane.described.some((one) => isSame(one, mark)))}
                 onClick={() =>
                   save({
                     each,

@@ -16,6 +16,7 @@ import { Gallery } from "../pictures/Gallery";
 import { Viewer } from "../pictures/Viewer";
 import { ViewContext } from "./context";
 import { Filters } from "./Filters";
+import { Unstored } from "./Unstored";
 
 const PANELS = {
   classes: Classes,
@@ -37,7 +38,8 @@ export function App({ data }: { data: Data }) {
   useLayoutEffect(() => watch(setState), []);
   const outcomes = useMemo(() => listOutcomes(data), [data]);
   const decisions = useMemo(() => new Decisions(data, redraw), [data]);
-  const view = resolve(data, outcomes, state);
+  // One view for each state, so that a new decision leaves what was worked out from it valid.
+  const view = useMemo(() => resolve(data, outcomes, state), [state]);
   const listKey = address({
     ...state,
     panel: "",
@@ -65,6 +67,7 @@ export function App({ data }: { data: Data }) {
   return (
     <ViewContext.Provider value={{ ...view, decisions }}>
       <Filters />
+      <Unstored />
       <div class="panes">
         <section class="card panel" aria-labelledby="panel-title">
           <h2 id="panel-title" class="unseen">
