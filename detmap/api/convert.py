@@ -50,10 +50,7 @@ class Conversion(Printable):
     def _sections(self, most_rows: int | None) -> list[Section]:
         nouns = ("image", "class", "object" if self.side == "gt" else "detection")
         counts = ", ".join(map(pluralize, self.counts.values(), nouns))
-        return [
-            f"Wrote {self.path} ({self.format}): {counts}.",
-            *map(str, self.warnings if most_rows else []),
-        ]
+        return [f"Wrote {self.path} ({self.format}): {counts}."]
 
 
 @public(Keywords, passes_over=SCORING_ONLY)

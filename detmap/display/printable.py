@@ -13,9 +13,7 @@ class Printable:
         raise NotImplementedError
 
     def _printout(self, most_rows: int | None) -> list[Section]:
-        sections = self._sections(most_rows)
-        lines = map(str, getattr(self, "warnings", ()))
-        return [*sections, *(line for line in lines if line not in sections)]
+        return [*self._sections(most_rows), *map(str, getattr(self, "warnings", ()))]
 
     def __str__(self) -> str:
         return text(self._printout(most_rows=None))

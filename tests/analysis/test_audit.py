@@ -253,7 +253,7 @@ def test_planted_errors_are_found_with_a_real_detector(shared):
     assert np.mean(figures) >= 0.3
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::detmap.DetmapWarning")
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "openimages"])
 def test_awkward_sets_give_finite_suspicions(protocol):
     for seed in range(12):

@@ -12,6 +12,7 @@ from tests.conftest import ROOT
 from tests.support import format_writers as to
 from tests.support.format_samples import CASES, sample
 from tests.support.format_writers import HEIGHT, NAMES, SIZES, WIDTH
+from tests.support.marks import heavy
 from tests.support.oracles import random_coco
 from tests.support.random_shapes import random_masks, random_poses
 from tests.support.shape_pairs import SQUARE
@@ -44,6 +45,7 @@ def round_trip(gt, dt, target, folder, scoring=None, **options):
     return is_kept, [text for text in named if not HARMLESS.search(text)]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("name", "side"), CASES)
 def test_plain_boxes_of_every_reader_keep_their_figures(name, side, target, tmp_path):
@@ -244,7 +246,7 @@ COCO_SETS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *heavy(1)])
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("make", "options", "scoring"), COCO_SETS)
 def test_coco_with_crowds_ties_and_every_shape(make, options, scoring, target, seed, tmp_path):

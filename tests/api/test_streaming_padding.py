@@ -5,6 +5,7 @@ import pytest
 
 import detmap
 from detmap.api.streaming import ranks
+from tests.support.marks import heavy
 from tests.support.oracles import random_coco, run_pycocotools
 from tests.support.per_image_data import per_image
 from tests.support.streaming import shaped
@@ -74,7 +75,7 @@ def test_repeats_of_other_shapes_count_once(kind, gathered):
 
 
 @pytest.mark.parametrize("rank_count", [2, 3, 4])
-@pytest.mark.parametrize("count", range(6, 13))
+@pytest.mark.parametrize("count", [7, *heavy(6, *range(8, 13))])
 @pytest.mark.parametrize("twin", [MISSED, EMPTY, found(99)], ids=["missed", "empty", "found"])
 @pytest.mark.parametrize("places", [(0,), (0, 1), (0, 3), (1, 2, 4), (2, -1)])
 def test_images_that_look_alike_all_count(places, twin, count, rank_count, gathered):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.heavy
 BACKSPACE, ESCAPE, DELETE = "\ue003", "\ue00c", "\ue017"
 LEFT, RIGHT = "\ue012", "\ue014"
 START = ".actions a"
+STORED_DECISIONS = Path(__file__).parents[2] / "fixtures" / "decisions-v1.csv"
 FILL_STORAGE = """
 let key = 0;
 for (let size = 2 ** 20; size >= 1; size /= 2) {
@@ -43,6 +45,16 @@ def test_labels_are_reviewed_by_keyboard_and_downloaded(page, reports, results):
     rows = list(csv.DictReader(page.download("#download").splitlines()))
     assert [row.pop("decision") for row in rows][:5] == ["accepted", "rejected", "", "unsure", ""]
     assert rows == [{k: "" if v is None else str(v) for k, v in each.items()} for each in findings]
+
+
+def test_the_download_has_the_columns_and_words_of_version_1(page, reports):
+    page.open(reports[0], "panel=labels")
+    page.click(START)
+    page.press("y", "n", RIGHT, "u", ESCAPE)
+    now = list(csv.reader(page.download("#download").splitlines()))
+    stored = list(csv.reader(STORED_DECISIONS.read_text("utf-8").splitlines()))
+    assert now[0] == stored[0]
+    assert [row[-1] for row in now[:6]] == [row[-1] for row in stored[:6]]
 
 
 def test_the_viewer_goes_on_working_after_the_last_finding(page, reports, results):
