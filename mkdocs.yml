@@ -62,6 +62,7 @@ nav:
       - Find wrong labels: audit.md
       - Choose a confidence: thresholds.md
       - Compare models: compare.md
+      - Videos, copies and tiles: units.md
       - Share a report: report.md
       - Explain a disagreement: explain.md
       - Convert files: convert.md

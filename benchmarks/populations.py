@@ -45,7 +45,7 @@ class Population:
         self.images, self.classes, self._mistakes = images, classes, mistakes
         shape = scenes.Shape(images, classes, objects, detections=0)
         drawn = scenes.draw_objects(rng, shape, scenes.draw_image_sizes(rng, images))
-        self.objects = _table(drawn.image, drawn.label, drawn.box)
+        self.objects = by_image(drawn.image, drawn.label, drawn.box)
         of_class, of_image = rng.lognormal(0, 0.4, classes), rng.lognormal(0, 0.5, images)
         self._difficulty = of_class[drawn.label] * of_image[drawn.image]
         self._clutter_shares = of_image**2 / np.sum(of_image**2)
@@ -71,7 +71,7 @@ class Population:
             )
         image, label, boxes, logits = map(np.concatenate, zip(*parts, strict=True))
         logits += detector.score_noise * rng.normal(size=len(logits))
-        return _table(image, label, boxes, 1 / (1 + np.exp(-logits)))
+        return by_image(image, label, boxes, 1 / (1 + np.exp(-logits)))
 
     def truth(self, detections: Table) -> Scoring:
         return self._score(self.objects, detections, self.images)
@@ -106,7 +106,7 @@ class Population:
         return score(Dataset(*numbers, objects, detections), PROTOCOL)
 
 
-def _table(
+def by_image(
     image: np.ndarray, label: np.ndarray, boxes: np.ndarray, scores: np.ndarray | None = None
 ) -> Table:
     table = Table(image.astype(np.int32), label.astype(np.int32), boxes, "xywh", scores)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from detmap.analysis.errors import Errors as Errors
     from detmap.analysis.explain import Explanation as Explanation
     from detmap.analysis.explain import Survey as Survey
+    from detmap.analysis.froc import Froc as Froc
+    from detmap.analysis.gate import Gate as Gate
     from detmap.analysis.intervals import Interval as Interval
     from detmap.analysis.intervals import Intervals as Intervals
     from detmap.analysis.lrp import Lrp as Lrp
@@ -64,6 +66,8 @@ _HOMES = {
     "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.api.streaming",
     "Explanation": "detmap.analysis.explain",
+    "Froc": "detmap.analysis.froc",
+    "Gate": "detmap.analysis.gate",
     "ImageTable": "detmap.analysis.match_table",
     "Inspection": "detmap.api.check",
     "Interval": "detmap.analysis.intervals",

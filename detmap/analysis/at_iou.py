@@ -130,6 +130,10 @@ class MatchesAtIou:
         """All classes together."""
         return sweep(self.scores, self.is_tp, int(self.objects.sum()))
 
+    def class_sweep(self, label: int) -> Sweep:
+        span = slice(*self.starts[label : label + 2])
+        return sweep(self.scores[span], self.is_tp[span], self.objects[label])
+
     def operating_score(self, score: float | None) -> float:
         """The caller's confidence, or else the one with the best F1."""
         if score is not None:

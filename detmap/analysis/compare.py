@@ -1,28 +1,37 @@
-"""Is B really better than A? Both are scored on the same resamples of the images."""
+"""Is B really better than A? Both are scored on the same resamples of the independent units."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from detmap.analysis import rare_classes
 from detmap.analysis.comparable import require_comparable as require_comparable
 from detmap.analysis.contrast import Contrast, contrast_json, find_contrasts, signed
+from detmap.analysis.estimates import shared_level
 from detmap.analysis.evaluation import Evaluation
-from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names
+from detmap.analysis.figures import figures_of, find_subjects
+from detmap.analysis.gate import INCONCLUSIVE, Gate, Measured, judge
+from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names, few_units_advice
+from detmap.analysis.pair import FLAG, Pair
+from detmap.analysis.rare_classes import ClassCounts
+from detmap.analysis.rate_changes import AtThreshold, Change, Deployed, at_threshold
+from detmap.analysis.saved_thresholds import mismatch_warnings, read_saved
+from detmap.analysis.slices import SliceFinder, slices_to_make
+from detmap.analysis.units import Grouping, UnitCount, Units
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize, threshold_text
-from detmap.display.printable import Printable
+from detmap.display.printable import Printable, sections_of
 from detmap.display.terminal import Section, TextTable, long_table
 from detmap.engine.edits import classes_on_both_sides
-from detmap.engine.scoring import Scoring, score
+from detmap.engine.scoring import Scoring
 from detmap.native import use_threads
-from detmap.protocols import Protocol, require_support, supports
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils.limits import parse_limits
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
-from detmap.utils.validation import first_few, fraction
+from detmap.utils.validation import first_few
 
 if TYPE_CHECKING:
     from detmap.analysis.changes import Changes
@@ -43,6 +52,42 @@ COLUMNS = ("images", "A", "B", "B - A", "low", "high", "B is")
 MOST_NAMES = 20
 
 
+class Request(NamedTuple):
+    """The caller's choices for a comparison, which `detmap.compare` documents."""
+
+    bootstrap: Bootstrap
+    by: Any = None
+    tags: Any = None
+    group_by: str | None = None
+    thresholds: Any = None
+    confidence: float | None = None
+    fail_if_drop: Any = None
+    prove: bool = False
+    allow: Collection[str] = ()
+
+    def checked(self) -> "Request":
+        """Refuse what is wrong whatever the models, before they are read."""
+        if self.fail_if_drop is not None:
+            parse_limits(self.fail_if_drop, FLAG)
+        elif self.prove:
+            raise InputError("--prove needs a limit to prove: give --fail-if-drop")
+        return self._replace(bootstrap=checked(self.bootstrap))
+
+
+class _Models(NamedTuple):
+    """What a comparison keeps, to answer later questions."""
+
+    evaluations: tuple[Evaluation, Evaluation]
+    pair: Pair
+    slices: list[SliceFinder]
+    allow: Collection[str]
+
+    def slice_values(self, attribute: str | None) -> dict[str, list[str]]:
+        """A value that one side lacks has only empty images that the other's detections added."""
+        of_a, of_b = (each.values(attribute) for each in self.slices)
+        return {key: [each for each in own if each in of_b[key]] for key, own in of_a.items()}
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison(Printable):
     """Two models on one ground truth. docs/compare.md has the method.
@@ -52,13 +97,21 @@ class Comparison(Printable):
     overall : Contrast
         The mAPs. `a`, `b` and `difference` are its intervals.
     per_class : dict of str to Contrast
-        The classes that have objects. A rare one, in fewer than 10 images, has NaN bounds.
+        The classes that have objects. A rare one, in fewer than 10 images or 5 units, has NaN
+        bounds. The differences' intervals hold together at the stated level.
     unpredicted_classes : dict of str to list of str
         Under "a" and "b", those of them that the model never predicts.
     without_rare_classes, without_unpredicted_classes : Contrast or None
         The mean over the other classes. None if that would leave out none, or all.
     by : dict of str to dict of str to Contrast
-        For each attribute that was asked for, the mAPs of each of its values.
+        For each attribute that was asked for, the mAPs of each of its values. These intervals
+        hold together too.
+    groups : UnitCount
+        The independent units, with their `unit` and `count`.
+    at_threshold : AtThreshold
+        Precision, recall, F1 and false positives per image, with both models at one confidence.
+    gate : Gate or None
+        The outcome of `fail_if_drop`, if that was given.
     names : tuple of str or None
         The paths of A and B, where they came from files.
 
@@ -77,8 +130,10 @@ class Comparison(Printable):
       and by attribute for each slice.
     - `without_rare_classes` and `without_unpredicted_classes`: the keys above, or None.
     - `names` and `unpredicted_classes`, each with `a` and `b`.
-    - `gate` and `changes`, if asked for: `allowed_drop` and `passed`; the confidences and
-      `counts`.
+    - `groups`, with `unit`, `count` and `basis`.
+    - `at_threshold`: `threshold`, `best_for_b`, and `precision`, `recall`, `f` and `fppi`, each
+      with `a`, `b`, `difference` and `verdict`.
+    - `gate` and `changes`, if asked for: what `Gate` lists; the confidences and `counts`.
     """
 
     overall: Contrast
@@ -89,9 +144,12 @@ class Comparison(Printable):
     unpredicted_classes: dict[str, list[str]]
     without_rare_classes: Contrast | None
     without_unpredicted_classes: Contrast | None
+    groups: UnitCount
+    at_threshold: AtThreshold | None = None
+    gate: Gate | None = None
     by: dict[str, dict[str, Contrast]] = field(default_factory=dict)
     names: tuple[str | None, str | None] = (None, None)
-    _evaluations: tuple[Evaluation, ...] = field(default=(), compare=False)
+    _models: Any = field(default=None, compare=False)
 
     @property
     def a(self) -> Interval:
@@ -106,13 +164,41 @@ class Comparison(Printable):
         """B's mAP minus A's."""
         return self.overall.difference
 
-    def passes(self, allowed_drop: float) -> bool:
-        """The gate of `--fail-if-drop`: False if B is worse, and by more than `allowed_drop`."""
-        allowed_drop = fraction(allowed_drop, "the allowed drop")
-        require_support(self.protocol, "intervals", "the gate")  # it could never fail
-        # With too few images for an interval, a gate that waited for one could never fail.
-        is_worse = self.overall.verdict == "worse" or math.isnan(self.difference.low)
-        return not (is_worse and -self.difference.value > allowed_drop)
+    def passes(self, allowed_drop: Any, *, prove: bool = False) -> bool:
+        """Whether the gate passes, with limits as `fail_if_drop` takes them."""
+        return self._gate(allowed_drop, prove).passed
+
+    def _gate(self, limits: Any, prove: bool) -> Gate:
+        models = self._models
+        with use_threads(models.evaluations[0].options.threads):
+            return judge(
+                parse_limits(limits, FLAG), self._measure, prove, INCONCLUSIVE in models.allow
+            )
+
+    def _measure(self, name: str) -> list[Measured]:
+        """The changes that a limit's name stands for. Those in the tables are taken from there."""
+        models, level = self._models, self.bootstrap.level
+        first = models.pair.scorings[0]
+        objects = {
+            key: row["objects"] for key, row in first.summary.class_rows(first.counts()).items()
+        }
+        subjects = find_subjects(name, FLAG, figures_of(first), objects, models.slice_values)
+        found = []
+        for subject in subjects:
+            pair, among = models.pair, len(subjects)
+            shown = self.per_class.get(subject.class_name) if subject.class_name else self.overall
+            if subject.slice is not None:
+                pair = pair.of_slice(models.slices, *subject.slice)
+                shown = self.by.get(subject.slice[0], {}).get(subject.slice[1])
+            if shown is not None and subject.figure.lower() in ("ap", "map"):
+                change = Change.of("AP", shown.a.value, shown.b.value, shown.difference)
+            else:
+                change = pair.change(subject.figure, subject.class_name, among)
+            groups = (
+                self.groups if pair is models.pair else pair.units.groups(pair.scorings[0].dataset)
+            )
+            found.append(Measured(subject, change, groups, level))
+        return found
 
     def changes(self, confidence: float | None = None, *, iou: float | None = None) -> "Changes":
         """The objects that B lost and gained, and the false alarms that it added and removed.
@@ -122,7 +208,7 @@ class Comparison(Printable):
         from detmap.analysis.at_iou import MatchesAtIou
         from detmap.analysis.changes import find_changes
 
-        a, b = self._evaluations
+        a, b = self._models.evaluations
         with use_threads(a.options.threads):
             return find_changes(MatchesAtIou.of(a, iou), MatchesAtIou.of(b, iou), confidence)
 
@@ -139,6 +225,9 @@ class Comparison(Printable):
                 **self.bootstrap._asdict(),
                 "names": dict(zip("ab", self.names, strict=True)),
                 **contrast_json(self.overall),
+                "groups": self.groups._asdict(),
+                "at_threshold": self.at_threshold and self.at_threshold.to_dict(),
+                **({"gate": self.gate.to_dict()} if self.gate else {}),
                 "without_rare_classes": rare and contrast_json(rare),
                 "unpredicted_classes": self.unpredicted_classes,
                 "without_unpredicted_classes": unpredicted and contrast_json(unpredicted),
@@ -148,25 +237,31 @@ class Comparison(Printable):
             }
         )
 
-    def to_markdown(self, *, fail_if_drop: float | None = None) -> str:
-        """The printout with its warnings, for a pull request, headed by the gate's result."""
-        gate = [] if fail_if_drop is None else [f"Gate {describe_gate(self, fail_if_drop)}."]
-        return markdown([*gate, *self._sections(most_rows=None), *warning_sections(self.warnings)])
+    def to_markdown(self, *, fail_if_drop: Any = None, prove: bool = False) -> str:
+        """The printout with its warnings, for a pull request, headed by the gate's outcome."""
+        gate = self.gate if fail_if_drop is None else self._gate(fail_if_drop, prove)
+        head = sections_of(gate) if gate else []
+        return markdown([*head, *self._findings(None), *warning_sections(self.warnings)])
 
     def _sections(self, most_rows: int | None) -> list[Section]:
+        return [*self._findings(most_rows), *(sections_of(self.gate) if self.gate else [])]
+
+    def _findings(self, most_rows: int | None) -> list[Section]:
         overall, protocol = self.overall, self.protocol
-        if not supports(protocol, "intervals"):
-            return self._sections_without_intervals(most_rows)
         iou = protocol.iou_thresholds[protocol.operating_threshold]
         conclusion = CONCLUSIONS[overall.verdict]
         curves = f"At {threshold_text(protocol, iou)}, {MEAN_CURVES[overall.encloses]}."
-        detail = f"The mAP has {overall.reason}." if overall.reason else curves
+        detail = curves
+        if overall.reason:
+            conclusion = "there is no verdict"
+            detail = f"The mAP has {overall.reason}.{few_units_advice(self.groups)}"
         models = [("A", *overall.a), ("B", *overall.b), ("B - A", *signed(overall.difference))]
         sections: list[Section] = [
             *self._name_sections(),
             f"{conclusion[0].upper()}{conclusion[1:]}. {detail}",
             TextTable(("model", "mAP", "low", "high"), models),
             *self._without_sections(),
+            *(self.at_threshold.sections() if self.at_threshold else []),
         ]
         for attribute, slices in self.by.items():
             rows = [(value, *_cells(each)) for value, each in slices.items()]
@@ -174,21 +269,14 @@ class Comparison(Printable):
         return [
             *sections,
             *self._class_sections(most_rows),
-            f"{protocol.name}, {protocol.iou_type}. {self.bootstrap.describe()}, paired. A model's "
-            "own is for test sets of this size. Among many rows, a few will differ by chance.",
+            f"{protocol.name}, {protocol.iou_type}. {self.bootstrap.describe(self.groups)}, "
+            "paired. A model's own is for test sets of this size. Those of classes and slices are "
+            "widened for their number.",
         ]
 
     def _name_sections(self) -> list[Section]:
         names = [f"{model}: {name}" for model, name in zip("AB", self.names, strict=True) if name]
         return [names] if names else []
-
-    def _sections_without_intervals(self, most_rows: int | None) -> list[Section]:
-        sections = [*self._name_sections(), *_describe_unpredicted(self)]
-        classes = {"(mean)": self.overall, **self.per_class}
-        for title, contrasts in [("class", classes), *self.by.items()]:
-            rows = [(name, *_cells(each)[:4]) for name, each in contrasts.items()]
-            sections += long_table((title, *COLUMNS[:4]), rows, most_rows)
-        return [*sections, f"{self.protocol.name} cannot be resampled, so there is no verdict."]
 
     def _without_sections(self) -> list[Section]:
         means = {"rare": self.without_rare_classes, "unpredicted": self.without_unpredicted_classes}
@@ -208,7 +296,7 @@ class Comparison(Printable):
         ]
         sections = long_table(("class", *COLUMNS, "PR curves"), common, most_rows)
         if rare := [(name, *_cells(each)[:4]) for name, each in by_change if each.reason]:
-            description = rare_classes.describe(len(rare), len(by_change))
+            description = rare_classes.describe(len(rare), len(by_change), self.groups)
             sections.append(f"{description}, too few for an interval or a verdict:")
             sections += long_table(("class", *COLUMNS[:4]), rare, most_rows)
         return sections
@@ -229,9 +317,9 @@ def _describe_unpredicted(comparison: Comparison) -> list[str]:
     ]
 
 
-def lost_classes(comparison: Comparison) -> list[InputWarning]:
+def _lost_classes(a: Evaluation, b: Evaluation) -> list[InputWarning]:
     """`shared_classes` hides a class that B has forgotten, which a gate should not pass unseen."""
-    of_a, of_b = (classes_on_both_sides(each.unfiltered) for each in comparison._evaluations)
+    of_a, of_b = (classes_on_both_sides(each.unfiltered) for each in (a, b))
     if not (lost := sorted(of_a - of_b)):
         return []
     message = (
@@ -239,16 +327,6 @@ def lost_classes(comparison: Comparison) -> list[InputWarning]:
         "so the gate does not see that loss."
     )
     return [InputWarning("classes-lost", message)]
-
-
-def describe_gate(comparison: Comparison, allowed_drop: float) -> str:
-    drop = -comparison.difference.value
-    lower = f"B's mAP is lower by {drop:.4f}"
-    if not comparison.passes(allowed_drop):
-        return f"failed: {lower}, and {allowed_drop:g} is allowed"
-    if drop > allowed_drop:
-        return f"passed: {lower}, but these images do not show that B is worse"
-    return f"passed: B's mAP is not lower by more than {allowed_drop:g}"
 
 
 def joint_warnings(a: list[InputWarning], b: list[InputWarning]) -> list[InputWarning]:
@@ -266,35 +344,56 @@ def merge_warnings(models: Sequence[tuple[str, list[InputWarning]]]) -> list[Inp
     ]
 
 
-def compare_evaluations(
-    a: Evaluation, b: Evaluation, bootstrap: Bootstrap, by: Any = None, tags: Any = None
-) -> Comparison:
+def compare_evaluations(a: Evaluation, b: Evaluation, request: Request) -> Comparison:
     """The caller has made sure that both have the same ground truth and rules."""
-    warnings = joint_warnings(a.warnings, b.warnings)
-    comparison = compare_scorings(a.scoring, b.scoring, bootstrap, warnings)
-    slices: dict[str, dict[str, Contrast]] = {}
-    warnings = comparison.warnings
-    if by is not None or tags is not None:
-        slices, tag_warnings = _compare_slices(a.scoring, b.scoring, comparison.bootstrap, by, tags)
-        warnings = warnings + tag_warnings
-    return replace(comparison, by=slices, warnings=warnings, _evaluations=(a, b))
+    bootstrap, scorings = request.bootstrap, (a.scoring, b.scoring)
+    units = Grouping(request.group_by, request.tags).units(a, b)
+    comparison = compare_scorings(
+        *scorings, units, bootstrap, joint_warnings(a.warnings, b.warnings)
+    )
+    saved = None if request.thresholds is None else read_saved(request.thresholds)
+    pair = Pair(scorings, units, bootstrap, Deployed.of(a.scoring, saved, request.confidence))
+    by = slices_to_make(request.by, request.tags, request.group_by, a.scoring.dataset)
+    slices = [SliceFinder(each, by, request.tags) for each in scorings]
+    models = _Models((a, b), pair, slices, request.allow)
+    rates = at_threshold(pair.rates, pair.deployed, bootstrap.level)
+    warnings = [*comparison.warnings, *slices[0].warnings, *rates.warnings()]
+    if saved is not None:
+        warnings += mismatch_warnings(saved, pair.rates.models[0], a.applied.get("nms"))
+    if request.fail_if_drop is not None and a.applied.get("shared_classes"):
+        warnings += _lost_classes(a, b)
+    comparison = replace(
+        comparison,
+        by=_compare_slices(models),
+        at_threshold=rates,
+        warnings=warnings,
+        _models=models,
+    )
+    if request.fail_if_drop is None:
+        return comparison
+    return replace(comparison, gate=comparison._gate(request.fail_if_drop, request.prove))
 
 
 def compare_scorings(
-    a: Scoring, b: Scoring, bootstrap: Bootstrap, warnings: Iterable[InputWarning] = ()
+    a: Scoring,
+    b: Scoring,
+    units: Units,
+    bootstrap: Bootstrap,
+    warnings: Iterable[InputWarning] = (),
 ) -> Comparison:
     bootstrap, names = checked(bootstrap), class_names(a)
     require_same_classes(names, class_names(b), "A and B")
-    is_common = rare_classes.is_common(a)
+    is_common = ClassCounts.of(a, units).is_common
     is_predicted = [each.ranking.detections[each.ranking.objects[0] > 0] > 0 for each in (a, b)]
     subsets = [np.ones(len(names), bool), is_common, is_predicted[0] & is_predicted[1]]
-    overall, common, predicted, *per_class = find_contrasts(a, b, subsets, bootstrap)
+    overall, common, predicted, *per_class = find_contrasts(a, b, subsets, units, bootstrap)
     comparison = Comparison(
         overall=overall,
         per_class=dict(zip(names, per_class, strict=True)),
         protocol=a.protocol,
         bootstrap=bootstrap,
         warnings=[],
+        groups=units.groups(a.dataset, b.dataset),
         unpredicted_classes={
             model: [names[label] for label in np.flatnonzero(~flags).tolist()]
             for model, flags in zip("ab", is_predicted, strict=True)
@@ -302,7 +401,8 @@ def compare_scorings(
         without_rare_classes=common if 0 < is_common.sum() < len(names) else None,
         without_unpredicted_classes=predicted if 0 < subsets[2].sum() < len(names) else None,
     )
-    own = _class_warnings(comparison, is_common) if supports(a.protocol, "intervals") else []
+    can_tell = rare_classes.can_tell(units, overall.difference.low)
+    own = _class_warnings(comparison, is_common) if can_tell else []
     return replace(comparison, warnings=[*warnings, *own])
 
 
@@ -329,7 +429,9 @@ def _class_warnings(comparison: Comparison, is_common: np.ndarray) -> list[Input
 
     rest = comparison.without_rare_classes
     if rare_classes.are_many(is_common) or decides(rest):
-        description = rare_classes.describe(int(np.sum(~is_common)), len(is_common))
+        description = rare_classes.describe(
+            int(np.sum(~is_common)), len(is_common), comparison.groups
+        )
         message = f"{description}. Their AP is noisy, and forgives false positives.{without(rest)}"
         warnings.append(InputWarning(rare_classes.WARNING_CODE, message))
     if decides(rest := comparison.without_unpredicted_classes):
@@ -338,18 +440,16 @@ def _class_warnings(comparison: Comparison, is_common: np.ndarray) -> list[Input
     return warnings
 
 
-def _compare_slices(
-    a: Scoring, b: Scoring, bootstrap: Bootstrap, by: Any, tags: Any
-) -> tuple[dict[str, dict[str, Contrast]], list[InputWarning]]:
-    from detmap.analysis.slices import subsets
-
-    (of_a, warnings), (of_b, _) = (subsets(each.dataset, a.protocol, by, tags) for each in (a, b))
-    slices: dict[str, dict[str, Contrast]] = {attribute: {} for attribute in of_a}
-    for attribute, values in of_a.items():
-        # A value that one side lacks has only empty images that the other's detections added.
-        for value in filter(of_b[attribute].__contains__, values):
-            first, second = (score(side[attribute][value](), a.protocol) for side in (of_a, of_b))
-            if classes := np.count_nonzero(first.ranking.objects[0]):
-                contrasts = find_contrasts(first, second, [np.ones(classes, bool)], bootstrap)
-                slices[attribute][value] = contrasts[0]
-    return slices, warnings
+def _compare_slices(models: _Models) -> dict[str, dict[str, Contrast]]:
+    values, bootstrap = models.slice_values(None), models.pair.bootstrap
+    level = shared_level(bootstrap.level, sum(map(len, values.values())))
+    slices: dict[str, dict[str, Contrast]] = {attribute: {} for attribute in values}
+    for attribute, own in values.items():
+        for value in own:
+            pair = models.pair.of_slice(models.slices, attribute, value)
+            if classes := np.count_nonzero(pair.scorings[0].ranking.objects[0]):
+                every = [np.ones(classes, bool)]
+                slices[attribute][value] = find_contrasts(
+                    *pair.scorings, every, pair.units, bootstrap, level
+                )[0]
+    return slices

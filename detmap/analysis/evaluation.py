@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from detmap.data.options import Options
 from detmap.data.tables import Dataset
 from detmap.engine.scoring import Scoring, score
-from detmap.engine.selection import apply_selection, select
+from detmap.engine.selection import apply_selection
 from detmap.utils.exceptions import InputWarning
 
 
@@ -25,9 +23,3 @@ class Evaluation(NamedTuple):
             return self.scoring
         options = self.options._replace(only_classes=None)
         return score(apply_selection(self.unfiltered, options), self.scoring.protocol)
-
-    def class_summary(self, name: str) -> dict[str, float]:
-        """The protocol's figures for one class alone."""
-        dataset, protocol = self.scoring.dataset, self.scoring.protocol
-        is_class = np.array(dataset.classes.display_names()) == name
-        return score(select(dataset, protocol, classes=is_class), protocol).summary.by_name()

@@ -10,7 +10,7 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, score_text
 from detmap.display.terminal import Section, TextTable, cell
 from detmap.native import Floats
-from detmap.utils.rates import Sweep, ratio, sweep
+from detmap.utils.rates import Sweep, ratio
 
 REFERENCE_FPPI = 10.0 ** (np.arange(-8, 1) / 4)  # the Caltech pedestrian benchmark's nine
 SMALLEST_MISS_RATE = 1e-10  # keeps the logarithm finite
@@ -66,10 +66,11 @@ class MissRate(AnalysisResult):
 def miss_rate(at_iou: MatchesAtIou) -> MissRate:
     images, pooled = max(at_iou.image_count, 1), at_iou.sweep
     per_class = dict.fromkeys(at_iou.class_names, math.nan)
-    for label, span in at_iou.classes():
-        own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
-        per_class[at_iou.class_names[label]] = _log_average(_at_references(own, images)[0])
-    rates, thresholds = _at_references(pooled, images)
+    for label, _span in at_iou.classes():
+        recalls, _ = within_budgets(at_iou.class_sweep(label), images, REFERENCE_FPPI)
+        per_class[at_iou.class_names[label]] = _log_average(_missed(recalls, at_iou.objects[label]))
+    recalls, thresholds = within_budgets(pooled, images, REFERENCE_FPPI)
+    rates = _missed(recalls, pooled.positives)
     references = np.transpose([REFERENCE_FPPI, rates, thresholds]).tolist()
     return MissRate(
         protocol=at_iou.protocol,
@@ -83,11 +84,19 @@ def miss_rate(at_iou: MatchesAtIou) -> MissRate:
     )
 
 
-def _at_references(counts: Sweep, images: int) -> tuple[Floats, Floats]:
-    """Miss rates and thresholds. Where even the best score is over budget, nothing is kept."""
-    rows_kept = np.searchsorted(counts.fp / images, REFERENCE_FPPI, "right")
-    missed = counts.positives - np.append(0, counts.tp)[rows_kept]
-    return ratio(missed, counts.positives), np.append(np.nan, counts.thresholds)[rows_kept]
+def within_budgets(counts: Sweep, images: int, budgets: Floats) -> tuple[Floats, Floats]:
+    """Give the highest recall within each number of false positives per image, and its threshold.
+
+    Where even the best score is over budget, nothing is kept.
+    """
+    rows_kept = np.searchsorted(counts.fp / images, budgets, "right")
+    recall = ratio(np.append(0, counts.tp)[rows_kept], counts.positives)
+    return recall, np.append(np.nan, counts.thresholds)[rows_kept]
+
+
+def _missed(recalls: Floats, objects: int) -> Floats:
+    """Go through whole counts, since 1 - recall would differ in its last bits."""
+    return ratio(objects - np.rint(recalls * objects), objects)
 
 
 def _log_average(rates: Floats) -> float:

@@ -11,15 +11,18 @@ import numpy as np
 from detmap.analysis import rare_classes
 from detmap.analysis.comparable import GroundTruth
 from detmap.analysis.compare import merge_warnings, require_same_classes
-from detmap.analysis.contrast import signed, verdict_of
+from detmap.analysis.contrast import ap_differences, signed, verdict_of
+from detmap.analysis.estimates import Estimates, shared_level
 from detmap.analysis.evaluation import Evaluation
-from detmap.analysis.intervals import Bootstrap, Interval, as_intervals, checked, class_names
-from detmap.analysis.jackknife import MIN_MEAN_IMAGES, Estimates, estimate
+from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names, few_units_advice
+from detmap.analysis.jackknife import estimate
+from detmap.analysis.rare_classes import ClassCounts
+from detmap.analysis.units import MIN_UNITS, Grouping, UnitCount
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section, long_table
-from detmap.protocols import Protocol, supports
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable
 
@@ -42,20 +45,22 @@ class Leaderboard(Printable):
     """Models on one ground truth, best first. The intervals hold together at the stated level.
 
     Each of `models` has a `name`, a `map`, its `difference` from the best, a `verdict` and a
-    `map_without_rare_classes`, in Python as in JSON.
+    `map_without_rare_classes`, in Python as in JSON. `groups` has the independent units.
     """
 
     models: list[RankedModel]
     protocol: Protocol
     bootstrap: Bootstrap
     warnings: list[InputWarning]
+    groups: UnitCount
     _inputs: frozenset[str] = field(default=frozenset(), compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         rows = [each._asdict() | {"difference": each.difference._asdict()} for each in self.models]
         rules = {"protocol": self.protocol.name, "iou_type": self.protocol.iou_type}
         head = {"format_version": JSON_FORMAT_VERSION, **rules, **self.bootstrap._asdict()}
-        return jsonable(head | {"models": rows, "warnings": self.warnings})
+        body = {"groups": self.groups._asdict(), "models": rows, "warnings": self.warnings}
+        return jsonable(head | body)
 
     def to_markdown(self) -> str:
         """The printout with its warnings."""
@@ -86,7 +91,7 @@ class Leaderboard(Printable):
             notes=[f"{each.map:.3f}" for each in self.models],
             is_marked=[each.verdict != "worse" for each in self.models],
             labels=("Best, or cannot be told from it", "Worse"),
-            title="Models by mAP",
+            title=f"Models by mAP, on {self.groups.counted()}",
             x_label=f"mAP minus the best's, with {self.bootstrap.level * 100:g}% intervals",
         )
         if path is not None:
@@ -98,11 +103,9 @@ class Leaderboard(Printable):
         best, *others = self.models
         close = sum(each.verdict == "unclear" for each in others)
         conclusion = f"{pluralize(close, 'other model')} cannot be told from it."
-        if not supports(self.protocol, "intervals"):
-            table = long_table(("model", "mAP"), [each[:2] for each in self.models], most_rows)
-            return [*table, f"{self.protocol.name} cannot be resampled, so there is no verdict."]
         if math.isnan(best.difference.low):
-            conclusion = f"Telling models apart needs objects in {MIN_MEAN_IMAGES} images or more."
+            needed, advice = self.groups.counted(MIN_UNITS), few_units_advice(self.groups)
+            conclusion = f"Telling models apart needs objects in {needed} or more.{advice}"
         elif not close:
             conclusion = "Every other model is worse."
         has_rare = any(abs(each.map - each.map_without_rare_classes) > 0 for each in self.models)
@@ -115,13 +118,18 @@ class Leaderboard(Printable):
         return [
             f"{best.name} has the highest mAP. {conclusion}",
             *long_table(header[:width], [row[:width] for row in rows], most_rows),
-            f"{self.protocol.name}, {self.protocol.iou_type}. {self.bootstrap.describe()}, paired, "
-            f"and widened for the choice of the best among {len(self.models):,}.",
+            f"{self.protocol.name}, {self.protocol.iou_type}. "
+            f"{self.bootstrap.describe(self.groups)}, paired, and widened for the choice of the "
+            f"best among {len(self.models):,}.",
         ]
 
 
 def rank_evaluations(
-    names: Sequence[str], evaluations: Iterable[Evaluation], bootstrap: Bootstrap, check: bool
+    names: Sequence[str],
+    evaluations: Iterable[Evaluation],
+    grouping: Grouping,
+    bootstrap: Bootstrap,
+    check: bool,
 ) -> Leaderboard:
     """Holds one evaluation at a time. `check` is for those that may differ in ground truth."""
     bootstrap, warnings = checked(bootstrap), []
@@ -132,32 +140,38 @@ def rank_evaluations(
         evaluation = next(remaining)
         scoring = evaluation.scoring
         if not estimates:
-            classes, is_common = class_names(scoring), rare_classes.is_common(scoring)
+            units = grouping.units(evaluation)
+            classes, is_common = class_names(scoring), ClassCounts.of(scoring, units).is_common
+            groups, images = units.groups(scoring.dataset), set(scoring.dataset.images.ids)
             protocol, gt = scoring.protocol, GroundTruth.of(scoring) if check else None
         elif gt is not None:
             gt.require_same(GroundTruth.of(scoring), f"{names[0]} and {name}")
         require_same_classes(classes, class_names(scoring), f"{names[0]} and {name}")
         subsets = [np.ones(len(classes), bool), is_common]
-        (own,) = estimate([scoring], subsets, bootstrap.resamples, bootstrap.seed)
+        if not units.are_images and not images.issuperset(scoring.dataset.images.ids):
+            units = units.joined(grouping.units(evaluation))
+        (own,) = estimate([scoring], subsets, units, bootstrap.resamples, bootstrap.seed)
         estimates.append(own.means_only())
         warnings.append((name, evaluation.warnings))
         inputs |= evaluation.inputs
         del evaluation, scoring  # or they would be held while the next model is read
     models = rank_estimates(names, estimates, bootstrap.level)
-    merged = merge_warnings(warnings) + _rare_class_warnings(models, is_common)
-    return Leaderboard(models, protocol, bootstrap, merged, inputs)
+    merged = merge_warnings(warnings)
+    if rare_classes.can_tell(units, models[0].difference.low):
+        merged += _rare_class_warnings(models, is_common, groups)
+    return Leaderboard(models, protocol, bootstrap, merged, groups, inputs)
 
 
 def rank_estimates(
     names: Sequence[str], estimates: Sequence[Estimates], level: float
 ) -> list[RankedModel]:
     """Any model might have come first, so the error rate is shared out among all the pairs."""
-    pair_level = 1 - (1 - level) / math.comb(len(names), 2)
+    pair_level = shared_level(level, math.comb(len(names), 2))
     order = np.argsort([-each.value[0] for each in estimates], kind="stable").tolist()
     models = []
     for index in order:
         change = estimates[index].minus(estimates[order[0]])
-        difference = as_intervals(change.value, change.difference_bounds(pair_level))[0]
+        difference = ap_differences(change, pair_level)[0]
         overall, common = estimates[index].value.tolist()
         model = RankedModel(names[index], overall, difference, "unclear", common)
         if index == order[0]:
@@ -168,11 +182,13 @@ def rank_estimates(
     return models
 
 
-def _rare_class_warnings(models: list[RankedModel], is_common: np.ndarray) -> list[InputWarning]:
+def _rare_class_warnings(
+    models: list[RankedModel], is_common: np.ndarray, groups: UnitCount
+) -> list[InputWarning]:
     leader = max(models, key=lambda each: each.map_without_rare_classes)
     if leader is models[0] and not rare_classes.are_many(is_common):
         return []
-    description = rare_classes.describe(int(np.sum(~is_common)), len(is_common))
+    description = rare_classes.describe(int(np.sum(~is_common)), len(is_common), groups)
     message = f"{description}. Their AP is noisy, and forgives false positives."
     if is_common.any():
         highest = leader.map_without_rare_classes

@@ -4,9 +4,12 @@ A lone object seldom has a false positive of its class ranked above it, so false
 rare class less than they would on a larger set, while a miss costs the same.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from detmap.analysis.resampling import RankedRows, distinct_images
+from detmap.analysis.units import IMAGE, MIN_UNITS, UnitCount, Units
 from detmap.display.overview import pluralize
 from detmap.engine.average_precision import Integrator
 from detmap.engine.scoring import Scoring
@@ -17,18 +20,30 @@ LARGE_RARE_SHARE = 0.25  # of the classes
 WARNING_CODE = "rare-classes"
 
 
-def images_per_class(scoring: Scoring) -> Ints:
-    """How many images have a counted object of each class."""
-    dataset, counted = scoring.dataset, scoring.matches.counted[0]
-    objects, image_count = dataset.objects, len(dataset.images.ids)
-    labels, _ = distinct_images(objects.label[counted], objects.image[counted], image_count)
-    return np.bincount(labels, minlength=len(dataset.classes.ids))
+class ClassCounts(NamedTuple):
+    """For each class, how many images and units have a counted object of it."""
 
+    images: Ints
+    units: Ints
+    squares: Ints  # the sum over those units of the square of their number of such images
 
-def is_common(scoring: Scoring) -> Flags:
-    """A flag for each class that has objects."""
-    images = images_per_class(scoring)
-    return images[images > 0] >= MIN_CLASS_IMAGES
+    @classmethod
+    def of(cls, scoring: Scoring, units: Units) -> "ClassCounts":
+        dataset, counted = scoring.dataset, scoring.matches.counted[0]
+        objects, count, classes = dataset.objects, len(dataset.images.ids), len(dataset.classes.ids)
+        label, image = distinct_images(objects.label[counted], objects.image[counted], count)
+        images = np.bincount(label, minlength=classes)
+        if units.are_images:
+            return cls(images, images, images)
+        cells, sizes = np.unique(label * count + units.numbers(dataset)[image], return_counts=True)
+        label = cells // max(count, 1)
+        squares = np.bincount(label, sizes**2, classes).astype(np.int64)
+        return cls(images, np.bincount(label, minlength=classes), squares)
+
+    @property
+    def is_common(self) -> Flags:
+        """A flag for each class that has objects."""
+        return ((self.images >= MIN_CLASS_IMAGES) & (self.units >= MIN_UNITS))[self.images > 0]
 
 
 def are_many(common: Flags) -> bool:
@@ -36,9 +51,15 @@ def are_many(common: Flags) -> bool:
     return bool(np.sum(~common) >= max(LARGE_RARE_SHARE * len(common), 1))
 
 
-def describe(rare: int, classes: int) -> str:
+def can_tell(units: Units, low: float) -> bool:
+    """Whether rarity means anything. In too few videos for a bound `low`, every class is rare."""
+    return units.are_images or not np.isnan(low)
+
+
+def describe(rare: int, classes: int, groups: UnitCount) -> str:
     count = f"{rare:,} of {pluralize(classes, 'class')} {'is' if rare == 1 else 'are'}"
-    return f"{count} rare, with objects in fewer than {MIN_CLASS_IMAGES} images"
+    in_units = "" if groups.unit == IMAGE else f" or {groups.counted(MIN_UNITS)}"
+    return f"{count} rare, with objects in fewer than {MIN_CLASS_IMAGES} images{in_units}"
 
 
 def pooled_ap(scoring: Scoring, rows: RankedRows, images: Ints, rare: Flags) -> float:
@@ -47,7 +68,8 @@ def pooled_ap(scoring: Scoring, rows: RankedRows, images: Ints, rare: Flags) -> 
     That has many objects, so it estimates what their mean AP would be on a large set. A class that
     is present has more than its usual share of objects, by chance. Dividing its false positives by
     one image more, and counting those of the absent classes too, undoes that: for a Poisson count
-    n, the mean of 1 / (n + 1) is P(n > 0) / mean(n).
+    n, the mean of 1 / (n + 1) is P(n > 0) / mean(n). Where units are not images, `images` counts
+    each class's units.
     """
     objects, bit_layout = scoring.ranking.objects[0], scoring.ranking.bit_layout
     tp_weight = 1 / np.maximum(objects, 1)

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou
+from detmap.analysis.thresholds_result import Thresholds
 from detmap.display.overview import pluralize
 from detmap.parsing.files import read_bytes
+from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION
 from detmap.utils.validation import finite_number, fraction
@@ -28,8 +30,15 @@ class SavedThresholds(NamedTuple):
     per_class: dict[str, float]
     nms: float | None
 
+    def iou_in(self, protocol: Protocol) -> float | None:
+        """The overlap that these were tuned for, if the protocol has it."""
+        return None if protocol.threshold_index(self.iou) is None else self.iou
 
-def read_saved(saved: str | os.PathLike[str] | Mapping[str, Any]) -> SavedThresholds:
+
+def read_saved(saved: Any) -> SavedThresholds:
+    """Take the file's path, its content as a dict, or the `Thresholds` themselves."""
+    if isinstance(saved, Thresholds):
+        saved = saved.to_dict()
     if isinstance(saved, Mapping):
         return _parse(saved, "the saved thresholds")
     if not isinstance(saved, str | os.PathLike):

@@ -11,10 +11,12 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, ap_name, score_text
 from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
-from detmap.data.tables import EXCLUDED, Dataset, Images
+from detmap.analysis.units import VIDEO, video_attribute
+from detmap.data.tables import EXCLUDED, Dataset
 from detmap.display.overview import overlap_name
 from detmap.display.terminal import Section, long_table
 from detmap.engine.attributes import object_attribute
+from detmap.engine.scoring import Scoring
 from detmap.engine.scoring import score as score_dataset
 from detmap.engine.selection import select
 from detmap.protocols import Protocol, require_support
@@ -116,6 +118,35 @@ def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Sli
     return Slices(at_iou.protocol, at_iou.iou, figures, score, warnings)
 
 
+def slices_to_make(by: Any, tags: Any, group_by: str | None, dataset: Dataset) -> Any:
+    """Give `by`, whose default is every column of the tags but the one that names the units."""
+    if by is not None or tags is None or group_by is None:
+        return by
+    return [name for name in tagged_attributes(dataset.images, tags)[0] if name != group_by]
+
+
+class SliceFinder:
+    """Scores one model's slices by name. `by` and `tags` are those that the caller gave."""
+
+    def __init__(self, scoring: Scoring, by: Any, tags: Any) -> None:
+        self._scoring, self._tags = scoring, tags
+        self._found: dict[str, Subsets] = {}
+        self.warnings: list[InputWarning] = []
+        if by != [] and (by is not None or tags is not None):
+            self._found, self.warnings = subsets(scoring.dataset, scoring.protocol, by, tags)
+        self._asked = [*self._found]
+
+    def values(self, attribute: str | None = None) -> dict[str, list[str]]:
+        """The values of this attribute, or of each that was asked for."""
+        if attribute is not None and attribute not in self._found:
+            dataset, protocol = self._scoring.dataset, self._scoring.protocol
+            self._found |= subsets(dataset, protocol, [attribute], self._tags)[0]
+        return {name: [*self._found[name]] for name in ([attribute] if attribute else self._asked)}
+
+    def scoring(self, attribute: str, value: str) -> Scoring:
+        return score_dataset(self._found[attribute][value](), self._scoring.protocol)
+
+
 def subsets(
     dataset: Dataset, protocol: Protocol, by: Any, tags: Any
 ) -> tuple[dict[str, Subsets], list[InputWarning]]:
@@ -123,7 +154,7 @@ def subsets(
     tagged, warnings = ({}, []) if tags is None else tagged_attributes(dataset.images, tags)
     names = _names(by, tagged)
     of_images = [name for name in names if name in tagged or not name.startswith(OF_OBJECTS)]
-    groups = _image_groups(dataset.images, of_images, tagged) if of_images or not names else {}
+    groups = _image_groups(dataset, of_images, tagged) if of_images or not names else {}
     found: dict[str, Subsets] = {}
     for name in names:
         if name in groups:
@@ -137,11 +168,11 @@ def subsets(
 
 
 def image_groups(
-    images: Images, by: Any, tags: Any
+    dataset: Dataset, by: Any, tags: Any
 ) -> tuple[dict[str, Groups], list[InputWarning]]:
     """For each attribute of the images, the positions of those with each of its values."""
-    tagged, warnings = ({}, []) if tags is None else tagged_attributes(images, tags)
-    return _image_groups(images, _names(by, tagged), tagged), warnings
+    tagged, warnings = ({}, []) if tags is None else tagged_attributes(dataset.images, tags)
+    return _image_groups(dataset, _names(by, tagged), tagged), warnings
 
 
 def _names(by: Any, tagged: Attributes) -> list[str]:
@@ -155,8 +186,11 @@ def _names(by: Any, tagged: Attributes) -> list[str]:
     return list(map(str, names))
 
 
-def _image_groups(images: Images, names: list[str], tagged: Attributes) -> dict[str, Groups]:
+def _image_groups(dataset: Dataset, names: list[str], tagged: Attributes) -> dict[str, Groups]:
+    images = dataset.images
     known = tagged if names and tagged.keys() >= set(names) else image_attributes(images) | tagged
+    if VIDEO in names and VIDEO not in known:
+        known |= video_attribute(dataset)
     absent = [name for name in names if name not in known]
     if absent or not names:
         cause = f"no image has the attribute {absent[0]!r}" if absent else "name an attribute"
@@ -215,7 +249,7 @@ def _groups(attribute: str, values: dict[int, list[Any]], count: int) -> Groups:
 
 def _is_identifier(attribute: str) -> bool:
     """Whether its numbers are ids, such as a camera's, which must not be grouped into ranges."""
-    return attribute.lower().replace(".", "_").rpartition("_")[2] in ("id", "ids")
+    return attribute.lower().replace(".", "_").rpartition("_")[2] in ("id", "ids", VIDEO)
 
 
 def _text(value: Any) -> str:

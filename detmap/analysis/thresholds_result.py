@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from detmap.analysis.base import AnalysisResult, score_text
-from detmap.analysis.tuning import (
-    Goal,
-)
+from detmap.analysis.goal import Goal
+from detmap.analysis.units import UnitCount
 from detmap.display.overview import pluralize
 from detmap.display.terminal import Section, TextTable, long_table
 from detmap.utils.exceptions import InputWarning
@@ -19,7 +18,6 @@ from detmap.utils.validation import first_few
 
 FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
 MOST_NAMES = 12
-USUAL_ASSURANCE = 0.95
 
 
 class Rates(NamedTuple):
@@ -41,6 +39,7 @@ class Point(NamedTuple):
     held_out: Rates | None = None  # by cross-validation; None where nothing was tuned
     reached: bool = True  # False if no threshold meets the goal
     few_objects: bool = False
+    fppi: float = math.nan  # false positives per image
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {"held_out": self.held_out and self.held_out._asdict()}
@@ -53,7 +52,13 @@ class Thresholds(AnalysisResult):
     Attributes
     ----------
     overall : Point
-        One threshold for all classes, with their counts pooled.
+        One threshold for all classes, with their counts pooled. It is the one to deploy.
+    fitted : Point or None
+        For an assured goal, the threshold that just meets the limits on these images.
+    nearest_goal, nearest : Goal and Point, or None
+        If no threshold meets the limits, the nearest limits that one does meet, and that one.
+    groups : UnitCount or None
+        The independent units of the folds and the assurance. None for saved thresholds.
     per_class : dict of str to Point
         Each class with its own threshold. One that has none is counted at the overall one.
     combined : Point
@@ -63,7 +68,7 @@ class Thresholds(AnalysisResult):
     sweep : Sweep
         Pooled `thresholds`, `tp`, `fp`, `precision` and `recall` at every distinct score.
     chance : float or None
-        How often `overall` would meet the goal's minimums on new sets of the same size.
+        How often `overall` would meet the goal's limits on new sets of the same size.
     nms : float or None
         The overlap of the non-maximum suppression that the thresholds go with.
     by_nms : dict of float to Point
@@ -74,11 +79,12 @@ class Thresholds(AnalysisResult):
     Notes
     -----
     `to_dict()`, `--json` and the saved file share one format. It has `format_version` (1),
-    `protocol`, `iou_type`, `iou`, `goal`, `folds`, `chance`, `nms` and `warnings`, and these:
+    `protocol`, `iou_type`, `iou`, `goal`, `nearest_goal`, `groups`, `folds`, `chance`, `nms` and
+    `warnings`, and these:
 
-    - `overall`, `combined` and `break_even`. Each has `threshold`, `precision`, `recall`, `f`,
-      `tp`, `fp`, `fn`, `reached`, `few_objects`, and `held_out` with its own `precision`,
-      `recall` and `f`, or None where that was not measured.
+    - `overall`, `combined` and `break_even`, and `fitted` and `nearest` or None. Each has
+      `threshold`, `precision`, `recall`, `f`, `fppi`, `tp`, `fp`, `fn`, `reached`, `few_objects`,
+      and `held_out` with its own `precision`, `recall` and `f`, or None where not measured.
     - `per_class` and `by_nms`: lists of the same, each with its `name` or its `nms`.
     """
 
@@ -94,6 +100,10 @@ class Thresholds(AnalysisResult):
     chance: float | None = None
     nms: float | None = None
     by_nms: dict[float, Point] = field(default_factory=dict)
+    groups: UnitCount | None = None
+    fitted: Point | None = None
+    nearest_goal: Goal | None = None
+    nearest: Point | None = None
     _inputs: frozenset[str] = frozenset()  # the files that were read, which `save` must not replace
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -107,13 +117,27 @@ class Thresholds(AnalysisResult):
             "folds": self.folds,
             "nms": self.nms,
             "chance": self.chance,
+            "groups": self.groups and self.groups._asdict(),
             "overall": self.overall.to_dict(),
+            "fitted": self.fitted and self.fitted.to_dict(),
+            "nearest_goal": self.nearest_goal and asdict(self.nearest_goal),
+            "nearest": self.nearest and self.nearest.to_dict(),
             "combined": self.combined.to_dict(),
             "break_even": self.break_even.to_dict(),
             "per_class": [{"name": name, **row.to_dict()} for name, row in self.per_class.items()],
             "by_nms": [{"nms": nms, **row.to_dict()} for nms, row in self.by_nms.items()],
             "warnings": self.warnings,
         }
+
+    def describe_nearest(self) -> str:
+        """Say what can be had instead of the goal. Empty if nothing can."""
+        if self.nearest is None or self.nearest_goal is None:
+            return ""
+        verb = "assured" if self.goal.is_assured else "reached"
+        return (
+            f"What can be {verb} is {self.nearest_goal.describe_limits()}, at threshold "
+            f"{score_text(self.nearest.threshold)}."
+        )
 
     @property
     def _is_tuned(self) -> bool:
@@ -122,6 +146,9 @@ class Thresholds(AnalysisResult):
     def _sections(self, most_rows: int | None) -> list[Section]:
         purpose = f"thresholds from {self.source}" if self.source else str(self.goal)
         sections: list[Section] = [f"{self._rules}: {purpose}", self._pooled_table()]
+        if self.goal.has_target and not self.overall.reached:
+            sections.insert(1, f"No threshold meets this goal. {self.describe_nearest()}".strip())
+            return [*sections, *self._unit_sections()]
         if self.chance is not None:
             sections.append(self._describe_chance(self.chance))
         if self.by_nms:
@@ -133,29 +160,37 @@ class Thresholds(AnalysisResult):
             )
         elif self._is_tuned:
             sections.append("These figures are optimistic: no images were held out to test them.")
+        sections += self._unit_sections()
         return [*sections, *self._class_table(most_rows), *self._class_notes()]
 
+    def _unit_sections(self) -> list[Section]:
+        return [self.groups.describe()] if self.groups and self._is_tuned else []
+
     def _pooled_table(self) -> TextTable:
-        points = {"one threshold": self.overall}
-        if self.goal.score is None:
-            points["one per class"] = self.combined
+        points: dict[str, Point] = {}
+        if self.overall.reached or not self.goal.has_target:
+            points["one threshold"] = self.overall
+            if self.goal.score is None and self.goal.max_fppi is None:
+                points["one per class"] = self.combined
+        alternatives = {"nearest goal": self.nearest, "just fits these images": self.fitted}
+        points |= {name: each for name, each in alternatives.items() if each and each.reached}
         if self.source is None and not self.goal.break_even:
             points["break-even"] = self.break_even
         rows: list[tuple[Any, ...]] = []
         for name, point in points.items():
             rows.append((name, *_plain_cells(point)))
             if point.held_out:
-                rows.append(("  held out", "", *point.held_out, "", "", ""))
+                rows.append(("  held out", "", *point.held_out, "", "", "", ""))
         return TextTable(("all classes", *self._plain_header()), rows)
 
     def _plain_header(self) -> tuple[str, ...]:
-        return ("threshold", "precision", "recall", self.goal.f_name, "TP", "FP", "FN")
+        return ("threshold", "precision", "recall", self.goal.f_name, "TP", "FP", "FN", "FPPI")
 
     def _describe_chance(self, chance: float) -> str:
         often = "over 99%" if chance > 0.99 else f"about {chance:.0%}"
         words = f"On new sets of this size, the one threshold meets the target {often} of the time."
-        if self.goal.assurance is None and chance < USUAL_ASSURANCE:
-            return f"{words} For one that is met more surely, ask for an assurance, such as 0.95."
+        if self.fitted is not None:
+            return f"{words} Deploy it: one that just fits these images misses about half the time."
         return words
 
     def _nms_sections(self) -> list[Section]:
@@ -194,7 +229,7 @@ class Thresholds(AnalysisResult):
         labelled = {name: row for name, row in self.per_class.items() if row.tp + row.fn}
         fate = "keep nothing" if math.isnan(self.overall.threshold) else "use the overall one"
         notes = []
-        if self._is_tuned:
+        if self._is_tuned and self.goal.max_fppi is None:
             if few := sum(row.reached and row.few_objects for row in labelled.values()):
                 notes.append(
                     f"With under {FEW_OBJECTS} objects, a class's own threshold is mostly chance "
@@ -217,4 +252,4 @@ def _list(names: list[str]) -> str:
 
 def _plain_cells(point: Point) -> tuple[Any, ...]:
     rates = (point.precision, point.recall, point.f)
-    return (score_text(point.threshold), *rates, point.tp, point.fp, point.fn)
+    return (score_text(point.threshold), *rates, point.tp, point.fp, point.fn, point.fppi)

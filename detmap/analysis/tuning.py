@@ -1,86 +1,65 @@
 """Choose confidence thresholds for a goal, on all images and with each fold left out."""
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.assurance import PRECISION_VARIANCES, RECALL_VARIANCES, Increments, RateSums
+from detmap.analysis.assurance import (
+    FPPI_VARIANCES,
+    PRECISION_VARIANCES,
+    RECALL_VARIANCES,
+    Increments,
+    RateSums,
+)
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.native import Flags, FloatGrid, Floats, Indices, Ints
-from detmap.utils.exceptions import InputError
+from detmap.analysis.goal import Goal
+from detmap.analysis.units import Units
+from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.utils.rates import f_beta_of_counts, ratio
-from detmap.utils.validation import finite_number
-
-BETA_RANGE = (1e-6, 1e6)
 
 
-@dataclass(frozen=True)
-class Goal:
-    """What a threshold is chosen for. With only `beta`, that is the best F-beta."""
+class Folds(NamedTuple):
+    """Each image's unit, and each unit's fold."""
 
-    beta: float = 1.0
-    min_precision: float | None = None
-    min_recall: float | None = None
-    break_even: bool = False
-    score: float | None = None  # a given confidence, so that nothing is chosen
-    assurance: float | None = None  # how often the minimums must be met on new images
+    unit_of: Ints
+    of_unit: Ints
+    count: int  # type: ignore[assignment]
 
-    def __post_init__(self) -> None:
-        if not BETA_RANGE[0] <= finite_number(self.beta, "beta") <= BETA_RANGE[1]:
-            raise InputError(f"beta must be a positive number, such as 0.5 or 2; got {self.beta}")
-        for name, target in (("precision", self.min_precision), ("recall", self.min_recall)):
-            if target is not None and not 0 <= finite_number(target, f"the minimum {name}") <= 1:
-                raise InputError(f"the minimum {name} must be from 0 to 1, as in 0.9; got {target}")
-        if self.score is not None:
-            finite_number(self.score, "the confidence")
-        if self.assurance is not None:
-            if not 0.5 <= finite_number(self.assurance, "--assurance") < 1:
-                raise InputError(
-                    f"--assurance must be from 0.5 to below 1, as in 0.95; got {self.assurance}"
-                )
-            if not self.has_target:
-                raise InputError("--assurance needs a minimum precision or recall to be sure of")
-        if self.has_target + bool(self.break_even) + (self.score is not None) > 1:
-            raise InputError(
-                "choose one goal: a confidence, break-even, or a minimum precision or recall"
-            )
+    @classmethod
+    def deal(cls, at_iou: MatchesAtIou, units: Units, count: int, seed: int) -> "Folds":
+        """Assign each unit to a fold at random, keeping the folds even."""
+        unit_of = units.numbers(at_iou.dataset)
+        order = np.random.default_rng(seed).permutation(unit_of.max(initial=-1) + 1)
+        return cls(unit_of, order % count, count)
 
     @property
-    def has_target(self) -> bool:
-        return self.min_precision is not None or self.min_recall is not None
+    def of_image(self) -> Ints:
+        return self.of_unit[self.unit_of]
 
     @property
-    def f_name(self) -> str:
-        return f"F{self.beta:g}"
+    def images(self) -> Ints:
+        """The number in each unit."""
+        return np.bincount(self.unit_of)
 
-    def __str__(self) -> str:
-        if self.score is not None:
-            return f"confidence {self.score:g}"
-        if self.break_even:
-            return "break-even, where precision meets recall"
-        sure = "" if self.assurance is None else f", at assurance {self.assurance:g}"
-        if self.min_recall is None and self.min_precision is not None:
-            return f"the best recall with precision at least {self.min_precision:g}{sure}"
-        if self.min_precision is None and self.min_recall is not None:
-            return f"the best precision with recall at least {self.min_recall:g}{sure}"
-        limits = f" with precision at least {self.min_precision} and recall {self.min_recall}"
-        return f"the best {self.f_name}{limits if self.has_target else ''}{sure}"
+    def as_one(self) -> "Folds":
+        return Folds(self.unit_of, np.zeros_like(self.of_unit), 1)
 
 
 def merit(goal: Goal, tp: np.ndarray, fp: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """What is maximised among the thresholds that the goal allows."""
-    if (goal.min_precision is None) == (goal.min_recall is None):
+    if goal.limits_false_positives == (goal.min_recall is not None):
         return f_beta_of_counts(tp, fp, objects - tp, goal.beta)
     return tp if goal.min_recall is None else ratio(tp, tp + fp)
 
 
-def chance_of_meeting(goal: Goal, at_iou: MatchesAtIou, threshold: float) -> float:
-    """How often this threshold would meet the goal's minimums, on new sets of the same size."""
-    tp, fp, fn = at_iou.by_image(at_iou.scores >= threshold)
-    leads = _leads(goal, RateSums.of_images(tp, tp + fp), RateSums.of_images(tp, tp + fn))
+def chance_of_meeting(goal: Goal, at_iou: MatchesAtIou, threshold: float, folds: Folds) -> float:
+    """How often this threshold would meet the goal's limits, on new sets of the same size."""
+    by_image = at_iou.by_image(at_iou.scores >= threshold)
+    tp, fp, fn = (np.bincount(folds.unit_of, each) for each in by_image)
+    pairs = (tp, tp + fp), (tp, tp + fn), (fp, folds.images)
+    leads = _leads(goal, *(RateSums.of_units(*each) for each in pairs))
     return math.prod(NormalDist().cdf(float(lead)) for lead in leads)
 
 
@@ -103,55 +82,65 @@ class Tuned(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """The detections of one class or of all, and the image of each object that they should find."""
+    """The detections of one class or of all, and the unit of each object that they should find."""
 
     scores: Floats
     is_tp: Flags
-    image: Indices
-    object_image: Indices
+    unit: Ints
+    object_unit: Ints
 
 
-def image_folds(image_count: int, folds: int, seed: int) -> Ints:
-    """Assign each image to a fold at random, keeping the folds even."""
-    return np.random.default_rng(seed).permutation(image_count) % folds
-
-
-def tune(at_iou: MatchesAtIou, goal: Goal, fold_of_image: Ints, folds: int) -> Tuned:
+def _pooled(at_iou: MatchesAtIou, folds: Folds) -> _Sample:
+    """All classes, with the objects in the order of their classes."""
     objects = at_iou.dataset.objects
-    by_class = objects.label[at_iou.counted].argsort()
-    object_image, object_stops = objects.image[at_iou.counted][by_class], at_iou.objects.cumsum()
-    columns = (at_iou.scores, at_iou.is_tp, at_iou.image)
-    per_class = np.full((folds + 1, len(at_iou.objects)), np.nan)
-    if goal.score is not None:
-        overall = np.full(folds + 1, goal.score, float)
-        per_class[:] = goal.score
-    else:
-        overall = _choose(goal, _Sample(*columns, object_image), fold_of_image, folds)
-        for label, span in at_iou.classes():
-            own_objects = object_image[: object_stops[label]][-at_iou.objects[label] :]
-            sample = _Sample._make([*(column[span] for column in columns), own_objects])
-            per_class[:, label] = _choose(goal, sample, fold_of_image, folds)
+    object_image = objects.image[at_iou.counted][objects.label[at_iou.counted].argsort()]
+    return _Sample(
+        at_iou.scores, at_iou.is_tp, *(folds.unit_of[each] for each in (at_iou.image, object_image))
+    )
 
-    fold, merits = fold_of_image[at_iou.image], np.empty(folds + 1)
+
+def overall_threshold(at_iou: MatchesAtIou, goal: Goal, folds: Folds) -> float:
+    """Choose one threshold for all classes on all the images. NaN if none meets the goal."""
+    return float(_choose(goal, _pooled(at_iou, folds), folds.as_one())[0])
+
+
+def tune(at_iou: MatchesAtIou, goal: Goal, folds: Folds) -> Tuned:
+    pooled, object_stops = _pooled(at_iou, folds), at_iou.objects.cumsum()
+    per_class = np.full((folds.count + 1, len(at_iou.objects)), np.nan)
+    overall = (
+        np.full(folds.count + 1, goal.score, float)
+        if goal.score is not None
+        else _choose(goal, pooled, folds)
+    )
+    # Classes that each kept to a budget of false positives would exceed it together.
+    if goal.score is not None or goal.max_fppi is not None:
+        per_class[:] = overall[:, None]
+    else:
+        for label, span in at_iou.classes():
+            own_objects = pooled.object_unit[: object_stops[label]][-at_iou.objects[label] :]
+            sample = _Sample._make([*(column[span] for column in pooled[:3]), own_objects])
+            per_class[:, label] = _choose(goal, sample, folds)
+
+    fold, merits = folds.of_unit[pooled.unit], np.empty(folds.count + 1)
     for left_out, threshold in enumerate(overall, -1):
         is_tp = at_iou.is_tp[(at_iou.scores >= threshold) & (fold != left_out)]
-        positives = np.sum(fold_of_image[object_image] != left_out)
+        positives = np.sum(folds.of_unit[pooled.object_unit] != left_out)
         merits[left_out + 1] = merit(goal, is_tp.sum(), np.sum(~is_tp), positives)
     merits[np.isnan(overall) | np.isnan(merits)] = -np.inf
     return Tuned(ScoreThresholds(overall, per_class), merits)
 
 
-def _choose(goal: Goal, sample: _Sample, fold_of_image: Ints, folds: int) -> Floats:
+def _choose(goal: Goal, sample: _Sample, folds: Folds) -> Floats:
     """The best threshold on all folds, then with each left out. Ties go to the highest."""
-    scores, is_tp, fold = sample.scores, sample.is_tp, fold_of_image[sample.image]
-    positives = np.bincount(fold_of_image[sample.object_image], minlength=folds)
+    scores, is_tp, fold = sample.scores, sample.is_tp, folds.of_unit[sample.unit]
+    positives = np.bincount(folds.of_unit[sample.object_unit], minlength=folds.count)
     if goal.break_even:
         candidates = np.unique(scores[scores >= _lowest_break_even(scores, fold, positives)])
     else:  # lowering a threshold helps only when it finds an object
         candidates = np.unique(scores[is_tp])
     if not len(candidates):
-        return np.full(folds + 1, np.nan)
-    shape = (folds + 1, len(candidates) + 1)
+        return np.full(folds.count + 1, np.nan)
+    shape = (folds.count + 1, len(candidates) + 1)
     first_keeping = len(candidates) - candidates.searchsorted(scores, "right")
     cells = (fold + 1) * shape[1] + first_keeping
 
@@ -169,16 +158,29 @@ def _choose(goal: Goal, sample: _Sample, fold_of_image: Ints, folds: int) -> Flo
         allowed &= ratio(tp, kept) >= goal.min_precision
     if goal.min_recall is not None:
         allowed &= ratio(tp, objects) >= goal.min_recall
-    if goal.assurance is not None:
-        images, counts = np.unique(sample.object_image, return_counts=True)
-        in_image = counts[images.searchsorted(sample.image).clip(max=len(images) - 1)]
-        sums = Increments._make(map(kept_sum, Increments.of(scores, is_tp, sample.image, in_image)))
-        objects_squared = _without_each(np.bincount(fold_of_image[images], counts**2, folds))
-        precision = RateSums(
-            tp, kept, sums.tp_squared, sums.tp_times_detections, sums.detections_squared
+    # Only a budget of false positives needs these, and it is never sought class by class.
+    sizes = folds.images if goal.max_fppi is not None else np.zeros(0, np.int64)
+    images, images_squared = (
+        _without_each(np.bincount(folds.of_unit[: len(sizes)], each, folds.count))
+        for each in (sizes, sizes**2)
+    )
+    if goal.max_fppi is not None:
+        allowed &= ratio(kept - tp, images) <= goal.max_fppi
+    if goal.is_assured:
+        units, counts = np.unique(sample.object_unit, return_counts=True)
+        in_unit = counts[units.searchsorted(sample.unit).clip(max=len(units) - 1)]
+        unit_sizes = sizes[sample.unit] if len(sizes) else np.zeros_like(in_unit)
+        increments = Increments.of(scores, is_tp, sample.unit, in_unit, unit_sizes)
+        sums = Increments._make(map(kept_sum, increments))
+        objects_squared = _without_each(np.bincount(folds.of_unit[units], counts**2, folds.count))
+        fp_squared = sums.detections_squared - 2 * sums.tp_times_detections + sums.tp_squared
+        leads = _leads(
+            goal,
+            RateSums(tp, kept, sums.tp_squared, sums.tp_times_detections, sums.detections_squared),
+            RateSums(tp, objects, sums.tp_squared, sums.tp_times_objects, objects_squared),
+            RateSums(kept - tp, images, fp_squared, sums.fp_times_images, images_squared),
         )
-        recall = RateSums(tp, objects, sums.tp_squared, sums.tp_times_objects, objects_squared)
-        leads = _leads(goal, precision, recall)
+        assert goal.assurance is not None
         allowed &= np.min(leads, axis=0) >= NormalDist().inv_cdf(goal.assurance ** (1 / len(leads)))
     best = np.where(allowed, merits, -np.inf).argmax(axis=1)
     return np.where(allowed.any(axis=1), candidates[::-1][best], np.nan)
@@ -189,13 +191,14 @@ def _without_each(by_fold: np.ndarray) -> np.ndarray:
     return by_fold.sum() - np.append(0, by_fold)[:, None]
 
 
-def _leads(goal: Goal, precision: RateSums, recall: RateSums) -> list[Floats]:
-    """For each of the goal's minimums, how many standard errors the rate lies above it."""
+def _leads(goal: Goal, precision: RateSums, recall: RateSums, fppi: RateSums) -> list[Floats]:
+    """For each of the goal's limits, how many standard errors the rate lies within it."""
     rates = [
-        (precision, goal.min_precision, PRECISION_VARIANCES),
-        (recall, goal.min_recall, RECALL_VARIANCES),
+        (precision.lead_over, goal.min_precision, PRECISION_VARIANCES),
+        (recall.lead_over, goal.min_recall, RECALL_VARIANCES),
+        (fppi.lead_under, goal.max_fppi, FPPI_VARIANCES),
     ]
-    return [sums.lead_over(target, factor) for sums, target, factor in rates if target is not None]
+    return [lead(target, factor) for lead, target, factor in rates if target is not None]
 
 
 def _lowest_break_even(scores: Floats, fold: Ints, positives: Ints) -> float:

@@ -7,20 +7,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from detmap.analysis.comparable import require_comparable
-from detmap.analysis.compare import Comparison, compare_evaluations
+from detmap.analysis.compare import Comparison, Request, compare_evaluations
 from detmap.analysis.intervals import Bootstrap, checked
 from detmap.analysis.rank import Leaderboard, rank_evaluations
+from detmap.analysis.units import Grouping
 from detmap.api.entry import public, spell_warnings
 from detmap.api.models import evaluate_models
 from detmap.api.result import Result
 from detmap.api.saved_result import is_saved_result
-from detmap.data.keywords import Keywords
-from detmap.data.options import Options
+from detmap.data.keywords import Keywords, PathLike
+from detmap.data.options import Options, values_of
 from detmap.native import use_threads
 from detmap.utils.exceptions import InputError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from detmap.analysis.thresholds import Thresholds
 
 
 @public(Keywords)
@@ -33,12 +36,18 @@ def compare(
     level: float = 0.95,
     seed: int = 0,
     by: str | Sequence[str] | None = None,
-    tags: str | os.PathLike[str] | Mapping[Any, Any] | None = None,
+    tags: PathLike | Mapping[Any, Any] | None = None,
+    group_by: str | None = None,
+    thresholds: "Thresholds | PathLike | Mapping[str, Any] | None" = None,
+    confidence: float | None = None,
+    fail_if_drop: float | str | Mapping[str, float] | None = None,
+    prove: bool = False,
     **options: "Unpack[Keywords]",
 ) -> Comparison:
     """Is model B really better than model A?
 
-    Both are scored on the same resamples of the images, which gives an interval for B minus A.
+    Both are scored on the same resamples of the images or videos, which gives an interval for
+    B minus A.
 
     Parameters
     ----------
@@ -49,6 +58,17 @@ def compare(
         How many resamples, the intervals' confidence level, and the seed of the resamples.
     by, tags
         Also compare each slice of the data, as `Result.slices` makes them.
+    group_by
+        The independent unit: an attribute of the images or a column of `tags`, or "image",
+        "folder" or "block". By default it is found.
+    thresholds, confidence
+        Where to take precision and recall: at saved thresholds, or else at this confidence. By
+        default, at the confidence of A's best F1.
+    fail_if_drop
+        The drop that the `gate` allows: a number for the mAP, or limits by name, as in
+        `{"AP50": 0.01, "car.AP": 0.02, "lighting=night.AP": 0.02, "recall": 0.03}`.
+    prove
+        The gate passes only if the interval excludes a drop beyond the limit.
     **options
         Any keyword of `evaluate`.
 
@@ -60,12 +80,23 @@ def compare(
     >>> difference.low < difference.value < difference.high
     True
     """
-    bootstrap, resolved = checked(Bootstrap(resamples, level, seed)), Options.of(options)
+    resolved = Options.of(options)
+    request = Request(
+        Bootstrap(resamples, level, seed),
+        by=by,
+        tags=tags,
+        group_by=group_by,
+        thresholds=thresholds,
+        confidence=confidence,
+        fail_if_drop=fail_if_drop,
+        prove=prove,
+        allow=values_of(resolved.allow),
+    ).checked()
     first, second = evaluate_models(gt, (a, b), resolved)
     if _is_result(a) or _is_result(b):
         require_comparable(first.scoring, second.scoring)
     with use_threads(resolved.threads):
-        comparison = compare_evaluations(first, second, bootstrap, by, tags)
+        comparison = compare_evaluations(first, second, request)
     warnings = resolved.screen(spell_warnings(comparison.warnings))
     return replace(comparison, names=(_path(a), _path(b)), warnings=warnings)
 
@@ -78,6 +109,8 @@ def rank(
     resamples: int = 1000,
     level: float = 0.95,
     seed: int = 0,
+    group_by: str | None = None,
+    tags: PathLike | Mapping[Any, Any] | None = None,
     **options: "Unpack[Keywords]",
 ) -> Leaderboard:
     """Rank models or checkpoints by mAP, and say which cannot be told from the best.
@@ -92,6 +125,8 @@ def rank(
         Two or more, in a list or in a dict by name: detections, results or saved results.
     resamples, level, seed
         As for `compare`. All the intervals hold together at `level`.
+    group_by, tags
+        The independent unit, as for `compare`, and a table that has it as a column.
     **options
         Any keyword of `evaluate`.
 
@@ -106,7 +141,8 @@ def rank(
     names, models = _named(models)
     evaluations = evaluate_models(gt, models, resolved)
     with use_threads(resolved.threads):
-        leaderboard = rank_evaluations(names, evaluations, bootstrap, any(map(_is_result, models)))
+        grouping, check = Grouping(group_by, tags), any(map(_is_result, models))
+        leaderboard = rank_evaluations(names, evaluations, grouping, bootstrap, check)
     return replace(leaderboard, warnings=resolved.screen(spell_warnings(leaderboard.warnings)))
 
 

@@ -18,28 +18,9 @@ else:
 
 # Each belongs to some commands only. The others pass over it, so that one file can serve them all.
 COMMAND_KEYS = (
-    *(
-        "fail_under",
-        "fail_if_drop",
-        "ci",
-        "verify",
-        "lrp",
-        "resamples",
-        "level",
-        "seed",
-        "by",
-        "top",
-    ),
-    *(
-        "confidence",
-        "beta",
-        "min_precision",
-        "min_recall",
-        "assurance",
-        "folds",
-        "tags",
-        "thresholds",
-    ),
+    *("fail_under", "fail_over", "fail_if_drop", "prove", "ci", "verify", "lrp", "froc"),
+    *("resamples", "level", "seed", "group_by", "by", "tags", "top", "confidence", "thresholds"),
+    *("beta", "min_precision", "min_recall", "max_fppi", "assurance", "folds"),
 )
 PATH_KEYS = (
     *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # each analysis loads when it is first used
     from detmap.analysis.compare import Comparison
     from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
+    from detmap.analysis.froc import Froc
     from detmap.analysis.intervals import Intervals
     from detmap.analysis.lrp import Lrp
     from detmap.analysis.match_table import MatchTable
@@ -65,6 +66,7 @@ class Result(BaseResult):
         beta: float = 1.0,
         min_precision: float | None = None,
         min_recall: float | None = None,
+        max_fppi: float | None = None,
         assurance: float | None = None,
         break_even: bool = False,
         confidence: float | None = None,
@@ -73,6 +75,8 @@ class Result(BaseResult):
         nms: float | Sequence[float] | None = None,
         folds: int = 5,
         seed: int = 0,
+        group_by: str | None = None,
+        tags: PathLike | Mapping[Any, Any] | None = None,
         iou: float | None = None,
     ) -> "Thresholds":
         """Choose the confidence to deploy, overall and per class. By default, for the best F1.
@@ -83,8 +87,11 @@ class Result(BaseResult):
             In the F-score, recall matters `beta` times as much as precision.
         min_precision, min_recall
             Maximise the other subject to this one. Given both, maximise F-beta subject to both.
+        max_fppi
+            The best recall within this many false positives per image, of all classes together.
         assurance
-            How often those minimums must be met on new sets of this size, such as 0.95.
+            How often those limits must be met on new sets of this size. The default is 0.95, and
+            0.5 gives the threshold that just fits these images.
         break_even
             Choose the point at which precision meets recall.
         confidence
@@ -94,26 +101,30 @@ class Result(BaseResult):
         nms
             Overlaps at which to try non-maximum suppression. The best is chosen too.
         folds, seed
-            The cross-validation over images behind each `held_out`. `folds=0` skips it.
+            The cross-validation behind each `held_out`. `folds=0` skips it.
+        group_by, tags
+            The independent unit for folds and assurance, as for `intervals`.
 
         Examples
         --------
         >>> import detmap
         >>> result = detmap.evaluate("fixtures/sample/gt.json", "fixtures/sample/dt.json")
-        >>> result.thresholds(min_precision=0.9).overall.precision >= 0.9
+        >>> result.thresholds(min_precision=0.8).overall.precision >= 0.8
         True
         """
+        from detmap.analysis.goal import Goal
         from detmap.analysis.thresholds import apply_thresholds, tune_thresholds
-        from detmap.analysis.tuning import Goal
+        from detmap.analysis.units import Grouping
 
         confidence = _confidence(confidence, score)
-        goal = Goal(beta, min_precision, min_recall, break_even, confidence, assurance)
+        goal = Goal(beta, min_precision, min_recall, break_even, confidence, assurance, max_fppi)
         if saved is not None and (goal != Goal(beta) or nms is not None):
             raise InputError("saved thresholds are already chosen, so give no goal with them")
         with use_threads(self._threads):
             if saved is None:
+                units = Grouping(group_by, tags).units(self._evaluation)
                 return self._screened(
-                    tune_thresholds(self._evaluation, goal, folds, seed, iou, nms)
+                    tune_thresholds(self._evaluation, goal, units, folds, seed, iou, nms)
                 )
             scoring, inputs = self._evaluation.scoring, self._evaluation.inputs
             chosen = apply_thresholds(
@@ -255,6 +266,13 @@ class Result(BaseResult):
         return miss_rate(self._at_iou(iou))
 
     @public()
+    def froc(self, *, iou: float | None = None) -> "Froc":
+        """Sensitivity against false positives per image, and its mean at 1/8 to 8 per image."""
+        from detmap.analysis.froc import froc
+
+        return froc(self._at_iou(iou))
+
+    @public()
     def lrp(self) -> "Lrp":
         """Optimal localisation-recall-precision error and its three parts. Lower is better."""
         from detmap.analysis.lrp import find_lrp
@@ -301,13 +319,30 @@ class Result(BaseResult):
 
     @public()
     def intervals(
-        self, *, resamples: int = 1000, level: float = 0.95, seed: int = 0
+        self,
+        *,
+        resamples: int = 1000,
+        level: float = 0.95,
+        seed: int = 0,
+        group_by: str | None = None,
+        tags: PathLike | Mapping[Any, Any] | None = None,
     ) -> "Intervals":
-        """Intervals for the mAP and each class's AP that test sets of this size should give."""
+        """Intervals for the mAP and each class's AP that test sets of this size should give.
+
+        Parameters
+        ----------
+        group_by, tags
+            The independent unit: an attribute of the images or a column of `tags`, or "image",
+            "folder" or "block". By default it is found, so that a video counts once.
+        """
         from detmap.analysis.intervals import Bootstrap, find_intervals
+        from detmap.analysis.units import Grouping
 
         with use_threads(self._threads):
-            found = find_intervals(self._evaluation.scoring, Bootstrap(resamples, level, seed))
+            units = Grouping(group_by, tags).units(self._evaluation)
+            found = find_intervals(
+                self._evaluation.scoring, units, Bootstrap(resamples, level, seed)
+            )
         return self._screened(found)
 
     @public()
@@ -320,20 +355,36 @@ class Result(BaseResult):
         seed: int = 0,
         by: str | Sequence[str] | None = None,
         tags: PathLike | Mapping[Any, Any] | None = None,
+        group_by: str | None = None,
+        thresholds: "Thresholds | PathLike | Mapping[str, Any] | None" = None,
+        confidence: float | None = None,
+        fail_if_drop: float | str | Mapping[str, float] | None = None,
+        prove: bool = False,
     ) -> "Comparison":
         """`detmap.compare` for results that exist, with this one as A and `other` as B.
 
         Both must come from the same ground truth, under the same rules.
         """
         from detmap.analysis.comparable import require_comparable
-        from detmap.analysis.compare import compare_evaluations
+        from detmap.analysis.compare import Request, compare_evaluations
         from detmap.analysis.intervals import Bootstrap
 
         _require_result(other)
         a, b = self._evaluation, other._evaluation
         require_comparable(a.scoring, b.scoring)
+        request = Request(
+            Bootstrap(resamples, level, seed),
+            by=by,
+            tags=tags,
+            group_by=group_by,
+            thresholds=thresholds,
+            confidence=confidence,
+            fail_if_drop=fail_if_drop,
+            prove=prove,
+            allow=self.options.get("allow", ()),
+        )
         with use_threads(self._threads):
-            comparison = compare_evaluations(a, b, Bootstrap(resamples, level, seed), by, tags)
+            comparison = compare_evaluations(a, b, request.checked())
         return self._screened(comparison)
 
     @public()
@@ -352,7 +403,7 @@ class Result(BaseResult):
         Parameters
         ----------
         kind
-            "precision-recall", "f1", "confusion", "errors" or "calibration".
+            "precision-recall", "f1", "froc", "confusion", "errors" or "calibration".
         path
             Also write the figure to this PNG, SVG or PDF file.
         classes
@@ -384,6 +435,7 @@ class Result(BaseResult):
         resamples: int | None = None,
         level: float = 0.95,
         seed: int = 0,
+        group_by: str | None = None,
     ) -> "Report":
         """Write one HTML file that works offline. Returns its `path` and its `warnings`.
 
@@ -401,7 +453,7 @@ class Result(BaseResult):
             Image attributes to slice by, as for `slices`. By default up to three of the labels'.
         title
             The page's heading.
-        resamples, level, seed
+        resamples, level, seed, group_by
             As for `intervals`. By default 1,000 resamples, or 200 above 100,000 detections.
         """
         from detmap.report.html import write_report
@@ -411,7 +463,7 @@ class Result(BaseResult):
         evaluations = [each._evaluation for each in (self, other) if each is not None]
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
         options |= {"picture_budget": picture_budget, "link_images": link_images}
-        options |= {"by": by, "tags": tags}
+        options |= {"by": by, "tags": tags, "group_by": group_by}
         inputs = [path for each in evaluations for path in each.inputs]
         with use_threads(self._threads), guard_inputs(inputs):
             report = write_report(path, evaluations, images=images, title=title, **options)

@@ -13,7 +13,7 @@ from detmap.checks.evidence import (
     Warnings,
     count_tp,
 )
-from detmap.data.tables import Dataset, Images
+from detmap.data.tables import Dataset
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.scoring import score
 from detmap.engine.selection import select
@@ -98,7 +98,7 @@ def few_images(evidence: Evidence) -> Warnings:
     if not _may_be_partial(counts[labelled]):
         return
     missing, names = np.flatnonzero(labelled & ~covered), dataset.images.display_names()
-    videos, is_left_out = _videos_without_results(dataset.images, labelled, covered)
+    videos, is_left_out = _videos_without_results(dataset, labelled, covered)
     if videos:
         subset = score(select(dataset, evidence.protocol, ~is_left_out), evidence.protocol)
         yield InputWarning(
@@ -139,12 +139,12 @@ def _may_be_partial(counts: np.ndarray) -> bool:
 
 
 def _videos_without_results(
-    images: Images, labelled: Flags, covered: Flags
+    dataset: Dataset, labelled: Flags, covered: Flags
 ) -> tuple[list[str], Flags]:
     """The videos or folders that have objects and no detection at all, and their images."""
     from detmap.io.videos import videos_or_folders
 
-    video, names = number_ids(videos_or_folders(images))
+    video, names = number_ids(videos_or_folders(dataset))
     has_results = np.bincount(video, covered) > 0
     gaps, others = np.bincount(video, labelled) * ~has_results, labelled & has_results[video]
     rate = np.count_nonzero(others & ~covered), np.count_nonzero(others)

@@ -38,7 +38,7 @@ COMMANDS = {
     "metrics": "segmentation, classification, generative, image and language metrics",
 }
 
-DONE, GATE_FAILED, BAD_INPUT = 0, 1, 2
+DONE, GATE_FAILED, BAD_INPUT, GATE_INCONCLUSIVE = 0, 1, 2, 3
 CRASHED = 70  # not Python's usual 1, which a CI job would take for a failed gate
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 SECONDS_TO_TIDY_UP = 1.0
@@ -152,7 +152,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="detmap",
         description="Exact, fast mAP for object detection, from the files you have.",
-        epilog="Exit status: 0 done, 1 a gate or --verify failed, 2 bad input or usage.",
+        epilog="Exit status: 0 done, 1 a gate, a goal or --verify failed, 2 bad input or usage, "
+        "3 a gate is inconclusive.",
         allow_abbrev=False,  # a later option must not break a command line that works now
     )
     parser.add_argument("--version", action="version", version=f"detmap {detmap.__version__}")

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import detmap
 from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.cli.gates import Outcome, check_gates, parse_gates
+from detmap.cli.gates import Gates, Outcome, parse_bounds
 from detmap.utils.exceptions import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from detmap.analysis.evaluation import Evaluation
     from detmap.api.base_result import BaseResult
 
-ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "plots", "save")
+ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "froc", "by", "tags", "plots", "save")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,23 +19,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", metavar="FILE", help="write the per-class table")
     parser.add_argument("--markdown", action="store_true", help="print tables for a pull request")
     parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
-    parser.add_argument("--plots", metavar="DIR", help="draw the five plots into this folder")
+    parser.add_argument("--plots", metavar="DIR", help="draw the plots into this folder")
     parser.add_argument(
         "--plot-format", choices=("png", "svg", "pdf"), default="png", help="default: png"
     )
     parser.add_argument(
         "--fail-under",
         metavar="AP=0.4",
-        type=parse_gates,
-        action="extend",
+        action="append",
         default=[],
-        help="exit with 1 if a figure is lower, or one of a class, as in car.AP=0.6 or *.AP=0.2",
+        help="exit with 1 if a figure is lower; or one of a class or a slice, as in car.AP=0.6, "
+        "*.AP=0.2 or lighting=night.AP=0.3",
     )
+    parser.add_argument(
+        "--fail-over",
+        metavar="fppi=0.1",
+        action="append",
+        default=[],
+        help="likewise, if a figure is higher",
+    )
+    parser.add_argument(
+        "--by",
+        metavar="A[,B]",
+        help="add figures for each value of these attributes, such as video",
+    )
+    parser.add_argument("--tags", metavar="FILE", help="more image attributes: CSV or JSON")
     parser.add_argument(
         "--thresholds", metavar="FILE", help="add precision, recall and F1 at saved thresholds"
     )
     parser.add_argument("--verify", action="store_true", help="compare with pycocotools")
     parser.add_argument("--lrp", action="store_true", help="add the optimal LRP error")
+    parser.add_argument("--froc", action="store_true", help="add the FROC's mean sensitivity")
     parser.add_argument("--ci", action="store_true", help="add confidence intervals")
     shared.add_bootstrap(parser)
     parser.add_argument(
@@ -52,6 +65,9 @@ def run(args: argparse.Namespace) -> int:
 
     if args.markdown and args.json:
         raise InputError("choose one of --markdown and --json")
+    if args.group_by is not None and not args.ci and args.config is None:
+        raise InputError("--group-by sets the unit of intervals: give --ci too, or slice with --by")
+    bounds = parse_bounds(args)
     evaluation: Any = None
     result: Any
     if args.scheduler is None:
@@ -64,6 +80,10 @@ def run(args: argparse.Namespace) -> int:
         additions["thresholds"] = result.thresholds(saved=args.thresholds)
     if args.lrp:
         additions["lrp"] = result.lrp()
+    if args.froc:
+        additions["froc"] = result.froc()
+    if args.by is not None or args.tags is not None:
+        additions |= _slices(args, result, evaluation, additions.get("thresholds"))
     if args.ci:
         additions["ci"] = result.intervals(**shared.bootstrap(args))
     warnings = [
@@ -72,7 +92,8 @@ def run(args: argparse.Namespace) -> int:
         for warning in getattr(each, "warnings", ())
     ]
     warnings = shared.screen(args, dict.fromkeys(warnings))
-    gates = _check_gates(args, result, evaluation, additions.get("thresholds"))
+    figures = Gates(args, result, evaluation, additions)
+    gates = [outcome for bound in bounds for outcome in figures.check(bound)]
     failures = [str(gate) for gate in gates if not gate.passed]
     if args.verify:
         from detmap.api.verification import verify
@@ -84,6 +105,8 @@ def run(args: argparse.Namespace) -> int:
     printout, document = "", {}
     if args.json:
         document = result.to_dict() | {key: each.to_dict() for key, each in additions.items()}
+        if "slices" in document:  # as `detmap errors` has them
+            document |= {key: document["slices"][key] for key in ("score", "slices")}
     elif args.markdown:
         printout = _markdown(args, [result, *additions.values()], gates, warnings)
     else:
@@ -109,24 +132,17 @@ def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
         return detmap.evaluate_on_cluster(args.gt, args.dt, client, **shared.keywords(args))
 
 
-def _check_gates(
-    args: argparse.Namespace, result: "BaseResult", evaluation: "Evaluation | None", thresholds: Any
-) -> list[Outcome]:
-    """The figures are the summary's, and with --thresholds also the rates at them."""
+def _slices(
+    args: argparse.Namespace, result: Any, evaluation: Any, thresholds: Any
+) -> dict[str, Any]:
+    """The addition for --by, whose rates are at the saved threshold if there is one."""
+    from detmap.analysis.slices import slices_to_make
 
-    def rates(point: Any) -> dict[str, float]:
-        return {"precision": point.precision, "recall": point.recall, "f": point.f} if point else {}
-
-    def figures_of(name: str) -> dict[str, float]:
-        row = result.per_class[name]
-        own = {} if evaluation is None else evaluation.class_summary(name)
-        point = thresholds and thresholds.per_class.get(name)
-        return {"mAP": row["AP"], **own, **row, **rates(point)}
-
-    overall = {"AP": result.map, "mAP": result.map, **result.summary}
-    overall |= rates(thresholds and thresholds.overall)
-    objects = {name: row["objects"] for name, row in result.per_class.items()}
-    return check_gates(args.fail_under, overall, objects, figures_of)
+    if (by := slices_to_make(args.by, args.tags, args.group_by, evaluation.scoring.dataset)) == []:
+        return {}
+    is_saved = thresholds is not None and thresholds.overall.reached
+    saved = {"confidence": thresholds.overall.threshold, "iou": thresholds.iou} if is_saved else {}
+    return {"slices": result.slices(by, tags=args.tags, **saved)}
 
 
 def _write_files(args: argparse.Namespace, result: Any) -> None:

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--markdown", action="store_true", help="print a table for a pull request")
     add("--csv", "-o", "--output", metavar="FILE", help="write the table: CSV, Parquet or JSON")
     add("--plot", metavar="FILE", help="draw the differences: PNG, SVG or PDF")
+    add("--tags", metavar="FILE", help="image attributes for --group-by: CSV or JSON")
     shared.add_bootstrap(parser)
     shared.add_options(parser)
 

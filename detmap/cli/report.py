@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     options = shared.options(args)
     models = [dt for dt in (args.dt, args.dt2) if dt is not None]
     evaluations = list(evaluate_models(args.gt, models, options))
-    names = ("title", "picture_budget", "link_images", "by", "tags")
+    names = ("title", "picture_budget", "link_images", "by")
     page = {name: getattr(args, name) for name in names} | {"images": options.images}
     with use_threads(options.threads):
         report = write_report(args.output, evaluations, **page, **shared.bootstrap(args))

@@ -49,10 +49,22 @@ def add_bootstrap(parser: argparse.ArgumentParser, resamples: int | None = 1000)
     group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
     group.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_group_by(group)
+
+
+def add_group_by(parser: Any) -> None:
+    parser.add_argument(
+        "--group-by",
+        metavar="ATTRIBUTE",
+        help="the independent unit: an attribute, or image, folder or block (default: found)",
+    )
 
 
 def bootstrap(args: argparse.Namespace) -> dict[str, Any]:
-    return {"resamples": args.resamples, "level": args.level, "seed": args.seed}
+    """The keywords of resampling. The unit may be a column of the tags."""
+    return {
+        name: getattr(args, name) for name in ("resamples", "level", "seed", "group_by", "tags")
+    }
 
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:

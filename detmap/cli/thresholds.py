@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import detmap
-from detmap.cli import DONE, shared
+from detmap.cli import DONE, GATE_FAILED, shared
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {
@@ -14,7 +14,11 @@ GOALS: dict[str, dict[str, Any]] = {
     },
     "--min-precision": {"metavar": "P", "help": "the best recall with at least this precision"},
     "--min-recall": {"metavar": "R", "help": "the best precision with at least this recall"},
-    "--assurance": {"metavar": "A", "help": "meet those minimums this often on new images: 0.95"},
+    "--max-fppi": {"metavar": "N", "help": "the best recall within N false positives per image"},
+    "--assurance": {
+        "metavar": "A",
+        "help": "meet those limits this often on new images (default 0.95; 0.5 just fits these)",
+    },
     "--confidence": {"metavar": "C", "help": "choose nothing: count at this confidence"},
 }
 
@@ -32,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folds", type=int, default=5, metavar="N", help="to cross-validate (default 5; 0 skips)"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the folds")
+    shared.add_group_by(parser)
+    parser.add_argument("--tags", metavar="FILE", help="image attributes for --group-by")
     shared.add_options(parser)
     parser.add_argument_group("suppression", conflict_handler="resolve").add_argument(
         "--nms",
@@ -60,15 +66,22 @@ def run(args: argparse.Namespace) -> int:
         beta=args.beta,
         min_precision=args.min_precision,
         min_recall=args.min_recall,
+        max_fppi=args.max_fppi,
         break_even=args.break_even,
         confidence=args.confidence,
         assurance=args.assurance,
         nms=tried or None,
         folds=args.folds,
         seed=args.seed,
+        group_by=args.group_by,
+        tags=args.tags,
     )
     warnings = shared.screen(args, [*warnings, *thresholds.warnings])
-    if args.output is not None:
+    is_met = thresholds.overall.reached or not thresholds.goal.has_target
+    if args.output is not None and is_met:
         thresholds.save(args.output)
     shared.show(args, thresholds, thresholds.to_dict(), warnings)
-    return DONE
+    if not is_met:
+        unsaved = "" if args.output is None else f", so {args.output} was not written"
+        shared.tell(f"failed: no threshold meets the goal{unsaved}")
+    return DONE if is_met else GATE_FAILED

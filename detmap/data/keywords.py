@@ -16,7 +16,9 @@ Names: TypeAlias = PathLike | Sequence[str] | Mapping[int, str]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 ScorePosition: TypeAlias = Literal["first", "last"]
 IouType: TypeAlias = Literal["bbox", "segm", "boundary", "keypoints", "obb", "polygon", "bev", "3d"]
-PlotKind: TypeAlias = Literal["precision-recall", "f1", "confusion", "errors", "calibration"]
+PlotKind: TypeAlias = Literal[
+    "precision-recall", "f1", "froc", "confusion", "errors", "calibration"
+]
 ProtocolName: TypeAlias = Literal[
     "coco",
     "voc07",
@@ -67,7 +69,11 @@ class SelectionKeywords(TypedDict, total=False):
 
     only_images: Annotated[
         Iterable[int | str] | None,
-        Option(SUBSET, "A[,B]", "score only these images, by name or id, or those in @list.txt"),
+        Option(
+            SUBSET,
+            "A[,B]",
+            "score only these images, by name, id or pattern, or those in @list.txt",
+        ),
     ]
     only_classes: Annotated[
         Iterable[int | str] | None, Option(SUBSET, "A[,B]", "the same for classes")
@@ -117,7 +123,9 @@ class SelectionKeywords(TypedDict, total=False):
     strict: Annotated[bool, _switch(RUNNING, "treat warnings as errors")]
     allow: Annotated[
         str | Sequence[str] | None,
-        Option(RUNNING, "CODE", "silence this warning, even when strict", repeats=True),
+        Option(
+            RUNNING, "CODE", "silence this warning, or pass an `inconclusive` gate", repeats=True
+        ),
     ]
 
 

@@ -77,6 +77,7 @@ def curves(
     y_limits: Limits = (0, 1),
     diagonal: bool = False,
     log_x: bool = False,
+    x_ticks: ArrayLike | None = None,
 ) -> "Figure":
     """Lines on shared axes. Limits of None follow the data; `diagonal` adds y = x as a guide."""
     figure, axes = _canvas(5.2, 4.4, title, x_label, y_label)
@@ -106,6 +107,9 @@ def curves(
             labelled.append((line, curve.label))
     if log_x:
         axes.set_xscale("log")
+    if x_ticks is not None:
+        axes.set_xticks(x_ticks, [f"{tick:g}" for tick in np.asarray(x_ticks)])
+        axes.minorticks_off()
     if x_limits:
         axes.set_xlim(x_limits if log_x else _padded(*x_limits))
     if y_limits:

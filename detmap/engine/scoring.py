@@ -62,7 +62,7 @@ def _module_of(benchmark: str) -> ModuleType:
 
 
 def own_resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
-    """For a benchmark that has intervals: each class's AP, and the mAP, on the flagged images."""
+    """For a benchmark: each class's AP, and the mAP, on the flagged images."""
     return _module_of(str(scoring.protocol.benchmark)).resampler(scoring)
 
 

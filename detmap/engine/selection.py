@@ -69,9 +69,12 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
         return among.listed
     keys, flags = plain_ids(wanted) or [], np.zeros(len(among.ids), bool)
     if isinstance(among, Images):
-        from detmap.io.joining.lookup import find_images
+        from detmap.io.joining.lookup import find_images, match_images
 
         kind, found = "image", find_images(among, keys)
+        for place, key in enumerate(keys):
+            if found[place] is None and (matched := match_images(among, key)):
+                flags[matched], found[place] = True, matched[0]
     else:
         lists = among.ids, among.names or (), among.display_names()
         positions = {str(key): place for each in lists for place, key in enumerate(each)}

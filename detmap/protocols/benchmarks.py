@@ -42,7 +42,6 @@ BENCHMARKS = {
         _OWN_RULES
         | _OWN_CLASSES
         | dict.fromkeys(_BY_OVERLAP, _BY_DISTANCE)
-        | {"intervals": "a scene's samples show the same objects, so they are not independent"}
         | dict.fromkeys(("--ignore", "--ignore-regions"), "it removes boxes and ignores none"),
     ),
     "crowdhuman": _CROWDHUMAN,

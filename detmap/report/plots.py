@@ -12,6 +12,8 @@ from detmap.analysis.calibration import calibration
 from detmap.analysis.confusion import confusion
 from detmap.analysis.errors import find_errors
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.froc import REFERENCE_FPPI
+from detmap.analysis.miss_rate import within_budgets
 from detmap.display import charts
 from detmap.display.charts import Curve
 from detmap.display.overview import threshold_text
@@ -20,7 +22,7 @@ from detmap.engine.ranking import CurveSpec
 from detmap.protocols import Protocol, require_support, supports
 from detmap.report.excerpts import ERROR_NAMES, matrix_excerpt
 from detmap.utils.exceptions import InputError
-from detmap.utils.rates import Sweep, sweep
+from detmap.utils.rates import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,11 +118,7 @@ def _f1(request: Request) -> "Figure":
             Curve(pooled.thresholds, pooled.recall, "recall", "steps"),
         ]
     else:
-        lines = []
-        for label in labels:
-            span = slice(*at_iou.starts[label : label + 2])
-            own = sweep(at_iou.scores[span], at_iou.is_tp[span], at_iou.objects[label])
-            lines.append(_f1_curve(own, at_iou.class_names[label]))
+        lines = [_f1_curve(at_iou.class_sweep(each), at_iou.class_names[each]) for each in labels]
     # A sweep's scores fall, and each figure holds for the thresholds down to the next score.
     lines = [replace(each, x=np.flip(each.x), y=np.flip(each.y)) for each in lines]
     are_fractions = ((at_iou.scores >= 0) & (at_iou.scores <= 1)).all()
@@ -140,6 +138,30 @@ def _f1_curve(counts: Sweep, name: str) -> Curve:
     score, best = counts.thresholds[f1.argmax()], f1.max()
     label = f"{name}, best {cell(best)} at {score_text(score)}"
     return Curve(counts.thresholds, f1, label, "steps", (score, best))
+
+
+def _froc(request: Request) -> "Figure":
+    _, at_iou, labels, _ = request
+    sweeps = (
+        {"all classes": at_iou.sweep}
+        if labels is None
+        else {at_iou.class_names[label]: at_iou.class_sweep(label) for label in labels}
+    )
+    images, (least, *_, most), lines = max(at_iou.image_count, 1), REFERENCE_FPPI, []
+    for name, counts in sweeps.items():
+        fppi = np.unique(np.append(counts.fp / images, REFERENCE_FPPI).clip(least, most))[::-1]
+        mean = within_budgets(counts, images, REFERENCE_FPPI)[0].mean()
+        recall = within_budgets(counts, images, fppi)[0]
+        lines.append(Curve(fppi, recall, f"{name}, mean {cell(mean)}", "steps"))
+    return charts.curves(
+        lines,
+        title=f"FROC at {request.overlap}",
+        x_label="False positives per image",
+        y_label="Sensitivity",
+        x_limits=(least, most),
+        log_x=True,
+        x_ticks=REFERENCE_FPPI,
+    )
 
 
 def _confusion(request: Request) -> "Figure":
@@ -189,6 +211,7 @@ def _calibration(request: Request) -> "Figure":
 PLOTS: dict[str, tuple[Callable[[Request], "Figure"], tuple[str, ...]]] = {
     "precision-recall": (_precision_recall, ("classes",)),
     "f1": (_f1, ("classes",)),
+    "froc": (_froc, ("classes",)),
     "confusion": (_confusion, ("classes", "score")),
     "errors": (_errors, ("classes",)),
     "calibration": (_calibration, ("score",)),

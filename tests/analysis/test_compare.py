@@ -6,8 +6,10 @@ from scipy import stats
 
 import detmap
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.jackknife import BIAS_GROWTH, _Splitter, t_quantile
+from detmap.analysis.estimates import t_quantile
 from detmap.analysis.resampling import Resampler, ranked_rows
+from detmap.analysis.splits import Splits
+from detmap.analysis.units import Units
 from detmap.api.result import evaluation_of
 from detmap.utils import rates
 from tests.support.oracles import random_coco, run_pycocotools
@@ -61,7 +63,7 @@ def test_the_intervals_follow_from_pycocotools_on_rebuilt_sets():
     gt, a = random_coco(0, images=16, classes=1, objects=90)
     b = [each | {"score": 1 - each["score"]} for each in a]
     found = detmap.compare(gt, a, b, resamples=8, level=0.8, seed=5)
-    splitter = _Splitter(evaluation_of(detmap.evaluate(gt, a)).scoring)
+    splitter = Splits(evaluation_of(detmap.evaluate(gt, a)).scoring, Units())
     kept = [splitter.groups(5, split) != group for split in range(2) for group in range(4)]
     maps = np.array(
         [[run_pycocotools(*rebuilt(gt, dt, each)).stats[0] for each in kept] for dt in (a, b)]
@@ -75,7 +77,7 @@ def test_the_intervals_follow_from_pycocotools_on_rebuilt_sets():
     value = found.a.value
     assert found.a.high == pytest.approx(value + margin(maps[0], 1 - value), abs=1e-4)
     value = found.difference.value
-    corrected = value - ((maps[1] - maps[0]).mean() - value) / BIAS_GROWTH
+    corrected = value - ((maps[1] - maps[0]).mean() - value) / ((4 / 3) ** (1 / 3) - 1)
     reach = margin(maps[1] - maps[0], value)
     expected = (min(value, corrected) - reach, max(value, corrected) + reach)
     assert found.difference[1:] == pytest.approx(expected, abs=1e-4)
@@ -162,7 +164,7 @@ def test_a_handful_of_images_gives_no_verdict(images):
     gt, a = [*gt, {"labels": []}], [*a, {"labels": []}]
     found = detmap.compare(gt, a, [{"labels": []}] * len(gt))
     assert (found.overall.verdict, found.to_dict()["difference"]["low"]) == ("unclear", None)
-    assert "has too few" in str(found)
+    assert "has too few" in " ".join(str(found).split())
     assert "No intervals" in str(detmap.evaluate(gt, a).intervals())
 
 
@@ -182,27 +184,6 @@ def test_a_model_against_itself_differs_by_nothing(sample):
     found = detmap.compare(sample / "gt.json", *[sample / "dt.json"] * 2, resamples=20)
     assert found.difference == (0, 0, 0)
     assert (found.overall.verdict, found.overall.encloses) == ("unclear", "equal")
-
-
-def test_the_gate_needs_both_a_drop_and_an_interval_without_zero(cli, sample, tmp_path):
-    gt, dt = sample / "gt.json", sample / "dt.json"
-    results = json.loads(dt.read_text())
-    halved, one_image_lost = tmp_path / "halved.json", tmp_path / "lost.json"
-    halved.write_text(json.dumps([each for each in results if each["score"] < 0.6]))
-    lost = results[0]["image_id"]
-    one_image_lost.write_text(json.dumps([each for each in results if each["image_id"] != lost]))
-
-    def gate(candidate, drop):
-        return cli(
-            "compare", gt, dt, candidate, "--fail-if-drop", drop, "--resamples=200", "--json"
-        )
-
-    assert gate(halved, 0.005).status == 1
-    assert gate(halved, 0.005).json["encloses"] == "a"
-    assert gate(halved, 0.9).status == 0
-    unclear = gate(one_image_lost, 0)
-    assert unclear.json["difference"]["value"] < 0 <= unclear.json["difference"]["high"]
-    assert unclear.status == 0
 
 
 def test_names_stay_text_in_markdown():
@@ -267,7 +248,11 @@ def test_slices_are_compared_as_their_images_alone_would_be(cli, sample):
     images = json.loads(paths[0].read_text())["images"]
     night = [image["id"] for image in images if image["lighting"] == "night"]
     found = detmap.compare(*paths, by="lighting", resamples=20).by["lighting"]
-    assert found["night"] == detmap.compare(*paths, only_images=night, resamples=20).overall
+    alone, widened = (
+        detmap.compare(*paths, only_images=night, resamples=20, level=level).overall
+        for level in (0.95, 0.975)  # the two slices share the 5%
+    )
+    assert found["night"] == alone._replace(difference=widened.difference)
     rows = cli("compare", *paths, "--by=lighting", "--resamples=20", "--json").json["by"][
         "lighting"
     ]

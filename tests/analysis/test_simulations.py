@@ -7,8 +7,10 @@ import pytest
 
 from benchmarks import coverage
 from benchmarks.populations import Detector, Population
+from benchmarks.videos import Footage
 from detmap.analysis import tuning
-from detmap.analysis.tuning import Goal
+from detmap.analysis.goal import Goal
+from detmap.analysis.units import Units
 from detmap.native import use_threads
 
 
@@ -67,6 +69,45 @@ def test_a_true_drop_is_found(seed, trials):
     assert coverage.verdicts(world, a, b, 2000, trials).worse >= 0.9
 
 
+@pytest.mark.heavy
+def test_a_drop_is_mostly_found_on_500_images_and_equal_models_classes_stay_together(monkeypatch):
+    monkeypatch.setattr(coverage, "RESAMPLES", 200)
+    world = population(20)
+    a = world.detect(Detector())
+    target = world.truth(a).summary.map - coverage.DROP
+    b = world.with_map(target, lambda share: Detector(1, missed=share), 0.1)
+    assert coverage.verdicts(world, a, b, 500, 150).worse >= 0.6
+    assert coverage.verdicts(world, a, world.detect(Detector(1)), 500, 100).any_class_parted <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "trials"),
+    [
+        heavy("12 videos of 40 frames", 300),
+        heavy("The same, numbered straight through", 150),
+        heavy("7 videos of uneven length", 150),
+        heavy("One video of 1,500 frames", 100),
+    ],
+)
+def test_intervals_and_verdicts_hold_on_videos(name, trials):
+    found = coverage.on_footage(coverage.FOOTAGE[name], trials)
+    assert max(found.parted, found.any_class_parted, found.recall_parted) <= 0.1
+    assert found.covered >= 0.88
+
+
+@pytest.mark.heavy
+def test_those_videos_do_break_intervals_over_images():
+    found = coverage.on_footage(Footage(), 40, lambda scoring: Units())
+    assert found.parted > 0.4 and found.covered < 0.5
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("target", [{"min_precision": 0.8}, {"max_fppi": 0.5}])
+def test_an_assured_threshold_holds_on_new_videos(target):
+    met, _, _, found = coverage.target_met(coverage.footage_sets(Footage(), 200), Goal(**target))
+    assert met >= 0.9 and found >= 0.9
+
+
 @pytest.mark.parametrize("trials", [12, heavy(100)])
 def test_ranking_allows_for_having_picked_the_best_of_many(trials):
     world = population(5)
@@ -76,13 +117,17 @@ def test_ranking_allows_for_having_picked_the_best_of_many(trials):
     assert worse[:, -1].mean() >= 0.9
 
 
-@pytest.mark.parametrize("target", [{"min_precision": 0.9}, heavy({"min_recall": 0.6})])
+@pytest.mark.parametrize(
+    "target", [{"min_precision": 0.9}, heavy({"min_recall": 0.6}), heavy({"max_fppi": 0.3})]
+)
 def test_an_assured_threshold_is_met_that_often_and_a_plain_one_as_stated(target):
     world = population(5)
     model = world.detect(Detector(score_noise=1))
-    met, stated, _ = coverage.target_met(world, model, Goal(**target), 200, 50)
+    met, stated, *_ = coverage.target_met(
+        world.test_sets([model], 200, 100), Goal(**target, assurance=0.5)
+    )
     assert met == pytest.approx(stated, abs=0.15) and met < 0.85
-    met, stated, _ = coverage.target_met(world, model, Goal(**target, assurance=0.95), 200, 80)
+    met, stated, *_ = coverage.target_met(world.test_sets([model], 200, 160), Goal(**target))
     assert met >= 0.9 and stated >= 0.95
 
 
@@ -91,10 +136,11 @@ def test_a_flat_curve_near_the_target_seldom_gives_a_threshold_that_fails(best_p
     """Here a threshold is offered mostly by luck, so what must be rare is offering a bad one."""
     rng, image = np.random.default_rng(0), np.arange(400, dtype=np.int32) // 4
     goal, failures = Goal(min_precision=0.9, assurance=0.95), 0
+    one_fold = tuning.Folds(np.arange(100), np.zeros(100, np.int64), 1)
     for _ in range(150):
         scores = rng.random((2, 400))
         is_tp = rng.random((2, 400)) < best_precision * np.minimum(1, scores / 0.3)
         sample = tuning._Sample(scores[0], is_tp[0], image, image)
-        threshold = tuning._choose(goal, sample, np.zeros(100, np.int64), 1)[0]
+        threshold = tuning._choose(goal, sample, one_fold)[0]
         failures += not np.isnan(threshold) and is_tp[1, scores[1] >= threshold].mean() < 0.9
     assert failures <= 0.05 * 150

@@ -8,7 +8,9 @@ from sklearn.metrics import precision_recall_curve
 import detmap
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import score_text
-from detmap.analysis.tuning import Goal, chance_of_meeting, image_folds, merit
+from detmap.analysis.goal import Goal
+from detmap.analysis.tuning import Folds, chance_of_meeting, merit
+from detmap.analysis.units import Units
 from detmap.api.result import evaluation_of
 from tests.conftest import ROOT
 from tests.support.oracles import random_coco
@@ -23,6 +25,14 @@ GOALS = [
     {"min_precision": 0.3, "min_recall": 0.3},
     {"break_even": True},
 ]
+
+
+def image_folds(images, folds, seed):
+    return np.random.default_rng(seed).permutation(images) % folds
+
+
+def just_fitting(goal):
+    return goal | {"assurance": 0.5} if {"min_precision", "min_recall"} & goal.keys() else goal
 
 
 def of_class(rows, name):
@@ -62,7 +72,7 @@ def test_choices_and_held_out_figures_equal_brute_force(seed):
     detections, objects = outcomes(gt, results)
     result, fold_of = detmap.evaluate(gt, results), image_folds(6, 3, seed)
     for goal in GOALS:
-        found = result.thresholds(folds=3, seed=seed, **goal)
+        found = result.thresholds(folds=3, seed=seed, **just_fitting(goal))
         for name, point in {None: found.overall, **found.per_class}.items():
             own = of_class(detections, name), of_class(objects, name)
             np.testing.assert_equal(point.threshold, try_every_score(*own, **goal))
@@ -76,7 +86,8 @@ def test_choices_and_held_out_figures_equal_brute_force(seed):
                     [r for r in rows if fold_of[r[0]] != fold] for rows in (detections, objects)
                 )
                 unseen = ([r for r in rows if fold_of[r[0]] == fold] for rows in own)
-                held_out += count(*unseen, in_force(*rest, name, goal))
+                if not math.isnan(threshold := in_force(*rest, name, goal)):
+                    held_out += count(*unseen, threshold)
             with np.errstate(invalid="ignore"):
                 rates = held_out[0] / (held_out[0] + held_out[1:])
             np.testing.assert_array_equal(point.held_out[:2], rates)
@@ -107,11 +118,46 @@ def test_the_operating_iou_is_the_first_when_there_is_no_half(sample, cli):
     assert run.out.startswith("coco, bbox, IoU 0.7: the best F1")
 
 
-def test_an_unreachable_target_is_said(sample, cli):
-    run = cli("thresholds", sample / "gt.json", sample / "dt.json", "--min-recall", 0.99, "--json")
-    assert run.status == 0
-    assert run.json["overall"]["threshold"] is None and not run.json["overall"]["reached"]
-    assert "target-unreachable" in run.err and "recall at 0." in run.err
+@pytest.mark.parametrize("assurance", [0.5, 0.95])
+@pytest.mark.parametrize(
+    ("goal", "name", "step"),
+    [
+        ({"min_recall": 0.99}, "min_recall", 0.01),
+        ({"min_recall": 0.8, "min_precision": 0.8}, "min_recall", 0.01),
+        ({"min_recall": 0.99, "max_fppi": 1}, "min_recall", 0.01),
+    ],
+)
+def test_a_goal_that_cannot_be_met_fails_and_says_what_can(
+    goal, name, step, assurance, result, cli, tmp_path
+):
+    (saved := tmp_path / "deployed.json").write_text("as it was")
+    goal = goal | {"assurance": assurance}
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in goal.items()]
+    run = cli("thresholds", *SAMPLE, *flags, "-o", saved)
+    assert run.status == 1 and saved.read_text() == "as it was"
+    assert "0.000" not in run.out and "What can be" in run.out and "target-unreachable" in run.err
+    document = cli("thresholds", *SAMPLE, *flags, "--json").json
+    assert document["overall"]["threshold"] is None and not document["overall"]["reached"]
+    nearest = {key: document["nearest_goal"][key] for key in goal}
+    assert result.thresholds(**nearest).overall.threshold == document["nearest"]["threshold"]
+    assert not result.thresholds(**nearest | {name: nearest[name] + step}).overall.reached
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_budget_of_false_positives_and_the_froc_equal_brute_force(seed):
+    gt, results = random_coco(seed, images=12, objects=60, detections=200)
+    (detections, objects), result = outcomes(gt, results), detmap.evaluate(gt, results)
+    counts = [count(detections, objects, score) for score in {row[2] for row in detections}]
+
+    def best_recall(budget):
+        return max((tp / (tp + fn) for tp, fp, fn in counts if fp <= budget * 12), default=0)
+
+    expected = [best_recall(2.0**power) for power in range(-3, 4)]
+    assert [each.sensitivity for each in result.froc().references] == expected
+    assert result.froc().mean_sensitivity == pytest.approx(np.mean(expected))
+    chosen = result.thresholds(max_fppi=4)
+    assert chosen.fitted.recall == best_recall(4) >= chosen.overall.recall
+    assert chosen.combined.fppi == chosen.overall.fppi == chosen.overall.fp / 12 < 4
 
 
 def test_json_has_the_fixed_keys(sample, cli, result):
@@ -180,6 +226,7 @@ def test_a_bad_file_is_refused(sample, cli, tmp_path, content, cause):
     [
         {"beta": 0},
         {"min_precision": 90},
+        {"max_fppi": -1},
         {"score": math.nan},
         {"score": 10**400},
         {"score": 0.5, "min_recall": 0.5},
@@ -202,19 +249,26 @@ def test_a_printed_threshold_never_exceeds_the_exact_one():
 
 @pytest.mark.parametrize(
     "target",
-    [{"min_precision": 0.6}, {"min_recall": 0.4}, {"min_precision": 0.5, "min_recall": 0.3}],
+    [
+        {"min_precision": 0.6},
+        {"min_recall": 0.4},
+        {"min_precision": 0.5, "min_recall": 0.3},
+        {"max_fppi": 0.7},
+    ],
 )
 def test_an_assured_threshold_is_the_best_of_those_with_enough_chance(result, target):
     """The running sums of the search, against counting each image at each threshold."""
     chosen, goal = result.thresholds(**target, assurance=0.8), Goal(**target)
-    for name in (None, "tree"):
+    for name in (None,) if "max_fppi" in target else (None, "tree"):
         only = result if name is None else detmap.evaluate(*SAMPLE, only_classes=name)
         at_iou = MatchesAtIou(evaluation_of(only).scoring)
+        folds = Folds.deal(at_iou, Units(), 1, 0)
         singles = [Goal(**{key: value}) for key, value in target.items()]
         allowed = [
             score
             for score in np.unique(at_iou.scores[at_iou.is_tp])[::-1]
-            if min(chance_of_meeting(each, at_iou, score) for each in singles) ** len(singles)
+            if min(chance_of_meeting(each, at_iou, score, folds) for each in singles)
+            ** len(singles)
             >= 0.8
         ]
         merits = merit(goal, *at_iou.sweep.counts_at(allowed), at_iou.objects.sum())
@@ -224,9 +278,12 @@ def test_an_assured_threshold_is_the_best_of_those_with_enough_chance(result, ta
 
 
 def test_the_chance_stands_beside_the_threshold(cli):
-    plain = cli("thresholds", *SAMPLE, "--min-precision=0.8")
-    assert "meets the target about 5" in " ".join(plain.out.split()) and "assurance" in plain.out
-    sure = cli("thresholds", *SAMPLE, "--min-precision=0.7", "--assurance=0.95", "--json").json
+    plain = cli("thresholds", *SAMPLE, "--min-precision=0.8", "--assurance=0.5")
+    assert "meets the target about 5" in " ".join(plain.out.split())
+    assert "just fits" in cli("thresholds", *SAMPLE, "--min-precision=0.8").out
+    sure = cli("thresholds", *SAMPLE, "--min-precision=0.7", "--json").json
+    fitted = detmap.evaluate(*SAMPLE).thresholds(min_precision=0.7, assurance=0.5).overall
+    assert sure["fitted"]["threshold"] == fitted.threshold < sure["overall"]["threshold"]
     assert (
         sure["chance"] >= 0.95 == sure["goal"]["assurance"] and sure["overall"]["precision"] > 0.8
     )
@@ -242,12 +299,12 @@ def test_the_overlap_and_the_threshold_are_chosen_together_on_each_fold(goal):
 
     def best(on):
         tried = [detmap.evaluate(gt, results, nms=each, only_images=on) for each in overlaps]
-        tuned = [each.thresholds(**goal, folds=0) for each in tried]
+        tuned = [each.thresholds(**just_fitting(goal), folds=0) for each in tried]
         return max(
             tuned, key=lambda each: getattr(each.overall, figure) if each.overall.reached else -1
         )
 
-    chosen = detmap.evaluate(gt, results).thresholds(**goal, nms=overlaps, folds=3)
+    chosen = detmap.evaluate(gt, results).thresholds(**just_fitting(goal), nms=overlaps, folds=3)
     expected = best(images)
     assert (chosen.nms, chosen.overall[:7]) == (expected.nms, expected.overall[:7])
     assert len({point.f for point in chosen.by_nms.values()}) > 1

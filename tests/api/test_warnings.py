@@ -150,6 +150,7 @@ def test_python_shows_them_by_default(dt):
 def test_a_command_writes_each_once_on_standard_error(command, dt, cli):
     run, caught = issued(cli, *(word.format(gt=GT, dt=dt) for word in command.split()))
     lines = run.err.splitlines()
-    assert (run.status, caught) == (0, [])
+    assert (run.status, caught) == (int("--min-recall" in command), [])
+    lines = [line for line in lines if not line.startswith("failed: ")]
     assert len(set(lines)) == len(lines) == run.err.count("warning [") > 0
     assert "warning [" not in run.out

@@ -123,4 +123,4 @@ def test_the_gate_sees_a_forgotten_class_and_a_collapse_on_few_images(cli, pair,
     gate = ("compare", *pair, b, "--fail-if-drop", 0.005, "--resamples", 20)
     assert "B never predicts 'car'" in cli(*gate, "--shared-classes").err
     b.write_text("[]")
-    assert cli(*gate, "--only-images", "1,2,3").status == 1
+    assert cli(*gate, "--only-images", "1,2,3").status == 3

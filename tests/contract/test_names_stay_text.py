@@ -6,6 +6,8 @@ import pytest
 
 NAME = "\x1b[2J\x9b\r\u202e\ud800\n"  # escape codes, line breaks, a reversal and half a character
 COMMANDS = [
+    "thresholds {gt} {dt} --min-recall 0.72",
+    "compare {gt} {dt} {dt} --resamples 2 --fail-if-drop *.AP=0 --group-by {tag}",
     "eval {gt} {dt} --ci --resamples 2 --verify",
     "eval {gt} {dt} --thresholds {cuts}",
     "eval {gt} {dt} --only-classes unknown",
@@ -42,7 +44,7 @@ def files(sample, tmp_path):
 def test_no_name_steers_the_terminal(cli, files, command):
     run = cli(*(word.format(**files) for word in command.split()))
     printed = run.out + run.err
-    assert run.status == (2 if "unknown" in command else 0), printed
+    assert run.status == (2 if "unknown" in command else int("--min-recall 1" in command)), printed
     assert printed.replace("\n", "").isprintable()
     assert "x1b" in printed
 

@@ -8,6 +8,7 @@ import pytest
 
 import detmap
 from tests.conftest import ROOT
+from tests.support.clips import clips, coco, detections
 from tests.support.report_data import HOSTILE_NAMES, crowded, load, with_hostile_names
 
 pytestmark = pytest.mark.heavy
@@ -153,16 +154,33 @@ def test_targets_choose_what_the_library_chooses(page, visit):
 def test_the_confidence_under_a_class_is_that_class_s(page, reports, results):
     page.open(reports[0], "panel=confidence")
     options = page.texts("[name=class] option")
-    for goal in ({}, {"min_precision": 0.9}):
+    for goal in ({}, {"min_precision": 0.9, "assurance": 0.5}):
         page.fill("[name=precision]", str(goal.get("min_precision", "")))
         for name, point in results[0].thresholds(**goal).per_class.items():
             page.click(f"[name=class] option:nth-child({options.index(name) + 1})")
             assert page.texts(".panel h3")[0] == f"The confidence for {name}"
-            confidence, *cells = page.texts("#target-table tbody tr > *")
+            table = "#fitted-table" if goal else "#target-table"
+            confidence, *cells = page.texts(f"{table} tbody tr > *")
             assert float(confidence) == pytest.approx(point.threshold, rel=1e-3)
             assert cells[3:] + cells[:3] == tallies(point)
             page.click(".targets button")  # which the next class must not inherit
-            assert page.texts("#tallies b") == tallies(point)
+            assert goal or page.texts("#tallies b") == tallies(point)
+
+
+def test_the_report_assures_a_target_over_videos_as_the_library_does(page, visit):
+    boxes, places = clips(12, 10, 8)
+    gt = coco(boxes, [f"clip{video}_{frame}.jpg" for video, frame in places])
+    result = detmap.evaluate(gt, detections(gt, [video for video, _ in places], seed=1))
+    visit(result)
+    page.go("panel=confidence")
+    for goal in ({"precision": 0.75}, {"recall": 0.4}, {"precision": 0.6, "recall": 0.3}):
+        chosen = result.thresholds(**{f"min_{name}": value for name, value in goal.items()})
+        for rate in ("precision", "recall"):
+            page.fill(f"[name={rate}]", str(goal.get(rate, "")))
+        for table, point in (("target", chosen.overall), ("fitted", chosen.fitted)):
+            _, *cells = page.texts(f"#{table}-table tbody tr > *")
+            assert cells[3:] + cells[:3] == tallies(point)
+    assert "new sets of 12 videos" in " ".join(page.texts(".panel .note"))
 
 
 def test_the_steps_of_the_confidence_skip_no_score(page, visit):

@@ -9,7 +9,7 @@ from tests.support.report_data import crowded, with_hostile_names
 
 pytest.importorskip("matplotlib")
 
-KINDS = ("precision-recall", "f1", "confusion", "errors", "calibration")
+KINDS = ("precision-recall", "f1", "froc", "confusion", "errors", "calibration")
 
 
 @pytest.fixture

@@ -253,6 +253,7 @@ def test_the_command(cli, sample, tmp_path):
     words += ["--images", sample / "images", "--tags", tags]
     run = cli(*words, "--json", "--iou", "0.3", "--title", "Mine")
     counts = {"pictures": 40, "pictures_left_out": 0}
+    counts["groups"] = {"unit": "image", "count": 40, "basis": "none"}
     assert run.json == {"format_version": 1, "path": str(path), "warnings": [], **counts}
     page = Written(path)
     assert page.data["curveIous"] == [0.3, 0.5, 0.75]

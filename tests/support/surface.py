@@ -34,13 +34,20 @@ THRESHOLDS, FEATURES = (
 
 # Other modules of ours use these. They are left out of the list, and so are free to change.
 INTERNAL = {
+    "AtThreshold": {"overlap", "sections", "source", "to_dict", "warnings", "best_f_of_b"},
+    "Change": {"of", "to_dict"},
+    "Interval": {"around"},
+    "UnitCount": {"counted", "describe"},
     "Bootstrap": {"copies", "describe", "draw", "intervals"},
     "Counts": {"rates", "total"},
     "Example": {"detection_row", "object_row"},
-    "Goal": {"f_name", "has_target", "merit"},
+    "Goal": {
+        *("f_name", "has_target", "describe_limits", "is_assured", "limits"),
+        *("limits_false_positives", "without_margin"),
+    },
     "Point": {"to_dict"},
     "Protocol": {"cap_of", "headline", "main_cap", "operating_threshold", "threshold_index"},
-    "Thresholds": {"source", "sweep"},
+    "Thresholds": {"describe_nearest", "source", "sweep"},
 }
 # Besides the exported tuples. Any other may gain a field.
 UNPACKED = {"Curve", "Interval"}
@@ -139,7 +146,7 @@ def json_keys(value, path):
 
 def results():
     result = detmap.evaluate(GT, A)
-    analyses = ("thresholds", "errors", "confusion", "calibration", "miss_rate", "curve")
+    analyses = ("thresholds", "errors", "confusion", "calibration", "miss_rate", "froc", "curve")
     with tempfile.TemporaryDirectory() as folder:
         report = result.report(Path(folder, "report.html"), resamples=2)
     return [
@@ -150,7 +157,7 @@ def results():
         result.slices("lighting"),
         result.intervals(resamples=2),
         detmap.check(GT),
-        detmap.compare(GT, A, B, resamples=2),
+        detmap.compare(GT, A, B, resamples=2, fail_if_drop=0.1),
         detmap.explain(GT, A),
         detmap.explain(GT, A, "voc07", "voc12"),
         metrics.ConfusionMatrix(),

@@ -37,6 +37,7 @@ COMMANDS = [
     f"explain {PAIR}",
     f"rank {PAIR} shapes/dt_b.json --resamples 200",
     f"compare {PAIR} shapes/dt_b.json --resamples 200",
+    f"eval {SAMPLE} --ci --resamples 8",
     f"report {PAIR} --resamples 200 -o out/report.html",
     "convert shapes/gt.json --to csv -o out/gt.csv",
     "metrics psnr fixtures/sample/images/scene_01.jpg fixtures/sample/images/scene_02.jpg",

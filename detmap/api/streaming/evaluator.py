@@ -157,6 +157,7 @@ class Evaluator:
         - `gt/flags`: uint8, with 1 for crowd, 2 difficult, 4 ignore and 8 group-of.
         - `gt/attributes.NAME`: float64 or text. On either side, `attributes.labels` has the class
           names that supervision's or Ultralytics' objects gave beside their numbers.
+        - `video/counts` and `video/labels`, if any target states its `video`: a row for each.
         - `gt/shapes.NAME`, `dt/shapes.NAME`: `rle` and `size` for masks, `points` for poses,
           `numbers` and `lengths` for rotated boxes, `wkb` and `outline` for polygons. Where
           rows differ in length, `.../starts` has their offsets.

@@ -10,7 +10,7 @@ from detmap.api.streaming.batch import Batch
 from detmap.api.streaming.settings import Settings
 from detmap.data.columns import Column, Ragged
 from detmap.io.readers.array_attributes import ATTRIBUTE
-from detmap.io.readers.per_image import BatchColumns, as_ids
+from detmap.io.readers.per_image import VIDEO, BatchColumns, as_ids
 
 STATE = Format("detmap-evaluator", 2, "Evaluator.save")  # version 1 has no `selection`
 
@@ -18,6 +18,8 @@ STATE = Format("detmap-evaluator", 2, "Evaluator.save")  # version 1 has no `sel
 def encode(settings: Settings, batch: Batch) -> bytes:
     columns: dict[str, Column] = {}
     for part, rows in batch.parts.items():
+        if part == VIDEO and not rows.counts.any():
+            continue
         columns[f"{part}/counts"] = rows.counts
         columns |= {f"{part}/{key}": column for key, column in rows.columns.items()}
     return STATE.pack(settings.to_document() | {"image_ids": batch.ids}, columns)
@@ -36,8 +38,12 @@ def _batch(arrays: Mapping[str, np.ndarray], ids: Any, settings: Settings) -> Ba
     image_count = len(arrays["gt/counts"] if ids is None else ids)
     parts = {}
     for part, model in Batch.empty(settings.options).parts.items():
+        if part == VIDEO and f"{part}/counts" not in arrays:
+            parts[part] = model._replace(counts=np.zeros(image_count, np.int64))
+            continue
         counts, row_count = arrays[f"{part}/counts"], len(arrays[f"{part}/labels"])
         require_lengths(counts, image_count, row_count, f"{part}/counts")
+        require(part != VIDEO or counts.max(initial=0) <= 1, "an image has several videos")
         columns = {
             key: _column(arrays, f"{part}/{key}", like, row_count)
             for key, like in model.columns.items()

@@ -1,7 +1,7 @@
 """nuScenes detection: matching by the distance between centres, five errors, and NDS."""
 
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -177,8 +177,54 @@ def _curves(ranking: Ranking) -> Curves:
                 )
 
     parallel_map(trace, range(len(protocol.iou_thresholds)))
-    margins = np.maximum(curves.precision[:, FIRST_LEVEL:] - MIN_PRECISION, 0)
-    return curves._replace(ap=margins.mean(axis=1) / (1 - MIN_PRECISION))
+    return curves._replace(ap=_average_precision(curves.precision))
+
+
+def _average_precision(precision: np.ndarray) -> np.ndarray:
+    """From precision as (thresholds, recall levels, classes)."""
+    margins = np.maximum(precision[:, FIRST_LEVEL:] - MIN_PRECISION, 0)
+    return margins.mean(axis=1) / (1 - MIN_PRECISION)
+
+
+def resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
+    """Give a function from flagged samples to each class's AP and the mAP.
+
+    A class that has no object left keeps its AP. The benchmark's 0 would say nothing of the model.
+    """
+    dataset, whole = scoring.dataset, scoring.summary.class_ap
+    levels, counted = scoring.protocol.recall_levels, scoring.matches.counted[0]
+    labels, images = dataset.objects.label[counted], dataset.objects.image[counted]
+    lists = [scoring.ranking.tp_fp(at) for at in range(len(scoring.protocol.iou_thresholds))]
+    starts, ranked_images = lists[0].starts, dataset.detections.image[lists[0].rows]
+    tp_places = [np.flatnonzero(each.is_tp) for each in lists]  # every list has the same rows
+
+    def figures(kept: Flags) -> tuple[Floats, float]:
+        totals, is_kept = np.bincount(labels, kept[images], len(whole)), kept[ranked_images]
+        kept_before = np.append(0, is_kept.cumsum())
+        precision = np.zeros((len(lists), len(levels), len(whole)))
+        for threshold, places in enumerate(tp_places):
+            places = places[is_kept[places]]
+            for label, own in enumerate(np.split(places, places.searchsorted(starts[1:-1]))):
+                if len(own):
+                    first, stop = kept_before[starts[label : label + 2]]
+                    ranks = kept_before[own + 1] - first
+                    precision[threshold, :, label] = _sampled(
+                        ranks, stop - first, totals[label], levels
+                    )
+        ap = np.where(totals > 0, _average_precision(precision).mean(axis=0), whole)
+        return ap, class_mean(ap)
+
+    return figures
+
+
+def _sampled(tp_ranks: np.ndarray, detections: int, objects: float, levels: Any) -> Floats:
+    """Precision as `_curves` samples it, from only the points where the curve turns."""
+    count = np.arange(1, len(tp_ranks) + 1)
+    ranks = np.column_stack([tp_ranks, np.append(tp_ranks[1:] - 1, detections)]).ravel()
+    count = count.repeat(2)
+    if tp_ranks[0] > 1:
+        count, ranks = np.append(0, count), np.append(1, ranks)
+    return np.interp(levels, count / objects, count / ranks, right=0)
 
 
 def _class_errors(

@@ -1,5 +1,6 @@
 """Find the images that a user's list names, as in `--only-images` and `--tags`."""
 
+import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,6 +29,23 @@ def find_images(images: Images, keys: Sequence[Any]) -> list[int | None]:
         return [exact[str(key)] for key in keys]
     finder = _PathFinder(images.display_names(), [str(key) for key in keys])
     return [exact[key] if key in exact else finder.find(key) for key in map(str, keys)]
+
+
+def match_images(images: Images, pattern: Any) -> list[int]:
+    """The positions of the images that fit a pattern such as `night/*` or `clip0[1-3]_*`.
+
+    It may leave out a name's extension and its first folders. Ids stand in for missing names.
+    """
+    if not isinstance(pattern, str) or not set("*?[") & set(pattern):
+        return []
+    fits = re.compile(fnmatch.translate(pattern.replace("\\", "/"))).match
+
+    def spellings(name: str) -> list[str]:
+        parts = name.replace("\\", "/").split("/")
+        ends = ["/".join(parts[start:]) for start in range(len(parts))]
+        return [*ends, *map(image_name, ends)]
+
+    return [at for at, name in enumerate(images.display_names()) if any(map(fits, spellings(name)))]
 
 
 class _PathFinder:

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -33,6 +34,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if root.tag != "annotations":
         raise InputError(f"{path} is not CVAT XML, whose root element is <annotations>")
     subsets, notes = _chosen_subsets(root, path, side, options.split)
+    videos = _video_names(root)
     wants_masks = not geometry(options.protocol.iou_type).is_box
     for image in root.findall("image"):
         shapes = [shape for shape in image if shape.tag != "tag"]
@@ -42,7 +44,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         if not (name := image.get("name", "").strip()):
             raise InputError(f"{path}: the <image> with id {image.get('id')} has no name")
         size, place = (image.get("width"), image.get("height")), f"{path}, image {name}"
-        collector.add_image(image_name(name), name, *size, place, _image_attributes(image))
+        facts = videos.get(image.get("task_id"), {}) | _image_attributes(image)
+        collector.add_image(image_name(name), name, *size, place, facts)
         for shape in shapes:
             _add_shape(collector, shape, shape.attrib, wants_masks)
     is_listed = root.find("track") is None or _add_tracks(collector, root, subsets, wants_masks)
@@ -84,6 +87,22 @@ def _chosen_subsets(
     return subsets, (InputWarning("several-splits", message),)
 
 
+def _video_names(root: Element) -> dict[str | None, dict[str, str]]:
+    """The attribute `video` for each task that is one, by the id that its members state."""
+    tasks = {task.findtext("id"): task for task in root.findall("meta/project/tasks/task")}
+    for task in root.findall("meta/task") or root.findall("meta/job"):
+        tasks[None] = task
+    names = {
+        key: task.findtext("name") or task.findtext("id") or "video" for key, task in tasks.items()
+    }
+    counts = Counter(names.values())
+    return {
+        key: {"video": name if counts[name] == 1 else f"{name} ({key})"}
+        for key, name in names.items()
+        if tasks[key].findtext("mode") == "interpolation"
+    }
+
+
 def _image_attributes(image: Element) -> dict[str, Any]:
     """Each tag is true, `tag` lists them all, and their own attributes keep their names."""
     values: dict[str, list[Any]] = {"subset": [image.get("subset")]} if image.get("subset") else {}
@@ -112,26 +131,27 @@ def _add_tracks(
     any_size = _frame_size(root.find("meta"))
     image_of: dict[str, int] = {}
 
-    def go_to(frame: str, size: tuple[Any, Any]) -> None:
+    videos = _video_names(root)
+
+    def go_to(frame: str, task: str | None) -> None:
         if frame not in image_of:
             name, place = f"frame_{frame:0>6}", f"{collector.source}, frame {frame}"
-            image_of[frame] = collector.add_image(name, name, *size, place)
+            size, video = sizes.get(task, any_size), videos.get(task, videos.get(None))
+            image_of[frame] = collector.add_image(name, name, *size, place, video)
         collector.return_to(image_of[frame])
 
     for track in root.findall("track"):
-        size = sizes.get(track.get("task_id"), any_size)
         for shape in track:
             if shape.get("outside") == "1" or track.get("subset") not in subsets:
                 collector.pass_over()
                 continue
-            go_to(shape.get("frame", ""), size)
+            go_to(shape.get("frame", ""), track.get("task_id"))
             _add_shape(collector, shape, track.attrib, wants_masks, track.get("id"))
     frames = [*map(str, _frames(tasks[0]))] if len(tasks) == 1 else []
     if not frames or not image_of.keys() <= set(frames):
         return False
-    size = sizes.get(tasks[0].findtext("id"), any_size)
     for frame in frames:
-        go_to(frame, size)
+        go_to(frame, tasks[0].findtext("id"))
     return True
 
 

@@ -5,7 +5,8 @@ into columns, and `annotate` numbers their classes.
 """
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,6 +49,8 @@ KNOWN_KEYS = {
     *("labels", "boxes", "scores", "area", "image_id", "masks", "keypoints", "polygons"),
     *("size", "orig_size", LABEL_NAMES, *FLAG_KEYS, *CLASS_LISTS),
 }
+VIDEO = "video"
+VIDEO_KEYS = (VIDEO, "video_id", "video_name", "sequence")
 SHAPE = "shapes."  # starts the names of a geometry's own columns
 LARGEST_LABEL = 2.0**53
 ORDER_OF_SIDES = (
@@ -173,10 +176,33 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
         columns |= attribute_columns(records, reader.counts, reader.keys - KNOWN_KEYS)
 
     parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
+    if side == "gt":
+        parts[VIDEO] = _videos(records, reader.keys)
     protocol = options.protocol
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         parts |= {key: _labels(records, places, key) for key in CLASS_LISTS}
     return parts
+
+
+def _videos(records: Records, keys: Collection[str]) -> BatchColumns:
+    """A row for each image that states its video, as one name or number."""
+    counts, videos = np.zeros(len(records), np.int64), []
+    for key in [each for each in VIDEO_KEYS if each in keys][:1]:
+        for position, record in enumerate(records):
+            stated = record.get(key)
+            stated = stated.tolist() if hasattr(stated, "tolist") else stated
+            # It may be repeated for each object.
+            values = [*dict.fromkeys(map(str, stated))] if isinstance(stated, list) else [stated]
+            if len(values) == 1 and isinstance(values[0], str | int | float):
+                counts[position] = 1
+                videos.append(str(values[0]))
+    return BatchColumns(counts, {"labels": np.array(videos, str)})
+
+
+def _video_records(ids: list[Id], videos: BatchColumns) -> dict[Id, Any]:
+    named = itertools.compress(ids, videos.counts)
+    names = np.asarray(videos.columns["labels"]).tolist()
+    return {image: {VIDEO: video} for image, video in zip(named, names, strict=True)}
 
 
 @functools.lru_cache(maxsize=2)  # a loop asks for the same ones with every batch
@@ -352,9 +378,10 @@ def annotate(
         has_ids=True,
         is_per_image=True,
     )
+    videos = functools.partial(_video_records, ids, parts[VIDEO]) if side == "gt" else dict
     return Annotations(
         origin,
-        Images(ids, listed=np.ones(len(ids), bool)),
+        Images(ids, listed=np.ones(len(ids), bool), attributes=videos),
         classes,
         table,
         **dict(zip(CLASS_LISTS.values(), listed, strict=False)),  # type: ignore[arg-type]

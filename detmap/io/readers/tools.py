@@ -140,7 +140,8 @@ def _bdd100k(frame: Record, _side: Side) -> Record:
         else each
         for each in labels
     ]
-    return {**frame, "labels": labels}
+    video = {"video": frame["videoName"]} if frame.get("videoName") else {}
+    return {**frame, "labels": labels, "attributes": (frame.get("attributes") or {}) | video}
 
 
 def _ultralytics_outline(result: Record, _size: Size, needed: bool) -> list[float] | None:

@@ -13,13 +13,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.analysis.compare import Comparison, compare_evaluations, require_comparable
+from detmap.analysis.compare import Comparison, Request, compare_evaluations, require_comparable
 from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.intervals import Bootstrap, checked, find_intervals
+from detmap.analysis.slices import slices_to_make
+from detmap.analysis.units import Grouping, UnitCount
 from detmap.display import overview, terminal
 from detmap.display.options import option_sections
 from detmap.display.printable import Printable
-from detmap.protocols import supports
 from detmap.report.html.embedding import link_prefix
 from detmap.report.html.model import Model, ModelIntervals
 from detmap.report.html.names import short_names, without_folders
@@ -47,6 +48,8 @@ class Report(Printable):
         How many images have a picture in the page, or a link to one.
     pictures_left_out : int
         How many more the budget had no room for.
+    groups : UnitCount
+        The independent units behind its intervals and thresholds.
     warnings : list of InputWarning
         Those on the page, with any about the image files.
     """
@@ -55,17 +58,19 @@ class Report(Printable):
     warnings: list[InputWarning]
     pictures: int = 0
     pictures_left_out: int = 0
+    groups: UnitCount | None = None
     _note: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         """What `detmap report --json` prints."""
         names = ("path", "pictures", "pictures_left_out", "warnings")
         document = {name: getattr(self, name) for name in names}
+        document["groups"] = self.groups and self.groups._asdict()
         return jsonable({"format_version": JSON_FORMAT_VERSION, **document})
 
     def _sections(self, most_rows: int | None) -> list[terminal.Section]:
         notes = [self._note] if self._note else []
-        return [f"Wrote {self.path}", *notes]
+        return [f"Wrote {self.path}", *notes, *([self.groups.describe()] if self.groups else [])]
 
 
 def write_report(
@@ -81,6 +86,7 @@ def write_report(
     resamples: int | None = None,
     level: float = 0.95,
     seed: int = 0,
+    group_by: str | None = None,
 ) -> Report:
     """Report on one model or two. `Result.report` documents the options."""
     options = evaluations[0].options
@@ -88,13 +94,15 @@ def write_report(
     if (budget := finite_number(picture_budget, "--picture-budget")) < 0:
         raise InputError(f"--picture-budget must be a size in MB from 0, not {budget:g}")
     prefix = link_prefix(folder, path) if link_images else None
-    slices = [find_slices(each.scoring.dataset.images, by, tags) for each in evaluations]
+    by = slices_to_make(by, tags, group_by, evaluations[0].scoring.dataset)
+    slices = [find_slices(each.scoring.dataset, by, tags) for each in evaluations]
 
     if resamples is None:
         detections = sum(len(each.scoring.dataset.detections) for each in evaluations)
         resamples = FEWER_RESAMPLES if detections > MANY_DETECTIONS else RESAMPLES
     bootstrap = checked(Bootstrap(resamples, level, seed))
-    models, comparison, warnings = _models(evaluations, bootstrap)
+    models, comparison, warnings = _models(evaluations, Grouping(group_by, tags), bootstrap)
+    groups = models[0].units.groups(*(model.at_iou.dataset for model in models))
     payload = Payload(models, [own for own, _ in slices])
     warnings = warnings + slices[0][1]
     note = GROUND_PLAN if payload.shape.is_ground_plan else ""
@@ -111,11 +119,12 @@ def write_report(
     level_text = f"{100 * bootstrap.level:g}%"
     data = payload.document(comparison, dt_names)
     page = render(
-        data | {"level": level_text, "pictureNote": note or NO_PICTURES},
+        data | {"level": level_text, "units": groups.counted(), "pictureNote": note or NO_PICTURES},
         title=title or ("Detection report" if len(models) == 1 else "Detector comparison"),
         models=models,
         comparison=comparison,
-        bootstrap=bootstrap if supports(models[0].protocol, "intervals") else None,
+        method=bootstrap.describe(groups),
+        groups=groups,
         overlap=overview.threshold_text(models[0].protocol, models[0].at_iou.iou),
         level=level_text,
         gt_name=gt_name,
@@ -129,26 +138,32 @@ def write_report(
     )
     write_atomically(path, page)
     shown = sum(map(bool, payload.pictures.addresses))
-    return Report(os.fspath(path), warnings, shown, payload.pictures.left_out, note)
+    return Report(os.fspath(path), warnings, shown, payload.pictures.left_out, groups, note)
 
 
 def _models(
-    evaluations: Sequence[Evaluation], bootstrap: Bootstrap
+    evaluations: Sequence[Evaluation], grouping: Grouping, bootstrap: Bootstrap
 ) -> tuple[list[Model], Comparison | None, list[InputWarning]]:
     first = evaluations[0]
     if len(evaluations) == 1:
-        if not supports(first.scoring.protocol, "intervals"):
-            return [Model("A", first, None)], None, first.warnings
-        own = find_intervals(first.scoring, bootstrap)
-        model = Model("A", first, ModelIntervals(own.map, own.per_class, own.without_rare_classes))
+        units = grouping.units(first)
+        own = find_intervals(first.scoring, units, bootstrap)
+        model = Model(
+            "A", first, units, ModelIntervals(own.map, own.per_class, own.without_rare_classes)
+        )
         return [model], None, first.warnings + own.warnings
     require_comparable(first.scoring, evaluations[1].scoring)
-    comparison = compare_evaluations(first, evaluations[1], bootstrap)
+    request = Request(bootstrap, by=[], tags=grouping.tags, group_by=grouping.by)
+    comparison = compare_evaluations(first, evaluations[1], request)
+    units = comparison._models.pair.units
 
     def intervals(side: str) -> ModelIntervals:
         per_class = {name: getattr(each, side) for name, each in comparison.per_class.items()}
         common = getattr(comparison.without_rare_classes, side, None)
         return ModelIntervals(getattr(comparison, side), per_class, common)
 
-    models = [Model("A", first, intervals("a")), Model("B", evaluations[1], intervals("b"))]
+    models = [
+        Model("A", first, units, intervals("a")),
+        Model("B", evaluations[1], units, intervals("b")),
+    ]
     return models, comparison, comparison.warnings

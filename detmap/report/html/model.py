@@ -12,10 +12,11 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import SCORE_DIGITS
 from detmap.analysis.errors import Loss, find_errors
 from detmap.analysis.evaluation import Evaluation
+from detmap.analysis.goal import Goal
 from detmap.analysis.intervals import Interval
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.tide import diagnose, mean_ap
-from detmap.analysis.tuning import Goal
+from detmap.analysis.units import Units
 from detmap.display import overview
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.engine.scoring import score
@@ -49,22 +50,19 @@ class Model:
         self,
         letter: str,
         evaluation: Evaluation,
-        intervals: ModelIntervals | None,
+        units: Units,
+        intervals: ModelIntervals,
     ) -> None:
-        self.letter, self.scoring = letter, evaluation.scoring
+        self.letter, self.scoring, self.units = letter, evaluation.scoring, units
         self.protocol, summary = self.scoring.protocol, self.scoring.summary
         self.metrics = summary.by_name()
         self.per_class = summary.class_rows(self.scoring.counts())
-        if intervals is None:
-            rows = self.per_class.items()
-            per_class = {name: _without_bounds(row["AP"]) for name, row in rows if row["objects"]}
-            intervals = ModelIntervals(_without_bounds(summary.map), per_class, None)
         self.interval, self.class_intervals, self.without_rare_classes = intervals
         self.summary = overview.summary_table(self.protocol, summary.metric_values)
         self.at_iou = MatchesAtIou.of(evaluation)
         self.rows = self.at_iou.all_classes
         self.dataset = self.rows.dataset
-        self.thresholds = choose_thresholds(self.at_iou, Goal(), FOLDS, seed=0)
+        self.thresholds = choose_thresholds(self.at_iou, Goal(), units, FOLDS, seed=0)
         has_types = supports(self.protocol, "errors")
         self.errors = find_errors(self.at_iou, None, top=0) if has_types else None
         self.diagnosis = self.errors._diagnosis if self.errors else diagnose(self.rows)
@@ -142,10 +140,6 @@ class Model:
         (curves,) = self.curve_ranking.curves([spec])
         class_ap = curves.for_all_classes(curves.ap)[:, self.at_iou.is_chosen]
         return np.column_stack([class_ap, [mean_ap(each) for each in class_ap]])
-
-
-def _without_bounds(value: float) -> Interval:
-    return Interval(value, math.nan, math.nan)
 
 
 def curve_ious(protocol: Protocol, main: float) -> list[float]:

@@ -122,6 +122,7 @@ class Payload:
                 "names": shown_names(page.image_names),
                 "width": frames.size[:, 0],
                 "height": frames.size[:, 1],
+                "unit": self._unit_numbers(),
             },
             "pictures": self.pictures.addresses,
             "skeleton": shapes.skeleton(self.shape, self.tables),
@@ -141,6 +142,12 @@ class Payload:
             "auditNote": TRAINING_IMAGES,
             "findingHeader": self.findings[0].header,
         }
+
+    def _unit_numbers(self) -> np.ndarray:
+        keys = np.empty(len(self.page.image_names), object)
+        for model, rows in zip(self.models, self.page.models, strict=True):
+            keys[rows.image_of] = model.units.keys(model.dataset)
+        return np.unique(keys, return_inverse=True)[1].astype(np.int32)
 
     def _members(self, name: str) -> np.ndarray:
         sides = zip(self.page.models, self.slices, strict=True)

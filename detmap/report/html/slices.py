@@ -4,7 +4,7 @@ from typing import Any
 
 from detmap.analysis.slices import image_groups
 from detmap.analysis.tags import image_attributes
-from detmap.data.tables import Images
+from detmap.data.tables import Dataset, Images
 from detmap.report.html.names import shown_names
 from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.validation import as_list
@@ -15,14 +15,16 @@ NOT_CONDITIONS = ("width", "height", "license", "id", "file_name")
 
 
 def find_slices(
-    images: Images, by: Any, tags: Any
+    dataset: Dataset, by: Any, tags: Any
 ) -> tuple[dict[str, list[int]], list[InputWarning]]:
     """The positions of the images in each slice, by a name such as "lighting: night"."""
-    if by is None and tags is None and not (by := _usual_attributes(images)):
+    if by == []:  # the tags only name the units
+        by = tags = None
+    if by is None and tags is None and not (by := _usual_attributes(dataset.images)):
         return {}, []
     if by is not None and any(str(name).startswith("object.") for name in as_list(by)):
         raise InputError("the report slices by attributes of images. For objects', use errors --by")
-    groups, warnings = image_groups(images, by, tags)
+    groups, warnings = image_groups(dataset, by, tags)
     slices = {}
     for attribute, values in zip(shown_names(list(groups)), groups.values(), strict=True):
         for value, members in zip(shown_names(list(values)), values.values(), strict=True):

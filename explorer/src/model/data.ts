@@ -106,7 +106,9 @@ export interface Data {
   classes: string[];
   /** Which classes were scored and occur. The others may still explain an error. */
   isListed: Uint8Array;
-  images: { names: string[]; width: Int16Array; height: Int16Array };
+  images: { names: string[]; width: Int16Array; height: Int16Array; unit: Int32Array };
+  /** The independent units that `images.unit` numbers, such as "12 videos". */
+  units: string;
   /** For each image, the address of its picture or null. */
   pictures: (string | null)[];
   pictureNote: string;

@@ -64,14 +64,20 @@ export const f1At = (sweep: Sweep, at: number) =>
 export const entryAt = ({ score }: Sweep, confidence: number) =>
   leading(score.length, (at) => score[at] >= confidence) - 1;
 
-/** The best entry for the targets, as `Goal.merit` has it, or -1. A target of NaN is not set. */
-export function choose(sweep: Sweep, minPrecision: number, minRecall: number): number {
+/** The best entry for the targets, as tuning.py has it, or -1. A target of NaN is not set. */
+export function choose(
+  sweep: Sweep,
+  minPrecision: number,
+  minRecall: number,
+  isAllowed?: Uint8Array,
+): number {
   const onlyOne = Number.isNaN(minPrecision) !== Number.isNaN(minRecall);
   const merit = !onlyOne ? f1At : Number.isNaN(minRecall) ? recallAt : precisionAt;
   let [best, bestMerit] = [-1, -Infinity];
   for (let at = 0; at < sweep.score.length; at++) {
     if (!sweep.tp[at] || precisionAt(sweep, at) < minPrecision || recallAt(sweep, at) < minRecall)
       continue;
+    if (isAllowed && !isAllowed[at]) continue;
     if (merit(sweep, at) > bestMerit) [best, bestMerit] = [at, merit(sweep, at)];
   }
   return best;

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { assuredEntries } from "../model/assurance";
 import { count, ratesOf } from "../model/counting";
 import { counted, figure } from "../model/format";
 import { CORRECT, FALSE, MISSED } from "../model/outcomes";
@@ -35,29 +36,36 @@ function whyUnreached(sweep: Sweep): string {
   return `precision peaks at ${figure(precisionAt(sweep, peak))} and recall at ${recall}`;
 }
 
-/** Each model at the confidence that meets the targets in the view's scope, or why none does. */
+/** Each model at the confidence that assures the targets, and at the one that just fits them. */
 function meetTargets({ data, scope, sides }: View, texts: string[]) {
-  const [precision, recall] = texts.map(parseNumber);
-  if ([precision, recall].some((target, at) => texts[at].trim() && !(target >= 0 && target <= 1))) {
-    return { answers: [], problems: ["A target must be from 0 to 1, such as 0.9."] };
+  const targets = texts.map(parseNumber);
+  const [precision, recall] = targets;
+  const [answers, fitted, problems]: [Side[], Side[], string[]] = [[], [], []];
+  if (targets.some((target, at) => texts[at].trim() && !(target >= 0 && target <= 1))) {
+    return { answers, fitted, problems: ["A target must be from 0 to 1, such as 0.9."] };
   }
-  const answers: Side[] = [];
-  const problems: string[] = [];
+  const hasTarget = !targets.every(Number.isNaN);
   for (const { model } of sides) {
     const sweep = sweepOf(data, model, scope);
-    const at = choose(sweep, precision, recall);
+    const fits = choose(sweep, precision, recall);
+    const assured = hasTarget
+      ? choose(sweep, precision, recall, assuredEntries(data, model, scope, targets))
+      : fits;
     const whose = sides.length > 1 ? ` for ${model.letter}` : "";
-    if (at >= 0) answers.push({ model, confidence: quotable(sweep, at) });
-    else problems.push(`No confidence meets that${whose}: ${whyUnreached(sweep)}.`);
+    if (fits >= 0 && hasTarget) fitted.push({ model, confidence: quotable(sweep, fits) });
+    if (assured >= 0) answers.push({ model, confidence: quotable(sweep, assured) });
+    else if (fits < 0) problems.push(`No confidence meets that${whose}: ${whyUnreached(sweep)}.`);
+    else
+      problems.push(`No confidence assures that${whose}. Lower the target, or test on more data.`);
   }
-  return { answers, problems };
+  return { answers, fitted, problems };
 }
 
 /** The answer is worked out at every drawing, so it is never left over from other filters. */
 function Targets() {
   const view = useView();
   const [targets, setTargets] = useState({ precision: "", recall: "" });
-  const { answers, problems } = meetTargets(view, [targets.precision, targets.recall]);
+  const { answers, fitted, problems } = meetTargets(view, [targets.precision, targets.recall]);
 
   function apply(event: SubmitEvent) {
     event.preventDefault();
@@ -88,8 +96,21 @@ function Targets() {
         </button>
         <output>{problems.join(" ")}</output>
       </form>
+      {answers.length > 0 && fitted.length > 0 && (
+        <p class="note">
+          <b>To deploy.</b> This meets the target on 95% of new sets of {view.data.units}.
+        </p>
+      )}
       {answers.length > 0 && (
         <CountsTable label="Counts at the targets" id="target-table" sides={answers} />
+      )}
+      {fitted.length > 0 && (
+        <>
+          <p class="note">
+            <b>Just fits these images.</b> On new ones, it misses about half the time.
+          </p>
+          <CountsTable label="Counts that just fit" id="fitted-table" sides={fitted} />
+        </>
       )}
     </>
   );

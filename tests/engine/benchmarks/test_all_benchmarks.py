@@ -93,6 +93,19 @@ def test_errors_start_from_the_benchmarks_own_ap(name):
     assert result_of(name).errors().map == pytest.approx(summary.get("AP50", summary["AP"]))
 
 
+@every_benchmark
+def test_the_gate_takes_each_of_a_benchmarks_figures(name):
+    result = result_of(name)
+    limits = {figure: 0 for figure, value in result.summary.items() if value == value}
+    gate = result.compare(result, resamples=2, fail_if_drop=limits).gate
+    assert gate.outcome == "passed"
+    assert [each.a for each in gate.checks] == [result.summary[figure] for figure in limits]
+
+
+def test_nuscenes_unit_is_the_scene():
+    assert result_of("nuscenes").intervals(group_by="video").groups[:2] == ("video", 1)
+
+
 def test_a_slice_is_scored_by_the_benchmarks_rules():
     (scene,) = result_of("nuscenes").slices("scene").by["scene"].values()
     assert scene.summary == result_of("nuscenes").summary
@@ -137,7 +150,7 @@ def test_other_ground_truth_is_refused(name, needed, sample):
         detmap.evaluate(sample / "gt.json", sample / "dt.json", protocol=name)
 
 
-@pytest.mark.parametrize("name", ["kitti", "crowdhuman", "visdrone"])
+@pytest.mark.parametrize("name", ["kitti", "nuscenes", "crowdhuman", "visdrone"])
 def test_resampling_gives_what_scoring_those_images_afresh_would(name, tmp_path):
     result = result_of(name)
     if name == "kitti":  # which holds only with more objects than recall steps
@@ -147,5 +160,12 @@ def test_resampling_gives_what_scoring_those_images_afresh_would(name, tmp_path)
     kept = np.arange(len(scoring.dataset.images.ids)) % 3 > 0
     class_ap, mean = own_resampler(scoring)(kept)
     afresh = score(select(scoring.dataset, scoring.protocol, kept), scoring.protocol).summary
-    np.testing.assert_allclose(class_ap, afresh.class_ap, rtol=0, atol=1e-12)
-    assert mean == pytest.approx(afresh.map, abs=1e-12) and mean != scoring.summary.map
+    expected = afresh.class_ap
+    if name == "nuscenes":  # a class that has no object left keeps its AP
+        objects = scoring.dataset.objects
+        left = objects.label[scoring.matches.counted[0] & kept[objects.image]]
+        expected = np.where(np.isin(range(len(expected)), left), expected, scoring.summary.class_ap)
+    np.testing.assert_allclose(class_ap, expected, rtol=0, atol=1e-12)
+    assert (
+        mean == pytest.approx(afresh.mean_of(expected), abs=1e-12) and mean != scoring.summary.map
+    )

@@ -1,0 +1,105 @@
+"""Read from images' names which are made from one picture, and in what series the others stand."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from detmap.io.ids import folder_of
+
+SCENE, SOURCE_IMAGE = "scene", "source image"
+DIGITS = re.compile(r"([0-9]+)")
+LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]+(?=[^0-9/]*\Z)")
+FIRST_NUMBER = re.compile(r"\A((?:.*/)?[^0-9/]*)[0-9]+(?=[^/]*\Z)")
+VIDEO_WORD = re.compile(r"clip|vid|seq|frame|mp4|avi|mov", re.IGNORECASE)
+LONGEST_NAME = 300  # longer ones are judged by their ends, which bounds the patterns' work
+
+# Roboflow adds the old extension and a hash. Other tools add words for what they did.
+ROBOFLOW = re.compile(r"(?:[_-](?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+\Z", re.IGNORECASE)
+AUGMENTED = re.compile(
+    r"[_-](?:aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?)[_-]?[0-9]{0,4}\Z",
+    re.IGNORECASE,
+)
+MOST_COPIES = 50  # Roboflow's limit. More images of one name are unrelated uploads.
+TILE = re.compile(
+    r"(?:__[0-9.]+__[0-9]+___[0-9]+"  # DOTA's tools: the scale or size, then the corner
+    r"|[_-](?:r|row)_?[0-9]+[_-]?(?:c|col)_?[0-9]+"
+    r"|[_-](?:x[0-9]+[_-]?y|y[0-9]+[_-]?x)[0-9]+"
+    r"|[_-](?:tile|patch|chip|crop)(?:[_-]?[0-9]+){1,4})\Z",
+    re.IGNORECASE,
+)
+CORNER = re.compile(r"_([0-9]{1,6})_([0-9]{1,6})\Z")
+CORNERS = re.compile(r"[_-]([0-9]{1,6})[_-]([0-9]{1,6})[_-][0-9]{1,6}[_-][0-9]{1,6}\Z")  # SAHI's
+
+
+class Sources(NamedTuple):
+    """The picture that each image was made from, and what such a picture is called."""
+
+    names: list[str]
+    unit: str
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Sort so that frame 9 comes before frame 10."""
+    parts = DIGITS.split(name)
+    parts[1::2] = [digits.lstrip("0") for digits in parts[1::2]]
+    return [(len(part) * (place % 2), part) for place, part in enumerate(parts)]
+
+
+def find_sources(names: Sequence[str]) -> Sources:
+    """Strip from each name what marks an augmented copy or a tile."""
+    names = [name[-LONGEST_NAME:] for name in names]
+    originals = [AUGMENTED.sub("", ROBOFLOW.sub("", name)) for name in names]
+    copies = Counter(originals)
+    originals = [
+        original if copies[original] <= MOST_COPIES else name
+        for original, name in zip(originals, names, strict=True)
+    ]
+    scenes = [TILE.sub("", name) for name in originals]
+    if scenes == originals:
+        scenes = _without_corners(originals)
+    # The tiles of a single scene are left to the evidence of their boxes.
+    if 1 < len(set(scenes)) < len(set(originals)):
+        return Sources(scenes, SCENE)
+    return Sources(originals, SOURCE_IMAGE)
+
+
+def _without_corners(names: list[str]) -> list[str]:
+    """Strip bare numbers, as in `farm_512_1024`, if they are the corners of a grid.
+
+    Rows and columns start alike and have the same step, and most corners recur in other scenes.
+    """
+    for pattern in (CORNERS, CORNER):
+        found = [match for name in names if (match := pattern.search(name))]
+        corners = {(int(match[1]), int(match[2])) for match in found}
+        across, down = (sorted({corner[axis] for corner in corners}) for axis in (0, 1))
+        is_grid = len(across) > 1 and across[:2] == down[:2] and across[0] <= 1
+        # With a step of 1, a long second count is more likely one of frames or photos.
+        if is_grid and (across[1] > 2 or len(down) <= 2 * len(across) + 2):
+            scenes = [pattern.sub("", name) for name in names]
+            # Minutes and seconds form a grid too, but are padded with zeros.
+            are_indices = across[0] == 0 and not any(match[2] == "00" for match in found)
+            if 2 * len(corners) <= len(found) and (across[1] > 2 or are_indices):
+                return scenes
+    return names
+
+
+def series_of(names: Sequence[str]) -> Iterator[list[str]]:
+    """Give each name's series, once for every number in the names that might count the frames."""
+    by_last = [LAST_NUMBER.sub("#", name) for name in names]
+    by_first = [FIRST_NUMBER.sub(r"\1#", name) for name in names]
+    candidates = [by_last] if by_first == by_last else [by_last, by_first]
+    # Names that share nothing, such as hashes and some times of day, form a series by folder.
+    candidates = [each for each in candidates if 4 * len(set(each)) <= 3 * len(names)]
+    yield from candidates or [[*map(folder_of, names)]]
+
+
+def by_pattern(series: Sequence[str], fewest: int) -> list[list[int]]:
+    """Group the positions of series that differ only in numbers. Small groups are put together."""
+    positions = defaultdict(list)
+    patterns = {name: DIGITS.sub("#", name) for name in set(series)}
+    for position, name in enumerate(series):
+        positions[patterns[name]].append(position)
+    groups = [each for each in positions.values() if len(each) >= fewest]
+    rest = sorted(at for each in positions.values() if len(each) < fewest for at in each)
+    return [*groups, rest] if rest else groups
