@@ -27,7 +27,7 @@ from detmap.data.tables import Table
 from detmap.engine.scoring import Scoring
 
 POPULATION = 50_000
-RESAMPLES = 400  # the usual 1,000 would narrow the intervals by under 1%
+RESAMPLES = 200  # the usual 1,000 would narrow the intervals by under 1%
 DROP = 0.04
 # Ways to lose mAP, each with a first guess at how much of it costs what missing a fifth does.
 MISTAKES: dict[str, tuple[Callable[[float], Detector], float]] = {

@@ -5,7 +5,7 @@ centre the draws on a figure with twice the bias. docs/compare.md has the method
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Jackknife:
     """One model, ready to be scored with images left out.
 
     `subsets` flags the classes of each mean, among those that have objects. `moves` gives how the
-    figures move: the means as a difference takes them, the means, and the common classes.
+    figures move on each set of kept images, in these columns: the means as a difference takes
+    them, the means, and the common classes.
     """
 
     def __init__(self, scoring: Scoring, subsets: Sequence[Flags], units: Units) -> None:
@@ -41,13 +42,13 @@ class Jackknife:
         self._means, self._class_ap = np.array(means, float), class_ap
         self._support = self._find_support(units)
 
-    def moves(self, kept: Flags) -> Floats:
+    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
         raise NotImplementedError
 
     def resample(self, seed: int, split: int) -> FloatGrid:
         """A row of moves for each group that is left out."""
         group = self.splits.groups(seed, split)
-        return np.nan_to_num([self.moves(group != each) for each in range(self.splits.group_count)])
+        return np.nan_to_num(self.moves(group != each for each in range(self.splits.group_count)))
 
     def estimates(self, sums: "_Sums") -> Estimates:
         means = len(self._subsets)
@@ -107,17 +108,18 @@ class _EngineJackknife(Jackknife):
         super().__init__(scoring, subsets, units)
         self._rows = ranked_rows(scoring)
         self._resampler = Resampler(scoring, self._rows)
-        self._members = np.array(subsets, float).reshape(len(subsets), -1)
+        self._members = np.array(subsets, bool)
+        self._to_means = self._means[:, None] - self._class_ap
         self._scale = 1 / np.sqrt(self.splits.inflation(self._counts.units[self._labels]))
 
-    def moves(self, kept: Flags) -> Floats:
-        moves = self._resampler.class_ap(kept) - self._class_ap
-        is_gone = np.isnan(moves)
+    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+        moves = np.array([*map(self._resampler.class_ap, kept)]) - self._class_ap
+        is_gone, common = np.isnan(moves), moves[:, self._is_common]
         # A class that is left out moves a mean as it would by scoring that mean.
-        parts = self._members * np.where(is_gone, self._means[:, None] - self._class_ap, moves)
-        totals = np.array([(parts * self._scale).sum(axis=1), parts.sum(axis=1)])
-        left = (self._members * ~is_gone).sum(axis=1)
-        return np.append(ratio(totals, left), moves[self._is_common])
+        parts = np.where(is_gone[:, None], self._to_means, moves[:, None]) * self._members
+        left = (~is_gone[:, None] & self._members).sum(axis=2)
+        totals = np.hstack([(parts * self._scale).sum(axis=2), parts.sum(axis=2)])
+        return np.hstack([ratio(totals, np.tile(left, 2)), common])
 
     def _mean_bias(self, from_moves: Floats, class_bias: Floats) -> Floats:
         return np.array([self._bias_of(subset, class_bias) for subset in self._subsets])
@@ -140,7 +142,10 @@ class _BenchmarkJackknife(Jackknife):
         super().__init__(scoring, subsets, units)
         self._figures = own_resampler(scoring)
 
-    def moves(self, kept: Flags) -> Floats:
+    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+        return np.array([*map(self._moves_on, kept)])
+
+    def _moves_on(self, kept: Flags) -> Floats:
         ap, mean = self._figures(kept)
         ap = ap[self._labels]
         means = [mean if subset.all() else class_mean(ap[subset]) for subset in self._subsets]
@@ -158,8 +163,8 @@ class FigureJackknife(Jackknife):
         self._figure, self._is_common = figure, np.zeros_like(self._is_common)
         self._means = np.array([figure(np.ones(len(scoring.dataset.images.ids), bool))])
 
-    def moves(self, kept: Flags) -> Floats:
-        return (self._figure(kept) - self._means).repeat(2)
+    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+        return np.array([[value, value] for value in map(self._figure, kept)]) - self._means
 
 
 class _Sums:

@@ -190,7 +190,7 @@ class Thresholds(AnalysisResult):
         often = "over 99%" if chance > 0.99 else f"about {chance:.0%}"
         words = f"On new sets of this size, the one threshold meets the target {often} of the time."
         if self.fitted is not None:
-            return f"{words} Deploy it: one that just fits these images misses about half the time."
+            return f"{words} Deploy it: the one that just fits has no margin for chance."
         return words
 
     def _nms_sections(self) -> list[Section]:

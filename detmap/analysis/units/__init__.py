@@ -147,10 +147,15 @@ class Grouping(NamedTuple):
 
     def units(self, *evaluations: Evaluation) -> Units:
         """The units that these models share."""
-        first, *others = (self._of(each.unfiltered) for each in evaluations)
+        first, *others = (each.unfiltered for each in evaluations)
+        units = self._of(first)
         for other in others:
-            first = first.joined(other)
-        return first.within(*(each.scoring.dataset for each in evaluations))
+            if (
+                other.images[:2] != first.images[:2]
+                or other.object_origin.format != first.object_origin.format
+            ):
+                units = units.joined(self._of(other))
+        return units.within(*(each.scoring.dataset for each in evaluations))
 
     def _of(self, dataset: Dataset) -> Units:
         if self.by is None:

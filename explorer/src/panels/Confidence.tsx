@@ -107,7 +107,7 @@ function Targets() {
       {fitted.length > 0 && (
         <>
           <p class="note">
-            <b>Just fits these images.</b> On new ones, it misses about half the time.
+            <b>Just fits these images.</b> It has no margin for chance, so it may miss on new ones.
           </p>
           <CountsTable label="Counts that just fit" id="fitted-table" sides={fitted} />
         </>

@@ -224,12 +224,12 @@ t.recall]);function a(u){u.preventDefault();let m=o.map(({model:l,confidence:f})
 t least"]}),s("input",{name:u,value:t[u],inputMode:"decimal",placeholder:"any",autoComplete:"off",onInput:l=>n({...t,[u]:l.currentTarget.value})})]});return s(C,{children:[s("form",{class:"targets",onSubmit:a,
 children:[c("precision","Precision"),c("recall","Recall"),s("button",{type:"submit",class:"primary","aria-disabled":!o.length,children:"Use it in the filters"}),s("output",{children:i.join(" ")})]}),o.
 length>0&&r.length>0&&s("p",{class:"note",children:[s("b",{children:"To deploy."})," This meets the target on 95% of new sets of ",e.data.units,"."]}),o.length>0&&s(Mn,{label:"Counts at the targets",id:"\
-target-table",sides:o}),r.length>0&&s(C,{children:[s("p",{class:"note",children:[s("b",{children:"Just fits these images."})," On new ones, it misses about half the time."]}),s(Mn,{label:"Counts that \
-just fit",id:"fitted-table",sides:r})]})]})}function Mn({label:e,id:t,sides:n}){return s(J,{label:e,id:t,children:[s(ae,{names:["Confidence","Precision","Recall","F1","Correct","False","Missed"]}),s("\
-tbody",{children:n.map(o=>s(lr,{side:o}))})]})}function lr({side:e}){let{data:t,scope:n,sides:o}=x(),r=re(t,e,n),{model:i,confidence:a}=e,c={model:i.letter,...o.includes(e)?{}:ee(i,a)};return s("tr",{
-children:[s("th",{scope:"row",children:[s(N,{model:i}),a===-1/0?"any":a]}),Object.values(Ot(r)).map(u=>s("td",{children:L(u)})),s(q,{count:r.of(oe),to:{...c,outcome:"tp"}}),s(q,{count:r.of(H),to:{...c,
-outcome:"fp"}}),s(q,{count:r.of(F),to:{...c,outcome:"fn"}})]})}function ur({data:e,scope:t,side:{model:n,confidence:o}}){let r=Ae(e,n,t),[i,a]=Qe(n),c=m=>(m/2-i/2)/(a/2-i/2),u=Ie(r,o);return rr.map(({
-name:m,rate:l,style:f})=>({name:m,class:`model-${n.letter} ${f}`,points:Ut(r,p=>c(r.score[p]),p=>l(r,p)),mark:Number.isFinite(l(r,u))?{at:u,x:c(Math.max(o,i)),y:l(r,u)}:void 0,explain:p=>kn(n,r,p)}))}
+target-table",sides:o}),r.length>0&&s(C,{children:[s("p",{class:"note",children:[s("b",{children:"Just fits these images."})," It has no margin for chance, so it may miss on new ones."]}),s(Mn,{label:"\
+Counts that just fit",id:"fitted-table",sides:r})]})]})}function Mn({label:e,id:t,sides:n}){return s(J,{label:e,id:t,children:[s(ae,{names:["Confidence","Precision","Recall","F1","Correct","False","Mi\
+ssed"]}),s("tbody",{children:n.map(o=>s(lr,{side:o}))})]})}function lr({side:e}){let{data:t,scope:n,sides:o}=x(),r=re(t,e,n),{model:i,confidence:a}=e,c={model:i.letter,...o.includes(e)?{}:ee(i,a)};return s(
+"tr",{children:[s("th",{scope:"row",children:[s(N,{model:i}),a===-1/0?"any":a]}),Object.values(Ot(r)).map(u=>s("td",{children:L(u)})),s(q,{count:r.of(oe),to:{...c,outcome:"tp"}}),s(q,{count:r.of(H),to:{
+...c,outcome:"fp"}}),s(q,{count:r.of(F),to:{...c,outcome:"fn"}})]})}function ur({data:e,scope:t,side:{model:n,confidence:o}}){let r=Ae(e,n,t),[i,a]=Qe(n),c=m=>(m/2-i/2)/(a/2-i/2),u=Ie(r,o);return rr.map(
+({name:m,rate:l,style:f})=>({name:m,class:`model-${n.letter} ${f}`,points:Ut(r,p=>c(r.score[p]),p=>l(r,p)),mark:Number.isFinite(l(r,u))?{at:u,x:c(Math.max(o,i)),y:l(r,u)}:void 0,explain:p=>kn(n,r,p)}))}
 function mr({data:e,scope:t},{model:n}){let o=Ae(e,n,t),r=Array.from({length:Me},(u,m)=>{let{low:l,high:f}=Pt(m),[p,d]=[Ie(o,f),Ie(o,l)],h=b=>(b[d]??0)-(b[p]??0),_=0;for(let b=p+1;b<=d;b++)_+=o.score[b]*
 (o.kept[b]-(b?o.kept[b-1]:0));let g=h(o.kept);return{at:m,detections:g,x:_/g,y:h(o.tp)/g}}),i=r.filter(u=>u.detections),a=i.reduce((u,m)=>u+m.detections*Math.abs(m.x-m.y),0),c=L(a/o.kept[o.score.length-
 1]);return{name:e.models.length>1?`${n.letter}, expected error ${c}`:`Expected error ${c}`,class:`model-${n.letter}`,points:i,hasDots:!0,explain:u=>({text:`${pe(r[u].detections,"detection")}
