@@ -12,11 +12,11 @@ from detmap.analysis.contrast import Contrast, contrast_json, find_contrasts, si
 from detmap.analysis.estimates import shared_level
 from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.figures import figures_of, find_subjects
-from detmap.analysis.gate import INCONCLUSIVE, Gate, Measured, judge
+from detmap.analysis.gate import BY_CLASS, INCONCLUSIVE, Gate, Measured, judge
 from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names, few_units_advice
 from detmap.analysis.pair import FLAG, Pair
 from detmap.analysis.rare_classes import ClassCounts
-from detmap.analysis.rate_changes import AtThreshold, Change, Deployed, at_threshold
+from detmap.analysis.rate_changes import RATES, AtThreshold, Change, Deployed, at_threshold
 from detmap.analysis.saved_thresholds import mismatch_warnings, read_saved
 from detmap.analysis.slices import SliceFinder, slices_to_make
 from detmap.analysis.units import Grouping, UnitCount, Units
@@ -198,6 +198,12 @@ class Comparison(Printable):
                 self.groups if pair is models.pair else pair.units.groups(pair.scorings[0].dataset)
             )
             found.append(Measured(subject, change, groups, level))
+            # The saved file serves two ways to deploy, and the gate cannot know which is used.
+            is_pooled_rate = subject.class_name is None and subject.figure.lower() in (*RATES, "f1")
+            if is_pooled_rate and pair.deployed.differs_by_class:
+                change = pair.change(subject.figure, None, among, by_class=True)
+                named = subject._replace(name=f"{subject.name}{BY_CLASS}")
+                found.append(Measured(named, change, groups, level))
         return found
 
     def changes(self, confidence: float | None = None, *, iou: float | None = None) -> "Changes":

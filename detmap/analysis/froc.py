@@ -59,7 +59,7 @@ class Froc(AnalysisResult):
         return [
             f"FROC at {self._overlap}: mean sensitivity {cell(self.mean_sensitivity)}.",
             TextTable(
-                ("false positives per image", *(f"{each:g}" for each in fppi)),
+                ("FP per image", *(f"{each:g}" for each in fppi)),
                 [("sensitivity", *rates), ("threshold", *map(score_text, thresholds))],
             ),
         ]

@@ -15,6 +15,7 @@ from detmap.analysis.rate_changes import Change
 from detmap.analysis.units import MIN_UNITS, UnitCount
 from detmap.display.printable import Printable
 from detmap.display.terminal import Section
+from detmap.utils.exceptions import InputError
 from detmap.utils.limits import Limit, is_lower_better
 from detmap.utils.output import jsonable
 
@@ -23,6 +24,7 @@ OUTCOMES: tuple[Outcome, ...] = ("passed", "inconclusive", "failed")  # the gate
 INCONCLUSIVE = "inconclusive"  # also the code by which `allow` lets that outcome pass
 ROUNDING = 1e-12  # equal figures may differ by this much, with their sums in another order
 POWER = 0.8  # how often the amount of data that is named would decide
+BY_CLASS = " at each class's own threshold"  # ends the name of such a check
 MOST_UNITS = 10**9
 MOST_PASSES_SHOWN = 10
 
@@ -58,7 +60,7 @@ class Check(NamedTuple):
         name = "mAP" if self.name == "AP" else self.name
         if math.isnan(self.drop):
             return f"{name} is undefined for {'B' if self.a == self.a else 'A'}."
-        lower, higher = ("higher", "lower") if is_lower_better(name) else ("lower", "higher")
+        lower, higher = ("higher", "lower") if self._lower_is_better else ("lower", "higher")
         moved = f"{lower if self.drop > 0 else higher} by {abs(self.drop):.4f}"
         words = f"B's {name} is {moved if abs(self.drop) > ROUNDING else 'the same'}"
         if is_beyond := self.drop > self.allowed_drop + ROUNDING:
@@ -67,8 +69,12 @@ class Check(NamedTuple):
             words += f", within the {self.allowed_drop:g} allowed." if self.drop > 0 else "."
         return f"{words} {self._evidence(is_beyond)}"
 
+    @property
+    def _lower_is_better(self) -> bool:
+        return is_lower_better(self.name.removesuffix(BY_CLASS))
+
     def _evidence(self, is_beyond: bool) -> str:
-        units, loss = self.groups.counted(), "rise" if is_lower_better(self.name) else "drop"
+        units, loss = self.groups.counted(), "rise" if self._lower_is_better else "drop"
         if math.isnan(self.possible_drop):
             what = "tell that from chance" if is_beyond else f"rule out any {loss}"
             least = self.groups.counted(MIN_UNITS)
@@ -121,7 +127,7 @@ class Gate(Printable):
             each._asdict() | {key: getattr(each, key)._asdict() for key in ("difference", "groups")}
             for each in self.checks
         ]
-        first = self.checks[0].allowed_drop if self.checks else None
+        first = self.checks[0].allowed_drop
         return jsonable({**vars(self), "allowed_drop": first, "checks": checks})
 
     def _sections(self, most_rows: int | None) -> list[Section]:
@@ -144,13 +150,16 @@ def judge(
     allows_inconclusive: bool,
 ) -> Gate:
     """`measure` gives the figures that a limit's name stands for."""
+    if not limits:
+        raise InputError("--fail-if-drop needs at least one limit")
     checks = []
     for name, allowed_drop in limits:
-        found = measure(name)
+        if not (found := measure(name)):
+            raise InputError(f"--fail-if-drop: there are no objects, so {name!r:.60} names nothing")
         # Of every class or slice, some may have no such figure, as with no small objects.
         defined = [each for each in found if not math.isnan(each.change.a)]
         checks += [_check(each, allowed_drop, prove) for each in defined or found]
-    outcome = max((each.outcome for each in checks), key=OUTCOMES.index, default=OUTCOMES[1])
+    outcome = max((each.outcome for each in checks), key=OUTCOMES.index)
     passed = outcome == "passed" or (outcome == INCONCLUSIVE and allows_inconclusive)
     return Gate(outcome, passed, checks, prove)
 

@@ -46,9 +46,8 @@ class Bootstrap(NamedTuple):
 
     def describe(self, groups: UnitCount) -> str:
         """Say how the intervals were made, and from what units."""
-        how = f"{self.resamples:,} resamples"
-        if groups.unit != IMAGE and groups.count <= FEW_UNITS:
-            how = "leaving out one unit at a time"
+        are_few = groups.unit != IMAGE and groups.count <= FEW_UNITS
+        how = "leaving units out" if are_few else f"{self.resamples:,} resamples"
         return f"{groups.describe()} {self.level * 100:g}% intervals from {how}"
 
 

@@ -5,7 +5,8 @@ centre the draws on a figure with twice the bias. docs/compare.md has the method
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,17 +43,18 @@ class Jackknife:
         self._means, self._class_ap = np.array(means, float), class_ap
         self._support = self._find_support(units)
 
-    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+    def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         raise NotImplementedError
 
     def resample(self, seed: int, split: int) -> FloatGrid:
         """A row of moves for each group that is left out."""
         group = self.splits.groups(seed, split)
-        return np.nan_to_num(self.moves(group != each for each in range(self.splits.group_count)))
+        return np.nan_to_num(self.moves([group != each for each in range(self.splits.group_count)]))
 
     def estimates(self, sums: "_Sums") -> Estimates:
         means = len(self._subsets)
         bias, variance = sums.mean()[means:] / self.splits.bias_growth, sums.variance()[means:]
+        bias = self._believable(bias, variance)
         class_bias = self.widen(bias[means:])
         has_enough = self._support.units[:means] >= MIN_UNITS
         deviations, groups = np.vstack(sums.mean_deviations), self.splits.group_count
@@ -75,6 +77,10 @@ class Jackknife:
         values = np.full(len(self._labels), np.nan)
         values[self._is_common] = of_common
         return values
+
+    def _believable(self, bias: Floats, variance: Floats) -> Floats:
+        """Hold a bias to one standard error. More would come from a figure's steps, magnified."""
+        return bias.clip(-np.sqrt(variance), np.sqrt(variance))
 
     def _mean_bias(self, from_moves: Floats, class_bias: Floats) -> Floats:
         return from_moves
@@ -108,18 +114,30 @@ class _EngineJackknife(Jackknife):
         super().__init__(scoring, subsets, units)
         self._rows = ranked_rows(scoring)
         self._resampler = Resampler(scoring, self._rows)
+        self._smooth = None
+        # Extrapolating to a bias magnifies AP's steps, so the exact area stands in for it there.
+        if self.splits.is_stepped or self.splits.is_one_by_one:
+            by_area = replace(scoring.protocol, integration="area")
+            self._smooth = Resampler(scoring._replace(protocol=by_area), self._rows)
+            self._smooth_ap = self._smooth.class_ap(np.ones(len(scoring.dataset.images.ids), bool))
         self._members = np.array(subsets, bool)
         self._to_means = self._means[:, None] - self._class_ap
         self._scale = 1 / np.sqrt(self.splits.inflation(self._counts.units[self._labels]))
 
-    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+    def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         moves = np.array([*map(self._resampler.class_ap, kept)]) - self._class_ap
-        is_gone, common = np.isnan(moves), moves[:, self._is_common]
+        is_gone, common = np.isnan(moves), np.nan_to_num(moves[:, self._is_common])
+        if self._smooth is not None:  # the mean of the moves gives the bias, and no variance
+            smooth = np.array([*map(self._smooth.class_ap, kept)]) - self._smooth_ap
+            common += np.nan_to_num(smooth[:, self._is_common]).mean(axis=0) - common.mean(axis=0)
         # A class that is left out moves a mean as it would by scoring that mean.
         parts = np.where(is_gone[:, None], self._to_means, moves[:, None]) * self._members
         left = (~is_gone[:, None] & self._members).sum(axis=2)
         totals = np.hstack([(parts * self._scale).sum(axis=2), parts.sum(axis=2)])
         return np.hstack([ratio(totals, np.tile(left, 2)), common])
+
+    def _believable(self, bias: Floats, variance: Floats) -> Floats:
+        return bias
 
     def _mean_bias(self, from_moves: Floats, class_bias: Floats) -> Floats:
         return np.array([self._bias_of(subset, class_bias) for subset in self._subsets])
@@ -142,7 +160,7 @@ class _BenchmarkJackknife(Jackknife):
         super().__init__(scoring, subsets, units)
         self._figures = own_resampler(scoring)
 
-    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+    def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         return np.array([*map(self._moves_on, kept)])
 
     def _moves_on(self, kept: Flags) -> Floats:
@@ -163,7 +181,7 @@ class FigureJackknife(Jackknife):
         self._figure, self._is_common = figure, np.zeros_like(self._is_common)
         self._means = np.array([figure(np.ones(len(scoring.dataset.images.ids), bool))])
 
-    def moves(self, kept: Iterable[Flags]) -> FloatGrid:
+    def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         return np.array([[value, value] for value in map(self._figure, kept)]) - self._means
 
 

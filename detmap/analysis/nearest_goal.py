@@ -17,13 +17,14 @@ def nearest_goal(goal: Goal, threshold_for: Callable[[Goal], float]) -> Goal | N
     Recall gives way first, since false positives are what a contract usually limits.
     """
     order = [name for name in ("min_recall", "min_precision", "max_fppi") if name in goal.limits]
-    alone = [_with_limits(goal, {name: goal.limits[name]}) for name in order]
-    for start, name in [*((goal, name) for name in order), *zip(alone, order, strict=True)]:
+    alone = [_with_limits(goal, {name: goal.limits[name]}) for name in order[::-1]]
+    for start, name in [*((goal, name) for name in order), *zip(alone, order[::-1], strict=True)]:
         limit = goal.limits[name]
         if name == "max_fppi":
             values = [each for each in COUNTS if each > limit]
         else:
             values = [each for each in SHARES if each < limit]
+        values = [limit, *values]  # which may be met once the other limits are gone
         looser = [_with_limits(goal, start.limits | {name: each}) for each in values]
         if found := _first_met(looser, threshold_for):
             return found

@@ -11,18 +11,26 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.contrast import ap_differences
 from detmap.analysis.estimates import Estimates, shared_level
 from detmap.analysis.figures import figures_of, look_up
+from detmap.analysis.froc import froc
 from detmap.analysis.intervals import Bootstrap, Interval, as_intervals, class_names
 from detmap.analysis.jackknife import FigureJackknife, estimate, resample_models
+from detmap.analysis.lrp import find_lrp
 from detmap.analysis.rate_changes import BEST_OF_A, RATES, Change, Deployed, RateCounter
 from detmap.analysis.slices import SliceFinder
 from detmap.analysis.units import Units
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import select
+from detmap.engine.summary import MetricValue, class_mean
 from detmap.native import Flags
 from detmap.protocols import MetricSpec
+from detmap.utils.rates import ratio
 
 FLAG = "--fail-if-drop"
 MOST_RESCORINGS = 100  # for a figure that has no quicker way to be resampled
+ANALYSES: dict[str, Callable[[Scoring], float]] = {
+    "FROC": lambda scoring: froc(MatchesAtIou(scoring)).mean_sensitivity,
+    "oLRP": lambda scoring: find_lrp(scoring).olrp,
+}
 UNDEFINED = Interval(math.nan, math.nan, math.nan)
 
 
@@ -54,14 +62,21 @@ class Pair:
         a, b = (MatchesAtIou(each, self.deployed.iou) for each in self.scorings)
         return RateCounter(a, b, self.units)
 
-    def change(self, figure: str, class_name: str | None, among: int) -> Change:
-        """Measure one figure's change, with an interval that holds together with `among` in all."""
+    def change(
+        self, figure: str, class_name: str | None, among: int, by_class: bool = False
+    ) -> Change:
+        """Measure one figure's change, with an interval that holds together with `among` in all.
+
+        `by_class` takes a pooled rate with each class at its own saved threshold.
+        """
         first, level = self.scorings[0], shared_level(self.bootstrap.level, among)
         own = [*figures_of(first), *(self._class_columns if class_name else ())]
-        figure = look_up(figure, {name: name for name in [*own, *RATES]}, FLAG)
+        known = {name: name for name in [*own, *RATES, *ANALYSES]} | {"F1": "f"}
+        figure = look_up(figure, known, FLAG)
         # CrowdHuman has a recall of its own, which is meant unless a threshold was given.
         if figure in RATES and not (figure in own and self.deployed.source == BEST_OF_A):
-            return self.rates.changes(self.deployed.of_class(class_name), level, class_name)[figure]
+            threshold = self.deployed if by_class else self.deployed.of_class(class_name)
+            return self.rates.changes(threshold, level, class_name)[figure]
         if (found := self._ap_estimates(figure)) is None:
             return self._by_rescoring(figure, class_name, level)
         if class_name is not None and class_name not in found.classes:
@@ -123,11 +138,48 @@ class Pair:
 def _rescorer(scoring: Scoring, figure: str, class_name: str | None) -> Callable[[Flags], float]:
     """Give a function that scores the flagged images afresh, and picks out the figure."""
     dataset, protocol = scoring.dataset, scoring.protocol
+    metric = next((each for each in scoring.summary.metric_values if each.name == figure), None)
+    is_ar = metric and metric.figure.measure == "AR" and not metric.figure.frequency
+    if metric and is_ar and not protocol.benchmark and not math.isnan(metric.value):
+        return _recall_counter(scoring, metric, class_name)
     if class_name is not None:
         is_class = np.array(dataset.classes.display_names()) == class_name
         dataset = select(dataset, protocol, classes=is_class)
 
     def value(kept: Flags) -> float:
-        return figures_of(score(select(dataset, protocol, kept), protocol), class_name)[figure]
+        afresh = score(select(dataset, protocol, kept), protocol)
+        return (
+            ANALYSES[figure](afresh)
+            if figure in ANALYSES
+            else figures_of(afresh, class_name)[figure]
+        )
+
+    return value
+
+
+def _recall_counter(
+    scoring: Scoring, metric: MetricValue, class_name: str | None
+) -> Callable[[Flags], float]:
+    """As `_rescorer`, for an AR, which needs only counts."""
+    dataset, protocol, spec = scoring.dataset, scoring.protocol, metric.figure
+    size = [spec.size in (None, each.name) for each in protocol.size_ranges].index(True)
+    every = range(len(protocol.iou_thresholds))
+    places = [
+        each for each in every if spec.iou is None or each == protocol.threshold_index(spec.iou)
+    ]
+    lists = (scoring.ranking.tp_fp(place, size, metric.cap) for place in places)
+    hits = np.concatenate([each.rows[each.is_tp] for each in lists])
+    is_wanted = np.array([class_name in (None, each) for each in dataset.classes.display_names()])
+    sides = []
+    for table, rows in (
+        (dataset.detections, hits),
+        (dataset.objects, np.flatnonzero(scoring.matches.counted[size])),
+    ):
+        own = rows[is_wanted[table.label[rows]]]
+        sides.append((table.label[own], table.image[own]))
+
+    def value(kept: Flags) -> float:
+        found, objects = (np.bincount(label, kept[image], len(is_wanted)) for label, image in sides)
+        return class_mean(ratio(found, objects * len(places)))
 
     return value

@@ -18,7 +18,7 @@ from detmap.display.overview import threshold_text
 from detmap.display.terminal import Section, TextTable
 from detmap.engine.scoring import Scoring
 from detmap.native import FloatGrid, Floats
-from detmap.utils.exceptions import InputWarning
+from detmap.utils.exceptions import InputError, InputWarning
 from detmap.utils.limits import is_lower_better
 from detmap.utils.rates import ratio
 
@@ -106,11 +106,17 @@ class Deployed(NamedTuple):
     @classmethod
     def of(cls, a: Scoring, saved: SavedThresholds | None, confidence: float | None) -> "Deployed":
         if saved is not None:
+            if math.isnan(saved.overall):
+                raise InputError(f"{saved.source} has no threshold: none met its goal")
             return cls(
                 saved.overall, "the saved threshold", saved.iou_in(a.protocol), saved.per_class
             )
         source = BEST_OF_A if confidence is None else "the confidence"
         return cls(MatchesAtIou(a).operating_score(confidence), source)
+
+    @property
+    def differs_by_class(self) -> bool:
+        return any(self.of_class(name) != self.threshold for name in self.per_class)
 
     def of_class(self, name: str | None) -> float:
         own = math.nan if name is None else self.per_class.get(name, math.nan)
@@ -132,8 +138,10 @@ class RateCounter:
         # An empty image may be known to one model only, and both ran on it.
         self._images = np.bincount(np.array([*unit_of_image.values()], np.int64))
 
-    def changes(self, threshold: float, level: float, name: str | None = None) -> dict[str, Change]:
-        """The rates of all classes, or of the one with this name."""
+    def changes(
+        self, threshold: float | Deployed, level: float, name: str | None = None
+    ) -> dict[str, Change]:
+        """The rates of all classes, or of the named one. `Deployed` has each one's threshold."""
         counts = [
             self._counts(*each, threshold, name)
             for each in zip(self.models, self._unit_of, strict=True)
@@ -154,7 +162,7 @@ class RateCounter:
         return changes
 
     def _counts(
-        self, model: MatchesAtIou, unit_of: np.ndarray, threshold: float, name: str | None
+        self, model: MatchesAtIou, unit_of: np.ndarray, threshold: Any, name: str | None
     ) -> FloatGrid:
         """(4, units): what each function of `RATES` takes."""
         objects, rows, counted = model.dataset.objects, slice(None), model.counted
@@ -164,6 +172,8 @@ class RateCounter:
                 slice(*model.starts[label : label + 2]),
                 counted & (objects.label == label),
             )
+        if isinstance(threshold, Deployed):
+            threshold = np.array([*map(threshold.of_class, model.class_names)])[model.label[rows]]
         is_kept, image = model.scores[rows] >= threshold, model.image[rows]
         images = image[is_kept & model.is_tp[rows]], image[is_kept], objects.image[counted]
         counts = [np.bincount(unit_of[each], minlength=len(self._images)) for each in images]

@@ -8,12 +8,20 @@ import numpy as np
 from detmap.analysis.units import MIN_UNITS, Units
 from detmap.engine.scoring import Scoring
 from detmap.native import Floats, Ints
+from detmap.protocols import Protocol
 
 GROUPS = 4  # with two, intervals are too narrow for rare classes; with more, needlessly wide
 FEW_UNITS = 30  # up to so many videos or the like are left out one at a time
 # Two refinements narrow the interval of a difference. They rest on large-sample arguments, and
 # simulation shows them to be safe from about this many units, so smaller sets get a share of them.
 MANY_UNITS = 200
+FEW_LEVELS = 50
+
+
+def has_coarse_steps(protocol: Protocol) -> bool:
+    """Whether AP jumps as recall passes each of a few levels, as VOC 2007's eleven."""
+    is_sampled = protocol.integration == "samples" and len(protocol.recall_levels) < FEW_LEVELS
+    return is_sampled or str(protocol.benchmark).startswith("kitti")
 
 
 class Splits:
@@ -28,7 +36,10 @@ class Splits:
         self._labelled, self._empty = np.array(by_key, np.intp), np.flatnonzero(objects == 0)
         texts = (keys[unit].encode(errors="replace") for unit in self._empty.tolist())
         self._checksums = np.array([zlib.crc32(text) for text in texts], np.uint64)
-        self.is_one_by_one = not units.are_images and MIN_UNITS <= len(by_key) <= FEW_UNITS
+        # Leaving out one unit measures a slope, which a figure that moves in steps lacks.
+        self.is_stepped = has_coarse_steps(scoring.protocol)
+        are_few = not units.are_images and MIN_UNITS <= len(by_key) <= FEW_UNITS
+        self.is_one_by_one = are_few and not self.is_stepped
         self.group_count = len(by_key) if self.is_one_by_one else GROUPS
         self.refinement = 1.0 if self.is_one_by_one else min(len(by_key) / MANY_UNITS, 1.0)
 

@@ -131,13 +131,20 @@ class Thresholds(AnalysisResult):
 
     def describe_nearest(self) -> str:
         """Say what can be had instead of the goal. Empty if nothing can."""
-        if self.nearest is None or self.nearest_goal is None:
-            return ""
-        verb = "assured" if self.goal.is_assured else "reached"
-        return (
-            f"What can be {verb} is {self.nearest_goal.describe_limits()}, at threshold "
-            f"{score_text(self.nearest.threshold)}."
-        )
+        sentences = []
+        if self.nearest is not None and self.nearest_goal is not None:
+            is_alone = len(self.nearest_goal.limits) < len(self.goal.limits)
+            sentences.append(
+                f"What can be {'assured' if self.goal.is_assured else 'reached'} is "
+                f"{self.nearest_goal.describe_limits()}{', with no other limit' * is_alone}, at "
+                f"threshold {score_text(self.nearest.threshold)}."
+            )
+        if self.fitted is not None and self.fitted.reached and self.groups is not None:
+            sentences.append(
+                f"A threshold just fits these images, but with {self.groups.counted()} it may miss "
+                "on new ones. An assurance of 0.5 takes it all the same."
+            )
+        return " ".join(sentences)
 
     @property
     def _is_tuned(self) -> bool:
@@ -172,7 +179,7 @@ class Thresholds(AnalysisResult):
             points["one threshold"] = self.overall
             if self.goal.score is None and self.goal.max_fppi is None:
                 points["one per class"] = self.combined
-        alternatives = {"nearest goal": self.nearest, "just fits these images": self.fitted}
+        alternatives = {"nearest goal": self.nearest, "just fits": self.fitted}
         points |= {name: each for name, each in alternatives.items() if each and each.reached}
         if self.source is None and not self.goal.break_even:
             points["break-even"] = self.break_even

@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         tags=args.tags,
     )
     warnings = shared.screen(args, [*warnings, *thresholds.warnings])
-    is_met = thresholds.overall.reached or not thresholds.goal.has_target
+    is_met = thresholds.overall.reached
     if args.output is not None and is_met:
         thresholds.save(args.output)
     shared.show(args, thresholds, thresholds.to_dict(), warnings)

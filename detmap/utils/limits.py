@@ -1,7 +1,6 @@
 """Read the limits of a gate, such as `AP=0.4,car.AP50=0.6`."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +28,7 @@ def parse_limits(given: Any, flag: str) -> list[Limit]:
     if isinstance(given, Mapping):
         entries = list(given.items())
     else:  # a class's name may hold a comma
-        entries = [each.rpartition("=")[::2] for each in re.split(r"(?<=[\d.]),", str(given))]
+        entries = [each.rpartition("=")[::2] for each in _split(str(given))]
     limits = []
     for name, number in entries:
         limit = Limit(str(name).strip() or "AP", _number(number))
@@ -41,6 +40,16 @@ def parse_limits(given: Any, flag: str) -> list[Limit]:
             )
         limits.append(limit)
     return limits
+
+
+def _split(text: str) -> list[str]:
+    """Split at each comma that follows a limit's number."""
+    entries: list[str] = []
+    for part in text.split(","):
+        if entries and math.isnan(_number(entries[-1].rpartition("=")[2])):
+            part = f"{entries.pop()},{part}"
+        entries.append(part)
+    return entries
 
 
 def _number(value: Any) -> float:

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import detmap
+from detmap.utils.limits import parse_limits
 from tests.conftest import ROOT
 from tests.support.clips import coco, detections, photos
 
@@ -145,6 +146,36 @@ def test_scaled_scores_keep_the_map_and_lose_the_recall_at_the_old_threshold(
     assert [each["outcome"] for each in run.json["gate"]["checks"]] == ["passed", "failed"]
     assert "[scores-shifted]" in run.err and "to 0.000 for B" in run.err
     assert "scores-shifted" not in dict(comparison().warnings)
+
+
+def test_a_pooled_rate_is_also_checked_at_the_classes_own_thresholds(candidate):
+    per_class = [{"name": "tree", "threshold": 0.7}]
+    saved = {"format_version": 1, "overall": {"threshold": 0.4}, "per_class": per_class}
+    capped = candidate(lambda each: each | {"score": min(each["score"], 0.6)})
+    one, own = detmap.compare(
+        GT, BETTER, capped, thresholds=saved, resamples=4, fail_if_drop="recall=0.02"
+    ).gate.checks
+    expected = [
+        detmap.evaluate(GT, dt).thresholds(saved=saved).combined.recall for dt in (BETTER, capped)
+    ]
+    assert (one.outcome, own.outcome, [own.a, own.b]) == ("passed", "failed", expected)
+    with pytest.raises(detmap.InputError, match="has no threshold"):
+        detmap.compare(
+            GT, BETTER, capped, thresholds=saved | {"overall": {"threshold": None}}, resamples=4
+        )
+
+
+def test_the_gate_takes_the_figures_that_eval_adds():
+    a = detmap.evaluate(GT, BETTER)
+    assert (
+        check_of("FROC").a == a.froc().mean_sensitivity
+        and check_of("F1").a == a.thresholds().overall.f
+    )
+    assert check_of("tree.oLRP").a == a.lrp().per_class["tree"].olrp < check_of("tree.oLRP").b
+
+
+def test_a_class_s_name_may_hold_a_number_and_a_comma():
+    assert parse_limits("0.1,type 1, red.AP=0.2", "") == [("AP", 0.1), ("type 1, red.AP", 0.2)]
 
 
 def test_a_rate_s_interval_is_that_of_leaving_out_each_image():

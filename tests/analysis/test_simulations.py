@@ -5,13 +5,16 @@ import functools
 import numpy as np
 import pytest
 
-from benchmarks import coverage
+from benchmarks import coverage, videos
 from benchmarks.populations import Detector, Population
 from benchmarks.videos import Footage
 from detmap.analysis import tuning
+from detmap.analysis.compare import compare_scorings
 from detmap.analysis.goal import Goal
+from detmap.analysis.intervals import Bootstrap
 from detmap.analysis.units import Units
 from detmap.native import use_threads
+from detmap.protocols import PROTOCOLS
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +96,20 @@ def test_intervals_and_verdicts_hold_on_videos(name, trials):
     found = coverage.on_footage(coverage.FOOTAGE[name], trials)
     assert max(found.parted, found.any_class_parted, found.recall_parted) <= 0.1
     assert found.covered >= 0.88
+
+
+@pytest.mark.heavy
+def test_the_steps_of_an_eleven_point_ap_do_not_swamp_an_interval(monkeypatch):
+    monkeypatch.setattr(videos, "PROTOCOL", PROTOCOLS["voc07"])
+    rng, footage, found = np.random.default_rng(0), Footage(videos=30, frames=10), []
+    for trial in range(100):
+        a, b = footage.draw(rng)
+        found.append(
+            compare_scorings(a, b, coverage.default_units(a), Bootstrap(200, seed=trial)).difference
+        )
+    value, low, high = np.transpose(found)
+    assert np.mean((low > 0) | (high < 0)) <= 0.1
+    assert np.median(high - low) < 1.5 * 2 * 1.96 * value.std()
 
 
 @pytest.mark.heavy

@@ -140,7 +140,10 @@ def test_a_goal_that_cannot_be_met_fails_and_says_what_can(
     assert document["overall"]["threshold"] is None and not document["overall"]["reached"]
     nearest = {key: document["nearest_goal"][key] for key in goal}
     assert result.thresholds(**nearest).overall.threshold == document["nearest"]["threshold"]
-    assert not result.thresholds(**nearest | {name: nearest[name] + step}).overall.reached
+    if nearest[name] is None:
+        assert "with no other limit" in " ".join(run.out.split())
+    else:
+        assert not result.thresholds(**nearest | {name: nearest[name] + step}).overall.reached
 
 
 @pytest.mark.parametrize("seed", range(4))

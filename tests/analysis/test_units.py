@@ -41,6 +41,8 @@ FRAME_NAMES = {
     "bare numbers": lambda video, frame, serial: f"{serial}.jpg",
     "frame first": lambda video, frame, serial: f"{frame:04d}_cam{video}.jpg",
     "a suffix": lambda video, frame, serial: f"town_{video:06d}_{frame:06d}_leftImg8bit.png",
+    "frame in the middle": lambda video, frame, serial: f"clip{video}_{frame:04d}_cam1.jpg",
+    "Label Studio's": lambda video, frame, serial: f"{hashed(serial)[:8]}-clip{video}_{frame}.jpg",
     "only the ids' order": lambda video, frame, serial: f"{hashed(serial)}.jpg",
     "names that repeat": lambda video, frame, serial: f"{frame:06d}.jpg",
     "times of day": lambda video, frame, serial: (
@@ -55,6 +57,9 @@ FRAME_NAMES = {
 def test_videos_are_found_from_names_and_boxes(style, objects):
     boxes, places = clips(8, 25, objects)
     names = [FRAME_NAMES[style](*place, serial) for serial, place in enumerate(places)]
+    if "ids" not in style and "repeat" not in style:  # so that the ids cannot help
+        order = np.random.default_rng(0).permutation(len(names))
+        boxes, names, places = ([each[at] for at in order] for each in (boxes, names, places))
     groups, numbers = units_of(coco(boxes, names))
     assert groups == ("video", 8, "boxes")
     assert same_partition(numbers, [video for video, _ in places])
@@ -85,6 +90,21 @@ def test_photos_beside_videos_each_count_once(is_one_series):
     assert 150 <= groups.count <= 156  # a few neighbouring photos look alike
 
 
+def test_two_clips_among_many_photos_are_found():
+    boxes, places = clips(2, 50, 4, speed=0.01)
+    _, numbers = units_of(coco(photos(300, 3)[100:] + boxes, [f"{n}.jpg" for n in range(300)]))
+    assert same_partition(numbers[200:], [video for video, _ in places])
+    assert len(set(numbers[:200])) > 190
+
+
+@pytest.mark.parametrize(("videos", "expected"), [(1, "block"), (3, "video")])
+def test_empty_stretches_do_not_split_a_video(videos, expected):
+    boxes, places = clips(30, 30, 1)
+    boxes = [own[: frame < 25] for own, (_, frame) in zip(boxes, places, strict=True)]
+    groups, _ = units_of(coco(boxes, [f"clip{n * videos // 900}_{n}.jpg" for n in range(900)]))
+    assert groups.unit == expected and (videos == 1 or groups.count == videos)
+
+
 PHOTO_NAMES = [
     lambda n: f"IMG_{n:04d}.JPG",
     lambda n: f"{n:012d}.jpg",
@@ -92,6 +112,8 @@ PHOTO_NAMES = [
     lambda n: f"batch{n // 40}_{n % 40:03d}.jpg",
     lambda n: f"site_{n // 100}_{n % 100}.jpg",
     lambda n: f"day{n // 60}/DSC{n % 60:05d}.jpg",
+    lambda n: f"{WORDS[n % 2]}_crop_{n // 2:03d}.jpg",
+    lambda n: f"{WORDS[n % 8]}_rot_{n // 8}.jpg",
     lambda n: f"photo{n}_jpg.rf.{hashed(n)}.jpg",
     lambda n: f"image_jpg.rf.{hashed(n)}.jpg",
 ]
@@ -129,6 +151,7 @@ def test_unrelated_photos_keep_the_intervals_of_single_images():
 COPY_NAMES = {
     "source image": [
         lambda n, copy: f"photo{n}_jpg.rf.{hashed(n, copy)}.jpg",
+        lambda n, copy: f"photo{n}_jpg.rf.{hashed(n, copy // 2)}_jpg.rf.{hashed(n, copy)}.jpg",
         lambda n, copy: f"img{n:03d}{['', '_aug1', '_flip', '_rot90'][copy]}.jpg",
     ],
     "scene": [
@@ -137,6 +160,10 @@ COPY_NAMES = {
         lambda n, tile: f"farm{n}_x{tile // 2 * 512}_y{tile % 2 * 512}.tif",
         lambda n, tile: f"farm{n}_{tile // 2 * 512}_{tile % 2 * 512}.tif",
         lambda n, tile: f"farm{n}_{tile // 2}_{tile % 2}.tif",
+        lambda n, tile: f"farm{n}_{tile // 2:02d}_{tile % 2:02d}.tif",
+        lambda n, tile: f"farm{n}-{tile // 2 * 512}-{tile % 2 * 512}.tif",
+        lambda n, tile: f"farm{n}/{tile // 2 * 512}_{tile % 2 * 512}.tif",
+        lambda n, tile: f"farm{n}_x{tile // 2 * 512}_y{tile % 2 * 512}_w512_h512.tif",
         lambda n, tile: f"farm{n}_tile_{tile}.tif",
         lambda n, t: (
             f"farm{n}_{t // 2 * 410}_{t % 2 * 410}_{t // 2 * 410 + 512}_{t % 2 * 410 + 512}.png"

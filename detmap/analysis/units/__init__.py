@@ -36,7 +36,7 @@ BASES = {
     "stated": "as the labels state",
     "names": "found from the names",
     "boxes": "found from neighbours with nearly the same boxes",
-    "lifetimes": "each longer than the video's objects last",
+    "lifetimes": "cut from the video to outlast its objects",
     "none": "taken to be independent",
 }
 OF_SEVERAL = "\0"  # starts the key of a unit with a name, to keep it apart from any image's id

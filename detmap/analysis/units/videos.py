@@ -1,8 +1,9 @@
 """Find videos that no file states, from neighbours that hold nearly the same boxes.
 
 Images are put in order, series by series. A series counts as video if its neighbours are far more
-alike than random pairs, or clearly more alike than images a little further apart. The constants
-were set on the simulated sets of `benchmarks.coverage`, and on MOT17.
+alike than random pairs, or clearly more alike than images a little further apart, or if many are
+nearly the same. The constants were set on the simulated sets of `benchmarks.coverage`, and on
+MOT17.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ FEWEST_PAIRS, PAIRS_OF_A_PATTERN, MOST_PAIRS = 8, 30, 2000
 FURTHER = 10  # frames
 # Likeness is rescaled, so that random pairs have 0 on average and equal images have 1.
 ALIKE, CLEARLY_MORE = 0.5, 0.06
+NEARLY_THE_SAME, SOME = 0.75, 0.03  # with this share of such pairs, there are clips among photos
 STANDARD_ERRORS = 5  # unrelated photos must hardly ever pass, with several orders tried
 STILL = 0.9  # the likeness, before rescaling, at which nothing is left to compare with
 CUT = 0.4  # of the usual likeness of frames
@@ -131,9 +133,10 @@ def _join(neighbours: Neighbours, pairs: _Pairs, series: list[str]) -> tuple[Fla
         is_alike = likeness >= CUT * usual
         # Frames that are only a little alike hide their cuts, so such a series stays whole.
         is_frame[pool] = is_mostly_video = usual < ALIKE or is_alike.mean() >= 0.5
-        is_cut = _cuts(neighbours, pairs, inner, ~is_alike, CUT * usual, base)
-        if is_mostly_video and (usual < ALIKE or not _are_real(is_cut.sum(), series_count)):
-            is_cut[:] = False
+        is_cut = _cuts(neighbours, pairs.images, inner, ~is_alike, CUT * usual, base)
+        if is_mostly_video:
+            is_cut &= usual >= ALIKE
+            is_cut = _between_videos(neighbours, pairs, inner, is_cut, series_count)
         is_joined[inner] = ~is_cut
         # Where names hold the time of day, one video runs on from one minute to the next.
         runs_on = _rescaled(neighbours, pairs.images, borders, base) >= CUT * usual
@@ -157,37 +160,46 @@ def _shows_video(neighbours: Neighbours, images: Ints, inner: Ints, unrelated: F
     base = unrelated.mean()
     near = _rescaled(neighbours, images, sample, base)
 
-    def exceeds(others: Floats, by: float) -> bool:
-        variance = (near.var() + others.var()) / len(near)
-        return near.mean() - others.mean() >= max(by, STANDARD_ERRORS * np.sqrt(variance))
+    def exceeds(others: np.ndarray, by: float, own: np.ndarray = near) -> bool:
+        variance = (own.var() + others.var()) / len(own)
+        return own.mean() - others.mean() >= max(by, STANDARD_ERRORS * np.sqrt(variance))
 
     # Photos of one kind of thing are somewhat alike too, but no more so for being neighbours.
     random = (unrelated - base) / (1 - base)
     reaching = sample[sample + FURTHER < len(images)]
-    return exceeds(random, ALIKE) or (
-        len(reaching) >= FEWEST_PAIRS
-        and exceeds(random, CLEARLY_MORE)
-        and exceeds(_rescaled(neighbours, images, reaching, base, FURTHER), CLEARLY_MORE)
+    has_some_frames = exceeds(random >= NEARLY_THE_SAME, SOME, near >= NEARLY_THE_SAME)
+    return (
+        has_some_frames
+        or exceeds(random, ALIKE)
+        or (
+            len(reaching) >= FEWEST_PAIRS
+            and exceeds(random, CLEARLY_MORE)
+            and exceeds(_rescaled(neighbours, images, reaching, base, FURTHER), CLEARLY_MORE)
+        )
     )
 
 
 def _cuts(
-    neighbours: Neighbours, pairs: _Pairs, inner: Ints, is_unlike: Flags, least: float, base: float
+    neighbours: Neighbours, images: Ints, inner: Ints, is_unlike: Flags, least: float, base: float
 ) -> Flags:
     """Flag the unlike pairs that no wider pair bridges, as one would a badly labelled frame."""
-    is_cut, images, at = is_unlike.copy(), pairs.images, inner[is_unlike]
+    is_cut, at = is_unlike.copy(), inner[is_unlike]
     for first in (at, (at - 1).clip(0)):
         is_cut[is_unlike] &= _rescaled(neighbours, images, first, base, apart=2) < least
-    # Within one video too, the objects may all leave, and a few may be replaced at once.
-    is_abrupt = is_cut & ~pairs.has_gap[inner]
-    if is_cut.sum() + 1 < MANY_VIDEOS:
-        boxes = neighbours.counts[images[inner]] + neighbours.counts[images[inner + 1]]
-        return is_abrupt & (boxes >= BOXES_AT_A_SURE_CUT)
-    if is_abrupt.sum() + 1 >= MANY_VIDEOS and 2 * is_abrupt.sum() >= is_cut.sum():
-        return is_abrupt
     return is_cut
 
 
-def _are_real(cuts: int, series: int) -> bool:
-    """Whether to believe cuts within named series, which may each be one video."""
-    return series == 1 or (series < MANY_VIDEOS and cuts >= 2 * series)
+def _between_videos(
+    neighbours: Neighbours, pairs: _Pairs, inner: Ints, is_cut: Flags, series: int
+) -> Flags:
+    """Keep the cuts that start another video.
+
+    Within one video too, the objects may all leave for a while, or a few be replaced at once.
+    """
+    is_abrupt = is_cut & ~pairs.has_gap[inner]
+    boxes = neighbours.counts[pairs.images[inner]] + neighbours.counts[pairs.images[inner + 1]]
+    is_sure = is_abrupt & (boxes >= BOXES_AT_A_SURE_CUT)
+    if series == 1:
+        return is_abrupt if is_abrupt.sum() + 1 >= MANY_VIDEOS else is_sure
+    # Each named series may be one video, so it takes many cuts to show that it is not.
+    return is_sure & (series < MANY_VIDEOS and is_sure.sum() >= 2 * series)

@@ -38,7 +38,9 @@ def match_images(images: Images, pattern: Any) -> list[int]:
     """
     if not isinstance(pattern, str) or not set("*?[") & set(pattern):
         return []
-    fits = re.compile(fnmatch.translate(pattern.replace("\\", "/"))).match
+    fits = re.compile(
+        fnmatch.translate(pattern.replace("\\", "/") if images.names else image_name(pattern))
+    ).match
 
     def spellings(name: str) -> list[str]:
         parts = name.replace("\\", "/").split("/")
