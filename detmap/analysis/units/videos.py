@@ -23,7 +23,7 @@ ALIKE, CLEARLY_MORE = 0.5, 0.06
 NEARLY_THE_SAME, SOME = 0.75, 0.03  # with this share of such pairs, there are clips among photos
 STANDARD_ERRORS = 5  # unrelated photos must hardly ever pass, with several orders tried
 STILL = 0.9  # the likeness, before rescaling, at which nothing is left to compare with
-CUT = 0.4  # of the usual likeness of frames
+STRICT_CUT, CUT, NEAR_CUT = 0.15, 0.4, 0.6  # of the usual likeness of frames
 MANY_VIDEOS = 5  # so many named series are taken whole, without a search for cuts
 BOXES_AT_A_SURE_CUT = 4
 BETTER_ORDER = 0.1  # the gain in likeness at which ids outrank names
@@ -133,7 +133,10 @@ def _join(neighbours: Neighbours, pairs: _Pairs, series: list[str]) -> tuple[Fla
         is_alike = likeness >= CUT * usual
         # Frames that are only a little alike hide their cuts, so such a series stays whole.
         is_frame[pool] = is_mostly_video = usual < ALIKE or is_alike.mean() >= 0.5
-        is_cut = _cuts(neighbours, pairs.images, inner, ~is_alike, CUT * usual, base)
+        # If pairs just above that line are as common as those below, it runs through the frames.
+        is_blurred = np.sum(is_alike & (likeness < NEAR_CUT * usual)) >= np.sum(~is_alike)
+        least = usual * (STRICT_CUT if is_blurred else CUT)
+        is_cut = _cuts(neighbours, pairs.images, inner, likeness < least, least, base)
         if is_mostly_video:
             is_cut &= usual >= ALIKE
             is_cut = _between_videos(neighbours, pairs, inner, is_cut, series_count)
