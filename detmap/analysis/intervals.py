@@ -87,7 +87,7 @@ def reasons_for_no_bounds(estimates: Estimates, units: Units) -> list[str | None
 def few_units_advice(groups: UnitCount) -> str:
     if groups.unit != VIDEO:
         return ""
-    return " For a verdict on these videos alone, and not on others, group by block."
+    return " If they are long, grouping by block gives a verdict on these videos alone."
 
 
 @dataclass(frozen=True, repr=False)
