@@ -14,7 +14,7 @@ from typing import Any
 
 from detmap.native.fingerprint import fingerprint
 from detmap.native.loader import open_code
-from detmap.native.settings import MODE, PRECOMPILED, cache_folder
+from detmap.native.settings import BOUNDS_CHECKED, MODE, PRECOMPILED, cache_folder
 from detmap.native.target import Target, this_target
 from detmap.utils.exceptions import InputError
 
@@ -88,7 +88,10 @@ def _run_compiler(module: str, folder: Path) -> tuple[int, bytes]:
     import subprocess
 
     command = [sys.executable or "", "-m", "detmap.native.compiler", str(folder), module]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "DETMAP_BOUNDSCHECK": str(int(BOUNDS_CHECKED)),  # as it was when detmap was imported
+    }
     with (folder / "log").open("wb") as log:  # a process forked meanwhile would hold a pipe open
         done = subprocess.run(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log

@@ -177,3 +177,10 @@ with small_pages(): pass
 """
     out, err = call(folder, before=gone)
     assert (out[0], err) == ("42", "")  # and so the same processor was found
+
+
+@pytest.mark.heavy
+def test_a_setting_changed_after_the_import_does_not_reach_the_precompiler(compiled, tmp_path):
+    before = "import os, tiny; os.environ['DETMAP_BOUNDSCHECK'] = '0'\n"
+    out, err = call(compiled, before=before, DETMAP_CACHE=str(tmp_path))
+    assert out == ["42"], err
