@@ -340,6 +340,7 @@ def test_the_interval_is_that_of_scoring_afresh_without_each_video(footage):
     assert by_image.difference.high - by_image.difference.low < (high - low) / 2
 
 
+@pytest.mark.heavy
 def test_every_output_names_its_units(footage, cli, tmp_path):
     paths = [tmp_path / f"{name}.json" for name in ("gt", "a", "b")]
     for path, content in zip(paths, footage, strict=True):

@@ -171,8 +171,8 @@ REGIONS = [
 ]
 
 
-@pytest.mark.parametrize("is_told", [True, False])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("is_told", [False, *heavy(True)])
+@pytest.mark.parametrize("target", ["coco", "yolo", *heavy("csv", "voc")])
 @pytest.mark.parametrize(("make", "iou_type"), REGIONS)
 def test_regions(make, iou_type, target, is_told, tmp_path):
     gt, dt = (make(rows, tmp_path / side) for rows, side in zip(tangles(0), "gd", strict=True))
@@ -247,7 +247,7 @@ COCO_SETS = [
 
 
 @pytest.mark.parametrize("seed", [0, *heavy(1)])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["csv", *heavy("coco", "voc", "yolo")])
 @pytest.mark.parametrize(("make", "options", "scoring"), COCO_SETS)
 def test_coco_with_crowds_ties_and_every_shape(make, options, scoring, target, seed, tmp_path):
     is_kept, losses = round_trip(*with_sizes(*make(seed)), target, tmp_path, scoring, **options)

@@ -82,6 +82,7 @@ def test_an_entry_issues_each_warning_once_at_the_callers_line(entry, dt):
     assert all(each.filename == __file__ and each.lineno in lines for each in caught)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_allow_silences_an_entry(entry, dt):
     codes = [code for code, _ in ENTRIES[entry](dt).warnings]

@@ -106,6 +106,7 @@ def crashes(gt, dt, *, threads):
     os._exit(3)
 
 
+@pytest.mark.heavy
 def test_a_race_survives_bad_peers_and_catches_wrong_figures(tmp_path):
     tools = [
         Tool("detmap", wrong, module="json"),
@@ -175,6 +176,7 @@ def test_naming_a_slow_tool_brings_it_back():
     assert choose_tools(x10, ["all"]) == x10.tools
 
 
+@pytest.mark.heavy
 def test_the_command_on_a_users_files(tmp_path, capsys):
     gt, dt = coco_paths(FIXTURES / "sample")
     assert main(["--gt", gt, "--dt", dt, "--tools", "pycocotools", "--out", str(tmp_path)]) == 0
@@ -194,6 +196,7 @@ def test_bad_usage_exits_with_2(argv):
         main(argv)
 
 
+@pytest.mark.heavy
 def test_the_sample_is_what_its_script_draws(tmp_path):
     runpy.run_path(str(FIXTURES / "make_sample.py"))["make_sample"](tmp_path)
     for name in ("gt.json", "dt.json", "dt_b.json"):

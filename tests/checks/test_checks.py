@@ -99,6 +99,7 @@ def test_misnumbered_classes_are_named_with_the_true_figure(class_ids, mistake, 
     assert mistake(int(new)) == int(old)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(20))
 def test_a_merely_bad_detector_raises_no_alarm(seed):
     rng = np.random.default_rng(seed)

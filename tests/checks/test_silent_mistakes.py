@@ -168,6 +168,7 @@ def test_a_synonym_gets_the_class_map_that_mends_it(cli, tmp_path):
     assert cli("eval", labels, found).err.endswith("""Give --class-map '{"thing0": "thing4"}'\n""")
 
 
+@pytest.mark.heavy
 def test_sound_sets_seldom_get_these_warnings():
     """Small sets, weak and strong models, rare classes, and scores that say little."""
     rng, warned = np.random.default_rng(0), []

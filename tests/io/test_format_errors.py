@@ -125,6 +125,7 @@ def test_parquet_that_expands_past_its_limit(tmp_path, monkeypatch):
         detmap.evaluate(to.dataset(to.OBJECTS), dt)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "writer",
     [to.text, to.yolo, to.yolo_outlines, to.dota, to.task1, to.cvat, to.labelme, to.open_images],

@@ -43,6 +43,7 @@ def zipped(source, target, top=""):
     return target
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("name", "side"), CASES)
 def test_each_reader_refuses_the_others_files_or_reads_them_right(name, side, tmp_path):
     source = sample(name, side, tmp_path / "set")
@@ -75,6 +76,7 @@ def test_a_pipe_is_recognised_by_its_content(name, side, tmp_path, monkeypatch):
     assert corners(read("-", side)) == corners(read(source, side))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "side"),
     [

@@ -122,6 +122,7 @@ def test_bad_requests_are_named(result, kind, options, message):
         result.plot(kind, **options)
 
 
+@pytest.mark.heavy
 def test_eval_writes_every_plot(cli, sample, result, tmp_path):
     folder = tmp_path / "new" / "plots"
     run = cli(
