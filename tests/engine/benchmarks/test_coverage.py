@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import detmap
+from benchmarks.coverage import default_units
 from benchmarks.streets import write_kitti
 from detmap.analysis.jackknife import estimate
 from detmap.api.result import evaluation_of
@@ -44,7 +45,8 @@ def test_intervals_hold_the_expected_figure_and_equal_models_are_not_told_apart(
         dataset = select(whole.dataset, whole.protocol, rng.permutation(POPULATION) < images)
         pair = model(dataset), model(dataset)
         every_class = np.ones(np.count_nonzero(pair[0].ranking.objects[0]), bool)
-        first, _, difference = estimate(pair, [every_class], RESAMPLES, trial)
+        units = default_units(pair[0])
+        first, _, difference = estimate(pair, [every_class], units, RESAMPLES, trial)
         values.append(first.value[0])
         bounds.append([each[0] for each in first.ap_bounds(LEVEL)])
         differences.append([each[0] for each in difference.difference_bounds(LEVEL)])
