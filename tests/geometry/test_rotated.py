@@ -46,7 +46,6 @@ def test_overlaps_agree_with_shapely(offset, thinness, by_area):
     np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-9)
 
 
-@pytest.mark.heavy
 def test_any_four_points_on_a_small_grid_agree_with_exact_fractions():
     """Most touch, share edges, repeat a point, cave in or cross themselves."""
     truth, found = np.random.default_rng(1).integers(0, 5, (2, 2000, 4, 2)).astype(float)

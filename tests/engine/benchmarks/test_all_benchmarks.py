@@ -72,7 +72,6 @@ def test_the_match_table_accounts_for_every_counted_object(name, cli):
     assert {"tp", "fp", "fn", "ignored"} == {row["outcome"] for row in rows}
 
 
-@pytest.mark.heavy
 @every_benchmark
 def test_analyses_work_where_they_have_a_meaning(name, tmp_path):
     result = result_of(name)
