@@ -15,6 +15,7 @@ from detmap.analysis.intervals import Bootstrap
 from detmap.analysis.units import Units
 from detmap.native import use_threads
 from detmap.protocols import PROTOCOLS
+from tests.support.marks import heavy
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +37,8 @@ def equal_models(classes, mistake):
     return world.with_map(world.truth(b).summary.map, *coverage.MISTAKES[mistake]), b
 
 
-def heavy(*values):
-    return pytest.param(*values, marks=pytest.mark.heavy)
-
-
 @pytest.mark.parametrize(
-    ("classes", "images", "trials"), [(80, 50, 100), heavy(5, 50, 200), heavy(80, 500, 200)]
+    ("classes", "images", "trials"), [(80, 50, 100), *heavy((5, 50, 200), (80, 500, 200))]
 )
 def test_intervals_cover_the_mean_of_sets_of_that_size(classes, images, trials):
     world = population(classes)
@@ -54,8 +51,7 @@ def test_intervals_cover_the_mean_of_sets_of_that_size(classes, images, trials):
     [
         (80, "false alarms in any class", 50, 40),  # for the bias of rare classes
         (80, "false alarms", 500, 20),  # and of the others
-        heavy(80, "noisy scores", 200, 100),
-        heavy(5, "false alarms", 50, 200),
+        *heavy((80, "noisy scores", 200, 100), (5, "false alarms", 50, 200)),
     ],
 )
 def test_equal_models_with_different_mistakes_are_seldom_parted(classes, mistake, images, trials):
@@ -63,7 +59,7 @@ def test_equal_models_with_different_mistakes_are_seldom_parted(classes, mistake
     assert found.parted <= 0.1 and found.classes_wrong <= 0.05
 
 
-@pytest.mark.parametrize(("seed", "trials"), [(0, 5), heavy(1, 40)])
+@pytest.mark.parametrize(("seed", "trials"), [(0, 5), *heavy((1, 40))])
 def test_a_true_drop_is_found(seed, trials):
     world = population(80)
     a = world.detect(Detector())
@@ -86,10 +82,12 @@ def test_a_drop_is_mostly_found_on_500_images_and_equal_models_classes_stay_toge
 @pytest.mark.parametrize(
     ("name", "trials"),
     [
-        heavy("12 videos of 40 frames", 300),
-        heavy("The same, numbered straight through", 150),
-        heavy("7 videos of uneven length", 150),
-        heavy("One video of 1,500 frames", 100),
+        *heavy(
+            ("12 videos of 40 frames", 300),
+            ("The same, numbered straight through", 150),
+            ("7 videos of uneven length", 150),
+            ("One video of 1,500 frames", 100),
+        ),
     ],
 )
 def test_intervals_and_verdicts_hold_on_videos(name, trials):
@@ -125,7 +123,7 @@ def test_an_assured_threshold_holds_on_new_videos(target):
     assert met >= 0.9 and found >= 0.9
 
 
-@pytest.mark.parametrize("trials", [12, heavy(100)])
+@pytest.mark.parametrize("trials", [12, *heavy(100)])
 def test_ranking_allows_for_having_picked_the_best_of_many(trials):
     world = population(5)
     models = [world.detect(Detector(seed)) for seed in range(12)]
@@ -135,7 +133,7 @@ def test_ranking_allows_for_having_picked_the_best_of_many(trials):
 
 
 @pytest.mark.parametrize(
-    "target", [{"min_precision": 0.9}, heavy({"min_recall": 0.6}), heavy({"max_fppi": 0.3})]
+    "target", [{"min_precision": 0.9}, *heavy({"min_recall": 0.6}, {"max_fppi": 0.3})]
 )
 def test_an_assured_threshold_is_met_that_often_and_a_plain_one_as_stated(target):
     world = population(5)

@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 from tests.support import format_writers as to
 from tests.support.format_samples import CASES, sample
 from tests.support.format_writers import HEIGHT, NAMES, SIZES, WIDTH
-from tests.support.marks import heavy
+from tests.support.marks import heavy, heavy_but
 from tests.support.oracles import random_coco
 from tests.support.random_shapes import random_masks, random_poses
 from tests.support.shape_pairs import SQUARE
@@ -172,7 +172,7 @@ REGIONS = [
 
 
 @pytest.mark.parametrize("is_told", [False, *heavy(True)])
-@pytest.mark.parametrize("target", ["coco", "yolo", *heavy("csv", "voc")])
+@pytest.mark.parametrize("target", heavy_but(TARGETS, "coco", "yolo"))
 @pytest.mark.parametrize(("make", "iou_type"), REGIONS)
 def test_regions(make, iou_type, target, is_told, tmp_path):
     gt, dt = (make(rows, tmp_path / side) for rows, side in zip(tangles(0), "gd", strict=True))
@@ -247,7 +247,7 @@ COCO_SETS = [
 
 
 @pytest.mark.parametrize("seed", [0, *heavy(1)])
-@pytest.mark.parametrize("target", ["csv", *heavy("coco", "voc", "yolo")])
+@pytest.mark.parametrize("target", heavy_but(TARGETS, "csv"))
 @pytest.mark.parametrize(("make", "options", "scoring"), COCO_SETS)
 def test_coco_with_crowds_ties_and_every_shape(make, options, scoring, target, seed, tmp_path):
     is_kept, losses = round_trip(*with_sizes(*make(seed)), target, tmp_path, scoring, **options)
