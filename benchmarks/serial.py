@@ -1,7 +1,7 @@
 """The share of an evaluation that cannot use more cores: `python -m benchmarks.serial [NAME...]`.
 
 The work is cut up as for `--threads` threads, but all of it runs on one, which times each part.
-Only kernels, reads and bulk copies in a job of four or more tasks count as parallel. All other
+Only kernels in a job for four or more threads count as parallel. All other
 time counts as serial: whatever holds the GIL, inside tasks too, and every other NumPy call.
 """
 
@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gc
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +23,7 @@ import numpy as np
 import detmap
 from benchmarks.spec import coco_paths
 from benchmarks.workloads import DEFAULT_DATA, MAKERS, cached
-from detmap.native import pool, store
+from detmap.native import calling, pool
 
 FEWEST_TASKS = 4
 
@@ -62,7 +61,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        run_job, load, timed = pool.Pool.run, store.load, self.timed
+        run_job, call_code = pool.Pool.run, calling.Precompiled.run_packed
 
         def run(threads: pool.Pool, job: pool.Job) -> list[Any]:
             was_split = self._is_split
@@ -72,19 +71,10 @@ class Stopwatch:
             finally:
                 self._is_split = was_split
 
-        class TimedKernels:
-            def __init__(self, module: str) -> None:
-                self._library = load(module)
-
-            def __getattr__(self, name: str) -> Callable[..., Any]:
-                return timed(getattr(self._library, name))
-
         with (
             mock.patch.object(pool.Pool, "_call_for_help", lambda _: None),
             mock.patch.object(pool.Pool, "run", run),
-            mock.patch.object(store, "load", TimedKernels),
-            mock.patch.object(os, "preadv", timed(os.preadv)),
-            mock.patch.object(np, "copyto", timed(np.copyto)),
+            mock.patch.object(calling.Precompiled, "run_packed", self.timed(call_code)),
         ):
             yield
 

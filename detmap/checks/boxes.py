@@ -9,8 +9,7 @@ import numpy as np
 from detmap.checks.evidence import Evidence, Hypothesis, SideTable, Warnings
 from detmap.checks.resizing import RESIZED, resizings, shift_explains
 from detmap.checks.units import THOUSANDTHS, has_corners_as_sizes, nearly_pixels, thousandths
-from detmap.data.tables import BoxFormat, Dataset, convert_boxes
-from detmap.geometry.boxes import has_negative_size
+from detmap.data.tables import NEGATIVE_SIZE, BoxFormat, Dataset, convert_boxes
 from detmap.native import FloatGrid
 from detmap.protocols import ANY_SIZE
 from detmap.utils.exceptions import InputError, InputWarning
@@ -240,7 +239,7 @@ def negative_sizes(evidence: Evidence) -> Warnings:
     for side in (evidence.gt, evidence.dt):
         table = side.table
         # Every row is read: a sample could miss the few that matter.
-        if not has_negative_size(table):
+        if not table.oddities & NEGATIVE_SIZE:
             continue
         rows = np.flatnonzero(_is_negative(table.boxes, table.box_format))
         remedy = "Put each box's left and top edges first"

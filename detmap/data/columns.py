@@ -1,18 +1,31 @@
 """Operations on columns: rows of uneven length, grouping, and dense numbering."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.native import Bytes, Indices, IntGrid, Ints, helper, kernel, parallel_map
-from detmap.native.intrinsics import BLOCK, as_word, copy_block, leading_zeros, shift_down
-from detmap.native.threads import even_ranges
+from detmap.native import (
+    Bytes,
+    IndexGrid,
+    Indices,
+    Ints,
+    empty,
+    helper,
+    kernel,
+    parallel_for,
+    parallel_for_rows,
+    rows_of_task,
+    scratch,
+)
+from detmap.native.intrinsics import as_word, copy_bytes, leading_zeros, shift_down
+from detmap.native.loops import TASK_ROWS, task_count
+from detmap.native.threads import thread_count
 
 HASH_MULTIPLIER = as_word(0x9E3779B97F4A7C15)
 EMPTY_SLOT = -1
-TABLE_FULL = -1
-FIRST_TABLE_SIZE = 1 << 15
+PARTS_PER_THREAD = 2
 
 
 class Ragged:
@@ -71,23 +84,14 @@ def gather_spans(values: np.ndarray, firsts: Ints, stops: Ints) -> Ragged:
     gathered = np.empty((starts[-1], *values.shape[1:]), values.dtype)
     size = gathered.itemsize * int(np.prod(values.shape[1:]))
     source, target = (each.reshape(-1).view(np.uint8) for each in (values, gathered))
-    copy_spans(source, firsts * size, starts * size, target)
+    _copy_spans(source, firsts * size, starts * size, target)
     return Ragged(gathered, starts)
 
 
 @kernel
-def copy_spans(source: Bytes, firsts: Ints, starts: Ints, target: Bytes) -> None:
-    """Fill `target` from `starts[0]` on. What lies past the last row is left alone."""
+def _copy_spans(source: Bytes, firsts: Ints, starts: Ints, target: Bytes) -> None:
     for row in range(len(firsts)):
-        position, place = firsts[row], starts[row]
-        # A block may overshoot its row, since the next row then writes over the excess.
-        room = min(starts[len(firsts)] - place, len(source) - position)
-        whole_blocks = min(starts[row + 1] - place, room - BLOCK + 1)
-        offset = 0
-        while offset < whole_blocks:
-            offset += copy_block(source, position + offset, target, place + offset)
-        for rest in range(offset, starts[row + 1] - place):
-            target[place + rest] = source[position + rest]
+        copy_bytes(source, firsts[row], target, starts[row], starts[row + 1] - starts[row])
 
 
 class Groups(NamedTuple):
@@ -97,39 +101,50 @@ class Groups(NamedTuple):
     starts: Ints
 
 
+class _Keys(NamedTuple):
+    """Rows to group, cut into equal parts, with each part's count of each key."""
+
+    keys: Indices
+    rows: Indices  # empty where each row stands in its own place
+    count: int
+    counts: IndexGrid
+
+
 def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Groups:
     """Sort `rows` (all, by default) stably by `keys[row]`. Rows with negative keys are left out."""
-    parts, order, counts = _count_in_parts(keys, group_count, rows)
-    starts = np.empty(group_count + 1, np.int64)
-    _counts_to_cursors(counts, starts)
-    grouped = np.empty(starts[-1], np.int32)
-    parallel_map(
-        lambda part: _scatter_rows(keys, order, *parts[part], counts[part], grouped),
-        range(len(parts)),
-    )
+    counted, starts = _count_in_parts(keys, group_count, rows), np.empty(group_count + 1, np.int64)
+    _counts_to_cursors(counted.counts, starts)
+    grouped = empty(starts[-1], np.int32)
+    parallel_for(len(counted.counts), partial(_scatter_rows, counted, grouped))
     return Groups(grouped, starts)
 
 
 def count_keys(keys: Indices, group_count: int, rows: Indices | None = None) -> Ints:
     """The sizes of the groups of `group_by`."""
-    return _count_in_parts(keys, group_count, rows)[2].sum(axis=0)
+    return _count_in_parts(keys, group_count, rows).counts.sum(axis=0, dtype=np.int64)
 
 
-def _count_in_parts(
-    keys: Indices, group_count: int, rows: Indices | None
-) -> tuple[list[tuple[int, int]], Indices, IntGrid]:
-    """Kernels take an empty list of rows to mean that each row stands in its own place."""
+def _count_in_parts(keys: Indices, group_count: int, rows: Indices | None) -> _Keys:
+    """A part has more rows than there are groups, so that its counts cost less than its rows."""
+    count = len(keys if rows is None else rows)
+    parts = min(PARTS_PER_THREAD * thread_count(), -(-count // max(TASK_ROWS, 2 * group_count)))
     order = np.empty(0, np.int32) if rows is None else rows
-    parts = even_ranges(len(keys if rows is None else rows), group_count)
-    counts = np.zeros((len(parts), group_count), np.int64)
-    parallel_map(
-        lambda part: _count_keys(keys, order, *parts[part], counts[part]), range(len(parts))
-    )
-    return parts, order, counts
+    counted = _Keys(keys, order, count, empty((parts, group_count), np.int32))
+    parallel_for(parts, partial(_count_keys, counted))
+    return counted
+
+
+@helper
+def _places_of_part(counted: _Keys, part: int) -> tuple[int, int]:
+    parts = len(counted.counts)
+    return counted.count * part // parts, counted.count * (part + 1) // parts
 
 
 @kernel
-def _count_keys(keys: Indices, rows: Indices, first: int, stop: int, counts: Ints) -> None:
+def _count_keys(counted: _Keys, part: int) -> None:
+    keys, rows, counts = counted.keys, counted.rows, counted.counts[part]
+    first, stop = _places_of_part(counted, part)
+    counts[:] = 0
     for place in range(first, stop):
         key = keys[rows[place] if len(rows) else place]
         if key >= 0:
@@ -137,7 +152,7 @@ def _count_keys(keys: Indices, rows: Indices, first: int, stop: int, counts: Int
 
 
 @kernel
-def _counts_to_cursors(counts: IntGrid, starts: Ints) -> None:
+def _counts_to_cursors(counts: IndexGrid, starts: Ints) -> None:
     """Replace each part's count of each key with where its first such row goes."""
     total = 0
     for key in range(counts.shape[1]):
@@ -148,9 +163,9 @@ def _counts_to_cursors(counts: IntGrid, starts: Ints) -> None:
 
 
 @kernel
-def _scatter_rows(
-    keys: Indices, rows: Indices, first: int, stop: int, cursors: Ints, grouped: Indices
-) -> None:
+def _scatter_rows(counted: _Keys, grouped: Indices, part: int) -> None:
+    keys, rows, cursors = counted.keys, counted.rows, counted.counts[part]
+    first, stop = _places_of_part(counted, part)
     for place in range(first, stop):
         row = rows[place] if len(rows) else place
         key = keys[row]
@@ -162,14 +177,14 @@ def _scatter_rows(
 def renumber(codes: Indices, new_codes: Indices) -> Indices:
     """`new_codes[codes]`, without NumPy's 64-bit copy of the codes. One out of range gives -1."""
     codes, new_codes = (np.ascontiguousarray(each, np.int32) for each in (codes, new_codes))
-    renumbered = np.empty(len(codes), np.int32)
-    tasks = even_ranges(len(codes))
-    parallel_map(lambda chunk: _look_up(codes, new_codes, *chunk, renumbered), tasks)
+    renumbered = empty(len(codes), np.int32)
+    parallel_for_rows(len(codes), partial(_look_up, codes, new_codes, renumbered))
     return renumbered
 
 
 @kernel
-def _look_up(codes: Indices, table: Indices, first: int, stop: int, renumbered: Indices) -> None:
+def _look_up(codes: Indices, table: Indices, renumbered: Indices, task: int) -> None:
+    first, stop = rows_of_task(task, len(codes))
     for row in range(first, stop):
         renumbered[row] = table[codes[row]] if 0 <= codes[row] < len(table) else -1
 
@@ -182,38 +197,33 @@ class Numbering(NamedTuple):
 
 
 def number_distinct(column: Column) -> Numbering:
-    """Number the distinct values of an int64 array, or the distinct rows of ragged bytes."""
-    codes, parts = np.empty(len(column), np.int32), even_ranges(len(column))
-    if isinstance(column, Ragged) or len(parts) < 2:
-        return Numbering(codes, _number_into(codes, column))
+    """Number the distinct values of an int64 array, or the distinct rows of ragged bytes.
 
-    # Each part is numbered on its own, and then the parts' distinct values are numbered.
-    first_rows = parallel_map(
-        lambda part: part[0] + _number_into(codes[slice(*part)], column[slice(*part)]), parts
-    )
-    starts, candidates = offsets([len(rows) for rows in first_rows]), np.concatenate(first_rows)
-    merged_codes = np.empty(len(candidates), np.int32)
-    kept = _number_into(merged_codes, column[candidates])
-    parallel_map(
-        lambda part: _look_up(codes, merged_codes[starts[part] :], *parts[part], codes),
-        range(1, len(parts)),
-    )
-    return Numbering(codes, candidates[kept])
+    Each task numbers its own integers, and then the tasks' distinct values are numbered.
+    """
+    codes, first_rows = empty(len(column), np.int32), np.empty(len(column), np.int32)
+    by_task = Numbering(codes, first_rows)
+    if isinstance(column, Ragged):
+        slots = empty(_table_size(len(column)), np.int32)
+        count = _number_texts(column.values, column.starts, slots, by_task)
+        return Numbering(codes, first_rows[:count])
+    counts = np.empty(task_count(len(column)), np.int64)
+    slots = scratch(_table_size(min(len(column), TASK_ROWS)), np.int32)
+    parallel_for_rows(len(column), partial(_number_task, column, slots, by_task, counts))
+    if len(counts) < 2:
+        return Numbering(codes, first_rows[: counts.sum()])
+    starts = offsets(counts)
+    candidates, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int64)
+    merged = Numbering(*np.empty((2, starts[-1]), np.int32))
+    slots = empty(_table_size(starts[-1]), np.int32)
+    count = _merge_tasks(column, first_rows, starts, candidates, values, slots, merged)
+    parallel_for_rows(len(column), partial(_renumber_task, codes, merged.codes, starts))
+    return Numbering(codes, candidates[merged.first_rows[:count]])
 
 
-def _number_into(codes: Indices, column: Column) -> Indices:
-    """Fill in the codes, and give the first row of each."""
-    size = FIRST_TABLE_SIZE
-    while True:
-        slots, first_rows = np.empty(size, np.int32), np.empty(size // 2, np.int32)
-        numbering = Numbering(codes, first_rows)
-        if isinstance(column, Ragged):
-            count = _number_texts(column.values, column.starts, slots, numbering)
-        else:
-            count = _number_integers(column, slots, numbering)
-        if count != TABLE_FULL:
-            return first_rows[:count]
-        size *= 8
+def _table_size(most_values: int) -> int:
+    """A power of two, at which a hash table is at most half full."""
+    return 2 << max(int(most_values) - 1, 0).bit_length()
 
 
 @helper
@@ -222,9 +232,8 @@ def _mix(word: int) -> int:
     return shift_down((mixed ^ shift_down(mixed, 32)) * HASH_MULTIPLIER, 32)
 
 
-@kernel
-def _number_integers(values: Ints, slots: Indices, numbering: Numbering) -> int:
-    codes, first_rows = numbering
+@helper
+def _number_integers(values: Ints, slots: Indices, codes: Indices, first_rows: Indices) -> int:
     count, wrap = 0, len(slots) - 1
     slots[:] = EMPTY_SLOT
     for row in range(len(values)):
@@ -233,12 +242,45 @@ def _number_integers(values: Ints, slots: Indices, numbering: Numbering) -> int:
         while slots[slot] != EMPTY_SLOT and values[first_rows[slots[slot]]] != value:
             slot = (slot + 1) & wrap
         if slots[slot] == EMPTY_SLOT:
-            if count == len(first_rows):
-                return TABLE_FULL
             slots[slot], first_rows[count] = count, row
             count += 1
         codes[row] = slots[slot]
     return count
+
+
+@kernel
+def _number_task(values: Ints, slots: Indices, by_task: Numbering, counts: Ints, task: int) -> None:
+    """Number one task's rows, as if they were all. Its first rows go where its own rows begin."""
+    first, stop = rows_of_task(task, len(values))
+    codes, first_rows = by_task.codes[first:stop], by_task.first_rows[first:stop]
+    counts[task] = _number_integers(values[first:stop], slots, codes, first_rows)
+
+
+@kernel
+def _merge_tasks(
+    column: Ints,
+    first_rows: Indices,
+    starts: Ints,
+    candidates: Indices,
+    values: Ints,
+    slots: Indices,
+    merged: Numbering,
+) -> int:
+    """List each task's first rows in `candidates`, from `starts[task]` on, and number those."""
+    for task in range(len(starts) - 1):
+        first = rows_of_task(task, len(column))[0]
+        for place in range(starts[task], starts[task + 1]):
+            row = candidates[place] = first + first_rows[first + place - starts[task]]
+            values[place] = column[row]
+    return _number_integers(values, slots, merged.codes, merged.first_rows)
+
+
+@kernel
+def _renumber_task(codes: Indices, merged_codes: Indices, starts: Ints, task: int) -> None:
+    first, stop = rows_of_task(task, len(codes))
+    own, new_codes = codes[first:stop], merged_codes[starts[task] :]
+    for row in range(len(own)):
+        own[row] = new_codes[own[row]]
 
 
 @helper
@@ -270,8 +312,6 @@ def _number_texts(text: Bytes, starts: Ints, slots: Indices, numbering: Numberin
         ):
             slot = (slot + 1) & wrap
         if slots[slot] == EMPTY_SLOT:
-            if count == len(first_rows):
-                return TABLE_FULL
             slots[slot], first_rows[count] = count, row
             count += 1
         codes[row] = slots[slot]

@@ -1,5 +1,6 @@
 """Ground truth and detections as columns, with images and classes numbered densely."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -8,7 +9,18 @@ import numpy as np
 
 from detmap.data.columns import Column, concatenate, renumber
 from detmap.data.keywords import BoxFormat, ScorePosition, choices_of
-from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, Ints
+from detmap.native import (
+    Bytes,
+    Flags,
+    FloatGrid,
+    Floats,
+    Indices,
+    Ints,
+    kernel,
+    parallel_for_rows,
+    rows_of_task,
+)
+from detmap.native.loops import task_count
 from detmap.utils.exceptions import InputWarning
 from detmap.utils.paths import shorten_paths
 
@@ -23,6 +35,8 @@ CROWD, DIFFICULT, IGNORE, GROUP_OF, UNLABELLED = 1, 2, 4, 8, 16
 # These two mean the same under every protocol.
 EXCLUDED = 32  # not counted, and absorbs one detection, like an object outside a size range
 IGNORE_REGION = 64  # detections of any class that lie inside it and match nothing are not counted
+
+NOT_FINITE_BOX, NEGATIVE_SIZE = 1, 2  # bits of `Table.oddities`
 
 ROW_COLUMNS = ("image", "label", "boxes", "scores", "area", "flags", "ids", "position")
 
@@ -44,6 +58,16 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.image)
+
+    @property
+    def oddities(self) -> int:
+        """What is wrong with any of the boxes. One pass over them serves every check."""
+        if (known := vars(self).get("_oddities")) is None:
+            numbers, by_task = self.boxes.ravel(), np.zeros(task_count(len(self)), np.int64)
+            step = functools.partial(_find_oddities, numbers, self.box_format == "xyxy", by_task)
+            parallel_for_rows(len(self), step)
+            known = vars(self)["_oddities"] = int(np.bitwise_or.reduce(by_task))
+        return known
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows with these numbers, in this order."""
@@ -95,6 +119,20 @@ class Table:
         return np.zeros(len(self), bool) if self.flags is None else self.flags & flag != 0
 
 
+@kernel
+def _find_oddities(numbers: Floats, corners: bool, by_task: Ints, task: int) -> None:
+    """`numbers` are the boxes in one row, whose fixed stride lets LLVM vectorise the loop."""
+    first, stop = rows_of_task(task, len(numbers) // 4)
+    found = 0
+    for row in range(first, stop):
+        left, top = numbers[4 * row], numbers[4 * row + 1]
+        third, fourth = numbers[4 * row + 2], numbers[4 * row + 3]
+        zero_if_finite = left * 0 + top * 0 + (third * 0 + fourth * 0)
+        is_negative = (third < (left if corners else 0.0)) | (fourth < (top if corners else 0.0))
+        found |= NOT_FINITE_BOX * (zero_if_finite != 0) | NEGATIVE_SIZE * is_negative
+    by_task[task] = found
+
+
 def convert_boxes(boxes: FloatGrid, source: BoxFormat, target: BoxFormat) -> FloatGrid:
     """Boxes in another format; the same array if the formats are the same."""
     if source == target:
@@ -108,7 +146,7 @@ def convert_boxes(boxes: FloatGrid, source: BoxFormat, target: BoxFormat) -> Flo
 
 
 def pick(values: Sequence[Any] | None, positions: np.ndarray) -> list[Any] | None:
-    return None if values is None else [values[position] for position in positions.tolist()]
+    return None if values is None else [*map(values.__getitem__, positions.tolist())]
 
 
 class Images(NamedTuple):

@@ -1,16 +1,16 @@
 """From a class's true positives to its sampled precision, recall and average precision."""
 
 import math
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.native import Flags, FloatGrid, Floats, Ints, array_of, helper
+from detmap.native import Flags, FloatGrid, Floats, IndexGrid, Ints, array_of, empty, helper
 from detmap.native.intrinsics import trailing_zeros
 from detmap.protocols import Protocol
 
 FloatCube: TypeAlias = Annotated[np.ndarray, array_of(np.float64, 3)]
-IndexGrid: TypeAlias = Annotated[np.ndarray, array_of(np.int32, 2)]
 
 
 class Curves(NamedTuple):
@@ -36,8 +36,8 @@ class Curves(NamedTuple):
             defined,
             np.empty((thresholds, classes)),
             np.empty((thresholds * with_precision, classes)),
-            np.empty((thresholds * with_precision, levels, classes)),
-            np.empty((thresholds * with_scores, levels, classes)),
+            empty((thresholds * with_precision, levels, classes)),
+            empty((thresholds * with_scores, levels, classes)),
         )
 
     def for_all_classes(self, values: np.ndarray) -> np.ndarray:
@@ -80,16 +80,22 @@ class Tally(NamedTuple):
     samples: Floats  # per recall level: the precision
 
     @classmethod
-    def blank(cls, thresholds: int, most_objects: int, integrator: Integrator) -> "Tally":
+    def blank(
+        cls,
+        thresholds: int,
+        most_objects: int,
+        integrator: Integrator,
+        make: Callable[..., Any] = np.empty,
+    ) -> "Tally":
         slots = (int(most_objects) + 1) | 1  # an odd stride keeps rows in different cache sets
         return cls(
-            np.empty(thresholds, np.int64),
-            np.empty(thresholds, np.int64),
-            np.empty((thresholds, slots), np.int32),
-            np.empty((thresholds, slots), np.int32),
-            np.empty(len(integrator.levels), np.int64),
-            np.empty(slots + 1),
-            np.empty(len(integrator.levels)),
+            make(thresholds, np.int64),
+            make(thresholds, np.int64),
+            make((thresholds, slots), np.int32),
+            make((thresholds, slots), np.int32),
+            make(len(integrator.levels), np.int64),
+            make(slots + 1),
+            make(len(integrator.levels)),
         )
 
 

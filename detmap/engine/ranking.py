@@ -2,22 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from detmap.data.columns import count_keys, offsets
-from detmap.data.sorting import group_best_first
-from detmap.engine.average_precision import (
-    Curves,
-    Integrator,
-    Tally,
-)
-from detmap.engine.matching import Matches
+from detmap.engine.average_precision import Curves, Integrator, Tally
+from detmap.engine.bins import Choice, SortedMatches, order_in_bins
+from detmap.engine.matching import Matches, Matching
 from detmap.engine.matching.bit_layout import BitLayout
-from detmap.engine.matching.filtering import NO_CAP, NOT_SCORED
-from detmap.engine.sparse_ranking import SparseRanking
-from detmap.engine.tallying import Scope, SortedMatches, UnsortedFalse, compute_curves, tally_class
+from detmap.engine.matching.filtering import NO_CAP
+from detmap.engine.tallying import Scope, Tasks, compute_curves, tally_class
 from detmap.native import (
     Flags,
     Floats,
@@ -26,10 +22,10 @@ from detmap.native import (
     Ints,
     chunk_ranges,
     kernel,
-    parallel_map,
+    parallel_for,
+    scratch,
 )
-from detmap.native.intrinsics import as_word
-from detmap.native.threads import even_ranges, thread_count
+from detmap.native.threads import chunk_cuts
 from detmap.protocols import Protocol
 
 __all__ = [
@@ -45,7 +41,7 @@ __all__ = [
 
 SAMPLES_AT_ONCE = 1 << 20  # 8 MB
 SPECS_AT_ONCE = 16
-LEAST_TASK_COST = 1 << 15
+TASK_COST = 1 << 12  # in ranked detections
 
 
 class CurveSpec(NamedTuple):
@@ -87,71 +83,72 @@ class Ranking:
 
     @property
     def ranked(self) -> SortedMatches:
-        if isinstance(matches := self._matches, Matches):
-            tie_order = None if matches.ties_by_row else matches.by_image.rows
-            groups = group_best_first(matches.label, len(self.detections), self.scores, tie_order)
-            matches = self._matches = _gathered(matches, *groups)
-        return matches
+        if isinstance(self._matches, Matches):
+            self._matches = order_in_bins(self._matches, self.objects[0], None).ranked
+        return self._matches
 
     def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
         """The curves of several specs, on all threads."""
         return list(self._curves(specs, len(specs) or 1))
 
-    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
-        """`curves`, computed a few specs at a time if there are many classes."""
-        per_class = self.bit_layout.threshold_count * len(self.protocol.recall_levels)
-        return self._curves(specs, SAMPLES_AT_ONCE // (per_class * len(self.detections) + 1) or 1)
+    def curves_in_turn(
+        self, specs: Sequence[CurveSpec], pending: Matching | None = None
+    ) -> Iterator[Curves]:
+        """`curves`, computed a few specs at a time if there are many classes.
 
-    def _curves(self, specs: Sequence[CurveSpec], at_once: int) -> Iterator[Curves]:
-        ranked, sparse = self._matches, None
-        if isinstance(ranked, Matches):
-            with_best = any(spec.with_scores for spec in specs)
-            sparse = SparseRanking(ranked, len(self.detections), with_best)
-            ranked = _gathered(ranked, sparse.rows, sparse.starts)
+        `pending` is the matching behind this ranking, if it has yet to run. It then runs together
+        with the ranking's first stage, when the first curves are asked for.
+        """
+        per_class = self.bit_layout.threshold_count * len(self.protocol.recall_levels)
+        at_once = SAMPLES_AT_ONCE // (per_class * len(self.detections) + 1) or 1
+        return self._curves(specs, at_once, pending)
+
+    def _curves(
+        self, specs: Sequence[CurveSpec], at_once: int, pending: Matching | None = None
+    ) -> Iterator[Curves]:
         for first, stop in chunk_ranges(len(specs), SPECS_AT_ONCE):
             batch = specs[first:stop]
-            unsorted = self._unsorted_false(sparse, batch)
+            ranked, scopes = self._order_for(batch, None if first else pending)
             for start, end in chunk_ranges(len(batch), at_once):
-                yield from self._compute(ranked, batch[start:end], unsorted[start:end])
+                yield from self._compute(ranked, batch[start:end], scopes[start:end])
 
-    def _unsorted_false(
-        self, sparse: SparseRanking | None, specs: Sequence[CurveSpec]
-    ) -> list[UnsortedFalse]:
-        """Recall alone needs no count of false positives."""
-        none = UnsortedFalse(np.empty((0, 0, 0), np.int32), 0)
-        if sparse is None:
-            return [none] * len(specs)
-        wanted = [spec for spec in specs if spec.with_precision]
-        size_bits = [as_word(1 << spec.size * self.bit_layout.per_word) for spec in wanted]
-        caps = [_cap(spec) for spec in wanted]
-        counts = sparse.count_false(np.array(size_bits, np.int64), np.array(caps, np.int64))
-        return [
-            UnsortedFalse(counts, wanted.index(spec)) if spec in wanted else none for spec in specs
-        ]
+    def _order_for(
+        self, specs: Sequence[CurveSpec], pending: Matching | None
+    ) -> tuple[SortedMatches, list[Scope]]:
+        """As much of the ranking as these specs need. Recall alone needs no false positives."""
+        none = np.empty(0, np.int32)
+        scopes = [Scope(spec.size, _cap(spec), self.bit_layout, none) for spec in specs]
+        if not isinstance(self._matches, Matches):
+            return self._matches, scopes
+        wanted = [index for index, spec in enumerate(specs) if spec.with_precision]
+        choice = Choice.of(
+            self.bit_layout,
+            [(scopes[index].size, scopes[index].cap) for index in wanted],
+            with_best=any(spec.with_scores for spec in specs),
+        )
+        order = order_in_bins(self._matches, self.objects[0], choice, pending)
+        for index, false_before in zip(wanted, order.false_before, strict=True):
+            scopes[index] = scopes[index]._replace(false_before=false_before)
+        return order.ranked, scopes
 
     def _compute(
-        self, ranked: SortedMatches, specs: Sequence[CurveSpec], unsorted: list[UnsortedFalse]
+        self, ranked: SortedMatches, specs: Sequence[CurveSpec], scopes: Sequence[Scope]
     ) -> list[Curves]:
-        curves = [self._blank(spec) for spec in specs]
-        columns = [offsets(each.defined) for each in curves]
-        integrator = Integrator.of(self.protocol)
+        curves, integrator = [self._blank(spec) for spec in specs], Integrator.of(self.protocol)
         # A sample of a curve costs about an eighth as much as a detection.
         cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 8
         costs = ranked.starts + cost_per_class * np.arange(len(ranked.starts), dtype=np.int64)
-        task_cost = max(int(costs[-1]) * len(specs) // (2 * thread_count()), LEAST_TASK_COST)
-
-        def compute(task: tuple[int, tuple[int, int]]) -> None:
-            index, (first, stop) = task
-            spec, objects = specs[index], self.objects[specs[index].size]
-            tally = Tally.blank(self.bit_layout.per_word, objects[first:stop].max(), integrator)
-            scope = Scope(first, stop, spec.size, _cap(spec), self.bit_layout)
-            scratch = np.empty(ranked.starts[stop] - ranked.starts[first] + 1, np.int32)
-            inputs = ranked, unsorted[index], self.scores, objects, scope, integrator
-            compute_curves(*inputs, tally, scratch, columns[index], curves[index])
-
-        chunks = chunk_ranges(costs, task_cost)
-        tasks = [(index, chunk) for chunk in chunks for index in range(len(specs))]
-        parallel_map(compute, tasks, "ranking")
+        cuts, most_objects = chunk_cuts(costs, TASK_COST), self.objects.max(initial=0)
+        tally = Tally.blank(self.bit_layout.per_word, most_objects, integrator, scratch)
+        steps = [
+            partial(
+                compute_curves,
+                *(ranked, self.scores, self.objects[scope.size], scope, integrator, tally),
+                *(offsets(each.defined), each, Tasks(cuts, len(specs), index)),
+            )
+            for index, (scope, each) in enumerate(zip(scopes, curves, strict=True))
+        ]
+        parallel_for((len(cuts) - 1) * len(specs), *steps, label="ranking")
         return curves
 
     def _blank(self, spec: CurveSpec) -> Curves:
@@ -207,28 +204,3 @@ def rank(matches: Matches, objects: IntGrid, protocol: Protocol) -> Ranking:
 
 def _cap(spec: CurveSpec) -> int:
     return min(spec.cap or NO_CAP, NO_CAP)
-
-
-def _gathered(matches: Matches, rows: Indices, starts: Ints) -> SortedMatches:
-    words = (matches.bit_layout.word_count, len(rows))
-    ranked = SortedMatches(starts, rows, np.empty_like(rows), *np.empty((2, *words), np.int64))
-    unsorted = SortedMatches(starts, rows, matches.rank_in_image, matches.hit, matches.ignored)
-    parallel_map(
-        lambda chunk: _gather(unsorted, *chunk, ranked), even_ranges(len(rows), is_heavy=True)
-    )
-    return ranked
-
-
-@kernel
-def _gather(unsorted: SortedMatches, first: int, stop: int, ranked: SortedMatches) -> None:
-    rows, rank_in_image = ranked.rows[first:stop], ranked.rank_in_image[first:stop]
-    for position in range(len(rows)):
-        # An unscored detection ranks past any cap, so that one comparison leaves it out too.
-        unsorted_rank = unsorted.rank_in_image[rows[position]]
-        rank_in_image[position] = NO_CAP if unsorted_rank == NOT_SCORED else unsorted_rank
-    for word in range(len(ranked.hit)):
-        hit, ignored = ranked.hit[word, first:stop], ranked.ignored[word, first:stop]
-        for position in range(len(rows)):
-            hit[position] = unsorted.hit[word, rows[position]]
-        for position in range(len(rows)):
-            ignored[position] = unsorted.ignored[word, rows[position]]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.tables import Dataset
-from detmap.engine.matching import Matches, match
+from detmap.engine.matching import Matches, match, plan_matching
 from detmap.engine.ranking import Ranking, count_objects, rank
 from detmap.engine.summary import (
     DatasetCounts,
@@ -75,10 +75,11 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "
             "whose sizes are unknown. Give --images or --image-sizes."
         )
-    matches = match(dataset, protocol)
+    matching = plan_matching(dataset, protocol)
+    matches = matching.matches
     objects = count_objects(dataset.objects.label, matches.counted, len(dataset.classes.ids))
     ranking = rank(matches, objects, protocol)
-    curves = ranking.curves_in_turn(curves_needed(protocol))
+    curves = ranking.curves_in_turn(curves_needed(protocol), pending=matching)
     frequencies = dataset.classes.frequencies
     summary = summarize(protocol, curves, frequencies, lambda: confidence_curves(ranking))
     return Scoring(dataset, protocol, matches, ranking, summary)

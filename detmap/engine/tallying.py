@@ -11,43 +11,26 @@ from detmap.engine.average_precision import (
     integrate,
     open_tally,
 )
+from detmap.engine.bins import SortedMatches
 from detmap.engine.matching.bit_layout import BitLayout
-from detmap.engine.sparse_ranking import CountCube
-from detmap.native import (
-    Floats,
-    Indices,
-    IntGrid,
-    Ints,
-    helper,
-    kernel,
-)
-
-
-class SortedMatches(NamedTuple):
-    """Columns of `Matches` by class, best first."""
-
-    starts: Ints
-    rows: Indices
-    rank_in_image: Indices
-    hit: IntGrid
-    ignored: IntGrid
-
-
-class UnsortedFalse(NamedTuple):
-    """One spec's false positives that a sparse ranking left out. See `count_false`."""
-
-    counts: CountCube
-    column: int
+from detmap.native import Floats, Indices, Ints, helper, kernel
 
 
 class Scope(NamedTuple):
-    """The classes, size range and cap that one kernel call covers."""
+    """The size range and the cap of a set of curves."""
 
-    first_class: int
-    stop_class: int
     size: int
     cap: int
     bit_layout: BitLayout
+    false_before: Indices  # see `Order`; empty if no false positive was left out of the ranking
+
+
+class Tasks(NamedTuple):
+    """Several sets of curves share a loop. A task is one range of classes, for one of the sets."""
+
+    class_cuts: Ints
+    set_count: int
+    own_set: int
 
 
 @helper
@@ -59,40 +42,19 @@ def tally_class(
     rank_in_image = ranked.rank_in_image[first:stop]
     hit, ignored = ranked.hit[word][first:stop], ranked.ignored[word][first:stop]
     shift, all_thresholds = scope.size * scope.bit_layout.per_word, ~(-1 << thresholds)
+    false_before = scope.false_before[first:stop]
     open_tally(tally)
     seen = 0
     for position in range(len(rank_in_image)):
-        # Most detections are false at every threshold or ignored at all, and take no branch.
+        # A detection that is false at every threshold, or ignored at all, takes no branch.
         ignores = ignored[position] >> shift & all_thresholds
         counts = (rank_in_image[position] < scope.cap) & (ignores != all_thresholds)
-        seen += counts
+        seen += counts + (false_before[position] if len(false_before) else 0)
         hits = (hit[position] >> shift & all_thresholds) * counts
         ignores *= counts
         if hits | ignores:
             add_to_tally(tally, hits, ignores, seen, first + position)
     close_tally(tally, seen)
-
-
-@helper
-def _add_unsorted(
-    unsorted: UnsortedFalse,
-    starts: Ints,
-    label: int,
-    thresholds: int,
-    above: Indices,
-    tally: Tally,
-) -> None:
-    """Add a class's unsorted false positives to its tally. `above` is scratch."""
-    first, count = starts[label], starts[label + 1] - starts[label]
-    running = 0
-    for gap in range(count + 1):
-        for part in range(len(unsorted.counts)):
-            running += unsorted.counts[part, first + label + gap, unsorted.column]
-        above[gap] = running
-    for row in range(thresholds):
-        tally.total[row] += running
-        for tp in range(tally.tp_count[row]):
-            tally.detections_so_far[row, tp] += above[tally.place[row, tp] - first]
 
 
 @helper
@@ -122,18 +84,21 @@ def _sample_scores(
 @kernel
 def compute_curves(
     ranked: SortedMatches,
-    unsorted: UnsortedFalse,
     scores: Floats,
     objects: Ints,
     scope: Scope,
     integrator: Integrator,
     tally: Tally,
-    scratch: Indices,
     columns: Ints,
     curves: Curves,
+    tasks: Tasks,
+    task: int,
 ) -> None:
+    part, wanted_set = divmod(task, tasks.set_count)
+    if wanted_set != tasks.own_set:
+        return
     per_word = scope.bit_layout.per_word
-    for label in range(scope.first_class, scope.stop_class):
+    for label in range(tasks.class_cuts[part], tasks.class_cuts[part + 1]):
         if objects[label] == 0:
             continue
         column = columns[label]
@@ -141,8 +106,6 @@ def compute_curves(
             first = word * per_word
             thresholds = min(per_word, scope.bit_layout.threshold_count - first)
             tally_class(ranked, label, word, thresholds, scope, tally)
-            if len(unsorted.counts):
-                _add_unsorted(unsorted, ranked.starts, label, thresholds, scratch, tally)
             integrate(tally, objects[label], integrator, first, thresholds, column, curves)
             for offset in range(thresholds if len(curves.scores) else 0):
                 sampled = curves.scores[first + offset, :, column]

@@ -5,13 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Origin, Table
+from detmap.data.tables import NOT_FINITE_BOX, Dataset, Origin, Table
 from detmap.geometry import Geometry
-from detmap.native import FloatGrid, helper, kernel, parallel_map
-from detmap.native.threads import even_ranges
+from detmap.native import FloatGrid, helper
 from detmap.utils.exceptions import InputError
-
-ALL_FINITE = -1
 
 
 class Arithmetic(NamedTuple):
@@ -86,41 +83,14 @@ def box_overlap(dt: Box, gt: Box, by_area: bool, arithmetic: Arithmetic) -> floa
     return _rounded(intersection / _rounded(divisor + epsilon, arithmetic), arithmetic)
 
 
-@kernel
-def _first_not_finite(boxes: FloatGrid, first: int, stop: int) -> int:
-    for row in range(first, stop):
-        zero_if_finite = boxes[row, 0] * 0 + boxes[row, 1] * 0 + boxes[row, 2] * 0
-        if zero_if_finite + boxes[row, 3] * 0 != 0:
-            return row
-    return ALL_FINITE
-
-
 def require_finite_boxes(table: Table, origin: Origin) -> None:
-    for row in parallel_map(
-        lambda chunk: _first_not_finite(table.boxes, *chunk), even_ranges(len(table))
-    ):
-        if row != ALL_FINITE:
-            raise InputError(
-                f"{origin.locate(row)}: the bbox is missing or not finite "
-                f"({table.boxes[row].tolist()}). Give every record four finite numbers; "
-                "NaN or Infinity usually means that the model diverged."
-            )
-
-
-@kernel
-def _count_negative(boxes: FloatGrid, corners: bool, first: int, stop: int) -> int:
-    count = 0
-    for row in range(first, stop):
-        width, height = sides(boxes, row, corners)
-        count += (width < 0) | (height < 0)
-    return count
-
-
-def has_negative_size(table: Table) -> bool:
-    """Whether any box has a negative width or height."""
-    boxes, corners = np.ascontiguousarray(table.boxes), table.box_format == "xyxy"
-    chunks = even_ranges(len(table))
-    return any(parallel_map(lambda chunk: _count_negative(boxes, corners, *chunk), chunks))
+    if table.oddities & NOT_FINITE_BOX:
+        row = int(np.isfinite(table.boxes).all(axis=1).argmin())
+        raise InputError(
+            f"{origin.locate(row)}: the bbox is missing or not finite "
+            f"({table.boxes[row].tolist()}). Give every record four finite numbers; "
+            "NaN or Infinity usually means that the model diverged."
+        )
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:

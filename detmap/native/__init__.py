@@ -14,38 +14,55 @@ Rules for a kernel:
 - Keep bit patterns in `int64`, since Numba turns `uint64` mixed with `int64` into a float.
 - Read only constants (upper-case globals) from outside, and give arrays among them a dtype.
 - Write `not flag`, never `~flag`, which in Python is a number.
+- Do without `:=`, whose type Numba may fail to infer.
 
 With `DETMAP_BOUNDSCHECK=1`, kernels check every index and raise `IndexError`.
 """
 
 from detmap.native.arguments import (
+    ByteGrid,
     Bytes,
+    FlagGrid,
     Flags,
     FloatGrid,
     Floats,
+    IndexGrid,
     Indices,
     IntGrid,
     Ints,
+    SingleGrid,
     array_of,
+    scratch,
 )
 from detmap.native.calling import kernel
+from detmap.native.loops import parallel_for, parallel_for_rows, rows_of_task
+from detmap.native.memory import empty
 from detmap.native.registry import helper, rare_helper
 from detmap.native.threads import chunk_ranges, parallel_map, parallel_map_in_order, use_threads
 
 __all__ = [
+    "ByteGrid",
     "Bytes",
+    "FlagGrid",
     "Flags",
     "FloatGrid",
     "Floats",
+    "IndexGrid",
     "Indices",
     "IntGrid",
     "Ints",
+    "SingleGrid",
     "array_of",
     "chunk_ranges",
+    "empty",
     "helper",
     "kernel",
+    "parallel_for",
+    "parallel_for_rows",
     "parallel_map",
     "parallel_map_in_order",
     "rare_helper",
+    "rows_of_task",
+    "scratch",
     "use_threads",
 ]

@@ -2,12 +2,17 @@
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+# In NumPy's C interface, an array's first field after the object's header points to its data.
+DATA_POINTER = object.__basicsize__
+_POINTER_AT = ctypes.c_void_p.from_address
 
 
 class ArrayType(NamedTuple):
@@ -25,8 +30,27 @@ Flags: TypeAlias = Annotated[np.ndarray, array_of(np.bool_)]
 Indices: TypeAlias = Annotated[np.ndarray, array_of(np.int32)]
 Ints: TypeAlias = Annotated[np.ndarray, array_of(np.int64)]
 Floats: TypeAlias = Annotated[np.ndarray, array_of(np.float64)]
+Singles: TypeAlias = Annotated[np.ndarray, array_of(np.float32)]
+SingleGrid: TypeAlias = Annotated[np.ndarray, array_of(np.float32, 2)]
+ByteGrid: TypeAlias = Annotated[np.ndarray, array_of(np.uint8, 2)]
+FlagGrid: TypeAlias = Annotated[np.ndarray, array_of(np.bool_, 2)]
+IndexGrid: TypeAlias = Annotated[np.ndarray, array_of(np.int32, 2)]
 IntGrid: TypeAlias = Annotated[np.ndarray, array_of(np.int64, 2)]
 FloatGrid: TypeAlias = Annotated[np.ndarray, array_of(np.float64, 2)]
+
+
+class Scratch:
+    """Stands for an uninitialised array in a step of `parallel_for`. Each thread has its own."""
+
+    __slots__ = ("dtype", "nbytes", "ndim", "shape")
+
+    def __init__(self, shape: int | tuple[int, ...], dtype: type = np.float64) -> None:
+        self.shape = shape if isinstance(shape, tuple) else (shape,)
+        self.ndim, self.dtype = len(self.shape), np.dtype(dtype)
+        self.nbytes = int(math.prod(self.shape)) * self.dtype.itemsize
+
+
+scratch: Callable[..., Any] = Scratch  # under this name it passes for an array with mypy
 
 
 @functools.cache
@@ -39,22 +63,23 @@ def parameter_kinds(annotated: Any) -> list[Any]:
     ]
 
 
-def pack(annotated: Any, values: Iterable[Any], slots: list[int]) -> None:
+def pack(kinds: list[Any], values: Iterable[Any], slots: list[Any]) -> None:
     """Append the 64-bit slots that machine code takes, which `codegen` unpacks.
 
-    A number has one slot. An array has its address, followed by its shape.
+    A number has one slot. An array has its address, followed by its shape. A `Scratch` has no
+    address yet, and stands in that slot itself.
     """
-    for kind, value in zip(parameter_kinds(annotated), values, strict=True):
+    for kind, value in zip(kinds, values, strict=True):
         if type(kind) is ArrayType:
             _require_array(kind, value)
-            slots.append(_address(value))
+            slots.append(value if type(value) is Scratch else array_address(value))
             slots += value.shape
-        elif kind is float:
-            slots += struct.unpack("q", struct.pack("d", value))
         elif kind is int or kind is bool:
             slots.append(int(value))
+        elif kind is float:
+            slots += struct.unpack("q", struct.pack("d", value))
         else:
-            pack(kind, value, slots)
+            pack(parameter_kinds(kind), value, slots)
 
 
 def convert(
@@ -76,19 +101,20 @@ def convert(
     return converted
 
 
-def _require_array(kind: ArrayType, value: np.ndarray) -> None:
-    if (value.dtype, value.ndim) != kind or not value.flags.c_contiguous:
+def _require_array(kind: ArrayType, value: Any) -> None:
+    is_contiguous = (
+        value.flags.c_contiguous if isinstance(value, np.ndarray) else type(value) is Scratch
+    )
+    if not is_contiguous or (value.dtype, value.ndim) != kind:
         raise TypeError(f"expected a contiguous {kind}, got {value.dtype} {value.shape}")
 
 
-def _address(array: Any) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times the quicker way
-    except (TypeError, ValueError):  # it is read-only or empty
-        return array.ctypes.data
+def array_address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, in a tenth of the time."""
+    return _POINTER_AT(id(array) + DATA_POINTER).value or 0
 
 
 def _writable_view(array: np.ndarray) -> np.ndarray:
     """To Numba a read-only array is another type, for which it would compile a kernel again."""
-    interface = array.__array_interface__ | {"data": (_address(array), False)}
+    interface = array.__array_interface__ | {"data": (array_address(array), False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -15,7 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np import arrayobj
 
-from detmap.native import lowering
+from detmap.native import lowering, vector_lowering  # noqa: F401
 from detmap.native.arguments import ArrayType, parameter_kinds
 from detmap.native.registry import kernels_of
 from detmap.native.target import OLDEST_MACOS, Target, this_target

@@ -24,7 +24,7 @@ MOST_PROCESSES = 4  # each holds its own Numba, of some 300 MB
 def kernel_modules() -> list[str]:
     package = Path(__file__).parents[1]
     return [
-        ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
         for path in sorted(package.rglob("*.py"))
         if b"\n@kernel" in path.read_bytes()
     ]

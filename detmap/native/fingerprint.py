@@ -16,7 +16,7 @@ from detmap.native.arguments import ArrayType, parameter_kinds
 from detmap.native.registry import HELPERS, kernels_of
 from detmap.native.settings import BOUNDS_CHECKED
 
-CODE_GENERATORS = ("arguments.py", "codegen.py", "lowering.py")
+CODE_GENERATORS = ("arguments.py", "codegen.py", "lowering.py", "vector_lowering.py")
 
 
 def checksum(content: bytes) -> str:

@@ -4,15 +4,22 @@ Each body here states the meaning in Python; `lowering` gives kernels the instru
 A word is 64 bits, held in a signed integer.
 """
 
+import ctypes
+import threading
+
 import numpy as np
 
-from detmap.native.arguments import Bytes
+from detmap.native.arguments import Bytes, Ints, Singles, array_address
 from detmap.native.interpreter import Int64, KernelArray
 from detmap.native.registry import helper
 
 BLOCK = 64  # bytes compared at once
+HALF_BLOCK = BLOCK // 2
+SINGLES_AT_ONCE = 8
 WORD_BITS = 64
 WORD_DIGITS = 19  # as many decimal digits as always fit a word
+
+_atomic = threading.Lock()
 
 
 def as_word(value: int) -> int:
@@ -60,6 +67,41 @@ def bytes_alike(data: Bytes, position: int, other: int) -> int:
 
 
 @helper
+def bytes_unlike_anywhere(
+    data: Bytes, model: int, positions: Ints, stride: int, count: int, offset: int
+) -> int:
+    """A bit for each of `HALF_BLOCK` bytes from `model`, set where any of `count` texts differs.
+
+    Those start at `offset` from every `stride`th of the positions.
+    """
+    wanted, differs = _bytes_at(data, model, HALF_BLOCK), np.zeros(BLOCK, bool)
+    for index in range(count):
+        text = _bytes_at(data, positions[index * stride] + offset, HALF_BLOCK)
+        differs[:HALF_BLOCK] |= text != wanted
+    return _as_bits(differs)
+
+
+@helper
+def singles_at_most(values: Singles, first: int, limit: float) -> int:
+    """A bit for each of the next `SINGLES_AT_ONCE` values, set where it is at most the limit.
+
+    The limit is rounded to a single first.
+    """
+    stretch = np.asarray(values)[np.arange(first, first + SINGLES_AT_ONCE)]
+    return Int64(np.packbits(stretch <= np.float32(limit), bitorder="little")[0])
+
+
+@helper
+def prefetch(array: np.ndarray, index: int) -> None:
+    """Start to bring an item into the cache. The index may lie outside the array."""
+
+
+@helper
+def copy_bytes(source: Bytes, position: int, target: Bytes, place: int, count: int) -> None:
+    _bytes_at(target, place, count)[:] = _bytes_at(source, position, count)
+
+
+@helper
 def copy_block(source: Bytes, position: int, target: Bytes, place: int) -> int:
     """Copy `BLOCK` bytes, and give how many that is."""
     _bytes_at(target, place)[:] = _bytes_at(source, position)
@@ -85,6 +127,11 @@ def trailing_zeros(word: int) -> int:
 @helper
 def leading_zeros(word: int) -> int:
     return Int64(WORD_BITS - _unsigned(word).bit_length())
+
+
+@helper
+def count_ones(word: int) -> int:
+    return Int64(_unsigned(word).bit_count())
 
 
 @helper
@@ -130,3 +177,57 @@ def stack_bytes(size: int) -> Bytes:
 def c_string_to_float(text: Bytes) -> float:
     """The C library's correctly rounded `strtod`, of text that ends with a zero byte."""
     return np.float64(float(text.tobytes().partition(b"\0")[0]))
+
+
+@helper
+def load_shared(words: Ints, index: int) -> int:
+    """Read a word that other threads write. It and the next three are atomic, and never reordered."""
+    with _atomic:
+        return words[index]
+
+
+@helper
+def store_shared(words: Ints, index: int, value: int) -> None:
+    with _atomic:
+        words[index] = value
+
+
+@helper
+def fetch_add(words: Ints, index: int, step: int) -> int:
+    """Add to a word, and give the value that it had."""
+    with _atomic:
+        before = words[index]
+        words[index] = before + step
+        return before
+
+
+@helper
+def compare_exchange(words: Ints, index: int, expected: int, value: int) -> bool:
+    """Set a word if it has the expected value, and say whether it had."""
+    with _atomic:
+        if is_expected := words[index] == expected:
+            words[index] = value
+        return is_expected
+
+
+@helper
+def address_of(array: np.ndarray) -> int:
+    return Int64(array_address(array))
+
+
+@helper
+def bytes_at(address: int, count: int) -> Bytes:
+    """The array at an address, for a kernel that takes more arrays than it has parameters."""
+    return np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8).view(KernelArray)
+
+
+@helper
+def words_at(address: int, count: int) -> Ints:
+    return bytes_at(address, 8 * count).view(np.int64)
+
+
+@helper
+def call_function(entry: int, first: int, second: int, third: int, fourth: int, fifth: int) -> int:
+    """Call the C function at an address. It may take fewer arguments, and return fewer bits."""
+    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(int(entry))
+    return Int64(function(first, second, third, fourth, fifth))

@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from detmap.native import interpreter, lowering
+from detmap.native import interpreter, lowering, vector_lowering  # noqa: F401
 from detmap.native.arguments import convert
 from detmap.native.fingerprint import fingerprint
 from detmap.native.loader import use_pythons_c_library

@@ -21,6 +21,7 @@ BYTE, WORD, WIDE = ir.IntType(8), ir.IntType(64), ir.IntType(128)
 BLOCK = ir.VectorType(BYTE, intrinsics.BLOCK)
 BYTES = types.Array(types.uint8, 1, "C")
 INT = types.int64
+INTS, SINGLES = types.Array(INT, 1, "C"), types.Array(types.float32, 1, "C")
 FALSE = ir.IntType(1)(0)
 
 _known: set[Callable[..., Any]] = set()
@@ -35,20 +36,25 @@ def register_helpers(options: dict[str, Any]) -> None:
 
 
 def lowers(function: Any, returns: Any, *parameters: Any) -> Callable[[Any], None]:
-    """Make `generate(builder, *arguments)` the code of `function`. Arrays arrive as structs."""
+    """Make `generate(builder, *arguments)` the code of `function`. Arrays arrive as structs.
+
+    The class `types.Array`, as a parameter, stands for an array of any type.
+    """
 
     def register(generate: Any) -> None:
-        def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             builder.numba_context = context
             arguments = [
                 array_fields(builder, kind, value) if isinstance(kind, types.Array) else value
-                for kind, value in zip(parameters, values, strict=True)
+                for kind, value in zip(signature.args, values, strict=True)
             ]
-            return generate(builder, *arguments)
+            result = generate(builder, *arguments)
+            return context.get_dummy_value() if returns is types.none else result
 
         @functools.wraps(function)  # Numba reads the parameters' names
-        def typer(*_given: Any, **_named: Any) -> Any:
-            return returns(*parameters)
+        def typer(*given: Any, **_named: Any) -> Any:
+            pairs = zip(parameters, given, strict=True)
+            return returns(*(actual if kind is types.Array else kind for kind, actual in pairs))
 
         _known.add(function)
         type_callable(function)(lambda _context: typer)
@@ -61,9 +67,10 @@ def array_fields(builder: Any, kind: Any, value: Any = None) -> Any:
     return cgutils.create_struct_proxy(kind)(builder.numba_context, builder, value)
 
 
-def address(builder: Any, data: Any, position: Any, kind: Any, size: int) -> Any:
+def address(builder: Any, data: Any, position: Any, kind: Any, size: Any) -> Any:
     if BOUNDS_CHECKED:
-        for index in (position, builder.add(position, WORD(size - 1))):
+        stop = builder.add(position, WORD(size) if isinstance(size, int) else size)
+        for index in (position, builder.sub(stop, WORD(1))):
             cgutils.do_boundscheck(builder.numba_context, builder, index, data.nitems)
     return builder.bitcast(builder.gep(data.data, [position]), kind.as_pointer())
 
@@ -72,9 +79,28 @@ def load(builder: Any, data: Any, position: Any, kind: Any, size: int) -> Any:
     return builder.load(address(builder, data, position, kind, size), align=1)
 
 
+def splat(builder: Any, value: Any, count: int) -> Any:
+    """A vector that has the value in each lane."""
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+
+
 def broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(BLOCK(None), builder.trunc(value, BYTE), WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), BLOCK.count)(None))
+    return splat(builder, builder.trunc(value, BYTE), BLOCK.count)
+
+
+def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(returns, [each.type for each in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def array_at(builder: Any, kind: Any, data: Any, count: Any) -> Any:
+    array, one_axis = array_fields(builder, kind), ir.ArrayType(WORD, 1)
+    item_size = kind.dtype.bitwidth // 8
+    array.data, array.nitems, array.itemsize = data, count, WORD(item_size)
+    array.shape = builder.insert_value(one_axis(None), count, 0)
+    array.strides = one_axis([item_size])
+    return array._getvalue()
 
 
 @lowers(intrinsics.load_byte, INT, BYTES, INT)
@@ -100,6 +126,55 @@ def _bytes_between(builder: Any, data: Any, position: Any, low: Any, high: Any) 
 def _bytes_alike(builder: Any, data: Any, position: Any, other: Any) -> Any:
     blocks = [load(builder, data, start, BLOCK, BLOCK.count) for start in (position, other)]
     return builder.bitcast(builder.icmp_unsigned("==", *blocks), WORD)
+
+
+@lowers(intrinsics.bytes_unlike_anywhere, INT, BYTES, INT, INTS, INT, INT, INT)
+def _bytes_unlike_anywhere(
+    builder: Any, data: Any, model: Any, positions: Any, stride: Any, count: Any, offset: Any
+) -> Any:
+    text = ir.VectorType(BYTE, intrinsics.HALF_BLOCK)
+    wanted, differences = (
+        load(builder, data, model, text, text.count),
+        cgutils.alloca_once(builder, text),
+    )
+    builder.store(text(None), differences)
+    with cgutils.for_range(builder, count) as loop:
+        position = load(builder, positions, builder.mul(loop.index, stride), WORD, 1)
+        found = load(builder, data, builder.add(position, offset), text, text.count)
+        so_far = builder.or_(builder.load(differences), builder.xor(found, wanted))
+        builder.store(so_far, differences)
+    flags = builder.icmp_unsigned("!=", builder.load(differences), text(None))
+    return builder.zext(builder.bitcast(flags, ir.IntType(text.count)), WORD)
+
+
+@lowers(intrinsics.singles_at_most, INT, SINGLES, INT, types.float64)
+def _singles_at_most(builder: Any, values: Any, first: Any, limit: Any) -> Any:
+    count = intrinsics.SINGLES_AT_ONCE
+    stretch = load(builder, values, first, ir.VectorType(ir.FloatType(), count), count)
+    limits = splat(builder, builder.fptrunc(limit, ir.FloatType()), count)
+    flags = builder.fcmp_ordered("<=", stretch, limits)
+    return builder.zext(builder.bitcast(flags, ir.IntType(count)), WORD)
+
+
+@lowers(intrinsics.prefetch, types.none, types.Array, INT)
+def _prefetch(builder: Any, array: Any, index: Any) -> None:
+    place = builder.bitcast(builder.gep(array.data, [index]), BYTE.as_pointer())
+    for_reading, into_every_cache, as_data = map(ir.IntType(32), (0, 3, 1))
+    call_llvm(
+        builder, "llvm.prefetch.p0", ir.VoidType(), place, for_reading, into_every_cache, as_data
+    )
+
+
+@lowers(intrinsics.copy_bytes, types.none, BYTES, INT, BYTES, INT, INT)
+def _copy_bytes(
+    builder: Any, source: Any, position: Any, target: Any, place: Any, count: Any
+) -> None:
+    with builder.if_then(builder.icmp_signed(">", count, WORD(0))):
+        origin, goal = (
+            address(builder, source, position, BYTE, count),
+            address(builder, target, place, BYTE, count),
+        )
+        cgutils.raw_memcpy(builder, goal, origin, count, 1)
 
 
 @lowers(intrinsics.copy_block, INT, BYTES, INT, BYTES, INT)
@@ -151,6 +226,11 @@ def _leading_zeros(builder: Any, word: Any) -> Any:
     return builder.ctlz(word, FALSE)
 
 
+@lowers(intrinsics.count_ones, INT, INT)
+def _count_ones(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
 @lowers(intrinsics.shift_down, INT, INT, INT)
 def _shift_down(builder: Any, word: Any, bits: Any) -> Any:
     return builder.lshr(word, bits)
@@ -184,17 +264,51 @@ def _bits_of_float(builder: Any, value: Any) -> Any:
 
 @lowers(intrinsics.stack_bytes, BYTES, INT)
 def _stack_bytes(builder: Any, size: Any) -> Any:
-    array, one_axis = array_fields(builder, BYTES), ir.ArrayType(WORD, 1)
-    array.data, array.nitems, array.itemsize = builder.alloca(BYTE, size), size, WORD(1)
-    array.shape, array.strides = builder.insert_value(one_axis(None), size, 0), one_axis([1])
-    return array._getvalue()
+    return array_at(builder, BYTES, builder.alloca(BYTE, size), size)
 
 
 @lowers(intrinsics.c_string_to_float, types.float64, BYTES)
 def _c_string_to_float(builder: Any, text: Any) -> Any:
-    pointer = BYTE.as_pointer()
-    signature = ir.FunctionType(ir.DoubleType(), [pointer, pointer])
-    strtod = builder.module.globals.get("strtod") or ir.Function(
-        builder.module, signature, "strtod"
-    )
-    return builder.call(strtod, [text.data, pointer(None)])
+    return call_llvm(builder, "strtod", ir.DoubleType(), text.data, BYTE.as_pointer()(None))
+
+
+@lowers(intrinsics.load_shared, INT, INTS, INT)
+def _load_shared(builder: Any, words: Any, index: Any) -> Any:
+    return builder.load_atomic(address(builder, words, index, WORD, 1), "seq_cst", 8)
+
+
+@lowers(intrinsics.store_shared, types.none, INTS, INT, INT)
+def _store_shared(builder: Any, words: Any, index: Any, value: Any) -> None:
+    builder.atomic_rmw("xchg", address(builder, words, index, WORD, 1), value, "seq_cst")
+
+
+@lowers(intrinsics.fetch_add, INT, INTS, INT, INT)
+def _fetch_add(builder: Any, words: Any, index: Any, step: Any) -> Any:
+    return builder.atomic_rmw("add", address(builder, words, index, WORD, 1), step, "seq_cst")
+
+
+@lowers(intrinsics.compare_exchange, types.boolean, INTS, INT, INT, INT)
+def _compare_exchange(builder: Any, words: Any, index: Any, expected: Any, value: Any) -> Any:
+    outcome = builder.cmpxchg(address(builder, words, index, WORD, 1), expected, value, "seq_cst")
+    return builder.extract_value(outcome, 1)
+
+
+@lowers(intrinsics.address_of, INT, types.Array)
+def _address_of(builder: Any, array: Any) -> Any:
+    return builder.ptrtoint(array.data, WORD)
+
+
+@lowers(intrinsics.bytes_at, BYTES, INT, INT)
+def _bytes_at(builder: Any, place: Any, count: Any) -> Any:
+    return array_at(builder, BYTES, builder.inttoptr(place, BYTE.as_pointer()), count)
+
+
+@lowers(intrinsics.words_at, INTS, INT, INT)
+def _words_at(builder: Any, place: Any, count: Any) -> Any:
+    return array_at(builder, INTS, builder.inttoptr(place, WORD.as_pointer()), count)
+
+
+@lowers(intrinsics.call_function, INT, *[INT] * 6)
+def _call_function(builder: Any, entry: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(WORD, [WORD] * len(arguments))
+    return builder.call(builder.inttoptr(entry, signature.as_pointer()), arguments)

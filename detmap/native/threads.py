@@ -50,22 +50,18 @@ def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tu
     `starts` is a number of rows, or the offsets of groups that must stay whole. The tasks then
     count groups.
     """
-    if isinstance(starts, int):
-        cuts = [*range(0, starts, size), starts]
-    else:
-        groups = len(starts) - 1
-        inner = np.searchsorted(starts[:-1], np.arange(size, starts[-1], size))
-        cuts = sorted({0, *inner.tolist(), groups})
+    cuts = (
+        [*range(0, starts, size), starts]
+        if isinstance(starts, int)
+        else chunk_cuts(starts, size).tolist()
+    )
     return list(itertools.pairwise(cuts))
 
 
-def even_ranges(count: int, least: int = 0, is_heavy: bool = False) -> list[tuple[int, int]]:
-    """Cut a pass over rows into equal tasks: one for each thread, if they are long enough.
-
-    Starting a task holds the GIL, so many short ones would only queue for it.
-    """
-    tasks = min(thread_count(), -(-count // max(least, ROWS_PER_TASK * (1 if is_heavy else 2))))
-    return chunk_ranges(count, -(-count // tasks)) if count else []
+def chunk_cuts(starts: np.ndarray, size: int) -> np.ndarray:
+    """The groups at which tasks of about `size` rows begin, and the number of groups."""
+    inner = starts[:-1].searchsorted(np.arange(size, starts[-1], size))
+    return np.array(sorted({0, *inner.tolist(), len(starts) - 1}), np.int64)
 
 
 def parallel_map(

@@ -13,6 +13,7 @@ QUIET_SECONDS = 2.0
 
 _show_after: float | None = None
 _outermost = threading.Lock()
+_SILENT = contextlib.nullcontext(lambda steps=1: None)
 
 
 def show_on_terminal() -> None:
@@ -21,21 +22,25 @@ def show_on_terminal() -> None:
     _show_after = time.monotonic() + QUIET_SECONDS if sys.stderr.isatty() else None
 
 
+def stage(label: str, total: int | None) -> contextlib.AbstractContextManager[Callable[..., None]]:
+    """Give a function to call after one, or so many, of `total` steps. Inner stages are silent."""
+    return _SILENT if _show_after is None or total == 1 else _shown(label, total, _show_after)
+
+
 @contextlib.contextmanager
-def stage(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each of `total` steps. Stages inside a stage are silent."""
-    if _show_after is None or total == 1 or not _outermost.acquire(blocking=False):
-        yield lambda: None
+def _shown(label: str, total: int | None, show_after: float) -> Iterator[Callable[..., None]]:
+    if not _outermost.acquire(blocking=False):
+        yield _SILENT.enter_result
         return
-    show_after, done, drawing = _show_after, 0, threading.Lock()
+    done, drawing = 0, threading.Lock()
     bar: Any = None
 
-    def advance() -> None:
+    def advance(steps: int = 1) -> None:
         nonlocal bar, done
         with drawing:
-            done += 1
+            done += steps
             if bar is not None:
-                bar.update()
+                bar.update(steps)
             elif time.monotonic() > show_after:
                 from tqdm import tqdm
 

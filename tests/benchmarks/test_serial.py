@@ -17,7 +17,7 @@ from detmap.parsing.scanner import stream
 stopwatch = Stopwatch()
 with stopwatch.attached():
     for stream.CHUNK_BYTES in (10**7, 10**4):
-        times = stopwatch.measure(*sys.argv[1:], protocol="voc12")
+        times = stopwatch.measure(*sys.argv[1:], protocol="voc12", threads=4)
         print(times.parallel > 0, times.lone_kernels > 0, times.python > 0)
 """
 

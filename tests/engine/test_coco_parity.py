@@ -21,7 +21,7 @@ def tiny_tasks(monkeypatch):
     monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))
     monkeypatch.setattr(pairs, "PAIRS_PER_BATCH", 4)
     monkeypatch.setattr("detmap.engine.ranking.SAMPLES_AT_ONCE", 2500)
-    monkeypatch.setattr("detmap.engine.ranking.LEAST_TASK_COST", 1)
+    monkeypatch.setattr("detmap.engine.ranking.TASK_COST", 1)
 
 
 @pytest.mark.parametrize("first_seed", [0, 50, *heavy(*range(100, 300, 50))])

@@ -19,7 +19,8 @@ from detmap.io.readers import coco
 from detmap.native import use_threads
 from detmap.parsing.files import opened
 from detmap.parsing.scanner import document, stream
-from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT
+from detmap.parsing.scanner.records import BOX, RAW, READ
+from detmap.parsing.scanner.template import INTEGER, NUMBER, TEXT
 from detmap.parsing.scanner.source import Source
 from detmap.parsing.scanner.syntax import MAX_DEPTH
 from tests.support.oracles import random_coco
@@ -289,11 +290,8 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("as_on_windows", [False, True])
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_other_ways_to_save_results(tmp_path, tiny_chunks, monkeypatch, form, as_on_windows):
-    if as_on_windows:
-        monkeypatch.delattr(os, "preadv", raising=False)
+def test_other_ways_to_save_results(tmp_path, tiny_chunks, form):
     _, results = random_coco(0)
     table = read(tmp_path, SAVED_AS[form](results), "dt").table
     assert table.boxes.tolist() == [each["bbox"] for each in results]

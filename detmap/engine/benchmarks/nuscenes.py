@@ -8,7 +8,7 @@ import numpy as np
 from detmap.data.columns import Groups, group_by
 from detmap.data.sorting import group_best_first
 from detmap.data.tables import Dataset, Table
-from detmap.engine.average_precision import Curves, IndexGrid
+from detmap.engine.average_precision import Curves
 from detmap.engine.benchmarks.nuscenes_filters import RANGES, stays
 from detmap.engine.benchmarks.outcomes import (
     NO_MATCH,
@@ -28,6 +28,7 @@ from detmap.native import (
     Flags,
     FloatGrid,
     Floats,
+    IndexGrid,
     Indices,
     array_of,
     chunk_ranges,

@@ -10,7 +10,7 @@ from detmap.data.columns import Groups
 from detmap.data.sorting import group_best_first
 from detmap.data.tables import Dataset
 from detmap.engine.average_precision import Curves
-from detmap.engine.matching import Matches, match
+from detmap.engine.matching import Matches, Matching, match
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.filtering import NOT_SCORED
 from detmap.engine.ranking import CurveSpec, Ranking, count_objects, rank
@@ -52,7 +52,9 @@ class FinishedRanking(Ranking):
     def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
         return [self._finished for _ in specs]
 
-    def curves_in_turn(self, specs: Sequence[CurveSpec]) -> Iterator[Curves]:
+    def curves_in_turn(
+        self, specs: Sequence[CurveSpec], pending: Matching | None = None
+    ) -> Iterator[Curves]:
         return iter(self.curves(specs))
 
 

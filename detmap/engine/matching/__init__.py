@@ -1,23 +1,46 @@
 """The one matcher: assign detections to objects at every threshold and size range at once."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from detmap.data.columns import Groups, group_by
 from detmap.data.tables import Dataset
-from detmap.engine.matching.assignment import AssignmentRules, Outcomes, assign, object_states
+from detmap.engine.matching.assignment import (
+    AssignmentRules,
+    ObjectStates,
+    Outcomes,
+    assign,
+    assign_pairs,
+    object_states,
+)
 from detmap.engine.matching.bit_layout import BitLayout
-from detmap.engine.matching.filtering import filter_detections
+from detmap.engine.matching.filtering import Filter, FilterScratch, queue_image
 from detmap.engine.matching.roles import object_roles
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder
-from detmap.native import Flags, Floats, Indices, IntGrid, chunk_ranges, parallel_map
+from detmap.geometry.pairs import PairFinder, Pairs, Queue, Search, find_pairs, queue_between
+from detmap.native import (
+    Flags,
+    Floats,
+    Indices,
+    IntGrid,
+    Ints,
+    empty,
+    helper,
+    kernel,
+    parallel_for,
+    scratch,
+)
+from detmap.native.loops import Step
+from detmap.native.threads import chunk_cuts
 from detmap.protocols import Protocol
 
-ROWS_PER_TASK = 1 << 16
-SHAPES_PER_TASK = 1 << 13  # any other geometry costs several times as much as boxes
-OBJECT_COST = 4  # in detections, since each object brings several pairs
+ROWS_PER_TASK = 1 << 13  # whose columns stay in a core's own cache
+ROWS_PER_CLASS = 16  # in a task at least, since it sets up a table of the classes
+OBJECT_COST = 2  # in detections, since each object brings several pairs
+BOXES_AT_ONCE = 256  # queued detections, which are matched while their boxes are in cache
+PAIRS_AT_ONCE = 1024
 HIGHEST_THRESHOLD = 1 - 1e-10  # as in pycocotools, so that rounding cannot fail a perfect box
 
 
@@ -49,19 +72,49 @@ class Matches(NamedTuple):
         return self.bit_layout.read(self.ignored, threshold, size)
 
 
+class Matching(NamedTuple):
+    """Matching that is ready to run. Each task is a range of images, and `step` matches one."""
+
+    matches: Matches  # which the tasks fill in
+    cuts: Ints  # where each task's rows begin in `matches.by_image.rows`, and the last one's end
+    step: Step
+
+    def run(self, *later_steps: Step) -> Matches:
+        """Match every image. Further steps get each task while its rows are in cache."""
+        parallel_for(len(self.cuts) - 1, self.step, *later_steps, label="matching")
+        return self.matches
+
+
+class _Assigner(NamedTuple):
+    states: ObjectStates
+    rules: AssignmentRules
+    lowest: float  # of the thresholds
+    outcomes: Outcomes
+
+
+class _PairScratch(NamedTuple):
+    pairs: Pairs
+    words: Ints
+
+
 def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = False) -> Matches:
     """Match every image, on all threads, and fill in `Matches.matched_object` if asked."""
+    return plan_matching(dataset, protocol, with_matched_objects).run()
+
+
+def plan_matching(
+    dataset: Dataset, protocol: Protocol, with_matched_objects: bool = False
+) -> Matching:
     detections = dataset.detections
     bit_layout = BitLayout.of(protocol)
     roles = object_roles(dataset, protocol)
     finder = PairFinder(dataset, protocol, roles.present, roles.by_detection_area)
-    states = object_states(roles, bit_layout)
     by_image = group_by(detections.image, len(dataset.images.ids))
-    rank_in_image = np.empty(len(detections), np.int32)
+    rank_in_image = empty(len(detections), np.int32)
     recorded = len(detections) if with_matched_objects else 0
     outcomes = Outcomes(
-        hit=np.empty((bit_layout.word_count, len(detections)), np.int64),
-        ignored=np.empty((bit_layout.word_count, len(detections)), np.int64),
+        hit=empty((bit_layout.word_count, len(detections)), np.int64),
+        ignored=empty((bit_layout.word_count, len(detections)), np.int64),
         matched_object=np.full(
             (bit_layout.size_count, bit_layout.threshold_count, recorded), -1, np.int32
         ),
@@ -74,20 +127,12 @@ def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = 
         best_free=protocol.matching == "best-free",
         last_on_ties=protocol.ties == "last",
     )
-    queue_images = filter_detections(
-        dataset, protocol, bit_layout, by_image, finder.objects, rank_in_image, outcomes
-    )
-
-    lowest = float(thresholds.min())
-
-    def match_images(images: tuple[int, int]) -> None:
-        for pairs in finder.pairs(queue_images(*images), lowest):
-            assign(pairs, dataset.scores, states, rules, outcomes)
-
-    task_size = ROWS_PER_TASK if geometry(dataset.iou_type).is_box else SHAPES_PER_TASK
-    costs = by_image.starts + OBJECT_COST * finder.objects.starts
-    parallel_map(match_images, chunk_ranges(costs, task_size), "matching")
-    return Matches(
+    assigner = _Assigner(object_states(roles, bit_layout), rules, float(thresholds.min()), outcomes)
+    filter_ = Filter.of(dataset, protocol, by_image, finder.objects, rank_in_image)
+    task_size = max(ROWS_PER_TASK, ROWS_PER_CLASS * len(dataset.classes.ids))
+    images = chunk_cuts(by_image.starts + OBJECT_COST * finder.objects.starts, task_size)
+    step = _matching_step(dataset, finder, filter_, assigner, images)
+    matches = Matches(
         bit_layout=bit_layout,
         image=detections.image,
         label=detections.label,
@@ -101,6 +146,84 @@ def match(dataset: Dataset, protocol: Protocol, *, with_matched_objects: bool = 
         # Arrays come image by image, and the order in which batches arrive must not matter.
         ties_by_row=protocol.score_ties == "input" and dataset.detection_origin.format != "arrays",
     )
+    return Matching(matches, by_image.starts[images], step)
+
+
+def _matching_step(
+    dataset: Dataset, finder: PairFinder, filter_: Filter, assigner: _Assigner, images: Ints
+) -> Step:
+    """Boxes need one kernel. Other shapes take the same three stages, and are measured between."""
+    starts = filter_.detections.by_image.starts
+    most_in_an_image = int(np.diff(starts).max(initial=0))
+    room = FilterScratch.of(len(dataset.classes.ids), most_in_an_image)
+    if not geometry(dataset.iou_type).is_box:
+        queue = Queue(
+            *(scratch(np.diff(starts[images]).max(initial=0), np.int32) for _ in range(3))
+        )
+        return partial(_match_shapes, finder, filter_, assigner, images, room, queue)
+    queue = Queue(*(scratch(BOXES_AT_ONCE + most_in_an_image, np.int32) for _ in range(3)))
+    size = PAIRS_AT_ONCE + finder.most_in_an_image
+    pairs = Pairs(scratch(size, np.int32), scratch(size, np.int32), scratch(size))
+    pair_room = _PairScratch(pairs, scratch(size + 1, np.int64))
+    return partial(_match_boxes, finder.search, filter_, assigner, images, room, queue, pair_room)
+
+
+def _match_shapes(
+    finder: PairFinder,
+    filter_: Filter,
+    assigner: _Assigner,
+    images: Ints,
+    room: FilterScratch,
+    queue: Queue,
+    task: int,
+) -> None:
+    count = _queue_images(filter_, images[task], images[task + 1], room, assigner.outcomes, queue)
+    for pairs in finder.pairs(queue_between(queue, 0, count), assigner.lowest):
+        assign(pairs, filter_.detections.scores, assigner.states, assigner.rules, assigner.outcomes)
+
+
+@kernel
+def _queue_images(
+    filter_: Filter, first: int, stop: int, room: FilterScratch, outcomes: Outcomes, queue: Queue
+) -> int:
+    room.per_class[:] = 0
+    queued = 0
+    for image in range(first, stop):
+        queued = queue_image(filter_, image, room, outcomes, queue, queued)
+    return queued
+
+
+@helper
+def _match_queue(
+    search: Search, queue: Queue, scores: Floats, assigner: _Assigner, room: _PairScratch
+) -> None:
+    while len(queue.detection):
+        entries, count = find_pairs(search, assigner.lowest, queue, room.words, room.pairs)
+        detection, object_, overlap = room.pairs
+        pairs = Pairs(detection[:count], object_[:count], overlap[:count])
+        states, rules, _, outcomes = assigner
+        assign_pairs(pairs, scores, states, rules, room.words[:count], outcomes)
+        queue = queue_between(queue, entries, len(queue.detection))
+
+
+@kernel
+def _match_boxes(
+    search: Search,
+    filter_: Filter,
+    assigner: _Assigner,
+    images: Ints,
+    room: FilterScratch,
+    queue: Queue,
+    pair_room: _PairScratch,
+    task: int,
+) -> None:
+    room.per_class[:] = 0
+    queued, stop = 0, images[task + 1]
+    for image in range(images[task], stop):
+        queued = queue_image(filter_, image, room, assigner.outcomes, queue, queued)
+        if queued >= BOXES_AT_ONCE or image == stop - 1:
+            ready, queued = queue_between(queue, 0, queued), 0
+            _match_queue(search, ready, filter_.detections.scores, assigner, pair_room)
 
 
 def _lowest_passing(protocol: Protocol) -> Floats:

@@ -4,20 +4,30 @@ pycocotools runs this loop once for each IoU threshold and size range. Here each
 of a mask (see `BitLayout`), so one pass over the pairs settles them all.
 """
 
-from typing import Annotated, NamedTuple, TypeAlias
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.matching.roles import Roles
 from detmap.geometry.pairs import Pairs
-from detmap.native import Flags, Floats, IntGrid, Ints, array_of, helper, kernel
+from detmap.native import (
+    Flags,
+    Floats,
+    IntGrid,
+    Ints,
+    array_of,
+    empty,
+    helper,
+    kernel,
+    parallel_for_rows,
+    rows_of_task,
+)
 from detmap.native.intrinsics import trailing_zeros
 
 ALL_BITS = -1
 NO_CANDIDATE = -1
-
-FlagGrid: TypeAlias = Annotated[np.ndarray, array_of(np.bool_, 2)]
 
 
 class AssignmentRules(NamedTuple):
@@ -46,50 +56,56 @@ class Outcomes(NamedTuple):
 
 
 def object_states(roles: Roles, bit_layout: BitLayout) -> ObjectStates:
-    def as_masks(by_size: Flags) -> Ints:
-        masks = np.empty(by_size.shape[1], np.int64)
-        _flags_to_masks(by_size, bit_layout.of_each_size(), masks)
-        return masks
-
-    matched = np.zeros((bit_layout.word_count, len(roles.present)), np.int64)
-    return ObjectStates(as_masks(roles.counted), as_masks(roles.fallback), matched, roles.reusable)
+    count = len(roles.present)
+    words = empty((2 + bit_layout.word_count, count), np.int64)
+    states = ObjectStates(words[0], words[1], words[2:], roles.reusable)
+    parallel_for_rows(count, partial(_start_states, roles, bit_layout.of_each_size(), states))
+    return states
 
 
 @kernel
-def _flags_to_masks(by_size: FlagGrid, size_masks: Ints, masks: Ints) -> None:
-    masks[:] = 0
-    for size in range(len(size_masks)):
-        for row in range(len(masks)):
-            masks[row] |= size_masks[size] * by_size[size, row]
+def _start_states(roles: Roles, size_masks: Ints, states: ObjectStates, task: int) -> None:
+    first, stop = rows_of_task(task, len(roles.present))
+    for masks, by_size in ((states.counted, roles.counted), (states.fallback, roles.fallback)):
+        own = masks[first:stop]
+        own[:] = 0
+        for size in range(len(size_masks)):
+            flags, mask = by_size[size][first:stop], size_masks[size]
+            for row in range(len(own)):
+                own[row] |= mask if flags[row] else 0
+    for word in range(len(states.matched)):
+        states.matched[word][first:stop] = 0
 
 
 def assign(
     pairs: Pairs, scores: Floats, states: ObjectStates, rules: AssignmentRules, outcomes: Outcomes
 ) -> None:
     """Match one batch of pairs, whose detections are in descending score within each image."""
-    eligible = np.empty(len(pairs.overlap), np.int64)
-    for word in range(rules.bit_layout.word_count):
-        _assign_word(pairs, scores, states, rules, word, eligible, outcomes)
+    _assign(pairs, scores, states, rules, np.empty(len(pairs.overlap), np.int64), outcomes)
+
+
+@kernel
+def _assign(
+    pairs: Pairs,
+    scores: Floats,
+    states: ObjectStates,
+    rules: AssignmentRules,
+    passed: Ints,
+    outcomes: Outcomes,
+) -> None:
+    assign_pairs(pairs, scores, states, rules, passed, outcomes)
 
 
 @helper
-def _thresholds_passed(overlap: float, thresholds: Floats, rules: AssignmentRules) -> int:
-    passed = 0
+def _mark_passed(overlaps: Floats, rules: AssignmentRules, word: int, passed: Ints) -> None:
+    """Give each pair a mask of the thresholds that it passes, in every size range."""
+    per_word = rules.bit_layout.per_word
+    thresholds = rules.thresholds[word * per_word : (word + 1) * per_word]
+    passed[:] = 0
     for offset in range(len(thresholds)):
-        passed |= int(np.int64(overlap >= thresholds[offset])) << offset
-    return passed * rules.first_of_each_size
-
-
-@helper
-def _best_candidate(overlaps: Floats, eligible: Ints, undecided: int, last_on_ties: bool) -> int:
-    """The pair with the highest overlap among those eligible at any undecided bit."""
-    best, highest = NO_CANDIDATE, -np.inf
-    for candidate in range(len(overlaps)):
-        overlap = overlaps[candidate]
-        is_better = (overlap > highest) | (last_on_ties & (overlap == highest))
-        if is_better & (eligible[candidate] & undecided != 0):
-            best, highest = candidate, overlap
-    return best
+        threshold, bits = thresholds[offset], rules.first_of_each_size << offset
+        for pair in range(len(passed)):
+            passed[pair] |= bits if overlaps[pair] >= threshold else 0
 
 
 @helper
@@ -102,59 +118,100 @@ def _record_matched_object(
         bits &= ~(1 << trailing_zeros(bits))
 
 
-@kernel
-def _assign_word(
+@helper
+def _take(
+    dt: int,
+    gt: int,
+    decided: int,
+    score: float,
+    states: ObjectStates,
+    bit_layout: BitLayout,
+    word: int,
+    outcomes: Outcomes,
+) -> int:
+    """Give a detection an object at the decided bits, and say at which of them that is a match.
+
+    Where the object is already matched, the detection is a duplicate.
+    """
+    first_to_match, is_reusable = decided & ~states.matched[word, gt], states.reusable[gt]
+    matched = decided if is_reusable else first_to_match
+    # Open Images credits a group only to a detection with a positive score.
+    hit = first_to_match & states.counted[gt] if (score > 0) | (not is_reusable) else 0
+    states.matched[word, gt] |= matched
+    outcomes.hit[word, dt] |= hit
+    outcomes.ignored[word, dt] = (outcomes.ignored[word, dt] | matched) & ~hit
+    _record_matched_object(outcomes, bit_layout, word, matched, dt, gt)
+    return matched
+
+
+@helper
+def _choose_among(
+    pairs: Pairs,
+    passed: Ints,
+    score: float,
+    states: ObjectStates,
+    rules: AssignmentRules,
+    word: int,
+    outcomes: Outcomes,
+) -> None:
+    """Match one detection, whose pairs these are.
+
+    Ordinary objects are tried first. Crowds and ignored objects get a second round.
+    """
+    dt, unmatched = pairs.detection[0], ALL_BITS
+    for of_round in (0, ALL_BITS):
+        # The best object decides every bit at which it is eligible, then the next best does.
+        undecided = unmatched
+        while True:
+            best, highest, decided, left = NO_CANDIDATE, -np.inf, 0, 0
+            for pair in range(len(passed)):
+                overlap = pairs.overlap[pair]
+                eligible = (
+                    passed[pair] & ~(states.fallback[pairs.object[pair]] ^ of_round) & undecided
+                )
+                is_better = (overlap > highest) | (rules.last_on_ties & (overlap == highest))
+                if is_better & (eligible != 0):
+                    best, highest, decided = pair, overlap, eligible
+                left |= eligible
+            if best != NO_CANDIDATE:
+                gt = pairs.object[best]
+                unmatched &= ~_take(
+                    dt, gt, decided, score, states, rules.bit_layout, word, outcomes
+                )
+            undecided &= ~decided
+            if not left & undecided:
+                break
+
+
+@helper
+def assign_pairs(
     pairs: Pairs,
     scores: Floats,
     states: ObjectStates,
     rules: AssignmentRules,
-    word: int,
-    eligible: Ints,
+    passed: Ints,
     outcomes: Outcomes,
 ) -> None:
-    """Match at the thresholds of one word. `eligible` is scratch, with a mask for each pair."""
-    per_word = rules.bit_layout.per_word
-    thresholds = rules.thresholds[word * per_word : (word + 1) * per_word]
-    gt_matched = states.matched[word]
-    stop = 0
-    while stop < len(eligible):
-        first, dt = stop, pairs.detection[stop]
-        while stop < len(eligible) and pairs.detection[stop] == dt:
-            stop += 1
-        overlaps = pairs.overlap[first:stop]
-        dt_matched = hit = 0
-        # Ordinary objects are tried first. Crowds and ignored objects get a second round.
-        for is_fallback_round in (False, True):
-            in_other_round = 0
-            for pair in range(first, stop):
-                gt = pairs.object[pair]
-                passed = _thresholds_passed(pairs.overlap[pair], thresholds, rules)
-                if rules.best_free and not states.reusable[gt]:
-                    passed &= ~gt_matched[gt]
-                in_round = states.fallback[gt] ^ (0 if is_fallback_round else ALL_BITS)
-                eligible[pair] = passed & in_round
-                in_other_round |= passed & ~in_round
-
-            # The best object decides every bit at which it is eligible, then the next best does.
-            # Where that object is already matched, the detection is a duplicate.
-            undecided = ~dt_matched
-            while True:
-                best = _best_candidate(
-                    overlaps, eligible[first:stop], undecided, rules.last_on_ties
+    """As `assign`. `passed` is scratch, with a word for each pair."""
+    for word in range(len(states.matched)):
+        _mark_passed(pairs.overlap, rules, word, passed)
+        stop = 0
+        while stop < len(passed):
+            first, dt = stop, pairs.detection[stop]
+            # Only the pairs that are eligible anywhere take part, and most often there is one.
+            count = only = 0
+            while stop < len(passed) and pairs.detection[stop] == dt:
+                gt = pairs.object[stop]
+                if rules.best_free & (not states.reusable[gt]):
+                    passed[stop] &= ~states.matched[word, gt]
+                count, only = count + (passed[stop] != 0), stop if passed[stop] else only
+                stop += 1
+            if count > 1:
+                own = Pairs(
+                    pairs.detection[first:stop], pairs.object[first:stop], pairs.overlap[first:stop]
                 )
-                if best == NO_CANDIDATE:
-                    break
-                gt, decided = pairs.object[first + best], eligible[first + best] & undecided
-                first_to_match = decided & ~gt_matched[gt]
-                matched = decided if states.reusable[gt] else first_to_match
-                # Open Images credits a group only to a detection with a positive score.
-                if scores[dt] > 0 or not states.reusable[gt]:
-                    hit |= first_to_match & states.counted[gt]
-                gt_matched[gt] |= matched
-                dt_matched |= matched
-                undecided &= ~decided
-                _record_matched_object(outcomes, rules.bit_layout, word, matched, dt, gt)
-            if in_other_round & ~dt_matched == 0:
-                break
-        outcomes.hit[word, dt] = hit
-        outcomes.ignored[word, dt] = (outcomes.ignored[word, dt] | dt_matched) & ~hit
+                _choose_among(own, passed[first:stop], scores[dt], states, rules, word, outcomes)
+            else:
+                only = max(only, first)
+                gt = pairs.object[only]
+                _take(dt, gt, passed[only], scores[dt], states, rules.bit_layout, word, outcomes)

@@ -1,5 +1,6 @@
 """The role of each object in matching, from its flags and size under a protocol."""
 
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,28 @@ from detmap.data.tables import (
     UNLABELLED,
     Dataset,
 )
-from detmap.native import Flags, FloatGrid
-from detmap.protocols import COCO, ORDINARY, Protocol
+from detmap.native import (
+    Bytes,
+    FlagGrid,
+    Flags,
+    FloatGrid,
+    Floats,
+    empty,
+    kernel,
+    parallel_for_rows,
+    rows_of_task,
+)
+from detmap.protocols import COCO, ORDINARY, Protocol, Role
+
+# The columns of a table that has a row for each value of `Table.flags`.
+COUNTED, FALLBACK, REUSABLE, BY_DETECTION_AREA, PRESENT = range(5)
 
 
 class Roles(NamedTuple):
     """The fields of `protocols.Role`, per object. The first two are also per size range."""
 
-    counted: Flags
-    fallback: Flags
+    counted: FlagGrid
+    fallback: FlagGrid
     reusable: Flags
     by_detection_area: Flags
     present: Flags
@@ -37,25 +51,54 @@ def size_limits(dataset: Dataset, protocol: Protocol) -> FloatGrid:
 
 
 def object_roles(dataset: Dataset, protocol: Protocol) -> Roles:
-    objects = dataset.objects
-    roles = Roles(*(np.full(len(objects), default) for default in ORDINARY))
+    objects, limits = dataset.objects, size_limits(dataset, protocol)
+    roles = Roles(*empty((2, len(limits), len(objects)), bool), *empty((3, len(objects)), bool))
+    flags = np.zeros(len(objects), np.uint8) if objects.flags is None else objects.flags
+    by_flags = _roles_by_flags(
+        protocol.ignore, protocol.difficult, protocol.group_of, protocol.crowd
+    )
+    columns = np.ascontiguousarray(flags), np.ascontiguousarray(objects.areas())
+    needs_area = protocol.drop_empty == "area"
+    parallel_for_rows(
+        len(objects), partial(_fill_roles, *columns, by_flags, limits, needs_area, roles)
+    )
+    return roles
+
+
+@cache
+def _roles_by_flags(ignore: Role, difficult: Role, group_of: Role, crowd: Role) -> FlagGrid:
+    """The role for each value of an object's flags. Of several special roles, the last holds."""
+    flags, table = np.arange(256), np.tile(ORDINARY, (256, 1))
     for flag, role in (
-        (IGNORE, protocol.ignore),
-        (DIFFICULT, protocol.difficult),
-        (GROUP_OF, protocol.group_of),
-        (CROWD, protocol.crowd),
+        (IGNORE, ignore),
+        (DIFFICULT, difficult),
+        (GROUP_OF, group_of),
+        (CROWD, crowd),
         (IGNORE_REGION, COCO.crowd),
     ):
-        if role != ORDINARY and (flagged := objects.flagged(flag)).any():
-            for column, value in zip(roles, role, strict=True):
-                column[flagged] = value
+        if role != ORDINARY:
+            table[flags & flag != 0] = role
+    is_left_out = flags & (UNLABELLED | EXCLUDED) != 0
+    table[is_left_out, COUNTED], table[is_left_out, FALLBACK] = False, True
+    return table
 
-    area = objects.areas()
-    present = roles.present & (area > 0) if protocol.drop_empty == "area" else roles.present
-    low, high = size_limits(dataset, protocol).T[:, :, None]
-    scorable = (low <= area) & (area <= high) & ~objects.flagged(UNLABELLED | EXCLUDED)
-    return roles._replace(
-        counted=roles.counted & present & scorable,
-        fallback=roles.fallback | ~scorable,
-        present=present,
-    )
+
+@kernel
+def _fill_roles(
+    flags: Bytes,
+    areas: Floats,
+    by_flags: FlagGrid,
+    limits: FloatGrid,
+    needs_area: bool,
+    roles: Roles,
+    task: int,
+) -> None:
+    first, stop = rows_of_task(task, len(flags))
+    for row in range(first, stop):
+        role, area = by_flags[flags[row]], areas[row]
+        present = roles.present[row] = role[PRESENT] & ((area > 0) | (not needs_area))
+        roles.reusable[row], roles.by_detection_area[row] = role[REUSABLE], role[BY_DETECTION_AREA]
+        for size in range(len(limits)):
+            is_inside = (limits[size, 0] <= area) & (area <= limits[size, 1])
+            roles.counted[size, row] = role[COUNTED] & present & is_inside
+            roles.fallback[size, row] = role[FALLBACK] | (not is_inside)

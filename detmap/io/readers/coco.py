@@ -33,9 +33,10 @@ from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
 from detmap.native import Indices, parallel_map, use_threads
 from detmap.parsing.files import is_stream, opened
 from detmap.parsing.scanner.document import Document, decode
-from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, TEXT, list_of
+from detmap.parsing.scanner.records import BOX, list_of
 from detmap.parsing.scanner.source import Source
 from detmap.parsing.scanner.stream import Field
+from detmap.parsing.scanner.template import INTEGER, NUMBER, TEXT
 from detmap.utils.exceptions import InputError, InputWarning
 
 RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score": NUMBER}

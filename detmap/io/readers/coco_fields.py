@@ -10,8 +10,9 @@ from detmap.data.columns import Ragged, number_distinct, offsets
 from detmap.data.tables import Id
 from detmap.native import Indices
 from detmap.parsing.scanner.document import decode
-from detmap.parsing.scanner.records import ABSENT, INTEGER, RAW, READ, TEXT
+from detmap.parsing.scanner.records import ABSENT, RAW, READ
 from detmap.parsing.scanner.stream import Field, blank_values
+from detmap.parsing.scanner.template import INTEGER, TEXT
 from detmap.utils.exceptions import InputError
 
 NOT_COCO = "No record has one. If this is a tool's own JSON, export it as COCO or as a table."

@@ -2,10 +2,11 @@
 
 numbers   decimal text to the nearest double
 syntax    step over any JSON value, checking it
-keys      which of the wanted keys a key is
-records   the kernel that fills columns from one window of a file
+template  records that are like an earlier one, a column at a time
+records   any record, and all those of one window of a file
+chunks    the kernel that takes a chunk from the file to the finished columns
 source    a file's bytes, a window at a time
-stream    a whole array of records, in chunks
+stream    a whole array of records
 document  the top level of a file
 
 Every kernel here reads text that is followed by `PADDING` zero bytes. A zero is valid nowhere in

@@ -1,17 +1,19 @@
 """Walk the top level of a JSON file: an array of records, JSON Lines, or an object of members."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from detmap.parsing.scanner.chunks import find_value_end
 from detmap.parsing.scanner.numbers import PADDING
-from detmap.parsing.scanner.records import find_value_end
 from detmap.parsing.scanner.source import LONGEST_TOKEN, Source
 from detmap.parsing.scanner.stream import Field, read_fields
 from detmap.parsing.scanner.syntax import INVALID, fault
 from detmap.utils.exceptions import InputError
 
-FIRST_WINDOW = 1 << 16
+FIRST_WINDOW = 1 << 13
+PLAIN_KEY = re.compile(rb'"([ !#-\[\]-~]*)"')  # of ASCII, without escapes
 
 
 class Document:
@@ -66,7 +68,10 @@ class Document:
         while True:
             if self.peek() != b'"':
                 self.expect(b'"')
-            key = self.value()
+            if plain := PLAIN_KEY.match(self.source.read(self.position, self.position + 64)):
+                key, self.position = plain[1].decode(), self.position + plain.end()
+            else:
+                key = self.value()
             self.expect(b":")
             yield key
             if self.expect(b",", b"}") == b"}":

@@ -1,10 +1,14 @@
-"""Read decimal numbers, rounded exactly as Python's `float` rounds them."""
+"""Read decimal numbers, rounded exactly as Python's `float` rounds them.
+
+`read_number` and `read_integer` take any number. `read_decimals` and `read_integers` take a column
+of plain ones, four to a vector, and give the same values. They leave the others unread.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from detmap.native import Bytes, helper, rare_helper
+from detmap.native import Bytes, Ints, helper, rare_helper
 from detmap.native.intrinsics import (
     BLOCK,
     WORD_BITS,
@@ -23,6 +27,24 @@ from detmap.native.intrinsics import (
     stack_bytes,
     trailing_zeros,
     wrapping_add,
+)
+from detmap.native.vectors import (
+    LANE_BYTES,
+    LANES,
+    Doubles,
+    Words,
+    as_doubles,
+    as_words,
+    bytes_equal,
+    bytes_excess,
+    decimal_value,
+    first_bytes,
+    lanes_above,
+    lanes_equal,
+    load_lanes,
+    load_text,
+    nonzero_lanes,
+    store_lanes,
 )
 
 PADDING = 2 * BLOCK  # zero bytes that must follow the text
@@ -44,6 +66,15 @@ EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 WIDEST_POWER = 48
 LONGEST_PLAIN = 30  # so that the power of ten is in the table
 NEAR_BITS = (1 << 32) - 1  # keeping half of a block's bits spares comparing its other half
+
+# A decimal in a column has a head of eight bytes, with the point among them, and a tail of digits.
+LONGEST_IN_LANES = 3 * LANE_BYTES
+# Where the stage keeps each part of a column's decimals, between one pass and the next.
+HEADS, SCALES, SIGNS, LENGTHS, TAILS, STAGE_WORDS = range(0, 6 * WORD_BITS, WORD_BITS)
+FIRST_BYTE, SIGN_BIT = 0xFF, as_word(1 << 63)
+TWO_TO_52 = 0x4330000000000000  # as a double, whose low bits then count in ones
+UPPER_BITS = -1 << 24  # of a double: so few that its product with 10**7 is exact
+RELATIVE_ERROR, LEAST_ERROR = 2.0**-49, 2.0**-96  # see `_round_long`
 
 
 def _power_table() -> np.ndarray:
@@ -282,3 +313,141 @@ def _read_any_integer(data: Bytes, position: int) -> tuple[int, int]:
         return NOT_A_NUMBER, 0
     value = append_digits(0, data, digits.start, digits.whole)
     return stop, (-value if digits.start > position else value)
+
+
+class Spans(NamedTuple):
+    """A column of numbers. Number `n` lies between `anchors[n * stride]` and the next anchor.
+
+    The lanes of the last vector reach up to three numbers past the column's end.
+    """
+
+    anchors: Ints
+    stride: int
+    lead: int  # the bytes between an anchor and a number
+    trail: int  # and between the number and the next anchor
+
+
+class Places(NamedTuple):
+    """Where a column's values go: to `words[n * stride]`."""
+
+    words: Ints
+    stride: int
+
+
+@helper
+def _lengths(spans: Spans, first: int) -> Words:
+    at = first * spans.stride
+    starts = load_lanes(spans.anchors, at, spans.stride)
+    return load_lanes(spans.anchors, at + 1, spans.stride) - starts - (spans.lead + spans.trail)
+
+
+@helper
+def _digits_at(data: Bytes, spans: Spans, first: int, offset: int) -> Words:
+    """Eight bytes of each of four numbers, in which a digit has become its value."""
+    text = load_text(data, spans.anchors, first * spans.stride, spans.stride, spans.lead + offset)
+    return text ^ (ZERO * EACH_BYTE)
+
+
+@helper
+def read_integers(data: Bytes, spans: Spans, count: int, places: Places) -> int:
+    """Convert up to 64 integers of one to eight digits. Gives a bit for each that is another text."""
+    unread = 0
+    for first in range(0, count, LANES):
+        last_places, text = _lengths(spans, first) - 1, _digits_at(data, spans, first, 0)
+        digits = text << (~last_places << 3)  # the last digit moves to the highest byte
+        has_leading_zero = lanes_equal(text & FIRST_BYTE, 0) & last_places
+        wrong = bytes_excess(digits, 9) | (last_places & -LANE_BYTES) | has_leading_zero
+        store_lanes(places.words, first * places.stride, places.stride, decimal_value(digits))
+        unread |= nonzero_lanes(wrong) << first
+    return unread
+
+
+@helper
+def _stage_heads(data: Bytes, spans: Spans, first: int, stage: Ints) -> int:
+    """Check four heads, and stage their parts. Gives a bit for each that is no plain decimal's."""
+    lengths = _lengths(spans, first)
+    inside = first_bytes(lengths, 0)
+    text = _digits_at(data, spans, first, 0) & inside
+    is_negative = lanes_equal(text & FIRST_BYTE, MINUS ^ ZERO)
+    sign_bits, is_point = is_negative & 8, bytes_equal(text, POINT ^ ZERO)
+    digits, points = text & ~(is_negative & FIRST_BYTE) & ~is_point, is_point & EACH_BYTE
+    before_point = (points - 1) & inside
+    scales = before_point + 1  # a 1 among zeros, where the point is or would be
+    whole_part = before_point >> sign_bits
+    starts_with_zero = lanes_equal(digits >> sign_bits & FIRST_BYTE, 0)
+    wrong = (
+        bytes_excess(digits, 9)
+        | (points & (points - 1))  # a second point
+        | (is_point & ~(inside >> 8))  # no digit after the point, within the head
+        | lanes_equal(whole_part, 0)  # or none before it
+        | (starts_with_zero & (whole_part >> 8))
+        | lanes_equal(scales, 0)  # eight digits and no point
+        | lanes_above(lengths - 1, LONGEST_IN_LANES - 1)
+    )
+    store_lanes(stage, HEADS + first, 1, (digits & before_point) << 8 | (digits & ~before_point))
+    store_lanes(stage, SCALES + first, 1, scales)
+    store_lanes(stage, SIGNS + first, 1, is_negative & SIGN_BIT)
+    store_lanes(stage, LENGTHS + first, 1, lengths)
+    return nonzero_lanes(wrong)
+
+
+@helper
+def _value_of(digits: Words) -> Doubles:
+    return as_doubles(decimal_value(digits) | TWO_TO_52) - 2.0**52
+
+
+@helper
+def _stage_tails(data: Bytes, spans: Spans, first: int, stage: Ints) -> int:
+    """Stage four tails, in units of a head's last place. Gives a bit for each that is not all digits."""
+    lengths = load_lanes(stage, LENGTHS + first, 1)
+    middle = _digits_at(data, spans, first, LANE_BYTES) & first_bytes(lengths, LANE_BYTES)
+    last = _digits_at(data, spans, first, 2 * LANE_BYTES) & first_bytes(lengths, 2 * LANE_BYTES)
+    tails = (_value_of(last) * 1e-8 + _value_of(middle)) * 1e-8
+    store_lanes(stage, TAILS + first, 1, as_words(tails))
+    return nonzero_lanes(bytes_excess(middle, 9) | bytes_excess(last, 9))
+
+
+@helper
+def _round_long(heads: Doubles, scales: Doubles, tails: Doubles) -> tuple[Doubles, Doubles]:
+    """Bounds on `(head + tail) / scale`, rounded. Where they are equal, so is the exact quotient.
+
+    A rough quotient is cut so short that its remainder is exact, which needs no fused multiply and
+    add. The correction that follows from the remainder and the tail has eight roundings at most,
+    so it is off by under 2**-50 of itself, and by far under 2**-96 of the quotient if its two
+    terms cancel.
+    """
+    inverses = as_doubles(as_words(scales) & 0 | bits_of_float(1.0)) / scales
+    rough = as_doubles(as_words(heads * inverses) & UPPER_BITS)
+    correction = (heads - rough * scales + tails) * inverses
+    error = as_doubles(as_words(correction) & ~SIGN_BIT) * RELATIVE_ERROR + rough * LEAST_ERROR
+    return rough + (correction - error), rough + (correction + error)
+
+
+@helper
+def read_decimals(data: Bytes, spans: Spans, count: int, places: Places, stage: Ints) -> int:
+    """Convert up to 64 numbers such as -396.12, to the bits of doubles.
+
+    Gives a bit for each that it left: one with an exponent, a very long one, one that lies close
+    to a tie, or a text that is no number. Three short passes run faster than one, whose long
+    chain of dependent instructions would fill the processor's queues.
+    """
+    unread = longest = 0
+    for first in range(0, count, LANES):
+        unread |= _stage_heads(data, spans, first, stage) << first
+    for index in range(count):
+        longest |= stage[LENGTHS + index] - 1
+    has_tails = longest & -LANE_BYTES != 0
+    for first in range(0, count if has_tails else 0, LANES):
+        unread |= _stage_tails(data, spans, first, stage) << first
+    for first in range(0, count, LANES):
+        heads = _value_of(load_lanes(stage, HEADS + first, 1))
+        scales = _value_of(load_lanes(stage, SCALES + first, 1))
+        if has_tails:
+            tails = as_doubles(load_lanes(stage, TAILS + first, 1))
+            values, highest = _round_long(heads, scales, tails)
+            unread |= nonzero_lanes(as_words(values) ^ as_words(highest)) << first
+        else:
+            values = heads / scales  # both are exact, so it rounds once
+        signed = as_words(values) | load_lanes(stage, SIGNS + first, 1)
+        store_lanes(places.words, first * places.stride, places.stride, signed)
+    return unread

@@ -1,25 +1,20 @@
-"""The kernel that reads JSON objects into columns.
+"""Read the JSON objects of one window into columns.
 
-In most files one record differs from the next only in its values. So a record that was read in
-full leaves a template: the text between its values, and what each value is. Later records are
-read by comparing that text, until one differs and is read in full in its turn.
+Any record can be read in full, key by key. That leaves a template, by which the records after it
+are read in batches, for as long as they are like it.
 """
 
-from collections.abc import Collection
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from detmap.native import Bytes, IntGrid, Ints, array_of, helper, kernel, rare_helper
-from detmap.native.intrinsics import (
-    bits_of_float,
-    bytes_alike,
-    load_byte,
-    trailing_zeros,
-)
-from detmap.parsing.scanner.keys import KIND, UNKNOWN_KEY, Schema, read_key
-from detmap.parsing.scanner.numbers import NEAR_BITS, NOT_A_NUMBER, read_integer, read_number
+from detmap.native import Bytes, IntGrid, Ints, helper, rare_helper
+from detmap.native.intrinsics import load_byte, load_word
+from detmap.native.vectors import LANES
+from detmap.parsing.scanner.numbers import NOT_A_NUMBER
 from detmap.parsing.scanner.syntax import (
+    BACKSLASH,
     CLOSE_ARRAY,
     CLOSE_OBJECT,
     COMMA,
@@ -28,14 +23,32 @@ from detmap.parsing.scanner.syntax import (
     OPEN_ARRAY,
     OPEN_OBJECT,
     QUOTE,
-    SPACE,
     fault,
+    read_escape,
+    skip_key,
     skip_space,
     skip_value,
 )
-
-# What a key's value is expected to be. TEXT is kept as JSON text.
-INTEGER, NUMBER, TEXT = range(3)
+from detmap.parsing.scanner.template import (
+    ACTION,
+    FIELD,
+    INTEGER,
+    LARGEST_BATCH,
+    NUMBER,
+    SKIP,
+    SKIP_UNEXPECTED,
+    START,
+    STOP,
+    TARGET,
+    TEXT,
+    UNKNOWN_KEY,
+    WIDTH,
+    Columns,
+    Workspace,
+    learn,
+    read_batch,
+    read_one,
+)
 
 
 def list_of(width: int) -> int:
@@ -49,253 +62,247 @@ BOX = list_of(BOX_WIDTH)
 # The state of a key in one record. Any value that is not of the expected kind is RAW.
 ABSENT, READ, RAW = range(3)
 
-# Why `read_records` stopped, if not at a fault in the JSON.
+# The entries of a window's report. Its status is one of the next two, or a fault in the JSON.
+STATUS, FIRST_POSITION, RECORDS_READ, NEXT_POSITION, REPORT_ENTRIES = range(5)
 MORE_TO_READ, ARRAY_CLOSED = range(2)
 
-LETTER_F, LETTER_N, LETTER_T = b"fnt"  # of false, null and true
+KEY_BYTES = 32  # with the quote and the colon
+INITIALS_MASK = 0x1F1F  # of a key's first two letters
+# The columns of `Schema.fields`. A field has `NUMBERS` columns of values, from `FIRST_COLUMN` on.
+KIND, NUMBERS, FIRST_COLUMN, LENGTH, HEAD_MASK, TAIL_MASK = range(6)
+HEAD, TAIL = 6, 7  # the first two words of the key's text
 
-# The columns of a template. A step is some text, such as `, "bbox": [`, and the value after it.
-TEXT_START, TEXT_LENGTH, ACTION, FIELD, WIDTH, PLACE, STEP_COLUMNS = range(7)
-# A step's action is INTEGER, NUMBER, or one of these.
-SKIP, END = TEXT, TEXT + 1
-SPARE_STEPS = 64  # for the keys that are not wanted
-NO_MATCH = -1
-
-# The entries of `ChunkColumns.progress`.
-FIRST_POSITION, RECORDS_READ, NEXT_POSITION, STEP_COUNT, STEP_STOP, PROGRESS_ENTRIES = range(6)
+FIRST_BATCH, BATCH_GROWTH = 4, 4
+LONGEST_PAUSE = 32  # records that are read in full, where templates keep failing
 
 
-class ChunkColumns(NamedTuple):
-    """Room for one window's records, with a row per field."""
-
-    states: Annotated[np.ndarray, array_of(np.uint8, 2)]
-    values: IntGrid  # integers, or the bits of floats; a list's lie side by side
-    raw_spans: IntGrid  # where a RAW value starts and stops; two to a record
-    states_seen: Bytes  # per field, the bits of all its states
-    template: IntGrid
-    progress: Ints
+class Schema(NamedTuple):
+    fields: IntGrid  # per key: the kind, and `name":` as words, of which two are compared at once
+    by_initials: Bytes  # the one field worth trying for a key's first two letters
 
     @classmethod
-    def blank(cls, kinds: Collection[int], records: int) -> "ChunkColumns":
-        fields, widths = len(kinds), [max(kind - TEXT, 1) for kind in kinds]
-        return cls(
-            np.empty((fields, records), np.uint8),
-            np.empty((fields, records * max(widths)), np.int64),
-            np.empty((fields, records * 2), np.int64),
-            np.empty(fields, np.uint8),
-            np.empty((sum(widths) + SPARE_STEPS, STEP_COLUMNS), np.int64),
-            np.zeros(PROGRESS_ENTRIES, np.int64),
-        )
+    def of(cls, kinds: Mapping[str, int]) -> "Schema":
+        fields, by_initials, column = [], np.zeros(INITIALS_MASK + 1, np.uint8), 0
+        for field, (key, kind) in enumerate(kinds.items()):
+            text = f'{key}":'.encode()
+            # A key too long for two words gets empty masks, and so is compared letter by letter.
+            mask = b"\xff" * len(text) if len(text) <= 16 else b""
+            words = np.frombuffer(mask.ljust(16, b"\0") + text.ljust(KEY_BYTES, b"\0"), np.int64)
+            fields.append((kind, numbers_in(kind), column, len(text), *words.tolist()))
+            by_initials[fields[-1][HEAD] & INITIALS_MASK] = field
+            column += numbers_in(kind)
+        return cls(np.array(fields, np.int64), by_initials)
+
+
+def numbers_in(kind: int) -> int:
+    return 1 if kind in (INTEGER, NUMBER) else kind - TEXT
 
 
 @helper
-def _add_step(
-    columns: ChunkColumns, start: int, stop: int, action: int, field: int, width: int, place: int
+def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
+    """Whether the valid string whose text starts at `position` is this field's key."""
+    for index in range(fields[field, LENGTH] - 2):
+        letter = fields[field, HEAD + (index >> 3)] >> 8 * (index & 7) & 0xFF
+        unit = load_byte(data, position)
+        if unit == BACKSLASH:
+            position, unit = read_escape(data, position)
+        else:
+            position += 1
+        if unit != letter:
+            return False
+    return load_byte(data, position) == QUOTE
+
+
+@helper
+def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
+    """The position of a key's value, or a fault, and the key's field."""
+    head, tail = load_word(data, position + 1), load_word(data, position + 9)
+    field = load_byte(schema.by_initials, head & INITIALS_MASK)
+    likely = schema.fields[field]
+    if (
+        (load_byte(data, position) == QUOTE)
+        & (head & likely[HEAD_MASK] == likely[HEAD])
+        & (tail & likely[TAIL_MASK] == likely[TAIL])
+    ):
+        return skip_space(data, position + 1 + likely[LENGTH]), field
+    value_position = skip_key(data, position)
+    if value_position >= 0:
+        for other in range(len(schema.fields)):
+            if _is_key_of(data, position + 1, schema.fields, other):
+                return value_position, other
+    return value_position, UNKNOWN_KEY
+
+
+@helper
+def _set_step(
+    steps: IntGrid,
+    index: int,
+    start: int,
+    stop: int,
+    action: int,
+    field: int,
+    target: int,
+    width: int,
 ) -> None:
-    """Add the value from `start` to `stop` to the template, with the text since the last one."""
-    count, text_start = columns.progress[STEP_COUNT], columns.progress[STEP_STOP]
-    columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = count + 1, stop
-    if count < len(columns.template):
-        step = columns.template[count]
-        step[TEXT_START], step[TEXT_LENGTH] = text_start, start - text_start
-        step[ACTION], step[FIELD], step[WIDTH], step[PLACE] = action, field, width, place
+    """A record with more values than `steps` has rows leaves no template."""
+    if index < len(steps):
+        step = steps[index]
+        step[START], step[STOP], step[ACTION] = start, stop, action
+        step[FIELD], step[TARGET], step[WIDTH] = field, target, width
 
 
 @helper
-def _read_list(
-    data: Bytes, position: int, width: int, columns: ChunkColumns, field: int, record: int
+def _read_numbers(
+    data: Bytes,
+    position: int,
+    schema: Schema,
+    field: int,
+    columns: Columns,
+    record: int,
+    steps: IntGrid,
 ) -> int:
-    if load_byte(data, position) != OPEN_ARRAY:
-        return NOT_A_NUMBER
+    """Read a value of the field's kind, and give the position after it, or `NOT_A_NUMBER`."""
+    kind, width = schema.fields[field, KIND], schema.fields[field, NUMBERS]
+    is_list, action = kind > TEXT, min(kind, NUMBER)
+    target = schema.fields[field, FIRST_COLUMN] * columns.states.shape[1]
     for place in range(width):
-        start = skip_space(data, position + 1)
-        position, number = read_number(data, start)
-        if position == NOT_A_NUMBER:
+        if is_list:
+            if load_byte(data, position) != (COMMA if place else OPEN_ARRAY):
+                return NOT_A_NUMBER
+            position = skip_space(data, position + 1)
+        stop, columns.values[target + record * width + place] = read_one(data, position, action)
+        if stop == NOT_A_NUMBER:
             return NOT_A_NUMBER
-        columns.values[field, record * width + place] = bits_of_float(number)
-        _add_step(columns, start, position, NUMBER, field, width, place)
-        position = skip_space(data, position)
-        if load_byte(data, position) != (COMMA if place < width - 1 else CLOSE_ARRAY):
-            return NOT_A_NUMBER
-    return position + 1
-
-
-@helper
-def _read_expected(
-    data: Bytes, start: int, kind: int, columns: ChunkColumns, field: int, record: int
-) -> int:
-    """Read a value of the expected kind. Gives the position after it, or `NOT_A_NUMBER`."""
-    if kind > TEXT:
-        return _read_list(data, start, kind - TEXT, columns, field, record)
-    stop = NOT_A_NUMBER
-    if kind == INTEGER:
-        stop, columns.values[field, record] = read_integer(data, start)
-    elif kind == NUMBER:
-        stop, number = read_number(data, start)
-        columns.values[field, record] = bits_of_float(number)
-    _add_step(columns, start, stop, kind, field, 1, 0)
-    return stop
-
-
-@rare_helper
-def _skip(data: Bytes, position: int) -> int:
-    return skip_value(data, position)
-
-
-@helper
-def _skip_raw(data: Bytes, start: int, columns: ChunkColumns, field: int, record: int) -> int:
-    """Step over a value, and note where it is if its key is wanted."""
-    stop = _skip(data, start)
-    if field != UNKNOWN_KEY:
-        columns.raw_spans[field, 2 * record] = start
-        columns.raw_spans[field, 2 * record + 1] = stop
-    return stop
+        _set_step(steps, place, position, stop, action, field, target + place, width)
+        position = skip_space(data, stop)
+    if is_list and load_byte(data, position) == CLOSE_ARRAY:
+        return position + 1
+    return position if kind < TEXT else NOT_A_NUMBER
 
 
 @helper
 def _read_value(
-    data: Bytes, start: int, schema: Schema, columns: ChunkColumns, field: int, record: int
-) -> int:
+    data: Bytes,
+    start: int,
+    schema: Schema,
+    field: int,
+    columns: Columns,
+    record: int,
+    steps: IntGrid,
+) -> tuple[int, int]:
+    """Read any value. Gives the position after it, or a fault, and how many steps it took."""
+    action = SKIP
     if field != UNKNOWN_KEY:
-        steps_before = columns.progress[STEP_COUNT], columns.progress[STEP_STOP]
-        stop = _read_expected(data, start, schema.fields[field, KIND], columns, field, record)
+        stop = _read_numbers(data, start, schema, field, columns, record, steps)
         columns.states[field, record] = RAW if stop == NOT_A_NUMBER else READ
         columns.states_seen[field] |= columns.states[field, record]
         if stop != NOT_A_NUMBER:
-            return stop
-        columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = steps_before
-    stop = _skip_raw(data, start, columns, field, record)
-    _add_step(columns, start, stop, SKIP, field, 0, 0)
-    return stop
+            return stop, schema.fields[field, NUMBERS]
+        action = SKIP if schema.fields[field, KIND] == TEXT else SKIP_UNEXPECTED
+    stop = skip_value(data, start)
+    if field != UNKNOWN_KEY:
+        columns.raw_spans[field, 2 * record] = start
+        columns.raw_spans[field, 2 * record + 1] = stop
+    _set_step(steps, 0, start, stop, action, field, 0, 0)
+    return stop, 1
 
 
-@rare_helper
+@helper
 def _read_in_full(
-    data: Bytes, position: int, schema: Schema, columns: ChunkColumns, record: int
-) -> int:
-    """Read any record, and start a template. Gives the position after it, or a fault."""
+    data: Bytes, position: int, schema: Schema, columns: Columns, record: int, steps: IntGrid
+) -> tuple[int, int]:
+    """Read any record. Gives the position after it, or a fault, and how many steps it took."""
     if load_byte(data, position) != OPEN_OBJECT:
-        return fault(position, NOT_A_RECORD)
-    columns.progress[STEP_COUNT], columns.progress[STEP_STOP] = 0, position
+        return fault(position, NOT_A_RECORD), 0
     columns.states[:, record] = ABSENT
-    position = skip_space(data, position + 1)
+    position, count = skip_space(data, position + 1), 0
     if load_byte(data, position) == CLOSE_OBJECT:
-        return position + 1
+        return position + 1, 0
     while True:
-        position, field = read_key(data, position, schema)
+        position, field = _read_key(data, position, schema)
         if position >= 0:
-            position = _read_value(data, position, schema, columns, field, record)
+            position, added = _read_value(
+                data, position, schema, field, columns, record, steps[count:]
+            )
+            count += added
         if position < 0:
-            return position
+            return position, 0
         position = skip_space(data, position)
         if load_byte(data, position) == CLOSE_OBJECT:
-            return position + 1
+            return position + 1, count
         if load_byte(data, position) != COMMA:
-            return fault(position, INVALID)
+            return fault(position, INVALID), 0
         position = skip_space(data, position + 1)
 
 
 @helper
-def _repeats(data: Bytes, position: int, earlier: int, length: int) -> bool:
-    """Whether the text at `position` repeats that at `earlier`. Very long text never does."""
-    return (
-        trailing_zeros(~(bytes_alike(data, position, earlier) & NEAR_BITS)) >= length
-        or trailing_zeros(~bytes_alike(data, position, earlier)) >= length
-    )
+def _read_alike(
+    data: Bytes,
+    model: int,
+    position: int,
+    stop: int,
+    in_array: bool,
+    steps: IntGrid,
+    workspace: Workspace,
+    columns: Columns,
+    first: int,
+) -> tuple[int, int]:
+    """Read records like the one at `model`, from row `first` on. Gives the next position and row.
 
-
-@helper
-def _read_by_template(
-    data: Bytes, position: int, schema: Schema, columns: ChunkColumns, record: int
-) -> int:
-    """Read a record and the separator after it. Gives the position after those, or `NO_MATCH`."""
-    for step in columns.template:
-        if not _repeats(data, position, step[TEXT_START], step[TEXT_LENGTH]):
+    Batches start small, since the work on the records after an odd one is lost.
+    """
+    template, room = learn(data, steps, model, position, in_array), columns.states.shape[1] - LANES
+    row, batch = first, FIRST_BATCH
+    while position < stop and row < room:
+        most = min(batch, room - row)
+        records, position = read_batch(
+            data, position, stop, template, most, workspace, columns, row
+        )
+        row, batch = row + records, min(batch * BATCH_GROWTH, LARGEST_BATCH)
+        if records < most:
             break
-        position, field = position + step[TEXT_LENGTH], step[FIELD]
-        if step[ACTION] == NUMBER:
-            position, number = read_number(data, position)
-            columns.values[field, record * step[WIDTH] + step[PLACE]] = bits_of_float(number)
-        elif step[ACTION] == INTEGER:
-            position, columns.values[field, record] = read_integer(data, position)
-        elif step[ACTION] == END:
-            return skip_space(data, position)
-        elif field == UNKNOWN_KEY or _is_surely_raw(data, position, schema.fields[field, KIND]):
-            position = _skip_raw(data, position, columns, field, record)
-        else:
-            break
-        if position < 0:
-            break
-    return NO_MATCH
-
-
-@helper
-def _is_surely_raw(data: Bytes, position: int, kind: int) -> bool:
-    return kind == TEXT or load_byte(data, position) in (QUOTE, LETTER_F, LETTER_N, LETTER_T)
+    for field in range(len(columns.states)):
+        columns.states[field][first:row] = columns.states[field, first - 1]
+    return position, row
 
 
 @rare_helper
-def _read_alike(
-    data: Bytes, position: int, stop: int, schema: Schema, columns: ChunkColumns, first: int
-) -> tuple[int, int]:
-    """Read records like the one before `first`. Gives the next position and the next record."""
-    record = first
-    while position < stop and record < columns.states.shape[1]:
-        after = _read_by_template(data, position, schema, columns, record)
-        if after == NO_MATCH:
-            break
-        position, record = after, record + 1
-    for field in range(len(columns.states)):
-        columns.states[field][first:record] = columns.states[field, first - 1]
-    return position, record
-
-
-@helper
-def _guess_record_start(data: Bytes, start: int, stop: int) -> int:
-    """The first brace from `start` that looks as if it opens a record, or `stop`."""
-    previous = 0
-    for position in range(stop):
-        byte = load_byte(data, position)
-        if position >= start and byte == OPEN_OBJECT and previous in (COMMA, CLOSE_OBJECT):
-            return position
-        if byte > SPACE:
-            previous = byte
-    return stop
-
-
-@kernel
 def read_records(
-    data: Bytes, start: int, stop: int, in_array: bool, schema: Schema, columns: ChunkColumns
+    data: Bytes,
+    position: int,
+    stop: int,
+    in_array: bool,
+    schema: Schema,
+    workspace: Workspace,
+    columns: Columns,
+    report: Ints,
 ) -> int:
-    """Read the records that begin before `stop`, as far as the columns have room.
+    """Read the records from `position` that begin before `stop`, as far as the columns have room.
 
-    The first begins at 0 if `start` is 0, and is otherwise guessed to be the next from `start` on.
-    Records in an array have commas between them; JSON Lines have only space.
+    Gives the status. Records in an array have commas between them; JSON Lines have only space.
     """
-    progress, record = columns.progress, 0
     columns.states_seen[:] = ABSENT
-    progress[FIRST_POSITION] = _guess_record_start(data, start, stop) if start else 0
-    position = skip_space(data, progress[FIRST_POSITION])
+    record = next_try = pause = 0
     while True:
-        progress[RECORDS_READ], progress[NEXT_POSITION] = record, position
-        if position >= stop or record == columns.states.shape[1]:
+        start = skip_space(data, position)
+        report[RECORDS_READ], report[NEXT_POSITION] = record, start
+        if start >= stop or record == columns.states.shape[1] - LANES:
             return MORE_TO_READ
-        position = _read_in_full(data, position, schema, columns, record)
+        position, count = _read_in_full(data, start, schema, columns, record, workspace.steps)
         if position < 0:
             return position
         position, record = skip_space(data, position), record + 1
         if in_array:
             if load_byte(data, position) == CLOSE_ARRAY:
-                progress[RECORDS_READ], progress[NEXT_POSITION] = record, position + 1
+                report[RECORDS_READ], report[NEXT_POSITION] = record, position + 1
                 return ARRAY_CLOSED
             if load_byte(data, position) != COMMA:
                 return fault(position, INVALID)
             position = skip_space(data, position + 1)
-        _add_step(columns, position, position, END, UNKNOWN_KEY, 0, 0)
-        position, record = _read_alike(data, position, stop, schema, columns, record)
-
-
-@kernel
-def find_value_end(data: Bytes, position: int) -> int:
-    """The position after the JSON value at `position`, or a fault."""
-    return skip_value(data, position)
+        if 0 < count <= len(workspace.steps) and record >= next_try:
+            first, steps = record, workspace.steps[:count]
+            position, record = _read_alike(
+                data, start, position, stop, in_array, steps, workspace, columns, first
+            )
+            pause = 0 if record - first >= FIRST_BATCH else min(2 * pause + 1, LONGEST_PAUSE)
+            next_try = record + pause

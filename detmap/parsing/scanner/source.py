@@ -5,13 +5,14 @@ import io
 import json
 import os
 import re
-import threading
 from typing import BinaryIO
 
 import numpy as np
 
-from detmap.native import Bytes
+from detmap.native import Bytes, empty
+from detmap.native.system import File
 from detmap.parsing.files import GZIP_MAGIC, read_stream
+from detmap.parsing.scanner.chunks import read_window
 from detmap.parsing.scanner.numbers import PADDING
 from detmap.parsing.scanner.syntax import MAX_DEPTH, NOT_A_RECORD, TOO_DEEP, read_fault
 from detmap.utils.exceptions import InputError
@@ -19,22 +20,26 @@ from detmap.utils.exceptions import InputError
 LONGEST_TOKEN = len("-Infinity")
 CUT_NUMBER = re.compile(rb"-?\d+\.")
 BLOCK_BYTES = 1 << 20
+NEARBY_BYTES = 1 << 15
 
 
 class Source:
     """A plain UTF-8 file is read in place, so that memory holds only the windows in use."""
 
+    _nearby = 0, b""
+
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self.name, self._file, self._seeking = name, file, threading.Lock()
-        self._content: bytes | memoryview | None = None
-        in_place = not isinstance(file, io.BytesIO) and file.seekable()
+        self.name = name
+        in_place = isinstance(file, io.BufferedReader) and file.seekable()
         self.size = os.fstat(file.fileno()).st_size if in_place else 0
-        head = self.read(0, 4) if in_place else b""
-        if not head or head.startswith(GZIP_MAGIC) or not _is_utf8(head):
+        head = file.peek(4)[:4] if self.size else b""  # type: ignore[attr-defined]
+        if head and not head.startswith(GZIP_MAGIC) and _is_utf8(head):
+            self.file = File.of_descriptor(file.fileno())
+        else:
             content = read_stream(file, name)
             if not _is_utf8(content):
                 content = content.decode(json.detect_encoding(content), "replace").encode()
-            self._content, self.size = content, len(content)
+            self.file, self.size = File.holding(np.frombuffer(content, np.uint8)), len(content)
         self.start = len(codecs.BOM_UTF8) if self.read(0, 3) == codecs.BOM_UTF8 else 0
 
     @classmethod
@@ -42,38 +47,34 @@ class Source:
         """UTF-8 text, without a byte order mark, that is in memory already."""
         source = cls.__new__(cls)
         source.name, source.start, source.size = name, 0, len(content)
-        source._content = content.data
+        source.file = File.holding(content)
         return source
 
     def read(self, start: int, stop: int) -> bytes:
-        return self.window(start, stop)[:-PADDING].tobytes()
+        """Short reads come in runs, so the stretch around the last one is kept."""
+        first, text = self._nearby
+        if start < first or min(stop, self.size) > first + len(text):
+            first, text = (
+                start,
+                self.window(start, max(stop, start + NEARBY_BYTES))[:-PADDING].tobytes(),
+            )
+            self._nearby = first, text
+        return text[start - first : stop - first]
 
     def window(self, start: int, stop: int, buffer: Bytes | None = None) -> Bytes:
         """The bytes from `start` to `stop` or the end, and the padding; in `buffer` if they fit."""
         length = max(min(stop, self.size) - start, 0)
         if buffer is None or len(buffer) < length + PADDING:
-            buffer = np.empty(length + PADDING, np.uint8)
+            buffer = empty(length + PADDING, np.uint8)
         buffer[length : length + PADDING] = 0
-        if self._content is not None:
-            buffer[:length] = np.frombuffer(self._content, np.uint8)[start : start + length]
-            return buffer[: length + PADDING]
-        filled = 0
-        while filled < length:
-            count = self._read_into(buffer[filled:length].data, start + filled)
-            if not count:
-                raise InputError(f"{self.name} shrank while it was read. Is it being written?")
-            filled += count
+        if read_window(self.file, start, buffer[:length]) < length:
+            raise self.read_error()
         return buffer[: length + PADDING]
 
-    def _read_into(self, target: memoryview, position: int) -> int:
-        if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [target], position)
-        with self._seeking:  # on Windows, threads take turns
-            before = self._file.tell()
-            self._file.seek(position)
-            count = self._file.readinto(target)  # type: ignore[attr-defined]
-            self._file.seek(before)
-        return int(count)
+    def read_error(self) -> InputError:
+        return InputError(
+            f"{self.name} shrank while it was read, or its storage failed. Is it being written?"
+        )
 
     def is_cut_short(self, code: int, start: int, window: Bytes) -> bool:
         """Whether a fault may only mean that the window from `start` ended too soon."""

@@ -5,7 +5,7 @@ Each function returns the position after what it stepped over, or a fault, which
 
 import numpy as np
 
-from detmap.native import Bytes, helper
+from detmap.native import Bytes, helper, rare_helper
 from detmap.native.intrinsics import (
     BLOCK,
     WORD_BITS,
@@ -13,6 +13,7 @@ from detmap.native.intrinsics import (
     leading_zeros,
     load_byte,
     load_word,
+    shift_down,
     stack_bytes,
     trailing_zeros,
     wrapping_add,
@@ -69,17 +70,22 @@ def _spaces(data: Bytes, position: int) -> int:
     return breaks | _equal(data, position, SPACE)
 
 
+@rare_helper
+def _skip_indentation(data: Bytes, position: int) -> int:
+    while True:
+        run = trailing_zeros(~_spaces(data, position))
+        position += run
+        if run < BLOCK:
+            return position
+
+
 @helper
 def skip_space(data: Bytes, position: int) -> int:
     if load_byte(data, position) > SPACE:
         return position
     if load_byte(data, position) == SPACE and load_byte(data, position + 1) > SPACE:
         return position + 1
-    while True:
-        run = trailing_zeros(~_spaces(data, position))
-        position += run
-        if run < BLOCK:
-            return position
+    return _skip_indentation(data, position)
 
 
 @helper
@@ -146,33 +152,51 @@ def _skip_scalar(data: Bytes, position: int) -> int:
 
 
 @helper
-def _skip_plain_numbers(data: Bytes, position: int) -> int:
-    """Step over array items such as `12.5, 7,` a block at a time, to just after a comma.
-
-    Polygons are most of a ground-truth file. Anything but an unsigned decimal is left unread.
-    """
-    while True:
-        digits, points = bytes_between(data, position, ZERO, NINE), _equal(data, position, POINT)
-        commas, spaces = _equal(data, position, COMMA), _spaces(data, position)
-        after_digit, after_point = digits << 1, points << 1
-        leading_zero = _equal(data, position, ZERO) & ~(after_digit | after_point)
-        after_fraction = wrapping_add(after_point, digits) & ~digits  # the carry runs through it
-        wrong = (
-            ~(digits | points | commas | spaces)
-            | ((points | commas) & ~after_digit)
-            | (spaces & (after_digit | after_point))
-            | (digits & (leading_zero << 1))
-            | (points & after_fraction)
-        )
-        valid_commas = commas & wrapping_add(wrong, -1) & ~wrong
-        position += WORD_BITS - leading_zeros(valid_commas)
-        if wrong or not valid_commas:
-            return position
+def _last_bit(bits: int) -> int:
+    return shift_down(bits, WORD_BITS - 1)
 
 
 @helper
+def _skip_plain_numbers(data: Bytes, position: int) -> tuple[int, bool]:
+    """Step over array items such as `12.5, 7`, to just after a comma or to the closing bracket.
+
+    Also says whether it came to that bracket. Polygons are most of a ground-truth file, so blocks
+    lie at a fixed stride, and none waits for the one before it. Anything but an unsigned decimal
+    is left unread.
+    """
+    next_item = position
+    after_digit = after_point = after_zero = in_fraction = 0  # at first, of the last block's end
+    while True:
+        digits, points = bytes_between(data, position, ZERO, NINE), _equal(data, position, POINT)
+        commas = _equal(data, position, COMMA)
+        after_digit, after_point = after_digit | digits << 1, after_point | points << 1
+        first_zeros = _equal(data, position, ZERO) & ~(after_digit | after_point)
+        # The carry of this sum runs through a fraction's digits, to the byte after them.
+        carried = wrapping_add(digits, in_fraction | points << 1)
+        others = ~(digits | points | commas)
+        is_gap = _spaces(data, position) & ~(after_digit | after_point) if others else 0
+        wrong = (
+            (others & ~is_gap)
+            | ((points | commas) & ~after_digit)
+            | (digits & (after_zero | first_zeros << 1))
+            | (points & carried)
+        )
+        valid_commas = commas & wrapping_add(wrong, -1) & ~wrong
+        if valid_commas:
+            next_item = position + WORD_BITS - leading_zeros(valid_commas)
+        if wrong:
+            offset = trailing_zeros(wrong)
+            if load_byte(data, position + offset) == CLOSE_ARRAY and after_digit >> offset & 1:
+                return position + offset, True
+            return next_item, False
+        after_digit, after_point = _last_bit(digits), _last_bit(points)
+        after_zero, in_fraction = _last_bit(first_zeros), _last_bit(points | (digits & ~carried))
+        position += BLOCK
+
+
+@rare_helper
 def skip_value(data: Bytes, position: int) -> int:
-    closers, depth = stack_bytes(MAX_DEPTH), 0
+    closers, depth, is_value_next = stack_bytes(MAX_DEPTH), 0, True
     while True:
         byte = load_byte(data, position)
         is_open = False
@@ -183,7 +207,7 @@ def skip_value(data: Bytes, position: int) -> int:
             depth += 1
             position = skip_space(data, position + 1)
             is_open = load_byte(data, position) != byte + OPEN_TO_CLOSE
-        else:
+        elif is_value_next:
             position = _skip_scalar(data, position)
             if position < 0:
                 return position
@@ -201,9 +225,11 @@ def skip_value(data: Bytes, position: int) -> int:
                 return fault(position, INVALID)
             position += 1
 
-        if closers[depth - 1] == CLOSE_ARRAY:
-            position = skip_space(data, _skip_plain_numbers(data, position))
-        else:
-            position = skip_key(data, skip_space(data, position))
+        position, is_value_next = skip_space(data, position), True
+        if closers[depth - 1] != CLOSE_ARRAY:
+            position = skip_key(data, position)
             if position < 0:
                 return position
+        elif is_digit(load_byte(data, position)):
+            position, is_closed = _skip_plain_numbers(data, position)
+            position, is_value_next = skip_space(data, position), not is_closed

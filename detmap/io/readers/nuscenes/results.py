@@ -20,7 +20,7 @@ from detmap.native.intrinsics import load_byte
 from detmap.parsing.files import opened
 from detmap.parsing.scanner.document import Document, decode
 from detmap.parsing.scanner.numbers import PADDING
-from detmap.parsing.scanner.records import NUMBER, TEXT, list_of
+from detmap.parsing.scanner.records import list_of
 from detmap.parsing.scanner.source import Source
 from detmap.parsing.scanner.stream import Field
 from detmap.parsing.scanner.syntax import (
@@ -32,6 +32,7 @@ from detmap.parsing.scanner.syntax import (
     skip_space,
     skip_value,
 )
+from detmap.parsing.scanner.template import NUMBER, TEXT
 from detmap.utils.exceptions import InputError
 
 FIELDS = BOX_FIELDS | {

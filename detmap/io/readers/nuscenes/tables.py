@@ -17,8 +17,9 @@ from detmap.io.readers.nuscenes.records import ATTRIBUTES, BOX_FIELDS, CLASSES, 
 from detmap.native import Flags, FloatGrid, Floats, Indices
 from detmap.parsing.files import is_file, opened, read_json
 from detmap.parsing.scanner.document import Document
-from detmap.parsing.scanner.records import NUMBER, TEXT, list_of
+from detmap.parsing.scanner.records import list_of
 from detmap.parsing.scanner.source import Source
+from detmap.parsing.scanner.template import NUMBER, TEXT
 from detmap.utils.exceptions import InputError
 
 RACK = "bicycle_rack"  # not scored, but cycles in one are removed
