@@ -213,6 +213,11 @@ def shuffle_records(gt: Record, dt: list[Record]) -> None:
         random.Random(0).shuffle(records)
 
 
+def sort_by_class(gt: Record, dt: list[Record]) -> None:
+    """Order the results as a script does that saves one class after another."""
+    dt.sort(key=lambda result: result["category_id"])
+
+
 def reorder_keys(gt: Record, dt: list[Record]) -> None:
     """Reverse the keys of every record, and of the ground truth's top level."""
     for record in [*gt["images"], *gt["annotations"], *gt["categories"], *dt, gt]:
@@ -228,6 +233,7 @@ MAKERS: dict[str, Maker] = {
     "x10": partial(write_coco, shape=X10),
     "rounded": partial(write_variant, change=round_numbers),
     "shuffled": partial(write_variant, change=shuffle_records),
+    "by-class": partial(write_variant, change=sort_by_class),
     "pretty": partial(write_variant, change=lambda gt, dt: None, indent=2),
     "reordered": partial(write_variant, change=reorder_keys),
 }

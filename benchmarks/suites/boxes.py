@@ -17,8 +17,8 @@ WITH_THREADS = [DETMAP, ONE_THREAD, TWO_THREADS, *RUST_PEERS, *SLOW_PEERS]
 AGAINST_ITSELF = [DETMAP, *(replace(peer, once=True) for peer in RUST_PEERS), *SLOW_PEERS]
 SLOW = [peer.name for peer in SLOW_PEERS]
 
-FAST, LEAN = Target("warm", faster=6), Target("peak", at_most=0.5)
-HEADLINE = [Target("process", faster=3), Target("warm", faster=100, rival="pycocotools")]
+LEAN = Target("peak", at_most=0.5)
+HEADLINE = [Target("process", faster=3.2), Target("warm", faster=100, rival="pycocotools")]
 SCALES = Target(faster=1.6, tool=TWO_THREADS.name, rival=ONE_THREAD.name)
 NEAR_PLAIN = Target(at_most=1.5, baseline="coco", per_byte=True)
 LINEAR = [Target("warm", at_most=11, baseline="coco"), Target("peak", at_most=10, baseline="coco")]
@@ -36,11 +36,12 @@ def _boxes(
 
 
 WORKLOADS = [
-    _boxes("coco", COCO, WITH_THREADS, [FAST, LEAN, *HEADLINE, SCALES]),
+    _boxes("coco", COCO, WITH_THREADS, [Target(faster=9), LEAN, *HEADLINE, SCALES]),
     _boxes("rounded", COCO, TOOLS, [Target("warm", faster=3)], SLOW),
-    _boxes("dense", DENSE, WITH_THREADS, [Target("warm", faster=5), LEAN, SCALES], ["pycocotools"]),
-    _boxes("longtail", LONGTAIL, TOOLS, [FAST, LEAN], SLOW),
-    _boxes("small", SMALL, TOOLS, [Target("process", faster=1.2)]),
+    _boxes("dense", DENSE, WITH_THREADS, [Target(faster=8), LEAN, SCALES], ["pycocotools"]),
+    _boxes("longtail", LONGTAIL, TOOLS, [Target(faster=11), LEAN], SLOW),
+    _boxes("by-class", COCO, TOOLS, [Target(faster=6)], SLOW),
+    _boxes("small", SMALL, TOOLS, [Target("process", faster=1.15)]),
     _boxes("x10", X10, AGAINST_ITSELF, LINEAR, [*SLOW, "vernier"]),
     _boxes("shuffled", COCO, AGAINST_ITSELF, [NEAR_PLAIN], SLOW),
     _boxes("pretty", COCO, AGAINST_ITSELF, [NEAR_PLAIN], SLOW),

@@ -133,7 +133,7 @@ WORKLOADS = [
         MAKERS["coco"],
         _tools(five_calls, PEERS, once=SLOW),
         count=COCO.images * COCO.detections,
-        targets=[Target(faster=4)],
+        targets=[Target(faster=6)],
         on_request=["faster-coco-eval", "pycocotools"],
     ),
     *(

@@ -47,7 +47,7 @@ WORKLOADS = [
         partial(write_coco, shape=SHAPE, edit=add_keypoints, categories=[PERSON]),
         TOOLS,
         count=SHAPE.images * SHAPE.detections,
-        targets=[Target(faster=3.5)],
+        targets=[Target(faster=4)],
         options={"iou_type": "keypoints"},
     )
 ]

@@ -35,7 +35,7 @@ WORKLOADS = [
         MAKE,
         TOOLS,
         COUNT,
-        targets=[Target(faster=3.5), Target("process", faster=1.4), Target("peak", at_most=1)],
+        targets=[Target(faster=4), Target("process", faster=1.8), Target("peak", at_most=1)],
         options={"iou_type": "segm"},
     ),
     Workload(

@@ -160,7 +160,7 @@ TOOLS = [
     Tool("torchmetrics", with_torchmetrics, module="torchvision", once=True),
 ]
 TARGETS = [
-    Target(faster=4, rival="hotcoco"),
+    Target(faster=5, rival="hotcoco"),
     Target(faster=50, rival="torchmetrics"),
     Target(faster=50, rival="torchmetrics", tool="detmap.torch"),
 ]

@@ -8,15 +8,13 @@ from detmap.data.columns import offsets
 from detmap.engine.average_precision import (
     Integrator,
     Tally,
-    add_to_tally,
     average_precision,
-    close_tally,
     find_needed,
-    open_tally,
 )
 from detmap.engine.matching.filtering import NO_CAP
 from detmap.engine.scoring import Scoring
 from detmap.native import Flags, FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel
+from detmap.native.intrinsics import trailing_zeros
 from detmap.protocols import Protocol
 
 FEW_OBJECTS = 64  # with fewer, visiting each true positive beats visiting each recall level
@@ -158,17 +156,45 @@ def _empty_cache(model: _Model, image_count: int) -> _Cache:
 
 
 @helper
+def _open_tally(tally: Tally) -> None:
+    """Until the tally is closed, `total` holds minus the detections that each row ignored."""
+    tally.tp_count[:] = 0
+    tally.total[:] = 0
+
+
+@helper
+def _add_to_tally(tally: Tally, hits: int, ignores: int, seen: int, place: int) -> None:
+    """Add the `seen`th detection. The masks have a bit for each row of the tally."""
+    while ignores:
+        tally.total[trailing_zeros(ignores)] -= 1
+        ignores &= ignores - 1
+    while hits:
+        row = trailing_zeros(hits)
+        hits &= hits - 1
+        tp_count = tally.tp_count[row]
+        tally.detections_so_far[row, tp_count] = seen + tally.total[row]
+        tally.place[row, tp_count] = place
+        tally.tp_count[row] = min(tp_count + 1, tally.detections_so_far.shape[1] - 1)
+
+
+@helper
+def _close_tally(tally: Tally, seen: int) -> None:
+    for row in range(len(tally.total)):
+        tally.total[row] += seen
+
+
+@helper
 def _tally_class(model: _Model, kept_before: Indices, label: int, word: int, tally: Tally) -> None:
     steps, starts = model.steps, model.detections.starts
     hits, ignored = steps.hits[word], steps.ignored[word]
     earlier_classes = kept_before[starts[label]]
-    open_tally(tally)
+    _open_tally(tally)
     for step in range(steps.starts[label], steps.starts[label + 1]):
         row = steps.row[step]
         if kept_before[row + 1] > kept_before[row]:
             seen = kept_before[row + 1] - earlier_classes
-            add_to_tally(tally, hits[step], ignored[step], seen, step)
-    close_tally(tally, kept_before[starts[label + 1]] - earlier_classes)
+            _add_to_tally(tally, hits[step], ignored[step], seen, step)
+    _close_tally(tally, kept_before[starts[label + 1]] - earlier_classes)
 
 
 @helper

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from detmap.native import Flags, FloatGrid, Floats, IndexGrid, Ints, array_of, empty, helper
-from detmap.native.intrinsics import trailing_zeros
+from detmap.native.intrinsics import WORD_BITS
 from detmap.protocols import Protocol
 
 FloatCube: TypeAlias = Annotated[np.ndarray, array_of(np.float64, 3)]
@@ -78,6 +78,7 @@ class Tally(NamedTuple):
     tp_per_recall_level: Ints  # per recall level: the true positives that reach it
     envelope: Floats  # by count of true positives: the best precision from there on
     samples: Floats  # per recall level: the precision
+    false_above: Ints  # scratch, for a block of the ranking
 
     @classmethod
     def blank(
@@ -96,35 +97,8 @@ class Tally(NamedTuple):
             make(len(integrator.levels), np.int64),
             make(slots + 1),
             make(len(integrator.levels)),
+            make(WORD_BITS, np.int64),
         )
-
-
-@helper
-def open_tally(tally: Tally) -> None:
-    """Until the tally is closed, `total` holds minus the detections that each row ignored."""
-    tally.tp_count[:] = 0
-    tally.total[:] = 0
-
-
-@helper
-def add_to_tally(tally: Tally, hits: int, ignores: int, seen: int, place: int) -> None:
-    """Add the `seen`th detection. The masks have a bit for each row of the tally."""
-    while ignores:
-        tally.total[trailing_zeros(ignores)] -= 1
-        ignores &= ignores - 1
-    while hits:
-        row = trailing_zeros(hits)
-        hits &= hits - 1
-        tp_count = tally.tp_count[row]
-        tally.detections_so_far[row, tp_count] = seen + tally.total[row]
-        tally.place[row, tp_count] = place
-        tally.tp_count[row] = min(tp_count + 1, tally.detections_so_far.shape[1] - 1)
-
-
-@helper
-def close_tally(tally: Tally, seen: int) -> None:
-    for row in range(len(tally.total)):
-        tally.total[row] += seen
 
 
 @helper

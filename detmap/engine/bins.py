@@ -32,7 +32,14 @@ from detmap.native import (
     parallel_for,
     scratch,
 )
-from detmap.native.intrinsics import WORD_BITS, as_word, leading_zeros, prefetch, unsigned_less
+from detmap.native.intrinsics import (
+    WORD_BITS,
+    as_word,
+    bits_of_float,
+    float_from_bits,
+    leading_zeros,
+    prefetch,
+)
 
 OBJECTS_PER_BIN = 512  # which bring about as many rows to sort
 ROWS_PER_TASK = 1 << 13
@@ -44,6 +51,7 @@ SHARE_BITS = 16  # of a share of the sample, as a binary fraction
 BUCKETS_PER_ROW = 4
 LAST_KEY = 2**63 - 1
 COUNT_BITS = 32  # two counts share a word, so that one addition serves both
+WORDS_AT_ONCE = 2
 COUNT_PAIRS = np.array([0, 1, 1 << COUNT_BITS, 1 | 1 << COUNT_BITS], np.int64)
 
 
@@ -125,7 +133,8 @@ class _SplitScratch(NamedTuple):
     keys: Ints  # these three have an item for each row of a task
     tags: Indices
     bins: Indices
-    block: IntGrid  # three rows of `BLOCK_ROWS`
+    block: IntGrid  # four rows of `BLOCK_ROWS`
+    counts: Ints  # per bin
     best_scores: Floats  # per class
 
 
@@ -162,7 +171,8 @@ def order_in_bins(
     longest = np.diff(cuts).max(initial=0)
     room = _SplitScratch(
         *(scratch(longest, dtype) for dtype in (np.int64, np.int32, np.int32)),
-        block=scratch((3, BLOCK_ROWS), np.int64),
+        block=scratch((4, BLOCK_ROWS), np.int64),
+        counts=scratch(bin_count + 1, np.int64),
         best_scores=scratch(len(objects) * choice.with_best),
     )
     split = partial(_split_by_bin, detections, choice, bands, entries, room)
@@ -188,7 +198,7 @@ def _sort_bins(detections: _Detections, choice: Choice, bands: _Bands, entries: 
         sorting=sort_scratch(largest + 1),
         places=scratch(largest + 1, np.int32),
         bucket_starts=scratch(BUCKETS_PER_ROW * searched + 3, np.int32),
-        false_counts=scratch((searched + 1) * -(-len(choice.caps) // 2), np.int64),
+        false_counts=scratch((searched + 1) * _words_for(len(choice.caps)), np.int64),
     )
     step = partial(_sort_bin, detections, entries, bin_starts, order, room)
     parallel_for(len(counts), step, label="ranking")
@@ -230,27 +240,57 @@ def _tag_block(
     detections: _Detections, choice: Choice, rows: Indices, room: _SplitScratch, tags: Indices
 ) -> None:
     """A row is sorted if it is true anywhere, or is ignored at only some thresholds."""
-    ranks, ignored, bits = room.block[0], room.block[1], room.block[2]
-    used_bits = choice.first_bits * choice.first_size
+    ranks, ignored, differences, bits = room.block[0], room.block[1], room.block[2], room.block[3]
+    first_bits, first_size = choice.first_bits, choice.first_size
     for index in range(len(rows)):
-        ranks[index] = detections.rank_in_image[rows[index]]
-        ignored[index], bits[index] = detections.ignored[0, rows[index]], 0
+        row = rows[index]
+        ranks[index], ignored[index] = detections.rank_in_image[row], detections.ignored[0, row]
+        differences[index] = detections.hit[0, row]
+    for index in range(len(rows)):
+        # Within a size range, each bit is compared with the next.
+        changes = (ignored[index] ^ ignored[index] >> 1) & first_bits * (first_size >> 1)
+        differences[index], bits[index] = differences[index] | changes | choice.sorts_all, 0
+    for word in range(1, len(detections.hit)):
+        for index in range(len(rows)):
+            changes = (
+                detections.ignored[word, rows[index]] ^ ignored[index]
+            ) & first_bits * first_size
+            differences[index] |= changes | detections.hit[word, rows[index]]
     for tally in range(len(choice.caps)):
         cap, size_bit, bit = choice.caps[tally], choice.size_bits[tally], 1 << tally
         for index in range(len(rows)):
-            is_under_cap = unsigned_less(ranks[index], cap)  # which `NOT_SCORED` is not
+            is_under_cap = (ranks[index] < cap) & (ranks[index] > NOT_SCORED)
             bits[index] |= bit if is_under_cap & (ignored[index] & size_bit == 0) else 0
     for index in range(len(rows)):
-        tags[index] = rows[index] if choice.sorts_all else ~bits[index]
-    for word in range(len(detections.hit)):
-        for index in range(len(rows)):
-            row, if_uniform = rows[index], (ignored[index] & choice.first_bits) * choice.first_size
-            differences = (detections.ignored[word, row] & used_bits) ^ if_uniform
-            tags[index] = row if differences | detections.hit[word, row] else tags[index]
+        row, counted = rows[index], ~bits[index]
+        tags[index] = row if differences[index] else counted
     for index in range(len(rows) if choice.with_best else 0):
         label, score = detections.label[rows[index]], detections.scores[rows[index]]
         if score > room.best_scores[label] and ranks[index] != NOT_SCORED:
             room.best_scores[label], tags[index] = score, rows[index]
+
+
+@helper
+def _place_block(
+    detections: _Detections, bands: _Bands, rows: Indices, tags: Indices, keys: Ints, bins: Indices
+) -> None:
+    """Find the key and the bin of each row. One that counts nowhere goes after the last bin."""
+    lowest, shift, no_bin = (
+        bands.cells[0],
+        bands.cells[1],
+        bands.first_bins[len(bands.first_bins) - 1],
+    )
+    for index in range(len(rows)):
+        keys[index] = bits_of_float(detections.scores[rows[index]])
+    for index in range(len(rows)):
+        key = keys[index] = descending_key(float_from_bits(keys[index]))
+        bins[index] = _cell(key, lowest, shift, SCORE_CELLS - 1)
+    for index in range(len(rows)):
+        label, share = detections.label[rows[index]], bands.share_above[bins[index]]
+        first_bin, stop_bin = bands.first_bins[label], bands.first_bins[label + 1]
+        bins[index] = first_bin + (share * (stop_bin - first_bin) >> SHARE_BITS)
+    for index in range(len(rows)):
+        bins[index] = no_bin if tags[index] == ~0 else bins[index]
 
 
 @kernel
@@ -264,33 +304,28 @@ def _split_by_bin(
 ) -> None:
     """Stage one: a counting sort of one task's rows."""
     first, stop = entries.cuts[task], entries.cuts[task + 1]
-    rows, starts, to_sort = (
-        detections.tie_order[first:stop],
-        entries.starts[task],
-        entries.to_sort[task],
-    )
+    rows, keys, tags, bins = detections.tie_order[first:stop], room.keys, room.tags, room.bins
     room.best_scores[:] = -np.inf
     for block in range(0, len(rows), BLOCK_ROWS):
-        _tag_block(detections, choice, rows[block : block + BLOCK_ROWS], room, room.tags[block:])
-    starts[:], to_sort[:] = 0, 0
-    lowest, shift, no_bin = bands.cells[0], bands.cells[1], len(starts) - 1
+        own = rows[block : block + BLOCK_ROWS]
+        _tag_block(detections, choice, own, room, tags[block:])
+        _place_block(detections, bands, own, tags[block:], keys[block:], bins[block:])
+    counts = room.counts
+    counts[:] = 0
     for index in range(len(rows)):
         prefetch(entries.keys, first + index)
         prefetch(entries.tags, first + index)
-        label, tag = detections.label[rows[index]], room.tags[index]
-        key = room.keys[index] = descending_key(detections.scores[rows[index]])
-        share = bands.share_above[_cell(key, lowest, shift, SCORE_CELLS - 1)]
-        first_bin, stop_bin = bands.first_bins[label], bands.first_bins[label + 1]
-        bin_ = first_bin + (share * (stop_bin - first_bin) >> SHARE_BITS)
-        bin_ = room.bins[index] = no_bin if tag == ~0 else bin_
-        starts[bin_] += 1
-        to_sort[bin_] += tag >= 0
+        counts[bins[index]] += COUNT_PAIRS[1 + 2 * (tags[index] >= 0)]
     total = first
-    for bin_ in range(len(starts)):
-        total = starts[bin_] = total + starts[bin_]
-    for index in range(len(rows) - 1, -1, -1):
-        place = starts[room.bins[index]] = starts[room.bins[index]] - 1
-        entries.keys[place], entries.tags[place] = room.keys[index], room.tags[index]
+    for bin_ in range(len(counts)):
+        entries.starts[task, bin_], entries.to_sort[task, bin_] = total, counts[bin_] >> COUNT_BITS
+        counts[bin_], total = total, total + (counts[bin_] & ~(-1 << COUNT_BITS))
+    for index in range(len(rows)):
+        bin_ = bins[index]
+        bins[index], counts[bin_] = counts[bin_], counts[bin_] + 1
+    for index in range(len(rows)):
+        place = bins[index]
+        entries.keys[place], entries.tags[place] = keys[index], tags[index]
 
 
 @helper
@@ -343,15 +378,26 @@ def _count_false(entries: _Entries, bin_: int, count: int, words: int, room: _Bi
         above = bucket_starts[bucket] = max(above, bucket_starts[bucket])
     for task in range(len(entries.starts)):
         for place in range(entries.starts[task, bin_], entries.starts[task, bin_ + 1]):
-            key, tag = entries.keys[place], entries.tags[place]
+            key = entries.keys[place]
             bucket = _cell(key, lowest, shift, last)
             position = bucket_starts[bucket]
             position += _is_above(room, position, key, place)
             if _is_above(room, position, key, place):
                 position = _search(room, position, bucket_starts[bucket + 1], key, place)
-            bits = max(~tag, 0)
-            for word in range(words):
-                room.false_counts[position * words + word] += COUNT_PAIRS[bits >> 2 * word & 3]
+            entries.keys[place] = position * words  # its key is needed no longer
+    for word in range(0, words, WORDS_AT_ONCE):
+        counts = room.false_counts[word:]
+        for task in range(len(entries.starts)):
+            for place in range(entries.starts[task, bin_], entries.starts[task, bin_ + 1]):
+                at, bits = entries.keys[place], max(~entries.tags[place], 0) >> 2 * word
+                first_pair, second_pair = counts[at], counts[at + 1]
+                counts[at] = first_pair + COUNT_PAIRS[bits & 3]
+                counts[at + 1] = second_pair + COUNT_PAIRS[bits >> 2 & 3]
+
+
+@helper
+def _words_for(tallies: int) -> int:
+    return WORDS_AT_ONCE * ((tallies + 2 * WORDS_AT_ONCE - 1) // (2 * WORDS_AT_ONCE))
 
 
 @kernel
@@ -379,7 +425,7 @@ def _sort_bin(
             ranked.ignored[word, first + position] = detections.ignored[word, rows[position]]
     if len(order.false_before) == 0:
         return
-    blank, words = first + count, (len(order.false_before) + 1) // 2
+    blank, words = first + count, _words_for(len(order.false_before))
     ranked.rows[blank], ranked.rank_in_image[blank] = 0, NO_CAP
     ranked.hit[:, blank], ranked.ignored[:, blank] = 0, 0
     _count_false(entries, bin_, count, words, room)

@@ -117,7 +117,10 @@ class Ranking:
     ) -> tuple[SortedMatches, list[Scope]]:
         """As much of the ranking as these specs need. Recall alone needs no false positives."""
         none = np.empty(0, np.int32)
-        scopes = [Scope(spec.size, _cap(spec), self.bit_layout, none) for spec in specs]
+        scopes = [
+            Scope(spec.size, _cap(spec), self.bit_layout, spec.with_precision, none)
+            for spec in specs
+        ]
         if not isinstance(self._matches, Matches):
             return self._matches, scopes
         wanted = [index for index, spec in enumerate(specs) if spec.with_precision]

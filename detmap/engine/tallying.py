@@ -2,18 +2,13 @@
 
 from typing import NamedTuple
 
-from detmap.engine.average_precision import (
-    Curves,
-    Integrator,
-    Tally,
-    add_to_tally,
-    close_tally,
-    integrate,
-    open_tally,
-)
+import numpy as np
+
+from detmap.engine.average_precision import Curves, Integrator, Tally, integrate
 from detmap.engine.bins import SortedMatches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.native import Floats, Indices, Ints, helper, kernel
+from detmap.native.intrinsics import WORD_BITS, count_ones, trailing_zeros, wrapping_add
 
 
 class Scope(NamedTuple):
@@ -22,6 +17,7 @@ class Scope(NamedTuple):
     size: int
     cap: int
     bit_layout: BitLayout
+    with_precision: bool  # without it, only the true positives are counted
     false_before: Indices  # see `Order`; empty if no false positive was left out of the ranking
 
 
@@ -34,27 +30,57 @@ class Tasks(NamedTuple):
 
 
 @helper
+def _bits_at(words: Ints, bit: int) -> int:
+    """The same bit of up to 64 words, as one word."""
+    bits = 0
+    for index in range(len(words)):
+        bits |= (words[index] >> bit & 1) << index
+    return bits
+
+
+@helper
+def _add_true(
+    tally: Tally, row: int, hits: int, counted: int, false_above: Ints, first: int
+) -> None:
+    """Add a block's true positives at one threshold. The masks have a bit for each detection."""
+    so_far, places = tally.detections_so_far[row], tally.place[row]
+    tp, before = tally.tp_count[row], tally.total[row]
+    while hits and tp < len(places) - 1:
+        index, rest = trailing_zeros(hits), hits & wrapping_add(hits, -1)
+        up_to_here = counted & (hits ^ wrapping_add(hits, -1))
+        so_far[tp], places[tp] = before + false_above[index] + count_ones(up_to_here), first + index
+        tp, hits = tp + 1, rest
+    tally.tp_count[row] = tp
+
+
+@helper
 def tally_class(
     ranked: SortedMatches, label: int, word: int, thresholds: int, scope: Scope, tally: Tally
 ) -> None:
-    """Note, for each threshold of a word, how many detections count up to each true positive."""
-    first, stop = ranked.starts[label], ranked.starts[label + 1]
-    rank_in_image = ranked.rank_in_image[first:stop]
-    hit, ignored = ranked.hit[word][first:stop], ranked.ignored[word][first:stop]
-    shift, all_thresholds = scope.size * scope.bit_layout.per_word, ~(-1 << thresholds)
-    false_before = scope.false_before[first:stop]
-    open_tally(tally)
-    seen = 0
-    for position in range(len(rank_in_image)):
-        # A detection that is false at every threshold, or ignored at all, takes no branch.
-        ignores = ignored[position] >> shift & all_thresholds
-        counts = (rank_in_image[position] < scope.cap) & (ignores != all_thresholds)
-        seen += counts + (false_before[position] if len(false_before) else 0)
-        hits = (hit[position] >> shift & all_thresholds) * counts
-        ignores *= counts
-        if hits | ignores:
-            add_to_tally(tally, hits, ignores, seen, first + position)
-    close_tally(tally, seen)
+    """Note, for each threshold of a word, how many detections count up to each true positive.
+
+    A block of 64 detections becomes a mask per threshold, so counting them takes no branch.
+    """
+    shift, false_count = scope.size * scope.bit_layout.per_word, 0
+    tally.tp_count[:], tally.total[:] = 0, 0
+    for first in range(ranked.starts[label], ranked.starts[label + 1], WORD_BITS):
+        stop = min(first + WORD_BITS, ranked.starts[label + 1])
+        ranks, under_cap = ranked.rank_in_image[first:stop], 0
+        for index in range(len(ranks)):
+            under_cap |= int(np.int64(ranks[index] < scope.cap)) << index
+        for index in range(len(ranks) * scope.with_precision):
+            false_count += scope.false_before[first + index] if len(scope.false_before) else 0
+            tally.false_above[index] = false_count
+        for row in range(thresholds):
+            hits = _bits_at(ranked.hit[word][first:stop], shift + row) & under_cap
+            if scope.with_precision:
+                counted = ~_bits_at(ranked.ignored[word][first:stop], shift + row) & under_cap
+                _add_true(tally, row, hits & counted, counted, tally.false_above, first)
+                tally.total[row] += count_ones(counted)
+            else:
+                tally.tp_count[row] += count_ones(hits)
+    for row in range(thresholds):
+        tally.total[row] += false_count
 
 
 @helper

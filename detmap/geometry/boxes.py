@@ -7,7 +7,7 @@ import numpy as np
 from detmap.data.options import Options
 from detmap.data.tables import NOT_FINITE_BOX, Dataset, Origin, Table
 from detmap.geometry import Geometry
-from detmap.native import FloatGrid, helper
+from detmap.native import FloatGrid, Floats, helper
 from detmap.utils.exceptions import InputError
 
 
@@ -35,10 +35,12 @@ def _rounded(value: float, arithmetic: Arithmetic) -> float:
 
 
 @helper
-def sides(boxes: FloatGrid, row: int, corners: bool) -> tuple[float, float]:
+def sides(numbers: Floats, row: int, corners: bool) -> tuple[float, float]:
+    """From boxes in one flat array, whose fixed stride lets LLVM vectorise a loop over them."""
+    third, fourth = numbers[4 * row + 2], numbers[4 * row + 3]
     if corners:
-        return boxes[row, 2] - boxes[row, 0], boxes[row, 3] - boxes[row, 1]
-    return boxes[row, 2], boxes[row, 3]
+        return third - numbers[4 * row], fourth - numbers[4 * row + 1]
+    return third, fourth
 
 
 @helper

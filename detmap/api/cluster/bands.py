@@ -53,7 +53,9 @@ def _integrate(
 
 def tally_band(spec: CurveSpec, band: Ranking) -> BandTally:
     ranked, bit_layout = band.ranked, band.bit_layout
-    scope = Scope(spec.size, min(spec.cap or NO_CAP, NO_CAP), bit_layout, np.empty(0, np.int32))
+    scope = Scope(
+        spec.size, min(spec.cap or NO_CAP, NO_CAP), bit_layout, True, np.empty(0, np.int32)
+    )
     most_tps = min(band.objects[spec.size, 0], len(ranked.rows))
     tally = Tally.blank(bit_layout.per_word, most_tps, Integrator.of(band.protocol))
     scores, by_threshold = band.scores[ranked.rows], []

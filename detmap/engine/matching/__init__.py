@@ -16,7 +16,13 @@ from detmap.engine.matching.assignment import (
     object_states,
 )
 from detmap.engine.matching.bit_layout import BitLayout
-from detmap.engine.matching.filtering import Filter, FilterScratch, queue_image
+from detmap.engine.matching.filtering import (
+    Filter,
+    FilterScratch,
+    clear_classes,
+    queue_image,
+    start_outcomes,
+)
 from detmap.engine.matching.roles import object_roles
 from detmap.geometry import geometry
 from detmap.geometry.pairs import PairFinder, Pairs, Queue, Search, find_pairs, queue_between
@@ -129,6 +135,7 @@ def plan_matching(
     )
     assigner = _Assigner(object_states(roles, bit_layout), rules, float(thresholds.min()), outcomes)
     filter_ = Filter.of(dataset, protocol, by_image, finder.objects, rank_in_image)
+    start_outcomes(filter_, outcomes)
     task_size = max(ROWS_PER_TASK, ROWS_PER_CLASS * len(dataset.classes.ids))
     images = chunk_cuts(by_image.starts + OBJECT_COST * finder.objects.starts, task_size)
     step = _matching_step(dataset, finder, filter_, assigner, images)
@@ -186,10 +193,11 @@ def _match_shapes(
 def _queue_images(
     filter_: Filter, first: int, stop: int, room: FilterScratch, outcomes: Outcomes, queue: Queue
 ) -> int:
-    room.per_class[:] = 0
+    clear_classes(room)
     queued = 0
     for image in range(first, stop):
-        queued = queue_image(filter_, image, room, outcomes, queue, queued)
+        rest = queue_between(queue, queued, len(queue.detection))
+        queued += queue_image(filter_, image, room, outcomes, rest)
     return queued
 
 
@@ -217,10 +225,11 @@ def _match_boxes(
     pair_room: _PairScratch,
     task: int,
 ) -> None:
-    room.per_class[:] = 0
+    clear_classes(room)
     queued, stop = 0, images[task + 1]
     for image in range(images[task], stop):
-        queued = queue_image(filter_, image, room, assigner.outcomes, queue, queued)
+        rest = queue_between(queue, queued, len(queue.detection))
+        queued += queue_image(filter_, image, room, assigner.outcomes, rest)
         if queued >= BOXES_AT_ONCE or image == stop - 1:
             ready, queued = queue_between(queue, 0, queued), 0
             _match_queue(search, ready, filter_.detections.scores, assigner, pair_room)

@@ -59,7 +59,7 @@ STEP_COLUMNS = 9
 SPARE_STEPS = 64  # for the keys that are not wanted
 
 LARGEST_BATCH = WORD_BITS  # records, each of which has a bit in a word
-ANCHORS_AT_ONCE = 4
+ANCHORS_AT_ONCE = 5
 LETTER_F, LETTER_N, LETTER_T = b"fnt"  # of false, null and true
 
 
@@ -116,19 +116,24 @@ def learn(data: Bytes, steps: IntGrid, start: int, following: int, in_array: boo
 
 
 @helper
+def _separators(data: Bytes, position: int, other: int) -> int:
+    commas = bytes_between(data, position, COMMA, COMMA)
+    return commas if other == COMMA else commas | bytes_between(data, position, other, other)
+
+
+@helper
 def _list_separators(
     data: Bytes, template: Template, anchors: Ints, found: int, needed: int
 ) -> int:
     """Add the separators after the last of `found` anchors. Gives how many anchors there are.
 
     Writing a fixed number for each block, whether or not it has so many, spares a branch that
-    could not be predicted.
+    could not be predicted. The next block is read first, so that it need not wait for the writes.
     """
-    position, other = anchors[found - 1] + 1, template.separator
+    position = anchors[found - 1] + 1
+    next_bits = _separators(data, position, template.separator)
     while found < needed and position < template.limit:
-        bits = bytes_between(data, position, COMMA, COMMA)
-        if other != COMMA:
-            bits |= bytes_between(data, position, other, other)
+        bits, next_bits = next_bits, _separators(data, position + BLOCK, template.separator)
         place, found = found, found + count_ones(bits)
         while True:
             for offset in range(ANCHORS_AT_ONCE):
