@@ -175,12 +175,12 @@ def _are_centres(boxes: FloatGrid) -> bool:
 
 def _suggests_other_layout(evidence: Evidence, side: SideTable) -> bool:
     """Corners are always in order, and other layouts seldom are."""
-    return _are_corners(evidence.sample(side.table.boxes)) != (side.table.box_format == "xyxy")
+    return _are_corners(evidence.sampled_boxes(side)) != (side.table.box_format == "xyxy")
 
 
 def _fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
     table, sizes = side.table, evidence.unfiltered.images.sizes
-    boxes = evidence.sample(table.boxes)
+    boxes = evidence.sampled_boxes(side)
     if table.box_format == "xyxy" or sizes is None or len(boxes) < ENOUGH_BOXES:
         return False
     if not evidence.unfiltered.in_pixels or not _are_corners(boxes):
@@ -194,7 +194,7 @@ def _fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
 def looks_like_fractions(evidence: Evidence, side: SideTable) -> bool:
     if not evidence.unfiltered.in_pixels:
         return False
-    return bool(0 < evidence.sample(side.table.boxes).max() <= LARGEST_FRACTION)
+    return bool(0 < evidence.sampled_boxes(side).max() <= LARGEST_FRACTION)
 
 
 def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bool) -> Warnings:

@@ -8,12 +8,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from detmap.data.columns import count_keys
 from detmap.data.options import Options
 from detmap.data.tables import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
 from detmap.engine.scoring import Scoring, score
 from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.geometry import geometry
-from detmap.native import Flags, Ints
+from detmap.native import Flags, FloatGrid, Ints
 from detmap.protocols import Protocol
 from detmap.utils.exceptions import InputWarning
 
@@ -66,12 +67,19 @@ class Evidence:
         self.protocol, self.geometry = scoring.protocol, geometry(unfiltered.iou_type)
         self.gt = SideTable("objects", "gt", unfiltered.objects, unfiltered.object_origin)
         self.dt = SideTable("detections", "dt", unfiltered.detections, unfiltered.detection_origin)
+        self._sampled_boxes: dict[str, FloatGrid] = {}
         scored_classes = scoring.dataset.classes.ids
         self.is_class_agnostic = scored_classes == [MERGED_CLASS] != unfiltered.classes.ids
 
     def sample(self, column: np.ndarray) -> np.ndarray:
         """Evenly spaced rows. An odd step does not pick the same one of each image's 100 rows."""
         return column if self.thorough else column[:: len(column) // SAMPLE_ROWS | 1]
+
+    def sampled_boxes(self, side: SideTable) -> FloatGrid:
+        """`sample` of a side's boxes, which many checks read. Its columns are contiguous."""
+        if side.field not in self._sampled_boxes:
+            self._sampled_boxes[side.field] = np.asfortranarray(self.sample(side.table.boxes))
+        return self._sampled_boxes[side.field]
 
     @functools.cached_property
     def is_poor(self) -> bool:
@@ -83,7 +91,7 @@ class Evidence:
     def objects_per_image(self) -> Ints:
         """For the images that were scored."""
         dataset = self.scoring.dataset
-        return np.bincount(dataset.objects.image, minlength=len(dataset.images.ids))
+        return count_keys(dataset.objects.image, len(dataset.images.ids))
 
     @functools.cached_property
     def detections_per_image(self) -> Ints:

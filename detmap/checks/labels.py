@@ -107,7 +107,7 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
     if table.area is None or len(evidence.protocol.size_ranges) == 1 or not unfiltered.in_pixels:
         return
     area = evidence.sample(table.area)
-    sides = convert_boxes(evidence.sample(table.boxes), table.box_format, "xywh")[:, 2:]
+    sides = convert_boxes(evidence.sampled_boxes(evidence.gt), table.box_format, "xywh")[:, 2:]
     box_area = sides[:, 0] * sides[:, 1]
     # A real area may be below its box's, but is not one pixel in a hundred, nor far above it.
     is_odd = (area <= 1) & (box_area >= 100)

@@ -166,9 +166,13 @@ def _exact_copies(evidence: Evidence) -> Warnings:
         columns = (table.image, table.label, table.boxes, dataset.scores)
         return np.column_stack([column[rows] for column in columns])
 
-    own, following = (records(evidence.sample(rows)) for rows in (best_first[:-1], best_first[1:]))
-    repeated = np.count_nonzero((own == following).all(axis=1))
-    if repeated < max(ENOUGH_ROWS / 2, REPEATED_SHARE * len(own)):
+    own, following = evidence.sample(best_first[:-1]), evidence.sample(best_first[1:])
+    needed = max(ENOUGH_ROWS / 2, REPEATED_SHARE * len(own))
+    tied = np.flatnonzero(dataset.scores.take(own) == dataset.scores.take(following))
+    if (
+        len(tied) < needed
+        or (records(own[tied]) == records(following[tied])).all(axis=1).sum() < needed
+    ):
         return
     all_rows = records(slice(None))
     first_rows = np.unique(all_rows.view(f"V{all_rows[0].nbytes}"), return_index=True)[1]

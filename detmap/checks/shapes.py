@@ -8,7 +8,7 @@ import numpy as np
 from detmap.checks.boxes import FRACTIONS, LARGEST_FRACTION, TO_PIXELS, looks_like_fractions
 from detmap.checks.evidence import Evidence, SideTable, Warnings
 from detmap.data.tables import CROWD, UNLABELLED, Table
-from detmap.native import Flags
+from detmap.native import Flags, FloatGrid
 from detmap.utils.exceptions import InputWarning
 
 EMPTY_MASKS = "empty-masks"
@@ -26,22 +26,25 @@ def stray_fractions(evidence: Evidence) -> Warnings:
     if not unfiltered.in_pixels or (is_reported and not evidence.geometry.is_pose):
         return
     for side in sides:
-        sample = _in_fractions(side.table, evidence.sample)
+        sample = _in_fractions(side.table, evidence.sampled_boxes(side), evidence.sample)
         if np.count_nonzero(sample) >= max(FEWEST_STRAYS, STRAY_SHARE * len(sample)):
             yield InputWarning(
                 FRACTIONS,
-                f"{_first_of(side, _in_fractions(side.table))} look like fractions of the image, "
+                f"{_first_of(side, _in_fractions(side.table, side.table.boxes))} look like fractions of the image, "
                 f"but were read as pixels. {TO_PIXELS}",
             )
 
 
-def _in_fractions(table: Table, rows: Callable[[Any], np.ndarray] = np.asarray) -> Flags:
+def _in_fractions(
+    table: Table, boxes: FloatGrid, rows: Callable[[Any], np.ndarray] = np.asarray
+) -> Flags:
     """A box that was clipped to the image's corner is as small, but has zeros."""
-    boxes = rows(table.boxes)
     is_tiny = np.asarray(((boxes > 0) & (boxes < 1)).all(axis=1))
     if "keypoints" in table.shapes:
-        furthest = rows(table.shapes["keypoints"])[..., :2].max(axis=(1, 2), initial=0)
-        is_tiny |= (furthest > 0) & (furthest <= LARGEST_FRACTION)
+        poses = rows(table.shapes["keypoints"])
+        near = np.flatnonzero((poses[:, :1, 0] <= LARGEST_FRACTION).all(axis=1))
+        furthest = poses[near, :, :2].max(axis=(1, 2), initial=0)
+        is_tiny[near] |= (furthest > 0) & (furthest <= LARGEST_FRACTION)
     return is_tiny
 
 

@@ -13,6 +13,7 @@ from detmap.utils.exceptions import InputWarning
 THOUSANDTHS = "boxes-look-like-thousandths"
 FULL_SIDE = 1000
 NEAR_FULL_SIDE = 800
+FAR_SHARE = 0.005  # of the boxes; fewer are strays that overhang a smaller image
 NEAR_SIZE = 0.1
 LEAST_GAIN = 0.05
 FEWEST_BOXES = 15
@@ -24,9 +25,11 @@ def thousandths(evidence: Evidence) -> list[Hypothesis]:
     sizes, table = evidence.unfiltered.images.sizes, evidence.dt.table
     if sizes is None or not evidence.unfiltered.in_pixels or not len(table):
         return []
-    largest = evidence.sample(table.boxes).max()
-    is_suspect = largest <= FULL_SIDE and (largest >= NEAR_FULL_SIDE or evidence.is_poor)
-    if not is_suspect or np.isnan(sizes[table.image]).any():
+    boxes = evidence.sampled_boxes(evidence.dt)
+    reaches_far = np.count_nonzero(boxes >= NEAR_FULL_SIDE) >= FAR_SHARE * len(boxes)
+    if not (reaches_far or evidence.is_poor) or boxes.max() > FULL_SIDE:
+        return []
+    if np.isnan(sizes).any(axis=1)[table.image].any():
         return []
     claim = f"The boxes of {evidence.dt.origin.source} seem to run from 0 to 1000 on both axes"
     remedy = "divided by 1000,"
@@ -44,7 +47,8 @@ def nearly_pixels(evidence: Evidence) -> Warnings:
     sizes = evidence.unfiltered.images.sizes
     if sizes is None or not evidence.geometry.is_box or len(evidence.gt.table) < FEWEST_BOXES:
         return
-    if not (np.abs(evidence.sample(sizes) / FULL_SIDE - 1) < NEAR_SIZE).all(axis=1).mean() > 0.5:
+    is_near = np.abs(evidence.sample(sizes) / FULL_SIDE - 1) < NEAR_SIZE
+    if 2 * np.count_nonzero(is_near[:, 0] & is_near[:, 1]) <= len(is_near):
         return
     for hypothesis in thousandths(evidence)[:1]:
         scoring = evidence.rescore(hypothesis.apply(evidence.unfiltered))
@@ -65,7 +69,7 @@ def has_corners_as_sizes(evidence: Evidence, side: SideTable) -> bool:
 
     Large objects also have w above x, but those ratios thin out well before 1.
     """
-    boxes = evidence.sample(side.table.boxes)
+    boxes = evidence.sampled_boxes(side)
     if side.table.box_format != "xywh" or len(boxes) < FEWEST_BOXES:
         return False
     corners, sizes = boxes[:, :2], boxes[:, 2:]

@@ -17,7 +17,7 @@ from detmap.engine.average_precision import Curves
 from detmap.engine.matching import Matches
 from detmap.engine.matching.bit_layout import BitLayout
 from detmap.engine.ranking import CurveSpec, count_objects, rank
-from detmap.native import Flags, Floats, IntGrid, Ints, parallel_map
+from detmap.native import Flags, Floats, IntGrid, Ints, empty, parallel_map
 from detmap.protocols import ANY_SIZE
 from detmap.utils.exceptions import InputError
 
@@ -178,13 +178,21 @@ def _fill_arrays(all_curves: list[Curves], targets: list[tuple], params: Params)
     # Protocols sort their recall levels.
     level_order = np.argsort(params.recThrs, kind="stable").argsort()
 
+    in_order = bool((np.diff(level_order) > 0).all())
+    # NumPy writes to a slice several times as fast as to a list of indices.
+    targets = [
+        (slice(None), size, cap) if np.ndim(size) == 0 and len(labels) == len(classes) else (labels, size, cap)
+        for labels, size, cap in targets
+    ]
+
     def gather(name: str) -> np.ndarray:
         levels = () if name == "recall" else (len(level_order),)
-        array = np.full((thresholds, *levels, *last_axes), UNDEFINED)
+        array = empty((thresholds, *levels, *last_axes))
         for threshold in range(thresholds):  # one threshold's slice fits in the cache
+            array[threshold] = UNDEFINED
             for curves, target in zip(all_curves, targets, strict=True):
                 values = getattr(curves, name)[threshold]
-                array[threshold][(..., *target)] = values[level_order] if levels else values
+                array[threshold][(..., *target)] = values if in_order or not levels else values[level_order]
         return array
 
     names = ("precision", "recall", "scores")

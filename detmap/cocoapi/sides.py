@@ -181,6 +181,8 @@ def _warn_of_misread_ids(ids: np.ndarray) -> None:
         "These figures keep that fault, so as to equal pycocotools'. Number the annotations "
         "from 1, or use detmap.evaluate, which does not go by their ids."
     )
+    if ids.dtype != object and (np.diff(ids, prepend=0) > 0).all():
+        return
     distinct = set(ids.tolist())
     if 0 in distinct:
         fault = "An object has id 0, and pycocotools counts a match with it as a false positive."

@@ -53,7 +53,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     def take(self, rows: np.ndarray, axis: int = 0) -> "Ragged":
         """The given rows, as `ndarray.take` would."""
@@ -72,10 +72,11 @@ def offsets(lengths: Sequence[int] | np.ndarray) -> Ints:
 
 def concatenate(columns: Sequence[Any]) -> Any:
     """Join arrays, or `Ragged` columns, end to end."""
-    if not isinstance(columns[0], Ragged):
-        return np.concatenate(columns)
-    values = np.concatenate([column.values[: column.starts[-1]] for column in columns])
-    return Ragged(values, offsets(np.concatenate([column.lengths for column in columns])))
+    if isinstance(columns[0], Ragged):
+        values = concatenate([column.values[: column.starts[-1]] for column in columns])
+        return Ragged(values, offsets(np.concatenate([column.lengths for column in columns])))
+    dtype = np.result_type(*{column.dtype for column in columns})
+    return np.concatenate(columns, out=empty((sum(map(len, columns)), *columns[0].shape[1:]), dtype))
 
 
 def gather_spans(values: np.ndarray, firsts: Ints, stops: Ints) -> Ragged:
@@ -92,6 +93,19 @@ def gather_spans(values: np.ndarray, firsts: Ints, stops: Ints) -> Ragged:
 def _copy_spans(source: Bytes, firsts: Ints, starts: Ints, target: Bytes) -> None:
     for row in range(len(firsts)):
         copy_bytes(source, firsts[row], target, starts[row], starts[row + 1] - starts[row])
+
+
+def close_gaps(values: np.ndarray, firsts: Ints, lengths: Ints) -> np.ndarray:
+    """Move stretches of an array together, in place, and give them as one.
+
+    Tasks that cannot know how much the earlier ones will write each get room of their own.
+    """
+    stop = 0
+    for first, length in zip(firsts.tolist(), lengths.tolist(), strict=False):
+        if length:
+            values[stop : stop + length] = values[first : first + length]
+            stop += length
+    return values[:stop]
 
 
 class Groups(NamedTuple):

@@ -36,7 +36,7 @@ CROWD, DIFFICULT, IGNORE, GROUP_OF, UNLABELLED = 1, 2, 4, 8, 16
 EXCLUDED = 32  # not counted, and absorbs one detection, like an object outside a size range
 IGNORE_REGION = 64  # detections of any class that lie inside it and match nothing are not counted
 
-NOT_FINITE_BOX, NEGATIVE_SIZE = 1, 2  # bits of `Table.oddities`
+NOT_FINITE_BOX, NEGATIVE_SIZE, NOT_FINITE_SCORE = 1, 2, 4  # bits of `Table.oddities`
 
 ROW_COLUMNS = ("image", "label", "boxes", "scores", "area", "flags", "ids", "position")
 
@@ -61,13 +61,14 @@ class Table:
 
     @property
     def oddities(self) -> int:
-        """What is wrong with any of the boxes. One pass over them serves every check."""
-        if (known := vars(self).get("_oddities")) is None:
-            numbers, by_task = self.boxes.ravel(), np.zeros(task_count(len(self)), np.int64)
-            step = functools.partial(_find_oddities, numbers, self.box_format == "xyxy", by_task)
+        """What is wrong with any row's box or score. One pass over them serves every check."""
+        if "_oddities" not in vars(self):
+            scores = np.empty(0) if self.scores is None else np.ascontiguousarray(self.scores)
+            by_task, corners = np.zeros(task_count(len(self)), np.int64), self.box_format == "xyxy"
+            step = functools.partial(_find_oddities, self.boxes.ravel(), corners, scores, by_task)
             parallel_for_rows(len(self), step)
-            known = vars(self)["_oddities"] = int(np.bitwise_or.reduce(by_task))
-        return known
+            vars(self)["_oddities"] = int(np.bitwise_or.reduce(by_task))
+        return vars(self)["_oddities"]
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows with these numbers, in this order."""
@@ -85,7 +86,10 @@ class Table:
 
     def renumbered(self, image_of: Indices, label_of: Indices) -> "Table":
         image, label = renumber(self.image, image_of), renumber(self.label, label_of)
-        return replace(self, image=image, label=label)
+        renumbered = replace(self, image=image, label=label)
+        if "_oddities" in vars(self):
+            vars(renumbered)["_oddities"] = self.oddities
+        return renumbered
 
     def columns(self) -> dict[str, Any]:
         """The row columns that are present, apart from `shapes`."""
@@ -120,7 +124,9 @@ class Table:
 
 
 @kernel
-def _find_oddities(numbers: Floats, corners: bool, by_task: Ints, task: int) -> None:
+def _find_oddities(
+    numbers: Floats, corners: bool, scores: Floats, by_task: Ints, task: int
+) -> None:
     """`numbers` are the boxes in one row, whose fixed stride lets LLVM vectorise the loop."""
     first, stop = rows_of_task(task, len(numbers) // 4)
     found = 0
@@ -130,6 +136,9 @@ def _find_oddities(numbers: Floats, corners: bool, by_task: Ints, task: int) -> 
         zero_if_finite = left * 0 + top * 0 + (third * 0 + fourth * 0)
         is_negative = (third < (left if corners else 0.0)) | (fourth < (top if corners else 0.0))
         found |= NOT_FINITE_BOX * (zero_if_finite != 0) | NEGATIVE_SIZE * is_negative
+    own_scores = scores[first:stop]
+    for row in range(len(own_scores)):
+        found |= NOT_FINITE_SCORE * (own_scores[row] * 0 != 0)
     by_task[task] = found
 
 
@@ -145,7 +154,17 @@ def convert_boxes(boxes: FloatGrid, source: BoxFormat, target: BoxFormat) -> Flo
     return np.hstack([corner + size / 2 if target == "cxcywh" else corner, size])
 
 
+class IntegerIds(list[Id]):
+    """Ids that are all integers. Work on thousands of them is quicker on their `array`."""
+
+    def __init__(self, array: Ints) -> None:
+        super().__init__(array.tolist())
+        self.array = array
+
+
 def pick(values: Sequence[Any] | None, positions: np.ndarray) -> list[Any] | None:
+    if isinstance(values, IntegerIds):
+        return IntegerIds(values.array[positions])
     return None if values is None else [*map(values.__getitem__, positions.tolist())]
 
 
@@ -163,7 +182,7 @@ class Images(NamedTuple):
         return self._replace(
             ids=pick(self.ids, positions) or [],
             names=pick(self.names, positions),
-            sizes=None if self.sizes is None else self.sizes[positions],
+            sizes=None if self.sizes is None else self.sizes.take(positions, axis=0),
             listed=None if self.listed is None else self.listed[positions],
         )
 

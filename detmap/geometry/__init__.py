@@ -1,5 +1,6 @@
 """Geometries. Each is a module with a `GEOMETRY`, and supplies overlaps and nothing else."""
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -69,6 +70,7 @@ class Geometry(NamedTuple):
         return self.measure is None
 
 
+@functools.cache
 def geometry(iou_type: str) -> Geometry:
     if iou_type not in GEOMETRIES:
         raise InputError(f"unknown iou_type {iou_type!r}; choose from {', '.join(GEOMETRIES)}")

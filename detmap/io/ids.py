@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from detmap.data.columns import number_distinct
-from detmap.data.tables import Id
+from detmap.data.tables import Id, IntegerIds
 from detmap.native import Indices, Ints
 
 PLAIN_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0+)?")
@@ -24,6 +24,8 @@ IMAGE_SUFFIXES = PICTURE_SUFFIXES | {".dcm", ".dicom", ".exr", ".npy"}
 
 def canonical_ids(ids: Sequence[Id]) -> list[Id]:
     """11 and "11" are one id. "011" is a name."""
+    if isinstance(ids, IntegerIds):
+        return ids
     if str not in set(map(type, ids)):
         return list(ids)
     return [
@@ -45,11 +47,14 @@ def has_numerals(names: Iterable[str] | None) -> bool:
     return any(map(str.isdecimal, names or ()))
 
 
-def number_ids(ids: Sequence[Id]) -> tuple[Indices, list[Id]]:
+def number_ids(*lists: Sequence[Id]) -> tuple[Indices, list[Id]]:
     """Number ids in order of first appearance. Also gives each distinct id's first spelling."""
-    if (integers := _as_integers(ids)) is not None:
+    arrays = [integers for each in lists if (integers := _as_integers(each)) is not None]
+    if len(arrays) == len(lists):
+        integers = np.concatenate(arrays)
         numbers, first_rows = number_distinct(integers)
-        return numbers, integers[first_rows].tolist()
+        return numbers, IntegerIds(integers[first_rows])
+    ids = [each for ids in lists for each in ids]
     keys = canonical_ids(ids)
     spelling = dict(zip(reversed(keys), reversed(ids), strict=True))
     number_of = {key: number for number, key in enumerate(dict.fromkeys(keys))}
@@ -84,6 +89,8 @@ def split_name(name: str) -> str:
 
 def _as_integers(ids: Sequence[Id]) -> Ints | None:
     """The usual kind of ids as an array, with which the work is quicker. None for other kinds."""
+    if isinstance(ids, IntegerIds):
+        return ids.array
     try:
         return np.frombuffer(array.array("q", ids), np.int64)  # type: ignore[type-var]
     except (TypeError, OverflowError):

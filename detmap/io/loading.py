@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Dataset, Origin, Table
+from detmap.data.tables import NOT_FINITE_SCORE, Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.io import readers
 from detmap.io.joining import join
@@ -84,9 +84,9 @@ def _by_row(origin: Origin, table: Table) -> Origin:
 def require_scores(dt: Annotations) -> None:
     scores = dt.table.scores
     assert scores is not None
-    is_finite = np.isfinite(scores)
-    if is_finite.all():
+    if not dt.table.oddities & NOT_FINITE_SCORE:
         return
+    is_finite = np.isfinite(scores)
     if not is_finite.any():
         raise InputError(
             f"{dt.origin.source}: no detection has a finite score. If this is ground truth, "

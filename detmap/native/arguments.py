@@ -71,8 +71,10 @@ def pack(kinds: list[Any], values: Iterable[Any], slots: list[Any]) -> None:
     """
     for kind, value in zip(kinds, values, strict=True):
         if type(kind) is ArrayType:
-            _require_array(kind, value)
-            slots.append(value if type(value) is Scratch else array_address(value))
+            is_array = isinstance(value, np.ndarray) and value.flags.c_contiguous
+            if not (is_array or type(value) is Scratch) or (value.dtype, value.ndim) != kind:
+                raise _wrong_array(kind, value)
+            slots.append(_POINTER_AT(id(value) + DATA_POINTER).value or 0 if is_array else value)
             slots += value.shape
         elif kind is int or kind is bool:
             slots.append(int(value))
@@ -92,7 +94,8 @@ def convert(
     converted = []
     for kind, value in zip(parameter_kinds(annotated), values, strict=True):
         if type(kind) is ArrayType:
-            _require_array(kind, value)
+            if (value.dtype, value.ndim) != kind or not value.flags.c_contiguous:
+                raise _wrong_array(kind, value)
             converted.append(makers[np.ndarray](_writable_view(value)))
         elif kind in makers:
             converted.append(makers[kind](value))
@@ -101,12 +104,8 @@ def convert(
     return converted
 
 
-def _require_array(kind: ArrayType, value: Any) -> None:
-    is_contiguous = (
-        value.flags.c_contiguous if isinstance(value, np.ndarray) else type(value) is Scratch
-    )
-    if not is_contiguous or (value.dtype, value.ndim) != kind:
-        raise TypeError(f"expected a contiguous {kind}, got {value.dtype} {value.shape}")
+def _wrong_array(kind: ArrayType, value: Any) -> TypeError:
+    return TypeError(f"expected a contiguous {kind}, got {value.dtype} {value.shape}")
 
 
 def array_address(array: np.ndarray) -> int:

@@ -39,7 +39,7 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """As `np.empty`. A block is reused only after the array and every view of it have gone."""
     count = int(math.prod(shape) if isinstance(shape, tuple) else shape)
     size = count * np.dtype(dtype).itemsize
-    if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES:
+    if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or np.dtype(dtype).hasobject:
         return np.empty(shape, dtype)
     block = _take_block(size)
     array = np.frombuffer(block.data, dtype, count)

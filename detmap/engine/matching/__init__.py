@@ -39,11 +39,13 @@ from detmap.native import (
     scratch,
 )
 from detmap.native.loops import Step
-from detmap.native.threads import chunk_cuts
+from detmap.native.threads import chunk_cuts, thread_count
 from detmap.protocols import Protocol
 
 ROWS_PER_TASK = 1 << 13  # whose columns stay in a core's own cache
 ROWS_PER_CLASS = 16  # in a task at least, since it sets up a table of the classes
+SHAPE_TASKS = 3  # to a thread. Other shapes than boxes take the GIL in each, so few are best.
+MOST_SHAPES = 1 << 15  # in a task
 OBJECT_COST = 2  # in detections, since each object brings several pairs
 BOXES_AT_ONCE = 256  # queued detections, which are matched while their boxes are in cache
 PAIRS_AT_ONCE = 1024
@@ -136,8 +138,11 @@ def plan_matching(
     assigner = _Assigner(object_states(roles, bit_layout), rules, float(thresholds.min()), outcomes)
     filter_ = Filter.of(dataset, protocol, by_image, finder.objects, rank_in_image)
     start_outcomes(filter_, outcomes)
+    costs = by_image.starts + OBJECT_COST * finder.objects.starts
     task_size = max(ROWS_PER_TASK, ROWS_PER_CLASS * len(dataset.classes.ids))
-    images = chunk_cuts(by_image.starts + OBJECT_COST * finder.objects.starts, task_size)
+    if not geometry(dataset.iou_type).is_box:
+        task_size = max(task_size, min(costs[-1] // (SHAPE_TASKS * thread_count()) + 1, MOST_SHAPES))
+    images = chunk_cuts(costs, task_size)
     step = _matching_step(dataset, finder, filter_, assigner, images)
     matches = Matches(
         bit_layout=bit_layout,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,21 @@ from detmap.data.tables import UNLABELLED, Dataset, Origin, Table
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.keypoints.kernels import (
-    AREA_EPSILON,
-    FAR_EXPONENT,
     ObjectPoses,
     Poses,
     find_ceilings,
     find_exponents,
     find_extents,
+    widen_to_far,
 )
 from detmap.geometry.keypoints.reading import from_arrays, read_poses, read_sigmas
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges, parallel_map
+from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, empty, parallel_for
+from detmap.native.loops import task_count
 from detmap.utils.exceptions import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
-POSES_PER_TASK = 1 << 14
-MAX_CORNER = 1e9  # corners stop here, where a margin of one pixel still survives rounding
-OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
+NO_FAULT = -1
 
 
 def _prepare(dataset: Dataset, options: Options) -> Dataset:
@@ -71,7 +70,7 @@ def _as_objects(table: Table, poses: Poses, origin: Origin) -> Table:
     stated = np.asarray(table.shapes.get("num_keypoints", np.nan))
     unlabelled = np.where(np.isnan(stated), labelled, stated) == 0
     flags = np.where(unlabelled, UNLABELLED, 0) | (0 if table.flags is None else table.flags)
-    table = _with_boxes(table, _extents(poses, origin, labelled_only=True), origin)
+    table = _with_boxes(table, _checked_extents(poses, origin, labelled_only=True)[0], origin)
     return replace(
         with_missing_areas(table, replace(table, area=None).areas()),
         flags=flags.astype(np.uint8),
@@ -83,32 +82,29 @@ def _as_detections(table: Table, poses: Poses, origin: Origin) -> Table:
     # As in pycocotools' loadRes, boxes count only if the first result has one.
     if lacks_box(table)[:1].any():
         table = replace(table, boxes=np.full_like(table.boxes, np.nan), box_format="xywh")
-    extents = _extents(poses, origin, labelled_only=False)
+    extents, reaches = _checked_extents(poses, origin, labelled_only=False)
     table = _with_boxes(table, extents, origin)
-    return replace(table, shapes={"keypoints": poses, "reach": _widened(extents)})
+    return replace(table, shapes={"keypoints": poses, "reach": reaches})
 
 
-def _extents(poses: Poses, origin: Origin, labelled_only: bool) -> FloatGrid:
-    extents = np.zeros((len(poses), 4))
-
-    def measure_rows(chunk: tuple[int, int]) -> None:
-        rows = slice(*chunk)
-        if (row := find_extents(poses[rows], labelled_only, extents[rows])) >= 0:
-            raise InputError(
-                f"{origin.locate(chunk[0] + row)}: a keypoint's x or y is missing or not finite. "
-                "Give every point two finite numbers."
-            )
-
-    parallel_map(measure_rows, chunk_ranges(len(poses), POSES_PER_TASK), None)
-    return extents
+def _extents(poses: Poses, labelled_only: bool) -> tuple[FloatGrid, FloatGrid, Ints]:
+    """The corners around each pose, the same with a margin, and some rows that are not finite."""
+    extents, reaches = empty((len(poses), 4)), empty((len(poses), 4))
+    faults = np.full(task_count(len(poses)), NO_FAULT, np.int64)
+    parallel_for(len(faults), partial(find_extents, poses, labelled_only, extents, reaches, faults))
+    return extents, reaches, faults[faults != NO_FAULT]
 
 
-def _widened(extents: FloatGrid) -> FloatGrid:
-    """With a pixel's margin, so that even a single point's box has an area."""
-    corners = extents.clip(-MAX_CORNER, MAX_CORNER)
-    for side, outward in enumerate(OUTWARD):
-        corners[:, side] += outward
-    return corners
+def _checked_extents(
+    poses: Poses, origin: Origin, labelled_only: bool
+) -> tuple[FloatGrid, FloatGrid]:
+    extents, reaches, faults = _extents(poses, labelled_only)
+    if len(faults):
+        raise InputError(
+            f"{origin.locate(int(faults[0]))}: a keypoint's x or y is missing or not finite. "
+            "Give every point two finite numbers."
+        )
+    return extents, reaches
 
 
 def _with_boxes(table: Table, extents: FloatGrid, origin: Origin) -> Table:
@@ -131,17 +127,11 @@ def _operands(dataset: Dataset) -> tuple[Poses, ObjectPoses, Floats]:
 def _reach(dataset: Dataset) -> tuple[FloatGrid, FloatGrid]:
     """Boxes that meet wherever OKS is not negligible: objects' are widened by a far distance."""
     poses, gt, variances = _operands(dataset)
-    objects = np.zeros((len(gt.poses), 4))
-    find_extents(gt.poses, True, objects)
-    with np.errstate(all="ignore"):
-        far = np.sqrt(2 * FAR_EXPONENT * variances.max() * (gt.areas + AREA_EPSILON))
-        far[~(far > 0) | (gt.labelled == 0)] = np.inf
-        objects += far[:, None] * OUTWARD
+    objects = _extents(gt.poses, labelled_only=True)[0]
+    widen_to_far(gt, variances.max(), objects)
     if "reach" in dataset.detections.shapes:
-        return _widened(objects), np.asarray(dataset.detections.shapes["reach"])
-    detections = np.zeros((len(poses), 4))  # objects stand in for them, as in an audit
-    find_extents(poses, False, detections)
-    return _widened(objects), _widened(detections)
+        return objects, np.asarray(dataset.detections.shapes["reach"])
+    return objects, _extents(poses, labelled_only=False)[1]  # objects stand in, as in an audit
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Flags) -> Floats:
@@ -160,7 +150,7 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Fla
     for chunk in chunk_ranges(len(dt_rows), TERMS_AT_ONCE // len(variances) + 1):
         pairs = slice(*chunk)
         starts = offsets(counts[pairs] + 1)
-        terms = np.empty(starts[-1])
+        terms = empty(starts[-1])
         find_exponents(poses, dt_rows[pairs], gt, gt_rows[pairs], variances, terms)
         with np.errstate(all="ignore"):
             np.exp(terms, out=terms)

@@ -1,10 +1,21 @@
 """Kernels that read keypoints from JSON text, and find the exponents of OKS."""
 
+import math
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.native import Bytes, FloatGrid, Floats, Indices, Ints, array_of, helper, kernel
+from detmap.native import (
+    Bytes,
+    FloatGrid,
+    Floats,
+    Indices,
+    Ints,
+    array_of,
+    helper,
+    kernel,
+    rows_of_task,
+)
 from detmap.native.intrinsics import BLOCK, bytes_between, load_byte, trailing_zeros
 from detmap.parsing.scanner.numbers import MINUS, NOT_A_NUMBER, is_digit, read_number
 from detmap.parsing.scanner.syntax import CLOSE_ARRAY, COMMA, OPEN_ARRAY, SPACE
@@ -15,6 +26,7 @@ NOT_NUMBERS = -1
 THIRD = 2  # the place of a point's visibility or confidence
 VISIBLE = 2.0
 NULL, NAN, INFINITY = b"nNI"  # first letters
+MAX_CORNER = 1e9  # corners stop here, where a margin of one pixel still survives rounding
 AREA_EPSILON = float(np.spacing(1))
 # A point is far when its similarity is below exp(-3), which is a little less than 0.05.
 FAR_EXPONENT, MOST_WHEN_FAR = 3.0, 0.05
@@ -78,23 +90,58 @@ def read_lists(
 
 
 @kernel
-def find_extents(poses: Poses, labelled_only: bool, extents: FloatGrid) -> int:
-    """The corners around each pose. Gives the first row with a point not finite, or -1."""
-    for row in range(len(poses)):
+def find_extents(
+    poses: Poses,
+    labelled_only: bool,
+    extents: FloatGrid,
+    reaches: FloatGrid,
+    faults: Ints,
+    task: int,
+) -> None:
+    """The corners around each pose, or zeros, and the same `widened`.
+
+    A task's entry of `faults` becomes its first row with a point that is not finite.
+    """
+    first, stop = rows_of_task(task, len(poses))
+    for row in range(first, stop):
         left = top = np.inf
         right = bottom = -np.inf
-        zero_if_finite = 0.0
+        is_finite = True
         for point in range(poses.shape[1]):
             x, y = poses[row, point, 0], poses[row, point, 1]
             if not labelled_only or poses[row, point, 2] > 0:
                 left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
-                zero_if_finite += x * 0 + y * 0
-        if zero_if_finite != 0:
-            return row
-        if left <= right:
-            extents[row, 0], extents[row, 1] = left, top
-            extents[row, 2], extents[row, 3] = right, bottom
-    return -1
+                is_finite &= x * 0 + y * 0 == 0
+        if not is_finite:
+            faults[task] = row
+            return
+        corners = (left, top, right, bottom) if left <= right else (0.0, 0.0, 0.0, 0.0)
+        for side in range(4):
+            extents[row, side], reaches[row, side] = corners[side], _widened(corners[side], side)
+
+
+@helper
+def _widened(corner: float, side: int) -> float:
+    """With a pixel's margin, so that even a single point's box has an area."""
+    return min(max(corner, -MAX_CORNER), MAX_CORNER) + (1.0 if side >= 2 else -1.0)
+
+
+@kernel
+def widen_to_far(objects: ObjectPoses, most_variance: float, reaches: FloatGrid) -> None:
+    """Grow the boxes around objects' points by the distance from which every point is far.
+
+    An object with no labelled point is measured from its box, grown by its own size each way.
+    """
+    for row in range(len(reaches)):
+        far = math.sqrt(2 * FAR_EXPONENT * most_variance * (objects.areas[row] + AREA_EPSILON))
+        for axis in range(2):
+            low, high = reaches[row, axis], reaches[row, axis + 2]
+            if objects.labelled[row] == 0:
+                start, side = objects.boxes[row, axis], objects.boxes[row, axis + 2]
+                low, high = min(start - side, start + side * 2), max(start - side, start + side * 2)
+            is_bounded = far > 0 and low - far < high + far
+            reaches[row, axis] = _widened(low - far if is_bounded else -np.inf, axis)
+            reaches[row, axis + 2] = _widened(high + far if is_bounded else np.inf, axis + 2)
 
 
 @helper
@@ -144,11 +191,15 @@ def find_ceilings(
     """The OKS of each pair if every point that is not far off were exact."""
     for pair in range(len(dt_rows)):
         row = gt_rows[pair]
-        dt_pose, gt_pose = poses[dt_rows[pair]], objects.poses[row]
+        dt_pose, gt_pose, box = poses[dt_rows[pair]], objects.poses[row], objects.boxes[row]
         far_scale = 2 * FAR_EXPONENT * (objects.areas[row] + AREA_EPSILON)
-        far = 0
+        far, labelled = 0, objects.labelled[row]
         for point in range(len(variances)):
-            dx, dy = dt_pose[point, 0] - gt_pose[point, 0], dt_pose[point, 1] - gt_pose[point, 1]
+            x, y = dt_pose[point, 0], dt_pose[point, 1]
+            if labelled:
+                dx, dy = x - gt_pose[point, 0], y - gt_pose[point, 1]
+            else:
+                dx, dy = _outside(x, box[0], box[2]), _outside(y, box[1], box[3])
             is_far = dx * dx + dy * dy > variances[point] * far_scale
-            far += is_far & (gt_pose[point, 2] > 0) & (far_scale > 0)
-        ceilings[pair] = 1 - (1 - MOST_WHEN_FAR) * far / max(objects.labelled[row], 1)
+            far += is_far & ((gt_pose[point, 2] > 0) | (labelled == 0)) & (far_scale > 0)
+        ceilings[pair] = 1 - (1 - MOST_WHEN_FAR) * far / (labelled or len(variances))

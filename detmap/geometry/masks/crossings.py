@@ -6,13 +6,14 @@ use its arithmetic, but visit only the steps that cross the middle of a column i
 
 from typing import NamedTuple
 
-from detmap.geometry.masks.rle import PIXEL_BITS, PIXEL_MASK, Bounds
-from detmap.native import FloatGrid, IntGrid, Ints, helper, kernel
+from detmap.data.sorting import SortScratch, sort_by_keys
+from detmap.geometry.masks.rle import encode_one, measure_one
+from detmap.native import Bytes, FloatGrid, Indices, IntGrid, Ints, helper, kernel
 
 SCALE = 5
 MIDDLE = SCALE // 2  # a column's middle lies between this fine step and the next
 MAX_COORDINATE = 4_000_000  # so that rounding cannot make a walk skip a fine step
-MOVES_PER_CROSSING = 8  # on average, before sorting is left to NumPy
+MOVES_PER_CROSSING = 8  # on average, before an insertion sort gives way to the general one
 
 
 class Rings(NamedTuple):
@@ -21,6 +22,28 @@ class Rings(NamedTuple):
     points: FloatGrid
     ring_starts: Ints  # into the points
     row_rings: Ints  # where each mask's rings start
+
+
+class Raster(NamedTuple):
+    """Where masks go. Each task writes its letters from a place of its own."""
+
+    cuts: Ints  # the row at which each task begins
+    places: Ints
+    letters: Bytes
+    letter_counts: Ints  # these have a row for each mask
+    pixels: Ints
+    extents: FloatGrid
+
+
+class RasterScratch(NamedTuple):
+    """Room for the crossings of any one mask."""
+
+    places: Ints  # one longer than any ring is wide
+    crossings: Ints
+    starts: Ints  # of runs
+    stops: Ints
+    sorting: SortScratch
+    carried: Indices  # the sort moves these with its keys, and nothing reads them
 
 
 class _Edge(NamedTuple):
@@ -114,16 +137,22 @@ def _cross_edge(
 
 
 @helper
-def _sort_nearly_sorted(pixels: Ints, base: int) -> bool:
-    """Add `base` to each, and sort by insertion. Gives False if that took too long to finish."""
+def _sort(pixels: Ints, room: RasterScratch) -> None:
+    """Crossings come in order of column, which mostly leaves so little that insertion is best."""
     moves_left = MOVES_PER_CROSSING * len(pixels)
-    for index in range(len(pixels)):
-        pixel, place = base + pixels[index], index
-        while place > 0 and pixels[place - 1] > pixel and moves_left > 0:
-            pixels[place] = pixels[place - 1]
-            place, moves_left = place - 1, moves_left - 1
-        pixels[place] = pixel
-    return moves_left > 0 or len(pixels) == 0
+    for index in range(1, len(pixels)):
+        if pixels[index - 1] > pixels[index] and moves_left > 0:
+            pixel, place = pixels[index], index
+            while place > 0 and pixels[place - 1] > pixel:
+                pixels[place] = pixels[place - 1]
+                place, moves_left = place - 1, moves_left - 1
+            pixels[place] = pixel
+    if moves_left <= 0 and len(pixels):
+        for index in range(len(pixels)):
+            room.sorting.keys[index] = pixels[index]
+        sort_by_keys(room.carried[: len(pixels)], room.sorting)
+        for index in range(len(pixels)):
+            pixels[index] = room.sorting.keys[index]
 
 
 @kernel
@@ -136,53 +165,57 @@ def count_crossings(rings: Rings, sizes: IntGrid, counts: Ints) -> None:
                 counts[row] += stop - first
 
 
-@kernel
-def find_crossings(rings: Rings, sizes: IntGrid, scratch: Ints, pixels: Ints) -> int:
-    """Give each crossing's pixel, with bits above it that keep the rings apart when sorted.
+@helper
+def _add_runs(
+    rings: Rings, ring: int, height: int, width: int, room: RasterScratch, count: int
+) -> int:
+    """Add a ring's runs that have pixels to `count` others, and give how many there are now.
 
-    They are put in order of column, which leaves little to sort. Gives 1 if they are sorted, as
-    they are unless a column has many. `scratch` is one longer than any ring is wide.
+    Its sorted crossings by turns start and stop a run.
     """
-    count, is_sorted = 0, True
-    for row in range(len(sizes)):
-        height, width = sizes[row, 0], sizes[row, 1]
-        for ring in range(rings.row_rings[row], rings.row_rings[row + 1]):
-            left, right = _column_span(rings, ring, width)
-            places = scratch[: right - left + 1]
-            _reserve_columns(rings, ring, width, left, places)
-            ring_pixels = pixels[count : count + places[right - left]]
-            for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
-                _cross_edge(_edge(rings, ring, point), height, width, left, places, ring_pixels)
-            is_sorted &= _sort_nearly_sorted(ring_pixels, count << PIXEL_BITS)
-            count += len(ring_pixels)
-    return 1 if is_sorted else 0
+    left, right = _column_span(rings, ring, width)
+    places = room.places[: right - left + 1]
+    _reserve_columns(rings, ring, width, left, places)
+    pixels = room.crossings[: places[right - left]]
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        _cross_edge(_edge(rings, ring, point), height, width, left, places, pixels)
+    _sort(pixels, room)
+    for place in range(0, len(pixels), 2):
+        if pixels[place] < pixels[place + 1]:
+            room.starts[count], room.stops[count] = pixels[place], pixels[place + 1]
+            count += 1
+    return count
 
 
-@kernel
-def split_runs(pixels: Ints, crossings: Ints, starts: Ints, stops: Ints) -> int:
-    """Each ring's sorted crossings by turns start and stop a run. Gives how many have pixels.
-
-    The bits above a start's or a stop's pixel are now its row.
-    """
-    count = first = 0
-    for row in range(len(crossings)):
-        for place in range(first, first + crossings[row], 2):
-            starts[count] = row << PIXEL_BITS | pixels[place] & PIXEL_MASK
-            stops[count] = row << PIXEL_BITS | pixels[place + 1] & PIXEL_MASK
-            count += pixels[place] < pixels[place + 1]
-        first += crossings[row]
+@helper
+def _unite_runs(starts: Ints, stops: Ints, bounds: Ints) -> int:
+    """Starts and stops may be sorted apart: a gap is where the next start follows the last stop."""
+    count = 0
+    for run in range(len(starts)):
+        if run == 0 or stops[run - 1] < starts[run]:
+            bounds[count] = starts[run]
+            count += 2
+        bounds[count - 1] = stops[run]
     return count
 
 
 @kernel
-def unite_runs(starts: Ints, stops: Ints, bounds: Bounds) -> None:
-    """Starts and stops may be sorted apart: a gap is where the next start follows the last stop."""
-    count = run = bounds.starts[0] = 0
-    for row in range(len(bounds.starts) - 1):
-        while run < len(starts) and starts[run] >> PIXEL_BITS == row:
-            if run == 0 or stops[run - 1] < starts[run]:
-                bounds.pixels[count] = starts[run] & PIXEL_MASK
-                count += 2
-            bounds.pixels[count - 1] = stops[run] & PIXEL_MASK
-            run += 1
-        bounds.starts[row + 1] = count
+def fill_rings(
+    rings: Rings, sizes: IntGrid, raster: Raster, room: RasterScratch, task: int
+) -> None:
+    """Take each of a task's masks from its rings to its measured letters, while it is in cache."""
+    position = raster.places[task]
+    for row in range(raster.cuts[task], raster.cuts[task + 1]):
+        height, width, runs = sizes[row, 0], sizes[row, 1], 0
+        for ring in range(rings.row_rings[row], rings.row_rings[row + 1]):
+            runs = _add_runs(rings, ring, height, width, room, runs)
+        starts, stops = room.starts[:runs], room.stops[:runs]
+        if rings.row_rings[row + 1] - rings.row_rings[row] > 1:
+            for ends in (starts, stops):
+                _sort(ends, room)
+        bounds = room.crossings[: _unite_runs(starts, stops, room.crossings)]
+        first, position = position, encode_one(bounds, height * width, raster.letters, position)
+        raster.letter_counts[row], raster.extents[row] = position - first, 0.0
+        raster.pixels[row] = measure_one(
+            raster.letters, first, position, height, width, raster.extents[row]
+        )

@@ -2,8 +2,15 @@
 
 from typing import NamedTuple
 
-from detmap.geometry.masks.rle import MAX_GROUPS, MAX_SIDE, PIXEL_BITS, Strings, write_count
-from detmap.native import Bytes, Floats, IntGrid, Ints, helper, kernel
+from detmap.geometry.masks.rle import (
+    MAX_GROUPS,
+    MAX_SIDE,
+    PIXEL_BITS,
+    Strings,
+    measure_one,
+    write_count,
+)
+from detmap.native import Bytes, FloatGrid, Floats, IntGrid, Ints, helper, kernel
 from detmap.native.intrinsics import (
     BLOCK,
     bytes_alike,
@@ -36,7 +43,36 @@ SIZE_KEY, COUNTS_KEY = (int.from_bytes(key, "big") for key in (b"size", b"counts
 ASCII_END = 0x80
 
 
+class Source(NamedTuple):
+    """A column of JSON text, cut into tasks. Later rows serve as padding for the earlier."""
+
+    text: Bytes
+    starts: Ints
+    cuts: Ints  # the row at which each task begins
+    tail: Bytes  # a padded copy of the text of the tasks near the end
+    tail_start: int
+
+
+class Outputs(NamedTuple):
+    """Each task writes the last three from a place of its own, and notes how much it wrote."""
+
+    forms: Bytes  # these have a row for each mask
+    sizes: IntGrid
+    pixels: Ints
+    extents: FloatGrid
+    letter_counts: Ints
+    ring_counts: Ints
+    letter_places: Ints  # these have an entry for each task
+    item_places: Ints  # of its coordinates, and of its rings' lengths
+    written: IntGrid  # (3, tasks)
+    letters: Bytes
+    coordinates: Floats
+    ring_lengths: Ints
+
+
 class Parsed(NamedTuple):
+    """One task's rows."""
+
     forms: Bytes
     sizes: IntGrid  # height and width, of RLE only
     strings: Strings
@@ -198,8 +234,8 @@ def _read_polygons(data: Bytes, position: int, parsed: Parsed, row: int) -> int:
             return POLYGONS
 
 
-@kernel
-def parse(data: Bytes, starts: Ints, parsed: Parsed) -> None:
+@helper
+def _parse_rows(data: Bytes, starts: Ints, parsed: Parsed) -> None:
     """Read each row of padded text."""
     parsed.strings.starts[0] = parsed.ring_starts[0] = parsed.row_rings[0] = 0
     head = NO_HEAD
@@ -217,3 +253,66 @@ def parse(data: Bytes, starts: Ints, parsed: Parsed) -> None:
             parsed.forms[row], head = _read_polygons(data, starts[row], parsed, row), NO_HEAD
         else:
             parsed.forms[row], head = NOT_A_MASK, NO_HEAD
+
+
+@helper
+def _note_rings(parsed: Parsed, ring_counts: Ints) -> None:
+    """Count each row's rings, and turn their starts into their numbers of points."""
+    row_rings, ring_starts = parsed.row_rings, parsed.ring_starts
+    for row in range(len(ring_counts)):
+        count = ring_counts[row] = row_rings[row + 1] - row_rings[row]
+        # A list of [x, y] pairs would otherwise pass as so many polygons that enclose nothing.
+        if count > 2 and ring_starts[row_rings[row + 1]] - ring_starts[row_rings[row]] == 2 * count:
+            parsed.forms[row] = BAD_POLYGON
+    for ring in range(row_rings[len(ring_counts)]):
+        ring_starts[ring] = (ring_starts[ring + 1] - ring_starts[ring]) // 2
+
+
+@kernel
+def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> None:
+    """Read one task's masks, and measure them while they are in cache. `all_starts` is scratch."""
+    first, stop = source.cuts[task], source.cuts[task + 1]
+    origin, starts, letter_starts = source.starts[first], all_starts[0], all_starts[1]
+    for row in range(stop - first + 1):
+        starts[row] = source.starts[first + row] - origin
+    letters = outputs.letters[outputs.letter_places[task] : outputs.letter_places[task + 1]]
+    first_item, stop_item = outputs.item_places[task], outputs.item_places[task + 1]
+    parsed = Parsed(
+        outputs.forms[first:stop],
+        outputs.sizes[first:stop],
+        Strings(letters, letter_starts),
+        outputs.coordinates[first_item:stop_item],
+        outputs.ring_lengths[first_item:stop_item],
+        all_starts[2],
+    )
+    parsed.sizes[:], outputs.extents[first:stop] = 0, 0.0
+    in_tail = origin >= source.tail_start
+    _parse_rows(
+        source.tail[origin - source.tail_start :] if in_tail else source.text[origin:],
+        starts,
+        parsed,
+    )
+    for row in range(stop - first):
+        height, width, extent = (
+            parsed.sizes[row, 0],
+            parsed.sizes[row, 1],
+            outputs.extents[first + row],
+        )
+        start, end = letter_starts[row], letter_starts[row + 1]
+        outputs.letter_counts[first + row] = end - start
+        outputs.pixels[first + row] = measure_one(letters, start, end, height, width, extent)
+    rings = parsed.row_rings[stop - first]
+    outputs.written[0, task] = letter_starts[stop - first]
+    outputs.written[1, task], outputs.written[2, task] = parsed.ring_starts[rings], rings
+    _note_rings(parsed, outputs.ring_counts[first:stop])
+
+
+@kernel
+def count_polygon_bytes(source: Source, counts: Ints) -> None:
+    """Per task, the length of the rows that are lists."""
+    for task in range(len(counts)):
+        counts[task] = 0
+        for row in range(source.cuts[task], source.cuts[task + 1]):
+            start, stop = source.starts[row], source.starts[row + 1]
+            if start < stop and source.text[start] == OPEN_ARRAY:
+                counts[task] += stop - start

@@ -1,29 +1,32 @@
 """Gather a table's masks, in whichever form its reader gave them, and refuse faulty ones."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Column, Ragged, concatenate, offsets
+from detmap.data.columns import Column, Ragged, close_gaps, concatenate, offsets
 from detmap.data.tables import Origin, Table
 from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
 from detmap.geometry.masks.runs import Masks, bounds_of_bitmaps, compress, rasterise
-from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import (
-    Bytes,
     Flags,
     IntGrid,
-    Ints,
     chunk_ranges,
+    empty,
+    parallel_for,
     parallel_map,
-    parallel_map_in_order,
+    scratch,
 )
+from detmap.native.threads import chunk_cuts
+from detmap.parsing.scanner.numbers import PADDING
 from detmap.utils.exceptions import InputError
 from detmap.utils.validation import as_array
 
 MAX_CROSSINGS = 4_000_000  # of one mask's outline with the columns of pixels
+BYTES_PER_TASK = 1 << 17
 BITMAP_BYTES_PER_TASK = 1 << 22
 MAX_GROWTH = 4  # of a list of counts when compressed, as with 1e12,0,0
 
@@ -80,74 +83,62 @@ def _from_columns(shapes: Mapping[str, Any], count: int) -> ParsedShapes:
 
 
 def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
-    """Each chunk's counts are measured while they are in cache, and copied once, to their place."""
-    chunks, count = chunk_ranges(text.starts, BYTES_PER_TASK), len(text)
-    letters = np.empty(text.starts[-1], np.uint8)  # only lists of huge counts can need more
-    spilled: list[Bytes] = []
-    starts, sizes = np.zeros(count + 1, np.int64), np.zeros((count, 2), np.int64)
-    pixels, extents = np.empty(count, np.int64), np.zeros((count, 4))
-    forms, ring_counts = np.empty(count, np.uint8), np.empty(count, np.int64)
-    outlines: list[Any] = [None] * len(chunks)
-
-    def parse_rows(index: int) -> tuple[int, int, rle.Strings]:
-        first, stop = chunks[index]
-        rows = slice(first, stop)
-        strings, outlines[index], ring_counts[rows] = _parse_chunk(
-            *padded_rows(text, first, stop), forms[rows], sizes[rows]
+    cuts = chunk_cuts(text.starts, BYTES_PER_TASK)
+    task_starts = text.starts[cuts]
+    tail_start = task_starts[
+        max(task_starts.searchsorted(task_starts[-1] - PADDING, "right") - 1, 0)
+    ]
+    tail = np.concatenate([text.values[tail_start : task_starts[-1]], np.zeros(PADDING, np.uint8)])
+    source = parsing.Source(text.values, text.starts, cuts, tail, tail_start)
+    parsed = _parse_with_room(source, growth=1)
+    if (parsed.forms == parsing.BAD_COUNTS).any():  # only lists of huge counts can need more
+        parsed = _parse_with_room(source, MAX_GROWTH)
+    if (is_faulty := parsed.forms > parsing.POLYGONS).any():
+        row = int(is_faulty.argmax())
+        raise InputError(
+            f'{origin.locate(row)}: "segmentation" {FAULTS[parsed.forms[row]]}, '
+            f"but is {text[row][:60].tobytes().decode(errors='replace')!r}"
         )
-        rle.measure(strings, sizes[rows], pixels[rows], extents[rows])
-        return first, stop, strings
-
-    def reserve(part: tuple[int, int, rle.Strings]) -> bool:
-        first, stop, strings = part
-        if (faulty := np.flatnonzero(forms[first:stop] > parsing.POLYGONS)).size:
-            row = first + int(faulty[0])
-            raise InputError(
-                f'{origin.locate(row)}: "segmentation" {FAULTS[forms[row]]}, '
-                f"but is {text[row][:60].tobytes().decode(errors='replace')!r}"
-            )
-        starts[first + 1 : stop + 1] = starts[first] + strings.starts[1:]
-        if starts[stop] > len(letters):
-            spilled.append(strings.text[len(letters[starts[first] :]) :])
-        return True
-
-    def store(part: tuple[int, int, rle.Strings]) -> None:
-        first, stop, strings = part
-        place = letters[starts[first] : starts[stop]]
-        place[:] = strings.text[: len(place)]
-
-    parallel_map_in_order(parse_rows, reserve, len(chunks), "reading masks", store)
-    letters = np.concatenate([letters, *spilled]) if spilled else letters[: starts[-1]]
-    joined = concatenate(outlines)
+    letters, coordinates, ring_lengths = map(
+        close_gaps,
+        (parsed.letters, parsed.coordinates, parsed.ring_lengths),
+        (parsed.letter_places, parsed.item_places, parsed.item_places),
+        parsed.written,
+    )
+    strings = Ragged(letters, offsets(parsed.letter_counts))
     return ParsedShapes(
-        Masks(Ragged(letters, starts), sizes, pixels, extents),
-        Rings(joined.values, joined.starts, offsets(ring_counts)),
-        forms != parsing.ABSENT,
+        Masks(strings, parsed.sizes, parsed.pixels, parsed.extents),
+        Rings(coordinates.reshape(-1, 2), offsets(ring_lengths), offsets(parsed.ring_counts)),
+        parsed.forms != parsing.ABSENT,
     )
 
 
-def _parse_chunk(
-    window: Bytes, starts: Ints, forms: Bytes, sizes: IntGrid
-) -> tuple[rle.Strings, Ragged, Ints]:
-    """Fill `forms` and `sizes`. Gives the counts, the rings, and how many rings each row has."""
-    most_items = len(window) // 2
-    parsed = parsing.Parsed(
-        forms=forms,
-        sizes=sizes,
-        strings=rle.Strings(np.empty(len(window) * MAX_GROWTH, np.uint8), np.empty_like(starts)),
-        coordinates=np.empty(most_items),
-        ring_starts=np.empty(most_items, np.int64),
-        row_rings=np.empty_like(starts),
+def _parse_with_room(source: parsing.Source, growth: int) -> parsing.Outputs:
+    """Each task gets room for `growth` letters to a byte, and for an item to two bytes of a list."""
+    count, polygon_bytes = len(source.starts) - 1, np.empty(len(source.cuts) - 1, np.int64)
+    parsing.count_polygon_bytes(source, polygon_bytes)
+    letter_places = offsets(
+        (np.diff(source.starts[source.cuts]) - polygon_bytes) * growth + PADDING
     )
-    parsing.parse(window, starts, parsed)
-    ring_starts = parsed.ring_starts[: parsed.row_rings[-1] + 1] // 2
-    ring_counts, point_counts = np.diff(parsed.row_rings), np.diff(ring_starts[parsed.row_rings])
-    # A list of [x, y] pairs would otherwise pass as so many polygons that enclose nothing.
-    forms[(ring_counts > 2) & (point_counts == ring_counts)] = parsing.BAD_POLYGON
-    letters, letter_starts = parsed.strings
-    points = parsed.coordinates[: 2 * ring_starts[-1]].reshape(-1, 2).copy()
-    strings = rle.Strings(letters[: letter_starts[-1]], letter_starts)
-    return strings, Ragged(points, ring_starts), ring_counts
+    item_places = offsets(polygon_bytes // 2 + 2)
+    outputs = parsing.Outputs(
+        forms=empty(count, np.uint8),
+        sizes=empty((count, 2), np.int64),
+        pixels=empty(count, np.int64),
+        extents=empty((count, 4)),
+        letter_counts=empty(count, np.int64),
+        ring_counts=empty(count, np.int64),
+        letter_places=letter_places,
+        item_places=item_places,
+        written=np.empty((3, len(polygon_bytes)), np.int64),
+        letters=empty(letter_places[-1], np.uint8),
+        coordinates=empty(item_places[-1]),
+        ring_lengths=empty(item_places[-1], np.int64),
+    )
+    starts = scratch((3, np.diff(source.cuts).max() + 1), np.int64)
+    step = partial(parsing.parse, source, outputs, starts)
+    parallel_for(len(polygon_bytes), step, label="reading masks")
+    return outputs
 
 
 def to_masks(
@@ -170,9 +161,13 @@ def to_masks(
 
 
 def _rasterise_checked(rings: Rings, rows: np.ndarray, sizes: IntGrid, origin: Origin) -> Masks:
-    in_range = np.abs(rings.points) <= MAX_COORDINATE
-    if not in_range.all():
-        point = in_range.argmin() // 2
+    if (
+        not -MAX_COORDINATE
+        <= rings.points.min(initial=0)
+        <= rings.points.max(initial=0)
+        <= MAX_COORDINATE
+    ):
+        point = (np.abs(rings.points) <= MAX_COORDINATE).argmin() // 2
         row = rows[rings.ring_starts[rings.row_rings].searchsorted(point, "right") - 1]
         raise InputError(
             f"{origin.locate(row)}: the outline has the point {rings.points[point].tolist()}. "

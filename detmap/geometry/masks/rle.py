@@ -84,21 +84,29 @@ def _short_value(text: Bytes, position: int) -> int:
     return SHORT_VALUES[load_byte(text, position)]
 
 
+@helper
+def encode_one(bounds: Ints, pixel_count: int, text: Bytes, position: int) -> int:
+    """Compress a mask, and give the position after its letters."""
+    pixel = before = two_before = 0
+    for index in range(len(bounds) + 1):
+        if pixel == pixel_count:
+            break
+        count = (bounds[index] if index < len(bounds) else pixel_count) - pixel
+        position = write_count(text, position, count, index, two_before)
+        pixel, before, two_before = pixel + count, count, before
+    return position
+
+
 @kernel
 def encode(bounds: Bounds, sizes: IntGrid, strings: Strings) -> None:
     """Compress masks, given room for `MAX_GROUPS` letters for each bound and each mask."""
-    position = strings.starts[0] = 0
+    strings.starts[0] = 0
     for row in range(len(sizes)):
-        first, stop = bounds.starts[row], bounds.starts[row + 1]
-        pixel_count = sizes[row, 0] * sizes[row, 1]
-        pixel = before = two_before = 0
-        for index in range(first, stop + 1):
-            if pixel == pixel_count:
-                break
-            count = (bounds.pixels[index] if index < stop else pixel_count) - pixel
-            position = write_count(strings.text, position, count, index - first, two_before)
-            pixel, before, two_before = pixel + count, count, before
-        strings.starts[row + 1] = position
+        own, pixel_count = (
+            bounds.pixels[bounds.starts[row] : bounds.starts[row + 1]],
+            sizes[row, 0] * sizes[row, 1],
+        )
+        strings.starts[row + 1] = encode_one(own, pixel_count, strings.text, strings.starts[row])
 
 
 class _Walk(NamedTuple):
@@ -128,7 +136,7 @@ def _walk_short(text: Bytes, walk: _Walk, stop: int, height: int) -> _Walk:
 
 
 @helper
-def _measure_one(
+def measure_one(
     text: Bytes, position: int, stop: int, height: int, width: int, extent: np.ndarray
 ) -> int:
     pixel_count = height * width
@@ -174,7 +182,7 @@ def measure(strings: Strings, sizes: IntGrid, areas: Ints, extents: FloatGrid) -
     for row in range(len(sizes)):
         first, stop = strings.starts[row], strings.starts[row + 1]
         height, width = sizes[row, 0], sizes[row, 1]
-        areas[row] = _measure_one(strings.text, first, stop, height, width, extents[row])
+        areas[row] = measure_one(strings.text, first, stop, height, width, extents[row])
 
 
 @helper

@@ -1,18 +1,21 @@
 """Columns of masks: made from polygons and bitmaps, measured, and traced back into rings."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Ragged, concatenate, offsets
+from detmap.data.columns import Ragged, close_gaps, concatenate, offsets
+from detmap.data.sorting import sort_scratch
 from detmap.data.tables import Table
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.bitmaps import find_bounds
-from detmap.geometry.masks.crossings import Rings, find_crossings, split_runs, unite_runs
-from detmap.native import FloatGrid, Indices, IntGrid, Ints, chunk_ranges, parallel_map
+from detmap.geometry.masks.crossings import Raster, RasterScratch, Rings, fill_rings
+from detmap.native import FloatGrid, Indices, IntGrid, Ints, empty, parallel_for, scratch
+from detmap.native.threads import chunk_cuts
 
-CROSSINGS_PER_TASK = 1 << 16
+CROSSINGS_PER_TASK = 1 << 14
 USUAL_BOUNDS_PER_COLUMN = 8  # bitmaps with more are read twice
 
 
@@ -61,14 +64,14 @@ def _strings(column: Ragged) -> rle.Strings:
 
 def compress(bounds: Ragged, sizes: IntGrid) -> Ragged:
     room = (len(bounds.values) + len(sizes)) * rle.MAX_GROUPS
-    text, starts = np.empty(room, np.uint8), np.empty(len(sizes) + 1, np.int64)
+    text, starts = empty(room, np.uint8), np.empty(len(sizes) + 1, np.int64)
     rle.encode(rle.Bounds(bounds.values, bounds.starts), sizes, rle.Strings(text, starts))
     return Ragged(text[: starts[-1]].copy(), starts)
 
 
 def expand(strings: Ragged, rows: Indices) -> rle.Bounds:
     letters = (strings.starts[rows + 1] - strings.starts[rows]).sum()
-    bounds = rle.Bounds(np.empty(letters, np.int64), np.empty(len(rows) + 1, np.int64))
+    bounds = rle.Bounds(empty(letters, np.int64), np.empty(len(rows) + 1, np.int64))
     rle.decode(_strings(strings), rows, bounds)
     return bounds
 
@@ -99,31 +102,26 @@ def bounds_of_bitmaps(bitmaps: np.ndarray) -> Ragged:
 
 def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
     """Fill each row's rings and unite them. `crossings` is from `count_crossings`."""
-
-    def rasterise_rows(chunk: tuple[int, int]) -> Masks:
-        rows = slice(*chunk)
-        pixels = np.empty(crossings[rows].sum(), np.int64)
-        row_rings = rings.row_rings[rows.start : rows.stop + 1]
-        scratch = np.empty(crossings[rows].max() // 2 + 1, np.int64)  # two or more to a column
-        if not find_crossings(rings._replace(row_rings=row_rings), sizes[rows], scratch, pixels):
-            pixels.sort()
-        bounds = _unite(pixels, crossings[rows], np.diff(row_rings).max() > 1)
-        return Masks.measured(compress(bounds, sizes[rows]), sizes[rows])
-
-    tasks = chunk_ranges(offsets(crossings + 1), CROSSINGS_PER_TASK)
-    return Masks.concatenate(parallel_map(rasterise_rows, tasks, "rasterising"))
-
-
-def _unite(pixels: Ints, crossings: Ints, has_several_rings: bool) -> Ragged:
-    """Bounds from each ring's sorted crossings, which they overwrite."""
-    runs = np.empty((2, len(pixels) // 2), np.int64)
-    starts, stops = runs[:, : split_runs(pixels, crossings, runs[0], runs[1])]
-    if has_several_rings:
-        starts.sort(kind="stable")
-        stops.sort(kind="stable")
-    bounds = rle.Bounds(pixels, np.empty(len(crossings) + 1, np.int64))
-    unite_runs(starts, stops, bounds)
-    return Ragged(pixels[: bounds.starts[-1]], bounds.starts)
+    starts = offsets(crossings + 1)
+    cuts, most = chunk_cuts(starts, CROSSINGS_PER_TASK), crossings.max(initial=0)
+    letters_per_count = int(sizes.prod(axis=1).max(initial=0)).bit_length() // rle.GROUP_BITS + 1
+    places = starts[cuts] * letters_per_count
+    counts, pixels = empty(len(sizes), np.int64), empty(len(sizes), np.int64)
+    raster = Raster(
+        cuts, places, empty(places[-1], np.uint8), counts, pixels, empty((len(sizes), 4))
+    )
+    room = RasterScratch(
+        scratch(most // 2 + 1, np.int64),  # there are two or more crossings to a column
+        *(scratch(most, np.int64) for _ in range(3)),
+        sort_scratch(most),
+        scratch(most, np.int32),
+    )
+    parallel_for(
+        len(cuts) - 1, partial(fill_rings, rings, sizes, raster, room), label="rasterising"
+    )
+    letter_starts = offsets(counts)
+    letters = close_gaps(raster.letters, places, np.diff(letter_starts[cuts])).copy()
+    return Masks(Ragged(letters, letter_starts), sizes, pixels, raster.extents)
 
 
 def trace(strings: Ragged, row: int, height: int) -> list[np.ndarray]:

@@ -5,6 +5,8 @@ position there. Where two COCO files agree on their ids, that is all. `images`, 
 `pixels` hold the rules for everything else, and load only when they are needed.
 """
 
+import itertools
+
 import numpy as np
 
 from detmap.data.options import Options
@@ -149,7 +151,7 @@ def _has_unknown_folder(images: Images, link: Link) -> bool:
 
 def _order(ids: list[Id], spellings: list[Id]) -> np.ndarray:
     """Ids that are strings throughout sort as strings, as they do in pycocotools."""
-    are_strings = {*map(type, ids), *map(type, spellings)} == {str}
+    are_strings = all(isinstance(each, str) for each in itertools.chain(ids, spellings))
     return sort_order(ids if are_strings else canonical_ids(ids))
 
 

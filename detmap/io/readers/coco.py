@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from detmap.data.tables import (
     Id,
     ImageClassPairs,
     Images,
+    IntegerIds,
     Origin,
     Table,
 )
@@ -30,7 +31,7 @@ from detmap.io.readers.coco_attributes import (
     document_in_file,
 )
 from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
-from detmap.native import Indices, parallel_map, use_threads
+from detmap.native import Indices
 from detmap.parsing.files import is_stream, opened
 from detmap.parsing.scanner.document import Document, decode
 from detmap.parsing.scanner.records import BOX, list_of
@@ -118,13 +119,8 @@ def _read(
             f"{name} looks like a results file: it has scores and no list of images. "
             "Are the arguments swapped? The ground truth comes first."
         )
-    numberings: list[Callable[[], Any]] = [
-        lambda: _images(records, members, name),
-        lambda: _classes(records, members.categories, name),
-    ]
-    (image, images, image_notes), (label, classes, class_notes) = parallel_map(
-        lambda numbering: numbering(), numberings
-    )
+    image, images, image_notes = _images(records, members, name)
+    label, classes, class_notes = _classes(records, members.categories, name)
     shape_keys = [key for key in kinds if kinds[key] == TEXT and key not in OBJECT_KEYS]
     shapes: dict[str, Column] = {key: records.text(key) for key in shape_keys}
     if "keypoints" in kinds:
@@ -176,8 +172,7 @@ def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:
             if key == "annotations" and is_array:
                 members = members._replace(annotations=document.array_fields(kinds))
             elif key == "images" and is_array:
-                with use_threads(1):  # the list is short, so others would read past its end
-                    start, images = document.position, document.array_fields(IMAGE_KEYS)
+                start, images = document.position, document.array_fields(IMAGE_KEYS)
                 text = source.read(start, document.position)
                 image_records = functools.partial(decode, text, source.name)
                 members = members._replace(images=images, image_records=image_records)
@@ -218,7 +213,9 @@ def _number(
 ) -> tuple[Indices, list[Id], np.ndarray]:
     """Number the records' ids after the declared ones. Also gives each id's declaration, or -1."""
     codes, used = records.ids(key)
-    numbers, ids = number_ids(declared + used)
+    if not declared and isinstance(used, IntegerIds):  # which are distinct as they stand
+        return codes, used, np.full(len(used), -1)
+    numbers, ids = number_ids(declared, used)
     declaration = np.full(len(ids), -1)
     declaration[numbers[: len(declared)]] = np.arange(len(declared))
     if declared or len(ids) < len(used):
@@ -231,12 +228,12 @@ def _images(records: RecordColumns, members: _Members, name: str) -> tuple[Indic
         image, ids, _ = _number(records, "image_id", [])
         return image, Images(ids), ()
     listing = RecordColumns(members.images, lambda row: f"{name}, image {row + 1}")
-    codes, distinct = listing.ids("id")
-    declared = [distinct[code] for code in codes.tolist()]
+    declared = listing.each_id("id")
     image, ids, declaration = _number(records, "image_id", declared)
     sizes = np.column_stack([listing.numbers("width"), listing.numbers("height")])
-    sizes[~((sizes > 0) & np.isfinite(sizes)).all(axis=1)] = np.nan
-    sizes = np.vstack([sizes, [np.nan, np.nan]])[declaration]
+    is_valid = (sizes > 0) & np.isfinite(sizes)
+    sizes[~(is_valid[:, 0] & is_valid[:, 1])] = np.nan
+    sizes = np.vstack([sizes, [np.nan, np.nan]]).take(declaration, axis=0)
     names = _names(listing.objects("file_name"), declaration, ids)
     attributes = functools.partial(_attributes, declared, members.image_records)
     images = Images(ids, names, sizes, declaration >= 0 if declared else None, attributes)
@@ -261,9 +258,10 @@ def _attributes(ids: list[Id], image_records: Callable[[], list[Any]]) -> dict[I
 
 def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indices, Classes, _Notes]:
     categories = categories or []
-    fields = fields_of_dicts(categories, {"id": INTEGER}, f"{name}, categories")
-    codes, distinct = RecordColumns(fields, lambda row: f"{name}, category {row + 1}").ids("id")
-    declared = [distinct[code] for code in codes.tolist()]
+    declared: list[Id] = []
+    if categories:
+        fields = fields_of_dicts(categories, {"id": INTEGER}, f"{name}, categories")
+        declared = RecordColumns(fields, lambda row: f"{name}, category {row + 1}").each_id("id")
     label, ids, declaration = _number(records, "category_id", declared)
     names, frequencies = (
         _names([category.get(key) for category in categories], declaration, ids)
@@ -273,10 +271,12 @@ def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indice
     return label, classes, _repeated_ids(declared, declaration, "category", name)
 
 
-def _names(declared: Sequence[Any], declaration: np.ndarray, ids: list[Id]) -> list[str] | None:
+def _names(declared: list[Any], declaration: np.ndarray, ids: list[Id]) -> list[str] | None:
     """A name for each id, or the id itself where it has none. None if no id has a name."""
-    if declared.count(None) == len(declared):
+    if (types := set(map(type, declared))) <= {type(None)}:
         return None
+    if types == {str} and np.array_equal(declaration, np.arange(len(declared))):
+        return declared
     padded = [*declared, None]
     return [
         str(fallback if padded[position] is None else padded[position])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.data.columns import Ragged, number_distinct, offsets
-from detmap.data.tables import Id
+from detmap.data.tables import Id, IntegerIds
 from detmap.native import Indices
 from detmap.parsing.scanner.document import decode
 from detmap.parsing.scanner.records import ABSENT, RAW, READ
@@ -72,13 +72,20 @@ class RecordColumns:
             raise InputError(f'{self.locate(int(states.argmin()))}: there is no "{key}". {remedy}')
         if not len(raw):
             codes, first_rows = number_distinct(values)
-            return codes, values[first_rows].tolist()
+            return codes, IntegerIds(values[first_rows])
         codes, is_read = np.empty(len(states), np.int32), states == READ
         codes[is_read], first_rows = number_distinct(values[is_read])
         ids = values[is_read][first_rows].tolist()
         rows, raw_codes, raw_ids = self._decode(key, _as_id, "a whole number or a string")
         codes[rows] = raw_codes + len(ids)
         return codes, ids + raw_ids
+
+    def each_id(self, key: str) -> list[Id]:
+        """The id of each record."""
+        if (self._fields[key].states == READ).all():
+            return IntegerIds(self._fields[key].values)
+        codes, distinct = self.ids(key)
+        return [distinct[code] for code in codes.tolist()]
 
     def integers(self, key: str) -> np.ndarray | None:
         """The values if each record has one that is a whole number, and otherwise None."""

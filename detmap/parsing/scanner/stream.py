@@ -76,13 +76,14 @@ class _Outputs:
         )
         self.table[RAW_STOPS::PARTS, USED] = 1
 
-    def grow(self, share_read: float) -> None:
-        """Make room in each output that would run out, going by this share of the file."""
+    def grow(self, done: int, length: int) -> None:
+        """Make room in each output that would run out, going by `done` of `length` bytes."""
         for index, row in enumerate(self.table):
-            old, likely = self._arrays[index], row[NEEDED] / share_read
+            old, likely = self._arrays[index], int(row[NEEDED]) * length / done
             if row[NEEDED] > 1 and likely > len(old):
-                spare = SPARE_TEXT if index % PARTS == RAW_TEXT else SPARE_ROWS
-                new = self._arrays[index] = empty(int(likely * spare) + 1, old.dtype)
+                is_text = index % PARTS == RAW_TEXT
+                room = min(likely * SPARE_TEXT, length) if is_text else likely * SPARE_ROWS
+                new = self._arrays[index] = empty(int(room) + 1, old.dtype)
                 new[: row[USED]] = old[: row[USED]]
                 row[ADDRESS], row[CAPACITY] = array_address(new), len(new)
 
@@ -114,7 +115,7 @@ def read_fields(
         if stream.board[STATE] == chunks.CLOSED:
             return outputs.fields(), position
         if stream.board[STATE] == chunks.NEEDS_ROOM:
-            outputs.grow(min(position + stream.chunk_bytes - first, length) / length)
+            outputs.grow(min(position + stream.chunk_bytes - first, length), length)
         elif stream.board[STATE] == chunks.STUCK:
             stop = stream.first + (int(stream.shared[chunks.TURN]) + 1) * stream.chunk_bytes
             window = source.window(position, stop + overhang)
