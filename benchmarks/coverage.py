@@ -23,8 +23,8 @@ from detmap.analysis.rank import rank_estimates
 from detmap.analysis.rate_changes import RateCounter
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.units import Units, find_units
-from detmap.data.tables import Table
-from detmap.engine.scoring import Scoring
+from detmap.data import Table
+from detmap.engine import Scoring
 
 POPULATION = 50_000
 RESAMPLES = 200  # the usual 1,000 would narrow the intervals by under 1%

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks import scenes
-from detmap.data.tables import Classes, Dataset, Images, Table
-from detmap.engine.scoring import Scoring, score
+from detmap.data import Classes, Dataset, Images, Table
+from detmap.engine import Scoring, score
 from detmap.protocols import COCO
 
 PROTOCOL = COCO.derive(

@@ -23,7 +23,7 @@ import numpy as np
 import detmap
 from benchmarks.spec import coco_paths
 from benchmarks.workloads import DEFAULT_DATA, MAKERS, cached
-from detmap.native import calling, pool
+from detmap.native import calling, threads
 
 FEWEST_TASKS = 4
 
@@ -61,19 +61,19 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        run_job, call_code = pool.Pool.run, calling.Precompiled.run_packed
+        run_job, call_code = threads.Pool.run, calling.Precompiled.run_packed
 
-        def run(threads: pool.Pool, job: pool.Job) -> list[Any]:
+        def run(pool: threads.Pool, job: threads.Job) -> list[Any]:
             was_split = self._is_split
             self._is_split = was_split or len(job.results) >= FEWEST_TASKS
             try:
-                return run_job(threads, job)
+                return run_job(pool, job)
             finally:
                 self._is_split = was_split
 
         with (
-            mock.patch.object(pool.Pool, "_call_for_help", lambda _: None),
-            mock.patch.object(pool.Pool, "run", run),
+            mock.patch.object(threads.Pool, "_call_for_help", lambda _: None),
+            mock.patch.object(threads.Pool, "run", run),
             mock.patch.object(calling.Precompiled, "run_packed", self.timed(call_code)),
         ):
             yield

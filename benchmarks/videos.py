@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.populations import PROTOCOL, by_image
-from detmap.data.tables import Classes, Dataset, Images, Table
-from detmap.engine.scoring import Scoring, score
+from detmap.data import Classes, Dataset, Images, Table
+from detmap.engine import Scoring, score
 
 FRAME = np.array([1280.0, 720.0])
 NAMES: dict[str, Callable[[int, int, int], str]] = {

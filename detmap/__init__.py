@@ -9,8 +9,8 @@ True
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from detmap.utils.exceptions import DetmapWarning, InputError, InputWarning
-from detmap.utils.version import __version__ as __version__
+from detmap.utils import DetmapWarning, InputError, InputWarning
+from detmap.utils import __version__ as __version__
 
 if TYPE_CHECKING:
     from detmap import cocoapi as cocoapi
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from detmap.analysis.rank import Leaderboard as Leaderboard
     from detmap.analysis.slices import Slices as Slices
     from detmap.analysis.thresholds import Thresholds as Thresholds
-    from detmap.api.base_result import BaseResult as BaseResult
-    from detmap.api.base_result import Curve as Curve
     from detmap.api.check import Inspection as Inspection
     from detmap.api.check import check as check
     from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
@@ -47,6 +45,8 @@ if TYPE_CHECKING:
     from detmap.api.convert import convert as convert
     from detmap.api.evaluate import evaluate as evaluate
     from detmap.api.explain import explain as explain
+    from detmap.api.result import BaseResult as BaseResult
+    from detmap.api.result import Curve as Curve
     from detmap.api.result import Result as Result
     from detmap.api.streaming import Evaluator as Evaluator
     from detmap.protocols import PROTOCOLS as PROTOCOLS
@@ -56,13 +56,13 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
     "Audit": "detmap.analysis.audit",
-    "BaseResult": "detmap.api.base_result",
+    "BaseResult": "detmap.api.result",
     "Calibration": "detmap.analysis.calibration",
     "Changes": "detmap.analysis.changes",
     "Comparison": "detmap.analysis.compare",
     "Confusion": "detmap.analysis.confusion",
     "Conversion": "detmap.api.convert",
-    "Curve": "detmap.api.base_result",
+    "Curve": "detmap.api.result",
     "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.api.streaming",
     "Explanation": "detmap.analysis.explain",

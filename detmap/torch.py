@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.api.entry import issue_warnings, public
+from detmap.api import issue_warnings, public
 from detmap.api.logger_keys import key_part
 from detmap.api.result import Result
 from detmap.api.streaming import Evaluator, ranks, reporting
 from detmap.api.streaming.trainer import TrainerMetrics
-from detmap.data.tables import BoxFormat
+from detmap.data import BoxFormat
+from detmap.engine import Evaluation
 from detmap.io.readers.label_names import LABEL_NAMES
 from detmap.io.readers.per_image import Records, as_records
 from detmap.protocols import COCO
-from detmap.utils.exceptions import InputError, import_extra
-from detmap.utils.validation import as_array, as_list
+from detmap.utils import InputError, as_array, as_list, import_extra
 
 if TYPE_CHECKING:
     from typing import Self

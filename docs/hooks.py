@@ -11,9 +11,8 @@ import griffe
 from mkdocs.structure.files import File
 
 import detmap
-from detmap import metrics
+from detmap import keywords, metrics
 from detmap.cli import COMMANDS, main
-from detmap.data import keywords
 
 ROOT = Path(__file__).parent.parent
 ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}

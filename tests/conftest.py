@@ -18,7 +18,7 @@ SHARED = ROOT.parent / "shared"
 
 def pytest_sessionstart(session):
     """Compile the kernels once, before parallel workers would each do it for themselves."""
-    from detmap.native.settings import cache_folder
+    from detmap.native.calling import cache_folder
 
     if session.config.getoption("numprocesses", None):
         command = [sys.executable, "-m", "detmap.native.compiler", cache_folder()]

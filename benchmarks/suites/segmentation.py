@@ -216,7 +216,7 @@ MIOU = [
     Tool("vernier", miou_with_vernier),
     Tool("hotcoco", miou_with_hotcoco),
 ]
-AHEAD = [Target(faster=1)]
+AHEAD = [Target(faster=1.2)]
 
 WORKLOADS = [
     Workload("panoptic-files", make_panoptic, PQ_FILES, IMAGES, AHEAD),

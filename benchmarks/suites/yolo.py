@@ -34,11 +34,11 @@ def load(folder: Path) -> tuple[Path, dict[str, list[int]]]:
 def with_detmap(labels: Path, sizes: dict[str, list[int]], *, threads: int) -> list[float]:
     """The figures are the count, the mean score and the mean area in pixels."""
     from detmap.data.options import Options
-    from detmap.io import readers
+    from detmap.io import read_side
     from detmap.native import use_threads
 
     with use_threads(threads):
-        found = readers.read(labels, "dt", Options())
+        found = read_side(labels, "dt", Options())
     table, scale = found.table, np.array([sizes[image] for image in found.images.ids])
     boxes = table.boxes * np.tile(scale, 2)[table.image]
     return [len(table), table.scores.mean(), (boxes[:, 2] * boxes[:, 3]).mean()]

@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.engine.matching import Matches
-from detmap.engine.matching.roles import object_roles
-from detmap.engine.ranking import CurveSpec, Ranking, SortedMatches
-from detmap.engine.scoring import Scoring
-from detmap.geometry.pairs import PairFinder, Queue
+from detmap.engine import Evaluation, Scoring
+from detmap.engine.curves import SortedMatches
+from detmap.engine.matching import Matches, object_roles
+from detmap.engine.ranking import CurveSpec, Ranking
+from detmap.geometry.boxes import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError, finite_number
 from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
-from detmap.utils.validation import finite_number
 
 
 class Counts(NamedTuple):

@@ -7,14 +7,13 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.display import terminal
+from detmap import display
+from detmap.display import Printable, Section, TextTable
 from detmap.display.overview import threshold_text
-from detmap.display.printable import Printable
 from detmap.display.rows import RowTable
-from detmap.display.terminal import Section, TextTable
 from detmap.protocols import Protocol
+from detmap.utils import whole_number
 from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable
-from detmap.utils.validation import whole_number
 
 SCORE_DIGITS = 4
 ROWS_SHOWN = 10
@@ -92,7 +91,7 @@ class Listing(AnalysisResult):
 
     def text(self, top: int = ROWS_SHOWN) -> str:
         """The printout, with this many rows."""
-        return terminal.text(self._head(whole_number(top, "top", 0)))
+        return display.text(self._head(whole_number(top, "top", 0)))
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         return self._head(ROWS_SHOWN)
@@ -112,6 +111,6 @@ def ap_name(iou: float) -> str:
 def score_text(score: float) -> str:
     """Rounded down, so that a threshold copied from the screen keeps the detection that set it."""
     if not math.isfinite(score):
-        return terminal.UNDEFINED
+        return display.UNDEFINED
     rounding = decimal.Context(SCORE_DIGITS, decimal.ROUND_FLOOR)
     return f"{float(rounding.create_decimal(repr(float(score)))):#.{SCORE_DIGITS}g}".rstrip(".")

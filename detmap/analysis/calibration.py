@@ -8,9 +8,9 @@ import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult
-from detmap.display.terminal import Section, TextTable, cell
+from detmap.display import Section, TextTable, cell
+from detmap.utils import whole_number
 from detmap.utils.rates import ratio
-from detmap.utils.validation import whole_number
 
 BINS = 10
 MAX_BINS = 1000

@@ -16,13 +16,13 @@ from detmap.analysis.columns import (
     object_id_columns,
 )
 from detmap.analysis.tide import Kind, diagnose
-from detmap.data.tables import Classes, Dataset, Images, Table
+from detmap.data import Classes, Dataset, Images, Table
+from detmap.display import Section, TextTable
 from detmap.display.rows import Lookup, RowTable
-from detmap.display.terminal import Section, TextTable
-from detmap.geometry.pairs import PairFinder
+from detmap.geometry.boxes import PairFinder
 from detmap.native import Floats
 from detmap.protocols import COCO
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 CHANGES = ("lost", "gained", "fp-added", "fp-removed")
 SAME_ALARM = 0.5  # the IoU of their boxes

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.tide import ERROR_KINDS, Kind
-from detmap.data.tables import Dataset, Table
+from detmap.data import Dataset, Table
 from detmap.display.rows import Lookup
 
 NO_ROW = -1

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Dataset, ImageClassPairs
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import IGNORE_REGION, Dataset, ImageClassPairs
-from detmap.engine.scoring import Scoring
+from detmap.engine import Scoring
 from detmap.native import FloatGrid
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 TOLERANCE = 1e-6  # of the largest coordinate: a box format or float32 changes the low bits
 

@@ -10,7 +10,6 @@ from detmap.analysis import rare_classes
 from detmap.analysis.comparable import require_comparable as require_comparable
 from detmap.analysis.contrast import Contrast, contrast_json, find_contrasts, signed
 from detmap.analysis.estimates import shared_level
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.figures import figures_of, find_subjects
 from detmap.analysis.gate import BY_CLASS, INCONCLUSIVE, Gate, Measured, judge
 from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names, few_units_advice
@@ -20,18 +19,16 @@ from detmap.analysis.rate_changes import RATES, AtThreshold, Change, Deployed, a
 from detmap.analysis.saved_thresholds import mismatch_warnings, read_saved
 from detmap.analysis.slices import SliceFinder, slices_to_make
 from detmap.analysis.units import Grouping, UnitCount, Units
+from detmap.display import Printable, Section, TextTable, long_table, sections_of
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize, threshold_text
-from detmap.display.printable import Printable, sections_of
-from detmap.display.terminal import Section, TextTable, long_table
-from detmap.engine.edits import classes_on_both_sides
-from detmap.engine.scoring import Scoring
+from detmap.engine import Evaluation, Scoring
+from detmap.engine.selection import classes_on_both_sides
 from detmap.native import use_threads
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, first_few
 from detmap.utils.limits import parse_limits
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
-from detmap.utils.validation import first_few
 
 if TYPE_CHECKING:
     from detmap.analysis.changes import Changes

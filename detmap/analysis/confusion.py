@@ -8,8 +8,8 @@ import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou, matched_objects
 from detmap.analysis.base import AnalysisResult, score_text
-from detmap.data.tables import Classes, Table
-from detmap.display.terminal import GAP, NARROWEST_TEXT, WIDTH, Section, TextTable
+from detmap.data import Classes, Table
+from detmap.display import GAP, NARROWEST_TEXT, WIDTH, Section, TextTable
 from detmap.engine.matching import match
 from detmap.native import Indices, IntGrid
 from detmap.protocols import ANY_SIZE, require_support

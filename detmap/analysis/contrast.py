@@ -10,7 +10,7 @@ from detmap.analysis.estimates import Estimates, shared_level
 from detmap.analysis.intervals import Bootstrap, Interval, as_intervals, reasons_for_no_bounds
 from detmap.analysis.jackknife import estimate
 from detmap.analysis.units import Units
-from detmap.engine.scoring import Scoring
+from detmap.engine import Scoring
 from detmap.native import Flags
 
 Verdict = Literal["better", "worse", "unclear"]

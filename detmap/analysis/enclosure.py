@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from detmap.data.columns import offsets
+from detmap.engine import Scoring
 from detmap.engine.ranking import CurveSpec
-from detmap.engine.scoring import Scoring
 from detmap.native import Flags, Floats, Ints, kernel
 
 Enclosing = Literal["a", "b", "equal", "neither"]

@@ -22,12 +22,11 @@ from detmap.analysis.tide import (
     diagnose,
     error_counts,
 )
-from detmap.data.tables import Dataset
-from detmap.display.terminal import Section, TextTable, cell, long_table
+from detmap.data import Dataset
+from detmap.display import Section, TextTable, cell, long_table
 from detmap.native import Flags, Floats
 from detmap.protocols import require_support
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import whole_number
+from detmap.utils import InputError, whole_number
 
 TOP = 10
 MAX_TOP = 10**9

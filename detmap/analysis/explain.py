@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap import display
 from detmap.analysis.rules import RULES
-from detmap.display import terminal
-from detmap.display.printable import Printable
-from detmap.engine.scoring import Scoring
+from detmap.display import Printable
+from detmap.engine import Scoring
 from detmap.protocols import MetricSpec, Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 from detmap.utils.progress import track
 
@@ -62,7 +62,7 @@ class Explanation(Printable):
             }
         )
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         start, end = self.start, self.end
         if not self.steps:
             return [f"{start.protocol} and {end.protocol} have the same rules: mAP {end.map:.3f}."]
@@ -75,10 +75,10 @@ class Explanation(Printable):
         number, largest = max(numbered, key=lambda each: abs(each[1].change))
         has_effect = abs(largest.change) > VISIBLE_CHANGE
         return [
-            f"mAP is {terminal.cell(start.map)} under {start.protocol} and "
-            f"{terminal.cell(end.map)} under {end.protocol}."
+            f"mAP is {display.cell(start.map)} under {start.protocol} and "
+            f"{display.cell(end.map)} under {end.protocol}."
             + (f" The largest change is step {number}, {largest.rule}." if has_effect else ""),
-            terminal.TextTable(("step", "mAP", "change", "AP50"), rows),
+            display.TextTable(("step", "mAP", "change", "AP50"), rows),
             [f"{number}. {step.description}" for number, step in numbered],
             "Rules interact, so the size of each change depends on this order. The ends do not.",
         ]
@@ -108,10 +108,10 @@ class Survey(Printable):
             }
         )
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         skipped = [f"Not under {name}: {reason}" for name, reason in self.skipped.items()]
         return [
-            terminal.TextTable(("protocol", "mAP", "AP50"), self.protocols),
+            display.TextTable(("protocol", "mAP", "AP50"), self.protocols),
             *([skipped] if skipped else []),
             "Name two of them, with --from and --to, to see which rules make the difference.",
         ]

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from detmap.engine.scoring import Scoring, score
+from detmap.engine import Scoring, score
 from detmap.engine.selection import select
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 EVERY = "*"
 Value = TypeVar("Value")

@@ -9,7 +9,7 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.miss_rate import within_budgets
-from detmap.display.terminal import Section, TextTable, cell
+from detmap.display import Section, TextTable, cell
 from detmap.native import Floats
 
 REFERENCE_FPPI = 2.0 ** np.arange(-3, 4)  # LUNA16's seven

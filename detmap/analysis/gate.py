@@ -13,9 +13,8 @@ from detmap.analysis.figures import Subject
 from detmap.analysis.intervals import Interval
 from detmap.analysis.rate_changes import Change
 from detmap.analysis.units import MIN_UNITS, UnitCount
-from detmap.display.printable import Printable
-from detmap.display.terminal import Section
-from detmap.utils.exceptions import InputError
+from detmap.display import Printable, Section
+from detmap.utils import InputError
 from detmap.utils.limits import Limit, is_lower_better
 from detmap.utils.output import jsonable
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import finite_number
+from detmap.utils import InputError, finite_number
 
 BETA_RANGE = (1e-6, 1e6)
 USUAL_ASSURANCE = 0.95

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap import display
 from detmap.analysis import rare_classes
 from detmap.analysis.estimates import Estimates
 from detmap.analysis.jackknife import estimate
 from detmap.analysis.rare_classes import MIN_CLASS_IMAGES, ClassCounts
 from detmap.analysis.splits import FEW_UNITS
 from detmap.analysis.units import IMAGE, MIN_UNITS, VIDEO, UnitCount, Units, count_units
-from detmap.display import terminal
-from detmap.display.printable import Printable
-from detmap.engine.scoring import Scoring
+from detmap.display import Printable
+from detmap.engine import Scoring
 from detmap.native import Floats
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning, positive_number, whole_number
 from detmap.utils.output import jsonable
-from detmap.utils.validation import positive_number, whole_number
 
 MAX_RESAMPLES = 100_000
 
@@ -134,7 +133,7 @@ class Intervals(Printable):
         document["groups"] = self.groups._asdict()
         return jsonable(document | {"warnings": self.warnings})
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         if math.isnan(self.map.low):
             why = f"The mAP has {self._reasons[0]}.{few_units_advice(self.groups)}"
             return [f"No intervals. {why} {self.groups.describe()}"]
@@ -145,7 +144,7 @@ class Intervals(Printable):
         sections = [
             f"{self.bootstrap.describe(self.groups)}, for the figure expected on test sets of this "
             "size:",
-            *terminal.long_table(("class", "AP", "low", "high"), rows + common, most_rows),
+            *display.long_table(("class", "AP", "low", "high"), rows + common, most_rows),
         ]
         if rare := len(self.per_class) - len(common):
             description = rare_classes.describe(rare, len(self.per_class), self.groups)

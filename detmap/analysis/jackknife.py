@@ -15,7 +15,7 @@ from detmap.analysis.rare_classes import ClassCounts, pooled_ap
 from detmap.analysis.resampling import Resampler, ranked_rows
 from detmap.analysis.splits import Splits
 from detmap.analysis.units import MIN_UNITS, Units
-from detmap.engine.scoring import Scoring, own_resampler
+from detmap.engine import Scoring, own_resampler
 from detmap.engine.summary import class_mean
 from detmap.native import Flags, FloatGrid, Floats, parallel_map, parallel_map_in_order
 from detmap.utils.rates import ratio

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.base import AnalysisResult, score_text
-from detmap.display.terminal import Section, TextTable, long_table
-from detmap.engine.matching import match
-from detmap.engine.matching.roles import object_roles
-from detmap.engine.scoring import Scoring
-from detmap.geometry.pairs import PairFinder, Queue
+from detmap.display import Section, TextTable, long_table
+from detmap.engine import Scoring
+from detmap.engine.matching import match, object_roles
+from detmap.geometry.boxes import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 
 class ClassLrp(NamedTuple):

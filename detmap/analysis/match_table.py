@@ -19,15 +19,14 @@ from detmap.analysis.columns import (
 )
 from detmap.analysis.tags import image_attributes
 from detmap.analysis.tide import ERROR_KINDS, MEANINGS, Kind, diagnose
-from detmap.data.sorting import group_best_first
-from detmap.data.tables import Dataset
+from detmap.data import Dataset
+from detmap.data.columns import group_best_first
+from detmap.display import Section, TextTable, cell
 from detmap.display.rows import Lookup, RowTable
-from detmap.display.terminal import Section, TextTable, cell
 from detmap.engine.selection import selection_mask
 from detmap.native import Bytes, Flags, Floats, Indices
 from detmap.protocols import require_support
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_list
+from detmap.utils import InputError, as_list
 
 OUTCOMES = ("fp", "fn", "tp", "ignored")  # in the order of the rows
 FP, FN, TP, IGNORED = range(len(OUTCOMES))

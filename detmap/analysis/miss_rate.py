@@ -8,7 +8,7 @@ import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, score_text
-from detmap.display.terminal import Section, TextTable, cell
+from detmap.display import Section, TextTable, cell
 from detmap.native import Floats
 from detmap.utils.rates import Sweep, ratio
 

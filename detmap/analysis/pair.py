@@ -18,7 +18,7 @@ from detmap.analysis.lrp import find_lrp
 from detmap.analysis.rate_changes import BEST_OF_A, RATES, Change, Deployed, RateCounter
 from detmap.analysis.slices import SliceFinder
 from detmap.analysis.units import Units
-from detmap.engine.scoring import Scoring, score
+from detmap.engine import Scoring, score
 from detmap.engine.selection import select
 from detmap.engine.summary import MetricValue, class_mean
 from detmap.native import Flags

@@ -13,17 +13,16 @@ from detmap.analysis.comparable import GroundTruth
 from detmap.analysis.compare import merge_warnings, require_same_classes
 from detmap.analysis.contrast import ap_differences, signed, verdict_of
 from detmap.analysis.estimates import Estimates, shared_level
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.intervals import Bootstrap, Interval, checked, class_names, few_units_advice
 from detmap.analysis.jackknife import estimate
 from detmap.analysis.rare_classes import ClassCounts
 from detmap.analysis.units import MIN_UNITS, Grouping, UnitCount
+from detmap.display import Printable, Section, long_table
 from detmap.display.markdown import markdown, warning_sections
 from detmap.display.overview import pluralize
-from detmap.display.printable import Printable
-from detmap.display.terminal import Section, long_table
+from detmap.engine import Evaluation
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable
 
 if TYPE_CHECKING:

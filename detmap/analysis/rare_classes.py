@@ -11,8 +11,8 @@ import numpy as np
 from detmap.analysis.resampling import RankedRows, distinct_images
 from detmap.analysis.units import IMAGE, MIN_UNITS, UnitCount, Units
 from detmap.display.overview import pluralize
-from detmap.engine.average_precision import Integrator
-from detmap.engine.scoring import Scoring
+from detmap.engine import Scoring
+from detmap.engine.curves import Integrator
 from detmap.native import Flags, Floats, Ints
 
 MIN_CLASS_IMAGES = 10  # a class in fewer images is rare

@@ -13,12 +13,12 @@ from detmap.analysis.estimates import t_quantile, unit_freedom
 from detmap.analysis.intervals import Interval
 from detmap.analysis.saved_thresholds import SavedThresholds
 from detmap.analysis.units import MIN_UNITS, Units
-from detmap.data.tables import Id
+from detmap.data import Id
+from detmap.display import Section, TextTable
 from detmap.display.overview import threshold_text
-from detmap.display.terminal import Section, TextTable
-from detmap.engine.scoring import Scoring
+from detmap.engine import Scoring
 from detmap.native import FloatGrid, Floats
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.limits import is_lower_better
 from detmap.utils.rates import ratio
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import offsets
-from detmap.engine.average_precision import (
+from detmap.engine import Scoring
+from detmap.engine.curves import (
     Integrator,
     Tally,
     average_precision,
     find_needed,
 )
-from detmap.engine.matching.filtering import NO_CAP
-from detmap.engine.scoring import Scoring
+from detmap.engine.matching import NO_CAP
 from detmap.native import Flags, FloatGrid, Floats, Indices, IntGrid, Ints, helper, kernel
 from detmap.native.intrinsics import trailing_zeros
 from detmap.protocols import Protocol

@@ -11,11 +11,10 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.thresholds_result import Thresholds
 from detmap.display.overview import pluralize
-from detmap.parsing.files import read_bytes
+from detmap.parsing import read_bytes
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, finite_number, fraction
 from detmap.utils.output import JSON_FORMAT_VERSION
-from detmap.utils.validation import finite_number, fraction
 
 REMEDY = "Write one with `detmap thresholds GT DT -o FILE`."
 

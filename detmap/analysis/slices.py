@@ -12,16 +12,15 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import AnalysisResult, ap_name, score_text
 from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
 from detmap.analysis.units import VIDEO, video_attribute
-from detmap.data.tables import EXCLUDED, Dataset
+from detmap.data import EXCLUDED, Dataset
+from detmap.display import Section, long_table
 from detmap.display.overview import overlap_name
-from detmap.display.terminal import Section, long_table
+from detmap.engine import Scoring
+from detmap.engine import score as score_dataset
 from detmap.engine.attributes import object_attribute
-from detmap.engine.scoring import Scoring
-from detmap.engine.scoring import score as score_dataset
 from detmap.engine.selection import select
 from detmap.protocols import Protocol, require_support
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import as_list
+from detmap.utils import InputError, InputWarning, as_list
 
 MAX_SLICES = 200  # of one attribute: each is an evaluation
 MAX_ATTRIBUTES = 100

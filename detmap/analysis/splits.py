@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from detmap.analysis.units import MIN_UNITS, Units
-from detmap.engine.scoring import Scoring
+from detmap.engine import Scoring
 from detmap.native import Floats, Ints
 from detmap.protocols import Protocol
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from detmap.data.tables import Images
+from detmap.data import Images
 from detmap.io.joining.lookup import find_images
+from detmap.parsing import read_json, read_utf8, remember_streams
 from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.files import read_json, read_utf8, remember_streams
 from detmap.parsing.sheets import DelimitedSheet
 from detmap.parsing.table_columns import plain
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 PLAIN_TAG = "tag"  # the attribute's name where the table gives none
 MAX_NESTING = 8

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import Counts, MatchesAtIou
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.goal import Goal
 from detmap.analysis.nearest_goal import nearest_goal
 from detmap.analysis.saved_thresholds import mismatch_warnings, read_saved
@@ -23,14 +22,13 @@ from detmap.analysis.tuning import (
     tune,
 )
 from detmap.analysis.units import Units
+from detmap.display import cell
 from detmap.display.overview import pluralize
-from detmap.display.terminal import cell
-from detmap.engine.scoring import Scoring, score
+from detmap.engine import Evaluation, Scoring, score
 from detmap.engine.selection import apply_selection
 from detmap.native import Floats, Ints
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, as_list, fraction, whole_number
 from detmap.utils.rates import Sweep, ratio
-from detmap.utils.validation import as_list, fraction, whole_number
 
 MAX_FOLDS = 20
 MAX_SEED = 2**63 - 1

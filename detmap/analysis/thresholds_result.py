@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 from detmap.analysis.base import AnalysisResult, score_text
 from detmap.analysis.goal import Goal
 from detmap.analysis.units import UnitCount
+from detmap.display import Section, TextTable, long_table
 from detmap.display.overview import pluralize
-from detmap.display.terminal import Section, TextTable, long_table
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning, first_few
 from detmap.utils.output import guard_inputs, write_atomically
 from detmap.utils.rates import Sweep
-from detmap.utils.validation import first_few
 
 FEW_OBJECTS = 30  # a rate measured on fewer has a 95% interval of up to ±0.18 or more
 MOST_NAMES = 12

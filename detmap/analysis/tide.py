@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.analysis.at_iou import MatchesAtIou, matched_objects
-from detmap.engine.ranking import SortedMatches, rank
-from detmap.geometry.pairs import Pairs, Queue
+from detmap.engine.curves import SortedMatches
+from detmap.engine.ranking import rank
+from detmap.geometry.boxes import Pairs, Queue
 from detmap.native import Bytes, Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.protocols import supports
 

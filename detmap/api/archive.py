@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.data.columns import Column, Ragged
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 
 class Format(NamedTuple):

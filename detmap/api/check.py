@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.api.entry import public
+from detmap import display
+from detmap.api import public
 from detmap.api.evaluate import evaluate_dataset
-from detmap.data.keywords import Keywords
+from detmap.data import IGNORE_REGION
 from detmap.data.options import Options
-from detmap.data.tables import IGNORE_REGION
-from detmap.display import terminal
+from detmap.display import Printable
 from detmap.display.overview import pluralize
-from detmap.display.printable import Printable
-from detmap.engine.scoring import Scoring
-from detmap.io.loading import load, load_ground_truth
+from detmap.engine import Scoring
+from detmap.io import load, load_ground_truth
+from detmap.keywords import Keywords
 from detmap.native import use_threads
 from detmap.protocols import COCO
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Inspection(Printable):
             "warnings": jsonable(self.warnings),
         }
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         counts = self.counts
         sources = " ".join(f"{side}: {path} ({kind})." for side, (path, kind) in self._sources)
         totals = (
@@ -102,7 +102,7 @@ class Inspection(Printable):
         if counts["detections"] is not None:
             totals += f", {pluralize(counts['detections'], 'detection')}"
             empty += f" Without detections: {counts['images_without_detections']:,}."
-        sections: list[terminal.Section] = [sources, f"{totals}. {empty}"]
+        sections: list[display.Section] = [sources, f"{totals}. {empty}"]
         used = {name: row for name, row in self.per_class.items() if any(row.values())}
         if used:
             first = next(iter(used.values()))
@@ -110,7 +110,7 @@ class Inspection(Printable):
             rows = [(name, *(row[column] for column in columns)) for name, row in used.items()]
             sums = [sum(row[column] for row in used.values()) for column in columns[1:]]
             total = ("all", counts["images"] - counts["images_without_objects"], *sums)
-            sections.append(terminal.TextTable(("class", *columns), [*rows, total]))
+            sections.append(display.TextTable(("class", *columns), [*rows, total]))
         if unused := len(self.per_class) - len(used):
             sections.append(f"Not shown: {pluralize(unused, 'class')} with nothing to count.")
         verdict = pluralize(len(self.warnings), "warning") if self.warnings else "No problems found"

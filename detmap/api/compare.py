@@ -11,14 +11,14 @@ from detmap.analysis.compare import Comparison, Request, compare_evaluations
 from detmap.analysis.intervals import Bootstrap, checked
 from detmap.analysis.rank import Leaderboard, rank_evaluations
 from detmap.analysis.units import Grouping
-from detmap.api.entry import public, spell_warnings
+from detmap.api import public, spell_warnings
 from detmap.api.models import evaluate_models
 from detmap.api.result import Result
 from detmap.api.saved_result import is_saved_result
-from detmap.data.keywords import Keywords, PathLike
 from detmap.data.options import Options, values_of
+from detmap.keywords import Keywords, PathLike
 from detmap.native import use_threads
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -5,11 +5,11 @@ import os
 import sys
 from typing import Any
 
-from detmap.data.keywords import OLD_NAMES, OPTIONS
-from detmap.parsing.files import as_path, read_utf8
+from detmap.api.protocol_documents import fields_from_document
+from detmap.keywords import OLD_NAMES, OPTIONS
+from detmap.parsing import as_path, read_utf8
 from detmap.protocols import Protocol, resolve_protocol
-from detmap.protocols.documents import fields_from_document
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 if sys.version_info >= (3, 11):
     import tomllib

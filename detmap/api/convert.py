@@ -6,23 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from detmap.api.entry import public, record_applied, spell_warnings
+from detmap.api import public, record_applied, recorded_options, spell_warnings
 from detmap.api.export import NOT_CONVERTED, gather
-from detmap.api.options import recorded_options
-from detmap.data.keywords import Keywords, PathLike, flag_of
 from detmap.data.options import Options, Side
+from detmap.display import Printable, Section
 from detmap.display.overview import pluralize
-from detmap.display.printable import Printable
-from detmap.display.terminal import Section
 from detmap.geometry import geometry
-from detmap.io import readers
-from detmap.io.loading import (
-    require_scores,
-)
-from detmap.io.writers import SCORING_ONLY, WRITERS
+from detmap.io import read_side, require_scores
 from detmap.io.writers.read_back import differences
+from detmap.keywords import SCORING_ONLY, WRITERS, Keywords, PathLike, flag_of
 from detmap.native import use_threads
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
 
 if TYPE_CHECKING:
@@ -127,10 +121,10 @@ def _guess_side(source: Any, options: Options) -> Side:
     if has_layout and _has_scores(source, options):
         return "dt"
     try:
-        labels = readers.read(source, "gt", options)
+        labels = read_side(source, "gt", options)
     except InputError as as_labels:
         try:
-            require_scores(readers.read(source, "dt", options))
+            require_scores(read_side(source, "dt", options))
         except InputError:
             if any(getattr(options, name) is not None for name in DETECTIONS_ONLY):
                 raise
@@ -143,7 +137,7 @@ def _guess_side(source: Any, options: Options) -> Side:
 
 def _has_scores(source: Any, options: Options) -> bool:
     try:
-        require_scores(readers.read(source, "dt", options))
+        require_scores(read_side(source, "dt", options))
     except InputError:
         return False
     return True

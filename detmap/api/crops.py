@@ -10,12 +10,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from detmap.analysis.columns import Subjects
-from detmap.data.tables import Dataset, Table
+from detmap.data import Dataset, Table
 from detmap.geometry import geometry
 from detmap.report.pictures import PictureFolder
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, whole_number
 from detmap.utils.output import write_atomically
-from detmap.utils.validation import whole_number
 
 CROPS = 50
 LONGEST_SIDE = 384  # of a crop, in pixels

@@ -3,20 +3,21 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.api.entry import public, record_applied, spell_warnings
-from detmap.api.options import recorded_options
+from detmap.api import public, record_applied, recorded_options, spell_warnings
 from detmap.api.result import Result
 from detmap.checks import find_warnings
-from detmap.data.keywords import LEFT_OUT, Keywords
+from detmap.data import Dataset
 from detmap.data.options import Options
-from detmap.data.tables import Dataset
-from detmap.engine.edits import apply_edits, classes_on_both_sides, split_classes
-from detmap.engine.scoring import score
-from detmap.engine.selection import apply_selection
-from detmap.io.loading import load
+from detmap.engine import Evaluation, score
+from detmap.engine.selection import (
+    apply_edits,
+    apply_selection,
+    classes_on_both_sides,
+    split_classes,
+)
+from detmap.io import load
+from detmap.keywords import LEFT_OUT, Keywords
 from detmap.native import use_threads
-from detmap.native.memory import small_pages
 from detmap.utils.output import files_read
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def evaluate(gt: Any, dt: Any, **options: "Unpack[Keywords]") -> Result:
 
 
 def evaluate_model(gt: Any, dt: Any, options: Options) -> Evaluation:
-    with use_threads(options.threads), small_pages():
+    with use_threads(options.threads):
         return evaluate_dataset(load(gt, dt, options), options)
 
 
@@ -66,7 +67,7 @@ def evaluate_dataset(
     `shared` names the classes that several models share. `checking` is for `find_warnings`.
     """
     applied = recorded_options(options)
-    with use_threads(options.threads), small_pages():
+    with use_threads(options.threads):
         unfiltered = apply_edits(dataset, options)
         scoring = score(apply_selection(unfiltered, options), options.protocol)
         # Before classes are left out, since a mistake in their names makes them look unshared.

@@ -5,18 +5,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from detmap.analysis.explain import Explanation, Survey, change_rule_by_rule, score_under_each
-from detmap.api.entry import public
+from detmap.api import public
 from detmap.api.evaluate import evaluate_dataset
-from detmap.data.keywords import Keywords, ProtocolName
+from detmap.data import Dataset
 from detmap.data.options import Options
-from detmap.data.tables import Dataset
-from detmap.engine.edits import apply_edits
-from detmap.engine.scoring import Scoring, score
-from detmap.engine.selection import apply_selection
-from detmap.io.loading import load
+from detmap.engine import Scoring, score
+from detmap.engine.selection import apply_edits, apply_selection
+from detmap.io import load
+from detmap.keywords import Keywords, ProtocolName
 from detmap.native import use_threads
 from detmap.protocols import GENERAL_PRESETS, Protocol, require_support
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

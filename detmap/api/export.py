@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, Dataset, Table
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Dataset, Table
 from detmap.display.overview import pluralize
-from detmap.engine.edits import post_process
-from detmap.engine.selection import apply_selection, merge_classes, select
+from detmap.engine.selection import apply_selection, merge_classes, post_process, select
 from detmap.geometry import geometry
-from detmap.io import readers
-from detmap.io.joining import join
-from detmap.io.joining.pixels import known_sizes
-from detmap.io.loading import (
+from detmap.io import (
     load_ground_truth,
     prepare,
     read_detections,
+    read_side,
     require_scores,
     without_rows,
 )
+from detmap.io.joining import join
+from detmap.io.joining.pixels import known_sizes
 from detmap.io.writers.attributes import (
     CLASS_LISTS,
     image_attributes,
@@ -30,8 +29,8 @@ from detmap.io.writers.attributes import (
 )
 from detmap.io.writers.export import Export
 from detmap.io.writers.shapes import find_shapes
-from detmap.protocols.presets import COCO
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.protocols import COCO
+from detmap.utils import InputError, InputWarning
 
 NOT_CONVERTED = "not-converted"
 
@@ -52,10 +51,10 @@ class _Source:
         protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=True)
         options = self._options._replace(protocol=protocol)
         if self._gt is not None:
-            labels = readers.read(self._gt, "gt", options)
+            labels = read_side(self._gt, "gt", options)
             require_scores(own := read_detections(self._source, labels, options))
             return join(labels, own, options), own, labels.sigmas
-        own = readers.read(self._source, self._side, options)
+        own = read_side(self._source, self._side, options)
         if self._side == "dt":
             require_scores(own)
             options = options._replace(names=options.dt_names or options.names, dt_names=None)

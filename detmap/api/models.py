@@ -5,22 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.api.entry import record_applied
+from detmap.api import record_applied, recorded_options
 from detmap.api.evaluate import evaluate_dataset
-from detmap.api.options import recorded_options
 from detmap.api.result import Result, evaluation_of
 from detmap.api.saved_result import is_saved_result
-from detmap.data.keywords import RECORDED, SelectionKeywords, flag_of
+from detmap.data import Dataset
 from detmap.data.options import Options
-from detmap.data.tables import Dataset
-from detmap.engine.edits import classes_on_both_sides
-from detmap.io import readers
-from detmap.io.loading import assemble, load_ground_truth, read_detections
+from detmap.engine import Evaluation
+from detmap.engine.selection import classes_on_both_sides
+from detmap.io import assemble, load_ground_truth, read_detections, read_side
+from detmap.keywords import RECORDED, SelectionKeywords, flag_of
 from detmap.native import use_threads
-from detmap.native.memory import small_pages
-from detmap.protocols.benchmarks import require_supported_options
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.protocols import require_supported_options
+from detmap.utils import InputError, InputWarning
 from detmap.utils.paths import shorten_paths
 
 POST_PROCESSING = ("min_score", "nms")  # models may differ in these, but in no other option
@@ -39,11 +36,11 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
     is_finished = [isinstance(model, Result) or is_saved_result(model) for model in models]
     if gt is None and not all(is_finished):
         raise InputError("the ground truth can be left out only if every model is a saved result")
-    with use_threads(options.threads), small_pages():
-        objects: Any = None if all(is_finished) else readers.read(gt, "gt", options)
+    with use_threads(options.threads):
+        objects: Any = None if all(is_finished) else read_side(gt, "gt", options)
 
     def read(model: Any) -> Dataset:
-        with use_threads(options.threads), small_pages():
+        with use_threads(options.threads):
             return assemble(objects, read_detections(model, objects, options), options)
 
     shared = None

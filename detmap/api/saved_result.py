@@ -11,12 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
+from detmap.api import protocol_documents
 from detmap.api.archive import Format, read_column, require
-from detmap.data.columns import Column
-from detmap.data.keywords import PathLike
-from detmap.data.options import Options
-from detmap.data.tables import (
+from detmap.data import (
     ROW_COLUMNS,
     Classes,
     Dataset,
@@ -26,12 +23,14 @@ from detmap.data.tables import (
     Table,
     pick,
 )
-from detmap.engine.scoring import score
+from detmap.data.columns import Column
+from detmap.data.options import Options
+from detmap.engine import Evaluation, score
 from detmap.engine.selection import apply_selection, plain_ids, selection_mask
+from detmap.keywords import PathLike
 from detmap.native import use_threads
-from detmap.parsing.files import as_path, is_stream, read_bytes, read_head, suffix
-from detmap.protocols import documents
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.parsing import as_path, is_stream, read_bytes, read_head, suffix
+from detmap.utils import InputError, InputWarning
 from detmap.utils.paths import is_absolute, short_names, shorten_paths, without_folders
 
 RESULT = Format("detmap-result", 1, "Result.save", is_sealed=True)
@@ -63,7 +62,7 @@ def encode(evaluation: Evaluation) -> bytes:
     if "only_images" in applied:
         applied["only_images"] = shorten_paths(applied["only_images"])
     header = {
-        "protocol": documents.to_document(evaluation.scoring.protocol),
+        "protocol": protocol_documents.to_document(evaluation.scoring.protocol),
         "only_images": _chosen_images(dataset.images, options.only_images),
         "only_classes": plain_ids(options.only_classes),
         "class_agnostic": bool(options.class_agnostic),
@@ -148,7 +147,7 @@ def load(path: PathLike, threads: int | None) -> Evaluation:
 def decode(content: bytes, name: str, threads: int | None) -> Evaluation:
     header, arrays = RESULT.unpack(content, name)
     with use_threads(threads), RESULT.reporting_damage(name):
-        protocol = documents.from_document(header["protocol"])
+        protocol = protocol_documents.from_document(header["protocol"])
         subset = {key: header[key] for key in ("only_images", "only_classes", "class_agnostic")}
         options = Options(protocol, threads=threads, **subset)
         dataset = _dataset(header, arrays, protocol.iou_type)

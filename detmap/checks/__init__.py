@@ -6,27 +6,27 @@ a sample or from figures that scoring already has, and does more only on a suspi
 
 import numpy as np
 
-from detmap.checks import boxes, classes, coverage, images, labels, placeholders, scores, shapes
+from detmap.checks import coordinates, detections, labels
 from detmap.checks.evidence import Evidence
+from detmap.data import Dataset
 from detmap.data.options import Options
-from detmap.data.tables import Dataset
-from detmap.engine.scoring import Scoring
-from detmap.io.joining.links import UNLABELLED_IMAGES
-from detmap.utils.exceptions import InputWarning
+from detmap.engine import Scoring
+from detmap.io.ids import UNLABELLED_IMAGES
+from detmap.utils import InputWarning
 
 # These can explain a figure near zero, so they come first.
 ROOT_CAUSES = (
-    boxes.layouts,
-    shapes.stray_fractions,
-    shapes.empty_masks,
-    classes.numbering,
-    classes.one_class,
-    images.shifted_ids,
-    images.respelled_names,
+    coordinates.layouts,
+    coordinates.stray_fractions,
+    coordinates.empty_masks,
+    detections.class_numbering,
+    detections.one_class,
+    detections.shifted_image_ids,
+    detections.respelled_names,
 )
 OF_GROUND_TRUTH = (
-    boxes.negative_sizes,
-    classes.similar_names,
+    coordinates.negative_sizes,
+    labels.similar_names,
     labels.no_objects,
     labels.sizes_without_pixels,
     labels.unlisted,
@@ -35,26 +35,26 @@ OF_GROUND_TRUTH = (
     labels.placeholder_areas,
     labels.ignore_flags,
     labels.difficult_flags,
-    placeholders.zero_boxes,
-    placeholders.frequent_copies,
+    labels.zero_boxes,
+    labels.frequent_copies,
     labels.federated_labels,
-    shapes.keypoint_counts,
+    coordinates.keypoint_counts,
 )
 OF_DETECTIONS = (
-    coverage.no_detections,
-    classes.unknown,
-    placeholders.placeholder_classes,
-    classes.mixed_up,
-    scores.duplicates,
-    coverage.few_images,
-    coverage.unlabelled_images,
-    coverage.cap,
-    scores.score_range,
-    scores.score_scales,
-    scores.inverted,
+    detections.no_detections,
+    detections.unknown_classes,
+    labels.placeholder_classes,
+    detections.mixed_up_classes,
+    detections.duplicates,
+    detections.few_images,
+    detections.unlabelled_images,
+    detections.cap,
+    detections.score_range,
+    detections.score_scales,
+    detections.inverted_scores,
 )
-THOROUGH = (boxes.outside_images, labels.repeated_objects)
-OF_MISREAD_BOXES = (boxes.negative_sizes, boxes.outside_images)
+THOROUGH = (coordinates.outside_images, labels.repeated_objects)
+OF_MISREAD_BOXES = (coordinates.negative_sizes, coordinates.outside_images)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a diverged model's numbers may be huge
@@ -73,16 +73,18 @@ def find_warnings(
     evidence = Evidence(unfiltered, scoring, options, thorough)
     causes = [warning for check in ROOT_CAUSES for warning in check(evidence)]
     checks = OF_GROUND_TRUTH + OF_DETECTIONS * with_detections + THOROUGH * thorough
-    if any(code in boxes.LAYOUT_CODES for code, _ in causes):  # its symptoms would only distract
+    if any(
+        code in coordinates.LAYOUT_CODES for code, _ in causes
+    ):  # its symptoms would only distract
         checks = tuple(check for check in checks if check not in OF_MISREAD_BOXES)
-    if shapes.EMPTY_MASKS in dict(causes):  # the areas may be those masks'
+    if coordinates.EMPTY_MASKS in dict(causes):  # the areas may be those masks'
         checks = tuple(check for check in checks if check is not labels.placeholder_areas)
-    causes = causes or list(coverage.nothing_matches(evidence))
+    causes = causes or list(detections.nothing_matches(evidence))
     others = [warning for check in checks for warning in check(evidence)]
     if (
-        not causes and not {classes.MIXED_UP, "placeholder-class"} & dict(others).keys()
+        not causes and not {detections.MIXED_UP, "placeholder-class"} & dict(others).keys()
     ):  # those would explain it better
-        others += coverage.never_predicted(evidence)
+        others += detections.never_predicted(evidence)
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}
     are_images_chosen = len(scoring.dataset.images.ids) < len(unfiltered.images.ids)

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
 from detmap.data.columns import count_keys
 from detmap.data.options import Options
-from detmap.data.tables import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
-from detmap.engine.scoring import Scoring, score
+from detmap.engine import Scoring, score
 from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.geometry import geometry
 from detmap.native import Flags, FloatGrid, Ints
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 Warnings: TypeAlias = Iterator[InputWarning]
 Comparison: TypeAlias = Callable[[Scoring, Scoring], bool]  # whether the first is clearly better

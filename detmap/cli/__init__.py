@@ -5,8 +5,10 @@ Each command is a module here with `add_arguments(parser)` and `run(args)`, and 
 """
 
 import argparse
+import atexit
 import contextlib
 import errno
+import functools
 import gc
 import importlib
 import io
@@ -16,12 +18,17 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from typing import NoReturn, TextIO
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import detmap
-from detmap.utils import progress
-from detmap.utils.exceptions import InputError, MissingExtraError
+from detmap.keywords import COMMON, GROUPS, OLD_NAMES, OPTIONS, Option, flag_of
+from detmap.utils import InputError, InputWarning, MissingExtraError, progress
+from detmap.utils.output import STANDARD_STREAM, note_input, require_not_input
+
+if TYPE_CHECKING:
+    from detmap.data.options import Options
+    from detmap.display import Printable
 
 COMMANDS = {
     "eval": "the figures, overall and per class",
@@ -47,6 +54,8 @@ SECONDS_TO_TIDY_UP = 1.0
 def run() -> NoReturn:
     """The program: `main`, in a process that is ours to set up."""
     interrupts: list[int] = []
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)
 
     def interrupt(number: int, _frame: object) -> NoReturn:
         interrupts.append(number)
@@ -67,8 +76,16 @@ def run() -> NoReturn:
     finally:
         _drain(sys.stdout)
         _drain(sys.stderr)
-    gc.freeze()  # spares the collection at exit
-    sys.exit(INTERRUPTED if interrupts else status)
+    statuses.append(INTERRUPTED if interrupts else status)
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    """End the process, after every other exit handler. Python would first free each object."""
+    if statuses:
+        _drain(sys.stdout)
+        _drain(sys.stderr)
+        os._exit(statuses[0])
 
 
 def _set_up_process() -> None:
@@ -117,8 +134,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             parser = _parser(words)
             args = parser.parse_args(words)
-            from detmap.api.entry import command_line
-            from detmap.cli.arguments import complete
+            from detmap.api import command_line
 
             with command_line() as applied:
                 args = complete(args, words, parser)
@@ -141,9 +157,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        """Each new argument makes a formatter, and one without a width imports much to find it."""
+        any_width = functools.partial(argparse.HelpFormatter, width=80)
+        super().__init__(formatter_class=any_width, **settings)
+
+    def parse_known_args(self, *arguments: Any, **settings: Any) -> Any:
+        self.formatter_class = argparse.HelpFormatter
+        return super().parse_known_args(*arguments, **settings)
+
     def error(self, message: str) -> NoReturn:
         """The message may quote a file's name."""
-        from detmap.display.terminal import escape_controls
+        from detmap.display import escape_controls
 
         super().error(escape_controls(message))
 
@@ -158,9 +183,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"detmap {detmap.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, purpose in COMMANDS.items():
+    chosen = [name for name in COMMANDS if name in words[:1]]
+    for name in chosen or COMMANDS:
+        purpose = COMMANDS[name]
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        if name in words[:1]:
+        if chosen:
             module = importlib.import_module(f"detmap.cli.{name}")
             command.set_defaults(run=module.run)
             module.add_arguments(command)
@@ -168,10 +195,211 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _fail(message: str) -> int:
-    from detmap.display.terminal import escape_controls
+    from detmap.display import escape_controls
 
     # Under --strict each warning has a line. Any other line break comes from a name.
     lines = re.split(r"\n(?=\[[a-z0-9-]+\] )", message)
     with contextlib.suppress(OSError):
         sys.stderr.write("".join(f"detmap: error: {escape_controls(line)}\n" for line in lines))
     return BAD_INPUT
+
+
+# ---- What the commands have in common ------------------------------------------------------------
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("gt", metavar="GT", help="the ground truth: a file or a folder")
+    parser.add_argument("dt", metavar="DT", help="the detections: a file or a folder")
+
+
+def add_options(parser: argparse.ArgumentParser, omit: Collection[str] = ()) -> None:
+    """Add `--json` and the shared options. Call it last, so that a command's own come first."""
+    groups = {title: parser.add_argument_group(title) for title in GROUPS}
+    groups[COMMON].add_argument("--json", action="store_true", help="print one JSON object instead")
+    for name, option in OPTIONS.items():
+        if name in omit:
+            continue
+        spellings = [name, *(old for old, new in OLD_NAMES.items() if new == name)]
+        groups[option.group].add_argument(*map(flag_of, spellings), **_settings(option))
+
+
+def _settings(option: Option) -> dict[str, Any]:
+    """A flag that is not given is None, so that the keyword's default applies."""
+    if option.default is False:
+        return {"action": "store_true", "default": None, "help": option.help}
+    default = "" if option.default is None else f" (default: {option.default})"
+    return {
+        "action": "append" if option.repeats else "store",
+        "choices": option.choices or None,
+        "help": option.help + default,
+        "metavar": option.metavar,
+        "type": option.parse,
+    }
+
+
+def add_bootstrap(parser: argparse.ArgumentParser, resamples: int | None = 1000) -> None:
+    group = parser.add_argument_group("intervals")
+    usual = f"default: {resamples or '1000, or 200 for a large set'}"
+    group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
+    group.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_group_by(group)
+
+
+def add_group_by(parser: Any) -> None:
+    parser.add_argument(
+        "--group-by",
+        metavar="ATTRIBUTE",
+        help="the independent unit: an attribute, or image, folder or block (default: found)",
+    )
+
+
+def bootstrap(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of resampling. The unit may be a column of the tags."""
+    return {
+        name: getattr(args, name) for name in ("resamples", "level", "seed", "group_by", "tags")
+    }
+
+
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The shared options that were given, as keywords of `detmap.evaluate`."""
+    values = {name: getattr(args, name, None) for name in OPTIONS if name != "config"}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def options(args: argparse.Namespace) -> "Options":
+    from detmap.data.options import Options
+
+    return Options.of(keywords(args))
+
+
+def tell(message: str) -> None:
+    """Write a line on standard error."""
+    from detmap.display import escape_controls
+
+    sys.stdout.flush()
+    sys.stderr.write(f"{escape_controls(message)}\n")
+
+
+def screen(args: argparse.Namespace, warnings: Iterable[InputWarning]) -> list[InputWarning]:
+    """The warnings that --allow leaves. Under --strict, any of them is an error."""
+    from detmap.data.options import Options
+
+    return Options(allow=args.allow, strict=args.strict).screen(warnings)
+
+
+def text(*results: "Printable") -> str:
+    """The results' printouts without their warnings, which go to standard error."""
+    from detmap import display
+    from detmap.display import sections_of
+
+    return display.text(section for result in results for section in sections_of(result))
+
+
+def show(
+    args: argparse.Namespace,
+    printout: "str | Printable",
+    document: Any,
+    warnings: Collection[InputWarning],
+) -> None:
+    """Print `printout`, or under `--json` the document. Warnings come last, where they are seen.
+
+    Both record the options that were applied. An output named "-" takes the printout's place.
+    """
+    from detmap.data.options import values_of
+    from detmap.utils.output import json_text
+
+    allowed = values_of(getattr(args, "allow", None))
+    warnings = [warning for warning in warnings if warning.code not in allowed]
+    if args.json:
+        options = {"options": args.applied} if args.applied else {}
+        sys.stdout.write(f"{json_text({**document, **options, 'warnings': warnings})}\n")
+    elif not args.writes_stdout:
+        printout = printout if isinstance(printout, str) else text(printout)
+        sys.stdout.write(f"{_with_options(printout, args)}\n")
+    for warning in warnings:
+        tell(str(warning))
+
+
+def _with_options(printout: str, args: argparse.Namespace) -> str:
+    if not args.applied:
+        return printout
+    from detmap import display
+    from detmap.display import markdown
+    from detmap.display.overview import option_sections
+
+    render = markdown.markdown if getattr(args, "markdown", False) else display.text
+    record = render(option_sections(args.applied))
+    return printout if record in printout else f"{printout}\n\n{record}"
+
+
+# ---- Arguments that stand in files, and an early check of the outputs ----------------------------
+
+OUTPUTS = (
+    "output",
+    "csv",
+    "save",
+    "changes",
+    "plot",
+    "table",
+    "coco",
+)  # flags that name a file to write
+INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source")
+
+
+def complete(
+    args: argparse.Namespace, words: Sequence[str], parser: argparse.ArgumentParser
+) -> argparse.Namespace:
+    from detmap.api import expand_values
+
+    if getattr(args, "config", None) is not None:
+        args = _with_config(args, words, parser)
+    args = argparse.Namespace(**expand_values(vars(args)))
+    inputs, outputs = _paths(args, INPUTS), _paths(args, OUTPUTS)
+    if list(inputs.values()).count(STANDARD_STREAM) > 1:
+        raise InputError("only one input can be -, which is standard input")
+    for path in [*inputs.values(), *getattr(args, "models", ())]:
+        note_input(path)
+    if getattr(args, "json", False) and STANDARD_STREAM in outputs.values():
+        outputs["json"] = STANDARD_STREAM
+    targets: dict[str, str] = {}
+    for name, path in outputs.items():  # before any work, and before any of them is written
+        require_not_input(path)
+        if (other := targets.setdefault(os.path.realpath(path), name)) != name:
+            place = "standard output" if path == STANDARD_STREAM else path
+            raise InputError(f"{flag_of(other)} and {flag_of(name)} cannot both write to {place}")
+    args.writes_stdout = STANDARD_STREAM in outputs.values()
+    return args
+
+
+def _paths(args: argparse.Namespace, names: Sequence[str]) -> dict[str, str]:
+    return {name: path for name in names if isinstance(path := getattr(args, name, None), str)}
+
+
+def _with_config(
+    args: argparse.Namespace, words: Sequence[str], parser: argparse.ArgumentParser
+) -> argparse.Namespace:
+    """A flag wins over the file. The command's own keys go through its parser, as flags would."""
+    from detmap.api.config import read_config
+
+    stored = read_config(args.config)
+    given = {word.partition("=")[0] for word in words}
+    flags = [
+        word
+        for name, value in stored.items()
+        if name not in OPTIONS and name in args and flag_of(name) not in given
+        for word in _as_flags(flag_of(name), value)
+    ]
+    args = parser.parse_args([words[0], *flags, *words[1:]])
+    for name in stored.keys() & OPTIONS.keys():
+        if name in args and getattr(args, name) is None:
+            setattr(args, name, stored[name])
+    return args
+
+
+def _as_flags(flag: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [flag] * value
+    if isinstance(value, dict):
+        value = [f"{name}={each}" for name, each in value.items()]
+    return [f"{flag}={','.join(map(str, value)) if isinstance(value, list) else value}"]

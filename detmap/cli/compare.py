@@ -3,8 +3,9 @@
 import argparse
 
 import detmap
-from detmap.cli import DONE, GATE_FAILED, GATE_INCONCLUSIVE, shared
-from detmap.utils.exceptions import InputError
+from detmap import cli
+from detmap.cli import DONE, GATE_FAILED, GATE_INCONCLUSIVE
+from detmap.utils import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,20 +37,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="C",
         help="for those changes (default: each model's best F1), and for the rates (A's)",
     )
-    shared.add_bootstrap(parser)
-    shared.add_options(parser)
+    cli.add_bootstrap(parser)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from detmap import display
     from detmap.api.saved_result import is_saved_result
-    from detmap.display import markdown, terminal
+    from detmap.display import markdown
 
     if args.markdown and args.json:
         raise InputError("choose one of --markdown and --json")
     inputs = (args.gt, args.a, args.b) if args.b is not None else (None, args.gt, args.a)
     if args.b is None and not all(map(is_saved_result, inputs[1:])):
         raise InputError("give the ground truth and two models, GT A B, or two saved results")
-    options = shared.bootstrap(args) | shared.keywords(args)
+    options = cli.bootstrap(args) | cli.keywords(args)
     for name in ("by", "thresholds", "confidence", "fail_if_drop", "prove"):
         options[name] = getattr(args, name)
     comparison = detmap.compare(*inputs, **options)
@@ -57,19 +59,19 @@ def run(args: argparse.Namespace) -> int:
     if args.json:  # with many classes, each of these takes a while
         document = comparison.to_dict()
     else:
-        printout = comparison.to_markdown() if args.markdown else shared.text(comparison)
+        printout = comparison.to_markdown() if args.markdown else cli.text(comparison)
     if args.changes is not None or args.confidence is not None:
         changes = comparison.changes(args.confidence)
         if args.changes is not None:
             changes.save(args.changes)
         confidences = {"confidence_a": changes.confidence_a, "confidence_b": changes.confidence_b}
         document["changes"] = {"iou": changes.iou, **confidences, "counts": changes.counts}
-        render = markdown.markdown if args.markdown else terminal.text
+        render = markdown.markdown if args.markdown else display.text
         printout += f"\n\n{render([changes.summary()])}"
-    shared.show(args, printout, document, comparison.warnings)
+    cli.show(args, printout, document, comparison.warnings)
     if (gate := comparison.gate) is None or gate.passed:
         return DONE
     for check in gate.checks:
         if check.outcome != "passed":
-            shared.tell(f"{check.outcome}: {check}")
+            cli.tell(f"{check.outcome}: {check}")
     return GATE_FAILED if gate.outcome == "failed" else GATE_INCONCLUSIVE

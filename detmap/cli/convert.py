@@ -3,8 +3,9 @@
 import argparse
 
 import detmap
-from detmap.cli import DONE, shared
-from detmap.io.writers import SCORING_ONLY, WRITERS
+from detmap import cli
+from detmap.cli import DONE
+from detmap.keywords import SCORING_ONLY, WRITERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--side", choices=("gt", "dt"), help="labels or detections (default: dt if it has scores)")
     add("--gt", metavar="GT", help="give detections the ids, names and sizes of this ground truth")
-    shared.add_options(parser, omit=SCORING_ONLY)
+    cli.add_options(parser, omit=SCORING_ONLY)
 
 
 def run(args: argparse.Namespace) -> int:
-    keywords = shared.keywords(args)
+    keywords = cli.keywords(args)
     done = detmap.convert(args.source, args.to, args.output, side=args.side, gt=args.gt, **keywords)
-    shared.show(args, done, done.to_dict(), done.warnings)
+    cli.show(args, done, done.to_dict(), done.warnings)
     return DONE

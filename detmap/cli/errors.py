@@ -3,11 +3,12 @@
 import argparse
 
 import detmap
-from detmap.cli import DONE, shared
+from detmap import cli
+from detmap.cli import DONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_inputs(parser)
+    cli.add_inputs(parser)
     parser.add_argument(
         "--confidence",
         type=float,
@@ -23,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add figures for each value of these attributes: NAME of images, or object.NAME",
     )
     parser.add_argument("--tags", metavar="FILE", help="image attributes to slice by: CSV or JSON")
-    shared.add_options(parser)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from detmap.display.printable import Printable
+    from detmap.display import Printable
     from detmap.protocols import supports
 
-    result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
+    result = detmap.evaluate(args.gt, args.dt, **cli.keywords(args))
     with_slices, warnings = args.by is not None or args.tags is not None, list(result.warnings)
     printouts: list[Printable] = []
     document = {}
@@ -43,6 +44,6 @@ def run(args: argparse.Namespace) -> int:
         printouts.append(slices)
         document = slices.to_dict() | document
         warnings += slices.warnings
-    warnings = shared.screen(args, warnings)
-    shared.show(args, "" if args.json else shared.text(*printouts), document, warnings)
+    warnings = cli.screen(args, warnings)
+    cli.show(args, "" if args.json else cli.text(*printouts), document, warnings)
     return DONE

@@ -4,18 +4,19 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import detmap
-from detmap.cli import DONE, GATE_FAILED, shared
-from detmap.cli.gates import Gates, Outcome, parse_bounds
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap import cli
+from detmap.cli import DONE, GATE_FAILED
+from detmap.utils import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from detmap.api.base_result import BaseResult
+    from detmap.api.result import BaseResult
+    from detmap.cli.gates import Outcome
 
 ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "froc", "by", "tags", "plots", "save")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_inputs(parser)
+    cli.add_inputs(parser)
     parser.add_argument("--csv", metavar="FILE", help="write the per-class table")
     parser.add_argument("--markdown", action="store_true", help="print tables for a pull request")
     parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
@@ -51,13 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lrp", action="store_true", help="add the optimal LRP error")
     parser.add_argument("--froc", action="store_true", help="add the FROC's mean sensitivity")
     parser.add_argument("--ci", action="store_true", help="add confidence intervals")
-    shared.add_bootstrap(parser)
+    cli.add_bootstrap(parser)
     parser.add_argument(
         "--scheduler",
         metavar="ADDRESS",
         help="score a folder of shards on this Dask cluster, or with `local` on a new one here",
     )
-    shared.add_options(parser)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,11 +68,15 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("choose one of --markdown and --json")
     if args.group_by is not None and not args.ci and args.config is None:
         raise InputError("--group-by sets the unit of intervals: give --ci too, or slice with --by")
-    bounds = parse_bounds(args)
+    bounds = []
+    if args.fail_under or args.fail_over:
+        from detmap.cli.gates import Gates, parse_bounds
+
+        bounds = parse_bounds(args)
     evaluation: Any = None
     result: Any
     if args.scheduler is None:
-        evaluation = evaluate_model(args.gt, args.dt, shared.options(args))
+        evaluation = evaluate_model(args.gt, args.dt, cli.options(args))
         result = detmap.Result(evaluation)
     else:
         result = _evaluate_on_cluster(args)
@@ -85,15 +90,17 @@ def run(args: argparse.Namespace) -> int:
     if args.by is not None or args.tags is not None:
         additions |= _slices(args, result, evaluation, additions.get("thresholds"))
     if args.ci:
-        additions["ci"] = result.intervals(**shared.bootstrap(args))
+        additions["ci"] = result.intervals(**cli.bootstrap(args))
     warnings = [
         warning
         for each in (result, *additions.values())
         for warning in getattr(each, "warnings", ())
     ]
-    warnings = shared.screen(args, dict.fromkeys(warnings))
-    figures = Gates(args, result, evaluation, additions)
-    gates = [outcome for bound in bounds for outcome in figures.check(bound)]
+    warnings = cli.screen(args, dict.fromkeys(warnings))
+    gates = []
+    if bounds:
+        figures = Gates(args, result, evaluation, additions)
+        gates = [outcome for bound in bounds for outcome in figures.check(bound)]
     failures = [str(gate) for gate in gates if not gate.passed]
     if args.verify:
         from detmap.api.verification import verify
@@ -110,10 +117,10 @@ def run(args: argparse.Namespace) -> int:
     elif args.markdown:
         printout = _markdown(args, [result, *additions.values()], gates, warnings)
     else:
-        printout = shared.text(result, *additions.values())
-    shared.show(args, printout, document, warnings)
+        printout = cli.text(result, *additions.values())
+    cli.show(args, printout, document, warnings)
     for failure in failures:
-        shared.tell(f"failed: {failure}")
+        cli.tell(f"failed: {failure}")
     return GATE_FAILED if failures else DONE
 
 
@@ -126,10 +133,10 @@ def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
     from detmap.api.cluster.connection import connect
     from detmap.protocols import require_support
 
-    require_support(shared.options(args).protocol, "--scheduler")  # before a cluster is started
+    require_support(cli.options(args).protocol, "--scheduler")  # before a cluster is started
 
     with connect(args.scheduler, args.threads) as client:
-        return detmap.evaluate_on_cluster(args.gt, args.dt, client, **shared.keywords(args))
+        return detmap.evaluate_on_cluster(args.gt, args.dt, client, **cli.keywords(args))
 
 
 def _slices(
@@ -164,10 +171,10 @@ def _write_files(args: argparse.Namespace, result: Any) -> None:
 
 
 def _markdown(
-    args: argparse.Namespace, parts: list[Any], gates: list[Outcome], warnings: list[InputWarning]
+    args: argparse.Namespace, parts: list[Any], gates: list["Outcome"], warnings: list[InputWarning]
 ) -> str:
+    from detmap.display import sections_of
     from detmap.display.markdown import markdown, warning_sections
-    from detmap.display.printable import sections_of
 
     sections: list[Any] = [f"{args.dt} against {args.gt}"]
     if gates:

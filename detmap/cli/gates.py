@@ -5,15 +5,14 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.limits import parse_limits
 
 if TYPE_CHECKING:
-    from detmap.analysis.evaluation import Evaluation
     from detmap.analysis.figures import Subject
     from detmap.analysis.slices import SliceFinder
-    from detmap.api.base_result import BaseResult
-    from detmap.engine.scoring import Scoring
+    from detmap.api.result import BaseResult
+    from detmap.engine import Evaluation, Scoring
 
 UNDER, OVER = "--fail-under", "--fail-over"
 RATES = ("precision", "recall", "f", "fppi")

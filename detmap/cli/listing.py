@@ -3,11 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from detmap.cli import shared
+from detmap import cli
 
 if TYPE_CHECKING:
     from detmap.analysis.base import Listing
-    from detmap.utils.exceptions import InputWarning
+    from detmap.utils import InputWarning
 
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
 def check_outputs(args: argparse.Namespace) -> None:
     """Refuse before the work, and before anything is written."""
     from detmap.display.rows import file_type
-    from detmap.utils.validation import whole_number
+    from detmap.utils import whole_number
 
     if args.output is not None:
         file_type(args.output)
@@ -40,6 +40,6 @@ def show(args: argparse.Namespace, listing: "Listing", warnings: "list[InputWarn
     if args.output is not None:
         listing.save(args.output)
     if args.json:
-        shared.show(args, "", listing.to_dict(), warnings)
+        cli.show(args, "", listing.to_dict(), warnings)
     else:
-        shared.show(args, listing if args.top is None else listing.text(args.top), {}, warnings)
+        cli.show(args, listing if args.top is None else listing.text(args.top), {}, warnings)

@@ -3,7 +3,8 @@
 import argparse
 
 import detmap
-from detmap.cli import DONE, listing, shared
+from detmap import cli
+from detmap.cli import DONE, listing
 
 FILTERS = {
     "classes": (("--class", "--classes"), "names or ids"),
@@ -14,7 +15,7 @@ FILTERS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_inputs(parser)
+    cli.add_inputs(parser)
     parser.add_argument(
         "--confidence",
         type=float,
@@ -28,16 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     filters = parser.add_argument_group("filters")
     for name, (flags, values) in FILTERS.items():
         filters.add_argument(*flags, dest=name, action="append", metavar="A[,B]", help=values)
-    shared.add_options(parser)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     listing.check_outputs(args)
-    result = detmap.evaluate(args.gt, args.dt, **shared.keywords(args))
+    result = detmap.evaluate(args.gt, args.dt, **cli.keywords(args))
     filters = {name: ",".join(given) for name in FILTERS if (given := getattr(args, name))}
     table = result.matches(confidence=args.confidence).filter(**filters)
     warnings = list(result.warnings)
     if args.crops is not None:
-        warnings += shared.screen(args, result.crops(table, args.crops, top=args.top))
+        warnings += cli.screen(args, result.crops(table, args.crops, top=args.top))
     listing.show(args, table.per_image() if args.per_image else table, warnings)
     return DONE

@@ -3,8 +3,9 @@
 import argparse
 
 import detmap
-from detmap.cli import DONE, shared
-from detmap.utils.exceptions import InputError
+from detmap import cli
+from detmap.cli import DONE
+from detmap.utils import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--csv", "-o", "--output", metavar="FILE", help="write the table: CSV, Parquet or JSON")
     add("--plot", metavar="FILE", help="draw the differences: PNG, SVG or PDF")
     add("--tags", metavar="FILE", help="image attributes for --group-by: CSV or JSON")
-    shared.add_bootstrap(parser)
-    shared.add_options(parser)
+    cli.add_bootstrap(parser)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,11 +33,11 @@ def run(args: argparse.Namespace) -> int:
     gt, models = (
         (None, [args.gt, *args.models]) if is_saved_result(args.gt) else (args.gt, args.models)
     )
-    leaderboard = detmap.rank(gt, models, **shared.bootstrap(args), **shared.keywords(args))
+    leaderboard = detmap.rank(gt, models, **cli.bootstrap(args), **cli.keywords(args))
     if args.plot is not None:
         leaderboard.plot(args.plot)
     if args.csv is not None:
         leaderboard.save(args.csv)
     printout = leaderboard.to_markdown() if args.markdown else leaderboard
-    shared.show(args, printout, leaderboard.to_dict(), leaderboard.warnings)
+    cli.show(args, printout, leaderboard.to_dict(), leaderboard.warnings)
     return DONE

@@ -2,12 +2,13 @@
 
 import argparse
 
-from detmap.cli import DONE, shared
+from detmap import cli
+from detmap.cli import DONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Give --images, so that each error is shown on its picture."
-    shared.add_inputs(parser)
+    cli.add_inputs(parser)
     parser.add_argument("dt2", metavar="DT2", nargs="?", help="a second model, to compare")
     parser.add_argument(
         "-o", "--output", metavar="FILE", default="report.html", help="default: report.html"
@@ -29,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--by", metavar="A[,B]", help="image attributes to slice by (default: up to 3 of GT's own)"
     )
     parser.add_argument("--tags", metavar="FILE", help="more image attributes: CSV or JSON")
-    shared.add_bootstrap(parser, resamples=None)
-    shared.add_options(parser)
+    cli.add_bootstrap(parser, resamples=None)
+    cli.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,12 +39,12 @@ def run(args: argparse.Namespace) -> int:
     from detmap.native import use_threads
     from detmap.report.html import write_report
 
-    options = shared.options(args)
+    options = cli.options(args)
     models = [dt for dt in (args.dt, args.dt2) if dt is not None]
     evaluations = list(evaluate_models(args.gt, models, options))
     names = ("title", "picture_budget", "link_images", "by")
     page = {name: getattr(args, name) for name in names} | {"images": options.images}
     with use_threads(options.threads):
-        report = write_report(args.output, evaluations, **page, **shared.bootstrap(args))
-    shared.show(args, report, report.to_dict(), report.warnings)
+        report = write_report(args.output, evaluations, **page, **cli.bootstrap(args))
+    cli.show(args, report, report.to_dict(), report.warnings)
     return DONE

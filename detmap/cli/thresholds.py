@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 import detmap
-from detmap.cli import DONE, GATE_FAILED, shared
+from detmap import cli
+from detmap.cli import DONE, GATE_FAILED
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {
@@ -24,7 +25,7 @@ GOALS: dict[str, dict[str, Any]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_inputs(parser)
+    cli.add_inputs(parser)
     goal = parser.add_argument_group("goal (by default, the best F1)")
     for flag, settings in GOALS.items():
         goal.add_argument(flag, type=float, **settings)
@@ -36,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folds", type=int, default=5, metavar="N", help="to cross-validate (default 5; 0 skips)"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the folds")
-    shared.add_group_by(parser)
+    cli.add_group_by(parser)
     parser.add_argument("--tags", metavar="FILE", help="image attributes for --group-by")
-    shared.add_options(parser)
+    cli.add_options(parser)
     parser.add_argument_group("suppression", conflict_handler="resolve").add_argument(
         "--nms",
         type=overlaps,
@@ -52,9 +53,9 @@ def overlaps(text: str) -> list[float]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from detmap.utils.validation import as_list
+    from detmap.utils import as_list
 
-    options = shared.keywords(args)
+    options = cli.keywords(args)
     tried = as_list(options.pop("nms", []))
     if len(tried) == 1:
         options["nms"] = tried.pop()
@@ -76,12 +77,12 @@ def run(args: argparse.Namespace) -> int:
         group_by=args.group_by,
         tags=args.tags,
     )
-    warnings = shared.screen(args, [*warnings, *thresholds.warnings])
+    warnings = cli.screen(args, [*warnings, *thresholds.warnings])
     is_met = thresholds.overall.reached
     if args.output is not None and is_met:
         thresholds.save(args.output)
-    shared.show(args, thresholds, thresholds.to_dict(), warnings)
+    cli.show(args, thresholds, thresholds.to_dict(), warnings)
     if not is_met:
         unsaved = "" if args.output is None else f", so {args.output} was not written"
-        shared.tell(f"failed: no threshold meets the goal{unsaved}")
+        cli.tell(f"failed: no threshold meets the goal{unsaved}")
     return DONE if is_met else GATE_FAILED

@@ -13,13 +13,12 @@ from detmap.cocoapi.lazy_entries import EntryColumns, unpack_bits
 from detmap.cocoapi.outcome import MatchedSides
 from detmap.cocoapi.params import Params, entry_layout, protocol_of
 from detmap.data.columns import Groups, offsets
-from detmap.engine.average_precision import Curves
-from detmap.engine.matching import Matches
-from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine.curves import Curves
+from detmap.engine.matching import BitLayout, Matches
 from detmap.engine.ranking import CurveSpec, count_objects, rank
 from detmap.native import Flags, Floats, IntGrid, Ints, empty, parallel_map
 from detmap.protocols import ANY_SIZE
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 UNDEFINED = -1.0
 Arrays = dict[str, np.ndarray]
@@ -181,7 +180,9 @@ def _fill_arrays(all_curves: list[Curves], targets: list[tuple], params: Params)
     in_order = bool((np.diff(level_order) > 0).all())
     # NumPy writes to a slice several times as fast as to a list of indices.
     targets = [
-        (slice(None), size, cap) if np.ndim(size) == 0 and len(labels) == len(classes) else (labels, size, cap)
+        (slice(None), size, cap)
+        if np.ndim(size) == 0 and len(labels) == len(classes)
+        else (labels, size, cap)
         for labels, size, cap in targets
     ]
 
@@ -192,7 +193,9 @@ def _fill_arrays(all_curves: list[Curves], targets: list[tuple], params: Params)
             array[threshold] = UNDEFINED
             for curves, target in zip(all_curves, targets, strict=True):
                 values = getattr(curves, name)[threshold]
-                array[threshold][(..., *target)] = values if in_order or not levels else values[level_order]
+                array[threshold][(..., *target)] = (
+                    values if in_order or not levels else values[level_order]
+                )
         return array
 
     names = ("precision", "recall", "scores")

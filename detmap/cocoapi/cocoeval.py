@@ -15,7 +15,7 @@ from detmap.cocoapi.params import Params, class_ids, entry_layout, protocol_of, 
 from detmap.cocoapi.results import Record
 from detmap.cocoapi.sides import RecordsByCell, pair_records, records_by_cell
 from detmap.cocoapi.summary import summary_lines
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 STEPS = ("_prepare", "computeIoU", "computeOks", "evaluateImg")
 BUILT_WHEN_READ = ("evalImgs", "ious", "_gts", "_dts")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from detmap.cocoapi.results import Record
-from detmap.engine.matching import HIGHEST_THRESHOLD
-from detmap.engine.matching.assignment import (
+from detmap.engine.matching import (
     ALL_BITS,
+    HIGHEST_THRESHOLD,
     AssignmentRules,
+    BitLayout,
     ObjectStates,
     Outcomes,
     assign,
 )
-from detmap.engine.matching.bit_layout import BitLayout
-from detmap.geometry.pairs import Pairs
+from detmap.geometry.boxes import Pairs
 from detmap.native import Flags, FloatGrid
 from detmap.protocols import ANY_SIZE, COCO
 

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged, group_by, number_distinct
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.io.readers import coco
 from detmap.native import Bytes, Indices, chunk_ranges, parallel_map
-from detmap.native.memory import small_pages
-from detmap.parsing.scanner.source import Source
+from detmap.parsing.scanner import Source
 from detmap.protocols import COCO
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 BYTES_PER_TASK = 1 << 22
 OPENING = {"gt": b"{", "dt": b"["}
@@ -123,7 +122,6 @@ class CocoFile:
             self._columns[iou_type] = self._scan(iou_type) if can_scan else None
         return self._columns[iou_type]
 
-    @small_pages()  # unlike the text, whose pages cost more than copying it does
     def _scan(self, iou_type: str) -> SideColumns | None:
         try:
             return SideColumns(Source.holding(self._text, self.path), self._side, iou_type)

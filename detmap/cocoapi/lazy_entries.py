@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.cocoapi.entries import Entry, matches_as_ids
-from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine.matching import BitLayout
 from detmap.native import Flags, Floats, IntGrid, Ints
 
 

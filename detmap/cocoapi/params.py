@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.protocols import COCO, COCO_KEYPOINTS, Protocol, SizeRange
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_list
+from detmap.utils import InputError, as_list
 
 PRESETS = {"bbox": COCO, "segm": COCO, "keypoints": COCO_KEYPOINTS}
 ANY_CLASS = -1  # the one class id when `useCats` is off

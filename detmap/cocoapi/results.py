@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detmap.cocoapi.files import CocoFile
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 Record = dict[str, Any]
 

@@ -1,15 +1,86 @@
 """The options of one run, checked and with their defaults. `keywords` declares each."""
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from detmap.data.keywords import OLD_NAMES, OPTIONS, BoxFormat
-from detmap.data.size_ranges import with_sizes
-from detmap.protocols import COCO, Protocol, resolve_protocol
-from detmap.protocols.benchmarks import require_supported_options
-from detmap.utils.exceptions import InputError, InputWarning, raise_on_warnings
-from detmap.utils.validation import as_list, finite_number, fraction, whole_number
+from detmap.keywords import OLD_NAMES, OPTIONS, BoxFormat
+from detmap.protocols import (
+    COCO,
+    MetricSpec,
+    Protocol,
+    SizeRange,
+    require_supported_options,
+    resolve_protocol,
+)
+from detmap.utils import (
+    InputError,
+    InputWarning,
+    as_list,
+    finite_number,
+    fraction,
+    raise_on_warnings,
+    whole_number,
+)
+
+# ---- Size ranges of the user's own ---------------------------------------------------------------
+
+
+def with_sizes(protocol: Protocol, sizes: Any) -> Protocol:
+    """The protocol with an `AP_<name>` and an `AR_<name>` for each range of `sizes`."""
+    if sizes is None:
+        return protocol
+    taken = [size.name for size in protocol.size_ranges]
+    ranges, precisions, recalls = [], [], []
+    for name, (low, high) in read_sizes(sizes).items():
+        # The protocol's own "small" must stay as it is, for APs.
+        title = f"{name} ({low:g}:{high:g})" if name in taken else name
+        ranges.append(SizeRange(title, low**2, high**2))
+        precisions.append(MetricSpec(f"AP_{name}", "AP", size=title))
+        recalls.append(MetricSpec(f"AR_{name}", "AR", size=title))
+    return protocol.derive(
+        protocol.name,
+        size_ranges=(*protocol.size_ranges, *ranges),
+        summary=(*protocol.summary, *precisions, *recalls),
+    )
+
+
+def read_sizes(sizes: Any) -> dict[str, tuple[float, float]]:
+    """Each range's lowest and highest root of the area, from text or from a mapping."""
+    if isinstance(sizes, Mapping):
+        entries = list(sizes.items())
+    else:
+        entries = [str(each).partition("=")[::2] for each in as_list(sizes)]
+    ranges = {str(name).strip(): _limits(name, limits) for name, limits in entries}
+    if len(ranges) < len(entries):
+        raise InputError(f"--sizes names a range twice: {sizes!r:.80}")
+    return ranges
+
+
+def sizes_text(sizes: Any) -> str:
+    """The ranges as the command line takes them."""
+    return ",".join(
+        f"{name}={low:.15g}:{high:.15g}".removesuffix("inf")
+        for name, (low, high) in read_sizes(sizes).items()
+    )
+
+
+def _limits(name: Any, given: Any) -> tuple[float, float]:
+    try:
+        low, high = given.replace(" ", "").split(":") if isinstance(given, str) else given
+        low, high = float(low or 0), math.inf if high in (None, "") else float(high)
+        if 0 <= low < high and low**2 <= high**2 and str(name).strip():
+            return low, high
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(
+        "each of --sizes is a name and two sizes in pixels, low to high, as in tiny=0:20 or "
+        f"huge=300: but {name!r:.40} has {given!r:.40}"
+    )
+
+
+# ---- Options -------------------------------------------------------------------------------------
 
 Side = Literal["gt", "dt"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from detmap.display.terminal import Section, TextTable
+from detmap.display import Section, TextTable
 from detmap.engine.summary import MetricValue
 from detmap.protocols import Protocol
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.display.terminal import escape_controls
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.display import escape_controls
+from detmap.utils import InputError, import_extra
 from detmap.utils.output import write_atomically
 from detmap.utils.rates import ratio
 

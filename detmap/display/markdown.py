@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from detmap.display.terminal import Section, TextTable, cell, escape_controls, is_text
-from detmap.utils.exceptions import InputWarning
+from detmap.display import Section, TextTable, cell, escape_controls, is_text
+from detmap.utils import InputWarning
 
 # What could start formatting, HTML, a link, a formula, a mention or a reference to an issue.
 MARKS = re.compile(r"[\\`*_\[\]<>|~$&@#!]|:(?=//)|(?<=www)\.")

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from detmap.display.terminal import Section, TextTable, long_table
+from detmap.display import Section, TextTable, long_table
 from detmap.engine.summary import DatasetCounts, MetricValue
 from detmap.geometry import geometry
+from detmap.keywords import LEFT_OUT
 from detmap.protocols import Protocol
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
@@ -99,3 +100,29 @@ def class_table(
     if absent := len(per_class) - len(rows) - len(unlabelled):
         sections.append(f"Not shown: {pluralize(absent, 'class')} with no objects or detections.")
     return sections
+
+
+# ---- The options that were applied, as a printout's last lines -----------------------------------
+
+MOST_SHOWN = 10  # of one option's values
+
+
+def option_sections(applied: Mapping[str, Any]) -> list[Section]:
+    texts = [_text(name, value) for name, value in applied.items() if name != LEFT_OUT]
+    sections: list[Section] = [f"Options: {'; '.join(texts)}."] if texts else []
+    if left_out := applied.get(LEFT_OUT):
+        count = pluralize(len(left_out), "class")
+        sections.append(f"Left out {count} that the labels or a model lack: {', '.join(left_out)}.")
+    return sections
+
+
+def _text(name: str, value: Any) -> str:
+    title = name.replace("_", " ")
+    if isinstance(value, Mapping):
+        value = [
+            f"{old} dropped" if new is None else f"{old} to {new}" for old, new in value.items()
+        ]
+    if isinstance(value, list):
+        rest = f" and {len(value) - MOST_SHOWN:,} more" if len(value) > MOST_SHOWN else ""
+        value = ", ".join(map(str, value[:MOST_SHOWN])) + rest
+    return title if value is True else f"{title} {value}"

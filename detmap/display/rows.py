@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils import InputError, import_extra
 from detmap.utils.output import JSON_FORMAT_VERSION, STANDARD_STREAM, csv_cell, write_atomically
 
 FILE_TYPES = (".csv", ".parquet", ".json")

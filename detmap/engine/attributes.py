@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, Dataset
-from detmap.utils.exceptions import InputError
+from detmap.data import CROWD, DIFFICULT, GROUP_OF, IGNORE, Dataset
+from detmap.utils import InputError
 
 MEASUREMENTS = ("height", "width", "area")
 FLAGS = {"iscrowd": CROWD, "difficult": DIFFICULT, "group_of": GROUP_OF, "ignore": IGNORE}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.data.tables import Dataset
+from detmap.data import Dataset
 
 
 def without_duplicate_objects(dataset: Dataset) -> Dataset:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import EXCLUDED, Dataset
+from detmap.data import EXCLUDED, Dataset
 from detmap.engine.attributes import object_attribute
 from detmap.native import Flags
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, InputWarning, first_few
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 RULE = re.compile(r"([^<>=!]+)(?:(<=|>=|!=|==|=|<|>)([^<>=]+))?")

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Dataset
 from detmap.data.columns import group_by
-from detmap.data.tables import Dataset
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder, Pairs, Queue
+from detmap.geometry.boxes import PairFinder, Pairs, Queue
 from detmap.native import Flags, Indices, chunk_ranges, kernel, parallel_map
 from detmap.protocols import Protocol
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.engine.average_precision import Curves
+from detmap.engine.curves import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.protocols import MetricSpec, Protocol

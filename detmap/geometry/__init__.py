@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Dataset, Table
 from detmap.data.columns import Column
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Table
 from detmap.native import Flags, FloatGrid, Floats, Indices
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 GEOMETRIES = {
     "bbox": "detmap.geometry.boxes",

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import Dataset, Table
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Table
 from detmap.geometry import masks
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.erosion import erode
 from detmap.geometry.masks.runs import Masks, expand
 from detmap.native import Flags, Floats, Indices, Ints
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 BAND_SHARE = 0.02  # of the image's diagonal
 

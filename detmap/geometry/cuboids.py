@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import CUBOID, EXTENT, Geometry
 from detmap.geometry.records import with_missing_areas
 from detmap.geometry.regions import Notes, ragged
@@ -26,8 +26,7 @@ from detmap.geometry.rotated_kernels import (
 )
 from detmap.geometry.rotated_text import read_number_lists
 from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges, parallel_map
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, InputWarning, as_array
 
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW, NUMBER_COUNT = range(8)
 WITH_VELOCITY = NUMBER_COUNT + 2  # as lidar detectors give them; the last two are not used

@@ -8,9 +8,9 @@ import numpy as np
 import shapely
 from shapely.geometry.polygon import orient
 
+from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import EXTENT, Geometry, regions
 from detmap.geometry.masks.crossings import Rings
 from detmap.geometry.masks.reading import read_drafts
@@ -19,8 +19,7 @@ from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.geometry.rotated_kernels import CORNERS, LARGEST_COORDINATE
 from detmap.geometry.sweep import Edges, edges_of, swept_areas
 from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, InputWarning, as_array
 
 POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 FEWEST_POINTS = 3

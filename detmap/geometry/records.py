@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Table, convert_boxes
 from detmap.data.columns import Ragged
-from detmap.data.tables import Table, convert_boxes
 from detmap.native import Bytes, FloatGrid, Ints
-from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.scanner.values import PADDING
 
 BYTES_PER_TASK = 1 << 20
 

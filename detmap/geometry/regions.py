@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import EXTENT
 from detmap.geometry.records import with_missing_areas
 from detmap.native import Flags, FloatGrid, Floats, Indices
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 # Columns of `Table.shapes`
 REGION_AREA = "region_area"  # the shape's own; `Table.area` is as the file states it

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import EXTENT, Geometry, regions
 from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.geometry.rotated_kernels import (
@@ -23,8 +23,7 @@ from detmap.geometry.rotated_kernels import (
 )
 from detmap.geometry.rotated_text import read_number_lists
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, parallel_map
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, InputWarning, as_array
 
 BOX_KEYS = ("obb", "rbox")
 UPRIGHT, CENTRED, CORNERED = 4, 5, 8  # how many numbers each form of box has

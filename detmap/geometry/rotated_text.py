@@ -6,8 +6,13 @@ from detmap.data.columns import Ragged
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import Bytes, FloatGrid, Floats, Ints, chunk_ranges, helper, kernel, parallel_map
 from detmap.native.intrinsics import load_byte
-from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
-from detmap.parsing.scanner.syntax import CLOSE_ARRAY, OPEN_ARRAY, skip_space
+from detmap.parsing.scanner.values import (
+    CLOSE_ARRAY,
+    NOT_A_NUMBER,
+    OPEN_ARRAY,
+    read_number,
+    skip_space,
+)
 
 FIRST_OF_NULL = ord("n")
 MALFORMED = -1

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MAX_ATTRIBUTES = 1000  # each takes a value for every record
 MAX_DEPTH = 4  # of the objects inside a record whose fields count

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Annotations
 from detmap.data.options import Options
-from detmap.data.tables import Annotations
-from detmap.io.readers.registry import READERS
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import first_few
+from detmap.io.readers import READERS
+from detmap.utils import InputError, InputWarning, first_few
 
 
 def images_to_score(gt: Annotations, dt: Annotations, options: Options) -> Annotations:

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Classes, Dataset, Id, Table
+from detmap.data import Classes, Dataset, Id, Table
 from detmap.io.ids import canonical_ids, folded_name, sort_order
 from detmap.io.names import is_yaml, load_yaml, normalized_name
 from detmap.native import Indices
-from detmap.parsing.files import as_path, read_json
+from detmap.parsing import as_path, read_json
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, InputWarning, first_few
 
 DROPPED = -1
 FREQUENCIES = "fcr"  # LVIS's letters, commonest first. A merged class has its commonest member's.

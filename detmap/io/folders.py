@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from detmap.io.ids import PICTURE_SUFFIXES, image_name
-from detmap.parsing.files import (
+from detmap.parsing import (
     as_path,
     in_archive,
     is_file,
@@ -14,7 +14,7 @@ from detmap.parsing.files import (
     read_bytes,
     suffix,
 )
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.output import UNFINISHED
 
 # Text files that often lie beside labels. One that does hold boxes is a label file all the same.

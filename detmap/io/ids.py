@@ -1,15 +1,18 @@
 """When two ids are the same, and the order in which they stand."""
 
 import array
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Id, IntegerIds
 from detmap.data.columns import number_distinct
-from detmap.data.tables import Id, IntegerIds
 from detmap.native import Indices, Ints
+from detmap.utils import InputWarning
 
 PLAIN_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0+)?")
 SPELLING_MARKS = re.compile(r"[-_\s]|\.$")
@@ -95,3 +98,46 @@ def _as_integers(ids: Sequence[Id]) -> Ints | None:
         return np.frombuffer(array.array("q", ids), np.int64)  # type: ignore[type-var]
     except (TypeError, OverflowError):
         return None
+
+
+# ---- Links: the position in the ground truth of each image or class of the detections ------------
+
+UNKNOWN = -1
+UNLABELLED_IMAGES = "labels-cover-few-images"
+
+
+class Link(NamedTuple):
+    positions: Indices  # in the ground truth, or UNKNOWN
+    by_name: bool = False
+    notes: tuple[InputWarning, ...] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        return bool((self.positions != UNKNOWN).all())
+
+    @property
+    def linked(self) -> int:
+        return int(np.count_nonzero(self.positions != UNKNOWN))
+
+    def with_warning(self, code: str, message: str) -> "Link":
+        return self._replace(notes=(*self.notes, InputWarning(code, message)))
+
+
+def both_have_ids(gt: Annotations, dt: Annotations) -> bool:
+    return gt.origin.has_ids and dt.origin.has_ids
+
+
+def has_indices(side: Annotations) -> bool:
+    return all(isinstance(each, int) for each in canonical_ids(side.classes.ids))
+
+
+def look_up(known: Sequence[Hashable], wanted: Sequence[Hashable]) -> Indices:
+    """The position in `known` of each key in `wanted`, or UNKNOWN."""
+    position = dict(zip(known, itertools.count()))
+    return np.fromiter(map(position.get, wanted, itertools.repeat(UNKNOWN)), np.int32, len(wanted))
+
+
+def link_ids(known: Sequence[Id], wanted: Sequence[Id]) -> Link:
+    if known == wanted:
+        return Link(np.arange(len(known), dtype=np.int32))
+    return Link(look_up(canonical_ids(known), canonical_ids(wanted)))

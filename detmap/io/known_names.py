@@ -1,6 +1,6 @@
 """The class names of well-known data sets, which `--names` takes in place of a file."""
 
-from detmap.data.tables import Id
+from detmap.data import Id
 from detmap.io.ids import COCO_IDS
 
 # By category id, from 1. Eleven of them were never labelled, and are not in `COCO_IDS`.

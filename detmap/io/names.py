@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.tables import Annotations, Classes, Id
+from detmap.data import Annotations, Classes, Id
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.known_names import KNOWN_NAMES
 from detmap.native import Indices
-from detmap.parsing.files import as_path, input_suffix, is_file, read_json, read_utf8
+from detmap.parsing import as_path, input_suffix, is_file, read_json, read_utf8
 from detmap.parsing.table_columns import find_roles, plain
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 YAML_NULLS = ("", "null", "Null", "NULL", "~")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from detmap.native import Flags, FloatGrid
-from detmap.parsing.files import as_path, input_suffix, opened, read_json
+from detmap.parsing import as_path, input_suffix, opened, read_json
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 TIFF_WIDTH, TIFF_HEIGHT, ORIENTATION_TAG = 0x0100, 0x0101, 0x0112

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.data.tables import Dataset
+from detmap.data import Dataset
 from detmap.io.ids import folder_of
 from detmap.parsing.table_columns import SPELLINGS, plain
 

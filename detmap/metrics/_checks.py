@@ -6,8 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from detmap.utils.exceptions import DetmapWarning, InputError
-from detmap.utils.validation import as_array
+from detmap.utils import DetmapWarning, InputError, as_array
 
 # Wide enough for a softmax in bfloat16 or a CSV file with rounded figures.
 SUM_TOLERANCE = 0.005

@@ -6,9 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from detmap.metrics._checks import as_labels, is_text, raise_invalid
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError, first_few
 from detmap.utils.rates import ratio
-from detmap.utils.validation import first_few
 
 Average = Literal["macro", "micro", "weighted"] | None
 

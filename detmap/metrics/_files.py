@@ -12,8 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from detmap.metrics._checks import is_number
-from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.files import (
+from detmap.parsing import (
     as_path,
     is_stream,
     limit_expansion,
@@ -22,9 +21,9 @@ from detmap.parsing.files import (
     remember_streams,
     suffix,
 )
+from detmap.parsing.delimited import AnyColumns
 from detmap.parsing.sheets import DelimitedSheet
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, first_few
 
 LABELS = ("label", "labels", "target", "targets", "y_true", "y", "true", "truth", "actual", "class")
 PREDICTIONS = ("prediction", "predictions", "predicted", "pred", "preds", "y_pred")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.metrics._pictures import decoded
+from detmap.metrics._png import GREY, PALETTE, RGB, RGBA, decode_png
 from detmap.native import Bytes, Indices, IntGrid, helper, kernel
 from detmap.native.intrinsics import (
     BLOCK,
@@ -22,10 +23,10 @@ from detmap.native.intrinsics import (
     trailing_zeros,
     wrapping_add,
 )
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.parsing import opened
+from detmap.utils import InputError, as_array
 
-COLOUR_BITS = 0xFFFFFF
+COLOUR_BITS, RGB_BYTES = 0xFFFFFF, 3
 USUAL_PAIRS = 1 << 10  # maps with more are read again, with more room
 SLOTS_PER_PAIR = 4
 GT, PREDICTED, PIXELS, COLUMNS = range(4)  # of the table of pairs
@@ -38,16 +39,22 @@ PairCounts = dict[tuple[int, int], int]  # pixels by true and predicted label
 
 class LabelMap(NamedTuple):
     labels: np.ndarray
-    kept_bits: int = -1  # the others are no part of a label
+    is_colour: bool = False  # the last axis has red, green, blue, and perhaps a byte to ignore
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.labels.shape[:-1] if self.is_colour else self.labels.shape
 
 
 class LabelBytes(NamedTuple):
     data: Bytes  # little-endian
-    shift: int  # a label has `1 << shift` bytes
+    size: int  # of a label
     kept_bits: int
 
 
-def require_same_shape(gt: np.ndarray, predicted: np.ndarray, place: str) -> None:
+def require_same_shape(
+    gt: np.ndarray | LabelMap, predicted: np.ndarray | LabelMap, place: str
+) -> None:
     if gt.shape != predicted.shape:
         raise InputError(
             f"{place}: the prediction has shape {predicted.shape} and the labels have {gt.shape}. "
@@ -56,7 +63,7 @@ def require_same_shape(gt: np.ndarray, predicted: np.ndarray, place: str) -> Non
 
 
 def count_pairs(gt: LabelMap, predicted: LabelMap, place: str) -> PairCounts:
-    require_same_shape(gt.labels, predicted.labels, place)
+    require_same_shape(gt, predicted, place)
     sides, room = (_as_bytes(gt), _as_bytes(predicted)), USUAL_PAIRS
     while True:
         pairs = np.empty((room, COLUMNS), np.int64)
@@ -74,9 +81,10 @@ def _as_bytes(side: LabelMap) -> LabelBytes:
     labels = np.ascontiguousarray(
         side.labels, "u1" if dtype.kind == "b" else dtype.newbyteorder("<")
     )
-    own_bits = as_word((1 << 8 * dtype.itemsize) - 1)
     data = labels.reshape(-1).view(np.uint8)
-    return LabelBytes(data, dtype.itemsize.bit_length() - 1, own_bits & side.kept_bits)
+    if side.is_colour:
+        return LabelBytes(data, labels.shape[-1], COLOUR_BITS)
+    return LabelBytes(data, dtype.itemsize, as_word((1 << 8 * dtype.itemsize) - 1))
 
 
 def _as_labels(bits: np.ndarray, side: LabelMap) -> list[int]:
@@ -95,6 +103,8 @@ def as_label_map(value: Any, what: str) -> np.ndarray:
 
 def read_class_ids(path: Path) -> np.ndarray:
     """A palette's indices are the labels, whatever their colours."""
+    if (indices := decode_png(_content(path), (GREY, PALETTE))) is not None:
+        return indices[..., 0]
     values = np.asarray(decoded(path))
     if values.ndim == 3 and (values[..., :3] == values[..., :1]).all():  # grey, saved as RGB
         values = values[..., 0]
@@ -107,20 +117,26 @@ def read_class_ids(path: Path) -> np.ndarray:
 
 def read_segment_ids(path: Path) -> LabelMap:
     """COCO's panoptic ids: R + 256 G + 65536 B."""
+    if (colours := decode_png(_content(path), (RGB, RGBA))) is not None:
+        return LabelMap(colours, is_colour=True)
     image = decoded(path)
     if image.mode in ("L", "I", "I;16"):
         return LabelMap(np.asarray(image))
-    content = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "RGBX")
-    return LabelMap(np.frombuffer(content, "<u4").reshape(image.height, image.width), COLOUR_BITS)
+    return LabelMap(np.asarray(image.convert("RGB")), is_colour=True)
+
+
+def _content(path: Path) -> bytes:
+    with opened(path) as file:
+        return file.read()
 
 
 @helper
 def _label(labels: LabelBytes, pixel: int) -> int:
-    position = pixel << labels.shift
+    position = pixel * labels.size
     if position + WORD_BYTES <= len(labels.data):
         return load_word(labels.data, position) & labels.kept_bits
     word = 0
-    for offset in range(1 << labels.shift):
+    for offset in range(labels.size):
         word |= load_byte(labels.data, position + offset) << 8 * offset
     return word & labels.kept_bits
 
@@ -128,15 +144,21 @@ def _label(labels: LabelBytes, pixel: int) -> int:
 @helper
 def _run_stop(labels: LabelBytes, pixel: int) -> int:
     """The first pixel after `pixel` whose bytes are not the same."""
-    data, size, position = labels.data, 1 << labels.shift, pixel + 1 << labels.shift
+    data, size, position = labels.data, labels.size, (pixel + 1) * labels.size
     while position + BLOCK <= len(data):
         differing = ~bytes_alike(data, position, position - size)
         if differing:
-            return position + trailing_zeros(differing) >> labels.shift
+            return _whole_labels(position + trailing_zeros(differing), size)
         position += BLOCK
     while position < len(data) and load_byte(data, position) == load_byte(data, position - size):
         position += 1
-    return position >> labels.shift
+    return _whole_labels(position, size)
+
+
+@helper
+def _whole_labels(byte_count: int, size: int) -> int:
+    """Dividing by a constant, or shifting, is several times as quick as dividing by a variable."""
+    return byte_count // RGB_BYTES if size == RGB_BYTES else byte_count >> trailing_zeros(size)
 
 
 @helper
@@ -158,7 +180,8 @@ def _count_runs(gt: LabelBytes, predicted: LabelBytes, slots: Indices, pairs: In
     """
     slots[:] = EMPTY
     count = pixel = gt_stop = predicted_stop = 0
-    while pixel < len(gt.data) >> gt.shift:
+    pixel_count = _whole_labels(len(gt.data), gt.size)
+    while pixel < pixel_count:
         if pixel == gt_stop:
             gt_stop = _run_stop(gt, pixel)
         if pixel == predicted_stop:

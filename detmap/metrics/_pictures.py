@@ -7,9 +7,8 @@ import numpy as np
 
 from detmap.io.folders import picture_files
 from detmap.io.ids import PICTURE_SUFFIXES
-from detmap.parsing.files import is_folder, opened
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.parsing import is_folder, opened
+from detmap.utils import InputError, first_few
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -9,9 +9,7 @@ import numpy as np
 from detmap.display import charts
 from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
-from detmap.utils import rates
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few, positive_number
+from detmap.utils import InputError, first_few, positive_number, rates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.display import charts
-from detmap.display.terminal import table
+from detmap.display import charts, table
 from detmap.metrics import _checks
 from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError, first_few, positive_number
 from detmap.utils.rates import count_pairs, f_beta_of_counts, ratio
-from detmap.utils.validation import first_few, positive_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,7 @@ import numpy as np
 
 from detmap.metrics import _checks
 from detmap.metrics.generative import Estimate, estimate
-from detmap.utils.exceptions import InputError, warn_caller
-from detmap.utils.validation import first_few, positive_number, whole_number
+from detmap.utils import InputError, first_few, positive_number, warn_caller, whole_number
 
 Kernel = Callable[[np.ndarray, np.ndarray], Any]
 

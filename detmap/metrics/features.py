@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from detmap.metrics import _checks, _pictures
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils import InputError, import_extra, whole_number
 from detmap.utils.progress import track
-from detmap.utils.validation import whole_number
 
 DEFAULT_MODEL = "inception_v3.tv_in1k"
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from detmap.metrics import _checks
 from detmap.metrics.language import cross_entropy
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import whole_number
+from detmap.utils import InputError, whole_number
 
 
 class Estimate(NamedTuple):

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from detmap.metrics import _checks, _pictures
-from detmap.utils.exceptions import InputError, warn_caller
+from detmap.utils import InputError, positive_number, warn_caller
 from detmap.utils.progress import track
-from detmap.utils.validation import positive_number
 
 Window = Literal["uniform", "gaussian"]
 Measure = Callable[[np.ndarray, np.ndarray, float], float]

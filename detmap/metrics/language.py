@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from detmap.metrics import _checks
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.rates import ratio
 
 BLOCK_LOGITS = 1 << 20

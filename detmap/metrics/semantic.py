@@ -17,9 +17,8 @@ from detmap.metrics._label_maps import (
     require_same_shape,
 )
 from detmap.native import chunk_ranges, parallel_map
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError, whole_number
 from detmap.utils.rates import ratio
-from detmap.utils.validation import whole_number
 
 PIXELS_PER_TASK = 1 << 21
 

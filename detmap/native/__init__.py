@@ -2,8 +2,8 @@
 
 A kernel is an ordinary Numba function under `@kernel`; the functions it calls are under
 `@helper`. Numba normally runs only in a child process (`compiler`, `codegen`), which turns all the
-kernels of one module into machine code. `store` finds that code, and ctypes calls it without the
-GIL. `jit` and `interpreter` are the two other ways to run a kernel: see docs/platforms.md.
+kernels of one module into machine code. `calling` finds that code, and calls it without the GIL.
+A kernel can also run under `jit`, or as Python: see docs/platforms.md.
 
 Rules for a kernel:
 
@@ -32,13 +32,21 @@ from detmap.native.arguments import (
     Ints,
     SingleGrid,
     array_of,
+    empty,
+    helper,
+    rare_helper,
     scratch,
 )
 from detmap.native.calling import kernel
-from detmap.native.loops import parallel_for, parallel_for_rows, rows_of_task
-from detmap.native.memory import empty
-from detmap.native.registry import helper, rare_helper
-from detmap.native.threads import chunk_ranges, parallel_map, parallel_map_in_order, use_threads
+from detmap.native.threads import (
+    chunk_ranges,
+    parallel_for,
+    parallel_for_rows,
+    parallel_map,
+    parallel_map_in_order,
+    rows_of_task,
+    use_threads,
+)
 
 __all__ = [
     "ByteGrid",

@@ -1,14 +1,18 @@
-"""The types of a kernel's parameters, and how Python's values become arguments of those types."""
+"""What kernels are made of: the types of their parameters, their helpers, and memory for arrays."""
 
 import ctypes
 import functools
 import math
+import os
 import struct
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+
+# ---- Types, and Python's values as arguments -----------------------------------------------------
 
 # In NumPy's C interface, an array's first field after the object's header points to its data.
 DATA_POINTER = object.__basicsize__
@@ -117,3 +121,93 @@ def _writable_view(array: np.ndarray) -> np.ndarray:
     """To Numba a read-only array is another type, for which it would compile a kernel again."""
     interface = array.__array_interface__ | {"data": (array_address(array), False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+# ---- Kernels and their helpers -------------------------------------------------------------------
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+BOUNDS_CHECKED = os.environ.get("DETMAP_BOUNDSCHECK") == "1"
+
+KERNELS: list[Callable[..., Any]] = []
+HELPERS: list[Callable[..., Any]] = []
+RARE_HELPERS: list[Callable[..., Any]] = []
+
+
+def helper(function: Function) -> Function:
+    """Mark a function that kernels call. It is inlined there, and stays plain Python here."""
+    HELPERS.append(function)
+    return function
+
+
+def rare_helper(function: Function) -> Function:
+    """A helper that is not inlined, so it takes no registers from a loop that seldom runs it."""
+    RARE_HELPERS.append(function)
+    return helper(function)
+
+
+def kernels_of(module: str) -> list[Callable[..., Any]]:
+    return [function for function in KERNELS if function.__module__ == module]
+
+
+# ---- Memory that is used again -------------------------------------------------------------------
+#
+# The system takes longer to supply a fresh page than kernels take to fill it. So a freed array
+# leaves its block here, and the next evaluation finds its pages ready.
+
+MOST_KEPT_BYTES = 128 << 20
+SMALLEST_BLOCK = 1 << 17  # the C library reuses smaller ones by itself
+SIZE_BITS = 3  # the sizes of blocks have so many leading bits, so that like arrays share them
+LARGER_SIZES = 2  # that an array may take, where none of its own is free
+CACHE_LINE = 64
+
+# Each step on these is one operation on a dict or a list. So they need no lock, which a forked
+# child might inherit held, or the garbage collector might make a thread ask for twice.
+_kept: dict[int, list[np.ndarray]] = {}  # the free blocks by size, those freed last at the end
+_lent: dict[int, tuple[weakref.ref[Any], np.ndarray]] = {}  # by the id of the reference
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """As `np.empty`. A block is reused only after the array and every view of it have gone."""
+    count = int(math.prod(shape) if isinstance(shape, tuple) else shape)
+    size = count * np.dtype(dtype).itemsize
+    if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or np.dtype(dtype).hasobject:
+        return np.empty(shape, dtype)
+    block = _take_block(size)
+    array = np.frombuffer(block.data, dtype, count)
+    reference = weakref.ref(array, _keep_block)  # every view of the array refers to it
+    _lent[id(reference)] = reference, block
+    return array.reshape(shape)
+
+
+def kept_bytes() -> int:
+    return sum([size * len(blocks) for size, blocks in _kept.copy().items()])
+
+
+def _block_size(least: int) -> int:
+    step = 1 << least.bit_length() - SIZE_BITS
+    return -(-least // step) * step
+
+
+def _take_block(least: int) -> np.ndarray:
+    size = own_size = _block_size(least)
+    for _ in range(1 + LARGER_SIZES):
+        try:
+            return _kept[size].pop()
+        except LookupError:
+            size = _block_size(size + 1)
+    block = np.empty(own_size + CACHE_LINE, np.uint8)
+    return block[-array_address(block) % CACHE_LINE :][:own_size]
+
+
+def _keep_block(reference: weakref.ref[Any]) -> None:
+    """Keep a freed array's block, and let go of the sizes that were freed longest ago."""
+    block = _lent.pop(id(reference))[1]
+    blocks = _kept[len(block)] = _kept.pop(len(block), [])
+    blocks.append(block)
+    while kept_bytes() > MOST_KEPT_BYTES:
+        oldest = next(iter(_kept.copy()), 0)
+        try:
+            _kept[oldest].pop()
+        except LookupError:
+            _kept.pop(oldest, None)

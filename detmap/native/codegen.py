@@ -16,9 +16,8 @@ from numba.extending import intrinsic
 from numba.np import arrayobj
 
 from detmap.native import lowering, vector_lowering  # noqa: F401
-from detmap.native.arguments import ArrayType, parameter_kinds
-from detmap.native.registry import kernels_of
-from detmap.native.target import OLDEST_MACOS, Target, this_target
+from detmap.native.arguments import ArrayType, kernels_of, parameter_kinds
+from detmap.native.calling import OLDEST_MACOS, Target, this_target
 
 # Without Numba's runtime and Python wrappers, the code needs nothing but the C library.
 OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **lowering.OPTIONS}

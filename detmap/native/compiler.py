@@ -13,9 +13,15 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from detmap.native.loader import OBJECT_FILE, SHARED_LIBRARY, file_name
-from detmap.native.store import file_stem
-from detmap.native.target import OLDEST_MACOS, Target, this_target
+from detmap.native.calling import (
+    OBJECT_FILE,
+    OLDEST_MACOS,
+    SHARED_LIBRARY,
+    Target,
+    file_name,
+    file_stem,
+    this_target,
+)
 from detmap.native.threads import thread_count
 
 MOST_PROCESSES = 4  # each holds its own Numba, of some 300 MB

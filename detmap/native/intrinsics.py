@@ -1,17 +1,109 @@
-"""Processor instructions that Numba has no name for.
-
-Each body here states the meaning in Python; `lowering` gives kernels the instruction itself.
-A word is 64 bits, held in a signed integer.
-"""
+"""What kernels mean in Python: their integers, and the instructions that Numba has no name for."""
 
 import ctypes
+import operator
 import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from detmap.native.arguments import Bytes, Ints, Singles, array_address
-from detmap.native.interpreter import Int64, KernelArray
-from detmap.native.registry import helper
+from detmap.native.arguments import Bytes, Ints, Singles, array_address, convert, helper
+
+# ---- Running a kernel as Python, for a debugger or for coverage ----------------------------------
+#
+# Numba widens every integer to 64 bits and lets it wrap around there. Python's integers never
+# wrap, and NumPy's keep their array's width, so both are replaced by `Int64`.
+
+SIGN_BIT, ALL_BITS = 1 << 63, (1 << 64) - 1
+WRAPPING_OPERATORS = (
+    "add",
+    "sub",
+    "mul",
+    "floordiv",
+    "mod",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+)
+
+
+class Int64(int):
+    """A signed integer that keeps its low 64 bits."""
+
+    def __new__(cls, value: Any) -> "Int64":
+        return super().__new__(cls, (int(value) + SIGN_BIT & ALL_BITS) - SIGN_BIT)
+
+    def __invert__(self) -> "Int64":
+        return Int64(~int(self))
+
+    def __neg__(self) -> "Int64":
+        return Int64(-int(self))
+
+    def __truediv__(self, other: Any) -> Any:
+        return np.float64(self) / other  # which may be zero
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / np.float64(self)
+
+
+def _wrapping(operation: Callable[[Any, Any], Any], is_reflected: bool) -> Any:
+    def method(self: Int64, other: Any) -> Any:
+        is_integer = isinstance(other, int | np.integer | np.bool_)
+        operands = (int(self), int(other) if is_integer else other)
+        result = operation(*operands[::-1]) if is_reflected else operation(*operands)
+        return Int64(result) if is_integer else result
+
+    return method
+
+
+for _name in WRAPPING_OPERATORS:
+    setattr(Int64, f"__{_name}__", _wrapping(getattr(operator, f"__{_name}__"), False))
+    setattr(Int64, f"__r{_name}__", _wrapping(getattr(operator, f"__{_name}__"), True))
+
+
+class KernelArray(np.ndarray):
+    """An array whose integers are read as `Int64`, and cut to the array's width when written."""
+
+    def __getitem__(self, index: Any) -> Any:
+        value = super().__getitem__(_not_negative(index))
+        if isinstance(value, np.integer):
+            return Int64(value)
+        return bool(value) if isinstance(value, np.bool_) else value
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(value, int | np.integer):
+            value = np.int64(Int64(value)).astype(self.dtype)
+        super().__setitem__(_not_negative(index), value)
+
+
+def _not_negative(index: Any) -> Any:
+    """Compiled code would read before the array, where Python counts from its end."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, int | np.integer) and part < 0 for part in parts):
+        raise IndexError(f"a kernel used the negative index {index}")
+    return index
+
+
+MAKERS: dict[type, Any] = {
+    int: Int64,
+    float: np.float64,
+    bool: bool,
+    np.ndarray: lambda array: array.view(KernelArray),
+}
+
+
+def interpret(function: Callable[..., Any], arguments: Sequence[Any]) -> int:
+    with np.errstate(all="ignore"):
+        return int(function(*convert(function, arguments, MAKERS)) or 0)
+
+
+# ---- Instructions --------------------------------------------------------------------------------
+#
+# Each body here states the meaning in Python; `lowering` gives kernels the instruction itself.
+# A word is 64 bits, held in a signed integer.
 
 BLOCK = 64  # bytes compared at once
 HALF_BLOCK = BLOCK // 2
@@ -181,7 +273,7 @@ def c_string_to_float(text: Bytes) -> float:
 
 @helper
 def load_shared(words: Ints, index: int) -> int:
-    """Read a word that other threads write. It and the next three are atomic, and never reordered."""
+    """Read a word that other threads write. This and the next three are atomic and ordered."""
     with _atomic:
         return words[index]
 
@@ -218,7 +310,7 @@ def address_of(array: np.ndarray) -> int:
 @helper
 def bytes_at(address: int, count: int) -> Bytes:
     """The array at an address, for a kernel that takes more arrays than it has parameters."""
-    return np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8).view(KernelArray)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(address)).view(KernelArray)
 
 
 @helper
@@ -231,3 +323,130 @@ def call_function(entry: int, first: int, second: int, third: int, fourth: int, 
     """Call the C function at an address. It may take fewer arguments, and return fewer bits."""
     function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(int(entry))
     return Int64(function(first, second, third, fourth, fifth))
+
+
+# ---- Vectors of four words or four doubles -------------------------------------------------------
+#
+# Each body here states the meaning in Python, and `vector_lowering` gives kernels portable LLVM
+# vectors for it. The right operand of an operator may be one number, which stands for all lanes.
+# Where a function tests something, a lane or a byte that passes becomes all ones, and others zero.
+
+LANES = 4
+LANE_BYTES = 8
+
+Doubles: TypeAlias = np.ndarray  # with +, -, * and /
+
+
+def _by_lane(operation: np.ufunc) -> Callable[["Words", Any], "Words"]:
+    return lambda left, right: Words(operation(left.lanes, _lanes(right)))
+
+
+class Words:
+    """Four unsigned 64-bit words. Sums wrap around, and a shift is by its count modulo 64."""
+
+    def __init__(self, lanes: np.ndarray) -> None:
+        self.lanes = lanes.view(np.uint64)
+
+    __and__ = _by_lane(np.bitwise_and)
+    __or__ = _by_lane(np.bitwise_or)
+    __xor__ = _by_lane(np.bitwise_xor)
+    __add__ = _by_lane(np.add)
+    __sub__ = _by_lane(np.subtract)
+
+    def __lshift__(self, bits: "Words | int") -> "Words":
+        return Words(self.lanes << (_lanes(bits) & np.uint64(63)))
+
+    def __rshift__(self, bits: "Words | int") -> "Words":
+        return Words(self.lanes >> (_lanes(bits) & np.uint64(63)))
+
+    def __invert__(self) -> "Words":
+        return Words(~self.lanes)
+
+
+def _lanes(value: Words | int) -> Any:
+    return value.lanes if isinstance(value, Words) else np.uint64(int(value) % 2**64)
+
+
+def _ones_where(flags: np.ndarray) -> Words:
+    """From a flag for each lane, or one for each byte."""
+    return Words(np.negative(flags.astype(np.int64 if len(flags) == LANES else np.int8)))
+
+
+def _places(length: int, first: int, stride: int) -> list[int]:
+    places = [int(first) + lane * int(stride) for lane in range(LANES)]
+    if min(places) < 0 or max(places) >= length:
+        raise IndexError(f"the lanes at {places} lie outside an array of {length}")
+    return places
+
+
+@helper
+def load_lanes(words: Ints, first: int, stride: int) -> Words:
+    return Words(np.asarray(words)[_places(len(words), first, stride)])
+
+
+@helper
+def store_lanes(words: Ints, first: int, stride: int, values: Words) -> None:
+    np.asarray(words)[_places(len(words), first, stride)] = values.lanes.view(np.int64)
+
+
+@helper
+def load_text(data: Bytes, positions: Ints, first: int, stride: int, offset: int) -> Words:
+    """The eight bytes at `offset` from each of four positions, the first of them lowest."""
+    starts = load_lanes(positions, first, stride).lanes.view(np.int64) + int(offset)
+    if starts.min() < 0:
+        raise IndexError(f"the text at {starts} lies outside an array")
+    return Words(np.asarray(data)[starts[:, None] + np.arange(LANE_BYTES)].ravel())
+
+
+@helper
+def lanes_equal(words: Words, value: int) -> Words:
+    return _ones_where(words.lanes == _lanes(value))
+
+
+@helper
+def lanes_above(words: Words, value: int) -> Words:
+    """The lanes are compared as unsigned numbers."""
+    return _ones_where(words.lanes > _lanes(value))
+
+
+@helper
+def bytes_equal(words: Words, byte: int) -> Words:
+    return _ones_where(words.lanes.view(np.uint8) == int(byte))
+
+
+@helper
+def bytes_excess(words: Words, limit: int) -> Words:
+    """How far each byte lies above `limit`, or zero."""
+    return Words(np.maximum(words.lanes.view(np.uint8), np.uint8(limit)) - np.uint8(limit))
+
+
+@helper
+def first_bytes(counts: Words, skipped: int) -> Words:
+    """All ones in the first `count - skipped` bytes of each lane, for counts below 128."""
+    lowest_bytes = counts.lanes.view(np.int8)[::LANE_BYTES, None]
+    return _ones_where((lowest_bytes > np.arange(LANE_BYTES) + int(skipped)).ravel())
+
+
+@helper
+def decimal_value(digits: Words) -> Words:
+    """The number that each lane's bytes spell. They are 0 to 9, and the lowest comes first."""
+    weights = 10 ** np.arange(LANE_BYTES - 1, -1, -1, dtype=np.int64)
+    return Words(digits.lanes.view(np.uint8).reshape(LANES, LANE_BYTES) @ weights)
+
+
+@helper
+def nonzero_lanes(words: Words) -> int:
+    """A bit for each lane that is not zero."""
+    return Int64(np.packbits(words.lanes != 0, bitorder="little")[0])
+
+
+@helper
+def as_doubles(bits: Words) -> Doubles:
+    """The doubles that have these bits."""
+    return bits.lanes.view(np.float64)
+
+
+@helper
+def as_words(doubles: Doubles) -> Words:
+    """The bits of these doubles."""
+    return Words(doubles)

@@ -8,29 +8,30 @@ from typing import Any
 import numba
 import numpy as np
 
-from detmap.native import interpreter, lowering, vector_lowering  # noqa: F401
+from detmap.native import lowering, vector_lowering  # noqa: F401
 from detmap.native.arguments import convert
-from detmap.native.fingerprint import fingerprint
-from detmap.native.loader import use_pythons_c_library
+from detmap.native.intrinsics import interpret
 
 MAKERS: dict[type, Any] = {int: np.int64, float: float, bool: bool, np.ndarray: np.asarray}
 
 _dispatchers: dict[Callable[..., Any], Any] = {}
 
 
-def run(function: Callable[..., Any], arguments: Sequence[Any]) -> int:
+def run(function: Callable[..., Any], version: str | None, arguments: Sequence[Any]) -> int:
+    """`version` is the fingerprint of the function's module."""
     if numba.config.DISABLE_JIT:  # `njit` would hand back Python, whose integers do not wrap
-        return interpreter.run(function, arguments)
+        return interpret(function, arguments)
     if function not in _dispatchers:
-        _dispatchers.setdefault(function, _dispatcher(function))  # threads may race to here
+        _dispatchers.setdefault(
+            function, _dispatcher(function, version)
+        )  # threads may race to here
     return int(_dispatchers[function](*convert(function, arguments, MAKERS)) or 0)
 
 
-def _dispatcher(function: Callable[..., Any]) -> Any:
-    use_pythons_c_library()
+def _dispatcher(function: Callable[..., Any], version: str | None) -> Any:
     lowering.register_helpers(lowering.OPTIONS)
     njit = functools.partial(numba.njit, nogil=True, **lowering.OPTIONS)
-    if (version := fingerprint(function.__module__)) is None:
+    if version is None:
         return njit(function)
     # Numba's cache would miss a change to a helper or a constant in another file. It goes by the
     # function's name, so put the fingerprint there.

@@ -13,8 +13,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, register_jitable, type_callable
 
 from detmap.native import intrinsics
-from detmap.native.registry import HELPERS, RARE_HELPERS
-from detmap.native.settings import BOUNDS_CHECKED
+from detmap.native.arguments import BOUNDS_CHECKED, HELPERS, RARE_HELPERS
 
 OPTIONS = {"error_model": "numpy", "boundscheck": BOUNDS_CHECKED}
 BYTE, WORD, WIDE = ir.IntType(8), ir.IntType(64), ir.IntType(128)

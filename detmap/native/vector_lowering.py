@@ -1,4 +1,4 @@
-"""The LLVM instructions behind `vectors`. They name no processor, so they compile for any."""
+"""The LLVM instructions behind the vectors of `intrinsics`. They suit any processor."""
 
 import operator
 from typing import Any
@@ -7,7 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from detmap.native import vectors
+from detmap.native import intrinsics
+from detmap.native.intrinsics import LANE_BYTES, LANES
 from detmap.native.lowering import (
     BYTES,
     INT,
@@ -19,7 +20,6 @@ from detmap.native.lowering import (
     lowers,
     splat,
 )
-from detmap.native.vectors import LANE_BYTES, LANES
 
 VECTOR_BITS = 8 * LANE_BYTES * LANES
 WORD_OPERATORS = {
@@ -105,20 +105,20 @@ def _each_byte(builder: Any, byte: Any) -> Any:
     return splat(builder, builder.trunc(byte, ir.IntType(8)), lanes_of(8).count)
 
 
-@lowers(vectors.load_lanes, WORDS, INTS, INT, INT)
+@lowers(intrinsics.load_lanes, WORDS, INTS, INT, INT)
 def _load_lanes(builder: Any, words: Any, first: Any, stride: Any) -> Any:
     places = _places(builder, first, stride)
     return _joined(builder, [load(builder, words, place, WORD, 1) for place in places])
 
 
-@lowers(vectors.store_lanes, types.none, INTS, INT, INT, WORDS)
+@lowers(intrinsics.store_lanes, types.none, INTS, INT, INT, WORDS)
 def _store_lanes(builder: Any, words: Any, first: Any, stride: Any, values: Any) -> None:
     for lane, place in enumerate(_places(builder, first, stride)):
         word = builder.extract_element(values, WORD(lane))
         builder.store(word, address(builder, words, place, WORD, 1))
 
 
-@lowers(vectors.load_text, WORDS, BYTES, INTS, INT, INT, INT)
+@lowers(intrinsics.load_text, WORDS, BYTES, INTS, INT, INT, INT)
 def _load_text(
     builder: Any, data: Any, positions: Any, first: Any, stride: Any, offset: Any
 ) -> Any:
@@ -127,30 +127,30 @@ def _load_text(
     return _joined(builder, [load(builder, data, start, WORD, LANE_BYTES) for start in starts])
 
 
-@lowers(vectors.lanes_equal, WORDS, WORDS, INT)
+@lowers(intrinsics.lanes_equal, WORDS, WORDS, INT)
 def _lanes_equal(builder: Any, words: Any, value: Any) -> Any:
     return _ones_where(builder, builder.icmp_unsigned("==", words, splat(builder, value, LANES)))
 
 
-@lowers(vectors.lanes_above, WORDS, WORDS, INT)
+@lowers(intrinsics.lanes_above, WORDS, WORDS, INT)
 def _lanes_above(builder: Any, words: Any, value: Any) -> Any:
     return _ones_where(builder, builder.icmp_unsigned(">", words, splat(builder, value, LANES)))
 
 
-@lowers(vectors.bytes_equal, WORDS, WORDS, INT)
+@lowers(intrinsics.bytes_equal, WORDS, WORDS, INT)
 def _bytes_equal(builder: Any, words: Any, byte: Any) -> Any:
     text = builder.bitcast(words, lanes_of(8))
     return _ones_where(builder, builder.icmp_unsigned("==", text, _each_byte(builder, byte)))
 
 
-@lowers(vectors.bytes_excess, WORDS, WORDS, INT)
+@lowers(intrinsics.bytes_excess, WORDS, WORDS, INT)
 def _bytes_excess(builder: Any, words: Any, limit: Any) -> Any:
     operands = builder.bitcast(words, lanes_of(8)), _each_byte(builder, limit)
     excess = call_llvm(builder, "llvm.usub.sat.v32i8", lanes_of(8), *operands)
     return builder.bitcast(excess, WORDS.code)
 
 
-@lowers(vectors.first_bytes, WORDS, WORDS, INT)
+@lowers(intrinsics.first_bytes, WORDS, WORDS, INT)
 def _first_bytes(builder: Any, counts: Any, skipped: Any) -> Any:
     text, places = builder.bitcast(counts, lanes_of(8)), range(lanes_of(8).count)
     lowest = ir.VectorType(ir.IntType(32), len(places))([at - at % LANE_BYTES for at in places])
@@ -160,7 +160,7 @@ def _first_bytes(builder: Any, counts: Any, skipped: Any) -> Any:
     return _ones_where(builder, builder.icmp_signed(">", spread, limits))
 
 
-@lowers(vectors.decimal_value, WORDS, WORDS)
+@lowers(intrinsics.decimal_value, WORDS, WORDS)
 def _decimal_value(builder: Any, digits: Any) -> Any:
     """Join neighbours into pairs, fours and eights, by multiplications that processors have."""
 
@@ -174,17 +174,17 @@ def _decimal_value(builder: Any, digits: Any) -> Any:
     return builder.add(first, by_lane(builder.lshr, fours, 64, 32))
 
 
-@lowers(vectors.nonzero_lanes, INT, WORDS)
+@lowers(intrinsics.nonzero_lanes, INT, WORDS)
 def _nonzero_lanes(builder: Any, words: Any) -> Any:
     flags = builder.icmp_unsigned("!=", words, WORDS.code(None))
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), WORD)
 
 
-@lowers(vectors.as_doubles, DOUBLES, WORDS)
+@lowers(intrinsics.as_doubles, DOUBLES, WORDS)
 def _as_doubles(builder: Any, bits: Any) -> Any:
     return builder.bitcast(bits, DOUBLES.code)
 
 
-@lowers(vectors.as_words, WORDS, DOUBLES)
+@lowers(intrinsics.as_words, WORDS, DOUBLES)
 def _as_words(builder: Any, doubles: Any) -> Any:
     return builder.bitcast(doubles, WORDS.code)

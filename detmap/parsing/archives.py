@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from typing import BinaryIO
 
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 ENCRYPTED, UTF8_NAME = 0x1, 0x800  # bits of a member's flags
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OSError)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from detmap.parsing.table_columns import is_header
 from detmap.parsing.tokenizer import BLANKS
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas may be decimal marks
 MAX_TITLE_LINES = 20

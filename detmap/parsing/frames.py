@@ -9,7 +9,7 @@ import numpy as np
 from detmap.data.columns import number_distinct
 from detmap.native import FloatGrid, Floats, Indices
 from detmap.parsing.sheets import Attributes, as_numbers, not_a_box, values_by_name
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils import InputError, import_extra
 
 
 class FrameSheet:

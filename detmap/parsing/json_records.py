@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.parsing.files import read_json, read_utf8
-from detmap.utils.exceptions import InputError
+from detmap.parsing import read_json, read_utf8
+from detmap.utils import InputError
 
 FENCED = re.compile(r"```[a-z]{0,20}(.*)```", re.DOTALL)  # as language models wrap their answers
 

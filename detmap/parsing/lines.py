@@ -9,9 +9,9 @@ import numpy as np
 from detmap.data.columns import Ragged, gather_spans, number_distinct, offsets
 from detmap.native import Floats, Indices, Ints, parallel_map
 from detmap.parsing import tokenizer
-from detmap.parsing.scanner.numbers import PADDING
+from detmap.parsing.scanner.values import PADDING
 from detmap.parsing.tokenizer import BLANKS, EMPTY, GROUPED, SPACE, WITH_COMMA, WITH_POINT, Fields
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 BYTES_PER_PIECE = 1 << 20
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from detmap.parsing.files import is_stream, limit_expansion, opened
+from detmap.parsing import is_stream, limit_expansion, opened
 from detmap.parsing.frames import ArrowSheet
 from detmap.parsing.sheets import Attributes, values_by_name
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils import InputError, import_extra
 
 ALWAYS_ALLOWED_ROWS = 1 << 22
 MAX_ROWS_PER_BYTE = 4  # of Parquet, where a real box takes several bytes

@@ -10,11 +10,11 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from detmap.native import FloatGrid, Floats, Indices, Ints
+from detmap.parsing import read_utf8
 from detmap.parsing.delimited import BOX_HEADER, Header, TableFinder
-from detmap.parsing.files import read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import EMPTY, WORD
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 __all__ = ["DelimitedSheet", "Header", "Sheet", "as_numbers", "not_a_box"]
 

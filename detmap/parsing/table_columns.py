@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE
+from detmap.data import CROWD, DIFFICULT, GROUP_OF, IGNORE
 
 # Each role's names, best first, in lower case and without punctuation or spaces.
 ROLES = {

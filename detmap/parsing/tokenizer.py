@@ -6,7 +6,7 @@ import numpy as np
 
 from detmap.native import Bytes, Floats, Ints, helper, kernel
 from detmap.native.intrinsics import load_byte
-from detmap.parsing.scanner.numbers import (
+from detmap.parsing.scanner.values import (
     MINUS,
     PLUS,
     POINT,

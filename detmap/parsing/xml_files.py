@@ -3,8 +3,8 @@
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from detmap.parsing.files import read_bytes
-from detmap.utils.exceptions import InputError
+from detmap.parsing import read_bytes
+from detmap.utils import InputError
 
 MAX_DEPTH = 64
 

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from detmap.data.tables import Images
+from detmap.data import Images
 from detmap.display.overview import pluralize
 from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.io.sizes import upright_size
 from detmap.metrics._pictures import rgb_image
-from detmap.parsing.files import as_path, is_file, is_folder
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.parsing import as_path, is_file, is_folder
+from detmap.utils import InputError, InputWarning
 
 T = TypeVar("T")
 

@@ -11,17 +11,16 @@ from detmap.analysis.base import score_text
 from detmap.analysis.calibration import calibration
 from detmap.analysis.confusion import confusion
 from detmap.analysis.errors import find_errors
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.froc import REFERENCE_FPPI
 from detmap.analysis.miss_rate import within_budgets
-from detmap.display import charts
+from detmap.display import cell, charts
 from detmap.display.charts import Curve
 from detmap.display.overview import threshold_text
-from detmap.display.terminal import cell
+from detmap.engine import Evaluation
 from detmap.engine.ranking import CurveSpec
 from detmap.protocols import Protocol, require_support, supports
 from detmap.report.excerpts import ERROR_NAMES, matrix_excerpt
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.rates import Sweep
 
 if TYPE_CHECKING:

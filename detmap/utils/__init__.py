@@ -1,1 +1,149 @@
-"""What every layer needs: exceptions, validation, progress, output and rates."""
+"""The version, the errors and warnings, and the checks of a caller's values that raise them."""
+
+import contextlib
+import importlib
+import math
+import sys
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:  # `import detmap` and `detmap --help` do without NumPy
+    import numpy as np
+
+__version__ = "0.2.0"
+
+
+# ---- Errors and warnings -------------------------------------------------------------------------
+
+# A warning points past the frames of these packages. The last two call detmap for their users.
+LIBRARIES = ("detmap", "torchmetrics", "transformers")
+
+
+class InputError(ValueError):
+    """Input that has no right figure. The message names the place, the cause and the remedy."""
+
+
+class InputWarning(NamedTuple):
+    """A likely mistake in input that was scored as written. The code is stable."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"warning [{self.code}]: {self.message}"
+
+
+class DetmapWarning(UserWarning):
+    """The category of every Python warning that detmap issues. `code` is stable.
+
+    Each `InputWarning` of a result is also issued as one of these, by the call that returns it.
+    """
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def warn_caller(warning: DetmapWarning) -> None:
+    """Issue a Python warning at the line of the user's code that called detmap."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
+
+
+def raise_on_warnings(found: list[InputWarning]) -> None:
+    """What `strict` does."""
+    if found:
+        raise InputError("\n".join(f"[{code}] {message}" for code, message in found))
+
+
+class MissingExtraError(ImportError):
+    """An optional package is needed. The message has the command that installs it."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional package that detmap's `extra` installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"this needs {module}, which did not import ({error}). "
+            f'In detmap\'s source folder, run: pip install ".[{extra}]"'
+        ) from error
+
+
+# ---- Checks of a caller's values, whose errors name the argument ---------------------------------
+
+
+def _as_float(value: Any) -> float:
+    """Any single number, such as a tensor's maximum. NaN for anything else."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if not isinstance(value, bool | str | bytes):
+            return float(value)
+    return math.nan
+
+
+def finite_number(value: Any, name: str) -> float:
+    if not math.isfinite(number := _as_float(value)):
+        raise InputError(f"{name} must be a finite number, not {value!r:.80}")
+    return number
+
+
+def positive_number(value: Any, name: str, below: float = math.inf) -> float:
+    if not 0 < (number := _as_float(value)) < below:
+        limit = f" below {below:g}" if below < math.inf else ""
+        raise InputError(f"{name} must be a positive number{limit}, not {value!r:.80}")
+    return number
+
+
+def fraction(value: Any, name: str) -> float:
+    if not 0 <= (number := _as_float(value)) <= 1:
+        raise InputError(f"{name} must be from 0 to 1, not {value!r:.80}")
+    return number
+
+
+def whole_number(value: Any, name: str, lowest: int = 1, highest: float = math.inf) -> int:
+    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        limit = f" to {highest:,}" if highest < math.inf else ""
+        raise InputError(f"{name} must be a whole number from {lowest}{limit}, not {value!r:.80}")
+    return int(value)
+
+
+def first_few(values: Iterable[Any], most: int = 4) -> str:
+    """The first few values, for a message."""
+    shown = [f"{value!r:.60}" for value in values]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def as_list(values: Any) -> list[Any]:
+    """An option's values, given as one value, several, or text with commas."""
+    if isinstance(values, str):
+        return [value.strip() for value in values.split(",")]
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
+def as_array(value: Any, what: str) -> "np.ndarray":
+    """A numeric array from a list, an array or a tensor. It may share memory with `value`."""
+    import numpy as np
+
+    if hasattr(value, "detach"):
+        try:
+            return value.numpy(force=True)
+        except TypeError:  # NumPy has no bfloat16 or float8; float32 holds them exactly
+            return value.detach().float().cpu().numpy()
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        value = [as_array(row, what) for row in value]
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what}: expected a regular array of numbers ({error})") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what}: expected numbers, got {value!r:.60}")
+    return array

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(

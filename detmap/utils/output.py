@@ -10,12 +10,12 @@ import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from detmap.utils import InputError, InputWarning
 
-from detmap.utils.exceptions import InputError, InputWarning
+if TYPE_CHECKING:
+    from pathlib import Path
 
 JSON_FORMAT_VERSION = 1  # of everything that `--json` prints
 STANDARD_STREAM = "-"  # in place of a path, standard input or output
@@ -83,7 +83,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
         if _is_stream(path):
             _append(path, content)
         else:
-            _replace(Path(os.path.realpath(path)), content)
+            _replace(_real_path(path), content)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -99,7 +99,7 @@ def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str])
 
     if path == STANDARD_STREAM:
         raise InputError("a folder cannot be written to standard output. Give it a name.")
-    target, name = Path(os.path.realpath(path)), f".detmap-{os.urandom(6).hex()}.partial"
+    target, name = _real_path(path), f".detmap-{os.urandom(6).hex()}.partial"
     inside, beside = target / name, target.parent / name
     try:
         if (exists := target.exists()) and not (target.is_dir() and _is_empty(target)):
@@ -120,14 +120,20 @@ def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str])
             shutil.rmtree(each, ignore_errors=True)
 
 
-def _is_empty(folder: Path) -> bool:
+def _real_path(path: str | os.PathLike[str]) -> "Path":
+    from pathlib import Path  # which a command that writes no file does without
+
+    return Path(os.path.realpath(path))
+
+
+def _is_empty(folder: "Path") -> bool:
     """A new disk has lost+found, and a run that was killed leaves its hidden folder."""
     return all(
         each.name == "lost+found" or each.match(".detmap-*.partial") for each in folder.iterdir()
     )
 
 
-def _replace_folder(target: Path, inside: Path, beside: Path) -> bool:
+def _replace_folder(target: "Path", inside: "Path", beside: "Path") -> bool:
     """Whether the new folder has taken the place of the empty one, which it lies in.
 
     That is not for the working folder, nor for one with another owner. A mount point refuses.
@@ -146,7 +152,7 @@ def _replace_folder(target: Path, inside: Path, beside: Path) -> bool:
     return True
 
 
-def _move_into(target: Path, partial: Path) -> None:
+def _move_into(target: "Path", partial: "Path") -> None:
     """Move the files one by one, and back if that is interrupted.
 
     If the process is killed meanwhile, the name `UNFINISHED` remains, which the readers refuse.
@@ -185,7 +191,7 @@ def _append(path: str | os.PathLike[str], content: bytes) -> None:
         stream.write(content)
 
 
-def _replace(target: Path, content: bytes) -> None:
+def _replace(target: "Path", content: bytes) -> None:
     partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
     try:
         partial.write_bytes(content)
@@ -199,7 +205,9 @@ def _replace(target: Path, content: bytes) -> None:
 
 def jsonable(value: Any) -> Any:
     """Plain Python values, with None in place of NaN and infinities."""
-    if isinstance(value, np.ndarray | np.generic):
+    if type(value) in (str, int):
+        return value
+    if hasattr(value, "tolist"):  # of NumPy
         value = value.tolist()
     if isinstance(value, InputWarning):
         return value._asdict()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.utils.validation import positive_number
+from detmap.utils import positive_number
 
 MAX_BETA = 1e100  # its square, times any count, is still finite
 

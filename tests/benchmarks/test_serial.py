@@ -13,10 +13,10 @@ from benchmarks.workloads import write_coco
 SCRIPT = """
 import sys
 from benchmarks.serial import Stopwatch
-from detmap.parsing.scanner import stream
+from detmap.parsing import scanner
 stopwatch = Stopwatch()
 with stopwatch.attached():
-    for stream.CHUNK_BYTES in (10**7, 10**4):
+    for scanner.CHUNK_BYTES in (10**7, 10**4):
         times = stopwatch.measure(*sys.argv[1:], protocol="voc12", threads=4)
         print(times.parallel > 0, times.lone_kernels > 0, times.python > 0)
 """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.checks.classes import COCO_IDS
+from detmap.checks.detections import COCO_IDS
 from tests.conftest import ROOT
 from tests.support.scenes import changed, scene, warnings
 

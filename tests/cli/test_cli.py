@@ -10,8 +10,8 @@ import sys
 import pytest
 
 import detmap
-from detmap.data.keywords import IouType, PlotKind, ProtocolName, choices_of
 from detmap.geometry import GEOMETRIES
+from detmap.keywords import IouType, PlotKind, ProtocolName, choices_of
 from detmap.report.plots import PLOTS
 from tests.conftest import ROOT
 

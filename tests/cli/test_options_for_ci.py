@@ -5,8 +5,8 @@ import json
 import pytest
 
 import detmap
+from detmap.display import TextTable
 from detmap.display.markdown import markdown
-from detmap.display.terminal import TextTable
 
 
 @pytest.fixture

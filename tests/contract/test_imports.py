@@ -9,6 +9,7 @@ LAYERS = [
     "utils",
     "native",
     "protocols",
+    "keywords",
     "data",
     "parsing",
     "geometry",

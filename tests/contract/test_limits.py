@@ -44,7 +44,7 @@ def test_parquet_holds_repeated_text_once(tmp_path):
 
 
 def test_a_compressed_archive_past_the_limit_is_refused(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("detmap.parsing.files.ALWAYS_ALLOWED_BYTES", 1000)
+    monkeypatch.setattr("detmap.parsing.ALWAYS_ALLOWED_BYTES", 1000)
     for save, status in ((np.savez, 0), (np.savez_compressed, 2)):
         save(tmp_path / "zeros.npz", np.zeros((200_000, 2)))
         done = cli("metrics", "fid", tmp_path / "zeros.npz", tmp_path / "zeros.npz")

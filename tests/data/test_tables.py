@@ -1,7 +1,7 @@
 import numpy as np
 
 import detmap
-from detmap.data.tables import Table
+from detmap.data import Table
 from tests.support.oracles import random_coco
 
 

@@ -6,7 +6,7 @@ import pytest
 from detmap.data.options import Options
 from detmap.engine.matching import match
 from detmap.engine.ranking import CurveSpec, count_objects, rank
-from detmap.io.loading import load
+from detmap.io import load
 from detmap.native import use_threads
 from detmap.protocols import PROTOCOLS
 from tests.support.oracles import random_coco

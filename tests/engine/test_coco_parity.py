@@ -13,13 +13,13 @@ from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotoo
 def tiny_tasks(monkeypatch):
     """Cut even a small set into many tasks and batches, so that threads really share it."""
     from detmap.engine import matching
-    from detmap.geometry import pairs
+    from detmap.geometry import boxes
     from detmap.native import threads
 
     monkeypatch.setattr(matching, "ROWS_PER_TASK", 16)
     monkeypatch.setattr(threads, "ROWS_PER_TASK", 16)
     monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))
-    monkeypatch.setattr(pairs, "PAIRS_PER_BATCH", 4)
+    monkeypatch.setattr(boxes, "PAIRS_PER_BATCH", 4)
     monkeypatch.setattr("detmap.engine.ranking.SAMPLES_AT_ONCE", 2500)
     monkeypatch.setattr("detmap.engine.ranking.TASK_COST", 1)
 

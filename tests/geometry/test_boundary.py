@@ -5,7 +5,7 @@ from scipy import ndimage
 import detmap
 from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.io.loading import load
+from detmap.io import load
 
 
 def blobs(rng, count, shape):

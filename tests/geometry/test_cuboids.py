@@ -10,8 +10,8 @@ from shapely import affinity
 import detmap
 from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder
-from detmap.io.loading import load
+from detmap.geometry.boxes import PairFinder
+from detmap.io import load
 
 COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw")
 

@@ -6,8 +6,8 @@ import pytest
 import detmap
 from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder
-from detmap.io.loading import load
+from detmap.geometry.boxes import PairFinder
+from detmap.io import load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
 from tests.support.random_shapes import random_poses
@@ -194,7 +194,7 @@ def test_an_area_larger_than_the_labelled_points_is_no_placeholder():
 
 @pytest.mark.parametrize("nested_rows", [0, 1])
 def test_flat_and_nested_lists_in_a_file_give_the_poses_of_json(nested_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("detmap.parsing.scanner.stream.CHUNK_BYTES", 3000)
+    monkeypatch.setattr("detmap.parsing.scanner.CHUNK_BYTES", 3000)
     truth, results = random_poses(1)
     expected = np.reshape([each["keypoints"] for each in results], (-1, 17, 3))
     for record in results[len(results) - nested_rows :]:

@@ -6,14 +6,14 @@ import pytest
 from pycocotools import mask as reference
 
 import detmap
+from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Classes, Images, Origin, Table
 from detmap.geometry import geometry
 from detmap.geometry.masks import from_arrays
 from detmap.geometry.masks.reading import _parse
 from detmap.geometry.masks.runs import Masks
-from detmap.io.loading import assemble, load
+from detmap.io import assemble, load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
 from tests.support.random_shapes import compressed, listed_counts, of_polygons, random_masks

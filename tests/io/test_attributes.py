@@ -8,8 +8,7 @@ import pytest
 
 import detmap
 from detmap.data.options import Options
-from detmap.io import readers
-from detmap.io.loading import load_ground_truth
+from detmap.io import load_ground_truth, read_side
 from tests.support import format_writers as to
 from tests.support.format_writers import write
 
@@ -74,7 +73,7 @@ def test_coco_in_memory_with_ids_that_are_text():
 
 def test_a_coco_file_that_has_changed(tmp_path):
     path = write(tmp_path / "gt.json", FILES["coco.json"])
-    origin = readers.read(path, "gt", Options()).origin
+    origin = read_side(path, "gt", Options()).origin
     write(path, json.dumps({"annotations": COCO[:1]}))
     with pytest.raises(detmap.InputError, match="changed since"):
         origin.attributes()
@@ -88,7 +87,7 @@ def test_arrays():
         "pose": ["left"],
         "image": np.ones((1, 4, 4)),
     }
-    attributes = readers.read([first, second], "gt", Options()).origin.attributes()
+    attributes = read_side([first, second], "gt", Options()).origin.attributes()
     assert attributes == {"level": [3, 0.5, None], "pose": [None, None, "left"]}
 
 
@@ -107,7 +106,7 @@ def test_batches_may_differ_in_their_attributes():
 def test_cvat_tags_are_attributes_of_images(tmp_path):
     tags = '<tag label="night"/><tag label="weather"><attribute name="sky">rain</attribute></tag>'
     gt = f'<annotations><image name="a.jpg">{tags}</image><image name="b.jpg"/></annotations>'
-    assert readers.read(write(tmp_path / "a.xml", gt), "gt", Options()).images.attributes() == {
+    assert read_side(write(tmp_path / "a.xml", gt), "gt", Options()).images.attributes() == {
         "a": {"night": True, "weather": True, "sky": "rain", "tag": ["night", "weather"]},
         "b": {"night": False, "weather": False},
     }

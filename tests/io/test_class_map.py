@@ -7,7 +7,7 @@ import pytest
 
 import detmap
 from detmap.data.options import Options
-from detmap.io.loading import load
+from detmap.io import load
 from detmap.io.names import read_names
 from tests.support import format_writers as to
 from tests.support.format_figures import reference_stats

@@ -12,7 +12,7 @@ from pycocotools import mask as coco_mask
 
 import detmap
 from detmap.data.options import Options
-from detmap.io import readers
+from detmap.io import read_side
 from tests.support import format_writers as to
 from tests.support.format_writers import write
 
@@ -48,7 +48,7 @@ def test_a_project_of_videos(tmp_path):
     )
     assert detmap.evaluate(gt, dt, split="val").map == pytest.approx(1)
     assert detmap.evaluate(gt, dt, split="Train").map == 0
-    side = readers.read(gt, "gt", Options.of({"split": "val"}))
+    side = read_side(gt, "gt", Options.of({"split": "val"}))
     assert (side.table.positions().tolist(), len(side.images.ids)) == ([2, 3], 5)
     assert side.origin.locate(3).endswith("frame 1, object 1")
     for split, message in ((None, "more than one has the frame '0'"), ("test", "no subset 'test'")):

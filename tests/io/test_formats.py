@@ -127,6 +127,5 @@ def test_two_coco_files_import_no_other_reader(sample):
     modules = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     loaded = set(re.findall(r"detmap\.((?:io\.readers|io\.joining|parsing)\.\w+)", modules))
     assert "io.readers.coco" in loaded
-    plumbing = {"parsing.files", "parsing.scanner", "io.joining.links", "io.readers.registry"}
-    plumbing |= {"io.readers.marks"}
+    plumbing = {"parsing.scanner"}
     assert {name for name in loaded if "coco" not in name} <= plumbing

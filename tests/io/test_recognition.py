@@ -12,9 +12,9 @@ import pytest
 
 import detmap
 from detmap.data.options import Options
-from detmap.io import readers
+from detmap.io import read_side
+from detmap.io.readers import READERS, TOOLS, by_suffix_and_mark
 from detmap.io.readers.recognition import recognise_path
-from detmap.io.readers.registry import READERS, TOOLS, by_suffix_and_mark
 from tests.support import format_writers as to
 from tests.support import tool_writers as by
 from tests.support.format_figures import GIVEN, assert_right
@@ -27,7 +27,7 @@ KIN = [NUMBER_LINES | {"kitti", "visdrone"}, {"qwen", "qwen3"}]
 
 
 def read(source, side, name=None):
-    return readers.read(source, side, Options.of({f"{side}_format": name}))
+    return read_side(source, side, Options.of({f"{side}_format": name}))
 
 
 def corners(annotations):
@@ -164,7 +164,7 @@ def test_cvats_yolo_export_keeps_its_names_above_the_subsets(tmp_path):
 
 
 def test_a_zip_past_the_limit_or_damaged_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("detmap.parsing.files.ALWAYS_ALLOWED_BYTES", 200_000)
+    monkeypatch.setattr("detmap.parsing.ALWAYS_ALLOWED_BYTES", 200_000)
     files = {f"{image}.txt": "cat 1 1 5 5\n" * 10_000 for image in "ab"}  # each is below the limit
     path = zipped(to.write_all(tmp_path / "gt", files), tmp_path / "gt.zip")
     with pytest.raises(detmap.InputError, match="limit for a zip"):
@@ -178,7 +178,7 @@ def test_a_zip_past_the_limit_or_damaged_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("cell", ["long text", "long list"])
 def test_parquet_past_the_limit_is_refused(cell, tmp_path, monkeypatch):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    monkeypatch.setattr("detmap.parsing.files.ALWAYS_ALLOWED_BYTES", 100_000)
+    monkeypatch.setattr("detmap.parsing.ALWAYS_ALLOWED_BYTES", 100_000)
     monkeypatch.setattr("detmap.parsing.parquet.ALWAYS_ALLOWED_ROWS", 10)
     image, box = ("a" * 10**7, np.ones(4)) if cell == "long text" else ("a", np.ones(10**6))
     table = arrow.table({"image": [image], "label": [1], "bbox": [box]})

@@ -8,7 +8,7 @@ import pytest
 
 import detmap
 from detmap.data.options import Options
-from detmap.io import readers
+from detmap.io import read_side
 from tests.support import format_writers as to
 from tests.support import tool_writers as by
 from tests.support.format_figures import assert_detections_right
@@ -36,7 +36,7 @@ def as_json(path, frame):
 
 
 def read(tmp_path, text, side="gt", **options):
-    return readers.read(to.write(tmp_path / "a.csv", text), side, Options.of(options))
+    return read_side(to.write(tmp_path / "a.csv", text), side, Options.of(options))
 
 
 def codes(annotations):
@@ -48,7 +48,7 @@ def test_other_columns_are_attributes(save, tmp_path):
     text = "image,label,x1,y1,x2,y2,weather,occluded,annotation_id\n"
     text += "c,,,,,,fog,,5\na,cat,1,1,5,5,wet,1,7\na,cat,2,2,6,6,wet,0,8\nb,cat,1,1,5,5,dry,,9\n"
     source = save(tmp_path / "gt", pandas.read_csv(io.StringIO(text)))
-    found = pickle.loads(pickle.dumps(readers.read(source, "gt", Options())))
+    found = pickle.loads(pickle.dumps(read_side(source, "gt", Options())))
     attributes = found.origin.attributes()
     assert set(attributes) == {"weather", "occluded", "annotation_id"}
     assert [attributes["occluded"][at] for at in found.table.positions()] == [1, 0, None]

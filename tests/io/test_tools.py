@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import detmap
+from detmap.data import CROWD, EXCLUDED
 from detmap.data.options import Options
-from detmap.data.tables import CROWD, EXCLUDED
-from detmap.io import readers
-from detmap.io.readers import registry, tools
+from detmap.io import read_side, readers
+from detmap.io.readers import tools
 from tests.support import format_writers as to
 from tests.support import tool_writers as by
 from tests.support.format_figures import assert_right
@@ -22,7 +22,7 @@ OF_MODELS += [by.transformers, by.qwen, by.gemini, by.supervision, by.kaggle]
 
 
 def read(source, side="gt", **options):
-    return readers.read(source, side, Options.of(options))
+    return read_side(source, side, Options.of(options))
 
 
 def saved(tmp_path, document, name="a.json"):
@@ -35,7 +35,7 @@ def codes(annotations):
 
 
 def test_each_tool_can_be_named():
-    assert set(registry.TOOLS) == set(tools.TOOLS)
+    assert set(readers.TOOLS) == set(tools.TOOLS)
 
 
 @pytest.mark.parametrize("writer", [*EITHER_SIDE, by.label_studio_min, by.retinanet, by.kaggle])

@@ -7,8 +7,7 @@ import pytest
 import detmap
 from detmap.data.options import Options
 from detmap.engine.duplicates import without_duplicate_objects
-from detmap.io import readers
-from detmap.io.loading import load_ground_truth
+from detmap.io import load_ground_truth, read_side
 from tests.support import format_writers as to
 from tests.support.format_figures import GIVEN, assert_detections_right, assert_right
 from tests.support.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, write
@@ -65,7 +64,7 @@ def test_labels_with_track_ids(is_first, tmp_path):
     gt = to.per_image(tmp_path / "gt", OBJECTS, fields)
     assert_right(gt, to.yolo(tmp_path / "dt", DETECTIONS), **GIVEN)
     if not is_first:
-        ids = readers.read(gt, "gt", Options()).origin.attributes()["track_id"]
+        ids = read_side(gt, "gt", Options()).origin.attributes()["track_id"]
         assert sorted(ids) == list(range(len(OBJECTS)))
 
 
@@ -75,7 +74,7 @@ def test_a_line_with_an_empty_mask(line, tmp_path):
     first = dt / f"{IMAGES[0]}.txt"
     write(first, f"{line}\n{first.read_text()}")
     assert_detections_right(dt, ["skipped-shapes"])
-    assert readers.read(dt, "dt", Options()).table.positions()[0] == 1
+    assert read_side(dt, "dt", Options()).table.positions()[0] == 1
 
 
 @pytest.mark.parametrize("scale", [1, 1 / 1024])

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from detmap.native import fingerprint, registry
+from detmap.native import arguments, calling
 
 KERNEL = """
 from detmap.native import kernel
@@ -44,13 +44,13 @@ def fingerprint_of(folder, old="", new=""):
     folder.mkdir()
     for name, text in SOURCES.items():
         (folder / f"{name}.py").write_text(text.replace(old, new), "utf-8")
-    kernels, helpers = len(registry.KERNELS), len(registry.HELPERS)
+    kernels, helpers = len(arguments.KERNELS), len(arguments.HELPERS)
     sys.path.insert(0, str(folder))
     try:
         importlib.import_module("subject")
-        return fingerprint.fingerprint.__wrapped__("subject")
+        return calling.fingerprint.__wrapped__("subject")
     finally:
-        del sys.path[0], registry.KERNELS[kernels:], registry.HELPERS[helpers:]
+        del sys.path[0], arguments.KERNELS[kernels:], arguments.HELPERS[helpers:]
         for name in SOURCES:
             del sys.modules[name]
 

@@ -6,13 +6,13 @@ import operator
 import numpy as np
 import pytest
 
-from detmap.native import Bytes, Floats, Ints, interpreter
-from detmap.native.interpreter import Int64
+from detmap.native import Bytes, Floats, Ints, intrinsics
+from detmap.native.intrinsics import Int64
 
 EDGES = [0, 1, -1, 3, -77, 2**31, 2**62 + 5, 2**63 - 1, -(2**63)]
 
 
-@pytest.mark.parametrize("name", interpreter.WRAPPING_OPERATORS)
+@pytest.mark.parametrize("name", intrinsics.WRAPPING_OPERATORS)
 def test_integers_wrap_as_numpys_64_bit_arrays_do(name):
     operation = getattr(operator, f"__{name}__")
     rights = [0, 1, 31, 63] if "shift" in name else EDGES[1:]
@@ -31,7 +31,7 @@ def test_items_widen_when_read_and_are_cut_when_written():
         return data[0] * data[0]
 
     data, words, ratios = np.array([200, 0], np.uint8), np.zeros(2, np.int64), np.zeros(1)
-    assert interpreter.run(work, (data, words, ratios, 0)) == 40_000
+    assert intrinsics.interpret(work, (data, words, ratios, 0)) == 40_000
     assert (data[1], *words, *ratios) == (144, -1, -(2**63), np.inf)
 
 
@@ -40,4 +40,4 @@ def test_an_index_never_counts_from_the_end():
         return words[len(words) - 3]
 
     with pytest.raises(IndexError, match="negative"):
-        interpreter.run(last, [np.zeros(2, np.int64)])
+        intrinsics.interpret(last, [np.zeros(2, np.int64)])

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import detmap
+from detmap.native.calling import this_target
 from detmap.native.compiler import linker_command
-from detmap.native.target import this_target
 
 KERNEL = """
 from detmap.native import Ints, kernel
@@ -161,7 +161,7 @@ def test_the_interpreter_needs_no_compiler(folder):
 def test_without_sources_the_shipped_code_runs_or_else_numba(folder):
     compileall.compile_file(folder / "tiny.py", legacy=True, quiet=1)
     (folder / "tiny.py").unlink()
-    shipped = "import pathlib, detmap.native.store as s; s.PREBUILT = pathlib.Path('cache')"
+    shipped = "import pathlib, detmap.native.calling as s; s.PREBUILT = pathlib.Path('cache')"
     out, err = call(folder, before=shipped)
     assert (out[0], "numba" in out, err) == ("42", False, "")
     out, err = call(folder)
@@ -170,10 +170,8 @@ def test_without_sources_the_shipped_code_runs_or_else_numba(folder):
 
 def test_numpys_private_names_may_go(folder):
     gone = """
-import numpy._core.multiarray as one, numpy._core._multiarray_umath as other
-del one._set_madvise_hugepage, other.__cpu_features__
-from detmap.native.memory import small_pages
-with small_pages(): pass
+import numpy._core._multiarray_umath as private
+del private.__cpu_features__
 """
     out, err = call(folder, before=gone)
     assert (out[0], err) == ("42", "")  # and so the same processor was found

@@ -13,7 +13,7 @@ import pytest
 
 import detmap
 from detmap.data import columns
-from detmap.native import calling, parallel_map, registry, store, use_threads
+from detmap.native import arguments, calling, parallel_map, use_threads
 from tests.support.oracles import random_coco
 
 ROOT = Path(__file__).parents[2]
@@ -60,27 +60,16 @@ def test_a_forked_child_can_evaluate_even_if_a_lock_was_held():
 
     data = random_coco(0)
     expected = detmap.evaluate(*data).map
-    with store._lock:
+    with calling._lock:
         if (child := os.fork()) == 0:
             try:
                 signal.alarm(60)
-                store._loaded.clear()
+                calling._loaded.clear()
                 calling._runner.cache_clear()
                 os._exit(detmap.evaluate(*data, threads=2).map != expected)
             finally:
                 os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
-
-
-@pytest.mark.parametrize("were_huge", [True, False])
-def test_numpys_choice_of_pages_is_given_back(were_huge, monkeypatch):
-    from numpy._core.multiarray import _set_madvise_hugepage
-
-    monkeypatch.delenv("NUMPY_MADVISE_HUGEPAGE", raising=False)
-    original = _set_madvise_hugepage(were_huge)
-    with pytest.raises(detmap.InputError):
-        detmap.evaluate("absent.json", "absent.json")
-    assert _set_madvise_hugepage(original) == were_huge
 
 
 def test_no_kernel_counts_from_the_end():
@@ -90,5 +79,12 @@ def test_no_kernel_counts_from_the_end():
             importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     counts_back = re.compile(r"\w\[([^]:]*, )?-\d+[],]")
     assert counts_back.search("starts[-1]") and counts_back.search("grid[row, -2]")
-    compiled = registry.KERNELS + registry.HELPERS
+    compiled = arguments.KERNELS + arguments.HELPERS
     assert [each for each in compiled if counts_back.search(inspect.getsource(each))] == []
+
+
+def test_a_plain_evaluation_imports_few_of_our_modules():
+    """Each costs a fifth of a millisecond before it runs a line."""
+    command = ["eval", "fixtures/sample/gt.json", "fixtures/sample/dt.json"]
+    loaded = modules_loaded(f"import detmap.cli; sys.exit(detmap.cli.main({command}))")
+    assert 30 < sum(name.partition(".")[0] == "detmap" for name in loaded) < 45

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from detmap.native import cores, parallel_map, parallel_map_in_order, use_threads
+from detmap.native import parallel_map, parallel_map_in_order, threads, use_threads
 from detmap.native.threads import thread_count
 
 PATIENCE = 20  # seconds; only a broken pool waits so long
@@ -126,8 +126,8 @@ def test_the_default_count_respects_a_cpu_quota(own, files, expected, tmp_path, 
     for name, text in (files | ({"own": own} if own else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(threads, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(threads, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(64)), raising=False)
     assert thread_count() == expected
     with use_threads(100):

@@ -7,7 +7,7 @@ import pytest
 
 from detmap.cli import COMMANDS
 from detmap.io.readers import READERS
-from detmap.native import calling, registry
+from detmap.native import arguments, calling
 from detmap.native.compiler import kernel_modules
 from tests.support.tour import write_tour
 
@@ -37,6 +37,6 @@ def test_the_tour_reaches_every_command_reader_and_kernel(tmp_path, cli, monkeyp
         assert run.status == 0 or " formats/" in command, (command, run.err)
         if run.status == 0:
             reached |= {command.split()[0], *called}
-    wanted = {*COMMANDS, *readers, *(kernel.__name__ for kernel in registry.KERNELS)}
+    wanted = {*COMMANDS, *readers, *(kernel.__name__ for kernel in arguments.KERNELS)}
     for_arrays = {"detmap.io.readers.per_image", "find_bounds"}  # .ci/figures.py runs these itself
     assert wanted - reached - OUT_OF_REACH == for_arrays

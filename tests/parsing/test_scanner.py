@@ -17,12 +17,10 @@ import detmap
 from detmap.data.options import Options
 from detmap.io.readers import coco
 from detmap.native import use_threads
-from detmap.parsing.files import opened
-from detmap.parsing.scanner import document, stream
-from detmap.parsing.scanner.records import BOX, RAW, READ
-from detmap.parsing.scanner.template import INTEGER, NUMBER, TEXT
-from detmap.parsing.scanner.source import Source
-from detmap.parsing.scanner.syntax import MAX_DEPTH
+from detmap.parsing import opened, scanner
+from detmap.parsing.scanner import Source
+from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT
+from detmap.parsing.scanner.values import MAX_DEPTH
 from tests.support.oracles import random_coco
 
 KINDS = {"image_id": INTEGER, "score": NUMBER, "bbox": BOX, "segmentation": TEXT}
@@ -37,7 +35,7 @@ def scan(tmp_path):
         path = tmp_path / "records.json"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         with opened(path) as file:
-            cursor = document.Document(Source(file, path.name))
+            cursor = scanner.Document(Source(file, path.name))
             fields = cursor.array_fields(KINDS)
             cursor.expect(b"")
         records = [{} for _ in fields["score"].states]
@@ -54,9 +52,9 @@ def scan(tmp_path):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """Put chunk and window boundaries everywhere."""
-    monkeypatch.setattr(stream, "CHUNK_BYTES", 193)
-    monkeypatch.setattr(stream, "OVERHANG", 16)
-    monkeypatch.setattr(document, "FIRST_WINDOW", 7)
+    monkeypatch.setattr(scanner, "CHUNK_BYTES", 193)
+    monkeypatch.setattr(scanner, "OVERHANG", 16)
+    monkeypatch.setattr(scanner, "FIRST_WINDOW", 7)
 
 
 def known(records):
@@ -217,7 +215,7 @@ def similar_records(rng):
 
 @pytest.mark.parametrize("chunk_bytes", [400, 10**5])
 def test_records_like_the_one_before_are_checked_as_strictly(scan, monkeypatch, chunk_bytes):
-    monkeypatch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(scanner, "CHUNK_BYTES", chunk_bytes)
     rng = random.Random(chunk_bytes)
     with use_threads(1):
         verdicts = [
@@ -229,7 +227,7 @@ def test_records_like_the_one_before_are_checked_as_strictly(scan, monkeypatch, 
 def test_one_odd_value_does_not_make_the_next_ones_raw():
     text = json.dumps([{"score": each} for each in (1, None, None, 2, 3, "a", 4, 5)]).encode()
     source = Source.holding(np.frombuffer(text, np.uint8), "text")
-    states = document.Document(source).array_fields(KINDS)["score"].states
+    states = scanner.Document(source).array_fields(KINDS)["score"].states
     assert states.tolist() == [READ, RAW, RAW, READ, READ, RAW, READ, READ]
 
 

@@ -5,9 +5,9 @@ import gzip
 import pytest
 
 from detmap.analysis.tags import tagged_attributes
+from detmap.data import Images
 from detmap.data.options import Options
-from detmap.data.tables import Images
-from detmap.io import readers
+from detmap.io import read_side
 from detmap.metrics import _files
 from detmap.parsing.delimited import AnyColumns
 from detmap.parsing.sheets import DelimitedSheet
@@ -27,7 +27,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_command_reads_a_table_alike(tmp_path, name):
     (path := tmp_path / name).write_bytes(SAVED[name])
-    assert readers.read(path, "dt", Options()).table.scores.tolist() == [0.92, 0.5]
+    assert read_side(path, "dt", Options()).table.scores.tolist() == [0.92, 0.5]
     arrays = _files.read(str(path)).named
     assert (arrays["score"].tolist(), arrays["label"].tolist()) == ([0.92, 0.5], ["cat", "dog"])
     facts, _ = tagged_attributes(Images(["a", "b"]), path)

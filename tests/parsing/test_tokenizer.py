@@ -12,7 +12,7 @@ import pytest
 
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 

@@ -10,9 +10,9 @@ import pytest
 
 import detmap
 from detmap.api.evaluate import evaluate_dataset
+from detmap.data import ImageClassPairs
 from detmap.data.options import Options
-from detmap.data.tables import ImageClassPairs
-from detmap.io.loading import load
+from detmap.io import load
 from detmap.protocols import GENERAL_PRESETS, PROTOCOLS, Figure, SizeRange
 from tests.support import plain_protocols as plain
 from tests.support.derived_protocols import OPEN_IMAGES_V2

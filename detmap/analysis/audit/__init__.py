@@ -21,10 +21,10 @@ from detmap.analysis.columns import (
     image_columns,
     object_columns,
 )
-from detmap.data.tables import Dataset
+from detmap.data import Dataset
+from detmap.display import Section, TextTable
 from detmap.display.overview import pluralize
 from detmap.display.rows import Lookup, RowTable
-from detmap.display.terminal import Section, TextTable
 from detmap.native import Floats
 from detmap.protocols import require_support
 from detmap.utils.output import guard_inputs, json_text, jsonable, write_atomically

@@ -7,9 +7,9 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.audit.oddness import unusual_company, unusual_shape
 from detmap.analysis.columns import NO_ROW, at_rows
-from detmap.data.tables import Table
+from detmap.data import Table
 from detmap.geometry import geometry
-from detmap.geometry.pairs import PairFinder, Pairs, Queue
+from detmap.geometry.boxes import PairFinder, Pairs, Queue
 from detmap.native import Flags, Floats, chunk_ranges, parallel_map
 
 NEAR, ON = 0.1, 0.5  # the overlaps at which a detection is near an object, and on it

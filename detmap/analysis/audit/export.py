@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from detmap.analysis.audit.suspects import Suspects
-from detmap.data.tables import CROWD, IGNORE_REGION, Dataset, Table
+from detmap.data import CROWD, IGNORE_REGION, Dataset, Table
 from detmap.io.writers.export import coco_ids
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 SUGGESTED = "suggested: "  # begins the name of the category that a suggested box is put in
 

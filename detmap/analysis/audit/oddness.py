@@ -6,7 +6,7 @@ its own class. It helps most where the detector is weak.
 
 import numpy as np
 
-from detmap.data.tables import Table
+from detmap.data import Table
 from detmap.native import Flags, Floats
 
 PRIOR_LABELS = 4  # what holds for all classes weighs as much as this many labels of one

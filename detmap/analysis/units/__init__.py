@@ -15,18 +15,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.tags import Attributes, image_attributes, tagged_attributes
 from detmap.analysis.units.blocks import BlockCutter
 from detmap.analysis.units.names import SCENE, SOURCE_IMAGE, find_sources
 from detmap.analysis.units.neighbours import Neighbours
 from detmap.analysis.units.videos import infer_videos
-from detmap.data.tables import IGNORE_REGION, Dataset, Id
+from detmap.data import IGNORE_REGION, Dataset, Id
 from detmap.display.overview import pluralize
+from detmap.engine import Evaluation
 from detmap.io.ids import folder_of, image_name
 from detmap.io.videos import stated_videos
 from detmap.native import Ints
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 IMAGE, VIDEO, BLOCK, FOLDER = "image", "video", "block", "folder"
 MIN_UNITS = 5  # with objects. Fewer give no interval and no verdict.

@@ -4,11 +4,11 @@ import numpy as np
 
 from detmap.analysis.units.names import natural_key
 from detmap.analysis.units.neighbours import Neighbours
-from detmap.data.tables import Dataset
+from detmap.data import Dataset
 from detmap.io.ids import number_ids
 from detmap.native import Ints
 from detmap.parsing.table_columns import plain
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 # Objects that straddle two blocks make the variance too small, by a sixth at this length.
 LIFETIMES_PER_BLOCK = 2

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Dataset
 from detmap.data.columns import offsets
-from detmap.data.tables import IGNORE_REGION, Dataset
 from detmap.native import FloatGrid, Floats, Ints, helper, kernel
 
 MOST_BOXES = 128  # of an image, the largest first, since every pair of boxes is tried

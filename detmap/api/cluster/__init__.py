@@ -9,18 +9,16 @@ graph      how those tasks depend on each other
 
 from typing import TYPE_CHECKING, Any
 
-from detmap.api.base_result import BaseResult
+from detmap.api import public, record_applied, recorded_options, spell_warnings
 from detmap.api.cluster.connection import running_on
 from detmap.api.cluster.inventory import take_inventory
 from detmap.api.cluster.plan import make_plan
-from detmap.api.entry import public, record_applied, spell_warnings
-from detmap.api.options import recorded_options
-from detmap.data.keywords import Keywords, flag_of
+from detmap.api.result import BaseResult
 from detmap.data.options import Options
+from detmap.keywords import Keywords, flag_of
 from detmap.native import use_threads
 from detmap.protocols import require_support
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import whole_number
+from detmap.utils import InputError, whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

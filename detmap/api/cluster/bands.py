@@ -10,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import offsets
-from detmap.engine.average_precision import Curves, Integrator, Tally, integrate
-from detmap.engine.matching.filtering import NO_CAP
-from detmap.engine.ranking import CurveSpec, Ranking, Scope, SortedMatches, tally_class
+from detmap.engine.curves import (
+    Curves,
+    Integrator,
+    Scope,
+    SortedMatches,
+    Tally,
+    integrate,
+    tally_class,
+)
+from detmap.engine.matching import NO_CAP
+from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.engine.summary import CONFIDENCES, at_confidences
 from detmap.native import FloatGrid, Floats, Indices, IntGrid, Ints, kernel
 from detmap.protocols import Protocol

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from detmap.native.threads import thread_count, use_threads
-from detmap.utils.exceptions import InputError, import_extra
+from detmap.utils import InputError, import_extra
 
 CONNECT_SECONDS = 10
 LOOPBACK = "127.0.0.1"

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from detmap.api.base_result import BaseResult
 from detmap.api.cluster import bands, tasks
 from detmap.api.cluster.inventory import Inventory
 from detmap.api.cluster.plan import Plan, block_numbers, blocks_of
 from detmap.api.cluster.tasks import BlockTotals, ClassCurves
-from detmap.data.tables import Table
-from detmap.engine.average_precision import Curves
+from detmap.api.result import BaseResult
+from detmap.data import Table
+from detmap.engine.curves import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.engine.summary import DatasetCounts, curves_needed, needs_confidences, summarize
 from detmap.native import FloatGrid, use_threads
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputWarning, import_extra
+from detmap.utils import InputWarning, import_extra
 from detmap.utils.progress import track
 
 dask = import_extra("dask", "cluster")

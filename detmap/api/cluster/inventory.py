@@ -12,18 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Annotations, Dataset, Origin, Table
 from detmap.data.columns import number_distinct, offsets
 from detmap.data.options import Options
-from detmap.data.tables import IGNORE_REGION, Annotations, Dataset, Origin, Table
 from detmap.geometry import geometry
 from detmap.geometry.records import lacks_box
-from detmap.io import readers
+from detmap.io import read_side, require_scores
 from detmap.io.joining import join
-from detmap.io.loading import require_scores
 from detmap.io.readers import SHARD_SUFFIXES, shards
 from detmap.io.readers.recognition import recognise_path
 from detmap.native import Flags, Floats, Indices, Ints, use_threads
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 SAMPLES_PER_TASK = 400  # enough to make the bands' sizes equal to within a tenth
@@ -162,7 +161,7 @@ def take_inventory(
     seen = _ShardTotals(shards.Catalogue(files, options))
     summarize = functools.partial(_summarize_shard, for_workers, SAMPLES_PER_TASK / rows_per_task)
     futures = client.map(summarize, paths, key="summarize_shard", pure=False)
-    gt = readers.read(gt, "gt", options)  # while the workers read
+    gt = read_side(gt, "gt", options)  # while the workers read
     for each in track(_results_in_order(futures), "reading shards", len(paths)):
         seen.add(each)
     shapes = geometry(options.protocol.iou_type)

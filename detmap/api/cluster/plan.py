@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.api.cluster.inventory import DetectionKeys, Inventory, sum_by_number
+from detmap.data import Classes, Dataset, ImageClassPairs
 from detmap.data.columns import Groups, group_by, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Classes, Dataset, ImageClassPairs
 from detmap.engine.selection import MERGED_CLASS, selection_mask
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges
 from detmap.protocols import Protocol

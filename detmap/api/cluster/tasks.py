@@ -11,23 +11,21 @@ import numpy as np
 from detmap.api.cluster.inventory import DetectionKeys, Shard, ShardOffsets
 from detmap.api.cluster.plan import FIRST_KEY, Portion, ranking_keys, tie_keys
 from detmap.checks import find_warnings
+from detmap.data import Dataset, Table
 from detmap.data.columns import Groups, Ragged, group_by, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Table
-from detmap.engine.average_precision import Curves
-from detmap.engine.edits import post_process
-from detmap.engine.matching import Matches
-from detmap.engine.matching.bit_layout import BitLayout
+from detmap.engine import Scoring, score
+from detmap.engine.curves import Curves
+from detmap.engine.matching import BitLayout, Matches
 from detmap.engine.ranking import CurveSpec, Ranking, rank
-from detmap.engine.scoring import Scoring, score
-from detmap.engine.selection import merge_classes, select
+from detmap.engine.selection import merge_classes, post_process, select
 from detmap.engine.summary import confidence_curves, needs_confidences
+from detmap.io import prepare
 from detmap.io.joining.pixels import scaled
-from detmap.io.loading import prepare
 from detmap.io.readers.shards import read_shard
 from detmap.native import Flags, FloatGrid, Floats, Indices, IntGrid, Ints
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 
 class MatchSettings(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.api.streaming.padding import find_padding
+from detmap.data import Id
 from detmap.data.columns import Ragged, offsets
 from detmap.data.options import Options
-from detmap.data.tables import Id
 from detmap.io.ids import number_ids, sort_order
 from detmap.io.readers import per_image
 from detmap.io.readers.array_attributes import ATTRIBUTE
 from detmap.io.readers.per_image import BatchColumns
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 TARGETS, PREDICTIONS = "the targets", "the predictions"  # as messages name them
 

@@ -7,28 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.api.entry import public
+from detmap.api import public
 from detmap.api.evaluate import evaluate_dataset
 from detmap.api.result import Result
 from detmap.api.streaming import ranks, storage
 from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
 from detmap.api.streaming.settings import Settings
-from detmap.data.keywords import BoxFormat, PathLike, ScoringKeywords, SelectionKeywords
-from detmap.data.options import Options
-from detmap.data.size_ranges import with_sizes
-from detmap.data.tables import Dataset, Id
+from detmap.data import Dataset, Id
+from detmap.data.options import Options, with_sizes
 from detmap.display.overview import pluralize
+from detmap.engine import Evaluation
 from detmap.geometry import geometry
+from detmap.io import assemble
 from detmap.io.ids import canonical_ids
-from detmap.io.loading import assemble
 from detmap.io.readers import per_image
 from detmap.io.readers.label_names import with_classes_of
 from detmap.io.readers.per_image import Records
+from detmap.keywords import BoxFormat, PathLike, ScoringKeywords, SelectionKeywords
 from detmap.native import use_threads
-from detmap.parsing.files import as_path, read_bytes
+from detmap.parsing import as_path, read_bytes
 from detmap.protocols import Protocol, require_support
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.output import write_atomically
 
 if TYPE_CHECKING:

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from detmap.analysis.evaluation import Evaluation
 from detmap.api.result import Result
-from detmap.data.tables import CROWD, Classes, Id
-from detmap.engine.scoring import Scoring, score
-from detmap.geometry.pairs import PairFinder
+from detmap.data import CROWD, Classes, Id
+from detmap.engine import Evaluation, Scoring, score
+from detmap.geometry.boxes import PairFinder
 
 SIZES = ("small", "medium", "large")
 

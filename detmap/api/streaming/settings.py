@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.api import protocol_documents, recorded_options
 from detmap.api.archive import require
-from detmap.api.options import recorded_options
-from detmap.data.keywords import SelectionKeywords
+from detmap.data import BOX_FORMATS, BoxFormat, Id
 from detmap.data.options import Options
-from detmap.data.tables import BOX_FORMATS, BoxFormat, Id
 from detmap.engine.selection import plain_ids
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.names import read_names
 from detmap.io.readers.per_image import as_ids
-from detmap.protocols import Protocol, documents
-from detmap.utils.exceptions import InputError
+from detmap.keywords import SelectionKeywords
+from detmap.protocols import Protocol
+from detmap.utils import InputError
 
 FREQUENCIES = ("r", "c", "f")
 
@@ -77,7 +77,7 @@ class Settings(NamedTuple):
     def to_document(self) -> dict[str, Any]:
         # Pairs rather than objects, whose keys JSON would turn into text.
         pairs = {"names": [*self.names.items()], "frequencies": [*self.frequencies.items()]}
-        return self._asdict() | pairs | {"protocol": documents.to_document(self.protocol)}
+        return self._asdict() | pairs | {"protocol": protocol_documents.to_document(self.protocol)}
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> "Settings":
@@ -86,7 +86,7 @@ class Settings(NamedTuple):
         require(selection.keys() <= SelectionKeywords.__annotations__.keys(), "unknown options")
         require(isinstance(selection.get("class_map", {}), dict), "its class map is no mapping")
         options = Options(
-            documents.from_document(document["protocol"]),
+            protocol_documents.from_document(document["protocol"]),
             names=dict(document["names"]) or None,
             sigmas=document["sigmas"] and [float(sigma) for sigma in document["sigmas"]],
             **selection,

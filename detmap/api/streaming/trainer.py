@@ -8,8 +8,7 @@ from typing import Any
 from detmap.api.result import Result
 from detmap.api.streaming.evaluator import Evaluator
 from detmap.api.streaming.trainer_labels import LabelReader, add_crowds, size_of
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, as_array
 
 LABEL_KEYS = ("class_labels", "boxes", "orig_size")
 FIXED_SIZE_KEYS = ("image_id", "orig_size", "size")

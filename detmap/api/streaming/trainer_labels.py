@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.utils.validation import as_array
+from detmap.utils import as_array
 
 Size = tuple[int, int]  # height and width
 

@@ -5,23 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detmap.analysis.evaluation import Evaluation
-from detmap.api.base_result import BaseResult as BaseResult
+from detmap import display
+from detmap.api.result import BaseResult as BaseResult
 from detmap.api.verification import records, reference
 from detmap.api.verification.faults import FAULTS
 from detmap.api.verification.reference import Job
-from detmap.data.keywords import LEFT_OUT, flag_of
-from detmap.data.options import Options
-from detmap.data.size_ranges import with_sizes
-from detmap.display import terminal
-from detmap.display.printable import Printable
+from detmap.data.options import Options, with_sizes
+from detmap.display import Printable
+from detmap.engine import Evaluation
 from detmap.engine.selection import selection_mask
 from detmap.engine.summary import MetricValue
-from detmap.io import readers
+from detmap.io import read_detections, read_side
 from detmap.io.joining import join
-from detmap.io.loading import read_detections
+from detmap.keywords import LEFT_OUT, flag_of
 from detmap.protocols import require_support, resolve_protocol
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.output import jsonable
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
@@ -60,7 +58,7 @@ class Verification(Printable):
             }
         )
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         source = "the original files"
         if self.converted_because:
             source = f"COCO records that detmap made, because {self.converted_because}"
@@ -75,7 +73,7 @@ class Verification(Printable):
         rows = list(zip(self.ours, *texts.values(), strict=True))
         return [
             f"pycocotools {reference.version()} ran on {source}.",
-            terminal.TextTable(("figure", *texts), rows),
+            display.TextTable(("figure", *texts), rows),
             *(f"A fault in pycocotools: {text}" for text in self.faults.values()),
             self._conclusion(),
         ]
@@ -110,7 +108,7 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
         theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:
         converted_because = str(reason)
-        objects = readers.read(gt, "gt", options)
+        objects = read_side(gt, "gt", options)
         sides = objects, read_detections(dt, objects, options)
         job = records.converted(join(*sides, options), dataset, request)
         try:

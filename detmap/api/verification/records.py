@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from detmap.api.verification.reference import LARGEST_AREA, Job, Record, Request, UnreadableError
-from detmap.data.tables import CROWD, EXCLUDED, IGNORE_REGION, UNLABELLED, Dataset, Table
+from detmap.data import CROWD, EXCLUDED, IGNORE_REGION, UNLABELLED, Dataset, Table
 from detmap.geometry import geometry
 from detmap.io.writers.shapes import coco_keypoints, coco_masks
 from detmap.native import Flags
-from detmap.parsing.files import is_stream
+from detmap.parsing import is_stream
 
 SMALLEST_POLYGON = 6  # numbers; pycocotools takes four for a box
 

@@ -8,8 +8,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from detmap.cli import DONE, shared
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap import cli
+from detmap.cli import DONE
+from detmap.utils import InputError, InputWarning
 
 # The JSON fields, and the text for the screen.
 CommandOutput = tuple[dict[str, Any], str]
@@ -135,7 +136,7 @@ def run(args: argparse.Namespace) -> int:
         InputWarning(getattr(item.message, "code", "other"), _with_options(str(item.message), args))
         for item in caught
     )
-    shared.show(args, text, {"format_version": JSON_FORMAT_VERSION, **figures}, notes)
+    cli.show(args, text, {"format_version": JSON_FORMAT_VERSION, **figures}, notes)
     return DONE
 
 

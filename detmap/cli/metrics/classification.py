@@ -10,12 +10,10 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import CommandOutput, cell
-from detmap.display import charts
-from detmap.display.terminal import escape_controls, table
+from detmap.display import charts, escape_controls, table
 from detmap.metrics import _checks, _files
 from detmap.metrics.confusion import holds_scores
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, first_few
 
 AVERAGES: tuple[Any, ...] = ("macro", "micro", "weighted")
 COUNTS = ("tp", "fp", "tn", "fn")

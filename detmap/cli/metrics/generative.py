@@ -10,12 +10,11 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import CommandOutput
-from detmap.display.terminal import escape_controls
+from detmap.display import escape_controls
 from detmap.metrics import _files
 from detmap.metrics.features import DEFAULT_MODEL
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError, first_few
 from detmap.utils.output import write_atomically
-from detmap.utils.validation import first_few
 
 FEATURES_FORMAT_VERSION = 1
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detmap import metrics
 from detmap.cli.metrics import CommandOutput, cell
-from detmap.display.terminal import table
+from detmap.display import table
 from detmap.metrics import _files, image
 
 WORST_IMAGES_SHOWN = 10

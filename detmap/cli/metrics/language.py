@@ -7,7 +7,7 @@ import numpy as np
 from detmap import metrics
 from detmap.cli.metrics import CommandOutput, cell
 from detmap.metrics import _checks, _files
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 LOG_PROBABILITIES = ("log_probabilities", "log_probs", "logprobs", "log_prob", "logprob")
 

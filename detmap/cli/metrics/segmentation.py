@@ -4,7 +4,7 @@ import argparse
 
 from detmap import metrics
 from detmap.cli.metrics import CommandOutput, cell
-from detmap.display.terminal import table
+from detmap.display import table
 
 QUALITIES = ("pq", "sq", "rq")
 

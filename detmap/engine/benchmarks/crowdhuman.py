@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.data.tables import Dataset, Table
+from detmap.data import Dataset, Table
+from detmap.engine import Scoring
 from detmap.engine.benchmarks.outcomes import (
     FinishedRanking,
     as_matches,
@@ -16,11 +17,10 @@ from detmap.engine.benchmarks.outcomes import (
     summary_of,
 )
 from detmap.engine.ranking import CurveSpec
-from detmap.engine.scoring import Scoring
 from detmap.engine.summary import class_mean
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 # Rounded as the tool writes them.
 FALSE_POSITIVES_PER_IMAGE = (0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1.0)

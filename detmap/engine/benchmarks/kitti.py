@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import EXCLUDED, IGNORE_REGION, Dataset, Table
-from detmap.engine.average_precision import Curves
+from detmap.data import EXCLUDED, IGNORE_REGION, Dataset, Table
+from detmap.engine import Scoring
 from detmap.engine.benchmarks.kitti_matching import (
     RECALL_STEPS,
     Contest,
@@ -25,12 +25,12 @@ from detmap.engine.benchmarks.outcomes import (
     rank_in_order,
     summary_of,
 )
-from detmap.engine.scoring import Scoring
+from detmap.engine.curves import Curves
 from detmap.engine.summary import class_mean
-from detmap.geometry.pairs import ANY_OVERLAP, PairFinder, Pairs
+from detmap.geometry.boxes import ANY_OVERLAP, PairFinder, Pairs
 from detmap.native import Flags, Floats, chunk_ranges, parallel_map
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 CLASSES = ("car", "pedestrian", "cyclist")  # in the order of `Protocol.class_thresholds`
 NEIGHBOURS = {"car": "van", "pedestrian": "person_sitting"}  # neither needed nor false

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Dataset
-from detmap.geometry.pairs import Pairs
+from detmap.data import Dataset
+from detmap.geometry.boxes import Pairs
 from detmap.native import Flags, FloatGrid, Floats, helper, kernel
 
 RECALL_STEPS = 40

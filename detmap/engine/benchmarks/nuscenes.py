@@ -5,10 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Groups, group_by
-from detmap.data.sorting import group_best_first
-from detmap.data.tables import Dataset, Table
-from detmap.engine.average_precision import Curves
+from detmap.data import Dataset, Table
+from detmap.data.columns import Groups, group_best_first, group_by
+from detmap.engine import Scoring
 from detmap.engine.benchmarks.nuscenes_filters import RANGES, stays
 from detmap.engine.benchmarks.outcomes import (
     NO_MATCH,
@@ -19,8 +18,8 @@ from detmap.engine.benchmarks.outcomes import (
     rank_in_order,
     summary_of,
 )
+from detmap.engine.curves import Curves
 from detmap.engine.ranking import Ranking
-from detmap.engine.scoring import Scoring
 from detmap.engine.summary import class_mean
 from detmap.geometry import CUBOID
 from detmap.geometry.cuboids import LENGTH, YAW, X, Y
@@ -36,7 +35,7 @@ from detmap.native import (
     parallel_map,
 )
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 ERRORS = {
     "ATE": "translation error, in metres",

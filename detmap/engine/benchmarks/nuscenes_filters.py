@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from detmap.data import Dataset, Table
 from detmap.data.columns import Ragged, group_by
-from detmap.data.tables import Dataset, Table
 from detmap.geometry import CUBOID
 from detmap.geometry.cuboids import LENGTH, YAW
 from detmap.native import Flags, FloatGrid, chunk_ranges, parallel_map

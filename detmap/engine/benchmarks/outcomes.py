@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Groups
-from detmap.data.sorting import group_best_first
-from detmap.data.tables import Dataset
-from detmap.engine.average_precision import Curves
-from detmap.engine.matching import Matches, Matching, match
-from detmap.engine.matching.bit_layout import BitLayout
-from detmap.engine.matching.filtering import NOT_SCORED
+from detmap.data import Dataset
+from detmap.data.columns import Groups, group_best_first
+from detmap.engine.curves import Curves
+from detmap.engine.matching import NOT_SCORED, BitLayout, Matches, Matching, match
 from detmap.engine.ranking import CurveSpec, Ranking, count_objects, rank
 from detmap.engine.summary import MetricValue, Summary
 from detmap.native import Flags, Floats, Indices, IntGrid

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from detmap.data import EXCLUDED, Dataset
 from detmap.data.columns import group_by
-from detmap.data.tables import EXCLUDED, Dataset
+from detmap.engine import Scoring
 from detmap.engine.benchmarks.outcomes import (
     FinishedRanking,
     Outcomes,
@@ -19,11 +20,10 @@ from detmap.engine.benchmarks.outcomes import (
 )
 from detmap.engine.benchmarks.visdrone_regions import outside_regions
 from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.engine.scoring import Scoring
 from detmap.engine.summary import class_mean
 from detmap.native import Flags, Floats, Ints
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 CAPS = (1, 10, 100, 500)
 UNSCORED_CLASSES = ("ignored-region", "others")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Dataset
 from detmap.data.columns import Ragged, group_by
-from detmap.data.tables import IGNORE_REGION, Dataset
 from detmap.native import Flags, FloatGrid, Floats
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MAX_REGIONS = 1000  # in an image; the cells between their edges grow with the square of this
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import UNLABELLED, Dataset, Origin, Table
 from detmap.data.columns import offsets
 from detmap.data.options import Options
-from detmap.data.tables import UNLABELLED, Dataset, Origin, Table
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.keypoints.kernels import (
@@ -23,8 +23,8 @@ from detmap.geometry.keypoints.kernels import (
 from detmap.geometry.keypoints.reading import from_arrays, read_poses, read_sigmas
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, empty, parallel_for
-from detmap.native.loops import task_count
-from detmap.utils.exceptions import InputError
+from detmap.native.threads import task_count
+from detmap.utils import InputError
 
 TERMS_AT_ONCE = 1 << 16  # few enough to stay in cache
 NO_FAULT = -1

@@ -17,8 +17,16 @@ from detmap.native import (
     rows_of_task,
 )
 from detmap.native.intrinsics import BLOCK, bytes_between, load_byte, trailing_zeros
-from detmap.parsing.scanner.numbers import MINUS, NOT_A_NUMBER, is_digit, read_number
-from detmap.parsing.scanner.syntax import CLOSE_ARRAY, COMMA, OPEN_ARRAY, SPACE
+from detmap.parsing.scanner.values import (
+    CLOSE_ARRAY,
+    COMMA,
+    MINUS,
+    NOT_A_NUMBER,
+    OPEN_ARRAY,
+    SPACE,
+    is_digit,
+    read_number,
+)
 
 Poses: TypeAlias = Annotated[np.ndarray, array_of(np.float64, 3)]  # rows, points, (x, y, v)
 

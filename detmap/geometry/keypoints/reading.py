@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Origin, Table
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import Origin, Table
 from detmap.geometry.keypoints.kernels import NOT_NUMBERS, VISIBLE, Poses, read_lists
 from detmap.geometry.records import BYTES_PER_TASK, padded_rows
 from detmap.native import Floats, Ints, chunk_ranges, parallel_map
-from detmap.parsing.files import read_bytes
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.parsing import read_bytes
+from detmap.utils import InputError, as_array
 
 MAX_KEYPOINTS = 1000
 ROWS_PER_PROBE = 64

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Dataset, Origin, Table
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Origin, Table
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts, to_masks
@@ -18,7 +18,7 @@ from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:

@@ -6,7 +6,7 @@ use its arithmetic, but visit only the steps that cross the middle of a column i
 
 from typing import NamedTuple
 
-from detmap.data.sorting import SortScratch, sort_by_keys
+from detmap.data.columns import SortScratch, sort_by_keys
 from detmap.geometry.masks.rle import encode_one, measure_one
 from detmap.native import Bytes, FloatGrid, Indices, IntGrid, Ints, helper, kernel
 

@@ -19,16 +19,17 @@ from detmap.native.intrinsics import (
     load_byte,
     trailing_zeros,
 )
-from detmap.parsing.scanner.numbers import NOT_A_NUMBER, read_number
-from detmap.parsing.scanner.syntax import (
+from detmap.parsing.scanner.values import (
     BACKSLASH,
     CLOSE_ARRAY,
     CLOSE_OBJECT,
     COMMA,
+    NOT_A_NUMBER,
     OPEN_ARRAY,
     OPEN_OBJECT,
     QUOTE,
     read_escape,
+    read_number,
     skip_key,
     skip_space,
     skip_value,

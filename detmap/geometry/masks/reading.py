@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Origin, Table
 from detmap.data.columns import Column, Ragged, close_gaps, concatenate, offsets
-from detmap.data.tables import Origin, Table
 from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
 from detmap.geometry.masks.runs import Masks, bounds_of_bitmaps, compress, rasterise
@@ -21,9 +21,8 @@ from detmap.native import (
     scratch,
 )
 from detmap.native.threads import chunk_cuts
-from detmap.parsing.scanner.numbers import PADDING
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.parsing.scanner.values import PADDING
+from detmap.utils import InputError, as_array
 
 MAX_CROSSINGS = 4_000_000  # of one mask's outline with the columns of pixels
 BYTES_PER_TASK = 1 << 17
@@ -114,7 +113,7 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
 
 
 def _parse_with_room(source: parsing.Source, growth: int) -> parsing.Outputs:
-    """Each task gets room for `growth` letters to a byte, and for an item to two bytes of a list."""
+    """Each task gets room for `growth` letters to a byte, and an item to two bytes of a list."""
     count, polygon_bytes = len(source.starts) - 1, np.empty(len(source.cuts) - 1, np.int64)
     parsing.count_polygon_bytes(source, polygon_bytes)
     letter_places = offsets(

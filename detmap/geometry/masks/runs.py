@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Ragged, close_gaps, concatenate, offsets
-from detmap.data.sorting import sort_scratch
-from detmap.data.tables import Table
+from detmap.data import Table
+from detmap.data.columns import Ragged, close_gaps, concatenate, offsets, sort_scratch
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.bitmaps import find_bounds
 from detmap.geometry.masks.crossings import Raster, RasterScratch, Rings, fill_rings
@@ -111,10 +110,12 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
         cuts, places, empty(places[-1], np.uint8), counts, pixels, empty((len(sizes), 4))
     )
     room = RasterScratch(
-        scratch(most // 2 + 1, np.int64),  # there are two or more crossings to a column
-        *(scratch(most, np.int64) for _ in range(3)),
-        sort_scratch(most),
-        scratch(most, np.int32),
+        places=scratch(most // 2 + 1, np.int64),  # there are two or more crossings to a column
+        crossings=scratch(most, np.int64),
+        starts=scratch(most // 2, np.int64),
+        stops=scratch(most // 2, np.int64),
+        sorting=sort_scratch(most),
+        carried=scratch(most, np.int32),
     )
     parallel_for(
         len(cuts) - 1, partial(fill_rings, rings, sizes, raster, room), label="rasterising"

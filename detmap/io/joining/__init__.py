@@ -9,12 +9,21 @@ import itertools
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
-from detmap.io.ids import canonical_ids, folder_of, has_numerals, image_name, sort_order
-from detmap.io.joining.links import UNLABELLED_IMAGES, Link, both_have_ids, link_ids
+from detmap.io.ids import (
+    UNLABELLED_IMAGES,
+    Link,
+    both_have_ids,
+    canonical_ids,
+    folder_of,
+    has_numerals,
+    image_name,
+    link_ids,
+    sort_order,
+)
 from detmap.native import Indices
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 FEWEST_UNLABELLED = 2  # images, to be worth a warning
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Dataset, Table
 from detmap.data.columns import Ragged
-from detmap.data.tables import Dataset, Table
 from detmap.geometry.regions import WKB, ragged
 from detmap.native import Flags
 

@@ -5,15 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Annotations, Id
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Id
-from detmap.io.ids import canonical_ids, folded_name, has_numerals
-from detmap.io.joining.links import UNKNOWN, Link, has_indices, link_ids, look_up
+from detmap.io.ids import (
+    UNKNOWN,
+    Link,
+    canonical_ids,
+    folded_name,
+    has_indices,
+    has_numerals,
+    link_ids,
+    look_up,
+)
 from detmap.io.joining.ultralytics import choose_numbering
 from detmap.io.names import read_names, with_names
-from detmap.io.readers.registry import NO_CLASS
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.io.readers import NO_CLASS
+from detmap.utils import InputError, first_few
 
 
 def link_classes(

@@ -10,11 +10,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detmap.io.ids import folder_of, image_name
+from detmap.io.ids import UNKNOWN, Link, folder_of, image_name, look_up
 from detmap.io.joining.folder_names import FolderNames
-from detmap.io.joining.links import UNKNOWN, Link, look_up
 from detmap.native import Indices
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MAX_FOLDERS = 8  # how much of a path may serve to tell two images apart
 FRAME = re.compile(r"(frame[-_]?)?([0-9]{1,30})", re.IGNORECASE)

@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from detmap.data import Annotations
 from detmap.data.options import Options
-from detmap.data.tables import Annotations
-from detmap.io.ids import image_name
+from detmap.io.ids import UNKNOWN, Link, image_name, look_up
 from detmap.io.joining.file_names import frame_number
-from detmap.io.joining.links import UNKNOWN, Link, look_up
 from detmap.io.joining.overlaps import SAME_OBJECT, sampled_overlaps
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 LEAST_GAIN = 1.02  # of the total overlap, since neighbouring frames are much alike
 FEWEST_FRAMES = 3

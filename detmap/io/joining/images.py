@@ -1,11 +1,10 @@
 """Link images by file name, or by id where names cannot pair them."""
 
+from detmap.data import Annotations
 from detmap.data.options import Options
-from detmap.data.tables import Annotations
-from detmap.io.ids import canonical_ids
+from detmap.io.ids import Link, both_have_ids, canonical_ids
 from detmap.io.joining.file_names import SameNameError, pair_names
 from detmap.io.joining.frames import check_frame_numbers
-from detmap.io.joining.links import Link, both_have_ids
 from detmap.io.joining.ultralytics import ids_or_stems
 
 

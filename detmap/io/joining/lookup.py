@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from detmap.data.tables import Images
+from detmap.data import Images
 from detmap.io.ids import folder_of, image_name
 from detmap.io.joining.file_names import frame_number
 from detmap.io.joining.folder_names import FolderNames, name_different_videos

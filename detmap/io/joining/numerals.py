@@ -9,13 +9,12 @@ import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from detmap.data import Annotations, Id
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Id
-from detmap.io.ids import canonical_ids
-from detmap.io.joining.links import Link, has_indices
+from detmap.io.ids import Link, canonical_ids, has_indices
 from detmap.io.joining.overlaps import CLEAR_MAJORITY, overlapping_labels
 from detmap.io.names import INDEX, as_index
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 Names = Mapping[Id, str]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from detmap.data import Annotations
 from detmap.data.options import Options
-from detmap.data.tables import Annotations
-from detmap.io.joining.links import Link
+from detmap.io.ids import Link
 from detmap.io.joining.pixels import known_sizes
 from detmap.io.readers.coco_shapes import rotated_extents
 

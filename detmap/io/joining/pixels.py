@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Dataset, Images, Origin, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Dataset, Images, Origin, Table
 from detmap.geometry import geometry
 from detmap.io.folders import picture_files
 from detmap.io.joining.file_names import SameNameError, link_names
 from detmap.io.sizes import picture_sizes, stated_sizes
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.parsing.files import as_path
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.parsing import as_path
+from detmap.utils import InputError, InputWarning
 
 # Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
 NOMINAL_SIDE = 1024.0

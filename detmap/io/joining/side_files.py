@@ -7,15 +7,15 @@ from typing import TypeAlias
 
 import numpy as np
 
+from detmap.data import Classes, Dataset, Id, ImageClassPairs, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Classes, Dataset, Id, ImageClassPairs, Table
+from detmap.io.ids import UNKNOWN, link_ids
 from detmap.io.joining.file_names import link_names
-from detmap.io.joining.links import UNKNOWN, link_ids
 from detmap.io.names import read_names
 from detmap.io.readers.open_images import ImageLabels, read_ancestors, read_image_labels
 from detmap.native import Indices
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 Ancestors: TypeAlias = Mapping[str, set[str]]
 ClassFinder: TypeAlias = Callable[[str], int]

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Id
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Id
-from detmap.io.ids import COCO_IDS, canonical_ids
-from detmap.io.joining.links import Link
+from detmap.io.ids import COCO_IDS, Link, canonical_ids
 from detmap.io.joining.overlaps import CLEAR_MAJORITY, overlapping_labels
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 
 class Numbering(NamedTuple):

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from detmap.data.columns import Column
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, as_array
 
 ATTRIBUTE = "attributes."  # starts the name of such a column
 

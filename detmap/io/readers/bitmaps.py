@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MAX_PIXELS = 1 << 27  # of one mask's box, since it is unpacked to a byte per pixel
 MAX_SIDE = 1 << 30

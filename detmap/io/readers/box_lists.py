@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import EXCLUDED, Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import EXCLUDED, Annotations
 from detmap.io.folders import class_list_beside
 from detmap.io.names import read_names, with_names
+from detmap.io.readers import DARKNET_IMAGE, KERAS_BOX, READERS, head_of
 from detmap.io.readers.kaggle import locate_through
 from detmap.io.readers.layouts import SWAPPED
-from detmap.io.readers.marks import DARKNET_IMAGE, KERAS_BOX
-from detmap.io.readers.registry import READERS, head_of
 from detmap.io.readers.table import read_sheet
+from detmap.parsing import as_path, read_utf8
 from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.files import as_path, read_utf8
 from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.sheets import DelimitedSheet
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 DARKNET_DETECTION = re.compile(r"(.+): (\d+%)")
 DARKNET_BOX = re.compile(r"left_x: *(\S+) +top_y: *(\S+) +width: *(\S+) +height: *(\S+)\)")

@@ -2,15 +2,15 @@
 
 import contextlib
 import functools
+import json
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import Column, renumber
-from detmap.data.options import Options, Side
-from detmap.data.tables import (
+from detmap.data import (
     CROWD,
     IGNORE,
     Annotations,
@@ -22,23 +22,231 @@ from detmap.data.tables import (
     Origin,
     Table,
 )
+from detmap.data.columns import Column, Ragged, number_distinct, offsets, renumber
+from detmap.data.options import Options, Side
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
-from detmap.io.readers.coco_attributes import (
-    as_document,
-    attributes_in,
-    attributes_in_file,
-    document_in_file,
-)
-from detmap.io.readers.coco_fields import RecordColumns, fields_of_dicts
 from detmap.native import Indices
-from detmap.parsing.files import is_stream, opened
-from detmap.parsing.scanner.document import Document, decode
-from detmap.parsing.scanner.records import BOX, list_of
-from detmap.parsing.scanner.source import Source
-from detmap.parsing.scanner.stream import Field
-from detmap.parsing.scanner.template import INTEGER, NUMBER, TEXT
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.parsing import is_stream, opened, read_bytes
+from detmap.parsing.scanner import Document, Field, Source, blank_values, decode
+from detmap.parsing.scanner.records import ABSENT, BOX, INTEGER, NUMBER, RAW, READ, TEXT, list_of
+from detmap.utils import InputError, InputWarning
+
+# ---- The fields of records, from a file or from dicts --------------------------------------------
+
+NOT_COCO = "No record has one. If this is a tool's own JSON, export it as COCO or as a table."
+FLAG_WORDS = {"true": 1.0, "false": 0.0}
+
+
+def fields_of_dicts(records: Any, kinds: Mapping[str, int], where: str) -> dict[str, Field]:
+    """What the scanner would give for the same records in a file."""
+    try:
+        columns = {key: [record.get(key) for record in records] for key in kinds}
+        return {key: _field_of_values(columns[key], kind) for key, kind in kinds.items()}
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{where}: expected a list of COCO records as dicts ({error})") from error
+
+
+def _field_of_values(values: list[Any], kind: int) -> Field:
+    blank = blank_values(kind, len(values))
+    if kind != TEXT and values and values[0] is not None:
+        try:
+            array = np.array(values)
+        except (ValueError, TypeError, RuntimeError):  # uneven rows, or tensors with gradients
+            array = np.empty(0)
+        if array.shape == blank.shape and array.dtype.kind in ("i" if kind == INTEGER else "biuf"):
+            states = np.full(len(values), READ, np.uint8)
+            return Field(states, array.astype(blank.dtype), Ragged.from_rows([], np.uint8))
+    encode = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
+    texts = [encode(value).encode() for value in values if value is not None]
+    states = np.zeros(len(values), np.uint8)
+    if texts:
+        states[[value is not None for value in values]] = RAW
+    return Field(states, blank, Ragged.from_rows(texts, np.uint8))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+class RecordColumns:
+    """Columns of one array of records. Unusual values are decoded once per distinct text."""
+
+    def __init__(self, fields: Mapping[str, Field], locate: Callable[[int], str]) -> None:
+        self._fields, self.locate = fields, locate
+
+    def __len__(self) -> int:
+        return len(next(iter(self._fields.values())).states)
+
+    def has(self, key: str) -> bool:
+        return bool(self._fields[key].states.any())
+
+    def ids(self, key: str) -> tuple[Indices, list[Id]]:
+        """A dense code for each record, and the id of each code as it is spelled."""
+        states, values, raw = self._fields[key]
+        if not states.all():
+            remedy = "Add it." if states.any() else NOT_COCO
+            raise InputError(f'{self.locate(int(states.argmin()))}: there is no "{key}". {remedy}')
+        if not len(raw):
+            codes, first_rows = number_distinct(values)
+            return codes, IntegerIds(values[first_rows])
+        codes, is_read = np.empty(len(states), np.int32), states == READ
+        codes[is_read], first_rows = number_distinct(values[is_read])
+        ids = values[is_read][first_rows].tolist()
+        rows, raw_codes, raw_ids = self._decode(key, _as_id, "a whole number or a string")
+        codes[rows] = raw_codes + len(ids)
+        return codes, ids + raw_ids
+
+    def each_id(self, key: str) -> list[Id]:
+        """The id of each record."""
+        if (self._fields[key].states == READ).all():
+            return IntegerIds(self._fields[key].values)
+        codes, distinct = self.ids(key)
+        return [distinct[code] for code in codes.tolist()]
+
+    def integers(self, key: str) -> np.ndarray | None:
+        """The values if each record has one that is a whole number, and otherwise None."""
+        states, values, raw = self._fields[key]
+        if not states.all():
+            return None
+        if not len(raw):
+            return values
+        try:
+            codes, ids = self.ids(key)
+            return np.array([int(each) for each in ids], np.int64)[codes]
+        except (ValueError, OverflowError):
+            return None
+
+    def numbers(self, key: str) -> np.ndarray:
+        """Numbers or boxes, with NaN where the key is absent or null."""
+        states, values, raw = self._fields[key]
+        if not states.all():
+            values[states == ABSENT] = np.nan
+        if len(raw):
+            is_box = values.ndim == 2
+            expected = "a list of four numbers" if is_box else "a number"
+            rows, codes, numbers = self._decode(key, _as_box if is_box else _as_number, expected)
+            values[rows] = np.array(numbers)[codes]
+        return values
+
+    def even_lists(self, key: str) -> np.ndarray | None:
+        """The rows of numbers, if every record has a list of the expected length."""
+        states, values, _ = self._fields[key]
+        return values if (states == READ).all() else None
+
+    def objects(self, key: str) -> list[Any]:
+        """A TEXT field as Python objects, with None where it is absent."""
+        values = self._decode_all(self._fields[key].raw)
+        if len(values) == len(self):
+            return values
+        present = iter(values)
+        return [next(present) if state else None for state in self._fields[key].states.tolist()]
+
+    def text(self, key: str) -> Ragged:
+        """A TEXT field as JSON text, with an empty row where it is absent."""
+        states, _, raw = self._fields[key]
+        return Ragged(raw.values, raw.starts[offsets(states == RAW)])
+
+    def _decode_all(self, raw: Ragged) -> list[Any]:
+        listing = np.insert(raw.values, raw.starts[1:-1], ord(",")).tobytes()
+        return decode(b"[" + listing + b"]", self.locate(0).rpartition(",")[0])
+
+    def _decode(
+        self, key: str, convert: Callable[[Any], Any], expected: str
+    ) -> tuple[np.ndarray, Indices, list[Any]]:
+        states, _, raw = self._fields[key]
+        rows = np.flatnonzero(states == RAW)
+        codes, first_rows = number_distinct(raw)
+        converted = []
+        for first_row, value in zip(
+            first_rows, self._decode_all(raw.take(first_rows)), strict=True
+        ):
+            try:
+                converted.append(convert(value))
+            except (TypeError, ValueError, OverflowError):
+                raise InputError(
+                    f'{self.locate(rows[first_row])}: "{key}" must be {expected}, '
+                    f"but is {json.dumps(value):.60}"
+                ) from None
+        return rows, codes, converted
+
+
+def _as_id(value: Any) -> Id:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise TypeError
+    return value
+
+
+def _as_number(value: Any) -> float:
+    if isinstance(value, str) and value.lower() in FLAG_WORDS:
+        return FLAG_WORDS[value.lower()]
+    return np.nan if value is None else float(value)
+
+
+def _as_box(value: Any) -> Sequence[float]:
+    if value is None or value == []:
+        return [np.nan] * 4
+    if not isinstance(value, list) or len(value) != 4:
+        raise ValueError
+    return [np.nan if number is None else float(number) for number in value]
+
+
+# ---- What the scanner skips, which is read again on demand ---------------------------------------
+
+SHAPE_KEYS = ("segmentation", "keypoints", "bbox")
+OWN_KEYS = (*SHAPE_KEYS, "image_id", "category_id", "area")
+
+
+def as_document(source: Any) -> Mapping[str, Any]:
+    """A dataset as it is, or a list of results as the "annotations" of one."""
+    return source if isinstance(source, Mapping) else {"annotations": source}
+
+
+def document_in_file(source: str | bytes, hook: Any = None) -> Mapping[str, Any]:
+    """From a path or a file's content, which is one JSON value or JSON Lines."""
+    content = source if isinstance(source, bytes) else read_bytes(source)
+    text = content.decode(json.detect_encoding(content), "replace")
+    decoder, values, end = json.JSONDecoder(object_hook=hook), [], 0
+    value_start = re.compile(r"\S")
+    while start := value_start.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        values.append(value)
+    is_whole = isinstance(values[0], list) or "annotations" in values[0]
+    return as_document(values[0] if is_whole else values)
+
+
+def attributes_in(dataset: Any) -> dict[str, list[Any]]:
+    from detmap.io.attributes import as_columns
+
+    return as_columns(list(as_document(dataset)["annotations"]), OWN_KEYS)
+
+
+def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
+    """From a file that had `count` records when it was first read."""
+    try:
+        document = document_in_file(source, _without_shapes)
+        if len(document["annotations"]) == count:
+            return attributes_in(document)
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        pass
+    name = "the ground truth" if isinstance(source, bytes) else source
+    raise InputError(f"cannot read the attributes of {name}. Has it changed since it was scored?")
+
+
+def _without_shapes(record: dict[str, Any]) -> dict[str, Any]:
+    """Dropped as each record is parsed, since as Python objects they take most of the memory."""
+    for key in SHAPE_KEYS:
+        record.pop(key, None)
+    return record
+
+
+# ---- The reader ----------------------------------------------------------------------------------
 
 RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score": NUMBER}
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}

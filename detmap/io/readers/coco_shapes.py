@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from detmap.data import Origin, Table
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import Origin, Table
 from detmap.io.readers.outlines import rotated_corners
 from detmap.native import FloatGrid
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 ROTATED_KEYS = ("obb", "rbox", "poly")
 SHAPE_KEYS = ("segmentation", "keypoints", *ROTATED_KEYS)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, ClassNumbers, Id, Images, Origin, Table
 from detmap.data.columns import Ragged, offsets
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, ClassNumbers, Id, Images, Origin, Table
 from detmap.io.attributes import as_columns
 from detmap.io.ids import image_name
 from detmap.io.names import number_labels
@@ -21,7 +21,7 @@ from detmap.io.readers import bitmaps
 from detmap.io.readers.outlines import extents, outline_shapes, rotated_corners
 from detmap.io.readers.scored_labels import warn_of_scores
 from detmap.native import FloatGrid, Indices
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 BOOLEAN_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
 NO_BOX = (math.nan,) * 4

@@ -8,18 +8,17 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from detmap.data import CROWD, DIFFICULT, Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import CROWD, DIFFICULT, Annotations
 from detmap.geometry import geometry
 from detmap.io.attributes import typed
 from detmap.io.ids import image_name, split_name
 from detmap.io.readers import bitmaps
 from detmap.io.readers.collector import Collector, rectangle, turned_box
 from detmap.io.readers.outlines import ellipse
-from detmap.parsing.files import as_path
+from detmap.parsing import as_path
 from detmap.parsing.xml_files import read_xml
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, InputWarning, first_few
 
 CORNERS = ("xtl", "ytl", "xbr", "ybr")
 FLAG_ATTRIBUTES = {"difficult": DIFFICULT, "iscrowd": CROWD, "is_crowd": CROWD}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, Images
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Images
 from detmap.io.folders import LabelFiles, label_files, picture_files
 from detmap.io.ids import image_name, split_name
 from detmap.io.names import read_names, read_yaml, with_names
@@ -17,8 +17,8 @@ from detmap.io.readers.layouts import SWAPPED, TextOptions
 from detmap.io.readers.poses import keypoint_shape, with_sigmas
 from detmap.io.readers.text import read_files
 from detmap.io.sizes import picture_sizes
-from detmap.parsing.files import as_path, exists, is_file, is_folder, read_utf8, suffix
-from detmap.utils.exceptions import InputError
+from detmap.parsing import as_path, exists, is_file, is_folder, read_utf8, suffix
+from detmap.utils import InputError
 
 SPLITS = ("train", "val", "test")
 MAX_FOLDERS = 8  # how much of a path from another machine is looked for here

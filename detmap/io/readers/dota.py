@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.data.options import Options, Side
-from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.io.folders import label_files
 from detmap.io.names import number_labels
 from detmap.io.readers.layouts import SWAPPED, NumberFields
 from detmap.io.readers.outlines import extents, outline_shapes, rings
 from detmap.io.readers.text import read_lines
 from detmap.parsing.tokenizer import WHOLE, WORD
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 HEADERS = ("imagesource", "gsd", "acquisition")
 CORNER_FIELDS = 8

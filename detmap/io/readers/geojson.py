@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Images, Origin, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Images, Origin, Table
 from detmap.geometry import geometry
 from detmap.geometry.regions import WKB
 from detmap.io.attributes import as_columns
@@ -21,9 +21,9 @@ from detmap.io.readers.collector import BOOLEAN_WORDS
 from detmap.io.readers.geojson_classes import keys_by_role, properties_of, warn_of_unread_classes
 from detmap.io.readers.outlines import extents
 from detmap.io.readers.scored_labels import warn_of_scores
-from detmap.parsing.files import is_folder, read_json
+from detmap.parsing import is_folder, read_json
 from detmap.parsing.table_columns import FLAG_ROLES
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.progress import track
 
 SINGLE_IMAGE, SINGLE_CLASS = "scene", "object"

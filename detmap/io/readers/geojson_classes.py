@@ -9,8 +9,7 @@ from typing import Any
 
 from detmap.io.attributes import flatten
 from detmap.parsing.table_columns import find_roles, plain
-from detmap.utils.exceptions import InputWarning
-from detmap.utils.validation import first_few
+from detmap.utils import InputWarning, first_few
 
 # QuPath has "classification", and xView "type_id" beside a "cat_id" that names the satellite image.
 OTHER_CLASS_KEYS = ("classification", "typeid")

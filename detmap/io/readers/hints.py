@@ -3,7 +3,7 @@
 import numpy as np
 
 from detmap.protocols import Protocol
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 
 def hint(

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import BoxFormat
 from detmap.data.options import Options, Side
-from detmap.data.tables import BoxFormat
 from detmap.native import FloatGrid, Ints
-from detmap.parsing.files import limit_expansion
+from detmap.parsing import limit_expansion
 from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 HEADINGS = {"xyxy": "x1 y1 x2 y2", "xywh": "x1 y1 w h", "cxcywh": "cx cy w h"}
 FEWEST_CORNER_BOXES = 3  # with fewer, a width may exceed its x by chance

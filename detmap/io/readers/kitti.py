@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import IGNORE_REGION, Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Column
 from detmap.data.options import Options, Side
-from detmap.data.tables import IGNORE_REGION, Annotations, Classes, Images, Origin, Table
 from detmap.geometry import CUBOID, geometry
 from detmap.io.folders import LabelFiles, label_files
 from detmap.io.ids import image_name
@@ -21,11 +21,10 @@ from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.outlines import no_outlines, outline_shapes
 from detmap.io.readers.text import read_lines
 from detmap.native import Flags, FloatGrid, Indices
-from detmap.parsing.files import is_file, read_utf8
+from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import WORD
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, first_few
 
 TRUNCATED, OCCLUDED, ALPHA, LEFT, TOP, RIGHT, BOTTOM = range(7)
 HEIGHT, WIDTH, LENGTH, X, Y, Z, ROTATION, SCORE = range(7, 15)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, Id
 from detmap.data.columns import number_distinct
 from detmap.data.options import Side
-from detmap.data.tables import Annotations, Classes, Id
 from detmap.io.names import read_names
 from detmap.io.readers.array_attributes import ATTRIBUTE
 from detmap.native import Ints
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 # A record's key, and a column. Like any attribute's, it is "" in batches that lack it.
 LABEL_NAMES = f"{ATTRIBUTE}labels"

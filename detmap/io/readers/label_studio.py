@@ -11,8 +11,8 @@ import numpy as np
 
 from detmap.data.options import Side
 from detmap.io.ids import PICTURE_SUFFIXES
+from detmap.io.readers import NO_CLASS
 from detmap.io.readers.outlines import ellipse, rotated_corners
-from detmap.io.readers.registry import NO_CLASS
 
 RESULT_LISTS = {"gt": ("annotations", "completions"), "dt": ("predictions",)}
 SHAPE_KEYS = {"x", "points", "rle", "sequence", "imageDataURL", "vertices"}

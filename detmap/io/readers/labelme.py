@@ -4,15 +4,15 @@ import functools
 import math
 from typing import Any
 
+from detmap.data import DIFFICULT, IGNORE_REGION, Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import DIFFICULT, IGNORE_REGION, Annotations
 from detmap.geometry import geometry
 from detmap.io.folders import label_files, skipped
 from detmap.io.readers import bitmaps
 from detmap.io.readers.collector import Collector, picture_name, rectangle
 from detmap.io.readers.outlines import ellipse
-from detmap.parsing.files import read_json
-from detmap.utils.exceptions import InputError
+from detmap.parsing import read_json
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 VOID_LABEL = "__ignore__"  # marks pixels that belong to no class

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import BoxFormat, convert_boxes
 from detmap.data.columns import Column, Ragged, offsets
-from detmap.data.keywords import ScorePosition
 from detmap.data.options import Options, Side
-from detmap.data.tables import BoxFormat, convert_boxes
 from detmap.geometry import geometry
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
+from detmap.keywords import ScorePosition
 from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.parsing.lines import Lines
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 LARGEST_FRACTION = 2.0  # a box may reach past the edge of its image
 EDGE_TOLERANCE = 0.02

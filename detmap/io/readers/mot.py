@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import EXCLUDED, Annotations, Classes, Id, Images, Origin, Table, pick
 from detmap.data.columns import number_distinct
 from detmap.data.options import Options, Side
-from detmap.data.tables import EXCLUDED, Annotations, Classes, Id, Images, Origin, Table, pick
 from detmap.io.folders import LabelFiles, class_list_beside, label_files
 from detmap.io.ids import number_ids
 from detmap.io.names import read_names, with_names
+from detmap.io.readers import NO_CLASS
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.outlines import no_outlines, outline_shapes
-from detmap.io.readers.registry import NO_CLASS
 from detmap.native import Flags, FloatGrid, Indices, Ints
-from detmap.parsing.files import is_file, read_utf8
+from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS, EMPTY, WORD
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
 PEDESTRIAN = 1

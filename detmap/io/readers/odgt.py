@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import CROWD, DIFFICULT, Annotations, Classes, Id, Images, Origin, Table
 from detmap.data.columns import offsets
 from detmap.data.options import Options, Side
-from detmap.data.tables import CROWD, DIFFICULT, Annotations, Classes, Id, Images, Origin, Table
 from detmap.io.readers.hints import hint
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.outlines import no_outlines, outline_shapes
 from detmap.native import FloatGrid, Ints
-from detmap.parsing.files import as_path
+from detmap.parsing import as_path
 from detmap.parsing.json_records import read_documents
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 PERSON = "person"
 LIST_KEYS = {"gt": "gtboxes", "dt": "dtboxes"}

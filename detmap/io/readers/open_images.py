@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from detmap.native import Flags, Indices
-from detmap.parsing.files import as_path, read_json
+from detmap.parsing import as_path, read_json
 from detmap.parsing.sheets import DelimitedSheet, Header
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MAX_ANCESTORS = 64  # of one class; each is another copy of its boxes
 

@@ -8,7 +8,7 @@ from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.options import Options
 from detmap.geometry import geometry
 from detmap.native import FloatGrid, Ints, kernel
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 CORNER_SIGNS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 ELLIPSE_POINTS = 64

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, Images, Origin, Table
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Images, Origin, Table
 from detmap.io.folders import label_files, skipped
 from detmap.io.ids import image_name, number_ids
 from detmap.io.names import number_labels
@@ -13,7 +13,7 @@ from detmap.io.readers.layouts import SWAPPED, NumberFields
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings
 from detmap.io.readers.recognition import PER_CLASS_FILE
 from detmap.io.readers.text import end_of_name, read_lines
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:

@@ -11,9 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.data.columns import Column, concatenate, number_distinct, offsets
-from detmap.data.options import Options, Side
-from detmap.data.tables import (
+from detmap.data import (
     CROWD,
     DIFFICULT,
     GROUP_OF,
@@ -26,6 +24,8 @@ from detmap.data.tables import (
     Origin,
     Table,
 )
+from detmap.data.columns import Column, concatenate, number_distinct, offsets
+from detmap.data.options import Options, Side
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.names import read_names
@@ -37,8 +37,7 @@ from detmap.io.readers.array_attributes import (
 )
 from detmap.io.readers.label_names import LABEL_NAMES, Labels
 from detmap.native import Indices, Ints
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, as_array
 
 Records: TypeAlias = Sequence[Any]  # a dict per image, or one of `result_objects`
 

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
+from detmap.data import Annotations
 from detmap.data.options import Options
-from detmap.data.tables import Annotations
 from detmap.geometry import geometry
 from detmap.io.readers.layouts import COCO_KEYPOINTS
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 
 def keypoint_shape(settings: dict[str, Any], source: str) -> tuple[int, int] | None:

@@ -7,10 +7,9 @@ from collections import defaultdict
 
 from detmap.data.options import Side
 from detmap.io.folders import SPLITS, is_side_file, walk
-from detmap.io.readers import marks
-from detmap.io.readers.registry import READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
+from detmap.io.readers import NUSCENES_TABLES, READERS, SHARD_SUFFIXES, by_suffix_and_mark, head_of
 from detmap.io.readers.unread import refuse_unread
-from detmap.parsing.files import (
+from detmap.parsing import (
     in_archive,
     is_file,
     is_folder,
@@ -18,7 +17,7 @@ from detmap.parsing.files import (
     suffix,
     suffix_by_content,
 )
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 PER_CLASS_FILE = re.compile(
     r"(?:(?:comp\d+[-_](?:[-0-9a-f]+_)?)?det_(?:test|val|train|trainval|minival)\d*|task[12])_(.+)",
@@ -66,7 +65,7 @@ def _nuscenes_tables(folder: str) -> str | None:
     found = [
         place
         for place in places
-        if any(is_file(os.path.join(place, table)) for table in marks.NUSCENES_TABLES)
+        if any(is_file(os.path.join(place, table)) for table in NUSCENES_TABLES)
     ]
     if len(found) > 1:
         raise InputError(f"{folder} has several releases of nuScenes. Name one, as {found[1]}.")

@@ -13,8 +13,7 @@ import numpy as np
 from detmap.data.options import Options, Side
 from detmap.geometry import geometry
 from detmap.io.readers.label_names import LABEL_NAMES
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_array
+from detmap.utils import InputError, as_array
 
 CORNERS = "xyxyxyxy"  # both libraries' name for a rotated box
 CLASS_NAME = "class_name"  # in `Detections.data`

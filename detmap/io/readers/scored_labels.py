@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 
 def warn_of_scores(scores: Any, source: str) -> tuple[InputWarning, ...]:

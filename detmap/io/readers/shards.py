@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, ClassNumbers, Id, Images, Origin, Table
 from detmap.data.columns import offsets
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, Classes, ClassNumbers, Id, Images, Origin, Table
 from detmap.io.folders import LabelFiles, label_files, walk
 from detmap.io.ids import canonical_ids
-from detmap.io.readers import coco, table
-from detmap.io.readers.registry import SHARD_SUFFIXES
+from detmap.io.readers import SHARD_SUFFIXES, coco, table
 from detmap.native import Indices
-from detmap.parsing.files import is_folder, read_head, suffix
-from detmap.utils.exceptions import InputError
+from detmap.parsing import is_folder, read_head, suffix
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 FORMAT = "shards"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, BoxFormat, Id, Origin, Table
 from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations, BoxFormat, Id, Origin, Table
 from detmap.geometry import CUBOID, geometry
 from detmap.io.attributes import OF_IMAGE, OF_OBJECT
 from detmap.io.folders import label_files
@@ -26,12 +26,12 @@ from detmap.io.readers.table_roles import (
     read_images,
 )
 from detmap.native import FloatGrid, Indices, Ints
-from detmap.parsing.files import as_path, is_folder, read_head, suffix
+from detmap.parsing import as_path, is_folder, read_head, suffix
 from detmap.parsing.frames import ArrowSheet, FrameSheet, objects
 from detmap.parsing.parquet import ParquetSheet
 from detmap.parsing.sheets import Attributes, DelimitedSheet, Sheet
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_MAGIC = b"PAR1"

@@ -5,7 +5,7 @@ import numpy as np
 from detmap.native import FloatGrid
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import plain
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 # In the order of the geometry's seven numbers. Each has its other names, best first.
 SPELLINGS = (

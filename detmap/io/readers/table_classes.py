@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import Classes, ClassNumbers
+from detmap.data import Classes, ClassNumbers
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.io.names import normalized_name, number_labels
-from detmap.io.readers.registry import NO_CLASS
+from detmap.io.readers import NO_CLASS
 from detmap.io.readers.table_roles import ColumnsByRole, first_row_of_each
 from detmap.native import Flags, FloatGrid, Indices
 from detmap.parsing.table_columns import plain
-from detmap.utils.exceptions import InputWarning
+from detmap.utils import InputWarning
 
 # What people call the class of a row that only says that its image is empty.
 PLACEHOLDER_NAME = re.compile(

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import BoxFormat, Id, Images
 from detmap.data.columns import number_distinct
-from detmap.data.tables import BoxFormat, Id, Images
 from detmap.io.ids import canonical_ids, folded_name, image_name, number_ids
 from detmap.io.readers.layouts import LARGEST_FRACTION
 from detmap.native import Flags, FloatGrid, Floats, Indices
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 QUADRILATERAL = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]
 BOX_LAYOUTS: list[tuple[list[str], BoxFormat]] = [

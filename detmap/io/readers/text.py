@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.data.options import Options, Side
-from detmap.data.tables import DIFFICULT, Annotations, Images, Origin, Table
 from detmap.io.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
 from detmap.io.names import is_yaml, number_labels, read_names, read_yaml, with_names
 from detmap.io.readers.extra_fields import (
@@ -23,10 +23,10 @@ from detmap.io.readers.extra_fields import (
 from detmap.io.readers.layouts import NumberFields, TextOptions, interpret, score_position
 from detmap.io.readers.poses import keypoint_shape, with_sigmas
 from detmap.native import Flags, Floats, Indices, Ints
-from detmap.parsing.files import is_file, read_utf8
+from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import BLANKS, EMPTY, WHOLE, WORD
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.progress import track
 
 FIRST_LINE = re.compile(rb"\S[^\r\n]*")

@@ -9,21 +9,20 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from detmap.data import Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations
 from detmap.io.folders import label_files, skipped, walk
 from detmap.io.ids import image_name
-from detmap.io.readers import coco
-from detmap.io.readers.registry import JSON, TEXT
+from detmap.io.readers import JSON, TEXT, coco
 from detmap.io.readers.table import read_sheet
 from detmap.io.readers.tool_objects import RecordFile, ToolReader, objects_of
 from detmap.io.readers.tools import TOOLS, Tool
 from detmap.io.readers.unread import unread_json
-from detmap.parsing.files import is_folder, suffix
+from detmap.parsing import is_folder, suffix
 from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.json_records import lookup, reaches, read_documents
 from detmap.parsing.table_columns import find_roles, is_header
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 from detmap.utils.progress import track
 
 COCO_KEYS = {"annotations", "categories", "info", "licenses"}

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import CROWD, Annotations, Id, Table, convert_boxes
 from detmap.data.options import Options, Side
-from detmap.data.tables import CROWD, Annotations, Id, Table, convert_boxes
 from detmap.geometry import geometry
 from detmap.io.ids import folded_name, image_name
 from detmap.io.names import normalized_name
+from detmap.io.readers import NO_CLASS
 from detmap.io.readers.collector import Collector
 from detmap.io.readers.layouts import SWAPPED
-from detmap.io.readers.registry import NO_CLASS
 from detmap.io.readers.table import in_fractions
 from detmap.io.readers.table_roles import as_id
 from detmap.io.readers.tools import TOOLS, Record, Size, Tool
 from detmap.parsing.json_records import lookup
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
 
 MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 

@@ -6,13 +6,12 @@ A path such as `box.x1` leads through nested objects, and `a|b` is the first of 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from detmap.data import BoxFormat
 from detmap.data.options import Side
-from detmap.data.tables import BoxFormat
-from detmap.io.readers import label_studio
+from detmap.io.readers import NO_CLASS, label_studio
 from detmap.io.readers.outlines import ellipse
-from detmap.io.readers.registry import NO_CLASS
 from detmap.parsing.table_columns import find_roles
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 Record: TypeAlias = Mapping[str, Any]
 Size: TypeAlias = tuple[float, float]

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from detmap.io.ids import PICTURE_SUFFIXES
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import first_few
+from detmap.utils import InputError, first_few
 
 EXPORT = "Export the boxes as COCO JSON, YOLO text or CSV."
 BY_SUFFIX = {

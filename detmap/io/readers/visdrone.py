@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.options import Options, Side
-from detmap.data.tables import (
+from detmap.data import (
     CROWD,
     DIFFICULT,
     IGNORE_REGION,
@@ -16,6 +15,7 @@ from detmap.data.tables import (
     Origin,
     Table,
 )
+from detmap.data.options import Options, Side
 from detmap.io.folders import label_files
 from detmap.io.readers.hints import hint
 from detmap.io.readers.layouts import SWAPPED
@@ -24,7 +24,7 @@ from detmap.io.readers.text import read_lines
 from detmap.native import FloatGrid
 from detmap.parsing.lines import Lines
 from detmap.parsing.tokenizer import EMPTY
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 SCORE, CLASS, TRUNCATION, OCCLUSION, FIELD_COUNT = range(4, 9)
 NAMES = (

@@ -7,16 +7,16 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from detmap.data import DIFFICULT, Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import DIFFICULT, Annotations
 from detmap.io.attributes import typed
 from detmap.io.folders import LabelFiles, label_files, skipped
 from detmap.io.ids import image_name
 from detmap.io.readers.collector import Collector, picture_name, turned_box
 from detmap.io.readers.outlines import rotated_corners
-from detmap.parsing.files import is_file, read_utf8
+from detmap.parsing import is_file, read_utf8
 from detmap.parsing.xml_files import read_xml
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

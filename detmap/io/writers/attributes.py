@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.tables import Classes, Images, Origin, Table, pick
+from detmap.data import Classes, Images, Origin, Table, pick
 from detmap.io.readers import table_3d
 from detmap.parsing.table_columns import FLAG_ROLES, find_roles
 

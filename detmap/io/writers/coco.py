@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from detmap.data import CROWD, DIFFICULT, IGNORE
 from detmap.data.columns import group_by
-from detmap.data.tables import CROWD, DIFFICULT, IGNORE
 from detmap.geometry import geometry
 from detmap.io.attributes import OF_OBJECT
 from detmap.io.ids import canonical_ids

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.columns import group_by
-from detmap.data.tables import (
+from detmap.data import (
     CROWD,
     DIFFICULT,
     EXCLUDED,
@@ -23,12 +22,13 @@ from detmap.data.tables import (
     Origin,
     Table,
 )
+from detmap.data.columns import group_by
 from detmap.io.ids import canonical_ids, image_name, sort_order
 from detmap.io.names import normalized_name, number_labels
 from detmap.io.readers.coco_shapes import ROTATED_KEYS
 from detmap.io.writers.attributes import Columns
 from detmap.io.writers.shapes import Shapes
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 FLAG_NAMES = {
     CROWD: "crowd",

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from detmap.data import Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations
-from detmap.io import readers
+from detmap.io import read_side
 from detmap.io.writers.export import Export, Written
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.output import as_bytes
 
 
@@ -30,7 +30,7 @@ def differences(export: Export, written: Written) -> list[str]:
         path = os.path.join(folder, f"output{written.suffix}")
         _save(written.content, path)
         try:
-            read = readers.read(path, side, options)
+            read = read_side(path, side, options)
         except InputError as error:
             return [f"with an error: {str(error).replace(path, 'the output').rstrip('.')}"]
     return [*_differences(export, written, rows, read)]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Table
 from detmap.data.columns import Column, Ragged
-from detmap.data.tables import Table
 from detmap.geometry import CUBOID, geometry
 from detmap.geometry.regions import WKB, ragged
 from detmap.io.writers.rings import joined

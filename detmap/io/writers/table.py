@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data.tables import CROWD, DIFFICULT, GROUP_OF, IGNORE, pick
+from detmap.data import CROWD, DIFFICULT, GROUP_OF, IGNORE, pick
 from detmap.geometry import geometry
 from detmap.io.attributes import OF_IMAGE, OF_OBJECT
 from detmap.io.ids import image_name

@@ -6,12 +6,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from detmap.data.tables import CROWD, DIFFICULT
+from detmap.data import CROWD, DIFFICULT
 from detmap.io.attributes import OF_OBJECT
 from detmap.io.ids import image_name
 from detmap.io.readers.voc import CORNERS, SUBPIXEL
 from detmap.io.writers.export import Export, Written, label_stems, lost_attributes, number
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 ROUNDING_NOISE = 0.01  # pixels, as YOLO's six decimals leave
 OWN_MEANINGS = ("rotation", "score", "confidence", "difficult")  # of an attribute, to a reader

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from detmap.data.tables import CROWD, convert_boxes
+from detmap.data import CROWD, convert_boxes
 from detmap.geometry import geometry
 from detmap.geometry.regions import REGION_AREA
 from detmap.io.writers.export import (
@@ -23,7 +23,7 @@ from detmap.io.writers.export import (
 )
 from detmap.io.writers.rings import clipped, joined, signed_area
 from detmap.native import FloatGrid
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 MOST_UNUSED_INDICES = 10_000  # every index up to the highest needs a name
 OVERHANG = 0.01  # of the image's side, which Ultralytics tolerates

@@ -13,14 +13,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from detmap import display
 from detmap.analysis.compare import Comparison, Request, compare_evaluations, require_comparable
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.intervals import Bootstrap, checked, find_intervals
 from detmap.analysis.slices import slices_to_make
 from detmap.analysis.units import Grouping, UnitCount
-from detmap.display import overview, terminal
-from detmap.display.options import option_sections
-from detmap.display.printable import Printable
+from detmap.display import Printable, overview
+from detmap.display.overview import option_sections
+from detmap.engine import Evaluation
 from detmap.report.html.embedding import link_prefix
 from detmap.report.html.model import Model, ModelIntervals
 from detmap.report.html.names import short_names, without_folders
@@ -28,9 +28,8 @@ from detmap.report.html.page import render
 from detmap.report.html.payload import Payload
 from detmap.report.html.slices import find_slices
 from detmap.report.pictures import PictureFolder
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, finite_number
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically
-from detmap.utils.validation import finite_number
 
 RESAMPLES, FEWER_RESAMPLES = 1000, 200
 MANY_DETECTIONS = 100_000
@@ -68,7 +67,7 @@ class Report(Printable):
         document["groups"] = self.groups and self.groups._asdict()
         return jsonable({"format_version": JSON_FORMAT_VERSION, **document})
 
-    def _sections(self, most_rows: int | None) -> list[terminal.Section]:
+    def _sections(self, most_rows: int | None) -> list[display.Section]:
         notes = [self._note] if self._note else []
         return [f"Wrote {self.path}", *notes, *([self.groups.describe()] if self.groups else [])]
 

@@ -13,7 +13,7 @@ from PIL import Image
 from detmap.display.overview import pluralize
 from detmap.native import FloatGrid, Floats, Indices
 from detmap.report.pictures import PictureFolder
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 from detmap.utils.progress import track
 
 MEGABYTE = 1_000_000

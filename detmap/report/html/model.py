@@ -11,15 +11,14 @@ import numpy as np
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.base import SCORE_DIGITS
 from detmap.analysis.errors import Loss, find_errors
-from detmap.analysis.evaluation import Evaluation
 from detmap.analysis.goal import Goal
 from detmap.analysis.intervals import Interval
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.tide import diagnose, mean_ap
 from detmap.analysis.units import Units
 from detmap.display import overview
+from detmap.engine import Evaluation, score
 from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.engine.scoring import score
 from detmap.engine.selection import select
 from detmap.native import FloatGrid
 from detmap.protocols import COCO, Protocol, supports

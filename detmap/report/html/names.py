@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from detmap.display.terminal import escape_controls
+from detmap.display import escape_controls
 from detmap.utils import paths
 
 

@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from detmap.display import overview, terminal
+from detmap import display
+from detmap.display import overview
 from detmap.report.excerpts import ERROR_MEANINGS, ERROR_NAMES
 from detmap.report.html.packing import script_json
-from detmap.utils.version import __version__
+from detmap.utils import __version__
 
 
 def render(data: dict[str, Any], **context: Any) -> str:
@@ -45,7 +46,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "figure": lambda value: _typeset(terminal.cell(value)),
+        "figure": lambda value: _typeset(display.cell(value)),
         "signed": lambda value: _typeset("-" if math.isnan(value) else f"{value:+.3f}"),
         "share": lambda value: "0%" if math.isnan(value) else f"{min(max(value, 0), 1):.1%}",
         "counted": overview.pluralize,
@@ -62,4 +63,4 @@ def _environment() -> jinja2.Environment:
 
 
 def _typeset(number: str) -> str:
-    return "\N{EN DASH}" if number == terminal.UNDEFINED else number.replace("-", "\N{MINUS SIGN}")
+    return "\N{EN DASH}" if number == display.UNDEFINED else number.replace("-", "\N{MINUS SIGN}")

@@ -9,7 +9,7 @@ import numpy as np
 from detmap.analysis.audit import TRAINING_IMAGES
 from detmap.analysis.compare import Comparison
 from detmap.analysis.tide import ERROR_KINDS
-from detmap.data.tables import Images
+from detmap.data import Images
 from detmap.display.overview import threshold_text
 from detmap.geometry import geometry
 from detmap.native import FloatGrid, Floats

@@ -8,7 +8,7 @@ import numpy as np
 
 from detmap.analysis.changes import align_objects, pair_false_alarms
 from detmap.analysis.tide import Kind
-from detmap.data.tables import Table
+from detmap.data import Table
 from detmap.native import Bytes, Floats, Indices
 from detmap.report.html.confusions import Confusions, confusions
 from detmap.report.html.model import Model

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data.tables import IGNORE_REGION, Table
+from detmap.data import IGNORE_REGION, Table
 from detmap.geometry import EXTENT, Geometry
 from detmap.native import Flags, FloatGrid, Indices
 from detmap.report.html.rows import Rows

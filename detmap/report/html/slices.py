@@ -4,10 +4,9 @@ from typing import Any
 
 from detmap.analysis.slices import image_groups
 from detmap.analysis.tags import image_attributes
-from detmap.data.tables import Dataset, Images
+from detmap.data import Dataset, Images
 from detmap.report.html.names import shown_names
-from detmap.utils.exceptions import InputError, InputWarning
-from detmap.utils.validation import as_list
+from detmap.utils import InputError, InputWarning, as_list
 
 # Each slice is an evaluation, so only a few are taken unasked.
 USUAL_ATTRIBUTES, USUAL_VALUES = 3, 12

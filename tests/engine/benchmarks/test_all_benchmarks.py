@@ -9,7 +9,7 @@ import pytest
 import detmap
 from benchmarks.streets import write_kitti
 from detmap.api.result import evaluation_of
-from detmap.engine.scoring import own_resampler, score
+from detmap.engine import own_resampler, score
 from detmap.engine.selection import select
 from detmap.protocols import supports
 from tests.conftest import ROOT, SHARED

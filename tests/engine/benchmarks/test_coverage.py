@@ -10,7 +10,7 @@ from benchmarks.coverage import default_units
 from benchmarks.streets import write_kitti
 from detmap.analysis.jackknife import estimate
 from detmap.api.result import evaluation_of
-from detmap.engine.scoring import score
+from detmap.engine import score
 from detmap.engine.selection import select
 from tests.support.crowds import write_crowdhuman, write_visdrone
 

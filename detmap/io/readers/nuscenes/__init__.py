@@ -5,14 +5,14 @@ Boxes stay in the map's frame, whose z points up. A sample is an image.
 
 from typing import Any
 
+from detmap.data import Annotations
 from detmap.data.options import Options, Side
-from detmap.data.tables import Annotations
 from detmap.geometry import geometry
 from detmap.io.readers.layouts import SWAPPED
 from detmap.io.readers.nuscenes.results import read_results
 from detmap.io.readers.nuscenes.tables import read_tables
-from detmap.parsing.files import as_path, is_folder
-from detmap.utils.exceptions import InputError
+from detmap.parsing import as_path, is_folder
+from detmap.utils import InputError
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:

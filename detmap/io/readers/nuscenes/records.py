@@ -8,10 +8,9 @@ import numpy as np
 
 from detmap.data.columns import Ragged, concatenate, number_distinct
 from detmap.native import FloatGrid, Indices
-from detmap.parsing.scanner.document import decode
+from detmap.parsing.scanner import Field, decode
 from detmap.parsing.scanner.records import RAW, list_of
-from detmap.parsing.scanner.stream import Field
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 BOX_FIELDS = {"translation": list_of(3), "size": list_of(3), "rotation": list_of(4)}
 CLASSES = (

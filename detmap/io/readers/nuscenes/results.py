@@ -10,30 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, Id, Images, Origin, Table
 from detmap.data.columns import offsets
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Classes, Id, Images, Origin, Table
 from detmap.geometry import CUBOID
 from detmap.io.readers.nuscenes.records import ATTRIBUTES, BOX_FIELDS, CLASSES, NONE, Records
 from detmap.native import Bytes, IntGrid, Ints, kernel
 from detmap.native.intrinsics import load_byte
-from detmap.parsing.files import opened
-from detmap.parsing.scanner.document import Document, decode
-from detmap.parsing.scanner.numbers import PADDING
-from detmap.parsing.scanner.records import list_of
-from detmap.parsing.scanner.source import Source
-from detmap.parsing.scanner.stream import Field
-from detmap.parsing.scanner.syntax import (
+from detmap.parsing import opened
+from detmap.parsing.scanner import Document, Field, Source, decode
+from detmap.parsing.scanner.records import NUMBER, TEXT, list_of
+from detmap.parsing.scanner.values import (
     CLOSE_ARRAY,
     COMMA,
     OPEN_ARRAY,
+    PADDING,
     SPACE,
     skip_key,
     skip_space,
     skip_value,
 )
-from detmap.parsing.scanner.template import NUMBER, TEXT
-from detmap.utils.exceptions import InputError
+from detmap.utils import InputError
 
 FIELDS = BOX_FIELDS | {
     "sample_token": TEXT,

@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from detmap.data import Annotations, Classes, Id, Images, Origin, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
-from detmap.data.tables import Annotations, Classes, Id, Images, Origin, Table
 from detmap.geometry import CUBOID
 from detmap.io.readers.hints import hint
 from detmap.io.readers.nuscenes.records import ATTRIBUTES, BOX_FIELDS, CLASSES, NONE, Records
 from detmap.native import Flags, FloatGrid, Floats, Indices
-from detmap.parsing.files import is_file, opened, read_json
-from detmap.parsing.scanner.document import Document
-from detmap.parsing.scanner.records import list_of
-from detmap.parsing.scanner.source import Source
-from detmap.parsing.scanner.template import NUMBER, TEXT
-from detmap.utils.exceptions import InputError
+from detmap.parsing import is_file, opened, read_json
+from detmap.parsing.scanner import Document, Source
+from detmap.parsing.scanner.records import NUMBER, TEXT, list_of
+from detmap.utils import InputError
 
 RACK = "bicycle_rack"  # not scored, but cycles in one are removed
 CLASS_OF_CATEGORY = {

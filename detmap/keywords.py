@@ -222,3 +222,17 @@ LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
 def flag_of(keyword: str) -> str:
     return f"--{keyword.replace('_', '-')}"
+
+
+# Each format that `convert` writes, and its module in `io.writers`.
+WRITERS = {"coco": "coco", "yolo": "yolo", "voc": "voc", "csv": "table"}
+# The shared options that change nothing in what is written.
+SCORING_ONLY = (
+    "iou",
+    "max_dets",
+    "sizes",
+    "ignore",
+    "ignore_regions",
+    "shared_classes",
+    "image_labels",
+)

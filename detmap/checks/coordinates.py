@@ -1,18 +1,158 @@
-"""Boxes whose four numbers may not mean what they were taken to mean."""
+"""Coordinates that may not mean what they were taken to mean."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from detmap.checks.evidence import Evidence, Hypothesis, SideTable, Warnings
-from detmap.checks.resizing import RESIZED, resizings, shift_explains
-from detmap.checks.units import THOUSANDTHS, has_corners_as_sizes, nearly_pixels, thousandths
-from detmap.data.tables import NEGATIVE_SIZE, BoxFormat, Dataset, convert_boxes
-from detmap.native import FloatGrid
+from detmap.checks.evidence import LEAST_AP_RATIO, Evidence, Hypothesis, SideTable, Warnings
+from detmap.data import CROWD, NEGATIVE_SIZE, UNLABELLED, BoxFormat, Dataset, Table, convert_boxes
+from detmap.native import Flags, FloatGrid, Floats
 from detmap.protocols import ANY_SIZE
-from detmap.utils.exceptions import InputError, InputWarning
+from detmap.utils import InputError, InputWarning
+
+# ---- The pixels of the network's input -----------------------------------------------------------
+
+RESIZED = "boxes-look-resized"
+USUAL_SIDES = (224, 256, 300, 320, 384, 416, 448, 512, 608, 640, 768, 800, 896, 960, 1024, 1280)
+OVERHANG = 1.05
+SHIFTS = (0.25, -0.25)  # as shares of a box's size
+
+
+def resizings(evidence: Evidence) -> list[Hypothesis]:
+    """The usual ways to fit an image in a square, for the likeliest squares."""
+    unfiltered, table, origin = evidence.unfiltered, evidence.dt.table, evidence.dt.origin
+    sizes = unfiltered.images.sizes
+    if sizes is None or not unfiltered.in_pixels or np.isnan(sizes).any():
+        return []
+    if not len(table) or not len(unfiltered.objects):
+        return []
+    # The boxes reach the square's edge, or else go as far in it as the objects do in their images.
+    reach = _reach(evidence, table, np.ones(len(sizes)))
+    share = _reach(evidence, unfiltered.objects, sizes.max(axis=1))
+    sides = [each for each in USUAL_SIDES if reach <= each * OVERHANG]
+    likeliest = sides[:1] + sorted(sides, key=lambda each: abs(each * share - reach))[:1]
+    hypotheses = []
+    for side in dict.fromkeys(likeliest):
+        uniform, unpadded = side / sizes.max(axis=1, keepdims=True), np.zeros_like(sizes)
+        ways = {
+            f"stretched to {side} x {side}": (side / sizes, unpadded),
+            f"scaled to a longer side of {side}": (uniform, unpadded),
+            f"letterboxed to {side} x {side}": (uniform, (side - sizes * uniform) / 2),
+        }
+        hypotheses += [
+            Hypothesis(
+                RESIZED,
+                f"The boxes of {origin.source} seem to be those of images {way}",
+                "mapped back to the original images,",
+                functools.partial(_restored, np.broadcast_to(scale, sizes.shape), padding),
+            )
+            for way, (scale, padding) in ways.items()
+        ]
+    return hypotheses
+
+
+def shift_explains(evidence: Evidence, resized_map: float) -> bool:
+    """A slight scaling also helps a detector whose boxes are all off by a share of their size."""
+    unfiltered = evidence.unfiltered
+    boxes = unfiltered.detections.boxes_as("xywh")
+    sizes = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
+    tables = (
+        replace(unfiltered.detections, boxes=boxes + shift * sizes, box_format="xywh")
+        for shift in SHIFTS
+    )
+    return any(
+        evidence.rescore(replace(unfiltered, detections=table)).summary.map >= resized_map
+        for table in tables
+    )
+
+
+def _reach(evidence: Evidence, table: Table, units: Floats) -> float:
+    """How far right or down all but a few boxes go, in each image's unit."""
+    corners = convert_boxes(evidence.sample(table.boxes), table.box_format, "xyxy")
+    furthest = corners[:, 2:].max(axis=1) / units[evidence.sample(table.image)]
+    return float(np.sort(furthest)[len(furthest) * 99 // 100])
+
+
+def _restored(scale: FloatGrid, padding: FloatGrid, dataset: Dataset) -> Dataset:
+    table = dataset.detections
+    scale, padding = (np.tile(each, 2)[table.image] for each in (scale, padding))
+    boxes = (table.boxes_as("xyxy") - padding) / scale
+    return replace(dataset, detections=replace(table, boxes=boxes, box_format="xyxy"))
+
+
+# ---- Thousandths, and corners that both sides give as sizes --------------------------------------
+
+THOUSANDTHS = "boxes-look-like-thousandths"
+FULL_SIDE = 1000
+NEAR_FULL_SIDE = 800
+FAR_SHARE = 0.005  # of the boxes; fewer are strays that overhang a smaller image
+NEAR_SIZE = 0.1
+LEAST_GAIN = 0.05
+FEWEST_BOXES = 15
+NEAR_ONE = 0.6
+
+
+def thousandths(evidence: Evidence) -> list[Hypothesis]:
+    """Vision-language models write 0 to 1000 on both axes, and some put y first."""
+    sizes, table = evidence.unfiltered.images.sizes, evidence.dt.table
+    if sizes is None or not evidence.unfiltered.in_pixels or not len(table):
+        return []
+    boxes = evidence.sampled_boxes(evidence.dt)
+    reaches_far = np.count_nonzero(boxes >= NEAR_FULL_SIDE) >= FAR_SHARE * len(boxes)
+    if not (reaches_far or evidence.is_poor) or boxes.max() > FULL_SIDE:
+        return []
+    if np.isnan(sizes).any(axis=1)[table.image].any():
+        return []
+    claim = f"The boxes of {evidence.dt.origin.source} seem to run from 0 to 1000 on both axes"
+    remedy = "divided by 1000,"
+    if evidence.dt.origin.format == "qwen":
+        remedy = "with --dt-format qwen3"
+    orders = {remedy: [0, 1, 2, 3], "divided by 1000 and with x and y exchanged,": [1, 0, 3, 2]}
+    return [
+        Hypothesis(THOUSANDTHS, claim, how, functools.partial(_in_pixels, sizes, order))
+        for how, order in orders.items()
+    ]
+
+
+def nearly_pixels(evidence: Evidence) -> Warnings:
+    """In images of about 1000 pixels, thousandths still match at loose thresholds."""
+    sizes = evidence.unfiltered.images.sizes
+    if sizes is None or not evidence.geometry.is_box or len(evidence.gt.table) < FEWEST_BOXES:
+        return
+    is_near = np.abs(evidence.sample(sizes) / FULL_SIDE - 1) < NEAR_SIZE
+    if 2 * np.count_nonzero(is_near[:, 0] & is_near[:, 1]) <= len(is_near):
+        return
+    for hypothesis in thousandths(evidence)[:1]:
+        scoring = evidence.rescore(hypothesis.apply(evidence.unfiltered))
+        before = evidence.scoring.summary.map
+        if scoring.summary.map >= max(before * LEAST_AP_RATIO, before + LEAST_GAIN):
+            message = f"{hypothesis.claim}; {hypothesis.remedy} {evidence.would_be(scoring)}."
+            yield InputWarning(THOUSANDTHS, message)
+
+
+def _in_pixels(sizes: FloatGrid, order: list[int], dataset: Dataset) -> Dataset:
+    table = dataset.detections
+    boxes = table.boxes.take(order, axis=1) * np.tile(sizes, 2)[table.image] / FULL_SIDE
+    return replace(dataset, detections=replace(table, boxes=boxes))
+
+
+def has_corners_as_sizes(evidence: Evidence, side: SideTable) -> bool:
+    """For images of unknown size: x / w and y / h often come near 1, but never pass it.
+
+    Large objects also have w above x, but those ratios thin out well before 1.
+    """
+    boxes = evidence.sampled_boxes(side)
+    if side.table.box_format != "xywh" or len(boxes) < FEWEST_BOXES:
+        return False
+    corners, sizes = boxes[:, :2], boxes[:, 2:]
+    is_ordered = (corners <= sizes).all(axis=1).mean() >= 0.99
+    return bool(is_ordered and ((corners > NEAR_ONE * sizes).mean(axis=0) >= 0.25).all())
+
+
+# ---- The layout of a box's four numbers ----------------------------------------------------------
 
 LAYOUTS: dict[BoxFormat, tuple[str, str]] = {
     "xyxy": ("boxes-look-like-corners", "corners (x1,y1,x2,y2)"),
@@ -31,7 +171,6 @@ LAYOUT_CODES = (
 )
 BESIDE_SHAPES = "Beside masks and keypoints, boxes decide the size ranges and what is ignored"
 LARGEST_FRACTION = 1.5  # unclipped boxes overhang the image
-OVERHANG = 1.05
 NEARLY_ALL = 0.98
 ENOUGH_BOXES = 10
 
@@ -273,3 +412,79 @@ def outside_images(evidence: Evidence) -> Warnings:
                 f"{height:g} image ({len(rows):,} of {len(corners):,} do). If the images were "
                 "resized or rotated, bring the boxes back to the listed sizes.",
             )
+
+
+# ---- Masks, poses, and records in another unit than the rest -------------------------------------
+
+EMPTY_MASKS = "empty-masks"
+FEWEST_STRAYS, STRAY_SHARE = 3, 0.01
+LARGE_BOX = 100  # square pixels
+
+
+def stray_fractions(evidence: Evidence) -> Warnings:
+    """Fractions in only some records, as after a merge, or in shapes other than boxes."""
+    unfiltered = evidence.unfiltered
+    sides = [side for side in (evidence.gt, evidence.dt) if len(side.table)]
+    in_fractions = [looks_like_fractions(evidence, side) for side in sides]
+    is_reported = any(in_fractions) if evidence.geometry.is_box else all(in_fractions)
+    # `boxes.layouts` reports a whole side in fractions.
+    if not unfiltered.in_pixels or (is_reported and not evidence.geometry.is_pose):
+        return
+    for side in sides:
+        sample = _in_fractions(side.table, evidence.sampled_boxes(side), evidence.sample)
+        if np.count_nonzero(sample) >= max(FEWEST_STRAYS, STRAY_SHARE * len(sample)):
+            strays = _first_of(side, _in_fractions(side.table, side.table.boxes))
+            yield InputWarning(
+                FRACTIONS,
+                f"{strays} look like fractions of the image, but were read as pixels. {TO_PIXELS}",
+            )
+
+
+def _in_fractions(
+    table: Table, boxes: FloatGrid, rows: Callable[[Any], np.ndarray] = np.asarray
+) -> Flags:
+    """A box that was clipped to the image's corner is as small, but has zeros."""
+    is_tiny = np.asarray(((boxes > 0) & (boxes < 1)).all(axis=1))
+    if "keypoints" in table.shapes:
+        poses = rows(table.shapes["keypoints"])
+        near = np.flatnonzero((poses[:, :1, 0] <= LARGEST_FRACTION).all(axis=1))
+        furthest = poses[near, :, :2].max(axis=(1, 2), initial=0)
+        is_tiny[near] |= (furthest > 0) & (furthest <= LARGEST_FRACTION)
+    return is_tiny
+
+
+def empty_masks(evidence: Evidence) -> Warnings:
+    """A model's masks are empty now and then, and so are those of labels a pixel wide."""
+    if not evidence.geometry.is_raster:
+        return
+    for side in (evidence.gt, evidence.dt):
+        is_empty = np.asarray(side.table.shapes["pixels"]) <= 1
+        if 2 * np.count_nonzero(is_empty) <= len(is_empty):
+            if side is evidence.dt:
+                continue
+            is_empty &= side.table.boxes_as("xywh")[:, 2:].prod(axis=1) >= LARGE_BOX
+        if is_empty.any():
+            yield InputWarning(
+                EMPTY_MASKS,
+                f"{_first_of(side, is_empty)} have a mask of one pixel at most. A polygon needs "
+                "three or more points, in pixels rather than fractions of the image.",
+            )
+
+
+def keypoint_counts(evidence: Evidence) -> Warnings:
+    if not evidence.geometry.is_pose:
+        return
+    table = evidence.gt.table
+    differs = table.flagged(UNLABELLED) != (np.asarray(table.shapes["labelled"]) == 0)
+    if (differs := differs & ~table.flagged(CROWD)).any():
+        yield InputWarning(
+            "keypoint-counts-differ",
+            f'{_first_of(evidence.gt, differs)} have a "num_keypoints" of 0 with labelled '
+            "points, or above 0 with none. An object is ignored if it is 0. Correct it, or leave "
+            "it out.",
+        )
+
+
+def _first_of(side: SideTable, flags: Flags) -> str:
+    place = side.locate(flags.argmax())
+    return f"{place}: {np.count_nonzero(flags):,} of the {len(flags):,} {side.field}"

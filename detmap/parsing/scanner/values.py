@@ -1,8 +1,4 @@
-"""Read decimal numbers, rounded exactly as Python's `float` rounds them.
-
-`read_number` and `read_integer` take any number. `read_decimals` and `read_integers` take a column
-of plain ones, four to a vector, and give the same values. They leave the others unread.
-"""
+"""Read JSON's numbers, and step over its other values."""
 
 from typing import NamedTuple
 
@@ -11,46 +7,52 @@ import numpy as np
 from detmap.native import Bytes, Ints, helper, rare_helper
 from detmap.native.intrinsics import (
     BLOCK,
-    WORD_BITS,
-    WORD_DIGITS,
-    as_word,
-    bits_of_float,
-    bytes_between,
-    c_string_to_float,
-    float_from_bits,
-    leading_zeros,
-    load_byte,
-    load_word,
-    multiply_high,
-    padded_digits,
-    shift_down,
-    stack_bytes,
-    trailing_zeros,
-    wrapping_add,
-)
-from detmap.native.vectors import (
     LANE_BYTES,
     LANES,
+    WORD_BITS,
+    WORD_DIGITS,
     Doubles,
     Words,
     as_doubles,
+    as_word,
     as_words,
+    bits_of_float,
+    bytes_between,
     bytes_equal,
     bytes_excess,
+    c_string_to_float,
     decimal_value,
     first_bytes,
+    float_from_bits,
     lanes_above,
     lanes_equal,
+    leading_zeros,
+    load_byte,
     load_lanes,
     load_text,
+    load_word,
+    multiply_high,
     nonzero_lanes,
+    padded_digits,
+    shift_down,
+    stack_bytes,
     store_lanes,
+    trailing_zeros,
+    wrapping_add,
 )
+
+# ---- Numbers -------------------------------------------------------------------------------------
+#
+# They round exactly as Python's `float` does. `read_number` and `read_integer` take any number.
+# `read_decimals` and `read_integers` take a column of plain ones, four to a vector, and give the
+# same values. They leave the others unread.
 
 PADDING = 2 * BLOCK  # zero bytes that must follow the text
 NOT_A_NUMBER = -1
 
-ZERO, NINE, MINUS, PLUS, POINT, COMMA, CLOSE_OBJECT, LETTER_E = b"09-+.,}e"
+OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
+QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
+ZERO, NINE, MINUS, PLUS, POINT, LETTER_E = b"09-+.e"
 LOWER_CASE = 0x20
 EACH_BYTE = 0x0101010101010101
 DIGIT_BITS = 0x0F * EACH_BYTE
@@ -350,7 +352,7 @@ def _digits_at(data: Bytes, spans: Spans, first: int, offset: int) -> Words:
 
 @helper
 def read_integers(data: Bytes, spans: Spans, count: int, places: Places) -> int:
-    """Convert up to 64 integers of one to eight digits. Gives a bit for each that is another text."""
+    """Convert up to 64 integers of one to eight digits. Gives a bit for each other text."""
     unread = 0
     for first in range(0, count, LANES):
         last_places, text = _lengths(spans, first) - 1, _digits_at(data, spans, first, 0)
@@ -398,7 +400,7 @@ def _value_of(digits: Words) -> Doubles:
 
 @helper
 def _stage_tails(data: Bytes, spans: Spans, first: int, stage: Ints) -> int:
-    """Stage four tails, in units of a head's last place. Gives a bit for each that is not all digits."""
+    """Stage four tails, in units of a head's last place. Gives a bit for each faulty one."""
     lengths = load_lanes(stage, LENGTHS + first, 1)
     middle = _digits_at(data, spans, first, LANE_BYTES) & first_bytes(lengths, LANE_BYTES)
     last = _digits_at(data, spans, first, 2 * LANE_BYTES) & first_bytes(lengths, 2 * LANE_BYTES)
@@ -451,3 +453,211 @@ def read_decimals(data: Bytes, spans: Spans, count: int, places: Places, stage: 
         signed = as_words(values) | load_lanes(stage, SIGNS + first, 1)
         store_lanes(places.words, first * places.stride, places.stride, signed)
     return unread
+
+
+# ---- Other values --------------------------------------------------------------------------------
+#
+# These functions accept what Python's `json` accepts. Each returns the position after what it
+# stepped over, or a fault, which is negative.
+
+MAX_DEPTH = 500
+
+SPACE, TAB, LINE_FEED, RETURN = b" \t\n\r"
+LETTER_A, LETTER_F, LETTER_U = b"afu"
+OPEN_TO_CLOSE = CLOSE_ARRAY - OPEN_ARRAY  # the same for braces
+
+ESCAPED = np.zeros(256, np.uint8)  # what each one-letter escape stands for
+ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+INFINITY = int.from_bytes(b"Infinity", "little")
+SHORT_WORDS = np.array(
+    [(int.from_bytes(word, "little"), len(word)) for word in (b"true", b"false", b"null", b"NaN")]
+)
+
+INVALID, TOO_DEEP, NOT_A_RECORD, CAUSES = range(4)
+
+
+@helper
+def fault(position: int, cause: int) -> int:
+    """A syntax error as a negative number, since kernels cannot raise."""
+    return ~(position * CAUSES + cause)
+
+
+def read_fault(code: int) -> tuple[int, int]:
+    """The position and the cause of a fault."""
+    return divmod(~code, CAUSES)
+
+
+@helper
+def _equal(data: Bytes, position: int, byte: int) -> int:
+    return bytes_between(data, position, byte, byte)
+
+
+@helper
+def _spaces(data: Bytes, position: int) -> int:
+    breaks = bytes_between(data, position, TAB, LINE_FEED) | _equal(data, position, RETURN)
+    return breaks | _equal(data, position, SPACE)
+
+
+@rare_helper
+def _skip_indentation(data: Bytes, position: int) -> int:
+    while True:
+        run = trailing_zeros(~_spaces(data, position))
+        position += run
+        if run < BLOCK:
+            return position
+
+
+@helper
+def skip_space(data: Bytes, position: int) -> int:
+    if load_byte(data, position) > SPACE:
+        return position
+    if load_byte(data, position) == SPACE and load_byte(data, position + 1) > SPACE:
+        return position + 1
+    return _skip_indentation(data, position)
+
+
+@helper
+def read_escape(data: Bytes, position: int) -> tuple[int, int]:
+    """The position after the escape whose backslash is at `position`, and its code unit."""
+    letter = load_byte(data, position + 1)
+    if letter != LETTER_U:
+        meaning = int(np.int64(ESCAPED[letter]))
+        return (position + 2 if meaning else fault(position + 1, INVALID)), meaning
+    unit = 0
+    for place in range(position + 2, position + 6):
+        byte = load_byte(data, place)
+        if is_digit(byte):
+            unit = unit * 16 + byte - ZERO
+        elif LETTER_A <= byte | LOWER_CASE <= LETTER_F:
+            unit = unit * 16 + (byte | LOWER_CASE) - LETTER_A + 10
+        else:
+            return fault(place, INVALID), 0
+    return position + 6, unit
+
+
+@helper
+def skip_string(data: Bytes, position: int) -> int:
+    if load_byte(data, position) != QUOTE:
+        return fault(position, INVALID)
+    position += 1
+    while position >= 0:
+        special = _equal(data, position, QUOTE) | _equal(data, position, BACKSLASH)
+        run = trailing_zeros(special | bytes_between(data, position, 0, SPACE - 1))
+        position += run
+        if run < BLOCK:
+            byte = load_byte(data, position)
+            if byte != BACKSLASH:
+                return position + 1 if byte == QUOTE else fault(position, INVALID)
+            position = read_escape(data, position)[0]
+    return position
+
+
+@helper
+def skip_key(data: Bytes, position: int) -> int:
+    """Step over a key and its colon, to its value."""
+    position = skip_string(data, position)
+    if position < 0:
+        return position
+    position = skip_space(data, position)
+    if load_byte(data, position) != COLON:
+        return fault(position, INVALID)
+    return skip_space(data, position + 1)
+
+
+@helper
+def _skip_scalar(data: Bytes, position: int) -> int:
+    if load_byte(data, position) == QUOTE:
+        return skip_string(data, position)
+    stop = find_json_digits(data, position)[0]
+    if stop != NOT_A_NUMBER:
+        return read_exponent(data, stop)[0]
+    for index in range(len(SHORT_WORDS)):
+        word, length = SHORT_WORDS[index, 0], SHORT_WORDS[index, 1]
+        if load_word(data, position) & ~(-1 << 8 * length) == word:
+            return position + length
+    unsigned = position + (load_byte(data, position) == MINUS)
+    return unsigned + 8 if load_word(data, unsigned) == INFINITY else fault(position, INVALID)
+
+
+@helper
+def _last_bit(bits: int) -> int:
+    return shift_down(bits, WORD_BITS - 1)
+
+
+@helper
+def _skip_plain_numbers(data: Bytes, position: int) -> tuple[int, bool]:
+    """Step over array items such as `12.5, 7`, to just after a comma or to the closing bracket.
+
+    Also says whether it came to that bracket. Polygons are most of a ground-truth file, so blocks
+    lie at a fixed stride, and none waits for the one before it. Anything but an unsigned decimal
+    is left unread.
+    """
+    next_item = position
+    after_digit = after_point = after_zero = in_fraction = 0  # at first, of the last block's end
+    while True:
+        digits, points = bytes_between(data, position, ZERO, NINE), _equal(data, position, POINT)
+        commas = _equal(data, position, COMMA)
+        after_digit, after_point = after_digit | digits << 1, after_point | points << 1
+        first_zeros = _equal(data, position, ZERO) & ~(after_digit | after_point)
+        # The carry of this sum runs through a fraction's digits, to the byte after them.
+        carried = wrapping_add(digits, in_fraction | points << 1)
+        others = ~(digits | points | commas)
+        is_gap = _spaces(data, position) & ~(after_digit | after_point) if others else 0
+        wrong = (
+            (others & ~is_gap)
+            | ((points | commas) & ~after_digit)
+            | (digits & (after_zero | first_zeros << 1))
+            | (points & carried)
+        )
+        valid_commas = commas & wrapping_add(wrong, -1) & ~wrong
+        if valid_commas:
+            next_item = position + WORD_BITS - leading_zeros(valid_commas)
+        if wrong:
+            offset = trailing_zeros(wrong)
+            if load_byte(data, position + offset) == CLOSE_ARRAY and after_digit >> offset & 1:
+                return position + offset, True
+            return next_item, False
+        after_digit, after_point = _last_bit(digits), _last_bit(points)
+        after_zero, in_fraction = _last_bit(first_zeros), _last_bit(points | (digits & ~carried))
+        position += BLOCK
+
+
+@rare_helper
+def skip_value(data: Bytes, position: int) -> int:
+    closers, depth, is_value_next = stack_bytes(MAX_DEPTH), 0, True
+    while True:
+        byte = load_byte(data, position)
+        is_open = False
+        if byte in (OPEN_ARRAY, OPEN_OBJECT):
+            if depth == MAX_DEPTH:
+                return fault(position, TOO_DEEP)
+            closers[depth] = byte + OPEN_TO_CLOSE
+            depth += 1
+            position = skip_space(data, position + 1)
+            is_open = load_byte(data, position) != byte + OPEN_TO_CLOSE
+        elif is_value_next:
+            position = _skip_scalar(data, position)
+            if position < 0:
+                return position
+
+        while not is_open:
+            if depth == 0:
+                return position
+            position = skip_space(data, position)
+            byte = load_byte(data, position)
+            if byte == COMMA:
+                is_open = True
+            elif byte == closers[depth - 1]:
+                depth -= 1
+            else:
+                return fault(position, INVALID)
+            position += 1
+
+        position, is_value_next = skip_space(data, position), True
+        if closers[depth - 1] != CLOSE_ARRAY:
+            position = skip_key(data, position)
+            if position < 0:
+                return position
+        elif is_digit(load_byte(data, position)):
+            position, is_closed = _skip_plain_numbers(data, position)
+            position, is_value_next = skip_space(data, position), not is_closed

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from detmap.protocols.rules import ROLES, MetricSpec, Protocol, Role, SizeRange
+from detmap.protocols import ROLES, MetricSpec, Protocol, Role, SizeRange
 
 
 def to_document(protocol: Protocol) -> dict[str, Any]:

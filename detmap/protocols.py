@@ -1,16 +1,18 @@
-"""`Protocol`: the rules of an evaluation as data, and the checks on each field."""
+"""The rules of each benchmark, as data. Nothing downstream knows a protocol by its name."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
-from types import UnionType
+from types import MappingProxyType, UnionType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.utils.exceptions import InputError
-from detmap.utils.validation import as_list
+from detmap.utils import InputError, as_list
+
+# ---- `Protocol`, and the checks on each field ----------------------------------------------------
 
 MAX_SIZE_RANGES = 64  # the matcher keeps one bit for each range in a 64-bit integer
 KITTI_CLASS_COUNT = 3
@@ -294,17 +296,26 @@ def require_known_sizes(protocol: Protocol) -> None:
 
 def _require_types(record: Any) -> None:
     """Check each scalar field against its annotation, since kernels receive them unconverted."""
-    for name, kind in type(record).__annotations__.items():
-        value = getattr(record, name, None)
-        if isinstance(kind, UnionType) and value is not None:
-            kind = kind.__args__[0]
-        if kind in FIELD_TYPES:
-            allowed, description = FIELD_TYPES[kind]
-            is_huge = isinstance(value, int) and abs(value) >= 2**63
-            if not isinstance(value, allowed) or is_huge or value != value:
-                raise InputError(f"{name} must be {description}, got {value!r:.80}")
-            if kind is Role:
-                _require_types(value)
+    for name, kind, is_optional in _scalar_fields(record.__class__):
+        value = getattr(record, name)
+        if (type(value) is kind and kind in (str, bool)) or (is_optional and value is None):
+            continue
+        allowed, description = FIELD_TYPES[kind]
+        is_huge = isinstance(value, int) and abs(value) >= 2**63
+        if not isinstance(value, allowed) or is_huge or value != value:
+            raise InputError(f"{name} must be {description}, got {value!r:.80}")
+        if kind is Role:
+            _require_types(value)
+
+
+@functools.cache
+def _scalar_fields(record_type: Any) -> list[tuple[str, Any, bool]]:
+    """The name and the type of each field in `FIELD_TYPES`, and whether it may be None."""
+    kinds = [
+        (name, kind.__args__[0], True) if isinstance(kind, UnionType) else (name, kind, False)
+        for name, kind in record_type.__annotations__.items()
+    ]
+    return [each for each in kinds if each[1] in FIELD_TYPES]
 
 
 def _is_count(value: Any) -> bool:
@@ -341,3 +352,315 @@ def _metric_spec(given: Any) -> MetricSpec:
     if {"{", "}"} & set(given.name.replace("{cap}", "").replace("{max_per_image}", "")):
         raise InputError(f"braces in a figure's name hold cap or max_per_image; got {given.name!r}")
     return given
+
+
+# ---- Presets -------------------------------------------------------------------------------------
+
+
+def _by_size(measure: Any, sizes: Iterable[str], suffix: str = "") -> list[MetricSpec]:
+    return [MetricSpec(f"{measure}{size[0]}{suffix}", measure, size=size) for size in sizes]
+
+
+SIZES = ("small", "medium", "large")
+AP50_AND_AP75 = (MetricSpec("AP50", iou=0.5), MetricSpec("AP75", iou=0.75))
+
+COCO = Protocol(
+    "coco",
+    max_dets=(1, 10, 100),
+    box_format="xywh",
+    iou_thresholds=even_grid(0.5, 0.95, 10),
+    matching="best-free",
+    ties="last",
+    crowd=Role(counted=False, fallback=True, reusable=True, by_detection_area=True),
+    size_ranges=(
+        SizeRange("all", 0, 1e10),
+        SizeRange("small", 0, 32**2),
+        SizeRange("medium", 32**2, 96**2),
+        SizeRange("large", 96**2, 1e10),
+    ),
+    precision_epsilon=2**-52,
+    integration="samples",
+    summary=(
+        MetricSpec("AP", cap=100),
+        *AP50_AND_AP75,
+        *_by_size("AP", SIZES),
+        MetricSpec("AR{cap}", "AR"),
+        *_by_size("AR", SIZES),
+    ),
+)
+COCO_KEYPOINTS = COCO.derive(
+    "coco",
+    iou_type="keypoints",
+    max_dets=(20,),
+    size_ranges=(COCO.size_ranges[0], *COCO.size_ranges[2:]),
+    summary=(
+        MetricSpec("AP", cap=20),
+        *AP50_AND_AP75,
+        *_by_size("AP", SIZES[1:]),
+        MetricSpec("AR", "AR"),
+        MetricSpec("AR50", "AR", iou=0.5),
+        MetricSpec("AR75", "AR", iou=0.75),
+        *_by_size("AR", SIZES[1:]),
+    ),
+)
+VOC12 = Protocol(
+    "voc12", inclusive_pixels=True, difficult=Role(counted=False, reusable=True), score_ties="input"
+)
+VOC07 = VOC12.derive(
+    "voc07", recall_levels=tuple(step * 0.1 for step in range(11)), integration="samples"
+)
+LVIS = COCO.derive(
+    "lvis",
+    max_dets=(None,),
+    max_per_image=300,
+    drop_empty="area",
+    verified_only=True,
+    forgive_non_exhaustive=True,
+    crowd=ORDINARY,
+    ignore=Role(counted=False, fallback=True),
+    summary=(
+        MetricSpec("AP"),
+        *AP50_AND_AP75,
+        *_by_size("AP", SIZES),
+        *(MetricSpec(f"AP{letter}", frequency=letter) for letter in "rcf"),
+        MetricSpec("AR@{max_per_image}", "AR"),
+        *_by_size("AR", SIZES, "@{max_per_image}"),
+    ),
+)
+OPEN_IMAGES = Protocol(
+    "openimages",
+    max_dets=(10_000,),
+    min_score=-10.0,
+    drop_empty="sides",
+    verified_only=True,
+    group_of=Role(fallback=True, reusable=True, by_detection_area=True),
+)
+DOTA = VOC07.derive("dota", iou_type="obb", strict=True)
+ULTRALYTICS = Protocol(
+    "ultralytics-8.0",
+    max_per_image=300,
+    union_epsilon=1e-7,
+    float32=True,
+    oks_box_share=0.53,
+    iou_thresholds=COCO.iou_thresholds,
+    crowd=DISCARDED,
+    drop_duplicates=True,
+    integration="trapezoid",
+    curve_end="slope",
+    summary=(
+        MetricSpec("P", "P"),
+        MetricSpec("R", "R"),
+        MetricSpec("mAP50", iou=0.5),
+        MetricSpec("mAP50-95"),
+    ),
+)
+
+# The rest of each of these benchmarks' rules is in its module, in engine/benchmarks.
+KITTI = Protocol(
+    "kitti",
+    benchmark="kitti",
+    class_thresholds=(0.7, 0.5, 0.5),
+    strict=True,
+    recall_levels=even_grid(0, 1, 41),
+)
+NUSCENES = Protocol(
+    "nuscenes",
+    benchmark="nuscenes",
+    iou_type="3d",
+    iou_thresholds=(0.5, 1, 2, 4),
+    strict=True,
+    summary=(MetricSpec("mAP"),),
+)
+CROWDHUMAN = Protocol(
+    "crowdhuman",
+    benchmark="crowdhuman",
+    union_epsilon=1e-6,
+    strict=True,
+    matching="best-free",
+    crowd=COCO.crowd,
+    ignore=COCO.crowd,
+)
+VISDRONE = Protocol(
+    "visdrone",
+    benchmark="visdrone",
+    box_format="xywh",
+    iou_thresholds=tuple(0.5 + step * 0.05 for step in range(10)),  # rounded as Octave does
+    matching="best-free",
+    ties="last",
+    crowd=COCO.crowd,
+    ignore=COCO.crowd,
+)
+
+PROTOCOLS = MappingProxyType(
+    {
+        preset.name: preset
+        for preset in (
+            COCO,
+            VOC07,
+            VOC12,
+            LVIS,
+            OPEN_IMAGES,
+            DOTA,
+            ULTRALYTICS,
+            ULTRALYTICS.derive("ultralytics-8.4.37", curve_end="drop"),
+            ULTRALYTICS.derive("ultralytics-8.4.176", curve_end="drop", matching="best-free"),
+            KITTI,
+            KITTI.derive("kitti-r11", benchmark="kitti-r11"),
+            NUSCENES,
+            CROWDHUMAN,
+            CROWDHUMAN.derive("crowdhuman-head", benchmark="crowdhuman-head"),
+            VISDRONE,
+        )
+    }
+)
+
+# The presets whose fields state all their rules, so that any input and any entry point has them.
+GENERAL_PRESETS = tuple(name for name, preset in PROTOCOLS.items() if preset.benchmark is None)
+
+# What a preset becomes for a geometry that its reference treats differently.
+VARIANTS = {(COCO, "keypoints"): COCO_KEYPOINTS}
+
+
+# ---- Benchmarks that a module of their own scores ------------------------------------------------
+
+
+class Benchmark(NamedTuple):
+    iou_types: tuple[str, ...]
+    adjustable: tuple[str, ...]  # the fields of its preset that its module lets a caller change
+    refusals: Mapping[str, str]  # why each of these features has no meaning under it
+
+
+_OWN_RULES = {
+    "explain": "its rules cannot be changed one at a time",
+    "Evaluator": "it needs more than a batch of arrays holds, so save the files and evaluate those",
+    "--scheduler": "the cluster has only the rules that a Protocol's fields state",
+    "--verify": "pycocotools does not have its rules",
+    "--sizes": "it has no size ranges",
+}
+_BY_OVERLAP = ("errors", "confusion", "audit")
+_OWN_CLASSES = {"--class-agnostic": "its rules differ by class"}
+_PER_CLASS = "it matches by object, at each class's own threshold"
+_BY_DISTANCE = "it matches by distance, not by overlap"
+
+_KITTI = Benchmark(
+    ("bbox", "bev", "3d"),
+    ("iou_type", "class_thresholds"),
+    _OWN_RULES | _OWN_CLASSES | dict.fromkeys(_BY_OVERLAP, _PER_CLASS),
+)
+_CROWDHUMAN = Benchmark(("bbox",), ("iou_thresholds",), _OWN_RULES)
+BENCHMARKS = {
+    "kitti": _KITTI,
+    "kitti-r11": _KITTI,
+    "nuscenes": Benchmark(
+        ("3d",),
+        (),
+        _OWN_RULES
+        | _OWN_CLASSES
+        | dict.fromkeys(_BY_OVERLAP, _BY_DISTANCE)
+        | dict.fromkeys(("--ignore", "--ignore-regions"), "it removes boxes and ignores none"),
+    ),
+    "crowdhuman": _CROWDHUMAN,
+    "crowdhuman-head": _CROWDHUMAN,
+    "visdrone": Benchmark(("bbox",), (), _OWN_RULES | _OWN_CLASSES),
+}
+_FLAG_OF_FIELD = {
+    "iou_thresholds": "--iou",
+    "max_dets": "--max-dets",
+    "max_per_image": "--max-dets",
+    "size_ranges": "--sizes",
+}
+
+
+def supports(protocol: Protocol, feature: str) -> bool:
+    """Whether an analysis, an entry point or an option has a meaning under the protocol."""
+    return protocol.benchmark is None or feature not in BENCHMARKS[protocol.benchmark].refusals
+
+
+def require_support(protocol: Protocol, feature: str, called: str | None = None) -> None:
+    """Refuse a feature by name. `called` is what the caller asked for, if it needs the feature."""
+    if protocol.benchmark is not None and not supports(protocol, feature):
+        raise InputError(
+            f"{called or feature} is not available under {protocol.name}: "
+            f"{BENCHMARKS[protocol.benchmark].refusals[feature]}. The same files can be scored "
+            f"under other rules, as with --protocol coco and --iou-type {protocol.iou_type}."
+        )
+
+
+def require_supported_options(options: Any) -> None:
+    for keyword in ("sizes", "class_agnostic", "ignore", "ignore_regions"):
+        if (value := getattr(options, keyword)) is not None and value is not False:
+            require_support(options.protocol, f"--{keyword.replace('_', '-')}")
+
+
+def require_own_rules(protocol: Protocol) -> None:
+    """Refuse a change to a field that the benchmark's module would not follow."""
+    if protocol.benchmark is None:
+        return
+    benchmark, preset = BENCHMARKS[protocol.benchmark], PROTOCOLS[protocol.benchmark]
+    if protocol.iou_type not in benchmark.iou_types:
+        raise InputError(
+            f"{protocol.name} scores {' or '.join(benchmark.iou_types)}, "
+            f"not --iou-type {protocol.iou_type}"
+        )
+    for name in (field.name for field in fields(protocol)):
+        is_fixed = name != "name" and name not in benchmark.adjustable
+        if is_fixed and getattr(protocol, name) != getattr(preset, name):
+            raise InputError(
+                f"{_FLAG_OF_FIELD.get(name, name)} cannot be changed under {protocol.name}, "
+                "whose own rules settle it. Leave it out, or choose another protocol."
+            )
+
+
+# ---- From a caller's options to a protocol -------------------------------------------------------
+
+
+def resolve_protocol(
+    protocol: str | Protocol, iou_type: str | None = None, iou: Any = None, max_dets: Any = None
+) -> Protocol:
+    """A preset or the caller's own protocol, with any other geometry, thresholds and caps."""
+    if not isinstance(protocol, Protocol):
+        if str(protocol).lower() not in PROTOCOLS:
+            raise InputError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+        protocol = PROTOCOLS[protocol.lower()]
+    iou_type = protocol.iou_type if iou_type is None else iou_type
+    require_known_sizes(protocol)
+    protocol = _variant(protocol, iou_type)
+    changes: dict[str, Any] = {} if iou_type is protocol.iou_type else {"iou_type": iou_type}
+    if iou is not None and protocol.class_thresholds:
+        given = as_list(iou)
+        changes["class_thresholds"] = given * (KITTI_CLASS_COUNT if len(given) == 1 else 1)
+    elif iou is not None:
+        changes["iou_thresholds"] = as_list(iou)
+    if max_dets is not None:
+        caps = [_cap(cap) for cap in as_list(max_dets)]
+        if protocol.max_per_image is None:
+            changes["max_dets"] = caps
+        elif len(caps) == 1:
+            changes["max_per_image"] = caps[0]
+        else:
+            raise InputError(f"{protocol.name} has one cap, per image; got max_dets {max_dets}")
+    protocol = replace(protocol, **changes) if changes else protocol
+    require_own_rules(protocol)
+    return protocol
+
+
+def _variant(protocol: Protocol, iou_type: str) -> Protocol:
+    """A protocol derived from a preset follows that preset's variant, in what it left unchanged."""
+    for (preset, variant_type), variant in VARIANTS.items():
+        if variant_type != iou_type or protocol.max_dets != preset.max_dets:
+            continue
+        protocol = replace(protocol, max_dets=variant.max_dets)
+        if (protocol.size_ranges, protocol.summary) == (preset.size_ranges, preset.summary):
+            protocol = replace(protocol, size_ranges=variant.size_ranges, summary=variant.summary)
+    return protocol
+
+
+def _cap(value: Any) -> Any:
+    if value == "all":
+        return None
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+__all__ = ["PROTOCOLS", "Figure", "MetricSpec", "Protocol", "Role", "SizeRange"]
+
+Figure = MetricSpec  # its name in 0.1.0
