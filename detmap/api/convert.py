@@ -16,6 +16,7 @@ from detmap.io import read_side, require_scores
 from detmap.io.writers.read_back import differences
 from detmap.keywords import SCORING_ONLY, WRITERS, Keywords, PathLike, flag_of
 from detmap.native import use_threads
+from detmap.parsing import gc_paused
 from detmap.utils import InputError, InputWarning
 from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
 
@@ -81,13 +82,16 @@ def convert(
     """
     resolved = Options.of(options)
     _check_arguments(to, side, resolved)
-    with use_threads(resolved.threads):
+    with use_threads(resolved.threads), gc_paused():
         side = side or ("dt" if gt is not None else _guess_side(source, resolved))
         if side == "gt":  # so that one config can serve both sides
             resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
         export, notes = gather(source, side, gt, to, resolved)
         written = importlib.import_module(f"detmap.io.writers.{WRITERS[to]}").write(export)
         misread = differences(export, written)
+        counts = {"images": len(export.images.ids), "classes": len(export.classes.ids)}
+        counts["objects" if side == "gt" else "detections"] = len(export.table)
+        del export
     losses = [f"{to} cannot hold {each}." for each in written.losses]
     losses += [f"detmap would read this {to} back {each}." for each in misread]
     notes += [InputWarning(NOT_CONVERTED, each) for each in losses]
@@ -97,8 +101,6 @@ def convert(
     else:
         write_atomically(output, written.content)
     record_applied(recorded_options(resolved))
-    counts = {"images": len(export.images.ids), "classes": len(export.classes.ids)}
-    counts["objects" if side == "gt" else "detections"] = len(export.table)
     return Conversion(os.fspath(output), to, side, counts, warnings)
 
 

@@ -48,7 +48,8 @@ class _Source:
     def _read(self, iou_type: str) -> tuple[Dataset, Annotations, Any]:
         """The joined dataset, the source's own side, and the sigmas that apply."""
         # Readers take LVIS's lists of classes only under rules that use them.
-        protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=True)
+        is_first = iou_type == self._options.protocol.iou_type
+        protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=is_first)
         options = self._options._replace(protocol=protocol)
         if self._gt is not None:
             labels = read_side(self._gt, "gt", options)
@@ -67,9 +68,11 @@ class _Source:
         if (found := self._reads[iou_type]) is None:
             return None
         read = getattr(found, self.field)
-        row_of = dict(zip(read.positions().tolist(), range(len(read)), strict=True))
-        rows = [row_of.get(position) for position in table.positions().tolist()]
-        return None if None in rows else read.take(np.array(rows, np.intp))
+        if np.array_equal(held := read.positions(), wanted := table.positions()):
+            return read
+        row_of = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
+        row_of[held] = np.arange(len(read))
+        return None if ((rows := row_of[wanted]) < 0).any() else read.take(rows)
 
     def _read_other(self, iou_type: str) -> Dataset | None:
         if iou_type == self.dataset.iou_type:
@@ -110,12 +113,14 @@ def gather(
     table = dataset.objects if side == "gt" else dataset.detections
 
     read_as = functools.partial(source.rows_as, table)
-    document = source.own.document() if source.own.document else None
-    keeps_records = document is not None and to == "coco"
-    shapes = find_shapes(table, dataset.iou_type, read_as)
+    document = source.own.document() if source.own.document and to == "coco" else None
+    keeps_records = document is not None
+    shapes = find_shapes(table, dataset.iou_type, read_as, is_coco=source.own.document is not None)
     if keeps_records or geometry(dataset.iou_type).is_ground_plan:
         table = _with_stated_boxes(table, read_as(dataset.iou_type), dataset.iou_type)
-    attributes = object_attributes(origin, table, dataset.images, dataset.classes)
+    attributes = (
+        {} if keeps_records else object_attributes(origin, table, dataset.images, dataset.classes)
+    )
     if shapes.cuboids and origin.format == "table":
         attributes = without_shape_columns(attributes)
     lists = zip(CLASS_LISTS, (dataset.verified, dataset.non_exhaustive), strict=True)

@@ -8,6 +8,7 @@ from detmap.utils import InputError
 
 MAX_ATTRIBUTES = 1000  # each takes a value for every record
 MAX_DEPTH = 4  # of the objects inside a record whose fields count
+SINGLE_VALUES = (str, int, float)
 BOOLEANS = {"true": True, "false": False}
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")  # "007" is a code, not a number
 # The fields of an object with one of these names keep their own names.
@@ -30,12 +31,12 @@ def flatten(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
     """A record's single values. Those of an object inside it are named `outer.inner`."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
-        if isinstance(value, Mapping) and depth < MAX_DEPTH:
+        if isinstance(value, SINGLE_VALUES):
+            flat[str(key)] = value
+        elif isinstance(value, Mapping) and depth < MAX_DEPTH:
             prefix = "" if key in GROUPS else f"{key}."
             for name, inner in flatten(value, depth + 1).items():
                 flat.setdefault(prefix + name, inner)
-        elif isinstance(value, str | int | float):
-            flat[str(key)] = value
         elif getattr(value, "shape", None) == ():  # a number of NumPy's or PyTorch's
             flat[str(key)] = value.item()
     return flat

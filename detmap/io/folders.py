@@ -75,6 +75,8 @@ def is_side_file(folder: str, name: str) -> bool:
     """Whether a file is a list of classes or of images, or a note, rather than labels."""
     if name.startswith("ImageSets/") or "/ImageSets/" in name:  # the VOC devkit's lists
         return True
+    if name[-4:].lower() != ".txt":
+        return False
     base = name.rpartition("/")[2].lower()
     if base not in CLASS_LISTS and not OTHER_TEXT.fullmatch(base):
         return False
@@ -127,7 +129,7 @@ def label_files(
     return LabelFiles(
         path,
         [prefix + name for name in names],
-        [_described_image(name) for name in names],
+        [*map(_described_image, names)],
         class_lists[0] if class_lists else None,
         notes,
     )

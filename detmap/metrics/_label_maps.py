@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data.columns import number_distinct
 from detmap.metrics._pictures import decoded
 from detmap.metrics._png import GREY, PALETTE, RGB, RGBA, decode_png
 from detmap.native import Bytes, Indices, IntGrid, helper, kernel
@@ -23,7 +24,7 @@ from detmap.native.intrinsics import (
     trailing_zeros,
     wrapping_add,
 )
-from detmap.parsing import opened
+from detmap.parsing import read_bytes
 from detmap.utils import InputError, as_array
 
 COLOUR_BITS, RGB_BYTES = 0xFFFFFF, 3
@@ -33,8 +34,6 @@ GT, PREDICTED, PIXELS, COLUMNS = range(4)  # of the table of pairs
 EMPTY = NO_ROOM = -1
 WORD_BYTES = WORD_BITS // 8
 MIXER = as_word(0x9E3779B97F4A7C15)  # Fibonacci hashing
-
-PairCounts = dict[tuple[int, int], int]  # pixels by true and predicted label
 
 
 class LabelMap(NamedTuple):
@@ -62,7 +61,8 @@ def require_same_shape(
         )
 
 
-def count_pairs(gt: LabelMap, predicted: LabelMap, place: str) -> PairCounts:
+def pair_table(gt: LabelMap, predicted: LabelMap, place: str) -> IntGrid:
+    """A row for each pair of labels that occurs: the true label, the predicted, and its pixels."""
     require_same_shape(gt, predicted, place)
     sides, room = (_as_bytes(gt), _as_bytes(predicted)), USUAL_PAIRS
     while True:
@@ -71,9 +71,29 @@ def count_pairs(gt: LabelMap, predicted: LabelMap, place: str) -> PairCounts:
         if count != NO_ROOM:
             break
         room *= 16
-    gt_labels, predicted_labels, pixels = pairs[:count].T
-    keys = zip(_as_labels(gt_labels, gt), _as_labels(predicted_labels, predicted), strict=True)
-    return dict(zip(keys, pixels.tolist(), strict=True))
+    pairs = pairs[:count].copy()
+    for column, side in ((GT, gt), (PREDICTED, predicted)):
+        if side.labels.dtype.kind == "i":  # the kernel reads no sign
+            pairs[:, column] = pairs[:, column].astype(side.labels.dtype)
+    return pairs
+
+
+def count_pairs(gt: LabelMap, predicted: LabelMap, place: str) -> dict[tuple[int, int], int]:
+    """The pixels of each true and predicted label."""
+    rows = pair_table(gt, predicted, place).tolist()
+    return {(true, other): pixels for true, other, pixels in rows}
+
+
+def sum_pairs(tables: list[IntGrid]) -> IntGrid:
+    """Several of `pair_table`'s tables as one."""
+    pairs = np.concatenate([np.empty((0, COLUMNS), np.int64), *tables])
+    gt, predicted = (
+        number_distinct(np.ascontiguousarray(pairs[:, side])) for side in (GT, PREDICTED)
+    )
+    pair, first_rows = number_distinct(gt[0].astype(np.int64) * len(predicted[1]) + predicted[0])
+    sums = pairs[first_rows] * [1, 1, 0]
+    np.add.at(sums[:, PIXELS], pair, pairs[:, PIXELS])
+    return sums
 
 
 def _as_bytes(side: LabelMap) -> LabelBytes:
@@ -87,11 +107,6 @@ def _as_bytes(side: LabelMap) -> LabelBytes:
     return LabelBytes(data, dtype.itemsize, as_word((1 << 8 * dtype.itemsize) - 1))
 
 
-def _as_labels(bits: np.ndarray, side: LabelMap) -> list[int]:
-    """The kernel reads no sign."""
-    return (bits.astype(side.labels.dtype) if side.labels.dtype.kind == "i" else bits).tolist()
-
-
 def as_label_map(value: Any, what: str) -> np.ndarray:
     array = as_array(value, what)
     if array.dtype.kind == "f":
@@ -101,9 +116,9 @@ def as_label_map(value: Any, what: str) -> np.ndarray:
     return array
 
 
-def read_class_ids(path: Path) -> np.ndarray:
+def read_class_ids(path: str) -> np.ndarray:
     """A palette's indices are the labels, whatever their colours."""
-    if (indices := decode_png(_content(path), (GREY, PALETTE))) is not None:
+    if (indices := decode_png(read_bytes(path), (GREY, PALETTE))) is not None:
         return indices[..., 0]
     values = np.asarray(decoded(path))
     if values.ndim == 3 and (values[..., :3] == values[..., :1]).all():  # grey, saved as RGB
@@ -115,19 +130,14 @@ def read_class_ids(path: Path) -> np.ndarray:
     return values
 
 
-def read_segment_ids(path: Path) -> LabelMap:
+def read_segment_ids(path: str | Path) -> LabelMap:
     """COCO's panoptic ids: R + 256 G + 65536 B."""
-    if (colours := decode_png(_content(path), (RGB, RGBA))) is not None:
+    if (colours := decode_png(read_bytes(path), (RGB, RGBA))) is not None:
         return LabelMap(colours, is_colour=True)
     image = decoded(path)
     if image.mode in ("L", "I", "I;16"):
         return LabelMap(np.asarray(image))
     return LabelMap(np.asarray(image.convert("RGB")), is_colour=True)
-
-
-def _content(path: Path) -> bytes:
-    with opened(path) as file:
-        return file.read()
 
 
 @helper

@@ -1,5 +1,6 @@
 """Find and decode image files."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,16 +19,19 @@ DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L")
 
 def image_files(folder: Path) -> list[Path]:
     """The images in a folder and below it, in order of name, without hidden ones."""
+    return [folder / name for name in _image_names(folder)]
+
+
+def _image_names(folder: Path) -> list[str]:
     if not is_folder(folder):
         raise InputError(f"{folder}: there is no such folder")
-    files = sorted(folder / name for name in picture_files(str(folder)))
-    if not files:
+    if not (names := picture_files(str(folder))):
         raise InputError(f"{folder}: holds no images ({', '.join(sorted(PICTURE_SUFFIXES))})")
-    return files
+    return sorted(names, key=lambda name: name.split("/"))
 
 
-def paired_files(first: Path, second: Path) -> list[tuple[str, Path, Path]]:
-    """The images of two folders, joined by path without its extension."""
+def paired_files(first: Path, second: Path) -> list[tuple[str, str, str]]:
+    """The names and paths of two folders' images, joined by path without its extension."""
     a, b = _by_name(first), _by_name(second)
     for folder, missing in ((second, a.keys() - b.keys()), (first, b.keys() - a.keys())):
         if missing:
@@ -38,16 +42,16 @@ def paired_files(first: Path, second: Path) -> list[tuple[str, Path, Path]]:
     return [(name, a[name], b[name]) for name in a]
 
 
-def _by_name(folder: Path) -> dict[str, Path]:
-    named: dict[str, Path] = {}
-    for path in image_files(folder):
-        name = path.relative_to(folder).with_suffix("").as_posix()
+def _by_name(folder: Path) -> dict[str, str]:
+    named, prefix = dict[str, str](), os.path.join(folder, "")
+    for file in _image_names(folder):
+        name, path = file.rpartition(".")[0], prefix + file
         if named.setdefault(name, path) != path:
             raise InputError(f"{named[name]} and {path} share a name; keep one of them")
     return named
 
 
-def pixels(path: Path) -> np.ndarray:
+def pixels(path: str | Path) -> np.ndarray:
     """Grey (h, w) at the file's depth, or 8-bit RGB (h, w, 3). Alpha is dropped."""
     image = decoded(path)
     if image.mode not in DEEP_MODES:
@@ -67,7 +71,7 @@ def rgb_image(path: Path) -> "Image":
     return Image.fromarray(values).convert("RGB")
 
 
-def decoded(path: Path) -> "Image":
+def decoded(path: str | Path) -> "Image":
     from PIL import Image, ImageOps
 
     with opened(path) as file:

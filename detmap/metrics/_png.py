@@ -6,6 +6,7 @@ repeats the row above or the pixel to the left, so it is copied rather than comp
 """
 
 import struct
+import zlib
 
 import deflate
 import numpy as np
@@ -58,13 +59,12 @@ def decode_png(content: bytes, colour_types: tuple[int, ...]) -> np.ndarray | No
 
 def _image_data(content: bytes) -> bytes:
     """The deflated rows. No bytes if a chunk is damaged, or may change what the rows mean."""
-    parts, position, view = [], SIGNATURE_BYTES, memoryview(content)
+    parts: list[memoryview] = []
+    position, view = SIGNATURE_BYTES, memoryview(content)
     while True:
         length, name = struct.unpack_from(">I4s", content, position)
         start, stop = position + 8, position + 8 + length
-        is_intact = (
-            deflate.crc32(view[start - 4 : stop]) == struct.unpack_from(">I", content, stop)[0]
-        )
+        is_intact = zlib.crc32(view[start - 4 : stop]) == struct.unpack_from(">I", content, stop)[0]
         may_turn = name in TEXT_CHUNKS and content.startswith(TEXT_THAT_MAY_TURN, start)
         if not is_intact or may_turn or name in (b"eXIf", b"acTL"):
             return b""

@@ -112,11 +112,12 @@ def _pairs(reference: Any, image: Any) -> Iterator[tuple[str, Any, Any]]:
     folders = [isinstance(side, Path) and side.is_dir() for side in sides]
     if all(folders):
         paired = _pictures.paired_files(*sides)
-        yield from track(paired, "Comparing images", len(paired))
+        for name, first, second in track(paired, "Comparing images"):
+            yield name, Path(first), Path(second)
     elif any(folders):
         other = sides[folders.index(False)]
-        name = other if isinstance(other, Path) else "an array"
-        raise InputError(f"one side is a folder and {name} is not; give two folders or two images")
+        what = other if isinstance(other, Path) else "an array"
+        raise InputError(f"one side is a folder and {what} is not; give two folders or two images")
     elif any(isinstance(side, Path) for side in sides):
         yield "", sides[0], sides[1]
     else:

@@ -1,7 +1,6 @@
 """Semantic segmentation: mean IoU and pixel accuracy."""
 
 import os
-from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +9,13 @@ import numpy as np
 from detmap.metrics import _checks, _pictures
 from detmap.metrics._label_maps import (
     LabelMap,
-    PairCounts,
     as_label_map,
-    count_pairs,
+    pair_table,
     read_class_ids,
     require_same_shape,
+    sum_pairs,
 )
-from detmap.native import chunk_ranges, parallel_map
+from detmap.native import IntGrid, chunk_ranges, parallel_map
 from detmap.utils import InputError, whole_number
 from detmap.utils.rates import ratio
 
@@ -57,7 +56,7 @@ class MeanIoU:
 
     def reset(self) -> None:
         """Forget every batch."""
-        self._pixels: Counter[tuple[int, int]] = Counter()  # by true and predicted label
+        self._pairs = sum_pairs([])
 
     def update(self, labels: Any, predictions: Any) -> "MeanIoU":
         """Add two label maps of one shape, such as (H, W) or (N, H, W), or two folders of PNGs."""
@@ -67,23 +66,18 @@ class MeanIoU:
             counts = _count_arrays(
                 as_label_map(labels, "labels"), as_label_map(predictions, "predictions")
             )
-        for pixels in counts:
-            self._pixels.update(pixels)
+        self._pairs = sum_pairs([self._pairs, *counts])
         return self
 
     def merge(self, *others: "MeanIoU") -> "MeanIoU":
         """Add what `others` have seen, and return this metric."""
         _checks.check_mergeable(others, MeanIoU)
-        for other in others:
-            self._pixels.update(other._pixels)
+        self._pairs = sum_pairs([each._pairs for each in (self, *others)])
         return self
 
     def compute(self) -> dict[str, Any]:
         """`miou`, `pixel_accuracy`, `mean_accuracy`, `frequency_weighted_iou` and `per_class`."""
-        rows = [
-            (*pair, count) for pair, count in self._pixels.items() if pair[0] != self.ignore_index
-        ]
-        gt, predicted, pixels = np.array(rows, np.int64).reshape(-1, 3).T
+        gt, predicted, pixels = self._pairs[self._pairs[:, 0] != self.ignore_index].T
         is_class = predicted != self.ignore_index
         classes = np.union1d(gt, predicted[is_class])
 
@@ -116,23 +110,23 @@ class MeanIoU:
         }
 
 
-def _paired(labels: Path, predictions: Path) -> list[tuple[Path, Path]]:
+def _paired(labels: Path, predictions: Path) -> list[tuple[str, str]]:
     if not labels.is_dir() and not predictions.is_dir():
-        return [(labels, predictions)]
+        return [(str(labels), str(predictions))]
     return [(gt, predicted) for _, gt, predicted in _pictures.paired_files(labels, predictions)]
 
 
-def _count_files(paths: tuple[Path, Path]) -> PairCounts:
+def _count_files(paths: tuple[str, str]) -> IntGrid:
     gt, predicted = (LabelMap(read_class_ids(path)) for path in paths)
-    return count_pairs(gt, predicted, str(paths[1]))
+    return pair_table(gt, predicted, paths[1])
 
 
-def _count_arrays(gt: np.ndarray, predicted: np.ndarray) -> list[PairCounts]:
+def _count_arrays(gt: np.ndarray, predicted: np.ndarray) -> list[IntGrid]:
     require_same_shape(gt, predicted, "update")
     gt, predicted = gt.reshape(-1), predicted.reshape(-1)
 
-    def count(chunk: tuple[int, int]) -> PairCounts:
+    def count(chunk: tuple[int, int]) -> IntGrid:
         pixels = slice(*chunk)
-        return count_pairs(LabelMap(gt[pixels]), LabelMap(predicted[pixels]), "update")
+        return pair_table(LabelMap(gt[pixels]), LabelMap(predicted[pixels]), "update")
 
     return parallel_map(count, chunk_ranges(len(gt), PIXELS_PER_TASK))

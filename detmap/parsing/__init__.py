@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import contextvars
+import gc
 import io
 import os
 import re
@@ -29,6 +30,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 MAX_EXPANSION = 200  # annotations shrink about 5 to 40 times
 ALWAYS_ALLOWED_BYTES = 1 << 26
 MAX_EXPANDED_BYTES = 1 << 33
+SMALL_FILE_BYTES = 1 << 20
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -162,12 +164,42 @@ def _stream_content(name: str) -> bytes:
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    if os.path.isfile(path):  # a shortcut, since a folder may hold a million small files
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as plain:
-            note_input(path)
-            return read_stream(plain, str(path))
+    if (content := _small_file(path)) is not None and not content.startswith(GZIP_MAGIC):
+        note_input(path)
+        return content
     with opened(path) as file:
         return read_stream(file, str(path))
+
+
+def _small_file(path: str | os.PathLike[str]) -> bytes | None:
+    """Read a small regular file with half the system calls of `open`. None for any other path.
+
+    A folder may hold a million small files, and at each call a thread may have to wait its turn.
+    """
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > SMALL_FILE_BYTES:
+            return None
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            content = os.read(descriptor, status.st_size + 1)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return None
+    return content if len(content) == status.st_size else None
+
+
+@contextlib.contextmanager
+def gc_paused() -> Iterator[None]:
+    """Inside, Python seeks no garbage cycles: it would walk millions of new objects many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_json(path: str) -> Any:

@@ -10,47 +10,58 @@ MAX_DEPTH = 64
 
 
 def read_xml(path: str) -> Element:
-    """The root element. Tags are in lower case, without any namespace prefix."""
-    builder, parser = TreeBuilder(), expat.ParserCreate()
-    depth, encoding = 0, None
+    return parse_xml(read_bytes(path), path)
 
-    def note_encoding(_version: str, declared: str | None, _standalone: int) -> None:
-        nonlocal encoding
-        encoding = declared
 
-    def refuse(cause: str) -> None:
-        raise InputError(f"{path}, line {parser.CurrentLineNumber}: {cause}")
+def parse_xml(content: bytes, path: str) -> Element:
+    """The root element. Tags are in lower case, without any namespace prefix.
 
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        if (depth := depth + 1) > MAX_DEPTH:
-            refuse(f"elements are nested past the limit of {MAX_DEPTH}")
-        builder.start(tag.rpartition(":")[2].lower(), attributes)
-
-    def end(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-        builder.end(tag.rpartition(":")[2].lower())
+    The parser calls the tree's builder directly, since a Python call for each element would
+    take three times as long as the two together.
+    """
+    builder, names, encodings = TreeBuilder(), dict[str, str](), []
+    parser = expat.ParserCreate(intern=names)
 
     def declare(*_: object) -> None:
-        refuse("entity and attribute declarations are refused, as they can expand without limit")
+        raise InputError(
+            f"{path}, line {parser.CurrentLineNumber}: entity and attribute declarations are "
+            "refused, as they can expand without limit"
+        )
 
-    parser.buffer_text, parser.XmlDeclHandler = True, note_encoding
-    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.buffer_text = True
+    parser.XmlDeclHandler = lambda _version, encoding, _standalone: encodings.append(encoding)
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.AttlistDeclHandler = declare
-    content = read_bytes(path)
     try:
         parser.Parse(content.lstrip(), True)
     except InputError:
         raise
     except (LookupError, ValueError) as error:
         raise InputError(
-            f"{path} declares the encoding {encoding!r:.40}, which is not read. Save the file as "
-            "UTF-8, and declare that."
+            f"{path} declares the encoding {encodings[0]!r:.40}, which is not read. Save the file "
+            "as UTF-8, and declare that."
         ) from error
     except expat.ExpatError as error:
+        _require_shallow(builder.close(), path)
         raise InputError(
             f"{path} is not valid XML ({error}). Is it truncated, or not saved as UTF-8?"
         ) from error
-    return builder.close()
+    finally:
+        parser.EntityDeclHandler = parser.AttlistDeclHandler = None  # which refer to the parser
+    root, spelling = builder.close(), "".join(filter(None, names))
+    _require_shallow(root, path)
+    if ":" in spelling or not spelling.islower():
+        for element in root.iter():
+            element.tag = element.tag.rpartition(":")[2].lower()
+    return root
+
+
+def _require_shallow(root: Element | None, path: str) -> None:
+    level = [] if root is None else [root]
+    if level and len([*filter(len, level[0].iter())]) < MAX_DEPTH:  # too few parents
+        return
+    for _ in range(MAX_DEPTH):
+        if not (level := [child for parent in filter(len, level) for child in parent]):
+            return
+    raise InputError(f"{path}: elements are nested past the limit of {MAX_DEPTH}")

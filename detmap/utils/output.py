@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import io
 import json
 import math
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 JSON_FORMAT_VERSION = 1  # of everything that `--json` prints
 STANDARD_STREAM = "-"  # in place of a path, standard input or output
 UNFINISHED = ".detmap-unfinished"  # in a folder while files are being moved into it
+NUMBER_TYPES = frozenset({int, float, type(None)})  # of a column of numbers, with gaps
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -106,9 +108,11 @@ def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str])
             raise InputError(f"{path} exists and is not an empty folder. Choose a new one.")
         partial = inside if exists else beside  # a mount point is on another disk than its parent
         partial.mkdir(parents=True)
+        for folder in set(map(os.path.dirname, files)):
+            (partial / folder).mkdir(parents=True, exist_ok=True)
         for file, data in files.items():
-            (partial / file).parent.mkdir(parents=True, exist_ok=True)
-            (partial / file).write_bytes(as_bytes(data))
+            with open(os.path.join(partial, file), "wb") as stream:
+                stream.write(as_bytes(data))
         if not exists:
             beside.rename(target)
         elif not _replace_folder(target, inside, beside):
@@ -233,8 +237,26 @@ def csv_cell(value: Any) -> Any:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    return csv_of_columns(header, [*zip(*rows, strict=True)])
+
+
+def csv_of_columns(header: Sequence[str], columns: Iterable[Sequence[Any]]) -> str:
     import csv
 
     text = io.StringIO()
-    csv.writer(text).writerows([map(csv_cell, row) for row in [header, *rows]])
+    writer = csv.writer(text)
+    writer.writerow(map(csv_cell, header))
+    writer.writerows(zip(*map(_csv_cells, columns), strict=True))
     return text.getvalue()
+
+
+def _csv_cells(column: Sequence[Any]) -> Iterable[Any]:
+    """`csv_cell` of each value, without a call for each number or each repeat of a text."""
+    types = set(map(type, column))
+    if types <= {int, type(None)} or (types <= NUMBER_TYPES and _are_finite(column)):
+        return column
+    return map(functools.cache(csv_cell) if types <= {str, type(None)} else csv_cell, column)
+
+
+def _are_finite(numbers: Iterable[float | None]) -> bool:
+    return all(map(math.inf.__gt__, map(abs, filter(None, numbers))))

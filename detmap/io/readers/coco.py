@@ -197,8 +197,9 @@ def _as_box(value: Any) -> Sequence[float]:
 
 # ---- What the scanner skips, which is read again on demand ---------------------------------------
 
-SHAPE_KEYS = ("segmentation", "keypoints", "bbox")
-OWN_KEYS = (*SHAPE_KEYS, "image_id", "category_id", "area")
+OWN_KEYS = ("segmentation", "keypoints", "bbox", "image_id", "category_id", "area")
+# A shape's list of numbers, or list of such lists. Parsing them takes most of the time and memory.
+SHAPE_NUMBERS = r""""(segmentation|keypoints|counts)"\s*:\s*\[[^]["]*(?:\[[^]["]*\][^]["]*)*\]"""
 
 
 def as_document(source: Any) -> Mapping[str, Any]:
@@ -206,11 +207,12 @@ def as_document(source: Any) -> Mapping[str, Any]:
     return source if isinstance(source, Mapping) else {"annotations": source}
 
 
-def document_in_file(source: str | bytes, hook: Any = None) -> Mapping[str, Any]:
+def document_in_file(source: str | bytes, with_shapes: bool = True) -> Mapping[str, Any]:
     """From a path or a file's content, which is one JSON value or JSON Lines."""
     content = source if isinstance(source, bytes) else read_bytes(source)
     text = content.decode(json.detect_encoding(content), "replace")
-    decoder, values, end = json.JSONDecoder(object_hook=hook), [], 0
+    text = text if with_shapes else re.sub(SHAPE_NUMBERS, r'"\1":[]', text)
+    decoder, values, end = json.JSONDecoder(), [], 0
     value_start = re.compile(r"\S")
     while start := value_start.search(text, end):
         value, end = decoder.raw_decode(text, start.start())
@@ -228,7 +230,7 @@ def attributes_in(dataset: Any) -> dict[str, list[Any]]:
 def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
     """From a file that had `count` records when it was first read."""
     try:
-        document = document_in_file(source, _without_shapes)
+        document = document_in_file(source, with_shapes=False)
         if len(document["annotations"]) == count:
             return attributes_in(document)
     except InputError:
@@ -237,13 +239,6 @@ def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
         pass
     name = "the ground truth" if isinstance(source, bytes) else source
     raise InputError(f"cannot read the attributes of {name}. Has it changed since it was scored?")
-
-
-def _without_shapes(record: dict[str, Any]) -> dict[str, Any]:
-    """Dropped as each record is parsed, since as Python objects they take most of the memory."""
-    for key in SHAPE_KEYS:
-        record.pop(key, None)
-    return record
 
 
 # ---- The reader ----------------------------------------------------------------------------------

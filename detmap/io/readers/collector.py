@@ -74,8 +74,9 @@ class Collector:
         self._counts.append(0)
         if attributes:
             self._image_attributes[image] = attributes
-        size = _as_float(width), _as_float(height)
-        self._sizes.extend(size if all(0 < side < math.inf for side in size) else NO_BOX[:2])
+        width, height = _as_float(width), _as_float(height)
+        is_known = 0 < width < math.inf and 0 < height < math.inf
+        self._sizes.extend((width, height) if is_known else NO_BOX[:2])
         return self._current
 
     def return_to(self, number: int) -> None:
@@ -137,6 +138,29 @@ class Collector:
             runs = bitmaps.placed(bitmap, left, top, size, self.place)
             self._masks.setdefault(row, []).append(runs)
         self._end_record(attributes)
+
+    def add_boxes(
+        self,
+        images: list[int],
+        labels: list[str],
+        corners: FloatGrid,
+        scores: list[float] | None,
+        flags: list[int],
+    ) -> None:
+        """Do as `add` does for many boxes whose values are known to be sound."""
+        count, first = len(images), len(self._attributes)
+        for label in dict.fromkeys(labels):
+            self._codes.setdefault(label, len(self._codes))
+        self._label.fromlist([*map(self._codes.__getitem__, labels)])
+        self._scores.fromlist(scores or [math.nan] * count)
+        self._boxes.frombytes(corners.tobytes())
+        self._lengths.fromlist([0] * count)
+        self._flags.fromlist(flags)
+        self._positions.extend(range(first, first + count))
+        self._record_images.fromlist(images)
+        self._attributes += [None] * count
+        for image, added in Counter(images).items():
+            self._counts[image] += added
 
     def skip(self, kind: str) -> None:
         """Leave out a record that cannot be scored, with a warning."""
@@ -245,9 +269,8 @@ def picture_name(image: str, stated: Any) -> str:
     The name stated inside a label file is often stale.
     """
     base = str(stated).strip().replace("\\", "/").rpartition("/")[2]
-    if image_name(base) != image.rpartition("/")[2]:
-        return image
-    return image + base.removeprefix(image_name(base))
+    stem = image_name(base)
+    return image + base.removeprefix(stem) if stem == image.rpartition("/")[2] else image
 
 
 def _as_float(value: Any) -> float:

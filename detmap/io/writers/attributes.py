@@ -17,15 +17,19 @@ COCO_FIELDS = ("id", "num_keypoints", "iscrowd", "ignore")
 
 def object_attributes(origin: Origin, table: Table, images: Images, classes: Classes) -> Columns:
     """A value per row for each attribute."""
+    stated = origin.attributes()
+    if origin.format == "coco":
+        stated = {name: values for name, values in stated.items() if name not in COCO_FIELDS}
+    if not stated:
+        return {}
     own: dict[str, Any] = {role: table.flagged(flag) for role, flag in FLAG_ROLES.items()}
     own |= {"area": table.area, "score": table.scores, "object_id": table.ids}
     own |= {"class": pick(classes.names, table.label), "class_id": pick(classes.ids, table.label)}
     own |= {"file": pick(images.names, table.image), "image_id": pick(images.ids, table.image)}
     columns = {}
-    for name, stated in origin.attributes().items():
-        values = pick(stated, table.positions()) or []
-        is_own = origin.format == "coco" and name in COCO_FIELDS
-        is_own |= any(_restates(values, own.get(role)) for role in find_roles([name]))
+    for name in stated:
+        values = pick(stated[name], table.positions()) or []
+        is_own = any(_restates(values, own.get(role)) for role in find_roles([name]))
         if not is_own and any(each is not None for each in values):
             columns[name] = values
     return columns

@@ -2,16 +2,22 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from detmap.data import CROWD, DIFFICULT, IGNORE
+import numpy as np
+import orjson
+
+from detmap.data import CROWD, DIFFICULT, IGNORE, pick
 from detmap.data.columns import group_by
 from detmap.geometry import geometry
 from detmap.io.attributes import OF_OBJECT
 from detmap.io.ids import canonical_ids
-from detmap.io.writers.export import Export, Written, coco_ids, number, whole_ids
+from detmap.io.writers.export import Export, Written, coco_ids, numbers, whole_ids
 from detmap.utils.output import jsonable
+
+NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def write(export: Export) -> Written:
@@ -36,7 +42,23 @@ def write(export: Export) -> Written:
         )
     document = records if is_list else _dataset(export, records, image_ids, class_ids)
     read_as = export.iou_type if geometry(export.iou_type).is_ground_plan else "bbox"
-    return Written(json.dumps(jsonable(document), default=str), losses, ".json", read_as)
+    return Written(_as_json(document), losses, ".json", read_as)
+
+
+def _as_json(document: Any) -> str:
+    """ASCII, since pycocotools opens a file in the system's encoding. NaN becomes null."""
+    try:
+        text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATETIME).decode()
+    except TypeError:  # such as an id past 64 bits, or a file name that is not Unicode
+        return json.dumps(jsonable(document), default=_plain, separators=(",", ":"))
+    return text if text.isascii() else NOT_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text)
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can hold of any other value. pycocotools' masks have their counts as bytes."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value) if (plain := jsonable(value)) is value else plain
 
 
 def _dataset(
@@ -87,36 +109,36 @@ def _categories(export: Export, class_ids: list[int]) -> list[dict[str, Any]]:
 
 def _records(export: Export, image_ids: list[int], class_ids: list[int]) -> list[dict[str, Any]]:
     table, is_coco = export.table, export.document is not None
-    boxes = [_numbers(box) for box in table.boxes_as("xywh").tolist()]
+    boxes, own = _known_numbers(table.boxes_as("xywh")), export.records()
     columns: dict[str, Any] = {
-        "image_id": [image_ids[image] for image in table.image.tolist()],
-        "category_id": [class_ids[label] for label in table.label.tolist()],
+        "image_id": pick(image_ids, table.image),
+        "category_id": pick(class_ids, table.label),
         "bbox": boxes,
     }
     if table.scores is None:
-        columns["area"] = [None if math.isnan(x) else number(x) for x in table.areas().tolist()]
+        columns["area"] = _known_numbers(table.areas())
         columns["iscrowd"] = table.flagged(CROWD).astype(int).tolist()
     else:
         columns["score"] = table.scores.tolist()
         # A result's bbox sets its size, which otherwise is that of its mask or its pose.
         if is_coco:
-            pairs = zip(boxes, export.records(), strict=True)
+            pairs = zip(boxes, own, strict=True)
             columns["bbox"] = [box if record.get("bbox") else None for box, record in pairs]
         elif export.iou_type == "segm" and export.shapes.masks and not export.has_box_areas():
             del columns["bbox"]
     if not is_coco:
         columns |= _other_columns(export)
-    records = [{**own, **new} for own, new in zip(export.records(), _by_row(columns), strict=True)]
+    records = _with_columns(own, columns)
     if table.scores is None:
         for record in records:
             record["segmentation"] = record.get("segmentation") or []  # CVAT requires the key
     return records
 
 
-def _other_columns(export: Export) -> dict[str, list[Any]]:
+def _other_columns(export: Export) -> dict[str, Sequence[Any]]:
     """The shapes, flags and attributes of a source that has no COCO records to keep."""
     table, shapes = export.table, export.shapes
-    columns = {
+    columns: dict[str, Sequence[Any] | None] = {
         "segmentation": shapes.masks,
         "keypoints": shapes.keypoints,
         "bbox3d": shapes.cuboids,
@@ -124,9 +146,9 @@ def _other_columns(export: Export) -> dict[str, list[Any]]:
     if table.scores is None:
         columns["ignore"] = [1 if flag else None for flag in table.flagged(IGNORE)]
     if table.scores is None and shapes.keypoints:
-        stated = shapes.keypoint_counts or [math.nan] * len(table)
+        stated = numbers(shapes.keypoint_counts or [math.nan] * len(table))
         columns["num_keypoints"] = [
-            sum(seen > 0 for seen in (pose or [])[2::3]) if math.isnan(count) else number(count)
+            sum(seen > 0 for seen in (pose or [])[2::3]) if math.isnan(count) else count
             for pose, count in zip(shapes.keypoints, stated, strict=True)
         ]
     # CVAT would turn the box by its rotation, but the shapes here are as they lie.
@@ -136,17 +158,28 @@ def _other_columns(export: Export) -> dict[str, list[Any]]:
     }
     if table.flagged(DIFFICULT).any():
         attributes["difficult"] = table.flagged(DIFFICULT).tolist()
-    columns["attributes"] = _by_row(attributes) if attributes else None
+    columns["attributes"] = _with_columns([{}] * len(table), attributes) if attributes else None
     return {key: column for key, column in columns.items() if column is not None}
 
 
-def _numbers(values: list[float]) -> list[int | float] | None:
-    return None if any(map(math.isnan, values)) else [*map(number, values)]
+def _known_numbers(values: np.ndarray) -> list[Any]:
+    """A number or a list for each row, and None for one that has NaN."""
+    rows = numbers(values)
+    for row in np.nonzero(np.isnan(values))[0].tolist():
+        rows[row] = None
+    return rows
 
 
-def _by_row(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    rows = zip(*columns.values(), strict=True)
-    return [_without_none(dict(zip(columns, row, strict=True))) for row in rows]
+def _with_columns(
+    records: Sequence[Mapping[str, Any]], columns: Mapping[str, Sequence[Any]]
+) -> list[dict[str, Any]]:
+    """Copies of the records, with the values of the columns that are not None."""
+    copies = [*map(dict, records)]
+    for key, values in columns.items():
+        for record, value in zip(copies, values, strict=True):
+            if value is not None:
+                record[key] = value
+    return copies
 
 
 def _without_none(record: dict[str, Any]) -> dict[str, Any]:

@@ -21,11 +21,11 @@ from detmap.data import (
     Images,
     Origin,
     Table,
+    pick,
 )
 from detmap.data.columns import group_by
 from detmap.io.ids import canonical_ids, image_name, sort_order
 from detmap.io.names import normalized_name, number_labels
-from detmap.io.readers.coco_shapes import ROTATED_KEYS
 from detmap.io.writers.attributes import Columns
 from detmap.io.writers.shapes import Shapes
 from detmap.utils import InputError
@@ -52,7 +52,7 @@ class Export(NamedTuple):
     attributes: Columns  # a value per row
     image_attributes: Columns  # a value per image
     class_lists: Mapping[str, ImageClassPairs]  # LVIS's, by their key in an image's record
-    document: Mapping[str, Any] | None  # the source itself, if it is COCO
+    document: Mapping[str, Any] | None  # the source itself, if both it and the output are COCO
     sigmas: Sequence[float] | None  # of OKS, if they are not COCO's
     follows_gt: bool  # detections that are numbered as a ground truth is
 
@@ -64,7 +64,7 @@ class Export(NamedTuple):
         """Each row's record in a COCO source. Those of other sources are empty."""
         if self.document is None:
             return [{}] * len(self.table)
-        return [self.document["annotations"][at] for at in self.table.positions().tolist()]
+        return pick(self.document["annotations"], self.table.positions()) or []
 
     def sizes(self) -> list[tuple[int | float, ...] | None]:
         """Each image's width and height, where they are known."""
@@ -73,9 +73,8 @@ class Export(NamedTuple):
             if self.images.sizes is None
             else self.images.sizes
         )
-        return [
-            None if np.isnan(size).any() else tuple(map(number, size)) for size in sizes.tolist()
-        ]
+        pairs = zip(numbers(sizes), np.isnan(sizes).any(axis=1).tolist(), strict=True)
+        return [None if is_unknown else tuple(size) for size, is_unknown in pairs]
 
     def file_names(self) -> list[str]:
         """An image that is known only by its stem gets the commonest extension."""
@@ -121,8 +120,7 @@ class Export(NamedTuple):
             for kind, words in kinds.items()
             if getattr(self.shapes, kind) and kind not in kept
         ]
-        records = self.records() if self.iou_type != "obb" else ()
-        if any(record.get(key) for record in records for key in ROTATED_KEYS):
+        if self.shapes.has_rotated_boxes:
             lost.append("rotated boxes")
         return [f"{kind}, which became boxes" for kind in lost]
 
@@ -166,9 +164,12 @@ def lost_attributes(whose: str, columns: Iterable[str]) -> list[str]:
     return [f"{whose} attributes, such as {name!r:.60}" for name in itertools.islice(columns, 1)]
 
 
-def number(value: float) -> int | float:
-    """Whole numbers without a decimal point, which some tools insist on."""
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+def numbers(values: Any) -> list[Any]:
+    """An array as lists, in which whole numbers have no decimal point, as some tools insist."""
+    values = np.asarray(values, float)
+    is_whole, objects = (values == values.round()) & (np.abs(values) < 2**53), values.astype(object)
+    objects[is_whole] = values[is_whole].astype(np.int64)
+    return objects.tolist()
 
 
 def whole_ids(listing: Images | Classes) -> list[int] | None:

@@ -13,9 +13,9 @@ from detmap.io.ids import image_name
 from detmap.io.readers import table_3d
 from detmap.io.readers.table_roles import QUADRILATERAL
 from detmap.io.writers.attributes import Columns
-from detmap.io.writers.export import Export, Written, lost_attributes, number, whole_ids
+from detmap.io.writers.export import Export, Written, lost_attributes, numbers, whole_ids
 from detmap.parsing.table_columns import find_roles, plain
-from detmap.utils.output import csv_cell, csv_text
+from detmap.utils.output import NUMBER_TYPES, csv_cell, csv_of_columns
 
 FLAG_COLUMNS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -58,13 +58,16 @@ def write(export: Export) -> Written:
     losses += export.lost_class_lists() + lost_attributes("lists among the images'", nested)
     losses += export.lost_order(of_images.get("image_id") or [*map(image_name, of_images["image"])])
     losses += export.lost_areas() if table.scores is not None and export.iou_type == "bbox" else []
-    texts = (cell for values in columns.values() for cell in values if isinstance(cell, str))
+    of_text = (
+        values for values in columns.values() if not NUMBER_TYPES.issuperset(map(type, values))
+    )
+    texts = dict.fromkeys(cell for values in of_text for cell in values if isinstance(cell, str))
     if (changed := next((text for text in texts if csv_cell(text) != text), None)) is not None:
         losses.append(
             f"text that a spreadsheet would run, so {changed!r:.60} is {csv_cell(changed)!r:.60}"
         )
     is_3d = geometry(export.iou_type).is_ground_plan
-    text = csv_text(list(columns), zip(*columns.values(), strict=True))
+    text = csv_of_columns(list(columns), columns.values())
     return Written(text, losses, ".csv", "3d" if is_3d else "bbox", keeps_boxes=not is_3d)
 
 
@@ -109,8 +112,7 @@ def _object_columns(export: Export, class_names: list[str]) -> Columns:
 
 
 def _number_columns(names: Iterable[str], rows: Any) -> Columns:
-    columns = np.asarray(rows, float).T.tolist()
-    return {name: [*map(number, each)] for name, each in zip(names, columns, strict=True)}
+    return dict(zip(names, numbers(np.asarray(rows, float).T), strict=True))
 
 
 def _is_nested(value: Any) -> bool:

@@ -1,8 +1,9 @@
 """PASCAL VOC: an XML file per image."""
 
+import html
+import itertools
 import re
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -10,38 +11,36 @@ from detmap.data import CROWD, DIFFICULT
 from detmap.io.attributes import OF_OBJECT
 from detmap.io.ids import image_name
 from detmap.io.readers.voc import CORNERS, SUBPIXEL
-from detmap.io.writers.export import Export, Written, label_stems, lost_attributes, number
+from detmap.io.writers.export import Export, Written, label_stems, lost_attributes, numbers
+from detmap.native import FloatGrid
 from detmap.utils import InputError
 
 ROUNDING_NOISE = 0.01  # pixels, as YOLO's six decimals leave
 OWN_MEANINGS = ("rotation", "score", "confidence", "difficult")  # of an attribute, to a reader
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
+SIZE = "  <size>\n    <width>{}</width>\n    <height>{}</height>\n    <depth>3</depth>\n  </size>\n"
+SCORE = "    <score>{}</score>\n"
+CORNER_LINES = "".join(f"      <{tag}>{{}}</{tag}>\n" for tag in CORNERS)
+BOX = f"    <bndbox>\n{CORNER_LINES}    </bndbox>\n"
+EXACT_BOX = f"    <{SUBPIXEL}>{{}} {{}} {{}} {{}}</{SUBPIXEL}>\n"
+ATTRIBUTES = "    <attributes>\n{}    </attributes>\n"
+ATTRIBUTE = "      <attribute>\n{}{}      </attribute>\n"
+
 
 def write(export: Export) -> Written:
     table, boxes = export.table, export.table.boxes_as("xyxy")
-    is_difficult = table.flagged(DIFFICULT | CROWD)
     names, losses = export.plain_class_names()
     stems, of_stems = label_stems(export.images.display_names())
-    files = {}
+    objects, files = _objects(export, names, boxes), {}
     for stem, file_name, size, rows in zip(
         stems, export.file_names(), export.sizes(), export.rows_by_image(), strict=True
     ):
-        root, base = ElementTree.Element("annotation"), file_name.replace("\\", "/").split("/")[-1]
-        _add(root, filename=stem + base.removeprefix(image_name(base)) if "/" in stem else base)
-        if size:
-            _add(ElementTree.SubElement(root, "size"), width=size[0], height=size[1], depth=3)
-        for row in rows:
-            values = {name: each[row] for name, each in export.attributes.items()}
-            element = ElementTree.SubElement(root, "object")
-            _add(element, name=names[table.label[row]], **_take_own_tags(values))
-            _add(element, difficult=int(is_difficult[row]))
-            if table.scores is not None:
-                _add(element, score=table.scores[row].item())
-            _add_box(element, boxes[row].tolist(), in_whole_numbers=table.scores is None)
-            _add_attributes(element, values)
-        ElementTree.indent(root)
-        files[f"{stem}.xml"] = f"{ElementTree.tostring(root, encoding='unicode')}\n"
+        base = file_name.replace("\\", "/").split("/")[-1]
+        stated = stem + base.removeprefix(image_name(base)) if "/" in stem else base
+        parts = [_element(1, "filename", stated), SIZE.format(*size) if size else ""]
+        parts += map(objects.__getitem__, rows)
+        files[f"{stem}.xml"] = f"<annotation>\n{''.join(parts)}</annotation>\n"
 
     if crowds := np.count_nonzero(table.flagged(CROWD)):
         losses.append(f"{crowds:,} crowds, which became difficult objects")
@@ -58,12 +57,47 @@ def write(export: Export) -> Written:
     )
 
 
-def _add_box(element: ElementTree.Element, box: list[float], in_whole_numbers: bool) -> None:
-    """Most readers of labels, such as YOLOX's, call `int` on a corner's text."""
-    corners = [*map(round if in_whole_numbers else number, box)]
-    _add(ElementTree.SubElement(element, "bndbox"), **dict(zip(CORNERS, corners, strict=True)))
-    if corners != box:
-        _add(element, **{SUBPIXEL: " ".join(str(number(each)) for each in box)})
+def _objects(export: Export, names: list[str], boxes: FloatGrid) -> list[str]:
+    """Each row's <object>. Most readers of labels, such as YOLOX's, call `int` on a corner."""
+    table, count = export.table, len(export.table)
+    corners = boxes.round() if table.scores is None else boxes
+    exact = [""] * count
+    rounded = np.flatnonzero((corners != boxes).any(axis=1))
+    for row, box in zip(rounded.tolist(), numbers(boxes[rounded]), strict=True):
+        exact[row] = EXACT_BOX.format(*box)
+    name_of = {
+        label: _element(2, "name", names[label]) for label in np.unique(table.label).tolist()
+    }
+    rows = zip(*export.attributes.values(), strict=True)
+    described = [_describe(dict(zip(export.attributes, row, strict=True))) for row in rows]
+    columns = zip(
+        map(name_of.__getitem__, table.label.tolist()),
+        described or [_describe({})] * count,
+        table.flagged(DIFFICULT | CROWD).astype(int).tolist(),
+        [""] * count if table.scores is None else map(SCORE.format, table.scores.tolist()),
+        itertools.starmap(BOX.format, numbers(corners)),
+        exact,
+        strict=True,
+    )
+    return [
+        f"  <object>\n{name}{tags}    <difficult>{difficult}</difficult>\n"
+        f"{score}{box}{exact_box}{attributes}  </object>\n"
+        for name, (tags, attributes), difficult, score, box, exact_box in columns
+    ]
+
+
+def _describe(values: dict[str, Any]) -> tuple[str, str]:
+    """An object's attributes as VOC's own tags, and the others as CVAT writes them."""
+    tags = [_element(2, *each) for each in _take_own_tags(values).items()]
+    others = [
+        ATTRIBUTE.format(
+            _element(4, "name", OF_OBJECT + name if name.lower() in OWN_MEANINGS else name),
+            _element(4, "value", value),
+        )
+        for name, value in values.items()
+        if value is not None
+    ]
+    return "".join(tags), ATTRIBUTES.format("".join(others)) if others else ""
 
 
 def _take_own_tags(values: dict[str, Any]) -> dict[str, Any]:
@@ -77,17 +111,7 @@ def _take_own_tags(values: dict[str, Any]) -> dict[str, Any]:
     return tags
 
 
-def _add_attributes(element: ElementTree.Element, values: dict[str, Any]) -> None:
-    """Add them as CVAT writes them."""
-    if values := {name: value for name, value in values.items() if value is not None}:
-        parent = ElementTree.SubElement(element, "attributes")
-        for name, value in values.items():
-            prefix = OF_OBJECT if name.lower() in OWN_MEANINGS else ""
-            _add(ElementTree.SubElement(parent, "attribute"), name=prefix + name, value=value)
-
-
-def _add(parent: ElementTree.Element, **children: Any) -> None:
-    for tag, value in children.items():
-        if NOT_IN_XML.search(text := str(value)):
-            raise InputError(f"XML cannot hold the control character in {text!r:.60}. Rename it.")
-        ElementTree.SubElement(parent, tag).text = text
+def _element(depth: int, tag: str, value: Any) -> str:
+    if NOT_IN_XML.search(text := str(value)):
+        raise InputError(f"XML cannot hold the control character in {text!r:.60}. Rename it.")
+    return f"{'  ' * depth}<{tag}>{html.escape(text, quote=False)}</{tag}>\n"

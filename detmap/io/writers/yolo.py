@@ -3,6 +3,7 @@
 Ultralytics drops an image whose labels reach too far out of it, so labels are cut at its edge.
 """
 
+import itertools
 import json
 from collections import Counter
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from detmap.data import CROWD, convert_boxes
+from detmap.data import CROWD, convert_boxes, pick
 from detmap.geometry import geometry
 from detmap.geometry.regions import REGION_AREA
 from detmap.io.writers.export import (
@@ -18,7 +19,7 @@ from detmap.io.writers.export import (
     Written,
     label_stems,
     lost_attributes,
-    number,
+    numbers,
     whole_ids,
 )
 from detmap.io.writers.rings import clipped, joined, signed_area
@@ -44,15 +45,11 @@ def write(export: Export) -> Written:
         )
     indices, names, losses = _numbering(export)
     stems, of_stems = label_stems(export.images.display_names())
-    lines, files, written = _Lines(export), {}, []
-    for stem, size, rows in zip(stems, sizes, export.rows_by_image(), strict=True):
-        texts = []
-        for row in rows:
-            if numbers := lines.numbers(row, np.array(size)):
-                # Every digit, since fewer could move an overlap across a threshold.
-                fields = indices[table.label[row]], *map(number, numbers)
-                texts.append(f"{' '.join(map(str, fields))}\n")
-                written.append(row)
+    lines, files = _Lines(export, pick(indices, table.label) or []), {}
+    written: list[int] = []
+    for stem, rows in zip(stems, export.rows_by_image(), strict=True):
+        texts = [*map(lines.text, rows)]
+        written += itertools.compress(rows, texts)
         files[f"labels/{stem}.txt"] = "".join(texts)
     files["data.yaml"] = _settings(export, names)
     if table.scores is None and export.origin.in_pixels and any(sizes):
@@ -86,39 +83,45 @@ def _lost_areas(export: Export) -> list[str]:
 
 
 class _Lines:
-    """Gives the numbers of each row's line, and counts what they lose."""
+    """Gives each row's line, and counts what the lines lose."""
 
-    def __init__(self, export: Export) -> None:
-        self._export, self._shape = export, geometry(export.iou_type)
-        self._boxes, self._is_crowd = export.table.boxes_as("cxcywh"), export.table.flagged(CROWD)
-        self._are_labels = export.table.scores is None
+    def __init__(self, export: Export, indices: list[int]) -> None:
+        table, sizes = export.table, export.images.sizes
+        self._export, self._shape, self._indices = export, geometry(export.iou_type), indices
+        self._sizes = np.empty((0, 2)) if sizes is None else sizes[table.image]
+        self._is_crowd, self._are_labels = table.flagged(CROWD).tolist(), table.scores is None
+        self._scores = None if table.scores is None else numbers(table.scores)
+        boxes = table.boxes_as("cxcywh") / np.tile(self._sizes, 2)
+        corners = convert_boxes(boxes, "cxcywh", "xyxy")
+        must_cut = self._are_labels & ((_overhangs(corners) > OVERHANG) | (_overhangs(boxes) > 0))
+        boxes[must_cut] = convert_boxes(corners[must_cut].clip(0, 1), "xyxy", "cxcywh")
+        self._boxes = numbers(boxes)
+        self._is_outside = (must_cut & (boxes[:, 2:] <= 0).any(axis=1)).tolist()
+        self._is_cut = (must_cut & (_overhangs(corners) > 1e-9)).tolist()  # less is rounding
         self.losses: Counter[str] = Counter()
 
-    def numbers(self, row: int, size: np.ndarray) -> list[float]:
-        """All but the class. None at all for a row that is left out."""
+    def text(self, row: int) -> str:
+        """Empty for a row that is left out. Fewer digits could move an overlap past a threshold."""
         if self._is_crowd[row]:
             self.losses[CROWDS] += 1
-            return []
-        is_boxed = self._shape.is_box or self._shape.is_pose
-        points = self._box(row, size) if is_boxed else self._outline(row, size)
-        if not len(points):
+            return ""
+        if self._shape.is_box or self._shape.is_pose:
+            fields = self._box(row)
+        else:
+            fields = numbers(self._outline(row, self._sizes[row]).ravel())
+        if not fields:
             self.losses[OUTSIDE] += 1
-            return []
-        numbers = points.ravel().tolist() + (self._pose(row, size) if self._shape.is_pose else [])
-        scores = self._export.table.scores
-        return numbers if scores is None else [*numbers, scores[row].item()]
+            return ""
+        pose = self._pose(row, self._sizes[row]) if self._shape.is_pose else ()
+        score = () if self._scores is None else (self._scores[row],)
+        return f"{' '.join(map(repr, (self._indices[row], *fields, *pose, *score)))}\n"
 
-    def _box(self, row: int, size: np.ndarray) -> FloatGrid:
-        box = self._boxes[[row]] / np.tile(size, 2)
-        corners = convert_boxes(box, "cxcywh", "xyxy")
-        if not self._are_labels or not (_overhang(corners) > OVERHANG or _overhang(box) > 0):
-            return box
-        box = convert_boxes(corners.clip(0, 1), "xyxy", "cxcywh")
-        if (box[:, 2:] <= 0).any():
-            return box[:0]
-        if _overhang(corners) > 1e-9:  # less is rounding
+    def _box(self, row: int) -> list[float]:
+        if self._is_outside[row]:
+            return []
+        if self._is_cut[row]:
             self.losses[CUT] += 1
-        return box
+        return self._boxes[row]
 
     def _outline(self, row: int, size: np.ndarray) -> FloatGrid:
         table = self._export.table
@@ -130,7 +133,7 @@ class _Lines:
         if areas is not None and not np.isclose(abs(signed_area(ring)), areas[row]):
             self.losses[TANGLED] += 1
         ring = ring / size
-        if not self._are_labels or _overhang(ring) <= OVERHANG:
+        if not self._are_labels or _overhangs(ring).max() <= OVERHANG:
             return ring
         # A rotated box must keep its four corners.
         ring = ring.clip(0, 1) if self._export.iou_type == "obb" else clipped(ring)
@@ -145,12 +148,12 @@ class _Lines:
         if points[is_outside, 2].any():
             self.losses[UNLABELLED] += 1
         points[is_outside] = 0
-        return points.ravel().tolist()
+        return numbers(points.ravel())
 
 
-def _overhang(fractions: np.ndarray) -> float:
-    """How far the numbers reach below 0 or above 1."""
-    return max(-fractions.min(), fractions.max() - 1)
+def _overhangs(fractions: FloatGrid) -> np.ndarray:
+    """How far each row's numbers reach below 0 or above 1."""
+    return np.maximum(-fractions, fractions - 1).max(axis=1)
 
 
 def _settings(export: Export, names: dict[int, str]) -> str:
