@@ -5,6 +5,7 @@ runs       columns of masks: rasterise, compress, intersect, trace
 parsing, crossings, bitmaps, erosion, rle    the kernels
 """
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +18,10 @@ from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts
 from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
-from detmap.native import Flags, Floats, Indices, IntGrid, Ints
+from detmap.native import Flags, Floats, Indices, IntGrid, Ints, parallel_map
 from detmap.utils import InputError, InputWarning
+
+GT, DT = range(2)
 
 
 def _prepare(dataset: Dataset, _options: Options) -> Dataset:
@@ -27,26 +30,26 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
             "masks are measured in pixels, but the coordinates are fractions of images whose "
             "sizes are unknown. Give --images or --image-sizes."
         )
-    objects, object_origin = dataset.objects, dataset.object_origin
-    detections, detection_origin = dataset.detections, dataset.detection_origin
-    gt, dt = read_drafts(objects, object_origin), read_drafts(detections, detection_origin)
-    sizes = _image_sizes(dataset, gt, dt)
-    objects_from_box = _boxed_objects(objects, gt, object_origin)
-    from_box = _boxed_detections(detections, dt, detection_origin)
-    notes = _notes(dataset, sizes, from_box)
-    sizes[sizes == 0] = MAX_SIDE
+    sides = (dataset.objects, dataset.object_origin), (dataset.detections, dataset.detection_origin)
+    drafts = functools.cache(lambda side: read_drafts(*sides[side]))
+    sizes = _stated_sizes(dataset)
+    for side in () if sizes[:, 0].all() else (GT, DT):
+        _add_missing_sizes(sizes, sides[side][0], drafts(side))
+    limits = np.where(sizes == 0, MAX_SIDE, sizes)
 
-    gt_masks = to_masks(gt, objects, objects_from_box, sizes, object_origin)
-    dt_masks = to_masks(dt, detections, from_box, sizes, detection_origin)
-    # As in pycocotools' loadRes, a box in the first result makes box areas decide every size.
-    by_box = "segmentation" in detections.shapes and not lacks_box(detections)[:1].any()
-    by_box &= not detection_origin.names_corners  # there the box is only the outline's extent
-    return replace(
-        dataset,
-        objects=_with_masks(objects, gt_masks, object_origin),
-        detections=_with_masks(detections, dt_masks, detection_origin, by_box),
-        notes=dataset.notes + notes,
-    )
+    def with_masks(side: int) -> tuple[Table, Flags]:
+        (table, origin), parsed = sides[side], drafts(side)
+        _require_image_sizes(dataset, sizes, table, origin, parsed)
+        from_box = (_boxed_objects if side == GT else _boxed_detections)(table, parsed, origin)
+        masks = to_masks(parsed, table, from_box, limits, origin)
+        # As in pycocotools' loadRes, a box in the first result makes box areas decide every size.
+        by_box = side == DT and "segmentation" in table.shapes and not lacks_box(table)[:1].any()
+        by_box &= not origin.names_corners  # there the box is only the outline's extent
+        return _with_masks(table, masks, origin, by_box), from_box
+
+    (objects, _), (detections, from_box) = parallel_map(with_masks, (GT, DT), None)
+    notes = dataset.notes + _notes(dataset, sizes, from_box)
+    return replace(dataset, objects=objects, detections=detections, notes=notes)
 
 
 def boxes_of_masks(table: Table, origin: Origin) -> Table:
@@ -89,8 +92,8 @@ def _boxed_detections(detections: Table, parsed: ParsedShapes, origin: Origin) -
     return from_box
 
 
-def _image_sizes(dataset: Dataset, gt: ParsedShapes, dt: ParsedShapes) -> IntGrid:
-    """Each image's height and width: as stated, or else as its masks have it, or else zeros."""
+def _stated_sizes(dataset: Dataset) -> IntGrid:
+    """Each image's height and width, or zeros."""
     sizes = np.zeros((len(dataset.images.ids), 2), np.int64)
     if dataset.images.sizes is not None:
         stated = np.nan_to_num(dataset.images.sizes[:, ::-1])
@@ -100,25 +103,30 @@ def _image_sizes(dataset: Dataset, gt: ParsedShapes, dt: ParsedShapes) -> IntGri
                 f"is past the limit of {MAX_SIDE:,} pixels a side for masks. Cut it into tiles."
             )
         sizes[:] = stated
-    for table, origin, parsed in (
-        (dataset.objects, dataset.object_origin, gt),
-        (dataset.detections, dataset.detection_origin, dt),
-    ):
-        given, is_rle = parsed.masks.size, parsed.is_rle
-        sizing_rows = np.flatnonzero(is_rle & (sizes[:, 0] == 0)[table.image])
-        images, first = np.unique(table.image[sizing_rows], return_index=True)
-        sizes[images] = given[sizing_rows[first]]
-        differs = given != sizes.take(table.image, axis=0)
-        if (wrong := is_rle & (differs[:, 0] | differs[:, 1])).any():
-            row = int(wrong.argmax())
-            image = table.image[row]
-            raise InputError(
-                f"{origin.locate(row)}: the mask's size is {given[row].tolist()} (height, width), "
-                f"but image {dataset.images.ids[image]!r} is {sizes[image].tolist()} "
-                f"({np.count_nonzero(wrong):,} masks differ from their images). Resize masks to "
-                "the original image, not the network's input, before encoding them."
-            )
     return sizes
+
+
+def _add_missing_sizes(sizes: IntGrid, table: Table, parsed: ParsedShapes) -> None:
+    """Give each image without a size that of its first mask."""
+    rows = np.flatnonzero(parsed.is_rle & (sizes[:, 0] == 0)[table.image])
+    images, first = np.unique(table.image[rows], return_index=True)
+    sizes[images] = parsed.masks.size[rows[first]]
+
+
+def _require_image_sizes(
+    dataset: Dataset, sizes: IntGrid, table: Table, origin: Origin, parsed: ParsedShapes
+) -> None:
+    given = parsed.masks.size
+    differs = given != sizes.take(table.image, axis=0)
+    if (wrong := parsed.is_rle & (differs[:, 0] | differs[:, 1])).any():
+        row = int(wrong.argmax())
+        image = table.image[row]
+        raise InputError(
+            f"{origin.locate(row)}: the mask's size is {given[row].tolist()} (height, width), "
+            f"but image {dataset.images.ids[image]!r} is {sizes[image].tolist()} "
+            f"({np.count_nonzero(wrong):,} masks differ from their images). Resize masks to "
+            "the original image, not the network's input, before encoding them."
+        )
 
 
 def _notes(dataset: Dataset, sizes: IntGrid, from_box: Flags) -> tuple[InputWarning, ...]:
