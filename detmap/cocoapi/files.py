@@ -15,7 +15,7 @@ from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged, group_by, number_distinct
 from detmap.data.options import Options, Side
 from detmap.io.readers import coco
-from detmap.native import Bytes, Indices, chunk_ranges, parallel_map
+from detmap.native import Bytes, Indices, chunk_ranges, empty, parallel_map
 from detmap.parsing.scanner import Source
 from detmap.protocols import COCO
 from detmap.utils import InputError
@@ -134,12 +134,13 @@ def _read(path: str) -> Bytes:
     """A file's bytes, read on all threads, since that takes about as long as scanning them."""
     if not os.path.isfile(path):
         return np.frombuffer(Path(path).read_bytes(), np.uint8)
-    text = np.zeros(os.path.getsize(path), np.uint8)
+    text = empty(os.path.getsize(path), np.uint8)
 
     def read_span(span: tuple[int, int]) -> None:
         with open(path, "rb") as file:
             file.seek(span[0])
-            file.readinto(text[span[0] : span[1]].data)
+            if file.readinto(text[span[0] : span[1]].data) < span[1] - span[0]:
+                raise InputError(f"{path} shrank while it was read. Is it being written?")
 
     parallel_map(read_span, chunk_ranges(len(text), BYTES_PER_TASK), "reading")
     return text

@@ -84,7 +84,10 @@ class Table:
         return int(row if self.position is None else self.position[row])
 
     def renumbered(self, image_of: Indices, label_of: Indices) -> "Table":
-        image, label = renumber(self.image, image_of), renumber(self.label, label_of)
+        image, label = (
+            codes if np.array_equal(new, np.arange(len(new))) else renumber(codes, new)
+            for codes, new in ((self.image, image_of), (self.label, label_of))
+        )
         renumbered = replace(self, image=image, label=label)
         if "_oddities" in vars(self):
             vars(renumbered)["_oddities"] = self.oddities

@@ -155,7 +155,7 @@ def kernels_of(module: str) -> list[Callable[..., Any]]:
 # The system takes longer to supply a fresh page than kernels take to fill it. So a freed array
 # leaves its block here, and the next evaluation finds its pages ready.
 
-MOST_KEPT_BYTES = 128 << 20
+MOST_KEPT_BYTES = 160 << 20
 SMALLEST_BLOCK = 1 << 17  # the C library reuses smaller ones by itself
 SIZE_BITS = 3  # the sizes of blocks have so many leading bits, so that like arrays share them
 LARGER_SIZES = 2  # that an array may take, where none of its own is free

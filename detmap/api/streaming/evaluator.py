@@ -227,10 +227,12 @@ class Evaluator:
         options = Options.of(given | {"threads": self._threads})._replace(
             protocol=with_sizes(self._settings.protocol, given["sizes"])
         )
-        batch, repeats = self._all_images().without_repeats()
-        # Warnings name the sides as `evaluate` does, so that the two results are equal.
-        dataset = self._assemble(batch.in_order_of_ids(), options, *per_image.SIDE_NAMES.values())
-        return evaluate_dataset(replace(dataset, notes=(*dataset.notes, *repeats)), options)
+        with use_threads(self._threads):
+            batch, repeats = self._all_images().without_repeats()
+            # Warnings name the sides as `evaluate` does, so that the two results are equal.
+            names = per_image.SIDE_NAMES.values()
+            dataset = self._assemble(batch.in_order_of_ids(), options, *names)
+            return evaluate_dataset(replace(dataset, notes=(*dataset.notes, *repeats)), options)
 
     def _extend(self, batches: list[Batch]) -> None:
         batches = [batch for batch in batches if batch.size]
@@ -263,7 +265,7 @@ class Evaluator:
             geometry(self._settings.protocol.iou_type).is_box
             and gt["labels"].dtype == dt["labels"].dtype == np.int64
             and (not names or names.keys() >= set(dt["labels"].tolist()))
-            and all(np.isfinite(column).all() for column in numbers)
+            and all(np.count_nonzero(np.isfinite(column)) == column.size for column in numbers)
         )
 
     def _assemble(self, batch: Batch, options: Options, gt_name: str, dt_name: str) -> Dataset:

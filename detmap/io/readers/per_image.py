@@ -99,7 +99,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
     """The source itself, if it has a dict per image. Other libraries' objects are converted."""
     is_list = isinstance(source, list | tuple)
-    if is_list and all(issubclass(kind, Mapping) for kind in set(map(type, source))):
+    if is_list and all(issubclass(kind, Mapping) for kind in set(map(type, source)) - {dict}):
         return source
     got = type(source).__name__
     if is_list or result_objects.holds_result_objects(source):
@@ -233,7 +233,8 @@ class _BatchReader(NamedTuple):
     def flags(self) -> np.ndarray:
         flags = np.zeros(sum(self.counts), np.uint8)
         for key in FLAG_KEYS.keys() & self.keys:
-            flags[self.numbers(key, default=0) != 0] |= FLAG_KEYS[key]
+            if np.count_nonzero(values := self.numbers(key, default=0)):
+                flags[values != 0] |= FLAG_KEYS[key]
         return flags
 
     def upright_boxes(self) -> np.ndarray:
