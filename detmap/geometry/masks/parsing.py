@@ -64,7 +64,8 @@ class Outputs(NamedTuple):
     letter_counts: Ints
     ring_counts: Ints
     letter_places: Ints  # these have an entry for each task
-    item_places: Ints  # of its coordinates, and of its rings' lengths
+    coordinate_places: Ints
+    ring_places: Ints
     written: IntGrid  # (3, tasks)
     letters: Bytes
     coordinates: Floats
@@ -277,13 +278,12 @@ def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> N
     for row in range(stop - first + 1):
         starts[row] = source.starts[first + row] - origin
     letters = outputs.letters[outputs.letter_places[task] : outputs.letter_places[task + 1]]
-    first_item, stop_item = outputs.item_places[task], outputs.item_places[task + 1]
     parsed = Parsed(
         outputs.forms[first:stop],
         outputs.sizes[first:stop],
         Strings(letters, letter_starts),
-        outputs.coordinates[first_item:stop_item],
-        outputs.ring_lengths[first_item:stop_item],
+        outputs.coordinates[outputs.coordinate_places[task] : outputs.coordinate_places[task + 1]],
+        outputs.ring_lengths[outputs.ring_places[task] : outputs.ring_places[task + 1]],
         all_starts[2],
     )
     parsed.sizes[:], outputs.extents[first:stop] = 0, 0.0
@@ -309,11 +309,15 @@ def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> N
 
 
 @kernel
-def count_polygon_bytes(source: Source, counts: Ints) -> None:
-    """Per task, the length of the rows that are lists."""
-    for task in range(len(counts)):
-        counts[task] = 0
-        for row in range(source.cuts[task], source.cuts[task + 1]):
-            start, stop = source.starts[row], source.starts[row + 1]
-            if start < stop and source.text[start] == OPEN_ARRAY:
-                counts[task] += stop - start
+def count_room(source: Source, needed: IntGrid, task: int) -> None:
+    """Give the most letters, numbers and rings that a task's text can hold, at a letter a byte."""
+    letters = numbers = rings = 0
+    for row in range(source.cuts[task], source.cuts[task + 1]):
+        text = source.text[source.starts[row] : source.starts[row + 1]]
+        if len(text) and text[0] == OPEN_ARRAY:
+            for index in range(len(text)):
+                numbers += text[index] == COMMA
+                rings += text[index] == OPEN_ARRAY
+        else:
+            letters += len(text)
+    needed[0, task], needed[1, task], needed[2, task] = letters, numbers + rings, rings

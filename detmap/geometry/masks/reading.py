@@ -101,7 +101,7 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
     letters, coordinates, ring_lengths = map(
         close_gaps,
         (parsed.letters, parsed.coordinates, parsed.ring_lengths),
-        (parsed.letter_places, parsed.item_places, parsed.item_places),
+        (parsed.letter_places, parsed.coordinate_places, parsed.ring_places),
         parsed.written,
     )
     strings = Ragged(letters, offsets(parsed.letter_counts))
@@ -113,13 +113,12 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
 
 
 def _parse_with_room(source: parsing.Source, growth: int) -> parsing.Outputs:
-    """Each task gets room for `growth` letters to a byte, and an item to two bytes of a list."""
-    count, polygon_bytes = len(source.starts) - 1, np.empty(len(source.cuts) - 1, np.int64)
-    parsing.count_polygon_bytes(source, polygon_bytes)
-    letter_places = offsets(
-        (np.diff(source.starts[source.cuts]) - polygon_bytes) * growth + PADDING
-    )
-    item_places = offsets(polygon_bytes // 2 + 2)
+    """Each task gets room for `growth` letters to a byte, and for all that its lists can hold."""
+    count, tasks = len(source.starts) - 1, len(source.cuts) - 1
+    letters, numbers, rings = needed = np.empty((3, tasks), np.int64)
+    parallel_for(tasks, partial(parsing.count_room, source, needed))
+    letter_places = offsets(letters * growth + PADDING)
+    coordinate_places, ring_places = offsets(numbers), offsets(rings + 1)
     outputs = parsing.Outputs(
         forms=empty(count, np.uint8),
         sizes=empty((count, 2), np.int64),
@@ -128,15 +127,16 @@ def _parse_with_room(source: parsing.Source, growth: int) -> parsing.Outputs:
         letter_counts=empty(count, np.int64),
         ring_counts=empty(count, np.int64),
         letter_places=letter_places,
-        item_places=item_places,
-        written=np.empty((3, len(polygon_bytes)), np.int64),
+        coordinate_places=coordinate_places,
+        ring_places=ring_places,
+        written=np.empty((3, tasks), np.int64),
         letters=empty(letter_places[-1], np.uint8),
-        coordinates=empty(item_places[-1]),
-        ring_lengths=empty(item_places[-1], np.int64),
+        coordinates=empty(coordinate_places[-1]),
+        ring_lengths=empty(ring_places[-1], np.int64),
     )
     starts = scratch((3, np.diff(source.cuts).max() + 1), np.int64)
     step = partial(parsing.parse, source, outputs, starts)
-    parallel_for(len(polygon_bytes), step, label="reading masks")
+    parallel_for(tasks, step, label="reading masks")
     return outputs
 
 
