@@ -117,22 +117,22 @@ class _Walk(NamedTuple):
     top: int
     bottom: int
     runs: int  # in total
-    gaps: int
 
 
 @rare_helper  # as a function of its own, the loop keeps everything in registers
 def _walk_short(text: Bytes, walk: _Walk, stop: int, height: int) -> _Walk:
-    """Measure on while runs and gaps take a letter each and skip no column, as most do."""
-    position, run, gap, y, top, bottom, runs, gaps = walk
+    """Measure on while each column has one run, and runs and gaps take a letter each."""
+    position, run, gap, y, top, bottom, runs = walk
+    y -= height
     while position < stop - 1:
-        run_change, gap_change = _short_value(text, position), _short_value(text, position + 1)
-        if run + run_change <= 0 or gap + gap_change < 0 or y >= 2 * height:
+        next_run = run + _short_value(text, position)
+        next_gap = gap + _short_value(text, position + 1)
+        if next_run <= 0 or next_gap < 0 or not unsigned_less(y, height):
             break
-        run, gap, position = run + run_change, gap + gap_change, position + 2
-        y = y - height if unsigned_less(y - height, y) else y
+        run, gap, position = next_run, next_gap, position + 2
         top, bottom = min(top, y), max(bottom, y + run)
-        runs, gaps, y = runs + run, gaps + gap, y + run + gap
-    return _Walk(position, run, gap, y, top, bottom, runs, gaps)
+        runs, y = runs + run, y + run + (gap - height)
+    return _Walk(position, run, gap, y + height, top, bottom, runs)
 
 
 @helper
@@ -162,9 +162,10 @@ def measure_one(
             gap += change
             pixel, y, signs = pixel + gap, y + gap, signs | gap
         if area > 0 and signs >= 0:
-            walk = _walk_short(text, _Walk(position, run, gap, y, top, bottom, 0, 0), stop, height)
-            position, run, gap, y, top, bottom, runs, gaps = walk
-            area, pixel = area + runs, pixel + runs + gaps
+            walk = _walk_short(text, _Walk(position, run, gap, y, top, bottom, 0), stop, height)
+            pixel += (walk.position - position >> 1) * height + walk.y - y
+            position, run, gap, y, top, bottom, runs = walk
+            area += runs
             last = pixel - gap if runs else last
     if position > stop or signs < 0:
         return MALFORMED
