@@ -67,3 +67,27 @@ def cli(capsys):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def tiny_tasks(monkeypatch):
+    """Cut even a small set into many tasks, bins and batches, so that threads really share it."""
+    from detmap.native import threads
+
+    sizes = {
+        "parsing.scanner": {"CHUNK_BYTES": 1500},
+        "native.threads": {"ROWS_PER_TASK": 16},
+        "geometry.boxes": {"PAIRS_PER_BATCH": 4},
+        "engine.matching": {"ROWS_PER_TASK": 16, "ROWS_PER_CLASS": 1, "PAIRS_AT_ONCE": 4},
+        "engine.ranking": {
+            "ROWS_PER_TASK": 16,
+            "ROWS_PER_BIN": 1,
+            "OBJECTS_PER_BIN": 2,
+            "SAMPLES_AT_ONCE": 2500,
+            "TASK_COST": 1,
+        },
+    }
+    for module, constants in sizes.items():
+        for name, size in constants.items():
+            monkeypatch.setattr(f"detmap.{module}.{name}", size)
+    monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))

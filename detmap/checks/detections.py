@@ -298,10 +298,10 @@ def shifted_image_ids(evidence: Evidence) -> Warnings:
             side: table.take(np.flatnonzero(table.image < stop)) for side, table in tables.items()
         }
         trial = replace(dataset, **firsts)
-        as_written = score(trial, evidence.protocol)
+        as_written = score(trial, evidence.trial_protocol)
     for shift in shifts:
         image_of = np.roll(np.arange(len(counts), dtype=np.int32), -shift)
-        if not _fits_better(score(_moved(trial, image_of), evidence.protocol), as_written):
+        if not _fits_better(score(_moved(trial, image_of), as_written.protocol), as_written):
             continue
         shifted = score(_moved(dataset, image_of), evidence.protocol)
         if _fits_better(shifted, evidence.scoring):

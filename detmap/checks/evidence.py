@@ -12,6 +12,7 @@ from detmap.data import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
 from detmap.data.columns import count_keys
 from detmap.data.options import Options
 from detmap.engine import Scoring, score
+from detmap.engine.matching import match
 from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.geometry import geometry
 from detmap.native import Flags, FloatGrid, Ints
@@ -105,8 +106,11 @@ class Evidence:
     def rescore(self, dataset: Dataset, protocol: Protocol | None = None) -> Scoring:
         """Score a variant of `unfiltered` on the images and classes that the caller chose."""
         protocol = protocol or self.protocol
+        return score(self._as_chosen(dataset, protocol), protocol)
+
+    def _as_chosen(self, dataset: Dataset, protocol: Protocol) -> Dataset:
         dataset = select(dataset, protocol, *self._chosen)
-        return score(merge_classes(dataset) if self.is_class_agnostic else dataset, protocol)
+        return merge_classes(dataset) if self.is_class_agnostic else dataset
 
     def would_be(self, other: Scoring) -> str:
         """Such as "AP would be 0.149 rather than 0.021"."""
@@ -119,10 +123,13 @@ class Evidence:
         """The hypothesis that scores best, with its scoring, if it clearly beats the input."""
         if not hypotheses or not len(self.unfiltered.detections):
             return None
-        is_better = is_better or finds_more_objects
         dataset, as_written = self._trial
+        if is_better is None and self.protocol.benchmark is None:
+            hypotheses = [each for each in hypotheses if self._matches_more(each)]
+        is_better = is_better or finds_more_objects
         trials = [
-            (hypothesis, self.rescore(hypothesis.apply(dataset))) for hypothesis in hypotheses
+            (hypothesis, self.rescore(hypothesis.apply(dataset), as_written.protocol))
+            for hypothesis in hypotheses
         ]
         better = [trial for trial in trials if is_better(trial[1], as_written)]
         if not better:
@@ -131,6 +138,16 @@ class Evidence:
         if dataset is not self.unfiltered:
             scoring = self.rescore(hypothesis.apply(self.unfiltered))
         return (hypothesis, scoring) if is_better(scoring, self.scoring) else None
+
+    def _matches_more(self, hypothesis: Hypothesis) -> bool:
+        """A quick first test, at one threshold and without ranking, which most hypotheses fail."""
+        dataset, as_written = self._trial
+        matches = match(self._as_chosen(hypothesis.apply(dataset), self._loosest), self._loosest)
+        return int(np.count_nonzero(matches.hits(0))) >= count_tp(as_written) + LEAST_NEW_TP
+
+    @functools.cached_property
+    def _loosest(self) -> Protocol:
+        return replace(self.trial_protocol, iou_thresholds=(min(self.protocol.iou_thresholds),))
 
     @functools.cached_property
     def _trial(self) -> tuple[Dataset, Scoring]:
@@ -150,7 +167,15 @@ class Evidence:
             for table in (unfiltered.objects, unfiltered.detections)
         )
         dataset = replace(unfiltered, objects=objects, detections=detections)
-        return dataset, self.rescore(dataset)
+        return dataset, self.rescore(dataset, self.trial_protocol)
+
+    @functools.cached_property
+    def trial_protocol(self) -> Protocol:
+        """The protocol with the mAP as its only figure, since trials are compared on no other."""
+        protocol = self.protocol
+        if protocol.benchmark is not None or protocol.headline.size is not None:
+            return protocol
+        return replace(protocol, size_ranges=protocol.size_ranges[:1], summary=(protocol.headline,))
 
     @functools.cached_property
     def _chosen(self) -> tuple[Flags | None, Flags | None]:

@@ -363,10 +363,7 @@ def assign_pairs(
 
 NO_CAP = 2**31 - 1
 NOT_SCORED = -1
-ROWS_AHEAD = (
-    128  # an image's rows may lie anywhere, so they are fetched this long before their turn
-)
-
+ROWS_AHEAD = 128  # an image's rows may lie anywhere, so they are fetched this early
 BLOCK_ROWS = 512
 VERIFIED, NON_EXHAUSTIVE = 1, 2  # bits of `FilterScratch.listings`
 

@@ -281,3 +281,23 @@ def test_a_private_folder_stays_private(tmp_path):
     (target := tmp_path / "out").mkdir(mode=0o700)
     output.write_folder(target, FILES)
     assert stat.S_IMODE(target.stat().st_mode) == 0o700
+
+
+def test_coco_is_written_in_ascii_and_without_nan(tmp_path):
+    source = labels([[1, 2, 3, 4]], classes=("猫 \U0001f600",))
+    source["annotations"][0] |= {"blur": float("nan"), "depth": np.float32(0.5)}
+    detmap.convert(source, "coco", tmp_path / "out.json")
+    written = json.loads((tmp_path / "out.json").read_text("ascii"))
+    assert written["categories"][0]["name"] == "猫 \U0001f600"
+    assert (written["annotations"][0]["blur"], written["annotations"][0]["depth"]) == (None, 0.5)
+
+
+@pytest.mark.parametrize("odd", [0, 2**70, "\udc80"])
+def test_masks_as_pycocotools_encodes_them_are_written_as_text(tmp_path, odd):
+    source = labels([[0, 0, 3, 4]])
+    size = [source["images"][0][side] for side in ("height", "width")]
+    mask = coco_mask.encode(np.ones(size, np.uint8, order="F"))
+    source["annotations"][0] |= {"segmentation": mask, "odd": odd}
+    detmap.convert(source, "coco", tmp_path / "out.json")
+    [record] = json.loads((tmp_path / "out.json").read_text())["annotations"]
+    assert (record["segmentation"]["counts"], record["odd"]) == (mask["counts"].decode(), odd)

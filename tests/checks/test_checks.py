@@ -8,6 +8,7 @@ import pytest
 
 import detmap
 from detmap.checks.detections import COCO_IDS
+from detmap.engine import matching
 from tests.conftest import ROOT
 from tests.support.scenes import changed, scene, warnings
 
@@ -360,3 +361,31 @@ def test_a_warning_names_the_record_in_the_input_whatever_was_left_out():
     dt[192]["bbox"][2] = -5
     found = warnings(gt, dt, only_classes=[dt[192]["category_id"]], only_images=range(20, 30))
     assert "record 193:" in found["negative-box-size"]
+
+
+def rows_scored(gt, dt, monkeypatch):
+    """The number of detections in each matching of one evaluation, and its warnings."""
+    counts, plan = [], matching.plan_matching
+
+    def counting(dataset, *others):
+        counts.append(len(dataset.detections))
+        return plan(dataset, *others)
+
+    monkeypatch.setattr(matching, "plan_matching", counting)
+    monkeypatch.setattr("detmap.engine.plan_matching", counting)
+    return counts, warnings(gt, dt)
+
+
+def test_a_sound_model_with_one_stray_box_is_scored_once(monkeypatch):
+    gt, dt = scene(junk=70)
+    dt[0]["bbox"][0] = 900
+    assert rows_scored(gt, dt, monkeypatch) == ([len(dt)], {})
+
+
+def test_a_weak_model_s_hypotheses_are_tried_on_samples(monkeypatch):
+    monkeypatch.setattr("detmap.checks.evidence.TRIAL_DETECTIONS", 300)
+    monkeypatch.setattr("detmap.checks.detections.TRIAL_DETECTIONS", 300)
+    gt, dt = scene(images=150, junk=20, noise=0.3)
+    (whole, *trials), found = rows_scored(gt, dt, monkeypatch)
+    assert (whole, found) == (len(dt), {})
+    assert len(trials) > 5 and max(trials) < len(dt) / 5

@@ -1,4 +1,4 @@
-"""Counting the unmatched detections gives the curves that sorting them all gives."""
+"""Bins give the order of one stable sort, and counting in them gives that order's curves."""
 
 import numpy as np
 import pytest
@@ -28,8 +28,7 @@ RULES = {
 
 @pytest.mark.parametrize("scores", SCORES)
 @pytest.mark.parametrize("rules", RULES)
-def test_curves_equal_those_of_a_full_sort(rules, scores, monkeypatch):
-    monkeypatch.setattr("detmap.native.threads.ROWS_PER_TASK", 16)
+def test_curves_equal_those_of_a_full_sort(rules, scores, tiny_tasks):
     protocol, rng = RULES[rules], np.random.default_rng(0)
     gt, dt = random_coco(len(scores), images=6, classes=3, detections=400)
     dt = [record | {"score": float(SCORES[scores](rng))} for record in rng.permutation(dt)]
@@ -44,6 +43,9 @@ def test_curves_equal_those_of_a_full_sort(rules, scores, monkeypatch):
     ]
     full = rank(matches, objects, protocol)
     assert len(full.ranked.rows) == len(dt) > 2 * np.count_nonzero(matches.hit.any(axis=0)) > 0
+    tie_order = np.arange(len(dt)) if matches.ties_by_row else matches.by_image.rows
+    plain = sorted(tie_order.tolist(), key=lambda row: (matches.label[row], -matches.scores[row]))
+    assert full.ranked.rows.tolist() == plain
     with use_threads(3):
         sparse = rank(matches, objects, protocol).curves(specs)
     for ours, expected in zip(sparse, full.curves(specs), strict=True):

@@ -9,21 +9,6 @@ from tests.support.marks import heavy
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 
 
-@pytest.fixture
-def tiny_tasks(monkeypatch):
-    """Cut even a small set into many tasks and batches, so that threads really share it."""
-    from detmap.engine import matching
-    from detmap.geometry import boxes
-    from detmap.native import threads
-
-    monkeypatch.setattr(matching, "ROWS_PER_TASK", 16)
-    monkeypatch.setattr(threads, "ROWS_PER_TASK", 16)
-    monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))
-    monkeypatch.setattr(boxes, "PAIRS_PER_BATCH", 4)
-    monkeypatch.setattr("detmap.engine.ranking.SAMPLES_AT_ONCE", 2500)
-    monkeypatch.setattr("detmap.engine.ranking.TASK_COST", 1)
-
-
 @pytest.mark.parametrize("first_seed", [0, 50, *heavy(*range(100, 300, 50))])
 def test_random_sets_equal_pycocotools_bit_for_bit(first_seed, tmp_path, tiny_tasks):
     for seed in range(first_seed, first_seed + 50):

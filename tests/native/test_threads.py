@@ -3,10 +3,21 @@
 import contextvars
 import threading
 import time
+from functools import partial
 
+import numpy as np
 import pytest
 
-from detmap.native import parallel_map, parallel_map_in_order, threads, use_threads
+from detmap.data import columns
+from detmap.native import (
+    arguments,
+    parallel_for,
+    parallel_map,
+    parallel_map_in_order,
+    scratch,
+    threads,
+    use_threads,
+)
 from detmap.native.threads import thread_count
 
 PATIENCE = 20  # seconds; only a broken pool waits so long
@@ -99,6 +110,44 @@ def test_items_are_accepted_in_order_until_told_to_stop():
             produce, lambda index: accepted.append(index) or index < 50, 100, "", finished.append
         )
     assert accepted == sorted(finished) == list(range(51))
+
+
+def looking_up(codes, table, found):
+    return partial(columns._look_up, codes, table, found)
+
+
+@pytest.mark.parametrize("count", [1, 2, 40])
+def test_each_task_goes_through_the_chain_of_kernels_in_turn(count, monkeypatch):
+    monkeypatch.setattr(threads, "TASKS_PER_TURN", 2)
+    rng = np.random.default_rng(count)
+    codes = rng.integers(100, size=9 * threads.TASK_ROWS + 5, dtype=np.int32)
+    table, (once, twice) = rng.permutation(100).astype(np.int32), np.zeros((2, len(codes)), "i4")
+    with use_threads(count):
+        parallel_for(10, looking_up(codes, table, once), looking_up(once, table, twice))
+    np.testing.assert_array_equal(twice, table[table[codes]])
+
+
+@pytest.mark.skipif(not arguments.BOUNDS_CHECKED, reason="needs checked indices")
+def test_a_stray_index_in_one_task_is_raised():
+    codes = np.zeros(9 * threads.TASK_ROWS, np.int32)
+    with pytest.raises(IndexError), use_threads(3):
+        parallel_for(9, looking_up(codes, codes, codes[:-1].copy()))
+
+
+def test_each_thread_has_scratch_of_its_own():
+    everyone, seen = threading.Barrier(3, timeout=PATIENCE), []
+
+    def fill(room, task):
+        room[:] = task
+        everyone.wait()
+
+    def read(room, task):
+        seen.append(room.tolist())
+
+    room = scratch(20, np.int64)
+    with use_threads(3):
+        parallel_for(6, partial(fill, room), partial(read, room))
+    assert sorted(seen) == [[task] * 20 for task in range(6)]
 
 
 def v1(folder, quota):

@@ -12,7 +12,7 @@ from detmap.native.compiler import kernel_modules
 from tests.support.tour import write_tour
 
 # Only a cluster, or an input too large to interpret, runs these.
-OUT_OF_REACH = {"_tally", "_integrate", "_add_bands", "guess_record_start"}
+OUT_OF_REACH = {"_tally", "_integrate", "_merge_tasks", "_renumber_task"}
 
 
 @pytest.mark.heavy
@@ -38,5 +38,6 @@ def test_the_tour_reaches_every_command_reader_and_kernel(tmp_path, cli, monkeyp
         if run.status == 0:
             reached |= {command.split()[0], *called}
     wanted = {*COMMANDS, *readers, *(kernel.__name__ for kernel in arguments.KERNELS)}
-    for_arrays = {"detmap.io.readers.per_image", "find_bounds"}  # .ci/figures.py runs these itself
+    # .ci/figures.py runs these itself.
+    for_arrays = {"detmap.io.readers.per_image", "find_bounds", "encode", "measure"}
     assert wanted - reached - OUT_OF_REACH == for_arrays

@@ -21,6 +21,7 @@ from detmap.parsing import opened, scanner
 from detmap.parsing.scanner import Source
 from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT
 from detmap.parsing.scanner.values import MAX_DEPTH
+from tests.support.marks import heavy
 from tests.support.oracles import random_coco
 
 KINDS = {"image_id": INTEGER, "score": NUMBER, "bbox": BOX, "segmentation": TEXT}
@@ -31,12 +32,12 @@ KINDS |= {"a_key_longer_than_two_words": NUMBER}
 def scan(tmp_path):
     """Scan the text of an array of records, and rebuild the values that the columns hold."""
 
-    def run(text):
+    def run(text, in_array=True):
         path = tmp_path / "records.json"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         with opened(path) as file:
             cursor = scanner.Document(Source(file, path.name))
-            fields = cursor.array_fields(KINDS)
+            fields = (cursor.array_fields if in_array else cursor.line_fields)(KINDS)
             cursor.expect(b"")
         records = [{} for _ in fields["score"].states]
         for key, (states, values, raw) in fields.items():
@@ -222,6 +223,84 @@ def test_records_like_the_one_before_are_checked_as_strictly(scan, monkeypatch, 
             assert_same_verdict(scan, mutated(rng, similar_records(rng))) for _ in range(700)
         ]
     assert 100 < sum(verdicts) < 600
+
+
+def long_run(rng):
+    """The texts of enough like records for whole batches, in one of the styles that tools write."""
+    number = rng.choice(
+        [
+            lambda: float(np.float32(rng.random() * 700)),
+            lambda: round(rng.random() * 700, 2),
+            lambda: rng.choice([0, 7, 0.0, -3.5, 1e-7, 12345678.125, rng.random()]),
+        ]
+    )
+    usual = {
+        "image_id": lambda: rng.randrange(10 ** rng.randint(1, 18)),
+        "bbox": lambda: [number() for _ in range(4)],
+        "score": number,
+        "segmentation": lambda: rng.choice([[[number()] * 6], {"counts": "a,\\}"}]),
+        "other": lambda: rng.choice(["a, b", 1, None]),
+    }
+    keys = rng.sample(list(usual), rng.randint(1, 5))
+    separators = rng.choice([(",", ":"), (", ", ": "), (" ,\t", " : ")])
+    return [
+        json.dumps({key: usual[key]() for key in keys}, separators=separators)
+        for _ in range(rng.randint(70, 170))
+    ]
+
+
+@pytest.mark.parametrize("seed", [0, *heavy(*range(1, 21))])
+def test_damage_inside_a_long_batch_is_found(scan, monkeypatch, seed):
+    rng, verdicts = random.Random(seed), []
+    for _ in range(30):
+        monkeypatch.setattr(scanner, "CHUNK_BYTES", rng.choice([3000, 10**5]))
+        text = f"[{rng.choice([',', ', ', f',{os.linesep}']).join(long_run(rng))}]"
+        with use_threads(rng.choice([1, 3])):
+            assert assert_same_verdict(scan, text)
+            verdicts += [assert_same_verdict(scan, mutated(rng, text)) for _ in range(6)]
+    assert 20 < sum(verdicts) < 160
+
+
+def json_values(text):
+    """The values of a text, which only space need part."""
+    decoder, values = json.JSONDecoder(), []
+    while text := text.lstrip(" \t\r\n"):
+        value, stop = decoder.raw_decode(text)
+        values.append(value)
+        text = text[stop:]
+    return values
+
+
+@pytest.mark.parametrize("seed", [0, *heavy(*range(1, 11))])
+def test_damage_inside_json_lines_is_found(scan, monkeypatch, seed):
+    rng, refused = random.Random(seed), 0
+    for _ in range(100):
+        monkeypatch.setattr(scanner, "CHUNK_BYTES", rng.choice([3000, 10**5]))
+        text = mutated(rng, rng.choice(["\n", "\r\n"]).join(long_run(rng)))
+        try:
+            expected = known([dict(**each) for each in json_values(text)])
+        except (ValueError, TypeError):
+            refused += 1
+            with pytest.raises(detmap.InputError):
+                scan(text, in_array=False)
+        else:
+            assert known(scan(text, in_array=False)) == expected, text
+    assert 20 < refused < 90
+
+
+@pytest.mark.parametrize("seed", [0, *heavy(*range(1, 21))])
+def test_short_decimals_near_a_tie_round_as_python_rounds_them(scan, seed):
+    """Vectors convert numbers of up to 19 digits, so these come as near a tie as those can."""
+    rng, texts = random.Random(seed), []
+    decimal.getcontext().prec = 200
+    for _ in range(2500):
+        value = rng.choice([rng.random() * 10 ** rng.randint(-3, 7), 2.0 ** rng.randint(-3, 22)])
+        neighbour = math.nextafter(value, rng.choice([0, math.inf]))
+        halfway = (decimal.Decimal(value) + decimal.Decimal(neighbour)) / 2
+        whole_digits = len(str(int(value)))
+        texts += [f"{halfway:.{digits - whole_digits}f}" for digits in range(16, 21)]
+    scanned = scan("[" + ", ".join(f'{{"score": {text}}}' for text in texts) + "]")
+    assert [record["score"] for record in scanned] == [*map(float, texts)]
 
 
 def test_one_odd_value_does_not_make_the_next_ones_raw():
