@@ -12,7 +12,10 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from packaging import tags
 
-MACOS_TAGS = {"arm64": "macosx_11_0_arm64", "x86_64": "macosx_10_15_x86_64"}  # see native/target.py
+MACOS_TAGS = {
+    "arm64": "macosx_11_0_arm64",
+    "x86_64": "macosx_10_15_x86_64",
+}  # see native/calling.py
 OLDEST_GLIBC = 17  # the minor version of manylinux2014
 
 

@@ -8,7 +8,6 @@ repeats the row above or the pixel to the left, so it is copied rather than comp
 import struct
 import zlib
 
-import deflate
 import numpy as np
 
 from detmap.native import Bytes, empty, helper, kernel
@@ -37,6 +36,8 @@ def decode_png(content: bytes, colour_types: tuple[int, ...]) -> np.ndarray | No
     None leaves the file to Pillow: one of another kind or depth, an interlaced one, one that may
     be turned by its metadata, and a damaged one, whose fault Pillow then names.
     """
+    import deflate  # which the build of a wheel lacks, when it compiles this module
+
     try:
         width, height, depth, colour_type, *methods = struct.unpack_from(
             ">II5B", content, len(START)
