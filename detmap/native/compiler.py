@@ -13,6 +13,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from detmap.native.arguments import BOUNDS_CHECKED
 from detmap.native.calling import (
     OBJECT_FILE,
     OLDEST_MACOS,
@@ -96,6 +97,8 @@ def main() -> None:
     for setting in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[setting]
     os.environ.update(NUMBA_CPU_NAME=this_target().cpu, NUMBA_CPU_FEATURES="")
+    if BOUNDS_CHECKED:  # for tests, where `codegen.optimize` is enough and a quick start counts
+        os.environ["NUMBA_OPT"] = "0"
 
     args.folder.mkdir(parents=True, exist_ok=True)
     compile_into_folder = functools.partial(compile_module, args.folder, targets)
@@ -103,7 +106,7 @@ def main() -> None:
         compile_into_folder(*modules)
         return
     with ProcessPoolExecutor(min(thread_count(), MOST_PROCESSES)) as pool:
-        list(pool.map(compile_into_folder, modules))
+        list(pool.map(compile_into_folder, reversed(modules)))  # so the slow scanner starts early
 
 
 if __name__ == "__main__":

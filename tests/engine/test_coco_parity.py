@@ -9,7 +9,7 @@ from tests.support.marks import heavy
 from tests.support.oracles import assert_same_arrays, random_coco, run_pycocotools
 
 
-@pytest.mark.parametrize("first_seed", [0, 50, *heavy(*range(100, 300, 50))])
+@pytest.mark.parametrize("first_seed", [0, *heavy(*range(50, 300, 50))])
 def test_random_sets_equal_pycocotools_bit_for_bit(first_seed, tmp_path, tiny_tasks):
     for seed in range(first_seed, first_seed + 50):
         dataset, results = random_coco(seed, images=1 + seed % 5, classes=1 + seed % 3)
