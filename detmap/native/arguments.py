@@ -1,5 +1,6 @@
 """What kernels are made of: the types of their parameters, their helpers, and memory for arrays."""
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -159,7 +160,8 @@ MOST_KEPT_BYTES = 160 << 20
 SMALLEST_BLOCK = 1 << 17  # the C library reuses smaller ones by itself
 SIZE_BITS = 3  # the sizes of blocks have so many leading bits, so that like arrays share them
 LARGER_SIZES = 2  # that an array may take, where none of its own is free
-CACHE_LINE = 64
+CACHE_LINE, HUGE_PAGE, LARGE_BLOCK = 64, 2 << 20, 8 << 20
+SHARED_BYTES = 16 << 20  # from which small blocks are cut. They may stay, beside those kept.
 
 # Each step on these is one operation on a dict or a list. So they need no lock, which a forked
 # child might inherit held, or the garbage collector might make a thread ask for twice.
@@ -196,8 +198,31 @@ def _take_block(least: int) -> np.ndarray:
             return _kept[size].pop()
         except LookupError:
             size = _block_size(size + 1)
-    block = np.empty(own_size + CACHE_LINE, np.uint8)
-    return block[-array_address(block) % CACHE_LINE :][:own_size]
+    return _new_block(own_size)
+
+
+def _new_block(size: int) -> np.ndarray:
+    """Lay the blocks of a large input on huge pages, each of which spares 511 page faults.
+
+    NumPy asks for such pages only for large arrays, so the first small blocks are cut from one.
+    For a small input, clearing them would cost more than the faults do.
+    """
+    global _has_large_input
+    _has_large_input |= size >= LARGE_BLOCK
+    if _has_large_input and size < HUGE_PAGE:
+        with contextlib.suppress(IndexError):  # it is used up, or another thread has it
+            rest = _uncut.pop()
+            _uncut.extend([rest[size:]] * (len(rest) - size >= HUGE_PAGE))
+            return rest[:size]
+    return _aligned(size, HUGE_PAGE if _has_large_input and size >= HUGE_PAGE else CACHE_LINE)
+
+
+def _aligned(size: int, alignment: int) -> np.ndarray:
+    block = np.empty(size + alignment, np.uint8)
+    return block[-array_address(block) % alignment :][:size]
+
+
+_uncut, _has_large_input = [_aligned(SHARED_BYTES, HUGE_PAGE)], False
 
 
 def _keep_block(reference: weakref.ref[Any]) -> None:

@@ -92,7 +92,7 @@ def test_kept_memory_has_a_bound(monkeypatch):
     monkeypatch.setattr(arguments, "_kept", {})
     arrays = [empty(megabytes << 20, np.uint8) for megabytes in (1, 7, 50, 50, 60, 100, 200)]
     arrays.clear()
-    assert 0 < arguments.kept_bytes() <= 160 << 20
+    assert 0 < arguments.kept_bytes() <= (176 << 20) - arguments.SHARED_BYTES
 
 
 @pytest.mark.parametrize("threads", [1, 3])
