@@ -12,7 +12,7 @@ from detmap.data.options import Options
 from detmap.geometry import geometry
 from detmap.geometry.masks import from_arrays
 from detmap.geometry.masks.reading import _parse
-from detmap.geometry.masks.runs import Masks
+from detmap.geometry.masks.runs import Masks, StringsInText, expand
 from detmap.io import assemble, load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
@@ -173,6 +173,44 @@ def test_any_spelling_of_rle_is_read(tmp_path):
     (tmp_path / "dt.json").write_text("\n".join(f"{head}{each}}}" for each in spellings))
     detections = load(truth_of([SQUARE]), tmp_path / "dt.json", SEGM).detections
     assert_same_masks(detections, [of_bitmap(bitmap)] * 3)
+
+
+def outcome_of(texts):
+    """The masks of some JSON texts as plain values, or the message that refuses them."""
+    try:
+        masks = _parse(Ragged.from_rows([*map(str.encode, texts)], np.uint8), Origin("", "")).masks
+    except detmap.InputError as error:
+        return False, str(error)
+    order = np.arange(len(texts))[::-1]
+    strings = [masks.rle, copy.deepcopy(masks.rle), masks.rle.take(order).take(order)]
+    letters = [[each[row].tobytes() for row in order] for each in strings]
+    bounds, starts = expand(masks.rle, np.flatnonzero(masks.pixels > 0).astype(np.int32))
+    numbers = (*masks[1:], bounds[: starts[-1]])
+    return isinstance(masks.rle, StringsInText), (letters, [each.tolist() for each in numbers])
+
+
+def test_masks_measured_in_their_text_equal_those_copied_out(monkeypatch):
+    monkeypatch.setattr("detmap.geometry.masks.reading.BYTES_PER_TASK", 150)
+    rng, in_place, escaped = np.random.default_rng(0), 0, 0
+    endings = ['"}'] * 20 + [
+        '" }',
+        '\\\\"}',
+        '\\""}',
+        '\\u0030"}',
+        '", "x": ""}',
+        '", "size": [9, 9]}',
+    ]
+    for _ in range(200):
+        bitmaps = rng.random((4, 44, rng.integers(1, 6))) < rng.choice([0.01, 0.03, 0.5])
+        texts = [
+            json.dumps(compressed(of_bitmap(each)))[:-2] + rng.choice(endings) for each in bitmaps
+        ]
+        is_in_place, found = outcome_of(texts)
+        with monkeypatch.context() as patch:
+            patch.setattr("detmap.geometry.masks.reading._measured_in_place", lambda _: None)
+            assert outcome_of(texts) == (False, found)
+        in_place, escaped = in_place + is_in_place, escaped + is_in_place * ("\\" in "".join(texts))
+    assert 50 < in_place < 150 and escaped > 10
 
 
 def test_lenient_polygons():

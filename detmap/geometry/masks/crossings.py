@@ -7,7 +7,7 @@ use its arithmetic, but visit only the steps that cross the middle of a column i
 from typing import NamedTuple
 
 from detmap.data.columns import SortScratch, sort_by_keys
-from detmap.geometry.masks.rle import encode_one, measure_one
+from detmap.geometry.masks.rle import NO_ESCAPE, encode_one, measure_one
 from detmap.native import Bytes, FloatGrid, Indices, IntGrid, Ints, helper, kernel
 
 SCALE = 5
@@ -217,5 +217,5 @@ def fill_rings(
         first, position = position, encode_one(bounds, height * width, raster.letters, position)
         raster.letter_counts[row], raster.extents[row] = position - first, 0.0
         raster.pixels[row] = measure_one(
-            raster.letters, first, position, height, width, raster.extents[row]
+            raster.letters, first, position, NO_ESCAPE, height, width, raster.extents[row]
         )

@@ -3,9 +3,13 @@
 from typing import NamedTuple
 
 from detmap.geometry.masks.rle import (
+    MALFORMED,
     MAX_GROUPS,
     MAX_SIDE,
+    NO_ESCAPE,
     PIXEL_BITS,
+    Letters,
+    Measures,
     Strings,
     measure_one,
     write_count,
@@ -270,6 +274,55 @@ def _note_rings(parsed: Parsed, ring_counts: Ints) -> None:
         ring_starts[ring] = (ring_starts[ring + 1] - ring_starts[ring]) // 2
 
 
+@helper
+def _read_usual_head(data: Bytes, start: int, sizes: IntGrid, row: int) -> int:
+    """Read `{"size": [height, width], "counts": "`, and give its length, or `NO_HEAD`."""
+    position = skip_space(data, start + 1)
+    is_object = load_byte(data, start) == OPEN_OBJECT and load_byte(data, position) == QUOTE
+    if not is_object or _short_key(data, position) != SIZE_KEY:
+        return NO_HEAD
+    position = _read_size(data, skip_key(data, position), sizes, row)
+    if position == FAILED:
+        return NO_HEAD
+    position = _next_item(data, position)
+    if load_byte(data, position) != QUOTE or _short_key(data, position) != COUNTS_KEY:
+        return NO_HEAD
+    position = skip_key(data, position)
+    return position + 1 - start if load_byte(data, position) == QUOTE else NO_HEAD
+
+
+@kernel
+def measure_in_place(
+    source: Source, letters: Letters, sizes: IntGrid, measures: Measures, task: int
+) -> None:
+    """Find and measure one task's strings without copying them, if they are all usual RLE.
+
+    That is a size and then a string, with no escape but the backslash's. At any other row the task
+    stops, and leaves that row a negative number of pixels. `parse` then reads the column.
+    """
+    in_tail, head = source.starts[source.cuts[task]] >= source.tail_start, NO_HEAD
+    data, origin = (source.tail, source.tail_start) if in_tail else (source.text, 0)
+    for row in range(source.cuts[task], source.cuts[task + 1]):
+        start, stop = source.starts[row] - origin, source.starts[row + 1] - origin - 1
+        if head != NO_HEAD and (
+            trailing_zeros(~bytes_alike(data, start, source.starts[row - 1] - origin)) >= head
+        ):
+            sizes[row, 0], sizes[row, 1] = sizes[row - 1, 0], sizes[row - 1, 1]
+        else:
+            head = _read_usual_head(data, start, sizes, row)
+        measures.pixels[row], measures.extents[row] = MALFORMED, 0.0
+        if head == NO_HEAD or stop <= start:
+            return
+        while load_byte(data, stop) != QUOTE:
+            stop -= 1
+        letters.firsts[row], letters.stops[row] = origin + start + head, origin + stop
+        height, width, extent = sizes[row, 0], sizes[row, 1], measures.extents[row]
+        pixels = measure_one(data, start + head, stop, BACKSLASH, height, width, extent)
+        measures.pixels[row] = pixels
+        if pixels < 0:
+            return
+
+
 @kernel
 def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> None:
     """Read one task's masks, and measure them while they are in cache. `all_starts` is scratch."""
@@ -288,11 +341,8 @@ def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> N
     )
     parsed.sizes[:], outputs.extents[first:stop] = 0, 0.0
     in_tail = origin >= source.tail_start
-    _parse_rows(
-        source.tail[origin - source.tail_start :] if in_tail else source.text[origin:],
-        starts,
-        parsed,
-    )
+    data = source.tail[origin - source.tail_start :] if in_tail else source.text[origin:]
+    _parse_rows(data, starts, parsed)
     for row in range(stop - first):
         height, width, extent = (
             parsed.sizes[row, 0],
@@ -301,7 +351,9 @@ def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> N
         )
         start, end = letter_starts[row], letter_starts[row + 1]
         outputs.letter_counts[first + row] = end - start
-        outputs.pixels[first + row] = measure_one(letters, start, end, height, width, extent)
+        outputs.pixels[first + row] = measure_one(
+            letters, start, end, NO_ESCAPE, height, width, extent
+        )
     rings = parsed.row_rings[stop - first]
     outputs.written[0, task] = letter_starts[stop - first]
     outputs.written[1, task], outputs.written[2, task] = parsed.ring_starts[rings], rings

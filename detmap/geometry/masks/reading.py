@@ -10,7 +10,7 @@ from detmap.data import Origin, Table
 from detmap.data.columns import Column, Ragged, close_gaps, concatenate, offsets
 from detmap.geometry.masks import parsing, rle
 from detmap.geometry.masks.crossings import MAX_COORDINATE, Rings, count_crossings
-from detmap.geometry.masks.runs import Masks, bounds_of_bitmaps, compress, rasterise
+from detmap.geometry.masks.runs import Masks, StringsInText, bounds_of_bitmaps, compress, rasterise
 from detmap.native import (
     Flags,
     IntGrid,
@@ -21,7 +21,7 @@ from detmap.native import (
     scratch,
 )
 from detmap.native.threads import chunk_cuts
-from detmap.parsing.scanner.values import PADDING
+from detmap.parsing.scanner.values import BACKSLASH, PADDING
 from detmap.utils import InputError, as_array
 
 MAX_CROSSINGS = 4_000_000  # of one mask's outline with the columns of pixels
@@ -50,6 +50,8 @@ class ParsedShapes(NamedTuple):
 
     @property
     def has_shape(self) -> Flags:
+        if not len(self.rings.points):
+            return self.is_rle
         return self.is_rle | (np.diff(self.rings.ring_starts[self.rings.row_rings]) > 0)
 
 
@@ -70,9 +72,12 @@ def read_drafts(table: Table, origin: Origin) -> ParsedShapes:
     return ParsedShapes(masks, rings, has_key)
 
 
+def _no_rings(count: int) -> Rings:
+    return Rings(np.empty((0, 2)), np.zeros(1, np.int64), np.zeros(count + 1, np.int64))
+
+
 def _from_columns(shapes: Mapping[str, Any], count: int) -> ParsedShapes:
-    no_rings = np.zeros(count + 1, np.int64)
-    masks, rings = Masks.blank(count), Rings(np.empty((0, 2)), no_rings[:1], no_rings)
+    masks, rings = Masks.blank(count), _no_rings(count)
     if "rle" in shapes:
         masks = Masks.measured(shapes["rle"], shapes["size"])
     elif "outline" in shapes:
@@ -89,6 +94,8 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
     ]
     tail = np.concatenate([text.values[tail_start : task_starts[-1]], np.zeros(PADDING, np.uint8)])
     source = parsing.Source(text.values, text.starts, cuts, tail, tail_start)
+    if (masks := _measured_in_place(source)) is not None:
+        return ParsedShapes(masks, _no_rings(len(text)), np.ones(len(text), bool))
     parsed = _parse_with_room(source, growth=1)
     if (parsed.forms == parsing.BAD_COUNTS).any():  # only lists of huge counts can need more
         parsed = _parse_with_room(source, MAX_GROWTH)
@@ -110,6 +117,19 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
         Rings(coordinates.reshape(-1, 2), offsets(ring_lengths), offsets(parsed.ring_counts)),
         parsed.forms != parsing.ABSENT,
     )
+
+
+def _measured_in_place(source: parsing.Source) -> Masks | None:
+    """The masks, if all are sound RLE as pycocotools writes it. So are most detectors' results."""
+    count = len(source.starts) - 1
+    if source.text[:1].tobytes() != b"{":
+        return None
+    letters = rle.Letters(source.text, empty(count, np.int64), empty(count, np.int64), BACKSLASH)
+    sizes = empty((count, 2), np.int64)
+    measures = rle.Measures(empty(count, np.int64), empty((count, 4)))
+    step = partial(parsing.measure_in_place, source, letters, sizes, measures)
+    parallel_for(len(source.cuts) - 1, step, label="reading masks")
+    return Masks(StringsInText(letters), sizes, *measures) if measures.pixels.min() >= 0 else None
 
 
 def _parse_with_room(source: parsing.Source, growth: int) -> parsing.Outputs:

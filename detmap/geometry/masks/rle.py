@@ -36,6 +36,8 @@ FIRST_RELATIVE = 3
 SHORT_VALUES = np.full(256, -1 << 60, np.int64)
 SHORT_VALUES[FIRST_LETTER : FIRST_LETTER + CONTINUES] = (np.arange(CONTINUES) ^ SIGN) - SIGN
 
+NO_ESCAPE = -1
+
 # What `measure` gives in place of an area.
 MALFORMED, WRONG_TOTAL = -1, -2
 
@@ -43,6 +45,15 @@ MALFORMED, WRONG_TOTAL = -1, -2
 class Strings(NamedTuple):
     text: Bytes
     starts: Ints
+
+
+class Letters(NamedTuple):
+    """Strings to read, which may lie anywhere in a text."""
+
+    text: Bytes
+    firsts: Ints
+    stops: Ints
+    escape: int  # the letter that is written twice, as the backslash is in JSON, or `NO_ESCAPE`
 
 
 class Bounds(NamedTuple):
@@ -62,7 +73,7 @@ def write_count(text: Bytes, position: int, count: int, index: int, two_before: 
 
 
 @helper
-def _read_value(text: Bytes, position: int, stop: int) -> tuple[int, int]:
+def _read_value(text: Bytes, position: int, stop: int, escape: int) -> tuple[int, int]:
     """The position after a value, which is past `stop` if it is malformed, and the value."""
     group = load_byte(text, position) - FIRST_LETTER
     if unsigned_less(group, CONTINUES):
@@ -72,7 +83,11 @@ def _read_value(text: Bytes, position: int, stop: int) -> tuple[int, int]:
         group = load_byte(text, position) - FIRST_LETTER
         if unsigned_less(group, CONTINUES):
             return position + 1, value + (((group ^ SIGN) - SIGN) << shift)
-        if not unsigned_less(group, 2 * CONTINUES):
+        if group + FIRST_LETTER == escape:
+            position += 1
+            if position == stop or load_byte(text, position) != escape:
+                break
+        elif not unsigned_less(group, 2 * CONTINUES):
             break
         value += (group - CONTINUES) << shift
         position, shift = position + 1, shift + GROUP_BITS
@@ -137,18 +152,18 @@ def _walk_short(text: Bytes, walk: _Walk, stop: int, height: int) -> _Walk:
 
 @helper
 def measure_one(
-    text: Bytes, position: int, stop: int, height: int, width: int, extent: np.ndarray
+    text: Bytes, position: int, stop: int, escape: int, height: int, width: int, extent: np.ndarray
 ) -> int:
     pixel_count = height * width
     if position == stop:
         return WRONG_TOTAL if pixel_count else 0
-    position, pixel = _read_value(text, position, stop)
+    position, pixel = _read_value(text, position, stop, escape)
     y = pixel  # follows `pixel % height`, mostly without dividing
     signs = pixel  # turns negative if any count is
     area = run = gap = last = bottom = 0
     first, top = pixel_count, height
     while position < stop and pixel <= pixel_count and signs >= 0:
-        position, change = _read_value(text, position, stop)
+        position, change = _read_value(text, position, stop, escape)
         run += change
         if run > 0 and height > 0:
             y -= height if y >= height else 0
@@ -158,7 +173,7 @@ def measure_one(
             top, bottom = min(top, y), max(bottom, y + run)
         area, pixel, y, signs = area + run, pixel + run, y + run, signs | run
         if position < stop:
-            position, change = _read_value(text, position, stop)
+            position, change = _read_value(text, position, stop, escape)
             gap += change
             pixel, y, signs = pixel + gap, y + gap, signs | gap
         if area > 0 and signs >= 0:
@@ -183,23 +198,28 @@ def measure(strings: Strings, sizes: IntGrid, areas: Ints, extents: FloatGrid) -
     for row in range(len(sizes)):
         first, stop = strings.starts[row], strings.starts[row + 1]
         height, width = sizes[row, 0], sizes[row, 1]
-        areas[row] = measure_one(strings.text, first, stop, height, width, extents[row])
+        areas[row] = measure_one(strings.text, first, stop, NO_ESCAPE, height, width, extents[row])
 
 
 @helper
-def _decode_one(strings: Strings, row: int, bounds: Ints, count: int) -> int:
-    text, position, stop = strings.text, strings.starts[row], strings.starts[row + 1]
+def _decode_one(strings: Letters, row: int, bounds: Ints, count: int) -> int:
+    text, escape, position, stop = (
+        strings.text,
+        strings.escape,
+        strings.firsts[row],
+        strings.stops[row],
+    )
     if position == stop:
         return count
-    position, pixel = _read_value(text, position, stop)
+    position, pixel = _read_value(text, position, stop, escape)
     run = gap = 0
     while position < stop:
-        position, change = _read_value(text, position, stop)
+        position, change = _read_value(text, position, stop, escape)
         run += change
         bounds[np.uint64(count)], bounds[np.uint64(count + 1)] = pixel, pixel + run
         count += 2
         if position < stop:
-            position, change = _read_value(text, position, stop)
+            position, change = _read_value(text, position, stop, escape)
             gap += change
             pixel += run + gap
         while position + 1 < stop:  # a letter each, as is usual
@@ -214,7 +234,7 @@ def _decode_one(strings: Strings, row: int, bounds: Ints, count: int) -> int:
 
 
 @kernel
-def decode(strings: Strings, rows: Indices, bounds: Bounds) -> None:
+def decode(strings: Letters, rows: Indices, bounds: Bounds) -> None:
     """Decode some rows, given room for a bound per letter."""
     bounds.starts[0] = 0
     for index in range(len(rows)):
@@ -273,7 +293,7 @@ def intersect_bounds(dt: Bounds, dt_index: Ints, gt: Bounds, gt_index: Ints, sha
 
 @kernel
 def intersect(
-    strings: Strings, rows: Indices, gt: Bounds, gt_index: Ints, scratch: Ints, shared: Ints
+    strings: Letters, rows: Indices, gt: Bounds, gt_index: Ints, scratch: Ints, shared: Ints
 ) -> None:
     """Count the pixels that each pair shares. A row that is repeated is decoded once."""
     count = 0

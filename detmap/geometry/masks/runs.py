@@ -1,13 +1,13 @@
 """Columns of masks: made from polygons and bitmaps, measured, and traced back into rings."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.data import Table
-from detmap.data.columns import Ragged, close_gaps, concatenate, offsets, sort_scratch
+from detmap.data.columns import Ragged, close_gaps, concatenate, gather_spans, offsets, sort_scratch
 from detmap.geometry.masks import rle
 from detmap.geometry.masks.bitmaps import find_bounds
 from detmap.geometry.masks.crossings import Raster, RasterScratch, Rings, fill_rings
@@ -16,6 +16,36 @@ from detmap.native.threads import chunk_cuts
 
 CROSSINGS_PER_TASK = 1 << 14
 USUAL_BOUNDS_PER_COLUMN = 8  # bitmaps with more are read twice
+
+
+class StringsInText(Ragged):
+    """Compressed counts that still lie in their JSON text, where the kernels read them.
+
+    Masks are most of a file, so they are copied out only if something else asks for them.
+    """
+
+    def __init__(self, letters: rle.Letters) -> None:
+        self.letters = letters
+
+    @cached_property
+    def _copied(self) -> Ragged:
+        written = gather_spans(*self.letters[:3])
+        escapes = np.flatnonzero(written.values == self.letters.escape)[::2]
+        starts = written.starts - escapes.searchsorted(written.starts)
+        return Ragged(np.delete(written.values, escapes), starts)
+
+    values = property(lambda self: self._copied.values)
+    starts = property(lambda self: self._copied.starts)
+
+    def __len__(self) -> int:
+        return len(self.letters.firsts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ragged, (self.values, self.starts)
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> Ragged:
+        text, firsts, stops, escape = self.letters
+        return StringsInText(rle.Letters(text, firsts[rows], stops[rows], escape))
 
 
 class Masks(NamedTuple):
@@ -35,7 +65,7 @@ class Masks(NamedTuple):
     def measured(cls, strings: Ragged, sizes: IntGrid) -> "Masks":
         """Measure masks. A faulty one has `MALFORMED` or `WRONG_TOTAL` for its pixels."""
         masks = cls(strings, sizes, np.empty(len(sizes), np.int64), np.zeros((len(sizes), 4)))
-        rle.measure(_strings(strings), sizes, masks.pixels, masks.extent)
+        rle.measure(rle.Strings(strings.values, strings.starts), sizes, masks.pixels, masks.extent)
         return masks
 
     @classmethod
@@ -57,8 +87,10 @@ class Masks(NamedTuple):
         return Masks._make(each.take(order, axis=0) for each in Masks.concatenate([self, others]))
 
 
-def _strings(column: Ragged) -> rle.Strings:
-    return rle.Strings(column.values, column.starts)
+def _letters(column: Ragged) -> rle.Letters:
+    if isinstance(column, StringsInText):
+        return column.letters
+    return rle.Letters(column.values, column.starts[:-1], column.starts[1:], rle.NO_ESCAPE)
 
 
 def compress(bounds: Ragged, sizes: IntGrid) -> Ragged:
@@ -69,18 +101,20 @@ def compress(bounds: Ragged, sizes: IntGrid) -> Ragged:
 
 
 def expand(strings: Ragged, rows: Indices) -> rle.Bounds:
-    letters = (strings.starts[rows + 1] - strings.starts[rows]).sum()
-    bounds = rle.Bounds(empty(letters, np.int64), np.empty(len(rows) + 1, np.int64))
-    rle.decode(_strings(strings), rows, bounds)
+    letters = _letters(strings)
+    most = (letters.stops[rows] - letters.firsts[rows]).sum()
+    bounds = rle.Bounds(empty(most, np.int64), np.empty(len(rows) + 1, np.int64))
+    rle.decode(letters, rows, bounds)
     return bounds
 
 
 def shared_pixels(dt: Ragged, dt_rows: Indices, gt: Ragged, gt_rows: Indices) -> Ints:
     """The size of each pair's intersection. Each mask is decoded once if `dt_rows` is grouped."""
     distinct, gt_index = np.unique(gt_rows, return_inverse=True)
-    longest = (dt.starts[dt_rows + 1] - dt.starts[dt_rows]).max(initial=0)
+    letters = _letters(dt)
+    longest = (letters.stops[dt_rows] - letters.firsts[dt_rows]).max(initial=0)
     scratch, shared = np.empty(longest, np.int64), np.empty(len(dt_rows), np.int64)
-    rle.intersect(_strings(dt), dt_rows, expand(gt, distinct), gt_index, scratch, shared)
+    rle.intersect(letters, dt_rows, expand(gt, distinct), gt_index, scratch, shared)
     return shared
 
 
