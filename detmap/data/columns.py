@@ -93,7 +93,7 @@ def concatenate(columns: Sequence[Any]) -> Any:
 def gather_spans(values: np.ndarray, firsts: Ints, stops: Ints) -> Ragged:
     """Copy `values[first:stop]` for each pair into one `Ragged`."""
     starts = offsets(stops - firsts)
-    gathered = np.empty((starts[-1], *values.shape[1:]), values.dtype)
+    gathered = empty((starts[-1], *values.shape[1:]), values.dtype)
     size = gathered.itemsize * int(np.prod(values.shape[1:]))
     source, target = (each.reshape(-1).view(np.uint8) for each in (values, gathered))
     _copy_spans(source, firsts * size, starts * size, target)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detmap.data import Table, convert_boxes
+from detmap.data import NOT_FINITE_BOX, Table, convert_boxes
 from detmap.data.columns import Ragged
 from detmap.native import Bytes, FloatGrid, Ints
 from detmap.parsing.scanner.values import PADDING
@@ -25,6 +25,8 @@ def padded_rows(text: Ragged, first: int, stop: int) -> tuple[Bytes, Ints]:
 
 
 def lacks_box(table: Table) -> np.ndarray:
+    if not table.oddities & NOT_FINITE_BOX:
+        return np.zeros(len(table), bool)
     lacking = np.isnan(table.boxes[:, 0])
     return np.isnan(table.boxes).all(axis=1) if lacking.any() else lacking
 
@@ -39,5 +41,6 @@ def with_missing_boxes(table: Table, extents: FloatGrid) -> Table:
 
 
 def with_missing_areas(table: Table, areas: np.ndarray) -> Table:
-    stated = areas if table.area is None else table.area
-    return replace(table, area=np.where(np.isnan(stated), areas, stated))
+    if table.area is None:
+        return replace(table, area=areas)
+    return replace(table, area=np.where(np.isnan(table.area), areas, table.area))

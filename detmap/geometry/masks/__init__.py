@@ -15,7 +15,7 @@ from detmap.data.options import Options
 from detmap.geometry import Geometry
 from detmap.geometry.boxes import require_finite_boxes
 from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts, to_masks
-from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings
+from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings, flag_other_sizes
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints, parallel_map
@@ -62,8 +62,8 @@ def boxes_of_masks(table: Table, origin: Origin) -> Table:
 
 
 def _with_masks(table: Table, masks: Masks, origin: Origin, by_box: bool = False) -> Table:
-    table = replace(with_missing_boxes(table, masks.extent), shapes=masks._asdict())
-    require_finite_boxes(table, origin)
+    require_finite_boxes(table := with_missing_boxes(table, masks.extent), origin)
+    table = replace(table, shapes=masks._asdict())
     return with_missing_areas(table, table.areas() if by_box else masks.pixels.astype(float))
 
 
@@ -116,15 +116,14 @@ def _add_missing_sizes(sizes: IntGrid, table: Table, parsed: ParsedShapes) -> No
 def _require_image_sizes(
     dataset: Dataset, sizes: IntGrid, table: Table, origin: Origin, parsed: ParsedShapes
 ) -> None:
-    given = parsed.masks.size
-    differs = given != sizes.take(table.image, axis=0)
-    if (wrong := parsed.is_rle & (differs[:, 0] | differs[:, 1])).any():
-        row = int(wrong.argmax())
+    given, is_wrong = parsed.masks.size, np.empty(len(table), bool)
+    if flag_other_sizes(given, table.image, sizes, is_wrong):
+        row = int(is_wrong.argmax())
         image = table.image[row]
         raise InputError(
             f"{origin.locate(row)}: the mask's size is {given[row].tolist()} (height, width), "
             f"but image {dataset.images.ids[image]!r} is {sizes[image].tolist()} "
-            f"({np.count_nonzero(wrong):,} masks differ from their images). Resize masks to "
+            f"({np.count_nonzero(is_wrong):,} masks differ from their images). Resize masks to "
             "the original image, not the network's input, before encoding them."
         )
 

@@ -164,7 +164,9 @@ def to_masks(
     shapes: ParsedShapes, table: Table, from_box: Flags, sizes: IntGrid, origin: Origin
 ) -> Masks:
     """Rasterise the polygons at their images' sizes, and the boxes of rows flagged `from_box`."""
-    rows = np.flatnonzero(~shapes.is_rle & ~from_box)
+    if (is_rle := shapes.is_rle).all():
+        return shapes.masks
+    rows = np.flatnonzero(~is_rle & ~from_box)
     row_rings = np.append(shapes.rings.row_rings[rows], shapes.rings.row_rings[-1])
     rings = shapes.rings._replace(row_rings=row_rings)
     masks = shapes.masks.replaced(

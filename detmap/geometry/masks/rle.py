@@ -304,6 +304,17 @@ def intersect(
         shared[pair] = _shared_pixels(scratch[:count], gt.pixels[first:stop])
 
 
+@kernel
+def flag_other_sizes(sizes: IntGrid, image: Indices, image_sizes: IntGrid, flags: Flags) -> int:
+    """Flag the masks that state another size than their image's, and count them."""
+    count = 0
+    for row in range(len(flags)):
+        height, width = image_sizes[image[row], 0], image_sizes[image[row], 1]
+        flags[row] = (sizes[row, 0] > 0) & ((sizes[row, 0] != height) | (sizes[row, 1] != width))
+        count += flags[row]
+    return count
+
+
 class Measures(NamedTuple):
     pixels: Ints
     extents: FloatGrid

@@ -147,6 +147,8 @@ class RecordColumns:
     def text(self, key: str) -> Ragged:
         """A TEXT field as JSON text, with an empty row where it is absent."""
         states, _, raw = self._fields[key]
+        if len(raw) == len(states):
+            return raw
         return Ragged(raw.values, raw.starts[offsets(states == RAW)])
 
     def _decode_all(self, raw: Ragged) -> list[Any]:
