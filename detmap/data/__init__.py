@@ -85,7 +85,9 @@ class Table:
 
     def renumbered(self, image_of: Indices, label_of: Indices) -> "Table":
         image, label = (
-            codes if np.array_equal(new, np.arange(len(new))) else renumber(codes, new)
+            np.ascontiguousarray(codes, np.int32)
+            if np.array_equal(new, np.arange(len(new)))
+            else renumber(codes, new)
             for codes, new in ((self.image, image_of), (self.label, label_of))
         )
         renumbered = replace(self, image=image, label=label)
