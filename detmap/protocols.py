@@ -304,7 +304,7 @@ def _require_types(record: Any) -> None:
         is_huge = isinstance(value, int) and abs(value) >= 2**63
         if not isinstance(value, allowed) or is_huge or value != value:
             raise InputError(f"{name} must be {description}, got {value!r:.80}")
-        if kind is Role:
+        if kind is Role and value is not ORDINARY:
             _require_types(value)
 
 

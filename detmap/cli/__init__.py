@@ -91,6 +91,7 @@ def _leave(statuses: list[int]) -> None:
 def _set_up_process() -> None:
     if sys.argv[1:2] != ["metrics"]:  # nothing else multiplies matrices, and idle BLAS threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    vars(argparse)["_"] = lambda text: text  # or it would search for translations of its words
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the shell closed it
