@@ -7,7 +7,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,15 @@ from detmap.utils import InputError, InputWarning
 BOOLEAN_WORDS = {"true": True, "yes": True, "false": False, "no": False, "unspecified": False}
 NO_BOX = (math.nan,) * 4
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # or is the comma a decimal mark?
+
+
+class PlainBoxes(NamedTuple):
+    """Columns of upright boxes whose values are known to be sound."""
+
+    labels: list[str]
+    corners: FloatGrid
+    scores: list[float] | None
+    flags: list[int]
 
 
 class Collector:
@@ -139,16 +148,10 @@ class Collector:
             self._masks.setdefault(row, []).append(runs)
         self._end_record(attributes)
 
-    def add_boxes(
-        self,
-        images: list[int],
-        labels: list[str],
-        corners: FloatGrid,
-        scores: list[float] | None,
-        flags: list[int],
-    ) -> None:
-        """Do as `add` does for many boxes whose values are known to be sound."""
-        count, first = len(images), len(self._attributes)
+    def add_boxes(self, images: list[int], counts: list[int], boxes: PlainBoxes) -> None:
+        """Do as `add` does for many boxes, of which each of these images has so many."""
+        labels, corners, scores, flags = boxes
+        count, first = len(labels), len(self._attributes)
         for label in dict.fromkeys(labels):
             self._codes.setdefault(label, len(self._codes))
         self._label.fromlist([*map(self._codes.__getitem__, labels)])
@@ -157,9 +160,9 @@ class Collector:
         self._lengths.fromlist([0] * count)
         self._flags.fromlist(flags)
         self._positions.extend(range(first, first + count))
-        self._record_images.fromlist(images)
+        self._record_images.fromlist(np.repeat(images, counts).tolist())
         self._attributes += [None] * count
-        for image, added in Counter(images).items():
+        for image, added in zip(images, counts, strict=True):
             self._counts[image] += added
 
     def skip(self, kind: str) -> None:

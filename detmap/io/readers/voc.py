@@ -3,29 +3,43 @@
 import functools
 import math
 import os
-from itertools import chain, repeat
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from detmap.data import DIFFICULT, Annotations
+from detmap.data.columns import offsets
 from detmap.data.options import Options, Side
 from detmap.io.attributes import as_columns, typed
 from detmap.io.folders import LabelFiles, label_files, skipped
 from detmap.io.ids import image_name
-from detmap.io.readers.collector import Collector, picture_name, turned_box
+from detmap.io.readers.collector import Collector, PlainBoxes, picture_name, turned_box
 from detmap.io.readers.outlines import rotated_corners
+from detmap.native import chunk_ranges, parallel_map
 from detmap.parsing import gc_paused, is_file, read_bytes, read_utf8
+from detmap.parsing.xml_columns import PlainFiles
 from detmap.parsing.xml_files import parse_xml, read_xml
 from detmap.utils import InputError
 from detmap.utils.progress import track
 
+ROOT = "annotation"
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 ROTATED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's
 SUBPIXEL = "subpixel"  # the corners before `detmap convert` rounded them
 PLAIN_DIFFICULT = {None: 0, "0": 0, "1": DIFFICULT}
-OBJECTS_PER_BATCH = 256  # few enough that their elements stay in the processor's cache
+BYTES_PER_BATCH = 1 << 18  # so that a batch's elements stay in the processor's cache
+# Where any file has these, its objects are read one by one.
+UNUSUAL_PATHS = ("objects", "object/robndbox", "object/attributes", "object/confidence")
+
+
+class _PlainBatch(NamedTuple):
+    """Some files whose objects are all upright boxes, with plainly written values."""
+
+    headers: list[tuple[Any, ...]]  # per file: the picture's stated name, width and height
+    counts: list[int]  # of each file's objects
+    boxes: PlainBoxes
 
 
 @gc_paused()
@@ -33,24 +47,28 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     files = label_files(source, [".xml"], functools.partial(_states_its_path, source))
     if side == "gt" and options.split is not None:
         files = _of_split(files, options.split)
-    collector, others, contents = Collector(files.source, "voc"), [], []
-    objects: list[Element] = []
-    images: list[int] = []
-    for path, image in zip(track(files.paths, "reading"), files.images, strict=True):
-        root = parse_xml(content := read_bytes(path), path)
-        if root.tag != "annotation":
-            others.append(path)
+    contents = [read_bytes(path) for path in track(files.paths, "reading")]
+    batches = chunk_ranges(offsets([*map(len, contents)]), BYTES_PER_BATCH)
+    plain_batches = parallel_map(
+        lambda span: _read_plain(contents[slice(*span)]), batches, "reading"
+    )
+    collector, others = Collector(files.source, "voc"), []
+    for (first, stop), plain in zip(batches, plain_batches, strict=True):
+        paths, images = files.paths[first:stop], files.images[first:stop]
+        if plain is not None:
+            numbers = [
+                collector.add_image(image, picture_name(image, name), width, height, path)
+                for path, image, (name, width, height) in zip(
+                    paths, images, plain.headers, strict=True
+                )
+            ]
+            collector.add_boxes(numbers, plain.counts, plain.boxes)
             continue
-        contents.append(content)
-        name, size = picture_name(image, root.findtext("filename")), root.find("size")
-        width, height = (None, None) if size is None else map(size.findtext, ("width", "height"))
-        number = collector.add_image(image, name, width, height, path)
-        objects += _objects(root)
-        images += [number] * (len(objects) - len(images))
-        if len(objects) >= OBJECTS_PER_BATCH:
-            _add_objects(collector, objects, images)
-            objects, images = [], []
-    _add_objects(collector, objects, images)
+        for path, image, content in zip(paths, images, contents[first:stop], strict=True):
+            if (root := parse_xml(content, path)).tag == ROOT:
+                _add_file(collector, root, image, path)
+            else:
+                others.append(path)
     if others and len(others) == len(files.paths):
         raise InputError(f"{others[0]} is not VOC XML, whose root element is <annotation>")
     notes = (skipped(files.source, others, "without an <annotation>"),) if others else ()
@@ -60,6 +78,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _objects(root: Element) -> list[Element]:
+    if root.tag != ROOT:
+        return []
     nested = [each for group in root.findall("objects") for each in group.findall("object")]
     return root.findall("object") + nested
 
@@ -108,46 +128,48 @@ def _of_split(files: LabelFiles, split: str) -> LabelFiles:
     return files._replace(paths=[path_of[image] for image in wanted], images=[*wanted])
 
 
-def _add_objects(collector: Collector, objects: list[Element], images: list[int]) -> None:
-    if objects and not _add_plain_boxes(collector, objects, images):
-        for element, image in zip(objects, images, strict=True):
-            collector.return_to(image)
-            _add_object(collector, element)
+def _read_plain(contents: list[bytes]) -> _PlainBatch | None:
+    """Read some files a column at a time, or give None if they are not all plain.
 
-
-def _add_plain_boxes(collector: Collector, objects: list[Element], images: list[int]) -> bool:
-    """Add the objects a column at a time, if all are upright boxes with plainly written values.
-
-    The result is that of `_add_object`, which reads any others and names their faults.
+    The result is that of `_add_file`, which reads any others and names their faults.
     """
-
-    def texts(tag: str, parents: list[Any] = objects) -> list[Any]:
-        return [*map(Element.findtext, parents, repeat(tag))]
-
-    names, difficult, scores, exact = map(texts, ("name", "difficult", "score", SUBPIXEL))
-    if any(
-        texts(tag).count(None) < len(objects) for tag in ("robndbox", "attributes", "confidence")
-    ):
-        return False
-    boxes = [*map(Element.find, objects, repeat("bndbox"))]
     try:
-        corners = np.array([[*map(float, texts(tag, boxes))] for tag in CORNERS]).T
-        words = [*map(str.split, filter(None, exact))]
-        subpixels = np.fromiter(map(float, chain.from_iterable(words)), float)
-        numbers = [*map(float, scores)] if any(scores) else None
-        flags = [*map(PLAIN_DIFFICULT.__getitem__, difficult)]
-        are_named = all(map(str.strip, set(names)))
+        files = PlainFiles(contents, ROOT)
+        if any(map(files.count, UNUSUAL_PATHS)):
+            return None
+        sizes = [files.texts("size[1]", tag) for tag in ("width", "height")]
+        sizes = sizes if files.count("size") else [[None] * len(contents)] * 2
+        headers = [*zip(files.texts(".", "filename"), *sizes, strict=True)]
+        return _PlainBatch(headers, files.counts_by_file("object"), _plain_boxes(files))
     except (TypeError, ValueError, KeyError):
-        return False
-    if set(map(len, words)) - {len(CORNERS)}:
-        return False
-    if not (are_named and math.isfinite(corners.sum() + subpixels.sum() + sum(numbers or ()))):
-        return False
+        return None
+
+
+def _plain_boxes(files: PlainFiles) -> PlainBoxes:
+    names, difficult, scores, exact = (
+        files.texts("object", tag) for tag in ("name", "difficult", "score", SUBPIXEL)
+    )
+    columns = [files.texts("object/bndbox[1]", tag) for tag in CORNERS]
+    corners = np.fromiter(map(float, chain.from_iterable(columns)), float)
+    corners = corners.reshape(len(CORNERS), len(names)).T
+    words = [*map(str.split, filter(None, exact))]
+    subpixels = np.fromiter(map(float, chain.from_iterable(words)), float)
+    numbers = [*map(float, scores)] if any(scores) else None
+    are_finite = math.isfinite(corners.sum() + subpixels.sum() + sum(numbers or ()))
+    if not (are_finite and all(map(str.strip, set(names)))) or {*map(len, words)} - {len(CORNERS)}:
+        raise ValueError
     rows, subpixels = np.flatnonzero([*map(bool, exact)]), subpixels.reshape(-1, len(CORNERS))
     is_unedited = (subpixels.round() == corners[rows]).all(axis=1)
     corners[rows[is_unedited]] = subpixels[is_unedited]
-    collector.add_boxes(images, names, corners, numbers, flags)
-    return True
+    return PlainBoxes(names, corners, numbers, [*map(PLAIN_DIFFICULT.__getitem__, difficult)])
+
+
+def _add_file(collector: Collector, root: Element, image: str, path: str) -> None:
+    name, size = picture_name(image, root.findtext("filename")), root.find("size")
+    width, height = (None, None) if size is None else map(size.findtext, ("width", "height"))
+    collector.add_image(image, name, width, height, path)
+    for element in _objects(root):
+        _add_object(collector, element)
 
 
 def _add_object(collector: Collector, element: Element) -> None:
