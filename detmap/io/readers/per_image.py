@@ -99,7 +99,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
     """The source itself, if it has a dict per image. Other libraries' objects are converted."""
     is_list = isinstance(source, list | tuple)
-    if is_list and all(issubclass(kind, Mapping) for kind in set(map(type, source)) - {dict}):
+    if is_list and all(map(_is_mapping, set(map(type, source)))):
         return source
     got = type(source).__name__
     if is_list or result_objects.holds_result_objects(source):
@@ -110,12 +110,19 @@ def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
     raise InputError(f"{name}: expected a list with one dict of arrays per image, got {got}")
 
 
+@functools.lru_cache(maxsize=8)  # asking an abstract class is slow
+def _is_mapping(kind: type) -> bool:
+    return issubclass(kind, Mapping)
+
+
 def stated_ids(records: Records, name: str) -> list[Id] | None:
     """Each dict's "image_id", or None if no dict has one."""
     given = [record["image_id"] for record in records if "image_id" in record]
-    if given and len(given) < len(records):
+    if not given:
+        return None
+    if len(given) < len(records):
         raise InputError(f'{name}: only some of the dicts have an "image_id"; give all or none')
-    return as_ids(given, f"{name}, image_id") or None
+    return as_ids(given, f"{name}, image_id")
 
 
 def require_pairs(targets: Records, predictions: Records) -> None:
@@ -172,11 +179,13 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
         columns["scores"] = reader.numbers("scores")
     else:
         columns["flags"], columns["area"] = reader.flags(), reader.numbers("area", default=np.nan)
-        columns |= attribute_columns(records, reader.counts, reader.keys - KNOWN_KEYS)
+        if other_keys := reader.keys - KNOWN_KEYS:
+            columns |= attribute_columns(records, reader.counts, other_keys)
 
     parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
     if side == "gt":
-        parts[VIDEO] = _videos(records, reader.keys)
+        has_videos = not reader.keys.isdisjoint(VIDEO_KEYS)
+        parts[VIDEO] = _videos(records, reader.keys) if has_videos else _no_videos(len(records))
     protocol = options.protocol
     if side == "gt" and (protocol.verified_only or protocol.forgive_non_exhaustive):
         parts |= {key: _labels(records, places, key) for key in CLASS_LISTS}
@@ -186,16 +195,21 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
 def _videos(records: Records, keys: Collection[str]) -> BatchColumns:
     """A row for each image that states its video, as one name or number."""
     counts, videos = np.zeros(len(records), np.int64), []
-    for key in [each for each in VIDEO_KEYS if each in keys][:1]:
-        for position, record in enumerate(records):
-            stated = record.get(key)
-            stated = stated.tolist() if hasattr(stated, "tolist") else stated
-            # It may be repeated for each object.
-            values = [*dict.fromkeys(map(str, stated))] if isinstance(stated, list) else [stated]
-            if len(values) == 1 and isinstance(values[0], str | int | float):
-                counts[position] = 1
-                videos.append(str(values[0]))
+    key = next(each for each in VIDEO_KEYS if each in keys)
+    for position, record in enumerate(records):
+        stated = record.get(key)
+        stated = stated.tolist() if hasattr(stated, "tolist") else stated
+        # It may be repeated for each object.
+        values = [*dict.fromkeys(map(str, stated))] if isinstance(stated, list) else [stated]
+        if len(values) == 1 and isinstance(values[0], str | int | float):
+            counts[position] = 1
+            videos.append(str(values[0]))
     return BatchColumns(counts, {"labels": np.array(videos, str)})
+
+
+@functools.lru_cache(maxsize=1)
+def _no_videos(images: int) -> BatchColumns:
+    return BatchColumns(np.zeros(images, np.int64), {"labels": np.array([], str)})
 
 
 def _video_records(ids: list[Id], videos: BatchColumns) -> dict[Id, Any]:
@@ -223,19 +237,23 @@ class _BatchReader(NamedTuple):
     ) -> np.ndarray:
         if default is not None and key not in self.keys:
             return np.full((sum(self.counts), *width), default, float)
-        joined, lengths = _plain_rows(self.records, key)
-        if lengths == self.counts and joined.shape[1:] == width:
-            return np.ascontiguousarray(joined, float)
-        parts = [np.empty((0, *width))]
-        parts += [_numbers(*image, key, width, default) for image in self.images()]
-        return np.ascontiguousarray(np.concatenate(parts, dtype=float))
+        return np.ascontiguousarray(self._rows(key, width, default), float)
 
     def flags(self) -> np.ndarray:
         flags = np.zeros(sum(self.counts), np.uint8)
-        for key in FLAG_KEYS.keys() & self.keys:
-            if np.count_nonzero(values := self.numbers(key, default=0)):
-                flags[values != 0] |= FLAG_KEYS[key]
+        for key in self.keys.intersection(FLAG_KEYS):
+            if len(rows := self._rows(key, (), 0).nonzero()[0]):
+                flags[rows] |= FLAG_KEYS[key]
         return flags
+
+    def _rows(self, key: str, width: tuple[int, ...], default: float | None) -> np.ndarray:
+        """A copy of every image's rows, as numbers of any type."""
+        joined, lengths = _plain_rows(self.records, key)
+        if lengths == self.counts and joined.shape[1:] == width:
+            return joined
+        parts = [np.empty((0, *width))]
+        parts += [_numbers(*image, key, width, default) for image in self.images()]
+        return np.concatenate(parts, dtype=float)
 
     def upright_boxes(self) -> np.ndarray:
         """Beside another geometry, boxes are optional, and those of other shapes are its own."""
