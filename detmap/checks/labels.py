@@ -93,10 +93,10 @@ def repeated_ids(evidence: Evidence) -> Warnings:
 
 
 def repeated_image_names(evidence: Evidence) -> Warnings:
-    names = evidence.unfiltered.images.names or []
-    if len(set(names)) == len(names):
+    images = evidence.unfiltered.images
+    if not images.has_repeated_names():
         return
-    if repeated := [name for name, count in Counter(names).items() if count > 1 and name]:
+    if repeated := [name for name, count in Counter(images.names).items() if count > 1 and name]:
         yield InputWarning(
             "repeated-image-names",
             f"{evidence.gt.origin.source} lists the same file under several image ids: "

@@ -1,13 +1,13 @@
 """Ground truth and detections as columns, with images and classes numbered densely."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.data.columns import Column, concatenate, renumber
+from detmap.data.columns import Column, Ragged, concatenate, number_distinct, renumber
 from detmap.keywords import BoxFormat, ScorePosition, choices_of
 from detmap.native import (
     Bytes,
@@ -166,6 +166,29 @@ class IntegerIds(list[Id]):
         self.array = array
 
 
+class QuotedNames(Sequence[str]):
+    """Names that are still JSON strings without escapes. Most evaluations never decode them."""
+
+    def __init__(self, text: Ragged) -> None:
+        self.text = text
+
+    @functools.cached_property
+    def decoded(self) -> list[str]:
+        return self.text.values.tobytes().decode().split('"')[1::2]
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.decoded[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.decoded)
+
+    def __eq__(self, other: object) -> bool:
+        return self.decoded == other
+
+
 def pick(values: Sequence[Any] | None, positions: np.ndarray) -> list[Any] | None:
     if isinstance(values, IntegerIds):
         return IntegerIds(values.array[positions])
@@ -176,22 +199,34 @@ class Images(NamedTuple):
     """The images that `Table.image` numbers."""
 
     ids: list[Id]  # a name without its extension, where the format has no ids
-    names: list[str] | None = None  # file names
+    names: list[str] | QuotedNames | None = None  # file names
     sizes: FloatGrid | None = None  # (images, 2): width and height, NaN where unknown
     listed: Flags | None = None  # None if the format has no list of all its images
     attributes: Callable[[], Mapping[Id, Mapping[str, Any]]] = dict  # by id, read on demand
     chosen_from: list[Id] | None = None  # the ids of all the images, if these are a selection
 
     def take(self, positions: np.ndarray) -> "Images":
+        names = self.names
         return self._replace(
             ids=pick(self.ids, positions) or [],
-            names=pick(self.names, positions),
+            names=(
+                QuotedNames(names.text.take(positions))
+                if isinstance(names, QuotedNames) and len(positions)
+                else pick(names, positions)
+            ),
             sizes=None if self.sizes is None else self.sizes.take(positions, axis=0),
             listed=None if self.listed is None else self.listed[positions],
         )
 
     def display_names(self) -> list[str]:
-        return self.names or [str(image) for image in self.ids]
+        names = self.names.decoded if isinstance(self.names, QuotedNames) else self.names
+        return names or [str(image) for image in self.ids]
+
+    def has_repeated_names(self) -> bool:
+        names = self.names or []
+        if isinstance(names, QuotedNames):
+            return len(number_distinct(names.text).first_rows) < len(names)
+        return len(set(names)) < len(names)
 
     def portable_ids(self) -> list[Id]:
         """The ids by which two results pair their images, which hold on any machine."""

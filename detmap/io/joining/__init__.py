@@ -106,7 +106,8 @@ def _names_may_differ(gt: Annotations, dt: Annotations) -> bool:
         return False
     if dt.images.names:
         return (dt.images.names, dt.images.ids) != (names, ids)
-    stem = names[-1].rpartition("/")[2].partition(".")[0]
+    last_name = gt.images.take(np.array([len(ids) - 1])).display_names()[0]
+    stem = last_name.rpartition("/")[2].partition(".")[0]
     return stem.isdecimal() and stem.lstrip("0") != str(ids[-1]).lstrip("0")
 
 
@@ -192,7 +193,7 @@ def _merge_images(gt: Images, dt: Images, link: Link) -> tuple[Images, Indices]:
             np.copyto(sizes[: len(gt.ids)], gt.sizes, where=~np.isnan(gt.sizes))
     merged = gt._replace(
         ids=gt.ids + _new_ids(extra, link),
-        names=gt.names and gt.names + extra.display_names(),
+        names=gt.names and gt.display_names() + extra.display_names(),
         sizes=sizes,
         listed=None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
     )

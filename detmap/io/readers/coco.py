@@ -20,6 +20,7 @@ from detmap.data import (
     Images,
     IntegerIds,
     Origin,
+    QuotedNames,
     Table,
 )
 from detmap.data.columns import Column, Ragged, number_distinct, offsets, renumber
@@ -143,6 +144,14 @@ class RecordColumns:
             return values
         present = iter(values)
         return [next(present) if state else None for state in self._fields[key].states.tolist()]
+
+    def plain_strings(self, key: str) -> QuotedNames | None:
+        """A TEXT field as it stands, if each record has a string of ASCII without escapes."""
+        raw = self._fields[key].raw
+        text = raw.values.tobytes()
+        is_plain = len(raw) == len(self) and text.isascii() and b"\\" not in text
+        are_strings = is_plain and (raw.values.take(raw.starts[:-1]) == ord('"')).all()
+        return QuotedNames(raw) if are_strings and len(raw) else None
 
     def text(self, key: str) -> Ragged:
         """A TEXT field as JSON text, with an empty row where it is absent."""
@@ -438,8 +447,11 @@ def _images(records: RecordColumns, members: _Members, name: str) -> tuple[Indic
     sizes = np.column_stack([listing.numbers("width"), listing.numbers("height")])
     is_valid = (sizes > 0) & np.isfinite(sizes)
     sizes[~(is_valid[:, 0] & is_valid[:, 1])] = np.nan
-    sizes = np.vstack([sizes, [np.nan, np.nan]]).take(declaration, axis=0)
-    names = _names(listing.objects("file_name"), declaration, ids)
+    are_as_declared = len(ids) == len(declared) and declaration.min(initial=0) == 0
+    if not are_as_declared:
+        sizes = np.vstack([sizes, [np.nan, np.nan]]).take(declaration, axis=0)
+    plain_names = listing.plain_strings("file_name") if are_as_declared else None
+    names = plain_names or _names(listing.objects("file_name"), declaration, ids)
     attributes = functools.partial(_attributes, declared, members.image_records)
     images = Images(ids, names, sizes, declaration >= 0 if declared else None, attributes)
     return image, images, _repeated_ids(declared, declaration, "image", name)
@@ -478,10 +490,8 @@ def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indice
 
 def _names(declared: list[Any], declaration: np.ndarray, ids: list[Id]) -> list[str] | None:
     """A name for each id, or the id itself where it has none. None if no id has a name."""
-    if (types := set(map(type, declared))) <= {type(None)}:
+    if declared.count(None) == len(declared):
         return None
-    if types == {str} and np.array_equal(declaration, np.arange(len(declared))):
-        return declared
     padded = [*declared, None]
     return [
         str(fallback if padded[position] is None else padded[position])
