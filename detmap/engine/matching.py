@@ -38,7 +38,7 @@ from detmap.native import (
     scratch,
 )
 from detmap.native.intrinsics import WORD_BITS, as_word, prefetch, trailing_zeros
-from detmap.native.threads import Step, chunk_cuts, thread_count
+from detmap.native.threads import Step, chunk_cuts, side_by_side, thread_count
 from detmap.protocols import COCO, ORDINARY, Protocol, Role
 
 # ---- Outcomes as bits ----------------------------------------------------------------------------
@@ -379,6 +379,19 @@ class _FilterRules(NamedTuple):
     size_masks: Ints
 
 
+def _filter_rules(dataset: Dataset, protocol: Protocol) -> _FilterRules:
+    return _FilterRules(
+        cap=min(protocol.max_dets[-1] or NO_CAP, NO_CAP),
+        max_per_image=min(protocol.max_per_image or NO_CAP, NO_CAP),
+        min_score=protocol.min_score,
+        needs_area=protocol.drop_empty == "area",
+        needs_sides=protocol.drop_empty == "sides",
+        verified_only=protocol.verified_only,
+        size_limits=size_limits(dataset, protocol),
+        size_masks=BitLayout.of(protocol).of_each_size(),
+    )
+
+
 class _Detections(NamedTuple):
     by_image: Groups
     label: Indices
@@ -387,6 +400,19 @@ class _Detections(NamedTuple):
     corners: bool
     area: Floats  # empty where the box's area serves
     rank_in_image: Indices
+
+    @classmethod
+    def of(cls, dataset: Dataset, by_image: Groups, rank_in_image: Indices) -> "_Detections":
+        table = dataset.detections
+        return cls(
+            by_image=by_image,
+            label=table.label,
+            scores=dataset.scores,
+            box_numbers=table.boxes.ravel(),
+            corners=table.box_format == "xyxy",
+            area=np.empty(0) if table.area is None else table.area,
+            rank_in_image=rank_in_image,
+        )
 
 
 class _ClassesByImage(NamedTuple):
@@ -409,30 +435,11 @@ class Filter(NamedTuple):
         cls,
         dataset: Dataset,
         protocol: Protocol,
-        by_image: Groups,
+        rules: _FilterRules,
+        detections: _Detections,
         objects: Groups,
-        rank_in_image: Indices,
     ) -> "Filter":
-        table, image_count = dataset.detections, len(dataset.images.ids)
-        rules = _FilterRules(
-            cap=min(protocol.max_dets[-1] or NO_CAP, NO_CAP),
-            max_per_image=min(protocol.max_per_image or NO_CAP, NO_CAP),
-            min_score=protocol.min_score,
-            needs_area=protocol.drop_empty == "area",
-            needs_sides=protocol.drop_empty == "sides",
-            verified_only=protocol.verified_only,
-            size_limits=size_limits(dataset, protocol),
-            size_masks=BitLayout.of(protocol).of_each_size(),
-        )
-        detections = _Detections(
-            by_image=by_image,
-            label=table.label,
-            scores=dataset.scores,
-            box_numbers=table.boxes.ravel(),
-            corners=table.box_format == "xyxy",
-            area=np.empty(0) if table.area is None else table.area,
-            rank_in_image=rank_in_image,
-        )
+        image_count = len(dataset.images.ids)
         non_exhaustive = dataset.non_exhaustive if protocol.forgive_non_exhaustive else None
         return cls(
             rules,
@@ -474,12 +481,10 @@ def _by_image(pairs: ImageClassPairs | None, image_count: int) -> _ClassesByImag
     return _ClassesByImage(*group_by(pairs.image, image_count), pairs.label)
 
 
-def start_outcomes(filter_: Filter, outcomes: Outcomes) -> None:
+def start_outcomes(rules: _FilterRules, detections: _Detections, outcomes: Outcomes) -> None:
     """Give each detection the outcome that it keeps if it is scored and matches nothing."""
-    step = partial(
-        _start_outcomes, filter_.detections, filter_.rules, scratch(BLOCK_ROWS), outcomes
-    )
-    parallel_for_rows(len(filter_.detections.scores), step)
+    step = partial(_start_outcomes, detections, rules, scratch(BLOCK_ROWS), outcomes)
+    parallel_for_rows(len(detections.scores), step)
 
 
 @helper
@@ -692,9 +697,6 @@ def plan_matching(
 ) -> Matching:
     detections = dataset.detections
     bit_layout = BitLayout.of(protocol)
-    roles = object_roles(dataset, protocol)
-    finder = PairFinder(dataset, protocol, roles.present, roles.by_detection_area)
-    by_image = group_by(detections.image, len(dataset.images.ids))
     rank_in_image = empty(len(detections), np.int32)
     recorded = len(detections) if with_matched_objects else 0
     outcomes = Outcomes(
@@ -704,6 +706,22 @@ def plan_matching(
             (bit_layout.size_count, bit_layout.threshold_count, recorded), -1, np.int32
         ),
     )
+
+    def prepare_objects() -> tuple[Roles, PairFinder, ObjectStates]:
+        roles = object_roles(dataset, protocol)
+        finder = PairFinder(dataset, protocol, roles.present, roles.by_detection_area)
+        return roles, finder, object_states(roles, bit_layout)
+
+    def prepare_detections() -> tuple[_FilterRules, _Detections]:
+        by_image = group_by(detections.image, len(dataset.images.ids))
+        own = _filter_rules(dataset, protocol), _Detections.of(dataset, by_image, rank_in_image)
+        start_outcomes(*own, outcomes)
+        return own
+
+    (roles, finder, states), (filter_rules, columns) = side_by_side(
+        prepare_objects, prepare_detections, len(detections)
+    )
+    by_image = columns.by_image
     thresholds = _lowest_passing(protocol)
     rules = AssignmentRules(
         thresholds,
@@ -712,9 +730,8 @@ def plan_matching(
         best_free=protocol.matching == "best-free",
         last_on_ties=protocol.ties == "last",
     )
-    assigner = _Assigner(object_states(roles, bit_layout), rules, float(thresholds.min()), outcomes)
-    filter_ = Filter.of(dataset, protocol, by_image, finder.objects, rank_in_image)
-    start_outcomes(filter_, outcomes)
+    assigner = _Assigner(states, rules, float(thresholds.min()), outcomes)
+    filter_ = Filter.of(dataset, protocol, filter_rules, columns, finder.objects)
     costs = by_image.starts + OBJECT_COST * finder.objects.starts
     task_size = max(ROWS_PER_TASK, ROWS_PER_CLASS * len(dataset.classes.ids))
     if not geometry(dataset.iou_type).is_box:

@@ -279,6 +279,17 @@ def parallel_map(
         return pool.run(Job(run, len(tasks)))
 
 
+def side_by_side(
+    first: Callable[[], Task], second: Callable[[], Result], rows: int
+) -> tuple[Task, Result]:
+    """Call both, at once if `rows` are many, so that each runs Python beside the other's kernels."""
+    if rows < ROWS_PER_TASK:
+        return first(), second()
+    calls: list[Callable[[], Any]] = [first, second]
+    results = parallel_map(lambda call: call(), calls, None)
+    return results[0], results[1]
+
+
 def parallel_map_in_order(
     produce: Callable[[int], Result],
     accept: Callable[[Result], bool],
