@@ -35,6 +35,7 @@ from detmap.native.threads import TASK_ROWS, chunk_cuts, task_count, thread_coun
 HASH_MULTIPLIER = as_word(0x9E3779B97F4A7C15)
 EMPTY_SLOT = -1
 PARTS_PER_THREAD = 2
+SPARE_COUNTS = 32  # after each part's, or two threads would contend for one cache line
 
 
 class Ragged:
@@ -146,7 +147,8 @@ def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Gr
 
 def count_keys(keys: Indices, group_count: int, rows: Indices | None = None) -> Ints:
     """The sizes of the groups of `group_by`."""
-    return _count_in_parts(keys, group_count, rows).counts.sum(axis=0, dtype=np.int64)
+    counts = _count_in_parts(keys, group_count, rows).counts
+    return counts[:, :group_count].sum(axis=0, dtype=np.int64)
 
 
 def _count_in_parts(keys: Indices, group_count: int, rows: Indices | None) -> _Keys:
@@ -154,7 +156,7 @@ def _count_in_parts(keys: Indices, group_count: int, rows: Indices | None) -> _K
     count = len(keys if rows is None else rows)
     parts = min(PARTS_PER_THREAD * thread_count(), -(-count // max(TASK_ROWS, 2 * group_count)))
     order = np.empty(0, np.int32) if rows is None else rows
-    counted = _Keys(keys, order, count, empty((parts, group_count), np.int32))
+    counted = _Keys(keys, order, count, empty((parts, group_count + SPARE_COUNTS), np.int32))
     parallel_for(parts, partial(_count_keys, counted))
     return counted
 
@@ -180,11 +182,11 @@ def _count_keys(counted: _Keys, part: int) -> None:
 def _counts_to_cursors(counts: IndexGrid, starts: Ints) -> None:
     """Replace each part's count of each key with where its first such row goes."""
     total = 0
-    for key in range(counts.shape[1]):
+    for key in range(len(starts) - 1):
         starts[key] = total
         for part in range(len(counts)):
             counts[part, key], total = total, total + counts[part, key]
-    starts[counts.shape[1]] = total
+    starts[len(starts) - 1] = total
 
 
 @kernel

@@ -38,7 +38,7 @@ from detmap.native import (
     scratch,
 )
 from detmap.native.intrinsics import WORD_BITS, as_word, prefetch, trailing_zeros
-from detmap.native.threads import Step, chunk_cuts, side_by_side, thread_count
+from detmap.native.threads import TASK_ROWS, Step, chunk_cuts, side_by_side, thread_count
 from detmap.protocols import COCO, ORDINARY, Protocol, Role
 
 # ---- Outcomes as bits ----------------------------------------------------------------------------
@@ -114,9 +114,9 @@ def object_roles(dataset: Dataset, protocol: Protocol) -> Roles:
     )
     columns = np.ascontiguousarray(flags), np.ascontiguousarray(objects.areas())
     needs_area = protocol.drop_empty == "area"
-    parallel_for_rows(
-        len(objects), partial(_fill_roles, *columns, by_flags, limits, needs_area, roles)
-    )
+    room = scratch(TASK_ROWS, np.bool_), scratch(TASK_ROWS, np.bool_)
+    step = partial(_fill_roles, *columns, by_flags, limits, needs_area, roles, *room)
+    parallel_for_rows(len(objects), step)
     return roles
 
 
@@ -146,17 +146,26 @@ def _fill_roles(
     limits: FloatGrid,
     needs_area: bool,
     roles: Roles,
+    is_counted: Flags,
+    is_fallback: Flags,
     task: int,
 ) -> None:
+    """`is_counted` and `is_fallback` are scratch, for a task's roles at any size."""
     first, stop = rows_of_task(task, len(flags))
-    for row in range(first, stop):
-        role, area = by_flags[flags[row]], areas[row]
-        present = roles.present[row] = role[PRESENT] & ((area > 0) | (not needs_area))
-        roles.reusable[row], roles.by_detection_area[row] = role[REUSABLE], role[BY_DETECTION_AREA]
-        for size in range(len(limits)):
-            is_inside = (limits[size, 0] <= area) & (area <= limits[size, 1])
-            roles.counted[size, row] = role[COUNTED] & present & is_inside
-            roles.fallback[size, row] = role[FALLBACK] | (not is_inside)
+    own_flags, own_areas, present = flags[first:stop], areas[first:stop], roles.present[first:stop]
+    for row in range(len(own_flags)):
+        role = by_flags[own_flags[row]]
+        present[row] = role[PRESENT] & ((own_areas[row] > 0) | (not needs_area))
+        roles.reusable[first + row] = role[REUSABLE]
+        roles.by_detection_area[first + row] = role[BY_DETECTION_AREA]
+        is_counted[row], is_fallback[row] = role[COUNTED] & present[row], role[FALLBACK]
+    for size in range(len(limits)):
+        low, high = limits[size, 0], limits[size, 1]
+        counted, fallback = roles.counted[size][first:stop], roles.fallback[size][first:stop]
+        for row in range(len(own_areas)):
+            is_inside = (low <= own_areas[row]) & (own_areas[row] <= high)
+            counted[row] = is_counted[row] & is_inside
+            fallback[row] = is_fallback[row] | (not is_inside)
 
 
 # ---- Assignment ----------------------------------------------------------------------------------

@@ -282,7 +282,7 @@ def parallel_map(
 def side_by_side(
     first: Callable[[], Task], second: Callable[[], Result], rows: int
 ) -> tuple[Task, Result]:
-    """Call both, at once if `rows` are many, so that each runs Python beside the other's kernels."""
+    """Call both, at once if `rows` are many: each then runs Python beside the other's kernels."""
     if rows < ROWS_PER_TASK:
         return first(), second()
     calls: list[Callable[[], Any]] = [first, second]

@@ -28,6 +28,7 @@ from detmap.data.options import Options, Side
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids, number_ids
 from detmap.native import Indices
+from detmap.native.threads import side_by_side
 from detmap.parsing import is_stream, opened, read_bytes
 from detmap.parsing.scanner import Document, Field, Source, blank_values, decode
 from detmap.parsing.scanner.records import ABSENT, BOX, INTEGER, NUMBER, RAW, READ, TEXT, list_of
@@ -333,8 +334,11 @@ def _read(
             f"{name} looks like a results file: it has scores and no list of images. "
             "Are the arguments swapped? The ground truth comes first."
         )
-    image, images, image_notes = _images(records, members, name)
-    label, classes, class_notes = _classes(records, members.categories, name)
+    (image, images, image_notes), (label, classes, class_notes) = side_by_side(
+        lambda: _images(records, members, name),
+        lambda: _classes(records, members.categories, name),
+        len(records),
+    )
     shape_keys = [key for key in kinds if kinds[key] == TEXT and key not in OBJECT_KEYS]
     shapes: dict[str, Column] = {key: records.text(key) for key in shape_keys}
     if "keypoints" in kinds:
