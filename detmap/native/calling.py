@@ -110,7 +110,7 @@ def fingerprint(module: str) -> str | None:
     for function in functions:  # the list grows by the helpers that each one calls
         names, namespace = _names(function.__code__), function.__globals__
         known = seen.setdefault(namespace.get("__file__", ""), set())
-        if new_names := sorted(names.intersection(namespace).difference(known)):
+        if new_names := sorted(namespace.keys() & names - known):
             found = _look_up(new_names, namespace, names, set())
             known.update(name for name in new_names if not isinstance(namespace[name], ModuleType))
             values += found
@@ -133,8 +133,11 @@ def _source_checksum(path: str) -> str:
 
 
 def _names(code: CodeType) -> set[str]:
-    inner = (_names(each) for each in code.co_consts if type(each) is CodeType)
-    return set(code.co_names).union(*inner)
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            names |= _names(constant)
+    return names
 
 
 def _look_up(
@@ -150,23 +153,26 @@ def _look_up(
             values.append(value)
         elif value not in seen and value is not np:
             seen.add(value)
-            values += _look_up(sorted(names.intersection(vars(value))), vars(value), names, seen)
+            values += _look_up(sorted(vars(value).keys() & names), vars(value), names, seen)
     return values
 
 
 def _describe(value: Any) -> str:
-    if type(value) is int or type(value) is FunctionType:  # nearly all are
-        return getattr(value, "__name__", "") or str(value)
+    """The most frequent kinds of value come first."""
+    if type(value) is int:
+        return str(value)
+    if type(value) is FunctionType:
+        return value.__name__
+    if type(value) is ArrayType:
+        return f"{value.dtype.kind}{value.dtype.itemsize} {value.ndim}"
+    if isinstance(value, type):
+        return _describe_record(value) if hasattr(value, "_fields") else value.__name__
     if isinstance(value, int | float | bytes | str) and not isinstance(value, np.generic):
         return ascii(value)
-    if isinstance(value, ArrayType):
-        return f"{value.dtype.str} {value.ndim}"
     if isinstance(value, np.ndarray | np.generic):
         return f"{value.dtype.str} {value.shape} {checksum(value.tobytes())}"
     if isinstance(value, tuple | list):
         return f"{getattr(value, '_fields', '')}({', '.join(map(_describe, value))})"
-    if isinstance(value, type) and hasattr(value, "_fields"):
-        return _describe_record(value)
     return getattr(value, "__name__", "")
 
 
