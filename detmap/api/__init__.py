@@ -10,9 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
-from detmap.data.options import Options, values_of
+from detmap.data.options import Options, plain_ids, values_of
 from detmap.display import escape_controls
-from detmap.engine.selection import plain_ids
 from detmap.keywords import (
     LEFT_OUT,
     OLD_NAMES,

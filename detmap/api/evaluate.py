@@ -1,33 +1,30 @@
 """`detmap.evaluate`, and the steps that the other public functions share with it."""
 
+import functools
+import importlib
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from detmap.api import public, record_applied, recorded_options, spell_warnings
-from detmap.api.result import Result
-from detmap.checks import find_warnings
 from detmap.data import Dataset
 from detmap.data.options import Options
-from detmap.engine import Evaluation, score
-from detmap.engine.selection import (
-    apply_edits,
-    apply_selection,
-    classes_on_both_sides,
-    split_classes,
-)
 from detmap.io import load
 from detmap.keywords import LEFT_OUT, Keywords
 from detmap.native import use_threads
+from detmap.native.calling import open_compiled_kernels
 from detmap.utils.output import files_read
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from detmap.api.result import Result
+    from detmap.engine import Evaluation
+
 OF_UNSHARED_CLASSES = ("classes-never-predicted", "unknown-classes")  # warnings
 
 
 @public(Keywords)
-def evaluate(gt: Any, dt: Any, **options: "Unpack[Keywords]") -> Result:
+def evaluate(gt: Any, dt: Any, **options: "Unpack[Keywords]") -> "Result":
     """Score detections against ground truth.
 
     Parameters
@@ -51,21 +48,44 @@ def evaluate(gt: Any, dt: Any, **options: "Unpack[Keywords]") -> Result:
     >>> round(detmap.evaluate(gt, dt).map, 3)
     0.7
     """
-    return Result(evaluate_model(gt, dt, Options.of(options)))
+    evaluation = evaluate_model(gt, dt, Options.of(options))
+    from detmap.api.result import Result
+
+    return Result(evaluation)
 
 
-def evaluate_model(gt: Any, dt: Any, options: Options) -> Evaluation:
+def evaluate_model(gt: Any, dt: Any, options: Options) -> "Evaluation":
     with use_threads(options.threads):
-        return evaluate_dataset(load(gt, dt, options), options)
+        return evaluate_dataset(load(gt, dt, options, meanwhile=_load_later_stages), options)
+
+
+@functools.cache
+def _load_later_stages() -> None:
+    """Import what follows reading, and open its kernels.
+
+    That takes one core, so the first evaluation in a process does it while the others read.
+    """
+    for module in ("detmap.checks", "detmap.api.result"):
+        importlib.import_module(module)
+    open_compiled_kernels()
 
 
 def evaluate_dataset(
     dataset: Dataset, options: Options, shared: Collection[str] | None = None, **checking: bool
-) -> Evaluation:
+) -> "Evaluation":
     """The part of an evaluation that follows loading.
 
     `shared` names the classes that several models share. `checking` is for `find_warnings`.
     """
+    from detmap.checks import find_warnings
+    from detmap.engine import Evaluation, score
+    from detmap.engine.selection import (
+        apply_edits,
+        apply_selection,
+        classes_on_both_sides,
+        split_classes,
+    )
+
     applied = recorded_options(options)
     with use_threads(options.threads):
         unfiltered = apply_edits(dataset, options)

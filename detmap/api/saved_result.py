@@ -24,9 +24,9 @@ from detmap.data import (
     pick,
 )
 from detmap.data.columns import Column
-from detmap.data.options import Options
+from detmap.data.options import Options, plain_ids
 from detmap.engine import Evaluation, score
-from detmap.engine.selection import apply_selection, plain_ids, selection_mask
+from detmap.engine.selection import apply_selection, selection_mask
 from detmap.keywords import PathLike
 from detmap.native import use_threads
 from detmap.parsing import as_path, is_stream, read_bytes, read_head, suffix

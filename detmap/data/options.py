@@ -158,3 +158,13 @@ def either(name: str, value: Any, old_name: str, old_value: Any) -> Any:
     if value is not None and old_value is not None:
         raise InputError(f"{old_name} is another name for {name}, so give only {name}")
     return old_value if value is None else value
+
+
+def plain_ids(wanted: Any) -> list[Any] | None:
+    return None if wanted is None else [_plain_id(key) for key in as_list(wanted)]
+
+
+def _plain_id(key: Any) -> Any:
+    """Ids that were picked out of tensors and data frames come as 0-d arrays and floats."""
+    key = key.tolist() if hasattr(key, "tolist") else key
+    return int(key) if isinstance(key, float) and key.is_integer() else key

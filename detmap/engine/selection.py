@@ -8,10 +8,10 @@ import numpy as np
 
 from detmap.data import IGNORE_REGION, Classes, Dataset, Images, Table
 from detmap.data.columns import Ragged, group_by
-from detmap.data.options import Options, values_of
+from detmap.data.options import Options, plain_ids, values_of
 from detmap.native import Flags, Indices
 from detmap.protocols import Protocol
-from detmap.utils import InputError, as_list, first_few
+from detmap.utils import InputError, first_few
 
 # ---- Choosing images and classes -----------------------------------------------------------------
 
@@ -89,16 +89,6 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
         )
     flags[np.array(found, np.intp)] = True
     return flags if among.listed is None else flags & among.listed
-
-
-def plain_ids(wanted: Any) -> list[Any] | None:
-    return None if wanted is None else [_plain_id(key) for key in as_list(wanted)]
-
-
-def _plain_id(key: Any) -> Any:
-    """Ids that were picked out of tensors and data frames come as 0-d arrays and floats."""
-    key = key.tolist() if hasattr(key, "tolist") else key
-    return int(key) if isinstance(key, float) and key.is_integer() else key
 
 
 def merge_classes(dataset: Dataset) -> Dataset:

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +18,17 @@ from detmap.parsing import as_path, is_folder, is_stream, remember_streams, suff
 from detmap.utils import InputError
 
 
-def load(gt: Any, dt: Any, options: Options) -> Dataset:
+def load(
+    gt: Any, dt: Any, options: Options, meanwhile: Callable[[], None] | None = None
+) -> Dataset:
+    """Read both sides and join them. `meanwhile` runs beside the reading, if that frees the GIL."""
     if _is_json_file(gt) and _is_json_file(dt):
-        sides: list[tuple[Any, Side]] = [(gt, "gt"), (dt, "dt")]
-        objects, detections = parallel_map(lambda side: read_side(*side, options), sides, None)
+        tasks: list[Callable[[], Any]] = [
+            lambda: read_side(gt, "gt", options),
+            lambda: read_side(dt, "dt", options),
+            *filter(None, [meanwhile]),
+        ]
+        objects, detections, *_ = parallel_map(lambda task: task(), tasks, None)
     else:
         objects = read_side(gt, "gt", options)
         detections = read_detections(dt, objects, options)

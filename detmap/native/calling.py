@@ -8,6 +8,7 @@ one is never loaded.
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import struct
 import sys
@@ -276,20 +277,35 @@ def load(module: str) -> Any:
     return _loaded[module]
 
 
+def open_compiled_kernels() -> None:
+    """Load the kernels of the modules imported so far, as far as they need no compiling."""
+    if MODE in (JIT, PYTHON):
+        return
+    for module in {function.__module__ for function in KERNELS} - _loaded.keys():
+        importlib.import_module(module)  # which waits, if another thread is halfway through it
+        with _lock:
+            if module not in _loaded and (library := _open_compiled(module)):
+                _loaded[module] = library
+
+
 def file_stem(module: str, target: Target) -> str:
     """Without sources there is no fingerprint, and the stem fits whatever code was shipped."""
     return f"{module}-{target}-{fingerprint(module) or ''}"
 
 
-def _find(module: str) -> Any:
+def _open_compiled(module: str) -> Any:
     stem, has_source = file_stem(module, this_target()), fingerprint(module) is not None
-    if library := open_code(PREBUILT, stem) or (has_source and open_code(cache_folder(), stem)):
+    return open_code(PREBUILT, stem) or (has_source and open_code(cache_folder(), stem))
+
+
+def _find(module: str) -> Any:
+    if library := _open_compiled(module):
         return library
     if None in _loaded.values():  # the precompiler has failed already
         return None
-    if not has_source or getattr(sys, "frozen", False):
+    if fingerprint(module) is None or getattr(sys, "frozen", False):
         return _fall_back(f"this application was packaged without {PREBUILT}")
-    return _compile(module, stem)
+    return _compile(module, file_stem(module, this_target()))
 
 
 def _compile(module: str, stem: str) -> Any:

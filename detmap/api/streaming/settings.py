@@ -9,8 +9,7 @@ import numpy as np
 from detmap.api import protocol_documents, recorded_options
 from detmap.api.archive import require
 from detmap.data import BOX_FORMATS, BoxFormat, Id
-from detmap.data.options import Options
-from detmap.engine.selection import plain_ids
+from detmap.data.options import Options, plain_ids
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.names import read_names
