@@ -1,6 +1,7 @@
 """`detmap.Evaluator`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -101,7 +102,7 @@ class Evaluator:
         InputError
             If the batch cannot be scored. Nothing of it is kept.
         """
-        options = self._settings.options
+        options = self._options
         is_raster = geometry(options.protocol.iou_type).is_raster  # only bitmaps need threads
         with use_threads(self._threads) if is_raster else contextlib.nullcontext():
             batch = Batch.read(predictions, targets, image_ids, options)
@@ -178,6 +179,10 @@ class Evaluator:
         images = pluralize(sum(batch.size for batch in self._batches), "image")
         return f"<Evaluator: {self.protocol.name}, {self.protocol.iou_type}, {images}>"
 
+    @functools.cached_property
+    def _options(self) -> Options:
+        return self._settings.options
+
     @classmethod
     def _empty(cls, settings: Settings, threads: int | None) -> "Self":
         evaluator = cls.__new__(cls)
@@ -223,7 +228,7 @@ class Evaluator:
         return evaluator
 
     def _evaluate(self, **selection: Any) -> Evaluation:
-        given = self._settings.options._asdict() | self._settings.selection | selection
+        given = self._options._asdict() | self._settings.selection | selection
         options = Options.of(given | {"threads": self._threads})._replace(
             protocol=with_sizes(self._settings.protocol, given["sizes"])
         )
@@ -244,7 +249,7 @@ class Evaluator:
 
     def _all_images(self) -> Batch:
         if not self._batches:
-            return Batch.empty(self._settings.options)
+            return Batch.empty(self._options)
         self._batches = [Batch.concatenate(self._batches)]
         return self._batches[0]
 
@@ -254,7 +259,7 @@ class Evaluator:
             return
         has_repeats = len(set(canonical_ids(batch.ids or []))) < batch.size
         batch = batch._replace(ids=None) if has_repeats else batch
-        self._assemble(batch, self._settings.options, TARGETS, PREDICTIONS)
+        self._assemble(batch, self._options, TARGETS, PREDICTIONS)
 
     def _is_clearly_valid(self, batch: Batch) -> bool:
         """A shortcut for boxes, since assembling a small batch costs more than reading it."""

@@ -36,7 +36,8 @@ from detmap.io.readers.array_attributes import (
     with_same_attributes,
 )
 from detmap.io.readers.label_names import LABEL_NAMES, Labels
-from detmap.native import Indices, Ints
+from detmap.native import Indices, Ints, parallel_map
+from detmap.native.threads import ROWS_PER_TASK
 from detmap.utils import InputError, as_array
 
 Records: TypeAlias = Sequence[Any]  # a dict per image, or one of `result_objects`
@@ -75,7 +76,8 @@ class BatchColumns(NamedTuple):
     @staticmethod
     def concatenate(parts: Sequence["BatchColumns"]) -> "BatchColumns":
         counts = np.concatenate([part.counts for part in parts])
-        return BatchColumns(counts, _join_columns(with_same_attributes([p.columns for p in parts])))
+        columns = with_same_attributes([part.columns for part in parts])
+        return BatchColumns(counts, _join_columns(columns, counts.sum() >= ROWS_PER_TASK))
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
@@ -279,15 +281,15 @@ def _plain_rows(records: Records, key: str) -> tuple[np.ndarray, list[int] | Non
     Gives a copy of their rows, and each one's length. The lengths are None in any other case.
     """
     given: list[Any] = [record.get(key) for record in records]
-    if (types := set(map(type, given))) != {np.ndarray}:
-        if not all(hasattr(each, "detach") for each in types):
+    if not given or type(given[0]) is not np.ndarray:
+        if not all(hasattr(kind, "detach") for kind in set(map(type, given))):
             return np.empty(0), None
         given = [as_array(each, key) for each in given]
     try:
         lengths = [*map(len, given)]
         # An empty array has any shape, and is float unless its maker said otherwise.
         joined = np.concatenate(given if all(lengths) else [*filter(len, given)])
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         return np.empty(0), None
     return joined, lengths if joined.dtype.kind in "biuf" else None
 
@@ -307,8 +309,12 @@ def _numbers(
     return np.full((count, *width), default, float)
 
 
-def _join_columns(parts: Sequence[Mapping[str, Column]]) -> dict[str, Column]:
-    return {key: concatenate([part[key] for part in parts]) for key in parts[0]}
+def _join_columns(
+    parts: Sequence[Mapping[str, Column]], on_threads: bool = False
+) -> dict[str, Column]:
+    columns = [[part[key] for part in parts] for key in parts[0]]
+    joined = parallel_map(concatenate, columns, None) if on_threads else map(concatenate, columns)
+    return dict(zip(parts[0], joined, strict=True))
 
 
 def _missing(record: Mapping[str, Any], place: str, key: str) -> InputError:
