@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import operator
 import os
 import struct
 import weakref
@@ -171,9 +172,9 @@ _lent: dict[int, tuple[weakref.ref[Any], np.ndarray]] = {}  # by the id of the r
 
 def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """As `np.empty`. A block is reused only after the array and every view of it have gone."""
-    count = int(math.prod(shape) if isinstance(shape, tuple) else shape)
-    size = count * np.dtype(dtype).itemsize
-    if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or np.dtype(dtype).hasobject:
+    count, dtype = int(math.prod(shape) if isinstance(shape, tuple) else shape), np.dtype(dtype)
+    size = count * dtype.itemsize
+    if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
     block = _take_block(size)
     array = np.frombuffer(block.data, dtype, count)
@@ -183,7 +184,8 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
 
 
 def kept_bytes() -> int:
-    return sum([size * len(blocks) for size, blocks in _kept.copy().items()])
+    kept = _kept.copy()
+    return sum(map(operator.mul, kept, map(len, kept.values())))
 
 
 def _block_size(least: int) -> int:

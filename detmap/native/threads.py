@@ -82,12 +82,16 @@ _enclosing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar(
 
 
 class Job:
-    """The tasks `work(0)` to `work(count - 1)`, which start in that order."""
+    """The tasks `work(0)` to `work(count - 1)`, which start in that order.
 
-    def __init__(self, work: Callable[[int], Any], count: int) -> None:
+    With `one_suffices` they share their work, so that no more start once any has ended.
+    """
+
+    def __init__(self, work: Callable[[int], Any], count: int, one_suffices: bool = False) -> None:
         self.results: list[Any] = [None] * count
         self.errors: dict[int, BaseException] = {}
         self.started = self.running = 0
+        self._one_suffices, self._needs_more = one_suffices, True
         self.key = object()  # the job itself in its own context would be a reference cycle
         self.enclosing = _enclosing.get()  # the keys of the jobs in whose tasks this one was made
         self._work, self._context = work, contextvars.copy_context()
@@ -95,11 +99,12 @@ class Job:
 
     @property
     def has_tasks(self) -> bool:
-        return self.started < len(self.results) and not self.errors
+        return self._needs_more and self.started < len(self.results) and not self.errors
 
     def run_task(self, index: int) -> None:
         try:
             self.results[index] = self._context.copy().run(self._work, index)
+            self._needs_more = not self._one_suffices
         except Exception as error:
             self.errors[index] = error
 
@@ -400,7 +405,7 @@ def parallel_for(
         if threads == 1:
             work(0)
             return
-        job = Job(work, threads)
+        job = Job(work, threads, one_suffices=True)
         errors = job.errors  # where the pool also puts a Ctrl-C that reached another job
         with use_threads(None) as pool:
             pool.run(job)

@@ -14,7 +14,7 @@ from detmap.api.result import Result
 from detmap.api.streaming import ranks, storage
 from detmap.api.streaming.batch import PREDICTIONS, TARGETS, Batch
 from detmap.api.streaming.settings import Settings
-from detmap.data import Dataset, Id
+from detmap.data import Dataset, Id, IntegerIds
 from detmap.data.options import Options, with_sizes
 from detmap.display.overview import pluralize
 from detmap.engine import Evaluation
@@ -274,7 +274,7 @@ class Evaluator:
         )
 
     def _assemble(self, batch: Batch, options: Options, gt_name: str, dt_name: str) -> Dataset:
-        ids = batch.ids or list(range(batch.size))
+        ids = batch.ids or IntegerIds(np.arange(batch.size, dtype=np.int64))
         with use_threads(self._threads):
             gt = per_image.annotate(batch.parts, ids, "gt", gt_name, options)
             dt = per_image.annotate(batch.parts, ids, "dt", dt_name, options)
