@@ -84,6 +84,21 @@ def test_a_cached_kernel_runs_quietly_without_numba(folder):
     assert call(folder) == (["42"] if linker_command() else ["42", "llvmlite"], "")
 
 
+OPEN_EARLY = """
+import tiny
+from detmap.native import calling
+calling.open_compiled_kernels()
+print("tiny" in calling._loaded, flush=True)
+import os; os._exit(0)
+"""
+
+
+def test_kernels_are_opened_early_only_if_they_are_compiled_already(folder):
+    assert call(folder, before=OPEN_EARLY) == (["True"], "")
+    shutil.rmtree(folder / "cache")
+    assert call(folder, before=OPEN_EARLY) == (["False"], "")
+
+
 def test_the_object_file_serves_where_there_is_no_linker(folder):
     for library in (folder / "cache").glob("*.so"):
         library.unlink()

@@ -116,6 +116,25 @@ def start(program, *words):
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
 
 
+FIRST_CALLS_AT_ONCE = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import detmap
+evaluate = detmap.evaluate
+print("detmap.engine" in sys.modules)
+with ThreadPoolExecutor(3) as pool:
+    print(*pool.map(lambda count: evaluate(*sys.argv[1:], threads=count).map, (1, 2, 8)))
+"""
+
+
+def test_first_calls_may_import_the_later_stages_while_others_read(files):
+    was_imported, *figures = (
+        start(FIRST_CALLS_AT_ONCE, *files[0]).communicate(timeout=300)[0].split()
+    )
+    assert was_imported == "False"
+    assert [*map(float, figures)] == [detmap.evaluate(*files[0]).map] * 3
+
+
 UNDER_A_LIMIT = """
 import resource, sys
 import detmap.api.evaluate

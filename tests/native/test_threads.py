@@ -150,6 +150,13 @@ def test_each_thread_has_scratch_of_its_own():
     assert sorted(seen) == [[task] * 20 for task in range(6)]
 
 
+def test_no_further_share_of_a_job_starts_once_one_has_ended():
+    started = []
+    with use_threads(1) as pool:
+        pool.run(threads.Job(started.append, 16, one_suffices=True))
+    assert started == [0]
+
+
 def v1(folder, quota):
     return {f"cpu/{folder}/cpu.cfs_quota_us": quota, f"cpu/{folder}/cpu.cfs_period_us": "100000"}
 
