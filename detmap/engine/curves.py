@@ -89,7 +89,7 @@ class Tally(NamedTuple):
     tp_count: Ints  # how many there are
     total: Ints  # true and false positives in all
     detections_so_far: IndexGrid  # true and false positives up to each one
-    place: IndexGrid  # where each one stands in the ranking
+    place: IndexGrid  # where each one stands in the ranking; with no columns if not wanted
     tp_per_recall_level: Ints  # per recall level: the true positives that reach it
     envelope: Floats  # by count of true positives: the best precision from there on
     samples: Floats  # per recall level: the precision
@@ -102,13 +102,14 @@ class Tally(NamedTuple):
         most_objects: int,
         integrator: Integrator,
         make: Callable[..., Any] = np.empty,
+        with_places: bool = True,
     ) -> "Tally":
         slots = (int(most_objects) + 1) | 1  # an odd stride keeps rows in different cache sets
         return cls(
             make(thresholds, np.int64),
             make(thresholds, np.int64),
             make((thresholds, slots), np.int32),
-            make((thresholds, slots), np.int32),
+            make((thresholds, slots * with_places), np.int32),
             make(len(integrator.levels), np.int64),
             make(slots + 1),
             make(len(integrator.levels)),
@@ -235,10 +236,12 @@ def _add_true(
     """Add a block's true positives at one threshold. The masks have a bit for each detection."""
     so_far, places = tally.detections_so_far[row], tally.place[row]
     tp, before = tally.tp_count[row], tally.total[row]
-    while hits and tp < len(places) - 1:
+    while hits and tp < len(so_far) - 1:
         index, rest = trailing_zeros(hits), hits & wrapping_add(hits, -1)
         up_to_here = counted & (hits ^ wrapping_add(hits, -1))
-        so_far[tp], places[tp] = before + false_above[index] + count_ones(up_to_here), first + index
+        so_far[tp] = before + false_above[index] + count_ones(up_to_here)
+        if len(places):
+            places[tp] = first + index
         tp, hits = tp + 1, rest
     tally.tp_count[row] = tp
 

@@ -553,7 +553,10 @@ class Ranking:
         cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 8
         costs = ranked.starts + cost_per_class * np.arange(len(ranked.starts), dtype=np.int64)
         cuts, most_objects = chunk_cuts(costs, TASK_COST), self.objects.max(initial=0)
-        tally = Tally.blank(self.bit_layout.per_word, most_objects, integrator, scratch)
+        with_scores = any(spec.with_scores for spec in specs)
+        tally = Tally.blank(
+            self.bit_layout.per_word, most_objects, integrator, scratch, with_scores
+        )
         steps = [
             partial(
                 compute_curves,
