@@ -100,7 +100,8 @@ def _load(name: str) -> Any:
         return importlib.import_module(f"detmap.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'detmap' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
 
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one that this finds

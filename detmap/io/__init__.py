@@ -1,5 +1,6 @@
 """From the caller's two sources to one valid dataset."""
 
+import functools
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -52,8 +53,13 @@ def read_side(source: Any, side: Side, options: Options) -> Annotations:
                 "--split needs a data.yaml, a CVAT project, or a folder or a zip with subsets. "
                 f"The ground truth is one set, in the format {name}."
             )
-        module = importlib.import_module(f"{__name__}.readers.{READERS[name].module}")
+        module = _reader_module(READERS[name].module)
         return module.read(source, side, options._replace(**{f"{side}_format": name}, split=split))
+
+
+@functools.cache  # before Python 3.11, a Ctrl-C in `import_module` can leave all imports locked
+def _reader_module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.readers.{name}")
 
 
 def _locate(

@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import math
-import operator
 import os
 import struct
 import weakref
@@ -155,19 +155,31 @@ def kernels_of(module: str) -> list[Callable[..., Any]]:
 # ---- Memory that is used again -------------------------------------------------------------------
 #
 # The system takes longer to supply a fresh page than kernels take to fill it. So a freed array
-# leaves its block here, and the next evaluation finds its pages ready.
+# leaves its block here, and the next evaluation finds its pages ready. No Python runs when an array
+# is freed, since a Ctrl-C that came during such a callback would be lost.
 
-MOST_KEPT_BYTES = 160 << 20
+MOST_KEPT_BYTES = 160 << 20  # in blocks that are free or in use. Any others go with their arrays.
+RECENT_LOANS = 256  # a few evaluations' worth. A block unused for longer gives way to a new one.
 SMALLEST_BLOCK = 1 << 17  # the C library reuses smaller ones by itself
 SIZE_BITS = 3  # the sizes of blocks have so many leading bits, so that like arrays share them
 LARGER_SIZES = 2  # that an array may take, where none of its own is free
 CACHE_LINE, HUGE_PAGE, LARGE_BLOCK = 64, 2 << 20, 8 << 20
 SHARED_BYTES = 16 << 20  # from which small blocks are cut. They may stay, beside those kept.
 
+
+class _Loan(NamedTuple):
+    """The latest use of a block."""
+
+    array: weakref.ref[Any]  # every view of the array refers to it
+    block: np.ndarray
+    number: int
+
+
 # Each step on these is one operation on a dict or a list. So they need no lock, which a forked
-# child might inherit held, or the garbage collector might make a thread ask for twice.
-_kept: dict[int, list[np.ndarray]] = {}  # the free blocks by size, those freed last at the end
-_lent: dict[int, tuple[weakref.ref[Any], np.ndarray]] = {}  # by the id of the reference
+# child might inherit held.
+_loans: dict[int, _Loan] = {}  # oldest first, by the id of the reference
+_ended: dict[int, list[weakref.ref[Any]]] = {}  # the references to freed arrays, by size of block
+_loan_numbers = itertools.count()
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
@@ -176,16 +188,18 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     size = count * dtype.itemsize
     if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or dtype.hasobject:
         return np.empty(shape, dtype)
-    block = _take_block(size)
+    ended = _ended_loan(size)
+    block = ended.block if ended else _new_block(_block_size(size))
     array = np.frombuffer(block.data, dtype, count)
-    reference = weakref.ref(array, _keep_block)  # every view of the array refers to it
-    _lent[id(reference)] = reference, block
+    reference = weakref.ref(array, _ended.setdefault(len(block), []).append)
+    loan = _loans[id(reference)] = _Loan(reference, block, next(_loan_numbers))
+    if not ended or not _loans.pop(id(ended.array), None):
+        _make_room_for(loan)
     return array.reshape(shape)
 
 
 def kept_bytes() -> int:
-    kept = _kept.copy()
-    return sum(map(operator.mul, kept, map(len, kept.values())))
+    return sum([len(loan.block) for loan in _loans.copy().values()])
 
 
 def _block_size(least: int) -> int:
@@ -193,14 +207,18 @@ def _block_size(least: int) -> int:
     return -(-least // step) * step
 
 
-def _take_block(least: int) -> np.ndarray:
-    size = own_size = _block_size(least)
+def _ended_loan(least: int) -> _Loan | None:
+    """A loan whose block is free again, and has about this size."""
+    size = _block_size(least)
     for _ in range(1 + LARGER_SIZES):
-        try:
-            return _kept[size].pop()
-        except LookupError:
-            size = _block_size(size + 1)
-    return _new_block(own_size)
+        while references := _ended.get(size):
+            try:
+                reference = references.pop()
+                return _loans[id(reference)]
+            except LookupError:  # another thread took it, or the block has given way
+                continue
+        size = _block_size(size + 1)
+    return None
 
 
 def _new_block(size: int) -> np.ndarray:
@@ -227,14 +245,12 @@ def _aligned(size: int, alignment: int) -> np.ndarray:
 _uncut, _has_large_input = [_aligned(SHARED_BYTES, HUGE_PAGE)], False
 
 
-def _keep_block(reference: weakref.ref[Any]) -> None:
-    """Keep a freed array's block, and let go of the sizes that were freed longest ago."""
-    block = _lent.pop(id(reference))[1]
-    blocks = _kept[len(block)] = _kept.pop(len(block), [])
-    blocks.append(block)
-    while kept_bytes() > MOST_KEPT_BYTES:
-        oldest = next(iter(_kept.copy()), 0)
-        try:
-            _kept[oldest].pop()
-        except LookupError:
-            _kept.pop(oldest, None)
+def _make_room_for(new: _Loan) -> None:
+    """Let go of the blocks that were lent longest ago, or else of the new one.
+
+    If recent blocks gave way, a repeated evaluation that needs more than is kept would find none.
+    """
+    excess = kept_bytes() - MOST_KEPT_BYTES
+    for key, loan in _loans.copy().items():
+        if excess > 0 and (loan is new or loan.number < new.number - RECENT_LOANS):
+            excess -= len(loan.block) if _loans.pop(key, None) else 0

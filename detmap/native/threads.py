@@ -8,6 +8,7 @@ import math
 import os
 import struct
 import threading
+from _queue import SimpleQueue  # `queue` would import more
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -79,6 +80,9 @@ def _read(path: str) -> str:
 INTERRUPTED = -1  # the index under which an interrupt is kept, so that it is raised first
 
 _enclosing: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("jobs", default=())
+# Freeing a thread runs a callback, which in the main thread could swallow Ctrl-C. So a later
+# worker frees them.
+_ended_workers: list[threading.Thread] = []
 
 
 class Job:
@@ -113,19 +117,20 @@ class Pool:
     """Up to `size` threads, counting the one that calls `run`."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size, self.interrupts = size, 0
         self._jobs: list[Job] = []
         self._workers: list[threading.Thread] = []
         self._idle_workers, self._is_closed = 0, False
         self._lock = threading.RLock()
-        self._wake_worker = threading.Condition(self._lock)
-        self._wake_callers = threading.Condition(self._lock)
+        # Threads sleep on queues, whose steps Ctrl-C cannot cut in two as it can a `Condition`'s.
+        self._worker_signals: SimpleQueue[None] = SimpleQueue()
+        self._caller_signals: list[SimpleQueue[None]] = []
 
     def run(self, job: Job) -> list[Any]:
         """The job's results. While its last tasks run, the caller helps with jobs inside them."""
         with self._lock:
             self._jobs.append(job)
-            self._wake_callers.notify_all()
+            self._wake_callers()
         try:
             while task := self._task_within(job):
                 self._run_task(*task)
@@ -142,29 +147,41 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            self._wake_worker.notify_all()
-        for worker in self._workers:
+        self._worker_signals.put(None)
+        workers, self._workers = self._workers, []
+        for worker in workers:
             worker.join()
+        _ended_workers.extend(workers)
 
     def _task_within(self, job: Job) -> tuple[Job, int] | None:
-        with self._lock:
-            if job.has_tasks:
-                return self._start_task(job)
-            while job.running:
+        while True:
+            with self._lock:
+                if job.has_tasks:
+                    return self._start_task(job)
+                if not job.running or INTERRUPTED in job.errors:
+                    return None
                 for other in self._jobs:
                     if other.has_tasks and job.key in other.enclosing:
                         return self._start_task(other)
-                self._wake_callers.wait()
-            return None
+                signals: SimpleQueue[None] = SimpleQueue()
+                self._caller_signals.append(signals)
+            signals.get()
+
+    def _wake_callers(self) -> None:
+        for signals in self._caller_signals:
+            signals.put(None)
+        self._caller_signals.clear()
 
     def _any_task(self) -> tuple[Job, int] | None:
-        with self._lock:
-            while not self._is_closed:
+        while True:
+            with self._lock:
+                if self._is_closed:
+                    self._worker_signals.put(None)  # for the next worker
+                    return None
                 if job := next((job for job in self._jobs if job.has_tasks), None):
                     return self._start_task(job)
                 self._idle_workers += 1
-                self._wake_worker.wait()
-            return None
+            self._worker_signals.get()
 
     def _start_task(self, job: Job) -> tuple[Job, int]:
         job.started += 1
@@ -176,7 +193,7 @@ class Pool:
     def _call_for_help(self) -> None:
         if self._idle_workers:
             self._idle_workers -= 1
-            self._wake_worker.notify()
+            self._worker_signals.put(None)
         elif len(self._workers) + 1 < self.size and not self._is_closed:
             worker = threading.Thread(target=self._work, name="detmap", daemon=True)
             with contextlib.suppress(RuntimeError):  # at a limit on threads, the rest must do
@@ -184,6 +201,7 @@ class Pool:
                 self._workers.append(worker)
 
     def _work(self) -> None:
+        _ended_workers.clear()
         while task := self._any_task():
             with contextlib.suppress(BaseException):  # the job's caller raises it
                 self._run_task(*task)
@@ -199,13 +217,18 @@ class Pool:
             with self._lock:
                 job.running -= 1
                 if not job.running and not job.has_tasks:
-                    self._wake_callers.notify_all()
+                    self._wake_callers()
 
     def _interrupt(self, interrupt: BaseException) -> None:
-        """Ctrl-C reaches one thread, and must stop the jobs of all."""
+        """Stop the jobs of all threads, since Ctrl-C reaches only one.
+
+        It may come between the start of a task and its first step, so nobody waits for tasks now.
+        """
         with self._lock:
+            self.interrupts += 1
             for job in self._jobs:
                 job.errors[INTERRUPTED] = interrupt
+            self._wake_callers()
 
 
 # ---- Python's tasks ------------------------------------------------------------------------------
@@ -216,6 +239,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 ROWS_PER_TASK = 1 << 16  # enough to hide the cost of a call, few enough to stay in cache
+SECONDS_PER_WAIT = 0.1
 
 _pool: contextvars.ContextVar[Pool | None] = contextvars.ContextVar("pool", default=None)
 
@@ -227,11 +251,12 @@ def use_threads(count: int | None) -> Iterator[Pool]:
     if (outer := _pool.get()) and outer.size == size:
         yield outer
         return
-    token = _pool.set(pool := Pool(size))
+    pool = Pool(size)
     try:
+        _pool.set(pool)
         yield pool
     finally:
-        _pool.reset(token)
+        _pool.set(outer)
         pool.close()
 
 
@@ -316,7 +341,9 @@ def parallel_map_in_order(
         nonlocal accepted, stopped
         try:
             with turn:
-                turn.wait_for(lambda: index < accepted + most_waiting or stopped)
+                while index >= accepted + most_waiting and not stopped:
+                    turn.wait(SECONDS_PER_WAIT)
+                    stopped |= pool.interrupts > earlier_interrupts  # an item may never come
                 if stopped:
                     return
             ready[index], items = produce(index), []
@@ -335,7 +362,9 @@ def parallel_map_in_order(
                 turn.notify_all()
             raise
 
-    parallel_map(step, range(count), label)
+    with use_threads(None) as pool:
+        earlier_interrupts = pool.interrupts
+        parallel_map(step, range(count), label)
 
 
 # ---- Kernels' tasks, with no Python between one and the next -------------------------------------

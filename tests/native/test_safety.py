@@ -72,14 +72,15 @@ def test_no_figure_depends_on_what_reused_memory_holds(files):
     gc.collect()
     for filling in (0xFF, 0x01):
         assert arguments.kept_bytes() > 0
-        for blocks in arguments._kept.values():
-            for block in blocks:
-                block[:] = filling
+        for loan in arguments._loans.values():
+            if loan.array() is None:
+                loan.block[:] = filling
         assert_same(detmap.evaluate(*files[0]), expected)
 
 
 def test_a_block_is_reused_only_after_its_last_view_has_gone(monkeypatch):
-    monkeypatch.setattr(arguments, "_kept", {})
+    monkeypatch.setattr(arguments, "_loans", {})
+    monkeypatch.setattr(arguments, "_ended", {})
     view = empty((100, 1000))[3].view(np.uint8)
     other = empty((100, 1000))
     assert not np.shares_memory(view, other)
@@ -89,10 +90,28 @@ def test_a_block_is_reused_only_after_its_last_view_has_gone(monkeypatch):
 
 
 def test_kept_memory_has_a_bound(monkeypatch):
-    monkeypatch.setattr(arguments, "_kept", {})
+    monkeypatch.setattr(arguments, "_loans", {})
+    monkeypatch.setattr(arguments, "_ended", {})
     arrays = [empty(megabytes << 20, np.uint8) for megabytes in (1, 7, 50, 50, 60, 100, 200)]
     arrays.clear()
     assert 0 < arguments.kept_bytes() <= (176 << 20) - arguments.SHARED_BYTES
+
+
+def test_blocks_that_are_no_longer_used_give_way(monkeypatch):
+    monkeypatch.setattr(arguments, "_loans", {})
+    monkeypatch.setattr(arguments, "_ended", {})
+    empty(arguments.MOST_KEPT_BYTES, np.uint8)
+    for _ in range(arguments.RECENT_LOANS + 1):
+        empty(1 << 20, np.uint8)
+    assert arguments.kept_bytes() == 1 << 20
+
+
+def test_freeing_an_array_runs_no_python_that_could_swallow_ctrl_c():
+    array, calls = empty(1 << 20), []
+    sys.setprofile(lambda frame, event, _: calls.append(event))
+    del array
+    sys.setprofile(None)
+    assert "call" not in calls
 
 
 @pytest.mark.parametrize("threads", [1, 3])

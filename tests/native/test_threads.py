@@ -1,6 +1,8 @@
 """The thread pool, and the count of cores."""
 
 import contextvars
+import itertools
+import sys
 import threading
 import time
 from functools import partial
@@ -89,6 +91,47 @@ def test_an_interrupt_stops_the_jobs_of_other_threads():
     assert len(done) < 500
 
 
+def nested_jobs():
+    parallel_map(lambda _: parallel_map(time.sleep, [0.0005] * 4), range(2))
+
+
+def items_in_order():
+    parallel_map_in_order(lambda _: time.sleep(0.0002), lambda _: True, 12, "")
+
+
+@pytest.mark.parametrize("work", [nested_jobs, items_in_order])
+def test_an_interrupt_at_the_start_of_any_call_leaves_no_thread_waiting(work):
+    """Python delivers Ctrl-C as a function begins, among other places."""
+    outcomes = []
+
+    def run_interrupted(at_call):
+        calls = itertools.count()
+
+        def interrupt(frame, _event, _argument):
+            code = frame.f_code
+            is_ours = code.co_filename == threads.__file__ and code.co_name != "<genexpr>"
+            if is_ours and next(calls) == at_call:
+                raise KeyboardInterrupt
+
+        try:
+            with use_threads(3):
+                sys.settrace(interrupt)
+                try:
+                    work()
+                finally:
+                    sys.settrace(None)
+            outcomes.append("finished")
+        except KeyboardInterrupt:
+            outcomes.append("interrupted")
+
+    for at_call in range(80):
+        caller = threading.Thread(target=run_interrupted, args=[at_call], daemon=True)
+        caller.start()
+        caller.join(PATIENCE)
+        assert len(outcomes) == at_call + 1
+    assert outcomes[:10] == ["interrupted"] * 10
+
+
 def test_work_goes_on_when_no_more_threads_can_start(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
@@ -118,6 +161,7 @@ def looking_up(codes, table, found):
 
 @pytest.mark.parametrize("count", [1, 2, 40])
 def test_each_task_goes_through_the_chain_of_kernels_in_turn(count, monkeypatch):
+    columns.renumber(*np.zeros((2, 1), np.int32))  # kernels are found by their constants
     monkeypatch.setattr(threads, "TASKS_PER_TURN", 2)
     rng = np.random.default_rng(count)
     codes = rng.integers(100, size=9 * threads.TASK_ROWS + 5, dtype=np.int32)
