@@ -161,8 +161,8 @@ def kernels_of(module: str) -> list[Callable[..., Any]]:
 MOST_KEPT_BYTES = 160 << 20  # in blocks that are free or in use. Any others go with their arrays.
 RECENT_LOANS = 256  # a few evaluations' worth. A block unused for longer gives way to a new one.
 SMALLEST_BLOCK = 1 << 17  # the C library reuses smaller ones by itself
-SIZE_BITS = 3  # the sizes of blocks have so many leading bits, so that like arrays share them
-LARGER_SIZES = 2  # that an array may take, where none of its own is free
+SIZE_BITS = 5  # the sizes of blocks have so many leading bits, so that like arrays share them
+LARGER_SIZES = 8  # that an array may take, where none of its own is free
 CACHE_LINE, HUGE_PAGE, LARGE_BLOCK = 64, 2 << 20, 8 << 20
 SHARED_BYTES = 16 << 20  # from which small blocks are cut. They may stay, beside those kept.
 
@@ -199,7 +199,12 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
 
 
 def kept_bytes() -> int:
-    return sum([len(loan.block) for loan in _loans.copy().values()])
+    return sum([_own_bytes(loan.block) for loan in _loans.copy().values()])
+
+
+def _own_bytes(block: np.ndarray) -> int:
+    """What letting go of a block would free: nothing, if it was cut from the shared one."""
+    return 0 if block.base is _shared.base else len(block)
 
 
 def _block_size(least: int) -> int:
@@ -242,7 +247,8 @@ def _aligned(size: int, alignment: int) -> np.ndarray:
     return block[-array_address(block) % alignment :][:size]
 
 
-_uncut, _has_large_input = [_aligned(SHARED_BYTES, HUGE_PAGE)], False
+_shared = _aligned(SHARED_BYTES, HUGE_PAGE)
+_uncut, _has_large_input = [_shared], False
 
 
 def _make_room_for(new: _Loan) -> None:
@@ -252,5 +258,8 @@ def _make_room_for(new: _Loan) -> None:
     """
     excess = kept_bytes() - MOST_KEPT_BYTES
     for key, loan in _loans.copy().items():
-        if excess > 0 and (loan is new or loan.number < new.number - RECENT_LOANS):
-            excess -= len(loan.block) if _loans.pop(key, None) else 0
+        if excess <= 0:
+            return
+        may_go = loan is new or loan.number < new.number - RECENT_LOANS
+        if may_go and _own_bytes(loan.block) and _loans.pop(key, None):
+            excess -= len(loan.block)

@@ -71,10 +71,10 @@ def test_no_figure_depends_on_what_reused_memory_holds(files):
     expected = [*map(np.copy, arrays_of(detmap.evaluate(*files[0])))]
     gc.collect()
     for filling in (0xFF, 0x01):
-        assert arguments.kept_bytes() > 0
-        for loan in arguments._loans.values():
-            if loan.array() is None:
-                loan.block[:] = filling
+        free = [loan.block for loan in arguments._loans.values() if loan.array() is None]
+        assert free
+        for block in free:
+            block[:] = filling
         assert_same(detmap.evaluate(*files[0]), expected)
 
 
@@ -102,8 +102,8 @@ def test_blocks_that_are_no_longer_used_give_way(monkeypatch):
     monkeypatch.setattr(arguments, "_ended", {})
     empty(arguments.MOST_KEPT_BYTES, np.uint8)
     for _ in range(arguments.RECENT_LOANS + 1):
-        empty(1 << 20, np.uint8)
-    assert arguments.kept_bytes() == 1 << 20
+        empty(arguments.HUGE_PAGE, np.uint8)
+    assert arguments.kept_bytes() == arguments.HUGE_PAGE
 
 
 def test_freeing_an_array_runs_no_python_that_could_swallow_ctrl_c():
