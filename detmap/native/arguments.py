@@ -261,5 +261,5 @@ def _make_room_for(new: _Loan) -> None:
         if excess <= 0:
             return
         may_go = loan is new or loan.number < new.number - RECENT_LOANS
-        if may_go and _own_bytes(loan.block) and _loans.pop(key, None):
+        if may_go and _own_bytes(loan.block) and _loans.pop(key, None) is not None:
             excess -= len(loan.block)
