@@ -71,8 +71,6 @@ class Geometry(NamedTuple):
 
 
 @functools.cache
-@functools.cache
-@functools.cache
 def geometry(iou_type: str) -> Geometry:
     if iou_type not in GEOMETRIES:
         raise InputError(f"unknown iou_type {iou_type!r}; choose from {', '.join(GEOMETRIES)}")

@@ -190,7 +190,7 @@ def find_units(dataset: Dataset) -> Units:
     if (stated := stated_videos(dataset)) is not None:
         return _of_several(VIDEO, "stated", ids, stated)
     # Names that repeat are placeholders, or have lost their folders, so the ids serve instead.
-    has_names = images.names is not None and len(set(images.names)) == len(ids)
+    has_names = bool(images.names) and not images.has_repeated_names()
     sources = find_sources([image_name(str(each)) for each in (has_names and images.names) or ids])
     neighbours = Neighbours(dataset)
     # One image stands for each picture, so that its copies are not taken for frames.
