@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from detmap.analysis.miss_rate import MissRate as MissRate
     from detmap.analysis.rank import Leaderboard as Leaderboard
     from detmap.analysis.slices import Slices as Slices
-    from detmap.analysis.thresholds import Thresholds as Thresholds
+    from detmap.analysis.thresholds_result import Thresholds as Thresholds
     from detmap.api.check import Inspection as Inspection
     from detmap.api.check import check as check
     from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from detmap.api.result import BaseResult as BaseResult
     from detmap.api.result import Curve as Curve
     from detmap.api.result import Result as Result
-    from detmap.api.streaming import Evaluator as Evaluator
+    from detmap.api.streaming.evaluator import Evaluator as Evaluator
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
     from detmap.report.html import Report as Report

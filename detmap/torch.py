@@ -14,12 +14,13 @@ import numpy as np
 from detmap.api import issue_warnings, public
 from detmap.api.logger_keys import key_part
 from detmap.api.result import Result
-from detmap.api.streaming import Evaluator, ranks, reporting
+from detmap.api.streaming import ranks, reporting
+from detmap.api.streaming.evaluator import Evaluator
 from detmap.api.streaming.trainer import TrainerMetrics
-from detmap.data import BoxFormat
 from detmap.engine import Evaluation
 from detmap.io.readers.label_names import LABEL_NAMES
 from detmap.io.readers.per_image import Records, as_records
+from detmap.keywords import BoxFormat
 from detmap.protocols import COCO
 from detmap.utils import InputError, as_array, as_list, import_extra
 

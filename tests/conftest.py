@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ os.environ.setdefault("DETMAP_BOUNDSCHECK", "1")
 os.environ.setdefault("DETMAP_KERNELS", "precompiled")
 
 ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "fixtures"
+WITHOUT_CASES = shutil.ignore_patterns("cases", "files")  # for a quick copy of the fixtures
 SHARED = ROOT.parent / "shared"
 
 
@@ -27,7 +30,7 @@ def pytest_sessionstart(session):
 
 @pytest.fixture
 def shared():
-    """The folder of real data and awkward cases that may lie beside the checkout."""
+    """The folder of public data that may lie beside the checkout."""
     if not (SHARED / "data").is_dir():
         pytest.skip("there is no shared folder beside the checkout")
     return SHARED
@@ -35,7 +38,7 @@ def shared():
 
 @pytest.fixture
 def sample():
-    return ROOT / "fixtures" / "sample"
+    return FIXTURES / "sample"
 
 
 class Run(NamedTuple):

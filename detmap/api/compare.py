@@ -23,7 +23,7 @@ from detmap.utils import InputError
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from detmap.analysis.thresholds import Thresholds
+    from detmap.analysis.thresholds_result import Thresholds
 
 
 @public(Keywords)

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from detmap.analysis.match_table import MatchTable
     from detmap.analysis.miss_rate import MissRate
     from detmap.analysis.slices import Slices
-    from detmap.analysis.thresholds import Thresholds
+    from detmap.analysis.thresholds_result import Thresholds
     from detmap.report.html import Report
 
 

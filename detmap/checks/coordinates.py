@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from detmap.checks.evidence import LEAST_AP_RATIO, Evidence, Hypothesis, SideTable, Warnings
-from detmap.data import CROWD, NEGATIVE_SIZE, UNLABELLED, BoxFormat, Dataset, Table, convert_boxes
+from detmap.data import CROWD, NEGATIVE_SIZE, UNLABELLED, Dataset, Table, convert_boxes
+from detmap.keywords import BoxFormat
 from detmap.native import Flags, FloatGrid, Floats
 from detmap.protocols import ANY_SIZE
 from detmap.utils import InputError, InputWarning

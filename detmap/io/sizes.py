@@ -94,7 +94,8 @@ def _size_columns(names: Sequence[object]) -> list[int]:
 
 
 def _in_table(path: str) -> dict[str, Any]:
-    from detmap.parsing.sheets import DelimitedSheet, Header
+    from detmap.parsing.delimited import Header
+    from detmap.parsing.sheets import DelimitedSheet
 
     header = Header(lambda names: len(_size_columns(names)) == 3, "sizes", "image,width,height")
     sheet = DelimitedSheet(path, header)

@@ -3,6 +3,8 @@ import math
 
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 import detmap
 
@@ -28,3 +30,28 @@ def test_every_class_equals_the_authors_evaluator(shared, iou_type):
         list(lrp.per_class.values()), rows[~np.isnan(rows[:, 0])], atol=1e-12
     )
     assert list(lrp.by_size.values()) == pytest.approx(list(case["figures"].values())[-3:])
+
+
+@pytest.mark.parametrize("iou_type", ["bbox", "segm"])
+def test_every_class_equals_the_formula_on_the_matches_of_pycocotools(sample, iou_type):
+    truth = COCO(sample / "gt.json")
+    reference = COCOeval(truth, truth.loadRes(str(sample / "dt.json")), iou_type)
+    reference.evaluate()
+    found = detmap.evaluate(sample / "gt.json", sample / "dt.json", iou_type=iou_type).lrp()
+    for label, category in truth.cats.items():
+        rows, objects = [], len(truth.getAnnIds(catIds=label))
+        for cell in filter(None, reference.evalImgs):
+            if cell["category_id"] == label and cell["aRng"] == reference.params.areaRng[0]:
+                ids = truth.getAnnIds(cell["image_id"], label)
+                ious = reference.ious[cell["image_id"], label]
+                for at, (score, match) in enumerate(
+                    zip(cell["dtScores"], cell["dtMatches"][0], strict=True)
+                ):
+                    rows.append((score, ious[at, ids.index(match)] if match else None))
+        rows.sort(key=lambda row: -row[0])
+        errors = []
+        for kept in range(1, len(rows) + 1):
+            hits = [iou for _, iou in rows[:kept] if iou is not None]
+            wrong = kept + objects - 2 * len(hits)
+            errors.append((sum(1 - iou for iou in hits) / 0.5 + wrong) / (wrong + len(hits)))
+        assert found.per_class[category["name"]].olrp == pytest.approx(min(errors), abs=1e-12)

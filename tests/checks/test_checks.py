@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.checks.detections import COCO_IDS
 from detmap.engine import matching
+from detmap.io.ids import COCO_IDS
 from tests.conftest import ROOT
 from tests.support.scenes import changed, scene, warnings
 

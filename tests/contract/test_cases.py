@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from tests.conftest import SHARED
+from tests.conftest import FIXTURES
 
-CASES = sorted(path.parent for path in SHARED.glob("cases/*/expected.json"))
+CASES = sorted(path.parent for path in FIXTURES.glob("cases/*/expected.json"))
 CODES = {
     "boxes-as-corners": ["boxes-look-like-corners"],
     "category-ids-zero-based": ["class-ids-look-shifted", "unknown-classes"],

@@ -10,11 +10,11 @@ from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged
 from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.geometry.masks import from_arrays
-from detmap.geometry.masks.reading import _parse
+from detmap.geometry.masks.reading import _parse, from_arrays
 from detmap.geometry.masks.runs import Masks, StringsInText, expand
 from detmap.io import assemble, load
 from detmap.protocols import resolve_protocol
+from tests.conftest import FIXTURES
 from tests.support.oracles import assert_same_arrays, run_pycocotools
 from tests.support.random_shapes import compressed, listed_counts, of_polygons, random_masks
 
@@ -146,8 +146,8 @@ def test_public_data(shared, name, protocol):
         "keypoints-results-without-bbox",
     ],
 )
-def test_awkward_cases(shared, cli, name):
-    folder = shared / "cases" / name
+def test_awkward_cases(cli, name):
+    folder = FIXTURES / "cases" / name
     case = json.loads((folder / "expected.json").read_text())
     files = folder / "gt.json", folder / "dt.json"
     run = cli("eval", *files, "--iou-type", case["iou_type"], "--json")

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.conftest import SHARED
+from tests.conftest import FIXTURES
 
-CASES = sorted(path.parent for path in SHARED.glob("files/*/expected.json"))
+CASES = sorted(path.parent for path in FIXTURES.glob("files/*/expected.json"))
 
 
 def mentions(text, words):

@@ -18,7 +18,7 @@ from PIL import Image
 
 from detmap.geometry import GEOMETRIES
 from detmap.protocols import GENERAL_PRESETS
-from tests.conftest import ROOT
+from tests.conftest import ROOT, WITHOUT_CASES
 from tests.support import format_writers, tool_writers
 from tests.support.format_writers import DETECTIONS, IMAGES, NAMES, OBJECTS, SIZES, write
 from tests.support.random_shapes import random_masks
@@ -118,7 +118,7 @@ def format_commands(folder):
 
 def write_tour(folder):
     """Write the inputs, and give the command lines, whose paths start from the folder."""
-    shutil.copytree(ROOT / "fixtures", folder / "fixtures")
+    shutil.copytree(ROOT / "fixtures", folder / "fixtures", ignore=WITHOUT_CASES)
     gt, dt = every_shape()
     files = {"shapes/gt.json": gt, "shapes/dt.json": dt, "shapes/dt_b.json": dt[::2]}
     files["triples.json"] = [

@@ -216,7 +216,7 @@ def _for_workers(options: Options) -> Options:
     """Without the side files, which only this process need see."""
     sigmas = options.sigmas
     if sigmas is not None and geometry(options.protocol.iou_type).is_pose:
-        from detmap.geometry.keypoints import read_sigmas
+        from detmap.geometry.keypoints.reading import read_sigmas
 
         sigmas = read_sigmas(sigmas).tolist()
     return Options(

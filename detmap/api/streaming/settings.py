@@ -8,13 +8,13 @@ import numpy as np
 
 from detmap.api import protocol_documents, recorded_options
 from detmap.api.archive import require
-from detmap.data import BOX_FORMATS, BoxFormat, Id
+from detmap.data import BOX_FORMATS, Id
 from detmap.data.options import Options, plain_ids
 from detmap.geometry import geometry
 from detmap.io.ids import canonical_ids
 from detmap.io.names import read_names
 from detmap.io.readers.per_image import as_ids
-from detmap.keywords import SelectionKeywords
+from detmap.keywords import BoxFormat, SelectionKeywords
 from detmap.protocols import Protocol
 from detmap.utils import InputError
 

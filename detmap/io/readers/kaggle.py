@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data import BoxFormat
 from detmap.data.options import Options, Side
+from detmap.keywords import BoxFormat
 from detmap.native import FloatGrid, Ints
 from detmap.parsing import limit_expansion
 from detmap.parsing.frames import FrameSheet, objects

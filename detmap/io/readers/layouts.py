@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data import BoxFormat, convert_boxes
+from detmap.data import convert_boxes
 from detmap.data.columns import Column, Ragged, offsets
 from detmap.data.options import Options, Side
 from detmap.geometry import geometry
 from detmap.io.readers.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
-from detmap.keywords import ScorePosition
+from detmap.keywords import BoxFormat, ScorePosition
 from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.parsing.lines import Lines
 from detmap.utils import InputWarning

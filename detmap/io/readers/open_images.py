@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from detmap.native import Flags, Indices
 from detmap.parsing import as_path, read_json
-from detmap.parsing.sheets import DelimitedSheet, Header
+from detmap.parsing.delimited import Header
+from detmap.parsing.sheets import DelimitedSheet
 from detmap.parsing.table_columns import find_roles
 from detmap.utils import InputError
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data import Annotations, BoxFormat, Id, Origin, Table
+from detmap.data import Annotations, Id, Origin, Table
 from detmap.data.columns import Column, Ragged
 from detmap.data.options import Options, Side
 from detmap.geometry import CUBOID, geometry
@@ -25,6 +25,7 @@ from detmap.io.readers.table_roles import (
     first_row_of_each,
     read_images,
 )
+from detmap.keywords import BoxFormat
 from detmap.native import FloatGrid, Indices, Ints
 from detmap.parsing import as_path, is_folder, read_head, suffix
 from detmap.parsing.frames import ArrowSheet, FrameSheet, objects

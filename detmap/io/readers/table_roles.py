@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data import BoxFormat, Id, Images
+from detmap.data import Id, Images
 from detmap.data.columns import number_distinct
 from detmap.io.ids import canonical_ids, folded_name, image_name, number_ids
 from detmap.io.readers.layouts import LARGEST_FRACTION
+from detmap.keywords import BoxFormat
 from detmap.native import Flags, FloatGrid, Floats, Indices
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles

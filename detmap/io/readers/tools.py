@@ -6,10 +6,10 @@ A path such as `box.x1` leads through nested objects, and `a|b` is the first of 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from detmap.data import BoxFormat
 from detmap.data.options import Side
 from detmap.io.readers import NO_CLASS, label_studio
 from detmap.io.readers.outlines import ellipse
+from detmap.keywords import BoxFormat
 from detmap.parsing.table_columns import find_roles
 from detmap.utils import InputError
 

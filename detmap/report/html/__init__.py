@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from detmap import display
-from detmap.analysis.compare import Comparison, Request, compare_evaluations, require_comparable
+from detmap.analysis.comparable import require_comparable
+from detmap.analysis.compare import Comparison, Request, compare_evaluations
 from detmap.analysis.intervals import Bootstrap, checked, find_intervals
 from detmap.analysis.slices import slices_to_make
 from detmap.analysis.units import Grouping, UnitCount

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from detmap.analysis.audit import KINDS, Audit, find_label_errors
+from detmap.analysis.audit import Audit, find_label_errors
+from detmap.analysis.audit.kinds import KINDS
 from detmap.protocols import supports
 from detmap.report.html.model import Model
 from detmap.report.html.names import shown_names
