@@ -91,7 +91,7 @@ def main(argv: list[str] | None = None) -> int:
     from distributed import Client
 
     import detmap
-    from detmap.api.cluster.connection import local_cluster
+    from detmap.cluster import local_cluster
 
     with ProcessPoolExecutor(1) as writer:  # so that this process's peak is the evaluation's
         gt, dt = writer.submit(workload, args.detections, args.classes, args.data).result()

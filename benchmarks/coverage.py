@@ -16,12 +16,12 @@ from benchmarks.populations import Detector, Population
 from benchmarks.videos import Footage
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.compare import Comparison, compare_scorings
-from detmap.analysis.goal import Goal
-from detmap.analysis.intervals import Bootstrap, find_intervals
-from detmap.analysis.jackknife import estimate
-from detmap.analysis.rank import rank_estimates
-from detmap.analysis.rate_changes import RateCounter
+from detmap.analysis.compare.pair import RateCounter
+from detmap.analysis.compare.rank import rank_estimates
+from detmap.analysis.intervals import Resampling, find_intervals
+from detmap.analysis.intervals.jackknife import estimate
 from detmap.analysis.thresholds import choose_thresholds
+from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import Units, find_units
 from detmap.data import Table
 from detmap.engine import Scoring
@@ -77,7 +77,7 @@ def map_coverage(
 ) -> tuple[float, float, float]:
     """How often the mAP's interval holds the mean of such sets, and each class's; and that mean."""
     found = [
-        find_intervals(scoring, default_units(scoring), Bootstrap(RESAMPLES, seed=trial))
+        find_intervals(scoring, default_units(scoring), Resampling(RESAMPLES, seed=trial))
         for trial, (scoring,) in enumerate(population.test_sets([model], images, trials))
     ]
     means = np.array([each.map for each in found])
@@ -99,7 +99,7 @@ def verdicts(population: Population, a: Table, b: Table, images: int, trials: in
     overall, wrong, any_class = [], [], []
     for trial, scorings in enumerate(population.test_sets([a, b], images, trials)):
         units = default_units(scorings[0])
-        comparison = compare_scorings(*scorings, units, Bootstrap(RESAMPLES, seed=trial))
+        comparison = compare_scorings(*scorings, units, Resampling(RESAMPLES, seed=trial))
         any_class.append(_is_any_class_parted(comparison))
         overall.append(comparison.overall.verdict)
         wrong += [
@@ -122,7 +122,7 @@ def on_footage(
     for trial in range(trials):
         a, b = footage.draw(rng)
         units = find(a)
-        found = compare_scorings(a, b, units, Bootstrap(RESAMPLES, seed=trial))
+        found = compare_scorings(a, b, units, Resampling(RESAMPLES, seed=trial))
         recall = RateCounter(MatchesAtIou(a), MatchesAtIou(b), units).changes(0.5, 0.95)["recall"]
         parted = [each.verdict != "unclear" for each in (found.overall, recall)]
         rows.append((found.groups.count, parted[0], _is_any_class_parted(found), parted[1]))

@@ -13,7 +13,8 @@ import numpy as np
 
 from benchmarks import scenes
 from detmap.data import Classes, Dataset, Images, Table
-from detmap.engine import Scoring, score
+from detmap.engine import Scoring
+from detmap.pipeline import score
 from detmap.protocols import COCO
 
 PROTOCOL = COCO.derive(

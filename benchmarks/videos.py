@@ -15,7 +15,8 @@ import numpy as np
 
 from benchmarks.populations import PROTOCOL, by_image
 from detmap.data import Classes, Dataset, Images, Table
-from detmap.engine import Scoring, score
+from detmap.engine import Scoring
+from detmap.pipeline import score
 
 FRAME = np.array([1280.0, 720.0])
 NAMES: dict[str, Callable[[int, int, int], str]] = {

@@ -18,67 +18,67 @@ if TYPE_CHECKING:
     from detmap import protocols as protocols
     from detmap import torch as torch
     from detmap.analysis.audit import Audit as Audit
-    from detmap.analysis.calibration import Calibration as Calibration
-    from detmap.analysis.changes import Changes as Changes
     from detmap.analysis.compare import Comparison as Comparison
-    from detmap.analysis.confusion import Confusion as Confusion
+    from detmap.analysis.compare.changes import Changes as Changes
+    from detmap.analysis.compare.gate import Gate as Gate
+    from detmap.analysis.compare.rank import Leaderboard as Leaderboard
     from detmap.analysis.errors import Errors as Errors
+    from detmap.analysis.errors.calibration import Calibration as Calibration
+    from detmap.analysis.errors.confusion import Confusion as Confusion
     from detmap.analysis.explain import Explanation as Explanation
     from detmap.analysis.explain import Survey as Survey
-    from detmap.analysis.froc import Froc as Froc
-    from detmap.analysis.gate import Gate as Gate
+    from detmap.analysis.fppi import Froc as Froc
+    from detmap.analysis.fppi import MissRate as MissRate
     from detmap.analysis.intervals import Interval as Interval
     from detmap.analysis.intervals import Intervals as Intervals
     from detmap.analysis.lrp import Lrp as Lrp
-    from detmap.analysis.match_table import ImageTable as ImageTable
-    from detmap.analysis.match_table import MatchTable as MatchTable
-    from detmap.analysis.miss_rate import MissRate as MissRate
-    from detmap.analysis.rank import Leaderboard as Leaderboard
+    from detmap.analysis.matches import ImageTable as ImageTable
+    from detmap.analysis.matches import MatchTable as MatchTable
     from detmap.analysis.slices import Slices as Slices
-    from detmap.analysis.thresholds_result import Thresholds as Thresholds
+    from detmap.analysis.thresholds.result import Thresholds as Thresholds
+    from detmap.api import evaluate as evaluate
     from detmap.api.check import Inspection as Inspection
     from detmap.api.check import check as check
-    from detmap.api.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.api.compare import compare as compare
     from detmap.api.compare import rank as rank
     from detmap.api.convert import Conversion as Conversion
     from detmap.api.convert import convert as convert
-    from detmap.api.evaluate import evaluate as evaluate
     from detmap.api.explain import explain as explain
     from detmap.api.result import BaseResult as BaseResult
     from detmap.api.result import Curve as Curve
     from detmap.api.result import Result as Result
-    from detmap.api.streaming.evaluator import Evaluator as Evaluator
+    from detmap.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
-    from detmap.report.html import Report as Report
+    from detmap.report import Report as Report
+    from detmap.streaming import Evaluator as Evaluator
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
     "Audit": "detmap.analysis.audit",
     "BaseResult": "detmap.api.result",
-    "Calibration": "detmap.analysis.calibration",
-    "Changes": "detmap.analysis.changes",
+    "Calibration": "detmap.analysis.errors.calibration",
+    "Changes": "detmap.analysis.compare.changes",
     "Comparison": "detmap.analysis.compare",
-    "Confusion": "detmap.analysis.confusion",
+    "Confusion": "detmap.analysis.errors.confusion",
     "Conversion": "detmap.api.convert",
     "Curve": "detmap.api.result",
     "Errors": "detmap.analysis.errors",
-    "Evaluator": "detmap.api.streaming",
+    "Evaluator": "detmap.streaming",
     "Explanation": "detmap.analysis.explain",
-    "Froc": "detmap.analysis.froc",
-    "Gate": "detmap.analysis.gate",
-    "ImageTable": "detmap.analysis.match_table",
+    "Froc": "detmap.analysis.fppi",
+    "Gate": "detmap.analysis.compare.gate",
+    "ImageTable": "detmap.analysis.matches",
     "Inspection": "detmap.api.check",
     "Interval": "detmap.analysis.intervals",
     "Intervals": "detmap.analysis.intervals",
-    "Leaderboard": "detmap.analysis.rank",
+    "Leaderboard": "detmap.analysis.compare.rank",
     "Lrp": "detmap.analysis.lrp",
-    "MatchTable": "detmap.analysis.match_table",
-    "MissRate": "detmap.analysis.miss_rate",
+    "MatchTable": "detmap.analysis.matches",
+    "MissRate": "detmap.analysis.fppi",
     "PROTOCOLS": "detmap.protocols",
     "Protocol": "detmap.protocols",
-    "Report": "detmap.report.html",
+    "Report": "detmap.report",
     "Result": "detmap.api.result",
     "Slices": "detmap.analysis.slices",
     "Survey": "detmap.analysis.explain",
@@ -86,8 +86,8 @@ _HOMES = {
     "check": "detmap.api.check",
     "compare": "detmap.api.compare",
     "convert": "detmap.api.convert",
-    "evaluate": "detmap.api.evaluate",
-    "evaluate_on_cluster": "detmap.api.cluster",
+    "evaluate": "detmap.api",
+    "evaluate_on_cluster": "detmap.cluster",
     "explain": "detmap.api.explain",
     "rank": "detmap.api.compare",
 }

@@ -181,7 +181,6 @@ class Keywords(ScoringKeywords, total=False):
     score_position: Annotated[
         ScorePosition | None, _one_of(INPUT, ScorePosition, "where a text line has its score")
     ]
-    score: ScorePosition | None
     dt_names: Annotated[
         Names | None, Option(INPUT, "FILE", "the detections' class names, if they differ")
     ]
@@ -196,12 +195,10 @@ class Keywords(ScoringKeywords, total=False):
     hierarchy: Annotated[PathLike | None, Option(INPUT, "FILE", "Open Images' class hierarchy")]
 
 
-OLD_NAMES = {"score": "score_position"}  # released names, which keep working
 # A base class's fields come first in its annotations, but `Options` begins with the protocol.
 OPTIONS: dict[str, Option] = {
     name: Keywords.__annotations__[name].__metadata__[0]
     for name in ("protocol", *Keywords.__annotations__)
-    if name not in OLD_NAMES
 }
 # These change what is scored, so every output records them.
 RECORDED = (
@@ -221,10 +218,11 @@ LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
 
 def flag_of(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"
+    """Give a keyword's flag. Two flags are words that Python reserves or that say too little."""
+    return {"start": "--from", "end": "--to"}.get(keyword) or f"--{keyword.replace('_', '-')}"
 
 
-# Each format that `convert` writes, and its module in `io.writers`.
+# Each format that `convert` writes, and the folder of `formats` that has its writer.
 WRITERS = {"coco": "coco", "yolo": "yolo", "voc": "voc", "csv": "table"}
 # The shared options that change nothing in what is written.
 SCORING_ONLY = (

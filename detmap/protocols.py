@@ -1,5 +1,6 @@
 """The rules of each benchmark, as data. Nothing downstream knows a protocol by its name."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from detmap.utils import InputError, as_list
+
+__all__ = ["PROTOCOLS", "MetricSpec", "Protocol", "Role", "SizeRange"]
 
 # ---- `Protocol`, and the checks on each field ----------------------------------------------------
 
@@ -51,8 +54,7 @@ class MetricSpec(NamedTuple):
     """One entry of the summary.
 
     It has a `name` and a `measure` ("AP", "AR", "P" or "R"), and may narrow to one `iou`,
-    `size`, LVIS `frequency` or `cap`. "{cap}" in its name gives a figure per cap. `Figure` is
-    another name for this class.
+    `size`, LVIS `frequency` or `cap`. "{cap}" in its name gives a figure per cap.
     """
 
     name: str  # "{cap}" in it gives one figure per cap
@@ -158,7 +160,7 @@ class Protocol:
     name: str
     _: KW_ONLY  # so that new fields can go anywhere without breaking callers
 
-    benchmark: str | None = None  # a module of that benchmark's own does the scoring
+    benchmark: str | None = None  # the challenge that scores it, in place of the engine
 
     # Which detections take part
     max_dets: tuple[int | None, ...] = (None,)  # caps per image and class; None is no cap
@@ -347,7 +349,9 @@ def _size_range(given: Any) -> SizeRange:
 
 def _metric_spec(given: Any) -> MetricSpec:
     if not isinstance(given, MetricSpec) or given.measure not in MEASURES:
-        raise InputError(f"each summary entry must be a Figure of {MEASURES}; got {given!r:.80}")
+        raise InputError(
+            f"each summary entry must be a MetricSpec of {MEASURES}; got {given!r:.80}"
+        )
     _require_types(given)
     if {"{", "}"} & set(given.name.replace("{cap}", "").replace("{max_per_image}", "")):
         raise InputError(f"braces in a figure's name hold cap or max_per_image; got {given.name!r}")
@@ -455,7 +459,7 @@ ULTRALYTICS = Protocol(
     ),
 )
 
-# The rest of each of these benchmarks' rules is in its module, in engine/benchmarks.
+# These are challenges, and the rest of their rules is in `challenges`.
 KITTI = Protocol(
     "kitti",
     benchmark="kitti",
@@ -521,96 +525,6 @@ GENERAL_PRESETS = tuple(name for name, preset in PROTOCOLS.items() if preset.ben
 VARIANTS = {(COCO, "keypoints"): COCO_KEYPOINTS}
 
 
-# ---- Benchmarks that a module of their own scores ------------------------------------------------
-
-
-class Benchmark(NamedTuple):
-    iou_types: tuple[str, ...]
-    adjustable: tuple[str, ...]  # the fields of its preset that its module lets a caller change
-    refusals: Mapping[str, str]  # why each of these features has no meaning under it
-
-
-_OWN_RULES = {
-    "explain": "its rules cannot be changed one at a time",
-    "Evaluator": "it needs more than a batch of arrays holds, so save the files and evaluate those",
-    "--scheduler": "the cluster has only the rules that a Protocol's fields state",
-    "--verify": "pycocotools does not have its rules",
-    "--sizes": "it has no size ranges",
-}
-_BY_OVERLAP = ("errors", "confusion", "audit")
-_OWN_CLASSES = {"--class-agnostic": "its rules differ by class"}
-_PER_CLASS = "it matches by object, at each class's own threshold"
-_BY_DISTANCE = "it matches by distance, not by overlap"
-
-_KITTI = Benchmark(
-    ("bbox", "bev", "3d"),
-    ("iou_type", "class_thresholds"),
-    _OWN_RULES | _OWN_CLASSES | dict.fromkeys(_BY_OVERLAP, _PER_CLASS),
-)
-_CROWDHUMAN = Benchmark(("bbox",), ("iou_thresholds",), _OWN_RULES)
-BENCHMARKS = {
-    "kitti": _KITTI,
-    "kitti-r11": _KITTI,
-    "nuscenes": Benchmark(
-        ("3d",),
-        (),
-        _OWN_RULES
-        | _OWN_CLASSES
-        | dict.fromkeys(_BY_OVERLAP, _BY_DISTANCE)
-        | dict.fromkeys(("--ignore", "--ignore-regions"), "it removes boxes and ignores none"),
-    ),
-    "crowdhuman": _CROWDHUMAN,
-    "crowdhuman-head": _CROWDHUMAN,
-    "visdrone": Benchmark(("bbox",), (), _OWN_RULES | _OWN_CLASSES),
-}
-_FLAG_OF_FIELD = {
-    "iou_thresholds": "--iou",
-    "max_dets": "--max-dets",
-    "max_per_image": "--max-dets",
-    "size_ranges": "--sizes",
-}
-
-
-def supports(protocol: Protocol, feature: str) -> bool:
-    """Whether an analysis, an entry point or an option has a meaning under the protocol."""
-    return protocol.benchmark is None or feature not in BENCHMARKS[protocol.benchmark].refusals
-
-
-def require_support(protocol: Protocol, feature: str, called: str | None = None) -> None:
-    """Refuse a feature by name. `called` is what the caller asked for, if it needs the feature."""
-    if protocol.benchmark is not None and not supports(protocol, feature):
-        raise InputError(
-            f"{called or feature} is not available under {protocol.name}: "
-            f"{BENCHMARKS[protocol.benchmark].refusals[feature]}. The same files can be scored "
-            f"under other rules, as with --protocol coco and --iou-type {protocol.iou_type}."
-        )
-
-
-def require_supported_options(options: Any) -> None:
-    for keyword in ("sizes", "class_agnostic", "ignore", "ignore_regions"):
-        if (value := getattr(options, keyword)) is not None and value is not False:
-            require_support(options.protocol, f"--{keyword.replace('_', '-')}")
-
-
-def require_own_rules(protocol: Protocol) -> None:
-    """Refuse a change to a field that the benchmark's module would not follow."""
-    if protocol.benchmark is None:
-        return
-    benchmark, preset = BENCHMARKS[protocol.benchmark], PROTOCOLS[protocol.benchmark]
-    if protocol.iou_type not in benchmark.iou_types:
-        raise InputError(
-            f"{protocol.name} scores {' or '.join(benchmark.iou_types)}, "
-            f"not --iou-type {protocol.iou_type}"
-        )
-    for name in (field.name for field in fields(protocol)):
-        is_fixed = name != "name" and name not in benchmark.adjustable
-        if is_fixed and getattr(protocol, name) != getattr(preset, name):
-            raise InputError(
-                f"{_FLAG_OF_FIELD.get(name, name)} cannot be changed under {protocol.name}, "
-                "whose own rules settle it. Leave it out, or choose another protocol."
-            )
-
-
 # ---- From a caller's options to a protocol -------------------------------------------------------
 
 
@@ -639,9 +553,7 @@ def resolve_protocol(
             changes["max_per_image"] = caps[0]
         else:
             raise InputError(f"{protocol.name} has one cap, per image; got max_dets {max_dets}")
-    protocol = replace(protocol, **changes) if changes else protocol
-    require_own_rules(protocol)
-    return protocol
+    return replace(protocol, **changes) if changes else protocol
 
 
 def _variant(protocol: Protocol, iou_type: str) -> Protocol:
@@ -661,6 +573,31 @@ def _cap(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-__all__ = ["PROTOCOLS", "Figure", "MetricSpec", "Protocol", "Role", "SizeRange"]
+# ---- A protocol as plain values, for JSON and TOML -----------------------------------------------
 
-Figure = MetricSpec  # its name in 0.1.0
+
+def protocol_to_document(protocol: Protocol) -> dict[str, Any]:
+    return dataclasses.asdict(protocol)
+
+
+def protocol_from_document(document: Mapping[str, Any]) -> Protocol:
+    """Fields that came after the document was written take their defaults."""
+    if missing := {"max_dets", "iou_thresholds", "summary", *ROLES} - document.keys():
+        raise ValueError(f"its protocol has no {min(missing)}")
+    return Protocol(**fields_from_document(document))
+
+
+def fields_from_document(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Some or all of a protocol's fields. A record among them is a list, or a table by name."""
+
+    def record(kind: Any, given: Any) -> Any:
+        return kind(**given) if isinstance(given, Mapping) else kind(*given)
+
+    fields = dict(document)
+    for name, value in document.items():
+        if name in ROLES:
+            fields[name] = record(Role, value)
+        elif name in ("summary", "size_ranges"):
+            kind = MetricSpec if name == "summary" else SizeRange
+            fields[name] = [record(kind, each) for each in value]
+    return fields

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from detmap.api import issue_warnings, public
-from detmap.api.logger_keys import key_part
-from detmap.api.result import Result
-from detmap.api.streaming import ranks, reporting
-from detmap.api.streaming.evaluator import Evaluator
-from detmap.api.streaming.trainer import TrainerMetrics
-from detmap.engine import Evaluation
-from detmap.io.readers.label_names import LABEL_NAMES
-from detmap.io.readers.per_image import Records, as_records
+from detmap.api.result import Result, key_part
+from detmap.data import CROWD, Classes, Id
+from detmap.engine import Scoring
+from detmap.formats.arrays import LABEL_NAMES, Records, as_records
+from detmap.geometry import PairFinder
 from detmap.keywords import BoxFormat
+from detmap.pipeline import Evaluation, score
 from detmap.protocols import COCO
+from detmap.run import Run
+from detmap.streaming import Evaluator, ranks
+from detmap.streaming.trainer import TrainerMetrics
 from detmap.utils import InputError, as_array, as_list, import_extra
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import torch
 else:
     torch = import_extra("torch", "torch")
+
 
 __all__ = ["MeanAveragePrecision", "TrainerMetrics"]
 
@@ -186,16 +187,15 @@ class MeanAveragePrecision(_Metric):
         """
         evaluations = self._evaluations_so_far()
         found = (each.warnings for each in evaluations.values() if each.scoring.dataset.images.ids)
-        issue_warnings(warning for each in found for warning in each)
+        Run().report(warning for each in found for warning in each)
         return self._figures(evaluations)
 
-    @public()
     def result(self, iou_type: str | None = None) -> Result:
         """detmap's own `Result` for the same images, with its warnings and analyses."""
         evaluations = self._evaluations_so_far()
         if (name := iou_type or next(iter(evaluations))) not in evaluations:
             raise InputError(f"iou_type must be one of {tuple(evaluations)}; got {name!r}")
-        return Result(evaluations[name])
+        return Run().finish(Result(evaluations[name]))
 
     def reset(self) -> None:
         """Forget every image."""
@@ -348,11 +348,11 @@ class MeanAveragePrecision(_Metric):
     def _read(self, evaluation: Evaluation) -> dict[str, Any]:
         result = by_class = Result(evaluation)
         if self.average == "micro":
-            evaluation = reporting.as_one_class(evaluation)
+            evaluation = as_one_class(evaluation)
             result = Result(evaluation)
-        figures = {key: _tensor(each) for key, each in reporting.summary_figures(result).items()}
+        figures = {key: _tensor(each) for key, each in summary_figures(result).items()}
         keys = ("map", f"mar_{result.protocol.max_dets[-1]}")
-        columns: Any = reporting.class_figures(by_class) if self.class_metrics else ()
+        columns: Any = class_figures(by_class) if self.class_metrics else ()
         if self.flat:
             return figures | {
                 f"{key}/{key_part(name)}": _tensor(value)
@@ -360,7 +360,7 @@ class MeanAveragePrecision(_Metric):
                 for name, value in zip(by_class.per_class, column, strict=True)
             }
         if self.extended_summary:
-            cells = reporting.overlaps_by_cell(evaluation.scoring).items()
+            cells = overlaps_by_cell(evaluation.scoring).items()
             figures["ious"] = {cell: _tensor(each) if len(each) else [] for cell, each in cells}
             for key in ("precision", "recall", "scores"):
                 figures[key] = _tensor(getattr(result, key), torch.float64)
@@ -386,3 +386,50 @@ def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
         return {}
     stated = as_array(target.get("area", 0), "area").reshape(-1)
     return {"area": np.where(stated > 0, stated, [np.count_nonzero(mask) for mask in masks])}
+
+
+# ---- Figures under torchmetrics' keys ------------------------------------------------------------
+#
+# What a training loop is told: figures under torchmetrics' keys.
+
+SIZES = ("small", "medium", "large")
+
+
+def summary_figures(result: Result) -> dict[str, float]:
+    keys = [f"map{suffix}" for suffix in ("", "_50", "_75", *(f"_{size}" for size in SIZES))]
+    keys += [f"mar_{suffix}" for suffix in (*result.protocol.max_dets, *SIZES)]
+    return dict(zip(keys, result.stats, strict=True))
+
+
+def class_figures(result: Result) -> tuple[list[float], np.ndarray]:
+    """Each class's AP, and its AR at the largest cap."""
+    return [row["AP"] for row in result.per_class.values()], result.recall[:, :, 0, -1].mean(axis=0)
+
+
+def as_one_class(evaluation: Evaluation) -> Evaluation:
+    """Unlike `class_agnostic`, this leaves tied scores in input order, as torchmetrics does."""
+    dataset, protocol = evaluation.scoring.dataset, evaluation.scoring.protocol
+    images = np.arange(len(dataset.images.ids), dtype=np.int32)
+    labels = np.zeros(len(dataset.classes.ids), np.int32)
+    merged = dataset.renumber(images, labels, classes=Classes([0]))
+    return evaluation._replace(scoring=score(merged, protocol))
+
+
+def overlaps_by_cell(scoring: Scoring) -> dict[tuple[Id, Id], Any]:
+    """pycocotools' `ious`: by image and class, detections by objects, or [] if either is absent."""
+    dataset, matches = scoring.dataset, scoring.matches
+    images, labels = dataset.images.ids, dataset.classes.ids
+    cells: dict[tuple[Id, Id], Any] = {(image, label): [] for image in images for label in labels}
+    rows = np.lexsort((matches.rank_in_image, matches.label, matches.image))
+    rows = rows[matches.rank_in_image[rows] >= 0]
+    finder = PairFinder(dataset, scoring.protocol, None, dataset.objects.flagged(CROWD))
+    queue = finder.queue(rows)
+    overlaps = np.concatenate([[], *(pairs.overlap for pairs in finder.pairs(queue, 0))])
+    firsts = np.flatnonzero(matches.rank_in_image[rows] == 0)
+    heights, widths = np.diff(firsts, append=len(rows)), (queue.stop - queue.first)[firsts]
+    stops = np.cumsum(heights * widths)
+    for cell in np.flatnonzero(widths):
+        row, height, width = rows[firsts[cell]], heights[cell], widths[cell]
+        matrix = overlaps[stops[cell] - height * width : stops[cell]].reshape(height, width)
+        cells[images[matches.image[row]], labels[matches.label[row]]] = matrix
+    return cells

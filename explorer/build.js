@@ -12,7 +12,7 @@ const { outputFiles } = buildSync({
     { in: "src/main.tsx", out: "explorer" },
     { in: "styles/index.css", out: "explorer" },
   ],
-  outdir: "../detmap/report/html/static",
+  outdir: "../detmap/report/static",
   banner: { js: `/* ${origin}\n\nIt includes Preact:\n\n${licence} */`, css: `/* ${origin} */` },
   bundle: true,
   minify: true,

@@ -28,6 +28,22 @@ def pytest_sessionstart(session):
         subprocess.run(command, cwd=ROOT, check=True)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def only_known_codes():
+    """Fail any test in which a run reports a warning that the table of codes lacks."""
+    from detmap.codes import CODES
+    from detmap.run import Run
+
+    def screen(run, warnings, original=Run.screen):
+        warnings = list(warnings)
+        assert {code for code, _ in warnings} <= CODES.keys()
+        return original(run, warnings)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Run, "screen", screen)
+        yield
+
+
 @pytest.fixture
 def shared():
     """The folder of public data that may lie beside the checkout."""
@@ -80,7 +96,7 @@ def tiny_tasks(monkeypatch):
     sizes = {
         "parsing.scanner": {"CHUNK_BYTES": 1500},
         "native.threads": {"ROWS_PER_TASK": 16},
-        "geometry.boxes": {"PAIRS_PER_BATCH": 4},
+        "geometry": {"PAIRS_PER_BATCH": 4},
         "engine.matching": {"ROWS_PER_TASK": 16, "ROWS_PER_CLASS": 1, "PAIRS_AT_ONCE": 4},
         "engine.ranking": {
             "ROWS_PER_TASK": 16,

@@ -54,9 +54,9 @@ def load(folder: Path) -> tuple[Path]:
 
 def with_detmap(labels: Path, *, threads: int) -> list[float]:
     """The figures are the counts of objects and of classes, and the mean area."""
-    from detmap.data.options import Options
-    from detmap.io import read_side
     from detmap.native import use_threads
+    from detmap.options import Options
+    from detmap.pipeline import read_side
 
     with use_threads(threads):
         found = read_side(labels, "gt", Options())

@@ -33,9 +33,9 @@ def load(folder: Path) -> tuple[Path, dict[str, list[int]]]:
 
 def with_detmap(labels: Path, sizes: dict[str, list[int]], *, threads: int) -> list[float]:
     """The figures are the count, the mean score and the mean area in pixels."""
-    from detmap.data.options import Options
-    from detmap.io import read_side
     from detmap.native import use_threads
+    from detmap.options import Options
+    from detmap.pipeline import read_side
 
     with use_threads(threads):
         found = read_side(labels, "dt", Options())

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.engine import Evaluation, Scoring
+from detmap.challenges import challenge_of
+from detmap.engine import Scoring
 from detmap.engine.curves import SortedMatches
 from detmap.engine.matching import Matches, object_roles
-from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.geometry.boxes import PairFinder, Queue
+from detmap.engine.ranking import Ranking
+from detmap.geometry import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
+from detmap.pipeline import Evaluation
 from detmap.protocols import Protocol
+from detmap.rates import Sweep, f_beta_of_counts, ratio, sweep
 from detmap.utils import InputError, finite_number
-from detmap.utils.rates import Sweep, f_beta_of_counts, ratio, sweep
 
 
 class Counts(NamedTuple):
@@ -61,13 +63,12 @@ class MatchesAtIou:
         self.class_names = dataset.classes.display_names()
         self.image_count = len(dataset.images.ids)
         self._evaluation: Evaluation | None = None
-        self.inputs: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, evaluation: Evaluation, iou: float | None = None) -> "MatchesAtIou":
         """As the constructor, but `all_classes` can see the classes that were left out."""
         at_iou = cls(evaluation.scoring, iou)
-        at_iou._evaluation, at_iou.inputs = evaluation, evaluation.inputs
+        at_iou._evaluation = evaluation
         return at_iou
 
     @property
@@ -86,19 +87,16 @@ class MatchesAtIou:
     @functools.cached_property
     def is_chosen(self) -> Flags:
         """Which of the classes of `all_classes` are scored here."""
-        if self.scoring.summary.is_scored is not None:  # a benchmark keeps the others as context
-            return self.scoring.summary.is_scored
+        if challenge_of(self.protocol).keeps_other_classes:
+            scored = self.scoring.summary.class_rows(self.scoring.counts())
+            return np.array([name in scored for name in self.class_names], bool)
         chosen = set(self.dataset.classes.ids)
         return np.array([each in chosen for each in self.all_classes.dataset.classes.ids], bool)
 
     def class_ap(self, ranked: SortedMatches, objects: Ints) -> Floats:
         """Each class's AP for outcomes at this threshold alone, and these counts of objects."""
         ranking = Ranking(self.narrow_protocol, ranked, self.dataset.scores, objects[None])
-        if self.scoring.own_ap is not None:
-            starts, _, is_tp = ranking.tp_fp(0, cap=None)
-            return self.scoring.own_ap(starts, is_tp, objects)
-        (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
-        return curves.for_all_classes(curves.ap[0])
+        return self.scoring.class_ap_of(ranking)
 
     def mean_ap(self) -> float:
         """The mean over classes of the AP at this threshold."""
@@ -132,10 +130,10 @@ class MatchesAtIou:
         span = slice(*self.starts[label : label + 2])
         return sweep(self.scores[span], self.is_tp[span], self.objects[label])
 
-    def operating_score(self, score: float | None) -> float:
+    def operating_confidence(self, confidence: float | None) -> float:
         """The caller's confidence, or else the one with the best F1."""
-        if score is not None:
-            return finite_number(score, "the confidence")
+        if confidence is not None:
+            return finite_number(confidence, "the confidence")
         if not self.is_tp.any():
             return float(self.scores.min(initial=0))
         return float(self.sweep.thresholds[self.sweep.f_beta().argmax()])
@@ -164,10 +162,10 @@ class MatchesAtIou:
         found_by[matched_objects(self.matches)[tp_rows]] = tp_rows
         return found_by
 
-    def missed(self, score: float = -math.inf) -> Flags:
+    def missed(self, confidence: float = -math.inf) -> Flags:
         """The counted objects that no detection with at least this score found."""
         is_found = self.found_by >= 0
-        is_found[is_found] = self.dataset.scores[self.found_by[is_found]] >= score
+        is_found[is_found] = self.dataset.scores[self.found_by[is_found]] >= confidence
         return self.counted & ~is_found
 
     def pair_finder(self, among: Flags | None = None) -> PairFinder:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.base import AnalysisResult, score_text
-from detmap.display import Section, TextTable, long_table
+from detmap.analysis import overlap_text, score_text
+from detmap.challenges import require_support
+from detmap.display import Presentable, Section, TextTable, long_table
 from detmap.engine import Scoring
 from detmap.engine.matching import match, object_roles
-from detmap.geometry.boxes import PairFinder, Queue
+from detmap.geometry import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices
 from detmap.protocols import Protocol
 from detmap.utils import InputError
@@ -27,7 +28,7 @@ class ClassLrp(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Lrp(AnalysisResult):
+class Lrp(Presentable):
     """The means over the classes with objects, each skipping those where it is undefined.
 
     Attributes
@@ -42,6 +43,8 @@ class Lrp(AnalysisResult):
         Those four figures for each class, and the `threshold` that gives them.
     """
 
+    protocol: Protocol
+    iou: float
     olrp: float
     localisation: float
     fp: float
@@ -66,7 +69,7 @@ class Lrp(AnalysisResult):
         )
         rows = [(name, *row[:4], score_text(row.threshold)) for name, row in self.per_class.items()]
         return [
-            f"Optimal LRP error at {self._overlap}. Lower is better.",
+            f"Optimal LRP error at {overlap_text(self)}. Lower is better.",
             overall,
             *long_table(("class", *header, "confidence"), rows, most_rows),
         ]
@@ -76,7 +79,8 @@ def find_lrp(scoring: Scoring) -> Lrp:
     dataset, protocol = scoring.dataset, scoring.protocol
     threshold = protocol.operating_threshold
     iou = protocol.iou_thresholds[threshold]
-    if protocol.benchmark is not None or iou == 1:
+    require_support(protocol, "lrp", "LRP")
+    if iou == 1:
         raise InputError(f"LRP is not defined under {protocol.name} at an overlap of {iou:g}")
     narrow = protocol.derive(protocol.name, iou_thresholds=(iou,))
     matched_object = match(dataset, narrow, with_matched_objects=True).matched_object

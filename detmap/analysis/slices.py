@@ -8,18 +8,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from detmap.analysis import ap_name, overlap_text, score_text
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.base import AnalysisResult, ap_name, score_text
 from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
 from detmap.analysis.units import VIDEO, video_attribute
+from detmap.challenges import challenge_of, require_support
 from detmap.data import EXCLUDED, Dataset
-from detmap.display import Section, long_table
-from detmap.display.overview import overlap_name
+from detmap.display import Presentable, Section, long_table
 from detmap.engine import Scoring
-from detmap.engine import score as score_dataset
-from detmap.engine.attributes import object_attribute
-from detmap.engine.selection import select
-from detmap.protocols import Protocol, require_support
+from detmap.engine.edits import object_attribute
+from detmap.geometry import geometry
+from detmap.pipeline import score as score_dataset
+from detmap.pipeline import select
+from detmap.protocols import Protocol
+from detmap.run import option
 from detmap.utils import InputError, InputWarning, as_list
 
 MAX_SLICES = 200  # of one attribute: each is an evaluation
@@ -50,7 +52,7 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Slices(AnalysisResult):
+class Slices(Presentable):
     """Figures per group of images or objects.
 
     Attributes
@@ -63,6 +65,10 @@ class Slices(AnalysisResult):
         Tags that name no image.
     """
 
+    _rows_key = "slices"
+
+    protocol: Protocol
+    iou: float
     by: dict[str, dict[str, Slice]]
     score: float
     warnings: list[InputWarning]
@@ -73,12 +79,12 @@ class Slices(AnalysisResult):
             for attribute, values in self.by.items()
             for value, figures in values.items()
         ]
-        return {"score": self.score, "slices": slices, "warnings": self.warnings}
+        return {"score": self.score, "slices": slices}
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         sections: list[Section] = [
             f"Slices: {self.protocol.name}'s mAP{self._thresholds}. Precision, recall and F1 are "
-            f"at {self._overlap} and confidence {score_text(self.score)}."
+            f"at {overlap_text(self)} and confidence {score_text(self.score)}."
         ]
         one_iou = [ap_name(self.iou)] if self._thresholds else []
         for attribute, values in self.by.items():
@@ -95,9 +101,12 @@ class Slices(AnalysisResult):
     @property
     def _thresholds(self) -> str:
         thresholds = self.protocol.iou_thresholds
-        if self.protocol.benchmark or len(thresholds) == 1:
+        if not challenge_of(self.protocol).can_be_narrowed or len(thresholds) == 1:
             return ""
-        return f" over {overlap_name(self.protocol)} {min(thresholds):g} to {max(thresholds):g}"
+        return (
+            f" over {geometry(self.protocol.iou_type).overlap_name} {min(thresholds):g} to "
+            f"{max(thresholds):g}"
+        )
 
 
 def _cells(figures: Slice, with_one_iou: bool) -> tuple[float, ...]:
@@ -105,16 +114,16 @@ def _cells(figures: Slice, with_one_iou: bool) -> tuple[float, ...]:
     return (figures.images, figures.objects, *maps, figures.precision, figures.recall, figures.f)
 
 
-def slices(at_iou: MatchesAtIou, by: Any, tags: Any, score: float | None) -> Slices:
+def slices(at_iou: MatchesAtIou, by: Any, tags: Any, confidence: float | None) -> Slices:
     found, warnings = subsets(at_iou.dataset, at_iou.protocol, by, tags)
-    score = at_iou.operating_score(score)
+    confidence = at_iou.operating_confidence(confidence)
     figures: dict[str, dict[str, Slice]] = {attribute: {} for attribute in found}
     for attribute, by_value in found.items():
         for value, subset in by_value.items():
-            each = _score(subset(), at_iou, score, of_objects=attribute.startswith(OF_OBJECTS))
+            each = _score(subset(), at_iou, confidence, of_objects=attribute.startswith(OF_OBJECTS))
             if each.images:  # or it is of crowds and other objects that never count
                 figures[attribute][value] = each
-    return Slices(at_iou.protocol, at_iou.iou, figures, score, warnings)
+    return Slices(at_iou.protocol, at_iou.iou, figures, confidence, warnings)
 
 
 def slices_to_make(by: Any, tags: Any, group_by: str | None, dataset: Dataset) -> Any:
@@ -159,7 +168,7 @@ def subsets(
         if name in groups:
             narrow, members = functools.partial(_only_images, dataset, protocol), groups[name]
         else:
-            require_support(protocol, "--ignore", f"--by {name}")
+            require_support(protocol, "ignore", option("by", name))
             narrow = functools.partial(_only_objects, dataset)
             members = _object_groups(dataset, name)
         found[name] = {value: functools.partial(narrow, rows) for value, rows in members.items()}
@@ -179,8 +188,8 @@ def _names(by: Any, tagged: Attributes) -> list[str]:
     names = list(tagged) if by is None else [by] if by in list(tagged) else as_list(by)
     if len(names) > MAX_ATTRIBUTES:
         raise InputError(
-            f"there are {len(names):,} attributes, and the limit is {MAX_ATTRIBUTES}. "
-            "Choose some with --by."
+            f"there are {len(names):,} attributes, and the limit is {MAX_ATTRIBUTES}. Choose some "
+            f"with {option('by')}."
         )
     return list(map(str, names))
 
@@ -195,8 +204,8 @@ def _image_groups(dataset: Dataset, names: list[str], tagged: Attributes) -> dic
         cause = f"no image has the attribute {absent[0]!r}" if absent else "name an attribute"
         others = f"They have: {', '.join(known):.300}" if known else "They have no attributes"
         raise InputError(
-            f"{cause}. {others}. Give more in a table with --tags, or slice by an attribute of the "
-            f"objects, as in {OF_OBJECTS}{absent[0] if absent else 'area'}."
+            f"{cause}. {others}. Give more in a table with {option('tags')}, or slice by an "
+            f"attribute of the objects, as in {OF_OBJECTS}{absent[0] if absent else 'area'}."
         )
     return {name: _groups(name, known[name], len(images.ids)) for name in names}
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from detmap.data import Images
-from detmap.io.joining.lookup import find_images
-from detmap.parsing import read_json, read_utf8, remember_streams
-from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.sheets import DelimitedSheet
+from detmap.joining.file_names import find_images
+from detmap.parsing import read_json, read_utf8
+from detmap.parsing.sheets import AnyColumns, DelimitedSheet
 from detmap.parsing.table_columns import plain
 from detmap.utils import InputError, InputWarning
 
@@ -84,12 +83,11 @@ def _flattened(value: Any, path: tuple[str, ...], depth: int = 0) -> Iterator[tu
 
 
 def _read(path: str) -> list[tuple[Any, Any]]:
-    with remember_streams():
-        if read_utf8(path).lstrip().startswith((b"{", b"[")):
-            if isinstance(document := read_json(path), dict):
-                return list(document.items())
-        elif len((sheet := DelimitedSheet(path, AnyColumns(), pad_rows=True)).names) > 1:
-            return _rows(path, sheet)
+    if read_utf8(path).lstrip().startswith((b"{", b"[")):
+        if isinstance(document := read_json(path), dict):
+            return list(document.items())
+    elif len((sheet := DelimitedSheet(path, AnyColumns(), pad_rows=True)).names) > 1:
+        return _rows(path, sheet)
     raise InputError(
         f'{path}: expected a JSON object by image, or CSV with a header such as "image,weather"'
     )

@@ -6,26 +6,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detmap import display
-from detmap.api import public
-from detmap.api.evaluate import evaluate_dataset
+from detmap.api import evaluate_dataset
 from detmap.data import IGNORE_REGION
-from detmap.data.options import Options
-from detmap.display import Printable
-from detmap.display.overview import pluralize
+from detmap.display import Presentable
 from detmap.engine import Scoring
-from detmap.io import load, load_ground_truth
 from detmap.keywords import Keywords
-from detmap.native import use_threads
+from detmap.options import public_function
+from detmap.pipeline import load, load_ground_truth, resolve_options
 from detmap.protocols import COCO
-from detmap.utils import InputError, InputWarning
-from detmap.utils.output import JSON_FORMAT_VERSION, jsonable
+from detmap.run import option
+from detmap.utils import InputError, InputWarning, pluralize
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 SIZES = COCO.size_ranges[1:]
 
 
-class Inspection(Printable):
+class Inspection(Presentable):
     """What `detmap.check` found.
 
     Attributes
@@ -45,7 +42,7 @@ class Inspection(Printable):
         self, scoring: Scoring, warnings: Sequence[InputWarning], with_detections: bool
     ) -> None:
         self.warnings = list(warnings)
-        self._protocol, dataset = scoring.protocol, scoring.dataset
+        self.protocol, dataset = scoring.protocol, scoring.dataset
         objects, names = dataset.objects, dataset.classes.display_names()
         image_count, counted = len(dataset.images.ids), scoring.matches.counted[0]
 
@@ -80,16 +77,9 @@ class Inspection(Printable):
         self._sources = [("Ground truth", dataset.object_origin[:2])]
         self._sources += [("Detections", dataset.detection_origin[:2])] * with_detections
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `detmap check --json` prints."""
-        return {
-            "format_version": JSON_FORMAT_VERSION,
-            "protocol": self._protocol.name,
-            "iou_type": self._protocol.iou_type,
-            "counts": dict(self.counts),
-            "per_class": [{"name": name, **row} for name, row in self.per_class.items()],
-            "warnings": jsonable(self.warnings),
-        }
+    def _document(self) -> dict[str, Any]:
+        per_class = [{"name": name, **row} for name, row in self.per_class.items()]
+        return {"counts": dict(self.counts), "per_class": per_class}
 
     def _sections(self, most_rows: int | None) -> list[display.Section]:
         counts = self.counts
@@ -117,7 +107,7 @@ class Inspection(Printable):
         return [*sections, f"{verdict}."]
 
 
-@public(Keywords)
+@public_function(Keywords)
 def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
     """Count what the input holds, and look through every record for likely mistakes.
 
@@ -135,10 +125,9 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
     >>> inspection.warnings[0].code
     'negative-box-size'
     """
-    resolved, with_detections = Options.of(options), dt is not None
-    with use_threads(resolved.threads):
-        dataset = load(gt, dt, resolved) if with_detections else load_ground_truth(gt, resolved)
+    resolved, with_detections = resolve_options(options), dt is not None
+    dataset = load(gt, dt, resolved) if with_detections else load_ground_truth(gt, resolved)
     if resolved.shared_classes and not with_detections:
-        raise InputError("--shared-classes needs detections")
+        raise InputError(f"{option('shared_classes', True)} needs detections")
     evaluation = evaluate_dataset(dataset, resolved, thorough=True, with_detections=with_detections)
     return Inspection(evaluation.scoring, evaluation.warnings, with_detections)

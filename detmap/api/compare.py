@@ -6,27 +6,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from detmap.analysis.comparable import require_comparable
 from detmap.analysis.compare import Comparison, Request, compare_evaluations
-from detmap.analysis.intervals import Bootstrap, checked
-from detmap.analysis.rank import Leaderboard, rank_evaluations
+from detmap.analysis.compare.comparable import require_comparable
+from detmap.analysis.compare.rank import Leaderboard, rank_evaluations
+from detmap.analysis.intervals import Resampling, checked_resampling
 from detmap.analysis.units import Grouping
-from detmap.api import public, spell_warnings
 from detmap.api.models import evaluate_models
 from detmap.api.result import Result
-from detmap.api.saved_result import is_saved_result
-from detmap.data.options import Options, values_of
 from detmap.keywords import Keywords, PathLike
-from detmap.native import use_threads
+from detmap.options import public_function
+from detmap.pipeline import resolve_options
+from detmap.storage.results import is_saved_result
 from detmap.utils import InputError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from detmap.analysis.thresholds_result import Thresholds
+    from detmap.analysis.thresholds.result import Thresholds
 
 
-@public(Keywords)
+@public_function(Keywords)
 def compare(
     gt: Any,
     a: Any,
@@ -80,9 +79,9 @@ def compare(
     >>> difference.low < difference.value < difference.high
     True
     """
-    resolved = Options.of(options)
+    resolved = resolve_options(options)
     request = Request(
-        Bootstrap(resamples, level, seed),
+        Resampling(resamples, level, seed),
         by=by,
         tags=tags,
         group_by=group_by,
@@ -90,18 +89,15 @@ def compare(
         confidence=confidence,
         fail_if_drop=fail_if_drop,
         prove=prove,
-        allow=values_of(resolved.allow),
     ).checked()
     first, second = evaluate_models(gt, (a, b), resolved)
     if _is_result(a) or _is_result(b):
         require_comparable(first.scoring, second.scoring)
-    with use_threads(resolved.threads):
-        comparison = compare_evaluations(first, second, request)
-    warnings = resolved.screen(spell_warnings(comparison.warnings))
-    return replace(comparison, names=(_path(a), _path(b)), warnings=warnings)
+    comparison = compare_evaluations(first, second, request)
+    return replace(comparison, names=(_path(a), _path(b)))
 
 
-@public(Keywords)
+@public_function(Keywords)
 def rank(
     gt: Any,
     models: Iterable[Any] | Mapping[str, Any],
@@ -137,13 +133,14 @@ def rank(
     >>> detmap.rank(gt, {"old": a, "new": b}).models[0].verdict
     'best'
     """
-    bootstrap, resolved = checked(Bootstrap(resamples, level, seed)), Options.of(options)
+    resampling, resolved = (
+        checked_resampling(Resampling(resamples, level, seed)),
+        resolve_options(options),
+    )
     names, models = _named(models)
     evaluations = evaluate_models(gt, models, resolved)
-    with use_threads(resolved.threads):
-        grouping, check = Grouping(group_by, tags), any(map(_is_result, models))
-        leaderboard = rank_evaluations(names, evaluations, grouping, bootstrap, check)
-    return replace(leaderboard, warnings=resolved.screen(spell_warnings(leaderboard.warnings)))
+    grouping, check = Grouping(group_by, tags), any(map(_is_result, models))
+    return rank_evaluations(names, evaluations, grouping, resampling, check)
 
 
 def _is_result(model: Any) -> bool:

@@ -1,27 +1,55 @@
 """`detmap.convert`."""
 
+import functools
 import importlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from detmap.api import public, record_applied, recorded_options, spell_warnings
-from detmap.api.export import NOT_CONVERTED, gather
-from detmap.data.options import Options, Side
-from detmap.display import Printable, Section
-from detmap.display.overview import pluralize
+import numpy as np
+
+from detmap.data import Annotations, Dataset, Table
+from detmap.display import Presentable, Section
+from detmap.formats.export import (
+    CLASS_LISTS,
+    Export,
+    Written,
+    find_shapes,
+    image_attributes,
+    object_attributes,
+    without_shape_columns,
+)
 from detmap.geometry import geometry
-from detmap.io import read_side, require_scores
-from detmap.io.writers.read_back import differences
-from detmap.keywords import SCORING_ONLY, WRITERS, Keywords, PathLike, flag_of
-from detmap.native import use_threads
+from detmap.joining import join
+from detmap.joining.coordinates import known_sizes
+from detmap.keywords import SCORING_ONLY, WRITERS, Keywords, PathLike
+from detmap.options import Options, Side, public_function
+from detmap.output import as_bytes, write_atomically, write_folder
 from detmap.parsing import gc_paused
-from detmap.utils import InputError, InputWarning
-from detmap.utils.output import JSON_FORMAT_VERSION, jsonable, write_atomically, write_folder
+from detmap.pipeline import (
+    apply_selection,
+    load_ground_truth,
+    merge_classes,
+    post_process,
+    prepare,
+    read_detections,
+    read_side,
+    recorded_options,
+    require_scores,
+    resolve_options,
+    select,
+    without_rows,
+)
+from detmap.protocols import COCO
+from detmap.run import current_run, either_size_option, option
+from detmap.utils import InputError, InputWarning, pluralize
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
 
 DETECTION_LAYOUT = ("dt_format", "dt_boxes", "score_position")
 DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
@@ -29,8 +57,10 @@ HOLD_3D = ("coco", "csv")
 
 
 @dataclass(frozen=True, repr=False)
-class Conversion(Printable):
+class Conversion(Presentable):
     """What `detmap.convert` wrote. The warnings say what the format could not hold."""
+
+    _rows_key = None
 
     path: str
     format: str
@@ -38,9 +68,8 @@ class Conversion(Printable):
     counts: dict[str, int]  # of `images`, `classes`, and `objects` or `detections`
     warnings: list[InputWarning]
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `detmap convert --json` prints."""
-        return jsonable({"format_version": JSON_FORMAT_VERSION, **vars(self)})
+    def _document(self) -> dict[str, Any]:
+        return {"path": self.path, "format": self.format, "side": self.side, "counts": self.counts}
 
     def _sections(self, most_rows: int | None) -> list[Section]:
         nouns = ("image", "class", "object" if self.side == "gt" else "detection")
@@ -48,7 +77,7 @@ class Conversion(Printable):
         return [f"Wrote {self.path} ({self.format}): {counts}."]
 
 
-@public(Keywords, passes_over=SCORING_ONLY)
+@public_function(Keywords, ignored_config_keys=SCORING_ONLY)
 def convert(
     source: Any,
     to: Literal["coco", "yolo", "voc", "csv"],
@@ -80,14 +109,14 @@ def convert(
     >>> detmap.convert("fixtures/sample/gt.json", to="voc", output=folder).counts["classes"]
     6
     """
-    resolved = Options.of(options)
+    resolved = resolve_options(options)
     _check_arguments(to, side, resolved)
-    with use_threads(resolved.threads), gc_paused():
+    with gc_paused():
         side = side or ("dt" if gt is not None else _guess_side(source, resolved))
         if side == "gt":  # so that one config can serve both sides
             resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
         export, notes = gather(source, side, gt, to, resolved)
-        written = importlib.import_module(f"detmap.io.writers.{WRITERS[to]}").write(export)
+        written = importlib.import_module(f"detmap.formats.{WRITERS[to]}.writer").write(export)
         misread = differences(export, written)
         counts = {"images": len(export.images.ids), "classes": len(export.classes.ids)}
         counts["objects" if side == "gt" else "detections"] = len(export.table)
@@ -95,12 +124,12 @@ def convert(
     losses = [f"{to} cannot hold {each}." for each in written.losses]
     losses += [f"detmap would read this {to} back {each}." for each in misread]
     notes += [InputWarning(NOT_CONVERTED, each) for each in losses]
-    warnings = resolved.screen(spell_warnings(notes))
+    warnings = current_run().screen(notes)
     if isinstance(written.content, Mapping):
         write_folder(output, written.content)
     else:
         write_atomically(output, written.content)
-    record_applied(recorded_options(resolved))
+    current_run().record(recorded_options(resolved))
     return Conversion(os.fspath(output), to, side, counts, warnings)
 
 
@@ -110,9 +139,11 @@ def _check_arguments(to: str, side: str | None, options: Options) -> None:
     if side not in (None, "gt", "dt"):
         raise InputError(f'side must be "gt" or "dt"; got {side!r}')
     if refused := [name for name in SCORING_ONLY if getattr(options, name) not in (None, False)]:
-        raise InputError(f"{flag_of(refused[0])} is for scoring, and does not apply to convert")
+        raise InputError(f"{option(refused[0])} is for scoring, and does not apply to convert")
     if options.protocol.iou_type == "boundary":
-        raise InputError("convert does not write boundary shapes. Give --iou-type segm.")
+        raise InputError(
+            f"convert does not write boundary shapes. Give {option('iou_type', 'segm')}."
+        )
     if geometry(options.protocol.iou_type).is_ground_plan and to not in HOLD_3D:
         raise InputError(f"{to} cannot hold 3D boxes. Convert them to {' or '.join(HOLD_3D)}.")
 
@@ -143,3 +174,247 @@ def _has_scores(source: Any, options: Options) -> bool:
     except InputError:
         return False
     return True
+
+
+# ---- Gathering the export ------------------------------------------------------------------------
+#
+# Gather all that `detmap.convert` is to write: the rows, their shapes and their attributes.
+
+NOT_CONVERTED = "not-converted"
+
+
+class _Source:
+    """What is being converted. It can be read under any geometry, in pixels and with its names."""
+
+    def __init__(self, source: Any, side: Side, gt: Any, options: Options) -> None:
+        self._source, self._side, self._gt = source, side, gt if side == "dt" else None
+        self._options = options
+        self._reads: dict[str, Dataset | None] = {}
+        self.field = "objects" if self._gt is None else "detections"  # of a dataset that it gives
+        self.dataset, self.own, self.sigmas = self._read(options.protocol.iou_type)
+
+    def _read(self, iou_type: str) -> tuple[Dataset, Annotations, Any]:
+        """The joined dataset, the source's own side, and the sigmas that apply."""
+        # Readers take LVIS's lists of classes only under rules that use them.
+        is_first = iou_type == self._options.protocol.iou_type
+        protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=is_first)
+        options = self._options._replace(protocol=protocol)
+        if self._gt is not None:
+            labels = read_side(self._gt, "gt", options)
+            require_scores(own := read_detections(self._source, labels, options))
+            return join(labels, own, options), own, labels.sigmas
+        own = read_side(self._source, self._side, options)
+        if self._side == "dt":
+            require_scores(own)
+            options = options._replace(names=options.dt_names or options.names, dt_names=None)
+        return join(own, without_rows(own), options), own, own.sigmas
+
+    def rows_as(self, table: Table, iou_type: str) -> Table | None:
+        """The same rows as the reader gives them under a geometry, if it can."""
+        if iou_type not in self._reads:
+            self._reads[iou_type] = self._read_other(iou_type)
+        if (found := self._reads[iou_type]) is None:
+            return None
+        read = getattr(found, self.field)
+        if np.array_equal(held := read.positions(), wanted := table.positions()):
+            return read
+        row_of = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
+        row_of[held] = np.arange(len(read))
+        return None if ((rows := row_of[wanted]) < 0).any() else read.take(rows)
+
+    def _read_other(self, iou_type: str) -> Dataset | None:
+        if iou_type == self.dataset.iou_type:
+            return self.dataset
+        try:
+            dataset, own, _ = self._read(iou_type)
+        except InputError:
+            return None
+        # A line of numbers can be read as a pose or an outline, but then has another box.
+        ours, theirs = (each.table.boxes_as("xyxy") for each in (self.own, own))
+        is_same = ours.shape == theirs.shape and not (np.abs(ours - theirs) > 1e-9).any()
+        return dataset if is_same else None
+
+
+def gather(
+    given: Any, side: Side, gt: Any, to: str, options: Options
+) -> tuple[Export, list[InputWarning]]:
+    """The source as the writers take it, and the warnings about it so far."""
+    source = _Source(given, side, gt, options)
+    if options.sigmas is None:
+        options = options._replace(sigmas=source.sigmas)
+    dataset, notes = prepare(source.dataset, options), list(source.dataset.notes)
+    origin = dataset.object_origin if source.field == "objects" else dataset.detection_origin
+    if not source.dataset.in_pixels and origin.in_pixels and to != "yolo":
+        raise InputError(
+            f"{origin.source} is in fractions of the image, and {to} needs pixels. Give "
+            f"{either_size_option()}."
+        )
+    if dataset.in_pixels and options.images is not None:  # scoring measures only what it needs
+        every = np.ones(len(dataset.images.ids), bool)
+        sizes = known_sizes(dataset.images, origin.source, every, options)[0]
+        dataset = replace(dataset, images=dataset.images._replace(sizes=sizes))
+    if source.field == "detections":
+        dataset = _known_to(load_ground_truth(gt, options), dataset, to, options, notes)
+    elif side == "dt":
+        dataset = replace(dataset, objects=dataset.detections, detections=dataset.objects)
+    dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
+    table = dataset.objects if side == "gt" else dataset.detections
+
+    read_as = functools.partial(source.rows_as, table)
+    document = source.own.document() if source.own.document and to == "coco" else None
+    keeps_records = document is not None
+    shapes = find_shapes(table, dataset.iou_type, read_as, is_coco=source.own.document is not None)
+    if keeps_records or geometry(dataset.iou_type).is_ground_plan:
+        table = _with_stated_boxes(table, read_as(dataset.iou_type), dataset.iou_type)
+    attributes = (
+        {} if keeps_records else object_attributes(origin, table, dataset.images, dataset.classes)
+    )
+    if shapes.cuboids and origin.format == "table":
+        attributes = without_shape_columns(attributes)
+    lists = zip(CLASS_LISTS, (dataset.verified, dataset.non_exhaustive), strict=True)
+    # YOLO's class numbers must be those that the ground truth converts to.
+    numbered_as = dataset.object_origin if to == "yolo" and gt is not None else origin
+    is_alone = source.field == "objects"
+    export = Export(
+        origin=numbered_as._replace(in_pixels=dataset.in_pixels),
+        images=dataset.images,
+        classes=dataset.classes if is_alone else dataset.classes._replace(frequencies=None),
+        table=table,
+        iou_type=dataset.iou_type,
+        shapes=shapes,
+        attributes=attributes,
+        image_attributes=image_attributes(origin, dataset.images, attributes) if is_alone else {},
+        class_lists={key: pairs for key, pairs in lists if pairs is not None and is_alone},
+        document=document,
+        sigmas=_own_sigmas(options),
+        follows_gt=gt is not None,
+    )
+    if to == "coco" and not keeps_records and dataset.iou_type == "bbox" and shapes.masks:
+        notes += _areas_of_boxes(dataset, table, read_as("segm"), options)
+    return export, notes
+
+
+def _with_stated_boxes(table: Table, stated: Table | None, iou_type: str) -> Table:
+    """The boxes as the source has them, where a geometry has put its shapes' extents."""
+    if stated is None:
+        return table
+    if geometry(iou_type).is_ground_plan:
+        return replace(table, boxes=stated.boxes, box_format=stated.box_format, area=stated.area)
+    boxes = np.where(np.isnan(stated.boxes), table.boxes_as(stated.box_format), stated.boxes)
+    return replace(table, boxes=boxes, box_format=stated.box_format)
+
+
+def _own_sigmas(options: Options) -> list[float] | None:
+    if options.sigmas is None:
+        return None
+    from detmap.geometry.keypoints import COCO_SIGMAS, read_sigmas
+
+    sigmas = read_sigmas(options.sigmas).tolist()
+    return None if sigmas == COCO_SIGMAS.tolist() else sigmas
+
+
+def _areas_of_boxes(
+    dataset: Dataset, table: Table, masked: Table | None, options: Options
+) -> list[InputWarning]:
+    """COCO has one area for both the box and the mask. Say so if that moves an object's size."""
+    if masked is None or table.area is not None:
+        return []
+    no_rows = replace(masked.take(np.empty(0, np.intp)), scores=np.empty(0))
+    try:
+        as_masks = replace(dataset, objects=masked, detections=no_rows)
+        areas = geometry("segm").prepare(as_masks, options).objects.areas()
+    except InputError:
+        return []
+    edges = [size.high for size in COCO.size_ranges[1:-1]]
+    if not (
+        moved := np.count_nonzero(np.digitize(areas, edges) != np.digitize(table.areas(), edges))
+    ):
+        return []
+    message = (
+        f"coco cannot hold two areas, and {moved:,} masks lie in another size range than their "
+        f"boxes. These are the boxes' areas: for the masks' give {option('iou_type', 'segm')}."
+    )
+    return [InputWarning(NOT_CONVERTED, message)]
+
+
+def _known_to(
+    gt: Dataset, dataset: Dataset, to: str, options: Options, notes: list[InputWarning]
+) -> Dataset:
+    """Only the ground truth's own images and classes, so that both convert to the same numbers."""
+    image_ids = set(gt.images.ids)
+    images = np.array([each in image_ids for each in dataset.images.ids], bool)
+    images |= to != "coco"  # an image without labels has a name, but no id
+    if options.class_agnostic:
+        gt, dataset = merge_classes(gt), merge_classes(dataset)
+    # By name, since a class map may give a merged class the id and place of a detected one.
+    keys = [
+        each.display_names() if gt.classes.names else each.ids
+        for each in (gt.classes, dataset.classes)
+    ]
+    label_of = {key: label for label, key in enumerate(keys[0])}
+    labels = [label_of.get(key, -1) for key in keys[1]]
+    known = select(dataset, options.protocol, images)
+    same_images = np.arange(len(known.images.ids), dtype=np.int32)
+    known = known.renumber(same_images, np.array(labels, np.int32), classes=gt.classes)
+    if count := len(dataset.detections) - len(known.detections):
+        left_out = pluralize(count, "detection")
+        message = f"Left out {left_out} of images or classes that the ground truth lacks."
+        notes.append(InputWarning(NOT_CONVERTED, message))
+    return known
+
+
+# ---- Reading it back -----------------------------------------------------------------------------
+#
+# Read what a writer made before it is saved, so that no loss goes unnamed.
+#
+# The writers name the losses that they know of. This finds those that depend on the data, such as a
+# box of four zeros, which in a table means no box.
+
+
+def differences(export: Export, written: Written) -> list[str]:
+    """How the output would be misread, as phrases that complete "detmap would read it"."""
+    rows = np.arange(len(export.table)) if written.rows is None else written.rows
+    if not len(rows):
+        return []
+    side: Side = "gt" if export.table.scores is None else "dt"
+    options = Options.of({"iou_type": written.iou_type})._replace(sigmas=export.sigmas)
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, f"output{written.suffix}")
+        _save(written.content, path)
+        try:
+            read = read_side(path, side, options)
+        except InputError as error:
+            return [f"with an error: {str(error).replace(path, 'the output').rstrip('.')}"]
+    return [*_differences(export, written, rows, read)]
+
+
+def _save(content: str | Mapping[str, str], path: str) -> None:
+    if isinstance(content, str):
+        with open(path, "wb") as file:
+            file.write(as_bytes(content))
+    else:  # a zip is read as a folder, and is far quicker to write
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, text in content.items():
+                archive.writestr(f"output/{name}", as_bytes(text))
+
+
+def _differences(
+    export: Export, written: Written, rows: np.ndarray, read: Annotations
+) -> Iterator[str]:
+    table, is_dt = export.table.take(rows), export.table.scores is not None
+    counts = {
+        "detections" if is_dt else "objects": (len(table), len(read.table)),
+        "classes": (len(np.unique(table.label)), len(np.unique(read.table.label))),
+        "images": (len(np.unique(table.image)), len(np.unique(read.table.image)))
+        if is_dt
+        else (len(export.images.ids), len(read.images.ids)),
+    }
+    for noun, (meant, found) in counts.items():
+        if found != meant:
+            yield f"with {found:,} {noun} rather than {meant:,}"
+    if read.normalized != written.in_fractions:
+        yield f"in {'fractions of the image' if read.normalized else 'pixels'}"
+    elif written.keeps_boxes and len(table) == len(read.table):
+        ours, theirs = (np.sort(each.boxes_as("xyxy"), axis=0) for each in (table, read.table))
+        if not np.allclose(ours, theirs, rtol=1e-9, atol=0):
+            yield "with other boxes"

@@ -5,16 +5,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from detmap.analysis.explain import Explanation, Survey, change_rule_by_rule, score_under_each
-from detmap.api import public
-from detmap.api.evaluate import evaluate_dataset
+from detmap.api import evaluate_dataset
+from detmap.challenges import require_support
 from detmap.data import Dataset
-from detmap.data.options import Options
-from detmap.engine import Scoring, score
-from detmap.engine.selection import apply_edits, apply_selection
-from detmap.io import load
+from detmap.engine import Scoring
 from detmap.keywords import Keywords, ProtocolName
-from detmap.native import use_threads
-from detmap.protocols import GENERAL_PRESETS, Protocol, require_support
+from detmap.options import public_function
+from detmap.pipeline import apply_edits, apply_selection, load, resolve_options, score
+from detmap.protocols import GENERAL_PRESETS, Protocol
 from detmap.utils import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +40,7 @@ def explain(
     end: ProtocolName | Protocol,
     **options: "Unpack[Keywords]",
 ) -> Explanation: ...
-@public(Keywords)
+@public_function(Keywords)
 def explain(
     gt: Any,
     dt: Any,
@@ -71,7 +69,7 @@ def explain(
     ['integration']
     """
     default = options.get("protocol", "coco")
-    last = Options.of({**options, "protocol": end or default})
+    last = resolve_options({**options, "protocol": end or default})
     require_support(last.protocol, "explain")
 
     @functools.cache
@@ -87,16 +85,13 @@ def explain(
         under = evaluation.options._replace(protocol=protocol)
         return score(apply_selection(apply_edits(dataset_for(protocol), under), under), protocol)
 
-    with use_threads(last.threads):
-        evaluation = evaluate_dataset(dataset_for(last.protocol), last)
-        warnings = evaluation.warnings
-        if start is not None or end is not None:
-            first = last.under(start or default).protocol
-            require_support(first, "explain")
-            return replace(
-                change_rule_by_rule(score_under, first, last.protocol), warnings=warnings
-            )
-        if last.max_dets is not None:
-            raise InputError("max_dets needs two protocols, since they cap in different ways")
-        presets = [last.under(name).protocol for name in GENERAL_PRESETS]
-        return replace(score_under_each(score_under, presets), warnings=warnings)
+    evaluation = evaluate_dataset(dataset_for(last.protocol), last)
+    warnings = evaluation.warnings
+    if start is not None or end is not None:
+        first = last.under(start or default).protocol
+        require_support(first, "explain")
+        return replace(change_rule_by_rule(score_under, first, last.protocol), warnings=warnings)
+    if last.max_dets is not None:
+        raise InputError("max_dets needs two protocols, since they cap in different ways")
+    presets = [last.under(name).protocol for name in GENERAL_PRESETS]
+    return replace(score_under_each(score_under, presets), warnings=warnings)

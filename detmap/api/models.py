@@ -5,18 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from detmap.api import record_applied, recorded_options
-from detmap.api.evaluate import evaluate_dataset
+from detmap.api import evaluate_dataset
 from detmap.api.result import Result, evaluation_of
-from detmap.api.saved_result import is_saved_result
+from detmap.challenges import challenge_of
 from detmap.data import Dataset
-from detmap.data.options import Options
-from detmap.engine import Evaluation
-from detmap.engine.selection import classes_on_both_sides
-from detmap.io import assemble, load_ground_truth, read_detections, read_side
-from detmap.keywords import RECORDED, SelectionKeywords, flag_of
-from detmap.native import use_threads
-from detmap.protocols import require_supported_options
+from detmap.keywords import RECORDED, Keywords, SelectionKeywords
+from detmap.options import Options, public_function
+from detmap.pipeline import (
+    Evaluation,
+    assemble,
+    classes_on_both_sides,
+    load_ground_truth,
+    read_detections,
+    read_side,
+    recorded_options,
+    resolve_options,
+)
+from detmap.run import Run, current_run, option
+from detmap.storage.results import is_saved_result
 from detmap.utils import InputError, InputWarning
 from detmap.utils.paths import shorten_paths
 
@@ -25,6 +31,12 @@ POST_PROCESSING = ("min_score", "nms")  # models may differ in these, but in no 
 UNEDITED = dict.fromkeys(("class_map", "ignore", "ignore_regions", "nms")) | {
     "shared_classes": False
 }
+
+
+@public_function(Keywords)
+def evaluate_together(gt: Any, models: Iterable[Any], **options: Any) -> tuple[Result, ...]:
+    """Give each model's `Result`, with the options that concern several models applied."""
+    return tuple(map(Result, evaluate_models(gt, models, resolve_options(options))))
 
 
 def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterator[Evaluation]:
@@ -36,12 +48,10 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
     is_finished = [isinstance(model, Result) or is_saved_result(model) for model in models]
     if gt is None and not all(is_finished):
         raise InputError("the ground truth can be left out only if every model is a saved result")
-    with use_threads(options.threads):
-        objects: Any = None if all(is_finished) else read_side(gt, "gt", options)
+    objects: Any = None if all(is_finished) else read_side(gt, "gt", options)
 
     def read(model: Any) -> Dataset:
-        with use_threads(options.threads):
-            return assemble(objects, read_detections(model, objects, options), options)
+        return assemble(objects, read_detections(model, objects, options), options)
 
     shared = None
     if options.shared_classes:  # one more reading of each model, rather than holding them all
@@ -59,11 +69,11 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
         else:
             evaluation = evaluate_dataset(read(model), options, shared)
         first = evaluation.applied if first is None else first
-        differences = options.screen(_differences(first, evaluation.applied))
+        differences = current_run().screen(_differences(first, evaluation.applied))
         yield evaluation._replace(warnings=[*evaluation.warnings, *differences])
         del evaluation  # or it would be held while the next model is read
     if first and all(is_finished):
-        record_applied({name: first[name] for name in first.keys() - POST_PROCESSING})
+        current_run().record({name: first[name] for name in first.keys() - POST_PROCESSING})
 
 
 def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[InputWarning]:
@@ -75,7 +85,7 @@ def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator
         if name != "allow" and ours != theirs:
             values = " and ".join(f"{each.get(name, 'nothing')!s:.60}" for each in (first, other))
             message = (
-                f"the models were scored with different {flag_of(name)} ({values}), since a saved "
+                f"the models were scored with different {option(name)} ({values}), since a saved "
                 "result keeps its own. Give that option here too, or save it again."
             )
             if name not in POST_PROCESSING:
@@ -115,12 +125,14 @@ def _evaluate_again(
             before is not None and not (name == "min_score" and before < asked[name])
         ):
             raise InputError(
-                f"{flag_of(name)} cannot be changed for a saved result, which has "
+                f"{option(name)} cannot be changed for a saved result, which has "
                 f"{before or 'none'!s:.80}. Save it again."
             )
     again = old.options._replace(protocol=protocol, threads=options.threads)
-    require_supported_options(again := again._replace(**UNEDITED | given))
-    evaluation = evaluate_dataset(old.unfiltered, again, shared)
+    challenge_of(protocol).require_options(again := again._replace(**UNEDITED | given))
+    with Run(allow=again.allow, strict=again.strict):
+        evaluation = evaluate_dataset(old.unfiltered, again, shared)
+    current_run().record(evaluation.applied)
     applied = old.applied | evaluation.applied
     if "ignore" in asked:  # the earlier rules still hold
         applied["ignore"] = list(dict.fromkeys([*asked["ignore"], *old.applied.get("ignore", ())]))

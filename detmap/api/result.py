@@ -3,45 +3,46 @@
 import functools
 import math
 import os
+import re
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from detmap import display
-from detmap.api import public, spell_warnings
-from detmap.data.options import Options, either
-from detmap.display import Printable, overview
-from detmap.display.overview import option_sections
-from detmap.engine import Evaluation
+from detmap.challenges import challenge_of
+from detmap.display import Presentable
 from detmap.engine.curves import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.engine.summary import DatasetCounts, Summary
 from detmap.keywords import PathLike, PlotKind
-from detmap.native import use_threads
+from detmap.pipeline import Evaluation
 from detmap.protocols import Protocol
-from detmap.utils import InputError, InputWarning
-from detmap.utils.output import JSON_FORMAT_VERSION, guard_inputs, jsonable, write_atomically
+from detmap.run import Provenance, Run, current_run, public_method
+from detmap.utils import InputError, InputWarning, pluralize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from detmap.analysis.at_iou import MatchesAtIou
     from detmap.analysis.audit import Audit
-    from detmap.analysis.calibration import Calibration
     from detmap.analysis.compare import Comparison
-    from detmap.analysis.confusion import Confusion
     from detmap.analysis.errors import Errors
-    from detmap.analysis.froc import Froc
+    from detmap.analysis.errors.calibration import Calibration
+    from detmap.analysis.errors.confusion import Confusion
+    from detmap.analysis.fppi import Froc, MissRate
     from detmap.analysis.intervals import Intervals
     from detmap.analysis.lrp import Lrp
-    from detmap.analysis.match_table import MatchTable
-    from detmap.analysis.miss_rate import MissRate
+    from detmap.analysis.matches import MatchTable
     from detmap.analysis.slices import Slices
-    from detmap.analysis.thresholds_result import Thresholds
-    from detmap.report.html import Report
+    from detmap.analysis.thresholds.result import Thresholds
+    from detmap.display.rows import RowTable
+    from detmap.report import Report
+
+
+CLASS_COLUMNS = ("name", "objects", "detections", "AP", "AP50")
 
 
 class Curve(NamedTuple):
@@ -52,7 +53,7 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-class BaseResult(Printable):
+class BaseResult(Presentable):
     """The figures of one evaluation. Undefined figures are NaN.
 
     Attributes
@@ -71,6 +72,17 @@ class BaseResult(Printable):
         The rules that applied.
     options : dict
         The options that changed what was scored, such as `ignore` and `nms`.
+
+    Notes
+    -----
+    `to_dict()` and `detmap eval --json` have `format_version` (1), `protocol`, `iou_type`, `map`,
+    `summary`, `warnings` and `per_class`, a list with `name`, `objects`, `detections`, `AP` and
+    `AP50`. `options` holds those that changed what was scored. The command adds `ci`,
+    `thresholds`, `lrp`, `froc`, `slices` and `verify` when it is asked for them.
+
+    `verify` has `passed`; the summaries `detmap` and `pycocotools`, and their `difference`;
+    `pycocotools_version`; whether its `input` was "original" or "converted"; its `faults`, each
+    with a `code` and a `message`; and `pycocotools_without_faults`, or None.
     """
 
     def __init__(
@@ -80,12 +92,11 @@ class BaseResult(Printable):
         counts: DatasetCounts,
         compute_curves: Callable[[Sequence[CurveSpec]], list[Curves]],
         warnings: Sequence[InputWarning] = (),
-        options: Mapping[str, Any] | None = None,
     ) -> None:
         self.protocol, self.iou_type = protocol, protocol.iou_type
         self.map, self.stats = summary.map, summary.stats
         self.summary, self.per_class = summary.by_name(), summary.class_rows(counts)
-        self.warnings, self.options = list(warnings), dict(options or {})
+        self.warnings = list(warnings)
         self._metric_values, self._counts, self._compute_curves = (
             summary.metric_values,
             counts,
@@ -131,36 +142,9 @@ class BaseResult(Printable):
         precision, scores = curves.precision[threshold], curves.scores[threshold]
         return Curve(precision[:, columns].mean(axis=1), levels, scores[:, columns].mean(axis=1))
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `detmap eval --json` prints, with None for undefined.
-
-        The keys are `format_version` (1), `protocol`, `iou_type`, `map`, `summary`, `warnings`
-        and `per_class`, a list with `name`, `objects`, `detections`, `AP` and `AP50`. `options`
-        holds those that changed what was scored. The command adds `ci`, `thresholds`, `lrp` and
-        `verify` when it is asked for them.
-
-        `verify` has `passed`; the summaries `detmap` and `pycocotools`, and their `difference`;
-        `pycocotools_version`; whether its `input` was "original" or "converted"; its `faults`,
-        each with a `code` and a `message`; and `pycocotools_without_faults`, or None.
-        """
-        return jsonable(
-            {
-                "format_version": JSON_FORMAT_VERSION,
-                "protocol": self.protocol.name,
-                "iou_type": self.iou_type,
-                "map": self.map,
-                "summary": self.summary,
-                "per_class": [{"name": name, **row} for name, row in self.per_class.items()],
-                **({"options": self.options} if self.options else {}),
-                "warnings": self.warnings,
-            }
-        )
-
-    def to_markdown(self) -> str:
-        """The printout with its warnings, for a pull request."""
-        from detmap.display.markdown import markdown, warning_sections
-
-        return markdown([*self._sections(most_rows=None), *warning_sections(self.warnings)])
+    def _document(self) -> dict[str, Any]:
+        per_class = [{"name": name, **row} for name, row in self.per_class.items()]
+        return {"map": self.map, "summary": self.summary, "per_class": per_class}
 
     def scalars(self, prefix: str = "", *, per_class: bool = True) -> dict[str, float]:
         """A flat dict of finite floats, for any logger. Undefined figures are left out.
@@ -181,19 +165,23 @@ class BaseResult(Printable):
         >>> round(result.scalars(prefix="val/")["val/AP/car"], 3)
         0.521
         """
-        from detmap.api.logger_keys import flat_figures
 
         values = flat_figures(self.map, self.summary, self.per_class if per_class else {})
         return {prefix + key: float(value) for key, value in values.items() if math.isfinite(value)}
 
+    def _table(self) -> "RowTable":
+        from detmap.display.rows import RowTable
+
+        return super()._table() if self.per_class else RowTable(dict.fromkeys(CLASS_COLUMNS, ()))
+
     def _sections(self, most_rows: int | None) -> list[display.Section]:
-        counts = (self._counts.images, self._counts.objects.sum(), self._counts.detections.sum())
+        protocol, challenge, totals = self.protocol, challenge_of(self.protocol), self._counts
+        counts = (totals.images, len(self.per_class), totals.objects.sum(), totals.detections.sum())
+        listing = ", ".join(map(pluralize, counts, ("image", "class", "object", "detection")))
         return [
-            overview.heading(self.protocol, len(self.per_class), *counts),
-            overview.summary_table(self.protocol, self._metric_values),
-            *overview.class_table(self.protocol, self.per_class, most_rows),
-            *overview.hints(self.protocol, self._counts),
-            *option_sections(self.options),
+            f"{protocol.name}, {protocol.iou_type}: {listing}",
+            challenge.summary_table(protocol, self._metric_values),
+            *challenge.class_sections(protocol, self.per_class, most_rows),
         ]
 
     @functools.cached_property
@@ -214,9 +202,6 @@ class BaseResult(Printable):
         return np.stack(planes, axis=-1).reshape(*planes[0].shape, len(sizes), len(caps))
 
 
-Warned = TypeVar("Warned", "Comparison", "Intervals", "Report", "Slices", "Thresholds")
-
-
 class Result(BaseResult):
     """The figures of one evaluation, with the analyses that start from them.
 
@@ -224,21 +209,24 @@ class Result(BaseResult):
     The arrays `precision`, `recall` and `scores` are computed when first read.
 
     Each analysis works at one overlap threshold, `iou`, which must be among the protocol's. The
-    default is 0.5 where the protocol has it, and otherwise its first. `score` is another name
-    for each method's `confidence`.
+    default is 0.5 where the protocol has it, and otherwise its first.
     """
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation = evaluation
-        scoring, self._threads = evaluation.scoring, evaluation.options.threads
+        scoring, threads, applied = (
+            evaluation.scoring,
+            evaluation.options.threads,
+            evaluation.applied,
+        )
+        self._provenance = Provenance(threads, applied.get("allow"), evaluation.inputs, applied)
         # Not a bound method: that cycle would keep large arrays alive until a collection.
-        compute_curves = functools.partial(_compute_curves, scoring.ranking, self._threads)
-        counts, warnings = scoring.counts(), evaluation.warnings
+        compute_curves = functools.partial(_compute_curves, scoring.ranking, threads)
         super().__init__(
-            scoring.protocol, scoring.summary, counts, compute_curves, warnings, evaluation.applied
+            scoring.protocol, scoring.summary, scoring.counts(), compute_curves, evaluation.warnings
         )
 
-    @public()
+    @public_method
     def thresholds(
         self,
         *,
@@ -249,7 +237,6 @@ class Result(BaseResult):
         assurance: float | None = None,
         break_even: bool = False,
         confidence: float | None = None,
-        score: float | None = None,
         saved: "Thresholds | str | os.PathLike[str] | Mapping[str, Any] | None" = None,
         nms: float | Sequence[float] | None = None,
         folds: int = 5,
@@ -291,32 +278,24 @@ class Result(BaseResult):
         >>> result.thresholds(min_precision=0.8).overall.precision >= 0.8
         True
         """
-        from detmap.analysis.goal import Goal
         from detmap.analysis.thresholds import apply_thresholds, tune_thresholds
+        from detmap.analysis.thresholds.goal import Goal
         from detmap.analysis.units import Grouping
 
-        confidence = _confidence(confidence, score)
         goal = Goal(beta, min_precision, min_recall, break_even, confidence, assurance, max_fppi)
         if saved is not None and (goal != Goal(beta) or nms is not None):
             raise InputError("saved thresholds are already chosen, so give no goal with them")
-        with use_threads(self._threads):
-            if saved is None:
-                units = Grouping(group_by, tags).units(self._evaluation)
-                return self._screened(
-                    tune_thresholds(self._evaluation, goal, units, folds, seed, iou, nms)
-                )
-            scoring, inputs = self._evaluation.scoring, self._evaluation.inputs
-            chosen = apply_thresholds(
-                scoring, saved, beta, iou, self._evaluation.applied.get("nms")
-            )
-        return self._screened(replace(chosen, _inputs=inputs))
+        evaluation = self._evaluation
+        if saved is None:
+            units = Grouping(group_by, tags).units(evaluation)
+            return tune_thresholds(evaluation, goal, units, folds, seed, iou, nms)
+        return apply_thresholds(evaluation.scoring, saved, beta, iou, evaluation.applied.get("nms"))
 
-    @public()
+    @public_method
     def matches(
         self,
         *,
         confidence: float | None = None,
-        score: float | None = None,
         classes: Any = None,
         outcome: str | Iterable[str] | None = None,
         error: str | Iterable[str] | None = None,
@@ -342,13 +321,12 @@ class Result(BaseResult):
         >>> result.matches(outcome="fn", classes="tree").to_list()[0]["image"]
         'scene_22.jpg'
         """
-        from detmap.analysis.match_table import find_matches
+        from detmap.analysis.matches import find_matches
 
-        with use_threads(self._threads):
-            table = find_matches(self._at_iou(iou), _confidence(confidence, score), attributes)
+        table = find_matches(self._at_iou(iou), confidence, attributes)
         return table.filter(classes=classes, outcome=outcome, error=error, image=image)
 
-    @public()
+    @public_method
     def audit(self, *, iou: float | None = None) -> "Audit":
         """Likely label errors, each with a suggested fix, and the images to relabel first.
 
@@ -356,10 +334,9 @@ class Result(BaseResult):
         """
         from detmap.analysis.audit import find_label_errors
 
-        with use_threads(self._threads):
-            return find_label_errors(self._at_iou(iou))
+        return find_label_errors(self._at_iou(iou))
 
-    @public()
+    @public_method
     def crops(
         self,
         table: "MatchTable | Audit",
@@ -373,17 +350,16 @@ class Result(BaseResult):
         `images` is the folder of pictures, by default the evaluation's. Returns warnings about
         those that could not be read.
         """
-        from detmap.api.crops import write_crops
+        from detmap.analysis.crops import write_crops
 
         pictures = images or self._evaluation.options.images
-        return self._unless_allowed(write_crops(table, folder, pictures, top))
+        return write_crops(table, folder, pictures, top)
 
-    @public()
+    @public_method
     def errors(
         self,
         *,
         confidence: float | None = None,
-        score: float | None = None,
         top: int = 10,
         iou: float | None = None,
     ) -> "Errors":
@@ -406,67 +382,61 @@ class Result(BaseResult):
         """
         from detmap.analysis.errors import find_errors
 
-        with use_threads(self._threads):
-            return find_errors(self._at_iou(iou), _confidence(confidence, score), top)
+        return find_errors(self._at_iou(iou), confidence, top)
 
-    @public()
+    @public_method
     def confusion(
         self,
         *,
         confidence: float | None = None,
-        score: float | None = None,
         iou: float | None = None,
     ) -> "Confusion":
         """The confusion matrix, with background, by default at the confidence of the best F1."""
-        from detmap.analysis.confusion import confusion
+        from detmap.analysis.errors.confusion import confusion
 
-        with use_threads(self._threads):
-            return confusion(self._at_iou(iou), _confidence(confidence, score))
+        return confusion(self._at_iou(iou), confidence)
 
-    @public()
+    @public_method
     def calibration(
         self,
         *,
         bins: int = 10,
         confidence: float | None = None,
-        score: float | None = None,
         iou: float | None = None,
     ) -> "Calibration":
         """Confidence against precision, for all detections or those of at least `confidence`."""
-        from detmap.analysis.calibration import calibration
+        from detmap.analysis.errors.calibration import calibration
 
-        return calibration(self._at_iou(iou), bins, _confidence(confidence, score))
+        return calibration(self._at_iou(iou), bins, confidence)
 
-    @public()
+    @public_method
     def miss_rate(self, *, iou: float | None = None) -> "MissRate":
         """Miss rate against false positives per image, and its log-average."""
-        from detmap.analysis.miss_rate import miss_rate
+        from detmap.analysis.fppi import miss_rate
 
         return miss_rate(self._at_iou(iou))
 
-    @public()
+    @public_method
     def froc(self, *, iou: float | None = None) -> "Froc":
         """Sensitivity against false positives per image, and its mean at 1/8 to 8 per image."""
-        from detmap.analysis.froc import froc
+        from detmap.analysis.fppi import froc
 
         return froc(self._at_iou(iou))
 
-    @public()
+    @public_method
     def lrp(self) -> "Lrp":
         """Optimal localisation-recall-precision error and its three parts. Lower is better."""
         from detmap.analysis.lrp import find_lrp
 
-        with use_threads(self._threads):
-            return find_lrp(self._evaluation.scoring)
+        return find_lrp(self._evaluation.scoring)
 
-    @public()
+    @public_method
     def slices(
         self,
         by: str | Sequence[str] | None = None,
         *,
         tags: PathLike | Mapping[Any, Any] | None = None,
         confidence: float | None = None,
-        score: float | None = None,
         iou: float | None = None,
     ) -> "Slices":
         """The figures for each value of an attribute of the images or the objects.
@@ -492,11 +462,9 @@ class Result(BaseResult):
         """
         from detmap.analysis.slices import slices
 
-        with use_threads(self._threads):
-            found = slices(self._at_iou(iou), by, tags, _confidence(confidence, score))
-        return self._screened(found)
+        return slices(self._at_iou(iou), by, tags, confidence)
 
-    @public()
+    @public_method
     def intervals(
         self,
         *,
@@ -514,17 +482,13 @@ class Result(BaseResult):
             The independent unit: an attribute of the images or a column of `tags`, or "image",
             "folder" or "block". By default it is found, so that a video counts once.
         """
-        from detmap.analysis.intervals import Bootstrap, find_intervals
+        from detmap.analysis.intervals import Resampling, find_intervals
         from detmap.analysis.units import Grouping
 
-        with use_threads(self._threads):
-            units = Grouping(group_by, tags).units(self._evaluation)
-            found = find_intervals(
-                self._evaluation.scoring, units, Bootstrap(resamples, level, seed)
-            )
-        return self._screened(found)
+        units = Grouping(group_by, tags).units(self._evaluation)
+        return find_intervals(self._evaluation.scoring, units, Resampling(resamples, level, seed))
 
-    @public()
+    @public_method
     def compare(
         self,
         other: "Result",
@@ -544,15 +508,15 @@ class Result(BaseResult):
 
         Both must come from the same ground truth, under the same rules.
         """
-        from detmap.analysis.comparable import require_comparable
         from detmap.analysis.compare import Request, compare_evaluations
-        from detmap.analysis.intervals import Bootstrap
+        from detmap.analysis.compare.comparable import require_comparable
+        from detmap.analysis.intervals import Resampling
 
-        _require_result(other)
+        _include(other)
         a, b = self._evaluation, other._evaluation
         require_comparable(a.scoring, b.scoring)
         request = Request(
-            Bootstrap(resamples, level, seed),
+            Resampling(resamples, level, seed),
             by=by,
             tags=tags,
             group_by=group_by,
@@ -560,13 +524,10 @@ class Result(BaseResult):
             confidence=confidence,
             fail_if_drop=fail_if_drop,
             prove=prove,
-            allow=self.options.get("allow", ()),
         )
-        with use_threads(self._threads):
-            comparison = compare_evaluations(a, b, request.checked())
-        return self._screened(comparison)
+        return compare_evaluations(a, b, request.checked())
 
-    @public()
+    @public_method
     def plot(
         self,
         kind: PlotKind = "precision-recall",
@@ -574,7 +535,6 @@ class Result(BaseResult):
         *,
         classes: str | Iterable[str] | None = None,
         confidence: float | None = None,
-        score: float | None = None,
         iou: float | None = None,
     ) -> "Figure":
         """A matplotlib figure, which needs the `plot` extra.
@@ -590,16 +550,15 @@ class Result(BaseResult):
         confidence
             As `confusion` and `calibration` take it.
         """
+        from detmap.analysis import plots
         from detmap.display import charts
-        from detmap.report import plots
 
-        figure = plots.plot(self._evaluation, kind, classes, _confidence(confidence, score), iou)
+        figure = plots.plot(self._evaluation, kind, classes, confidence, iou)
         if path is not None:
-            with guard_inputs(self._evaluation.inputs):
-                charts.save(figure, path)
+            charts.save(figure, path)
         return figure
 
-    @public()
+    @public_method
     def report(
         self,
         path: PathLike,
@@ -635,20 +594,17 @@ class Result(BaseResult):
         resamples, level, seed, group_by
             As for `intervals`. By default 1,000 resamples, or 200 above 100,000 detections.
         """
-        from detmap.report.html import write_report
+        from detmap.report import write_report
 
         if other is not None:
-            _require_result(other)
+            _include(other)
         evaluations = [each._evaluation for each in (self, other) if each is not None]
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
         options |= {"picture_budget": picture_budget, "link_images": link_images}
         options |= {"by": by, "tags": tags, "group_by": group_by}
-        inputs = [path for each in evaluations for path in each.inputs]
-        with use_threads(self._threads), guard_inputs(inputs):
-            report = write_report(path, evaluations, images=images, title=title, **options)
-        return self._screened(report)
+        return write_report(path, evaluations, images=images, title=title, **options)
 
-    @public()
+    @public_method
     def save(self, path: PathLike) -> None:
         """Write an .npz file from which `load` gives this result again, with every analysis.
 
@@ -660,31 +616,24 @@ class Result(BaseResult):
         the other arrays. Those are the columns of the objects and the detections, which `load`
         scores again.
         """
-        from detmap.api import saved_result
+        from detmap.output import write_atomically
+        from detmap.storage import results
 
-        with guard_inputs(self._evaluation.inputs):
-            write_atomically(path, saved_result.encode(self._evaluation))
+        write_atomically(path, results.encode(self._evaluation))
 
     @classmethod
-    @public()
     def load(cls, path: PathLike, *, threads: int | None = None) -> "Result":
         """Read what `save` wrote. A damaged file is an `InputError`."""
-        from detmap.api import saved_result
+        from detmap.storage import results
 
-        return cls(saved_result.load(path, threads))
+        with Run(threads) as run:
+            return run.finish(cls(results.load(path, threads)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave a process as `save` would write it, since readers keep closures and open views."""
-        from detmap.api import saved_result
+        from detmap.storage import results
 
-        return _unpickle, (saved_result.encode(self._evaluation), self._threads)
-
-    def _screened(self, analysis: Warned) -> Warned:
-        return replace(analysis, warnings=self._unless_allowed(analysis.warnings))
-
-    def _unless_allowed(self, warnings: Iterable[InputWarning]) -> list[InputWarning]:
-        """An analysis's warnings, without the codes that the evaluation's `allow` names."""
-        return Options(allow=self.options.get("allow")).screen(spell_warnings(warnings))
+        return _unpickle, (results.encode(self._evaluation), self._evaluation.options.threads)
 
     def _at_iou(self, iou: float | None) -> "MatchesAtIou":
         from detmap.analysis.at_iou import MatchesAtIou
@@ -693,27 +642,76 @@ class Result(BaseResult):
 
 
 def evaluation_of(result: Result | PathLike) -> Evaluation:
-    """What a result, or the file of a saved one, was made from."""
-    return (result if isinstance(result, Result) else Result.load(result))._evaluation
+    """Give what a result, or the file of a saved one, was made from."""
+    from detmap.storage import results
+
+    if isinstance(result, Result):
+        current_run().inputs.update(result._evaluation.inputs)
+        return result._evaluation
+    return results.load(result, current_run().threads)
 
 
 def _unpickle(content: bytes, threads: int | None) -> Result:
-    from detmap.api import saved_result
+    from detmap.storage import results
 
-    return Result(saved_result.decode(content, "the pickled result", threads))
-
-
-def _confidence(confidence: float | None, score: float | None) -> float | None:
-    return either("confidence", confidence, "score", score)
+    return Result(results.decode(content, "the pickled result", threads))
 
 
-def _require_result(other: Any) -> None:
+def _include(other: Any) -> None:
+    """Add a second result's inputs and options to the run."""
     if not isinstance(other, Result):
         raise InputError(f"other must be a Result of detmap.evaluate, not {type(other).__name__}")
+    current_run().inherit(other._provenance or Provenance())
 
 
 def _compute_curves(
     ranking: Ranking, threads: int | None, specs: Sequence[CurveSpec]
 ) -> list[Curves]:
-    with use_threads(threads):
+    with Run(threads):
         return ranking.curves(specs)
+
+
+# ---- Keys for loggers ----------------------------------------------------------------------------
+#
+# Name figures so that experiment loggers accept them.
+#
+# MLflow sets the limits. Its keys hold only letters, digits, spaces and `_-./`, and its file store
+# keeps each as a path, so that no key may also be the folder of another.
+
+ACCEPTED = re.compile(r"[\w. -]*[\w-]")  # Windows drops a file name's last dots and spaces
+CHECKSUM = re.compile(r"--[0-9a-f]{8}\Z")
+MAX_BYTES = 200  # of a name, which leaves room for a prefix in MLflow's 250 characters
+STEM_LENGTH = 45  # characters, which with the checksum stay within MAX_BYTES
+
+
+def flat_figures(
+    mean_ap: float, summary: Mapping[str, float], per_class: Mapping[str, Mapping[str, Any]]
+) -> dict[str, float]:
+    """Put a result's figures under the keys that `BaseResult.scalars` describes."""
+    figures = {"mAP": mean_ap}
+    for name, value in summary.items():
+        if name != "AP":
+            figures[key_part(re.sub(r"@(?=\d+\Z)", "_", name))] = value
+        elif value != mean_ap:  # a derived protocol may call another figure AP
+            figures["AP_overall"] = value
+    taken = set(figures)
+    for name, row in per_class.items():
+        part = key_part(name)
+        for figure, value in row.items():
+            if isinstance(value, float):
+                folder = f"{figure}_per_class" if figure in taken else figure
+                figures[f"{folder}/{part}"] = value
+    return figures
+
+
+def key_part(name: str) -> str:
+    """Give the name itself if loggers accept it, or else its words and a checksum.
+
+    The checksum keeps "C+" apart from "C#". Unlike a counter, it does not depend on which other
+    classes occur, so a class keeps its key from one epoch to the next.
+    """
+    encoded = name.encode(errors="surrogatepass")
+    if ACCEPTED.fullmatch(name) and len(encoded) <= MAX_BYTES and not CHECKSUM.search(name):
+        return name
+    words = "_".join(re.findall(r"[^\W_]+", name))
+    return f"{words[:STEM_LENGTH]}--{zlib.crc32(encoded):08x}"

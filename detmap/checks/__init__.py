@@ -9,9 +9,9 @@ import numpy as np
 from detmap.checks import coordinates, detections, labels
 from detmap.checks.evidence import Evidence
 from detmap.data import Dataset
-from detmap.data.options import Options
+from detmap.data.ids import UNLABELLED_IMAGES
 from detmap.engine import Scoring
-from detmap.io.ids import UNLABELLED_IMAGES
+from detmap.options import Options
 from detmap.utils import InputWarning
 
 # These can explain a figure near zero, so they come first.

@@ -12,6 +12,7 @@ from detmap.data import CROWD, NEGATIVE_SIZE, UNLABELLED, Dataset, Table, conver
 from detmap.keywords import BoxFormat
 from detmap.native import Flags, FloatGrid, Floats
 from detmap.protocols import ANY_SIZE
+from detmap.run import option
 from detmap.utils import InputError, InputWarning
 
 # ---- The pixels of the network's input -----------------------------------------------------------
@@ -110,7 +111,7 @@ def thousandths(evidence: Evidence) -> list[Hypothesis]:
     claim = f"The boxes of {evidence.dt.origin.source} seem to run from 0 to 1000 on both axes"
     remedy = "divided by 1000,"
     if evidence.dt.origin.format == "qwen":
-        remedy = "with --dt-format qwen3"
+        remedy = f"with {option('dt_format', 'qwen3')}"
     orders = {remedy: [0, 1, 2, 3], "divided by 1000 and with x and y exchanged,": [1, 0, 3, 2]}
     return [
         Hypothesis(THOUSANDTHS, claim, how, functools.partial(_in_pixels, sizes, order))
@@ -243,7 +244,7 @@ def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
         return dataset
 
     code, meaning = LAYOUTS[layout]
-    remedy = "with " + " ".join(f"--{side.prefix}-boxes {layout}" for side in sides)
+    remedy = "with " + " ".join(option(f"{side.prefix}_boxes", layout) for side in sides)
     if any(side.origin.names_corners for side in sides):
         remedy = "rewritten as corners,"
     claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].table.box_format}"
@@ -277,7 +278,7 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
         Hypothesis(
             code,
             f"The lines of {side.origin.source} seem to have the score {place} the box",
-            f"with --score-position {end}{_and_option(side, layout)}",
+            f"with {option('score_position', end)}{_and_option(side, layout)}",
             functools.partial(apply, layout),
         )
         for layout in LAYOUTS
@@ -297,7 +298,11 @@ def _transposed(side: SideTable, layout: BoxFormat) -> Hypothesis:
 
 
 def _and_option(side: SideTable, layout: BoxFormat) -> str:
-    return "" if layout == side.table.box_format else f", and --{side.prefix}-boxes {layout},"
+    return (
+        ""
+        if layout == side.table.box_format
+        else f", and {option(f'{side.prefix}_boxes', layout)},"
+    )
 
 
 def _reread(field: str, layout: BoxFormat, dataset: Dataset, boxes: FloatGrid) -> Dataset:
@@ -360,7 +365,7 @@ def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bo
 
 def _image_sizes(evidence: Evidence, side: SideTable) -> FloatGrid | None:
     """The sizes that scaling one side would use, if all are to be had."""
-    from detmap.io.joining.pixels import in_pixels
+    from detmap.joining.coordinates import in_pixels
 
     is_gt = side is evidence.gt
     try:
@@ -384,7 +389,10 @@ def negative_sizes(evidence: Evidence) -> Warnings:
         rows = np.flatnonzero(_is_negative(table.boxes, table.box_format))
         remedy = "Put each box's left and top edges first"
         if table.box_format == "xyxy" and not side.origin.names_corners:
-            remedy += f", or give --{side.prefix}-boxes xywh if the last two numbers are sizes"
+            remedy += (
+                f", or give {option(f'{side.prefix}_boxes', 'xywh')} if the last two numbers are "
+                "sizes"
+            )
         yield InputWarning(
             "negative-box-size",
             f"{side.locate(rows[0])}: the box {table.boxes[rows[0]].tolist()}, read as "

@@ -22,18 +22,13 @@ from detmap.checks.evidence import (
     finds_more_objects,
 )
 from detmap.data import Dataset, convert_boxes
-from detmap.engine import Scoring, score
+from detmap.data.ids import COCO_IDS, UNLABELLED_IMAGES, canonical_ids, image_name, number_ids
+from detmap.engine import Scoring
 from detmap.engine.matching import NOT_SCORED, match
-from detmap.engine.selection import merge_classes, select
-from detmap.io.ids import (
-    COCO_IDS,
-    UNLABELLED_IMAGES,
-    canonical_ids,
-    image_name,
-    number_ids,
-)
 from detmap.native import Flags, Indices
+from detmap.pipeline import merge_classes, score, select
 from detmap.protocols import ANY_SIZE, Protocol
+from detmap.run import option
 from detmap.utils import InputWarning, first_few
 
 # ---- Classes -------------------------------------------------------------------------------------
@@ -93,11 +88,11 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
     is_numbered = all(isinstance(each, int) for each in detected)
     if is_numbered and evidence.options.dt_names is None and evidence.options.class_map is None:
         meant = {ids[old]: names[new] for old, new in label_of.items()}
-        from detmap.io.names import read_names
+        from detmap.formats.names import read_names
 
         for preset in PRESETS:
             if meant.items() <= read_names(preset).items():
-                return f"Give --dt-names {preset}"
+                return f"Give {option('dt_names', preset)}"
         # Every number needs a name, even one that stands for no labelled class.
         own = dict(
             zip(
@@ -108,20 +103,21 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
         )
         unscored = own.keys() - set(ids)
         others = {each: own[each] if each in unscored else f"class {each}" for each in detected}
-        return _give("--dt-names", dict(sorted((others | meant).items())))
+        return _give("dt_names", dict(sorted((others | meant).items())))
     if labelled.isdisjoint(moved):  # a class map renames on both sides
-        from detmap.io.class_map import read_class_map
+        from detmap.formats.names import read_class_map
 
         given = (
             {} if evidence.options.class_map is None else read_class_map(evidence.options.class_map)
         )
-        return _give("--class-map", given | moved)
-    return "Correct the detections' class names, or their order in --dt-names."
+        return _give("class_map", given | moved)
+    return f"Correct the detections' class names, or their order in {option('dt_names')}."
 
 
-def _give(flag: str, mapping: Mapping[Any, str | None]) -> str:
+def _give(keyword: str, mapping: Mapping[Any, str | None]) -> str:
+    """Spell an option whose value is this mapping, as JSON that a shell leaves whole."""
     text = json.dumps(mapping, ensure_ascii=False).replace("'", "\\u0027")
-    return f"Give {flag} '{text}'"
+    return f"Give {option(keyword, text)}"
 
 
 def _schemes(dataset: Dataset) -> list[Hypothesis]:
@@ -248,14 +244,14 @@ def one_class(evidence: Evidence) -> Warnings:
             ONE_CLASS,
             f"Every detection of {evidence.dt.origin.source} has the class {name!r}, but many lie "
             "on objects of other classes. Save each detection's class, or if the model has none, "
-            f"give --class-agnostic: {evidence.would_be(merged)}.",
+            f"give {option('class_agnostic', True)}: {evidence.would_be(merged)}.",
         )
 
 
 def unknown_classes(evidence: Evidence) -> Warnings:
     """Detections of classes that the ground truth does not list, which scoring leaves out."""
     classes, table = evidence.unfiltered.classes, evidence.dt.table
-    if classes.listed is None or classes.listed.all() or evidence.protocol.benchmark:
+    if classes.listed is None or classes.listed.all() or evidence.challenge.keeps_other_classes:
         return
     counts = np.bincount(table.label, minlength=len(classes.ids)) * ~classes.listed
     if counts.any():
@@ -401,7 +397,7 @@ def no_detections(evidence: Evidence) -> Warnings:
     if len(evidence.unfiltered.detections):
         return
     if (least := evidence.options.min_score) is not None:
-        message = f"--min-score {least:g} leaves no detections, so every object is missed."
+        message = f"{option('min_score', least)} leaves no detections, so every object is missed."
         yield InputWarning("no-detections", message)
     else:
         yield InputWarning(
@@ -426,7 +422,8 @@ def nothing_matches(evidence: Evidence) -> Warnings:
         yield InputWarning(
             "no-class-in-common",
             f"No class has both objects and detections. The ground truth has {labelled}, and the "
-            f"detections have {detected}. Give --names or --dt-names if one side has indices.",
+            f"detections have {detected}. Give {option('names')} or {option('dt_names')} if one "
+            "side has indices.",
         )
         return
     possible, tp = min(objects.sum(), detections.sum()), count_tp(scoring)
@@ -465,7 +462,7 @@ def few_images(evidence: Evidence) -> Warnings:
             f"{evidence.dt.origin.source} has no detections for {len(videos):,} of the videos or "
             f"folders ({first_few(videos, 3)}), which hold {np.count_nonzero(is_left_out):,} of "
             f"the {len(names):,} images, so their objects count as missed. Add their results, or "
-            f"give --only-images: without them, {evidence.would_be(subset)}.",
+            f"give {option('only_images')}: without them, {evidence.would_be(subset)}.",
         )
     elif _looks_partial(counts[labelled]):
         subset = score(select(dataset, evidence.protocol, covered), evidence.protocol)
@@ -473,8 +470,8 @@ def few_images(evidence: Evidence) -> Warnings:
             FEW_IMAGES,
             f"{len(missing):,} of {np.count_nonzero(labelled):,} images with objects have no "
             f"detections ({first_few((names[image] for image in missing), 2)}), so their objects "
-            "count as missed. If the model ran on a subset, finish the run or give --only-images: "
-            f"on the images with detections, {evidence.would_be(subset)}.",
+            "count as missed. If the model ran on a subset, finish the run or give "
+            f"{option('only_images')}: on the images with detections, {evidence.would_be(subset)}.",
         )
 
 
@@ -501,7 +498,7 @@ def _videos_without_results(
     dataset: Dataset, labelled: Flags, covered: Flags
 ) -> tuple[list[str], Flags]:
     """The videos or folders that have objects and no detection at all, and their images."""
-    from detmap.io.videos import videos_or_folders
+    from detmap.formats.attributes import videos_or_folders
 
     video, names = number_ids(videos_or_folders(dataset))
     has_results = np.bincount(video, covered) > 0
@@ -569,9 +566,12 @@ def cap(evidence: Evidence) -> Warnings:
         lifted = score(evidence.scoring.dataset, uncapped)
         if not abs(lifted.summary.map - evidence.scoring.summary.map) >= LEAST_EFFECT:
             return
-        message += f"With --max-dets all, {evidence.would_be(lifted)}."
+        message += f"With {option('max_dets', 'all')}, {evidence.would_be(lifted)}."
     else:
-        message += "Give --max-dets all to score them, or run `detmap check` to see the effect."
+        message += (
+            f"Give {option('max_dets', 'all')} to score them, or run `detmap check` to see the "
+            "effect."
+        )
     yield InputWarning("cap-cuts-detections", message)
 
 
@@ -582,7 +582,7 @@ def never_predicted(evidence: Evidence) -> Warnings:
     is_missing = (objects > 0) & (scoring.ranking.detections == 0)
     if not is_missing.any() or evidence.options.min_score is not None:
         return
-    if evidence.protocol.benchmark:  # each has a warning of its own for that
+    if evidence.challenge.keeps_other_classes:  # it has a warning of its own for that
         return
     names = dataset.classes.display_names()
     if len(dataset.images.ids) < len(unfiltered.images.ids):
@@ -603,7 +603,7 @@ def never_predicted(evidence: Evidence) -> Warnings:
             f"{evidence.dt.origin.source} never predicts {len(missing):,} of the "
             f"{np.count_nonzero(objects):,} labelled classes, so each scores 0: "
             f"{first_few(missing, MOST_NAMED)}. If the model knows them by other names, give "
-            "--class-map. To leave them out, give --shared-classes: "
+            f"{option('class_map')}. To leave them out, give {option('shared_classes', True)}: "
             f"{evidence.would_be(others)}.",
         )
 
@@ -730,14 +730,14 @@ def duplicates(evidence: Evidence) -> Warnings:
 def _unsuppressed(evidence: Evidence) -> Warnings:
     if evidence.options.nms is not None or _duplicate_share(evidence) < DUPLICATE_SHARE:
         return
-    from detmap.engine.nms import suppress
+    from detmap.engine.edits import suppress
 
     hypothesis = Hypothesis("no-nms", "", "", functools.partial(suppress, overlap=NMS_OVERLAP))
     if best := evidence.best_hypothesis([hypothesis], _ranks_better):
         yield InputWarning(
             hypothesis.code,
             f"Many detections of {evidence.dt.origin.source} are duplicates of a better one. Were "
-            f"they saved before non-maximum suppression? With --nms {NMS_OVERLAP}, "
+            f"they saved before non-maximum suppression? With {option('nms', NMS_OVERLAP)}, "
             f"{evidence.would_be(best[1])}.",
         )
 

@@ -8,14 +8,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from detmap.challenges import challenge_of
+from detmap.challenges.base import Challenge
 from detmap.data import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
 from detmap.data.columns import count_keys
-from detmap.data.options import Options
-from detmap.engine import Scoring, score
+from detmap.engine import Scoring
 from detmap.engine.matching import match
-from detmap.engine.selection import MERGED_CLASS, merge_classes, select
 from detmap.geometry import geometry
 from detmap.native import Flags, FloatGrid, Ints
+from detmap.options import Options
+from detmap.pipeline import MERGED_CLASS, merge_classes, score, select
 from detmap.protocols import Protocol
 from detmap.utils import InputWarning
 
@@ -124,7 +126,7 @@ class Evidence:
         if not hypotheses or not len(self.unfiltered.detections):
             return None
         dataset, as_written = self._trial
-        if is_better is None and self.protocol.benchmark is None:
+        if is_better is None and self.challenge.can_be_narrowed:
             hypotheses = [each for each in hypotheses if self._matches_more(each)]
         is_better = is_better or finds_more_objects
         trials = [
@@ -173,15 +175,19 @@ class Evidence:
     def trial_protocol(self) -> Protocol:
         """The protocol with the mAP as its only figure, since trials are compared on no other."""
         protocol = self.protocol
-        if protocol.benchmark is not None or protocol.headline.size is not None:
+        if not self.challenge.can_be_narrowed or protocol.headline.size is not None:
             return protocol
         return replace(protocol, size_ranges=protocol.size_ranges[:1], summary=(protocol.headline,))
+
+    @property
+    def challenge(self) -> Challenge:
+        return challenge_of(self.protocol)
 
     @functools.cached_property
     def _chosen(self) -> tuple[Flags | None, Flags | None]:
         unfiltered, scored = self.unfiltered, self.scoring.dataset
         classes = _among(unfiltered.classes, scored.classes)
-        if self.protocol.benchmark is not None:  # there, classes that were left out stay unlisted
+        if self.challenge.keeps_other_classes:
             classes = scored.classes.listed
         images = _among(unfiltered.images, scored.images)
         return images, unfiltered.classes.listed if self.is_class_agnostic else classes

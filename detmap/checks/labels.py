@@ -7,9 +7,10 @@ import numpy as np
 
 from detmap.checks.evidence import Evidence, Warnings, format_figure
 from detmap.data import CROWD, DIFFICULT, EXCLUDED, IGNORE, IGNORE_REGION, convert_boxes
-from detmap.io.ids import folded_name
+from detmap.data.ids import folded_name
 from detmap.native import Flags
 from detmap.protocols import LVIS, ORDINARY
+from detmap.run import either_size_option, option
 from detmap.utils import InputWarning, first_few
 
 ENOUGH_OBJECTS = 5
@@ -36,8 +37,8 @@ def sizes_without_pixels(evidence: Evidence) -> Warnings:
     if evidence.options.sizes is not None and not evidence.unfiltered.in_pixels:
         yield InputWarning(
             "image-sizes-unknown",
-            "--sizes are in pixels, but the sizes of the images are unknown, so those figures are "
-            "undefined. Give --images or --image-sizes.",
+            f"{option('sizes')} are in pixels, but the sizes of the images are unknown, so those "
+            f"figures are undefined. Give {either_size_option()}.",
         )
 
 
@@ -48,8 +49,8 @@ def unlisted(evidence: Evidence) -> Warnings:
         ("objects-on-unlisted-images", "images", unfiltered.images, table.image),
         ("objects-of-unlisted-classes", "categories", unfiltered.classes, table.label),
     ):
-        is_benchmark_class = what == "categories" and evidence.protocol.benchmark is not None
-        if among.listed is None or among.listed.all() or is_benchmark_class:
+        is_context = what == "categories" and evidence.challenge.keeps_other_classes
+        if among.listed is None or among.listed.all() or is_context:
             continue
         if len(rows := np.flatnonzero(~among.listed[column])):
             ids = first_few(among.ids[number] for number in np.unique(column[rows]))
@@ -147,7 +148,7 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
     )
     if evidence.geometry.is_box and len(unfiltered.detections):
         summary = evidence.rescore(replace(unfiltered, objects=replace(table, area=None))).summary
-        by_size = [each for each in summary.metric_values if each.figure.size]
+        by_size = [each for each in summary.metric_values if each.spec.size]
         figures = [f"{each.name} {format_figure(each.value)}" for each in by_size[:3]]
         message += f": the boxes' areas would give {', '.join(figures)}" if figures else ""
     yield InputWarning("placeholder-areas", f"{message}.")
@@ -155,13 +156,14 @@ def placeholder_areas(evidence: Evidence) -> Warnings:
 
 def ignore_flags(evidence: Evidence) -> Warnings:
     protocol, table, origin = evidence.protocol, evidence.gt.table, evidence.gt.origin
-    if protocol.ignore != ORDINARY or protocol.benchmark or table.flags is None:
+    if protocol.ignore != ORDINARY or evidence.challenge.reads_flags_itself or table.flags is None:
         return
     if not (count := np.count_nonzero(table.flags & (IGNORE | CROWD | EXCLUDED) == IGNORE)):
         return
     message = (
-        f'{count:,} objects of {origin.source} have an "ignore" flag, which {protocol.name} does '
-        "not honour, so they count like any other. To leave them out, give --ignore 'ignore'."
+        f'{count:,} objects of {origin.source} have an "ignore" flag, which {protocol.name} '
+        "does not honour, so they count like any other. To leave them out, give "
+        f"{option('ignore', 'ignore')}."
     )
     if len(evidence.unfiltered.detections):
         honoured = evidence.rescore(evidence.unfiltered, replace(protocol, ignore=LVIS.ignore))
@@ -172,7 +174,11 @@ def ignore_flags(evidence: Evidence) -> Warnings:
 def difficult_flags(evidence: Evidence) -> Warnings:
     """VOC's and DOTA's difficult objects, under rules that count them."""
     protocol, table = evidence.protocol, evidence.gt.table
-    if protocol.difficult != ORDINARY or protocol.benchmark or table.flags is None:
+    if (
+        protocol.difficult != ORDINARY
+        or evidence.challenge.reads_flags_itself
+        or table.flags is None
+    ):
         return
     is_counted = table.flags & (DIFFICULT | CROWD | EXCLUDED | IGNORE_REGION) == DIFFICULT
     if not is_counted.any():
@@ -180,7 +186,8 @@ def difficult_flags(evidence: Evidence) -> Warnings:
     message = (
         f"{np.count_nonzero(is_counted):,} objects of {evidence.gt.origin.source} are marked "
         f"difficult, and {protocol.name} counts them like any other. VOC's rules leave them out: "
-        "give --protocol voc12, or keep these rules and give --ignore 'difficult'"
+        f"give {option('protocol', 'voc12')}, or keep these rules and give "
+        f"{option('ignore', 'difficult')}"
     )
     if len(evidence.unfiltered.detections):
         ignored = replace(evidence.unfiltered, objects=table.with_flag(EXCLUDED, is_counted))
@@ -197,16 +204,16 @@ def federated_labels(evidence: Evidence) -> Warnings:
         yield InputWarning(
             "looks-like-lvis",
             f"{source} looks like LVIS, where an image is labelled for only some classes. Under "
-            f"{protocol.name}, right detections of the others count as false. "
-            "Give --protocol lvis.",
+            f"{protocol.name}, right detections of the others count as false. Give "
+            f"{option('protocol', 'lvis')}.",
         )
     if protocol.verified_only and unfiltered.verified is None:
         yield InputWarning(
             "no-verified-labels",
             f"{protocol.name} scores a class only in images where it is verified, and nothing "
             f"says where classes are absent from {source}. Detections in images without their "
-            "class were left out, which flatters the figures. Give --image-labels or LVIS's "
-            '"neg_category_ids", or choose another protocol.',
+            f"class were left out, which flatters the figures. Give {option('image_labels')} or "
+            'LVIS\'s "neg_category_ids", or choose another protocol.',
         )
 
 
@@ -229,9 +236,9 @@ def placeholder_classes(evidence: Evidence) -> Warnings:
         word = name.lower().translate(MARKS)
         if word not in REGION_NAMES and word not in EMPTY_NAMES:
             continue
-        meaning, remedy = "marks images without objects", "Drop it with --class-map"
+        meaning, remedy = "marks images without objects", f"Drop it with {option('class_map')}"
         if word in REGION_NAMES:
-            meaning, remedy = "marks regions to ignore", f"Give --ignore-regions {name!r}"
+            meaning, remedy = "marks regions to ignore", f"Give {option('ignore_regions', name)}"
         is_named = np.array([each == name for each in unfiltered.classes.names or ()])
         yield InputWarning(
             "placeholder-class",

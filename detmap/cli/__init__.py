@@ -1,8 +1,4 @@
-"""The `detmap` command.
-
-Each command is a module here with `add_arguments(parser)` and `run(args)`, and a row in
-`COMMANDS`. It imports NumPy and the library only inside `run`, so that `--help` is instant.
-"""
+"""The `detmap` program: it sets up the process, reads the arguments and runs one command."""
 
 import argparse
 import atexit
@@ -18,34 +14,39 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from collections.abc import Sequence
+from typing import Any, NoReturn, TextIO
 
 import detmap
-from detmap.keywords import COMMON, GROUPS, OLD_NAMES, OPTIONS, Option, flag_of
-from detmap.utils import InputError, InputWarning, MissingExtraError, progress
-from detmap.utils.output import STANDARD_STREAM, note_input, require_not_input
+from detmap.cli.shared import (
+    BAD_INPUT,
+)
+from detmap.keywords import OPTIONS, flag_of
+from detmap.utils import (
+    STANDARD_STREAM,
+    InputError,
+    MissingExtraError,
+    escape_controls,
+    progress,
+)
 
-if TYPE_CHECKING:
-    from detmap.data.options import Options
-    from detmap.display import Printable
-
+# Each command's module in this folder, and its purpose. The module's `add_<command>` declares the
+# arguments, and sets `run` to the function that takes them.
 COMMANDS = {
-    "eval": "the figures, overall and per class",
-    "check": "what is wrong with these files",
-    "thresholds": "which confidence to deploy",
-    "errors": "where mAP is lost",
-    "matches": "every detection and object, with its outcome",
-    "audit": "which labels are likely wrong",
-    "compare": "is B really better than A",
-    "rank": "many models or checkpoints in one table",
-    "explain": "why two tools disagree",
-    "report": "one HTML file that a colleague can open",
-    "convert": "labels or detections in another format",
-    "metrics": "segmentation, classification, generative, image and language metrics",
+    "eval": ("eval", "the figures, overall and per class"),
+    "check": ("files", "what is wrong with these files"),
+    "thresholds": ("thresholds", "which confidence to deploy"),
+    "errors": ("errors", "where mAP is lost"),
+    "matches": ("errors", "every detection and object, with its outcome"),
+    "audit": ("errors", "which labels are likely wrong"),
+    "compare": ("compare", "is B really better than A"),
+    "rank": ("compare", "many models or checkpoints in one table"),
+    "explain": ("compare", "why two tools disagree"),
+    "report": ("report", "one HTML file that a colleague can open"),
+    "convert": ("files", "labels or detections in another format"),
+    "metrics": ("metrics", "segmentation, classification, generative, image and language metrics"),
 }
 
-DONE, GATE_FAILED, BAD_INPUT, GATE_INCONCLUSIVE = 0, 1, 2, 3
 CRASHED = 70  # not Python's usual 1, which a CI job would take for a failed gate
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 SECONDS_TO_TIDY_UP = 1.0
@@ -135,11 +136,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             parser = _parser(words)
             args = parser.parse_args(words)
-            from detmap.api import command_line
+            from detmap.run import Run
 
-            with command_line() as applied:
+            with Run(is_command=True) as command:
                 args = complete(args, words, parser)
-                args.applied = applied
+                command.configure(*map(vars(args).get, ("threads", "allow", "strict")))
                 return int(args.run(args))
         finally:
             sys.stdout.flush()
@@ -169,7 +170,6 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         """The message may quote a file's name."""
-        from detmap.display import escape_controls
 
         super().error(escape_controls(message))
 
@@ -186,17 +186,14 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     chosen = [name for name in COMMANDS if name in words[:1]]
     for name in chosen or COMMANDS:
-        purpose = COMMANDS[name]
+        module, purpose = COMMANDS[name]
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if chosen:
-            module = importlib.import_module(f"detmap.cli.{name}")
-            command.set_defaults(run=module.run)
-            module.add_arguments(command)
+            getattr(importlib.import_module(f"detmap.cli.{module}"), f"add_{name}")(command)
     return parser
 
 
 def _fail(message: str) -> int:
-    from detmap.display import escape_controls
 
     # Under --strict each warning has a line. Any other line break comes from a name.
     lines = re.split(r"\n(?=\[[a-z0-9-]+\] )", message)
@@ -205,153 +202,17 @@ def _fail(message: str) -> int:
     return BAD_INPUT
 
 
-# ---- What the commands have in common ------------------------------------------------------------
-
-
-def add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("gt", metavar="GT", help="the ground truth: a file or a folder")
-    parser.add_argument("dt", metavar="DT", help="the detections: a file or a folder")
-
-
-def add_options(parser: argparse.ArgumentParser, omit: Collection[str] = ()) -> None:
-    """Add `--json` and the shared options. Call it last, so that a command's own come first."""
-    groups = {title: parser.add_argument_group(title) for title in GROUPS}
-    groups[COMMON].add_argument("--json", action="store_true", help="print one JSON object instead")
-    for name, option in OPTIONS.items():
-        if name in omit:
-            continue
-        spellings = [name, *(old for old, new in OLD_NAMES.items() if new == name)]
-        groups[option.group].add_argument(*map(flag_of, spellings), **_settings(option))
-
-
-def _settings(option: Option) -> dict[str, Any]:
-    """A flag that is not given is None, so that the keyword's default applies."""
-    if option.default is False:
-        return {"action": "store_true", "default": None, "help": option.help}
-    default = "" if option.default is None else f" (default: {option.default})"
-    return {
-        "action": "append" if option.repeats else "store",
-        "choices": option.choices or None,
-        "help": option.help + default,
-        "metavar": option.metavar,
-        "type": option.parse,
-    }
-
-
-def add_bootstrap(parser: argparse.ArgumentParser, resamples: int | None = 1000) -> None:
-    group = parser.add_argument_group("intervals")
-    usual = f"default: {resamples or '1000, or 200 for a large set'}"
-    group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
-    group.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
-    group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    add_group_by(group)
-
-
-def add_group_by(parser: Any) -> None:
-    parser.add_argument(
-        "--group-by",
-        metavar="ATTRIBUTE",
-        help="the independent unit: an attribute, or image, folder or block (default: found)",
-    )
-
-
-def bootstrap(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of resampling. The unit may be a column of the tags."""
-    return {
-        name: getattr(args, name) for name in ("resamples", "level", "seed", "group_by", "tags")
-    }
-
-
-def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The shared options that were given, as keywords of `detmap.evaluate`."""
-    values = {name: getattr(args, name, None) for name in OPTIONS if name != "config"}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def options(args: argparse.Namespace) -> "Options":
-    from detmap.data.options import Options
-
-    return Options.of(keywords(args))
-
-
-def tell(message: str) -> None:
-    """Write a line on standard error."""
-    from detmap.display import escape_controls
-
-    sys.stdout.flush()
-    sys.stderr.write(f"{escape_controls(message)}\n")
-
-
-def screen(args: argparse.Namespace, warnings: Iterable[InputWarning]) -> list[InputWarning]:
-    """The warnings that --allow leaves. Under --strict, any of them is an error."""
-    from detmap.data.options import Options
-
-    return Options(allow=args.allow, strict=args.strict).screen(warnings)
-
-
-def text(*results: "Printable") -> str:
-    """The results' printouts without their warnings, which go to standard error."""
-    from detmap import display
-    from detmap.display import sections_of
-
-    return display.text(section for result in results for section in sections_of(result))
-
-
-def show(
-    args: argparse.Namespace,
-    printout: "str | Printable",
-    document: Any,
-    warnings: Collection[InputWarning],
-) -> None:
-    """Print `printout`, or under `--json` the document. Warnings come last, where they are seen.
-
-    Both record the options that were applied. An output named "-" takes the printout's place.
-    """
-    from detmap.data.options import values_of
-    from detmap.utils.output import json_text
-
-    allowed = values_of(getattr(args, "allow", None))
-    warnings = [warning for warning in warnings if warning.code not in allowed]
-    if args.json:
-        options = {"options": args.applied} if args.applied else {}
-        sys.stdout.write(f"{json_text({**document, **options, 'warnings': warnings})}\n")
-    elif not args.writes_stdout:
-        printout = printout if isinstance(printout, str) else text(printout)
-        sys.stdout.write(f"{_with_options(printout, args)}\n")
-    for warning in warnings:
-        tell(str(warning))
-
-
-def _with_options(printout: str, args: argparse.Namespace) -> str:
-    if not args.applied:
-        return printout
-    from detmap import display
-    from detmap.display import markdown
-    from detmap.display.overview import option_sections
-
-    render = markdown.markdown if getattr(args, "markdown", False) else display.text
-    record = render(option_sections(args.applied))
-    return printout if record in printout else f"{printout}\n\n{record}"
-
-
 # ---- Arguments that stand in files, and an early check of the outputs ----------------------------
 
-OUTPUTS = (
-    "output",
-    "csv",
-    "save",
-    "changes",
-    "plot",
-    "table",
-    "coco",
-)  # flags that name a file to write
+OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco")  # flags that name a file to write
 INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source")
 
 
 def complete(
     args: argparse.Namespace, words: Sequence[str], parser: argparse.ArgumentParser
 ) -> argparse.Namespace:
-    from detmap.api import expand_values
+    from detmap.options import expand_values
+    from detmap.run import note_input
 
     if getattr(args, "config", None) is not None:
         args = _with_config(args, words, parser)
@@ -361,10 +222,13 @@ def complete(
         raise InputError("only one input can be -, which is standard input")
     for path in [*inputs.values(), *getattr(args, "models", ())]:
         note_input(path)
-    if getattr(args, "json", False) and STANDARD_STREAM in outputs.values():
-        outputs["json"] = STANDARD_STREAM
+    for form in ("json", "markdown"):
+        if getattr(args, form) and STANDARD_STREAM in outputs.values():
+            outputs[form] = STANDARD_STREAM
     targets: dict[str, str] = {}
     for name, path in outputs.items():  # before any work, and before any of them is written
+        from detmap.output import require_not_input
+
         require_not_input(path)
         if (other := targets.setdefault(os.path.realpath(path), name)) != name:
             place = "standard output" if path == STANDARD_STREAM else path
@@ -381,7 +245,7 @@ def _with_config(
     args: argparse.Namespace, words: Sequence[str], parser: argparse.ArgumentParser
 ) -> argparse.Namespace:
     """A flag wins over the file. The command's own keys go through its parser, as flags would."""
-    from detmap.api.config import read_config
+    from detmap.config import read_config
 
     stored = read_config(args.config)
     given = {word.partition("=")[0] for word in words}

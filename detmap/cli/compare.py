@@ -1,14 +1,25 @@
-"""`detmap compare`."""
+"""`detmap compare`, `rank` and `explain`, which set models or protocols side by side."""
 
 import argparse
 
 import detmap
-from detmap import cli
-from detmap.cli import DONE, GATE_FAILED, GATE_INCONCLUSIVE
+from detmap.cli.shared import (
+    DONE,
+    GATE_FAILED,
+    GATE_INCONCLUSIVE,
+    add_inputs,
+    add_options,
+    add_resampling,
+    resampling_keywords,
+    shared_keywords,
+    show,
+    tell,
+)
 from detmap.utils import InputError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_compare(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_compare)
     add = parser.add_argument
     add("gt", metavar="GT", help="the ground truth; it may be left out before two saved results")
     add("a", metavar="A", help="the baseline's detections, or its saved result")
@@ -23,7 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--prove", action="store_true", help="pass only if the interval excludes such a drop")
     add("--thresholds", metavar="FILE", help="take precision and recall at saved thresholds")
-    add("--markdown", action="store_true", help="print tables for a pull request")
     add("--by", metavar="A,B", help="also compare each value of these attributes, as errors does")
     add("--tags", metavar="FILE", help="image attributes to slice by: CSV or JSON")
     add(
@@ -37,41 +47,79 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="C",
         help="for those changes (default: each model's best F1), and for the rates (A's)",
     )
-    cli.add_bootstrap(parser)
-    cli.add_options(parser)
+    add_resampling(parser)
+    add_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    from detmap import display
-    from detmap.api.saved_result import is_saved_result
-    from detmap.display import markdown
+def _compare(args: argparse.Namespace) -> int:
+    from detmap.display import Part
+    from detmap.storage.results import is_saved_result
 
-    if args.markdown and args.json:
-        raise InputError("choose one of --markdown and --json")
     inputs = (args.gt, args.a, args.b) if args.b is not None else (None, args.gt, args.a)
     if args.b is None and not all(map(is_saved_result, inputs[1:])):
         raise InputError("give the ground truth and two models, GT A B, or two saved results")
-    options = cli.bootstrap(args) | cli.keywords(args)
+    options = resampling_keywords(args) | shared_keywords(args)
     for name in ("by", "thresholds", "confidence", "fail_if_drop", "prove"):
         options[name] = getattr(args, name)
     comparison = detmap.compare(*inputs, **options)
-    document, printout = {}, ""
-    if args.json:  # with many classes, each of these takes a while
-        document = comparison.to_dict()
-    else:
-        printout = comparison.to_markdown() if args.markdown else cli.text(comparison)
+    parts = []
     if args.changes is not None or args.confidence is not None:
         changes = comparison.changes(args.confidence)
         if args.changes is not None:
             changes.save(args.changes)
-        confidences = {"confidence_a": changes.confidence_a, "confidence_b": changes.confidence_b}
-        document["changes"] = {"iou": changes.iou, **confidences, "counts": changes.counts}
-        render = markdown.markdown if args.markdown else display.text
-        printout += f"\n\n{render([changes.summary()])}"
-    cli.show(args, printout, document, comparison.warnings)
+        names = ("iou", "confidence_a", "confidence_b", "counts")
+        counts = {name: getattr(changes, name) for name in names}
+        parts.append(Part({"changes": counts}, [changes.summary()]))
+    show(args, comparison, *parts)
     if (gate := comparison.gate) is None or gate.passed:
         return DONE
     for check in gate.checks:
         if check.outcome != "passed":
-            cli.tell(f"{check.outcome}: {check}")
+            tell(f"{check.outcome}: {check}")
     return GATE_FAILED if gate.outcome == "failed" else GATE_INCONCLUSIVE
+
+
+def add_rank(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_rank)
+    add = parser.add_argument
+    add("gt", metavar="GT", help="the ground truth; it may be left out before saved results")
+    add("models", metavar="DT", nargs="+", help="each model's detections, or its saved result")
+    add("--csv", metavar="FILE", help="write the table: CSV, Parquet or JSON")
+    add("--plot", metavar="FILE", help="draw the differences: PNG, SVG or PDF")
+    add("--tags", metavar="FILE", help="image attributes for --group-by: CSV or JSON")
+    add_resampling(parser)
+    add_options(parser)
+
+
+def _rank(args: argparse.Namespace) -> int:
+    from detmap.storage.results import is_saved_result
+
+    gt, models = (
+        (None, [args.gt, *args.models]) if is_saved_result(args.gt) else (args.gt, args.models)
+    )
+    leaderboard = detmap.rank(gt, models, **resampling_keywords(args), **shared_keywords(args))
+    if args.plot is not None:
+        leaderboard.plot(args.plot)
+    if args.csv is not None:
+        leaderboard.save(args.csv)
+    show(args, leaderboard)
+    return DONE
+
+
+def add_explain(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_explain)
+    add_inputs(parser)
+    parser.add_argument(
+        "--from",
+        dest="start",
+        metavar="PROTOCOL",
+        help="where the walk starts; with neither this nor --to, every protocol is listed",
+    )
+    parser.add_argument("--to", dest="end", metavar="PROTOCOL", help="where it ends")
+    add_options(parser)
+
+
+def _explain(args: argparse.Namespace) -> int:
+    explanation = detmap.explain(args.gt, args.dt, args.start, args.end, **shared_keywords(args))
+    show(args, explanation)
+    return DONE

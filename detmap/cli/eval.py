@@ -4,21 +4,31 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import detmap
-from detmap import cli
-from detmap.cli import DONE, GATE_FAILED
-from detmap.utils import InputError, InputWarning
+from detmap.cli.shared import (
+    DONE,
+    GATE_FAILED,
+    add_inputs,
+    add_options,
+    add_resampling,
+    resampling_keywords,
+    shared_keywords,
+    show,
+    tell,
+)
+from detmap.utils import InputError
 
 if TYPE_CHECKING:
-    from detmap.api.result import BaseResult
-    from detmap.cli.gates import Outcome
+    from detmap.analysis.limits import Bound, BoundCheck
+    from detmap.api.result import BaseResult, Result
+    from detmap.display import Section
 
 ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "froc", "by", "tags", "plots", "save")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    cli.add_inputs(parser)
+def add_eval(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_eval)
+    add_inputs(parser)
     parser.add_argument("--csv", metavar="FILE", help="write the per-class table")
-    parser.add_argument("--markdown", action="store_true", help="print tables for a pull request")
     parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
     parser.add_argument("--plots", metavar="DIR", help="draw the plots into this folder")
     parser.add_argument(
@@ -52,76 +62,74 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lrp", action="store_true", help="add the optimal LRP error")
     parser.add_argument("--froc", action="store_true", help="add the FROC's mean sensitivity")
     parser.add_argument("--ci", action="store_true", help="add confidence intervals")
-    cli.add_bootstrap(parser)
+    add_resampling(parser)
     parser.add_argument(
         "--scheduler",
         metavar="ADDRESS",
         help="score a folder of shards on this Dask cluster, or with `local` on a new one here",
     )
-    cli.add_options(parser)
+    add_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    from detmap.api.evaluate import evaluate_model
+def _eval(args: argparse.Namespace) -> int:
+    from detmap.display import Part
 
-    if args.markdown and args.json:
-        raise InputError("choose one of --markdown and --json")
     if args.group_by is not None and not args.ci and args.config is None:
         raise InputError("--group-by sets the unit of intervals: give --ci too, or slice with --by")
     bounds = []
     if args.fail_under or args.fail_over:
-        from detmap.cli.gates import Gates, parse_bounds
+        from detmap.analysis.limits import parse_bounds
 
-        bounds = parse_bounds(args)
-    evaluation: Any = None
-    result: Any
+        bounds = parse_bounds(args.fail_under, args.fail_over)  # before any work
     if args.scheduler is None:
-        evaluation = evaluate_model(args.gt, args.dt, cli.options(args))
-        result = detmap.Result(evaluation)
+        result: Any = detmap.evaluate(args.gt, args.dt, **shared_keywords(args))
     else:
         result = _evaluate_on_cluster(args)
-    additions: dict[str, Any] = {}  # by their keys in the JSON
-    if args.thresholds is not None:
-        additions["thresholds"] = result.thresholds(saved=args.thresholds)
-    if args.lrp:
-        additions["lrp"] = result.lrp()
-    if args.froc:
-        additions["froc"] = result.froc()
-    if args.by is not None or args.tags is not None:
-        additions |= _slices(args, result, evaluation, additions.get("thresholds"))
-    if args.ci:
-        additions["ci"] = result.intervals(**cli.bootstrap(args))
-    warnings = [
-        warning
-        for each in (result, *additions.values())
-        for warning in getattr(each, "warnings", ())
-    ]
-    warnings = cli.screen(args, dict.fromkeys(warnings))
-    gates = []
-    if bounds:
-        figures = Gates(args, result, evaluation, additions)
-        gates = [outcome for bound in bounds for outcome in figures.check(bound)]
-    failures = [str(gate) for gate in gates if not gate.passed]
+    analyses = _analyses(args, result)
+    checks = _check_bounds(bounds, result, analyses, args.tags) if bounds else []
+    failures = [str(check) for check in checks if not check.passed]
     if args.verify:
-        from detmap.api.verification import verify
+        from detmap.api.result import evaluation_of
+        from detmap.verification import verify
 
-        additions["verify"] = verification = verify(evaluation, args.gt, args.dt)
+        analyses["verify"] = verification = verify(evaluation_of(result), args.gt, args.dt)
         failures += [] if verification.passed else ["pycocotools does not confirm these figures"]
     _write_files(args, result)
-
-    printout, document = "", {}
-    if args.json:
-        document = result.to_dict() | {key: each.to_dict() for key, each in additions.items()}
-        if "slices" in document:  # as `detmap errors` has them
-            document |= {key: document["slices"][key] for key in ("score", "slices")}
-    elif args.markdown:
-        printout = _markdown(args, [result, *additions.values()], gates, warnings)
-    else:
-        printout = cli.text(result, *additions.values())
-    cli.show(args, printout, document, warnings)
+    heading = [Part({}, _markdown_heading(args, checks))] if args.markdown else []
+    # Slices stand at the top of the JSON, as `detmap errors` has them.
+    parts = [each if key == "slices" else Part.under(key, each) for key, each in analyses.items()]
+    show(args, *heading, result, *parts)
     for failure in failures:
-        cli.tell(f"failed: {failure}")
+        tell(f"failed: {failure}")
     return GATE_FAILED if failures else DONE
+
+
+def _analyses(args: argparse.Namespace, result: "Result") -> dict[str, Any]:
+    """Run the analyses that the flags ask for. Their keys are those of the JSON."""
+    analyses: dict[str, Any] = {}
+    if args.thresholds is not None:
+        analyses["thresholds"] = result.thresholds(saved=args.thresholds)
+    if args.lrp:
+        analyses["lrp"] = result.lrp()
+    if args.froc:
+        analyses["froc"] = result.froc()
+    if args.by is not None or args.tags is not None:
+        analyses |= _slices(args, result, analyses.get("thresholds"))
+    if args.ci:
+        analyses["ci"] = result.intervals(**resampling_keywords(args))
+    return analyses
+
+
+def _check_bounds(
+    bounds: list["Bound"], result: "BaseResult", analyses: dict[str, Any], tags: Any
+) -> list["BoundCheck"]:
+    from detmap.analysis.limits import FigureFinder
+    from detmap.api.result import Result, evaluation_of
+
+    overall = {"AP": result.map, "mAP": result.map, **result.summary}
+    scoring = evaluation_of(result).scoring if isinstance(result, Result) else None
+    figures = FigureFinder(overall, result.per_class, scoring, analyses, tags)
+    return [check for bound in bounds for check in figures.check(bound)]
 
 
 def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
@@ -130,22 +138,24 @@ def _evaluate_on_cluster(args: argparse.Namespace) -> "BaseResult":
             raise InputError(
                 f"--{name} needs every detection in one process: leave out --scheduler"
             )
-    from detmap.api.cluster.connection import connect
-    from detmap.protocols import require_support
+    from detmap.challenges import require_support
+    from detmap.cluster import connect
+    from detmap.pipeline import resolve_options
 
-    require_support(cli.options(args).protocol, "--scheduler")  # before a cluster is started
+    keywords = shared_keywords(args)
+    # Refuse before a cluster is started.
+    require_support(resolve_options(keywords).protocol, "cluster", "--scheduler")
+    with connect(args.scheduler) as client:
+        return detmap.evaluate_on_cluster(args.gt, args.dt, client, **keywords)
 
-    with connect(args.scheduler, args.threads) as client:
-        return detmap.evaluate_on_cluster(args.gt, args.dt, client, **cli.keywords(args))
 
-
-def _slices(
-    args: argparse.Namespace, result: Any, evaluation: Any, thresholds: Any
-) -> dict[str, Any]:
-    """The addition for --by, whose rates are at the saved threshold if there is one."""
+def _slices(args: argparse.Namespace, result: "Result", thresholds: Any) -> dict[str, Any]:
+    """Make the slices of --by, whose rates are at the saved threshold if there is one."""
     from detmap.analysis.slices import slices_to_make
+    from detmap.api.result import evaluation_of
 
-    if (by := slices_to_make(args.by, args.tags, args.group_by, evaluation.scoring.dataset)) == []:
+    dataset = evaluation_of(result).scoring.dataset
+    if (by := slices_to_make(args.by, args.tags, args.group_by, dataset)) == []:
         return {}
     is_saved = thresholds is not None and thresholds.overall.reached
     saved = {"confidence": thresholds.overall.threshold, "iou": thresholds.iou} if is_saved else {}
@@ -154,32 +164,24 @@ def _slices(
 
 def _write_files(args: argparse.Namespace, result: Any) -> None:
     if args.csv is not None:
-        from detmap.engine.summary import CLASS_COLUMNS
-        from detmap.utils.output import csv_text, write_atomically
+        from detmap.display import table_of
+        from detmap.output import write_atomically
 
-        columns = next(iter(result.per_class.values()), CLASS_COLUMNS)
-        rows = [(name, *row.values()) for name, row in result.per_class.items()]
-        write_atomically(args.csv, csv_text(("name", *columns), rows))
+        write_atomically(args.csv, table_of(result).to_csv())
     if args.save is not None:
         result.save(args.save)
     if args.plots is not None:
+        from detmap.analysis import plots
         from detmap.display import charts
-        from detmap.report import plots
 
         figures = {kind: result.plot(kind) for kind in plots.kinds_under(result.protocol)}
         charts.save_all(figures, args.plots, args.plot_format)
 
 
-def _markdown(
-    args: argparse.Namespace, parts: list[Any], gates: list["Outcome"], warnings: list[InputWarning]
-) -> str:
-    from detmap.display import sections_of
-    from detmap.display.markdown import markdown, warning_sections
-
-    sections: list[Any] = [f"{args.dt} against {args.gt}"]
-    if gates:
-        verdict = "passed" if all(gate.passed for gate in gates) else "FAILED"
-        items = [f"{'passed' if gate.passed else 'failed'}: {gate}" for gate in gates]
+def _markdown_heading(args: argparse.Namespace, checks: list["BoundCheck"]) -> list["Section"]:
+    sections: list[Section] = [f"{args.dt} against {args.gt}"]
+    if checks:
+        verdict = "passed" if all(check.passed for check in checks) else "FAILED"
+        items = [f"{'passed' if check.passed else 'failed'}: {check}" for check in checks]
         sections += [f"The gate {verdict}.", items]
-    sections += [section for part in parts for section in sections_of(part)]
-    return markdown([*sections, *warning_sections(warnings)])
+    return sections

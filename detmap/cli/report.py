@@ -2,13 +2,21 @@
 
 import argparse
 
-from detmap import cli
-from detmap.cli import DONE
+from detmap.cli.shared import (
+    DONE,
+    add_inputs,
+    add_options,
+    add_resampling,
+    resampling_keywords,
+    shared_keywords,
+    show,
+)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_report)
     parser.epilog = "Give --images, so that each error is shown on its picture."
-    cli.add_inputs(parser)
+    add_inputs(parser)
     parser.add_argument("dt2", metavar="DT2", nargs="?", help="a second model, to compare")
     parser.add_argument(
         "-o", "--output", metavar="FILE", default="report.html", help="default: report.html"
@@ -30,21 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--by", metavar="A[,B]", help="image attributes to slice by (default: up to 3 of GT's own)"
     )
     parser.add_argument("--tags", metavar="FILE", help="more image attributes: CSV or JSON")
-    cli.add_bootstrap(parser, resamples=None)
-    cli.add_options(parser)
+    add_resampling(parser, resamples=None)
+    add_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    from detmap.api.models import evaluate_models
-    from detmap.native import use_threads
-    from detmap.report.html import write_report
+def _report(args: argparse.Namespace) -> int:
+    from detmap.api.models import evaluate_together
 
-    options = cli.options(args)
     models = [dt for dt in (args.dt, args.dt2) if dt is not None]
-    evaluations = list(evaluate_models(args.gt, models, options))
-    names = ("title", "picture_budget", "link_images", "by")
-    page = {name: getattr(args, name) for name in names} | {"images": options.images}
-    with use_threads(options.threads):
-        report = write_report(args.output, evaluations, **page, **cli.bootstrap(args))
-    cli.show(args, report, report.to_dict(), report.warnings)
+    first, *others = evaluate_together(args.gt, models, **shared_keywords(args))
+    names = ("title", "images", "picture_budget", "link_images", "by")
+    page = {name: getattr(args, name) for name in names} | resampling_keywords(args)
+    show(args, first.report(args.output, other=others[0] if others else None, **page))
     return DONE

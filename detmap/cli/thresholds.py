@@ -4,8 +4,17 @@ import argparse
 from typing import Any
 
 import detmap
-from detmap import cli
-from detmap.cli import DONE, GATE_FAILED
+from detmap.cli.shared import (
+    DONE,
+    GATE_FAILED,
+    add_group_by,
+    add_inputs,
+    add_options,
+    shared_keywords,
+    show,
+    tell,
+)
+from detmap.utils import as_list
 
 GOALS: dict[str, dict[str, Any]] = {
     "--beta": {
@@ -24,8 +33,9 @@ GOALS: dict[str, dict[str, Any]] = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    cli.add_inputs(parser)
+def add_thresholds(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_thresholds)
+    add_inputs(parser)
     goal = parser.add_argument_group("goal (by default, the best F1)")
     for flag, settings in GOALS.items():
         goal.add_argument(flag, type=float, **settings)
@@ -37,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folds", type=int, default=5, metavar="N", help="to cross-validate (default 5; 0 skips)"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the folds")
-    cli.add_group_by(parser)
+    add_group_by(parser)
     parser.add_argument("--tags", metavar="FILE", help="image attributes for --group-by")
-    cli.add_options(parser)
+    add_options(parser)
     parser.add_argument_group("suppression", conflict_handler="resolve").add_argument(
         "--nms",
         type=overlaps,
@@ -52,17 +62,17 @@ def overlaps(text: str) -> list[float]:
     return [float(each) for each in text.split(",")]
 
 
-def run(args: argparse.Namespace) -> int:
-    from detmap.utils import as_list
+def _thresholds(args: argparse.Namespace) -> int:
+    from detmap.run import current_run
 
-    options = cli.keywords(args)
+    options = shared_keywords(args, strict=False)
     tried = as_list(options.pop("nms", []))
     if len(tried) == 1:
         options["nms"] = tried.pop()
-    options.pop("strict", None)  # applied below
     result = detmap.evaluate(args.gt, args.dt, **options)
     # A search among overlaps starts from unsuppressed detections.
     warnings = [each for each in result.warnings if not (tried and each.code == "no-nms")]
+    current_run().warnings = dict.fromkeys(current_run().screen(warnings))
     thresholds = result.thresholds(
         beta=args.beta,
         min_precision=args.min_precision,
@@ -77,12 +87,11 @@ def run(args: argparse.Namespace) -> int:
         group_by=args.group_by,
         tags=args.tags,
     )
-    warnings = cli.screen(args, [*warnings, *thresholds.warnings])
     is_met = thresholds.overall.reached
     if args.output is not None and is_met:
         thresholds.save(args.output)
-    cli.show(args, thresholds, thresholds.to_dict(), warnings)
+    show(args, thresholds)
     if not is_met:
         unsaved = "" if args.output is None else f", so {args.output} was not written"
-        cli.tell(f"failed: no threshold meets the goal{unsaved}")
+        tell(f"failed: no threshold meets the goal{unsaved}")
     return DONE if is_met else GATE_FAILED

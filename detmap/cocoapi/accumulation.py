@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.cocoapi.entries import Entry
-from detmap.cocoapi.lazy_entries import EntryColumns, unpack_bits
+from detmap.cocoapi.entries import Entry, EntryColumns, unpack_bits
 from detmap.cocoapi.outcome import MatchedSides
 from detmap.cocoapi.params import Params, entry_layout, protocol_of
 from detmap.data.columns import Groups, offsets

@@ -13,9 +13,9 @@ import numpy as np
 
 from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged, group_by, number_distinct
-from detmap.data.options import Options, Side
-from detmap.io.readers import coco
+from detmap.formats import coco
 from detmap.native import Bytes, Indices, chunk_ranges, empty, parallel_map
+from detmap.options import Options, Side
 from detmap.parsing.scanner import Source
 from detmap.protocols import COCO
 from detmap.utils import InputError

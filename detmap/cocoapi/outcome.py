@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detmap.cocoapi.entries import Entry
-from detmap.cocoapi.lazy_entries import EntryColumns, LazyEntry
+from detmap.cocoapi.entries import Entry, EntryColumns, LazyEntry
 from detmap.cocoapi.params import Params, class_ids, protocol_of
 from detmap.cocoapi.sides import PairedSides, pair_sides
 from detmap.data import CROWD, Dataset, Table
 from detmap.data.columns import offsets
 from detmap.engine.matching import Matches, match
-from detmap.geometry.boxes import PairFinder
+from detmap.geometry import PairFinder
 from detmap.native import FloatGrid, Floats, Ints
 from detmap.native.intrinsics import as_word
 from detmap.protocols import Protocol

@@ -11,10 +11,9 @@ from detmap.cocoapi.files import SideColumns, numbered
 from detmap.cocoapi.params import Params, protocol_of
 from detmap.cocoapi.results import Record
 from detmap.data import CROWD, Annotations, Dataset, Origin, Table
-from detmap.data.options import Options, Side
-from detmap.engine.selection import merge_classes
-from detmap.io import prepare, require_scores
 from detmap.native import Floats, use_threads
+from detmap.options import Options, Side
+from detmap.pipeline import merge_classes, prepare, require_scores
 from detmap.utils import DetmapWarning, warn_caller
 
 RecordsByCell = defaultdict[tuple[Any, Any], list[Record]]

@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detmap.display import escape_controls
-from detmap.utils import InputError, import_extra
-from detmap.utils.output import write_atomically
-from detmap.utils.rates import ratio
+from detmap.output import write_atomically
+from detmap.rates import ratio
+from detmap.utils import InputError, escape_controls, import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,16 +1,24 @@
 """A table of results held as columns, and every form that it can be handed over in."""
 
 import csv
+import functools
 import io
 import json
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.utils import InputError, import_extra
-from detmap.utils.output import JSON_FORMAT_VERSION, STANDARD_STREAM, csv_cell, write_atomically
+from detmap.output import write_atomically
+from detmap.utils import (
+    JSON_FORMAT_VERSION,
+    STANDARD_STREAM,
+    InputError,
+    import_extra,
+)
 
 FILE_TYPES = (".csv", ".parquet", ".json")
 ROWS_AT_ONCE = 1 << 13  # as Python objects, which take several times the memory
@@ -33,12 +41,19 @@ class RowTable:
     def __init__(self, columns: Mapping[str, np.ndarray | Sequence[Any] | Lookup]) -> None:
         self._columns = {_encodable(name): _typed(column) for name, column in columns.items()}
 
+    @classmethod
+    def of_records(cls, records: Sequence[Mapping[str, Any]]) -> "RowTable":
+        """Make a row of each record. A nested record gives columns such as `difference.low`."""
+        rows = [dict(_flattened(record)) for record in records]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return cls({name: [row.get(name) for row in rows] for name in names})
+
     @property
     def columns(self) -> list[str]:
         return list(self._columns)
 
     def __len__(self) -> int:
-        return len(next(iter(self._columns.values()))[1])
+        return next((len(rows) for _, rows in self._columns.values()), 0)
 
     def take(self, rows: np.ndarray | slice) -> "RowTable":
         columns = self._columns.items()
@@ -83,7 +98,11 @@ class RowTable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write CSV, Parquet or JSON, by the extension. "-" is CSV on standard output."""
-        write: dict[str, Any] = {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}
+        write: dict[str, Any] = {
+            ".csv": self.to_csv,
+            ".parquet": self._parquet,
+            ".json": self._json,
+        }
         write_atomically(path, write[file_type(path)]())
 
     def _batches(self) -> Iterator["RowTable"]:
@@ -94,16 +113,9 @@ class RowTable:
         for batch in self._batches():
             yield from zip(*map(batch.column, self._columns), strict=True)
 
-    def _csv(self) -> str:
-        inert = {  # each text is escaped once, however many rows repeat it
-            name: Lookup(list(map(csv_cell, values)) if values.dtype == object else values, rows)
-            for name, (values, rows) in self._columns.items()
-        }
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(map(csv_cell, self._columns))
-        writer.writerows(RowTable(inert)._tuples())
-        return text.getvalue()
+    def to_csv(self) -> str:
+        batches = (map(batch.column, self._columns) for batch in self._batches())
+        return csv_text(self.columns, batches)
 
     def _json(self) -> str:
         rows = ", ".join(json.dumps(batch.to_list())[1:-1] for batch in self._batches())
@@ -121,6 +133,14 @@ class RowTable:
         columns = {name: gathered(*column) for name, column in self._columns.items()}
         parquet.write_table(arrow.table(columns), content)
         return content.getvalue()
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def file_type(path: str | os.PathLike[str]) -> str:
@@ -167,3 +187,45 @@ def _as_text(value: Any) -> str:
 def _encodable(text: str) -> str:
     """A file name that is not UTF-8 has lone surrogates, which Arrow refuses."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+# ---- CSV that is only text -----------------------------------------------------------------------
+
+
+NUMBER_TYPES = frozenset({int, float, type(None)})  # of a column of numbers, with gaps
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+# Terminal escapes, and the marks that reverse the direction of text.
+CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def csv_cell(value: Any) -> Any:
+    """Text that neither a spreadsheet runs as a formula nor a terminal takes for a command."""
+    if not isinstance(value, str):
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = (
+        value if value.isprintable() else re.sub(CONTROLS, lambda mark: ascii(mark[0])[1:-1], value)
+    )
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+
+
+def csv_text(header: Sequence[str], batches: Iterable[Iterable[Sequence[Any]]]) -> str:
+    """Write CSV in which no text can run as a formula. Each batch has some rows of every column."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(csv_cell, header))
+    for columns in batches:
+        writer.writerows(zip(*map(_csv_cells, columns), strict=True))
+    return text.getvalue()
+
+
+def _csv_cells(column: Sequence[Any]) -> Iterable[Any]:
+    """`csv_cell` of each value, without a call for each number or each repeat of a text."""
+    types = set(map(type, column))
+    if types <= {int, type(None)} or (types <= NUMBER_TYPES and _are_finite(column)):
+        return column
+    return map(functools.cache(csv_cell) if types <= {str, type(None)} else csv_cell, column)
+
+
+def _are_finite(numbers: Iterable[float | None]) -> bool:
+    return all(map(math.inf.__gt__, map(abs, filter(None, numbers))))

@@ -1,17 +1,10 @@
 """Run a joined dataset through matching, ranking and the summary."""
 
-import importlib
-from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from detmap.data import Dataset
-from detmap.data.options import Options
 from detmap.engine.matching import Matches, match, plan_matching
-from detmap.engine.ranking import Ranking, count_objects, rank
-from detmap.engine.selection import apply_selection
+from detmap.engine.ranking import CurveSpec, Ranking, count_objects, rank
 from detmap.engine.summary import (
     DatasetCounts,
     Summary,
@@ -20,62 +13,49 @@ from detmap.engine.summary import (
     summarize,
 )
 from detmap.geometry import geometry
-from detmap.native import Flags, Floats, Ints
+from detmap.native import Floats
 from detmap.protocols import Protocol
+from detmap.run import either_size_option
 from detmap.utils import InputError, InputWarning
 
 
-class Scoring(NamedTuple):
+class Scoring:
     """Every stage of one evaluation. Analyses start from here."""
 
-    dataset: Dataset
-    protocol: Protocol
-    matches: Matches
-    ranking: Ranking
-    summary: Summary
-    # The rest is for benchmarks with their own scoring.
-    warnings: Sequence[InputWarning] = ()  # the traps of the benchmark's rules that apply
-    own_ap: Callable[[Ints, Flags, Ints], Floats] | None = None
-    """Each class's AP at one threshold, from where each class starts among ranked detections,
-    which of those are true, and the counts of objects. None where `Ranking.curves` gives it."""
+    warnings: Sequence[InputWarning] = ()  # about the rules themselves, which only a challenge has
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        protocol: Protocol,
+        matches: Matches,
+        ranking: Ranking,
+        summary: Summary,
+    ) -> None:
+        self.dataset, self.protocol = dataset, protocol
+        self.matches, self.ranking, self.summary = matches, ranking, summary
 
     def counts(self) -> DatasetCounts:
-        dataset, ranking = self.dataset, self.ranking
-        names = dataset.classes.display_names()
-        return DatasetCounts(
-            len(dataset.images.ids),
-            names,
-            ranking.objects[0],
-            ranking.detections,
-            dataset.object_origin.format,
-        )
+        """Count the images, and each class's objects and detections."""
+        images, names = len(self.dataset.images.ids), self.dataset.classes.display_names()
+        return DatasetCounts(images, names, self.ranking.objects[0], self.ranking.detections)
 
     def matches_under(self, narrow: Protocol) -> Matches:
-        """With `matched_object`, for this protocol narrowed to one threshold, size and cap."""
-        if self.protocol.benchmark is None:
-            return match(self.dataset, narrow, with_matched_objects=True)
-        from detmap.engine.benchmarks.outcomes import at_threshold
+        """Match with `matched_object`, under the protocol narrowed to a threshold, size and cap."""
+        return match(self.dataset, narrow, with_matched_objects=True)
 
-        return at_threshold(self.matches, self.protocol, narrow)
-
-
-def _module_of(benchmark: str) -> ModuleType:
-    return importlib.import_module(f"detmap.engine.benchmarks.{benchmark.partition('-')[0]}")
+    def class_ap_of(self, ranking: Ranking) -> Floats:
+        """Compute each class's AP for another ranking, which has one threshold and size range."""
+        (curves,) = ranking.curves([CurveSpec(0, None, with_samples=False)])
+        return curves.for_all_classes(curves.ap[0])
 
 
-def own_resampler(scoring: Scoring) -> Callable[[Flags], tuple[Floats, float]]:
-    """For a benchmark: each class's AP, and the mAP, on the flagged images."""
-    return _module_of(str(scoring.protocol.benchmark)).resampler(scoring)
-
-
-def score(dataset: Dataset, protocol: Protocol) -> Scoring:
-    if protocol.benchmark is not None:
-        with np.errstate(over="ignore", invalid="ignore"):  # a diverged model's numbers may be huge
-            return _module_of(protocol.benchmark).score(dataset, protocol)
+def run_engine(dataset: Dataset, protocol: Protocol) -> Scoring:
+    """Score a dataset under a protocol whose fields state all its rules."""
     if protocol.inclusive_pixels and not dataset.in_pixels and geometry(dataset.iou_type).is_box:
         raise InputError(
             f"{protocol.name} adds a pixel to each side, but the boxes are fractions of images "
-            "whose sizes are unknown. Give --images or --image-sizes."
+            f"whose sizes are unknown. Give {either_size_option()}."
         )
     matching = plan_matching(dataset, protocol)
     matches = matching.matches
@@ -85,21 +65,3 @@ def score(dataset: Dataset, protocol: Protocol) -> Scoring:
     frequencies = dataset.classes.frequencies
     summary = summarize(protocol, curves, frequencies, lambda: confidence_curves(ranking))
     return Scoring(dataset, protocol, matches, ranking, summary)
-
-
-class Evaluation(NamedTuple):
-    """One finished evaluation, as the analyses and the report take it."""
-
-    scoring: Scoring
-    warnings: list[InputWarning]
-    options: Options
-    unfiltered: Dataset  # before any images or classes were left out of `scoring.dataset`
-    applied: dict[str, Any]  # the options that changed what was scored, for the output
-    inputs: frozenset[str] = frozenset()  # the files that were read, which no output may replace
-
-    def with_all_classes(self) -> Scoring:
-        """The same images with no class left out, for errors that involve another class."""
-        if self.options.only_classes is None:
-            return self.scoring
-        options = self.options._replace(only_classes=None)
-        return score(apply_selection(self.unfiltered, options), self.scoring.protocol)

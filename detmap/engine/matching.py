@@ -17,8 +17,16 @@ from detmap.data import (
     ImageClassPairs,
 )
 from detmap.data.columns import Groups, SortScratch, group_by, sort_best_first, sort_scratch
-from detmap.geometry import geometry
-from detmap.geometry.boxes import PairFinder, Pairs, Queue, Search, find_pairs, queue_between, sides
+from detmap.geometry import (
+    PairFinder,
+    Pairs,
+    Queue,
+    Search,
+    find_pairs,
+    geometry,
+    queue_between,
+    sides,
+)
 from detmap.native import (
     Bytes,
     FlagGrid,

@@ -1,20 +1,17 @@
 """From curves to a protocol's named figures, overall and per class."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.engine.curves import Curves
 from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.native import Flags, FloatGrid, Floats, Ints
+from detmap.native import FloatGrid, Floats, Ints
 from detmap.protocols import MetricSpec, Protocol
 
-CLASS_COLUMNS = ("objects", "detections", "AP", "AP50")
 STATS_CAPS = 3  # pycocotools' `stats` has three entries for AR at a cap
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING_WIDTH = 101
@@ -24,39 +21,42 @@ class MetricValue(NamedTuple):
     """One entry of the summary, computed at one cap."""
 
     name: str
-    figure: MetricSpec
+    spec: MetricSpec
     cap: int | None
     value: float
-    meaning: str = ""  # of a benchmark's own figure, which `figure` cannot describe
 
 
-class Summary(NamedTuple):
-    metric_values: list[MetricValue]
-    map: float
-    stats: Floats
-    class_ap: Floats  # per class, NaN where undefined
-    class_ap50: Floats
-    # The rest is for benchmarks with their own scoring.
-    class_figures: Mapping[str, Floats] = MappingProxyType({})  # further columns, per class
-    is_scored: Flags | None = None  # per class; the others are only context, like KITTI's Van
-    class_weights: Ints | None = None  # in the mean over classes
+class Summary:
+    """A protocol's figures, overall and per class. A class's AP is NaN where it is undefined."""
+
+    def __init__(
+        self,
+        metric_values: list[MetricValue],
+        map: float,
+        stats: Floats,
+        class_ap: Floats,
+        class_ap50: Floats,
+    ) -> None:
+        self.metric_values, self.map, self.stats = metric_values, map, stats
+        self.class_ap, self.class_ap50 = class_ap, class_ap50
 
     def mean_of(self, class_ap: Floats) -> float:
-        """The mean of a figure per class, taken as the mAP is."""
-        return class_mean(class_ap, self.class_weights)
+        """Take the mean of a figure per class, in the way that the mAP is taken."""
+        return class_mean(class_ap)
 
     def by_name(self) -> dict[str, float]:
         return {metric.name: metric.value for metric in self.metric_values}
 
+    def class_columns(self) -> dict[str, Floats]:
+        """Give the figures that each class has, by name."""
+        return {"AP": self.class_ap, "AP50": self.class_ap50}
+
     def class_rows(self, counts: "DatasetCounts") -> dict[str, dict[str, Any]]:
-        """`CLASS_COLUMNS` and any `class_figures` for each class, by its name."""
-        keys = (*CLASS_COLUMNS, *self.class_figures)
-        columns = (counts.objects, counts.detections, self.class_ap, self.class_ap50)
-        lists = (column.tolist() for column in (*columns, *self.class_figures.values()))
-        rows: Iterable[Any] = zip(counts.class_names, *lists, strict=True)
-        if self.is_scored is not None:
-            rows = itertools.compress(rows, self.is_scored)
-        return {name: dict(zip(keys, row, strict=True)) for name, *row in rows}
+        """Give each class's counts and figures, by its name."""
+        columns = {"objects": counts.objects, "detections": counts.detections}
+        lists = {key: each.tolist() for key, each in (columns | self.class_columns()).items()}
+        rows = zip(counts.class_names, *lists.values(), strict=True)
+        return {name: dict(zip(lists, row, strict=True)) for name, *row in rows}
 
 
 def class_mean(values: Floats, weights: Ints | None = None) -> float:
@@ -72,7 +72,6 @@ class DatasetCounts(NamedTuple):
     class_names: list[str]
     objects: Ints  # per class
     detections: Ints
-    label_format: str = ""
 
 
 class _CurveMeans(NamedTuple):
@@ -139,7 +138,7 @@ def summarize(
 
     return Summary(
         metric_values=metric_values,
-        map=next(each.value for each in metric_values if each.figure == protocol.headline),
+        map=next(each.value for each in metric_values if each.spec == protocol.headline),
         stats=np.where(np.isnan(stats), -1.0, stats),
         class_ap=by_size_and_cap[0, protocol.cap_of(protocol.headline)].class_ap,
         class_ap50=by_size_and_cap[0, protocol.main_cap].class_ap50,

@@ -12,20 +12,20 @@ import numpy as np
 
 from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column
-from detmap.data.options import Options
-from detmap.geometry import CUBOID, EXTENT, Geometry
-from detmap.geometry.records import with_missing_areas
-from detmap.geometry.regions import Notes, ragged
-from detmap.geometry.rotated import MAX_ANGLE
-from detmap.geometry.rotated_kernels import (
+from detmap.geometry.base import CUBOID, EXTENT, Geometry
+from detmap.geometry.quadrilaterals import (
     CORNERS,
     Quads,
     clipping_scratch,
     place_corners,
+    read_number_lists,
     shared_areas,
 )
-from detmap.geometry.rotated_text import read_number_lists
+from detmap.geometry.records import with_missing_areas
+from detmap.geometry.regions import Notes, ragged
+from detmap.geometry.rotated import MAX_ANGLE
 from detmap.native import Flags, FloatGrid, Floats, Indices, chunk_ranges, parallel_map
+from detmap.options import Options
 from detmap.utils import InputError, InputWarning, as_array
 
 X, Y, Z, LENGTH, WIDTH, HEIGHT, YAW, NUMBER_COUNT = range(8)

@@ -8,9 +8,10 @@ import numpy as np
 
 from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column, Ragged
-from detmap.geometry import EXTENT
+from detmap.geometry.base import EXTENT
 from detmap.geometry.records import with_missing_areas
 from detmap.native import Flags, FloatGrid, Floats, Indices
+from detmap.run import option
 from detmap.utils import InputError, InputWarning
 
 # Columns of `Table.shapes`
@@ -64,8 +65,8 @@ def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) 
         )
     if len(rows) == len(table) > 0:
         message = (
-            f"{origin.source} has only upright boxes, so they were scored as the shapes. "
-            "Save the shapes too, or score boxes on both sides with --iou-type bbox."
+            f"{origin.source} has only upright boxes, so they were scored as the shapes. Save the "
+            f"shapes too, or score boxes on both sides with {option('iou_type', 'bbox')}."
         )
         notes.append(InputWarning("only-upright-boxes", message))
     return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]

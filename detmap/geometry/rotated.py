@@ -8,10 +8,9 @@ import numpy as np
 
 from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import Column, Ragged
-from detmap.data.options import Options
-from detmap.geometry import EXTENT, Geometry, regions
-from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
-from detmap.geometry.rotated_kernels import (
+from detmap.geometry import regions
+from detmap.geometry.base import EXTENT, Geometry
+from detmap.geometry.quadrilaterals import (
     ALL_FINITE,
     CORNERS,
     LARGEST_COORDINATE,
@@ -19,10 +18,12 @@ from detmap.geometry.rotated_kernels import (
     clipping_scratch,
     measure_quads,
     place_corners,
+    read_number_lists,
     shared_areas,
 )
-from detmap.geometry.rotated_text import read_number_lists
+from detmap.geometry.regions import REGION_AREA, WKB, Notes, ragged
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, chunk_ranges, parallel_map
+from detmap.options import Options
 from detmap.utils import InputError, InputWarning, as_array
 
 BOX_KEYS = ("obb", "rbox")

@@ -12,17 +12,8 @@ from typing import BinaryIO
 import numpy as np
 
 from detmap.metrics._checks import is_number
-from detmap.parsing import (
-    as_path,
-    is_stream,
-    limit_expansion,
-    opened,
-    read_head,
-    remember_streams,
-    suffix,
-)
-from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.sheets import DelimitedSheet
+from detmap.parsing import as_path, is_stream, limit_expansion, opened, read_head, suffix
+from detmap.parsing.sheets import AnyColumns, DelimitedSheet
 from detmap.utils import InputError, first_few
 
 LABELS = ("label", "labels", "target", "targets", "y_true", "y", "true", "truth", "actual", "class")
@@ -78,14 +69,13 @@ def read(source: str) -> Arrays:
     before, _, after = source.rpartition(":")
     if not os.path.exists(source) and (os.path.isfile(before) or is_stream(before)):
         path, wanted = before, after.split(",")
-    with remember_streams():
-        if is_stream(as_path(path, "the file")):
-            is_numpy = read_head(path, 8).startswith(NUMPY_MAGICS)
-        else:
-            is_numpy = path.lower().endswith((".npy", ".npz"))
-            if not is_numpy and suffix(path) not in TEXT_SUFFIXES:
-                raise InputError(f"{path}: expected a .csv, .tsv, .txt, .npy or .npz file")
-        arrays = _read_numpy(path) if is_numpy else _read_table(path)
+    if is_stream(as_path(path, "the file")):
+        is_numpy = read_head(path, 8).startswith(NUMPY_MAGICS)
+    else:
+        is_numpy = path.lower().endswith((".npy", ".npz"))
+        if not is_numpy and suffix(path) not in TEXT_SUFFIXES:
+            raise InputError(f"{path}: expected a .csv, .tsv, .txt, .npy or .npz file")
+    arrays = _read_numpy(path) if is_numpy else _read_table(path)
     if missing := [name for name in wanted if name not in arrays.named]:
         raise InputError(f"{path}: has no {first_few(missing)}, only {first_few(arrays.named, 20)}")
     if wanted:

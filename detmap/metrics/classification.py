@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from detmap import rates
 from detmap.display import charts
 from detmap.metrics import _checks
-from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
-from detmap.utils import InputError, first_few, positive_number, rates
+from detmap.metrics._checks import Average, as_classes, check_average, class_indices, class_mean
+from detmap.run import option
+from detmap.utils import InputError, first_few, positive_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -254,7 +256,9 @@ def _sweep_of_class(
         return rates.sweep(scores, _is_positive(labels, positive))
     known = _column_classes(scores, classes)
     if positive is None and len(known) != 2:
-        raise InputError(f"a curve is for one class; name one of the {len(known)} as `positive`")
+        raise InputError(
+            f"a curve is for one class; name one of the {len(known)} as {option('positive')}"
+        )
     chosen = _checks.as_labels([known[1] if positive is None else positive], "positive")
     (column,) = class_indices(chosen, known, "positive")
     is_positive = class_indices(labels, known, "labels") == column
@@ -272,7 +276,7 @@ def _is_positive(labels: np.ndarray, positive: Any) -> np.ndarray:
         return is_positive
     found = first_few(np.unique(labels).tolist())
     raise InputError(
-        f"the labels are {found}; name the one that the scores are for as `positive`, "
+        f"the labels are {found}; name the one that the scores are for as {option('positive')}, "
         "or give a column of scores per class"
     )
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detmap.display import charts, table
+from detmap.display import Presentable, Section, TextTable, charts
 from detmap.metrics import _checks
-from detmap.metrics._classes import Average, as_classes, check_average, class_indices, class_mean
+from detmap.metrics._checks import Average, as_classes, check_average, class_indices, class_mean
+from detmap.rates import count_pairs, f_beta_of_counts, ratio
+from detmap.run import option
 from detmap.utils import InputError, first_few, positive_number
-from detmap.utils.rates import count_pairs, f_beta_of_counts, ratio
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ MAX_CLASSES = 10_000  # 800 MB of counts
 MAX_PRINTED_COLUMNS = 30
 
 
-class ConfusionMatrix:
+class ConfusionMatrix(Presentable):
     """Counts of actual against predicted classes, fed batch by batch.
 
     Each rate takes `average`: None for an array with one figure per class, against the rest, or
@@ -130,7 +131,10 @@ class ConfusionMatrix:
                 "scores per class, or predicted classes"
             )
         if self._threshold is None and (outside := (scores < 0) | (scores > 1)).any():
-            remedy = "scores that are not probabilities need `threshold`, such as 0 for logits"
+            remedy = (
+                f"scores that are not probabilities need {option('threshold')}, such as 0 for "
+                "logits"
+            )
             _checks.raise_invalid(scores, outside, "scores", remedy)
         return classes, scores >= (0.5 if self._threshold is None else self._threshold)
 
@@ -208,7 +212,13 @@ class ConfusionMatrix:
             charts.save(figure, path)
         return figure
 
-    def __str__(self) -> str:
+    def _document(self) -> dict[str, Any]:
+        counts = {"name": self.classes, "tp": self.tp, "fp": self.fp, "tn": self.tn, "fn": self.fn}
+        columns = counts | {"precision": self.precision(), "recall": self.recall()}
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return {"accuracy": self.accuracy(), "matrix": self.matrix, "per_class": rows}
+
+    def _sections(self, most_rows: int | None) -> list[Section]:
         names = [str(name) for name in self.classes]
         columns = len(names) if len(names) <= MAX_PRINTED_COLUMNS else 0
         corner = "actual \\ predicted" if columns else "class"
@@ -216,11 +226,9 @@ class ConfusionMatrix:
             [name, *map(str, counts[:columns]), str(counts.sum()), _percent(recall)]
             for name, counts, recall in zip(names, self.matrix, self.recall(), strict=True)
         ]
-        grid = table([corner, *names[:columns], "samples", "accuracy"], rows)
+        grid = TextTable([corner, *names[:columns], "samples", "accuracy"], rows)
         right, samples = self.tp.sum(), self.matrix.sum()
-        return f"{grid}\nOverall accuracy: {_percent(self.accuracy())} ({right} of {samples})"
-
-    __repr__ = __str__
+        return [grid, f"Overall accuracy: {_percent(self.accuracy())} ({right} of {samples})"]
 
 
 def holds_scores(outputs: np.ndarray) -> bool:
@@ -235,7 +243,7 @@ def _classes_among(*labels: np.ndarray) -> list[Any]:
         examples = first_few(side.item(0) for side in labels)
         raise InputError(
             f"some classes are names and others numbers ({examples}); use one kind, or give the "
-            "names in index order as `classes`"
+            f"names in index order as {option('classes')}"
         )
     return sorted(set().union(*(np.unique(side).tolist() for side in labels)))
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from detmap.metrics import _checks, _pictures
+from detmap.formats import pictures
+from detmap.metrics import _checks
 from detmap.utils import InputError, import_extra, whole_number
 from detmap.utils.progress import track
 
@@ -64,12 +65,12 @@ def image_features(
     (500, 3)
     """
     whole_number(batch_size, "batch_size")
-    files = _pictures.image_files(Path(folder))
+    files = pictures.image_files(Path(folder))
     name, network = _timm_network(model, device) if isinstance(model, str) else _own_network(model)
     features, probabilities = [], []
     starts = range(0, len(files), batch_size)
     for start in track(starts, f"Batches of {Path(folder).name}", len(starts)):
-        images = [_pictures.rgb_image(path) for path in files[start : start + batch_size]]
+        images = [pictures.rgb_image(path) for path in files[start : start + batch_size]]
         outputs, softmax = network(images)
         rows = _checks.as_numbers(outputs, f"features from {name}")
         if rows.ndim < 2 or len(rows) != len(images):

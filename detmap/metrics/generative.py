@@ -6,6 +6,7 @@ import numpy as np
 
 from detmap.metrics import _checks
 from detmap.metrics.language import cross_entropy
+from detmap.run import option
 from detmap.utils import InputError, whole_number
 
 
@@ -37,7 +38,9 @@ def inception_score(probabilities: Any, splits: int = 10, *, seed: int | None = 
     rows = _probability_rows(probabilities)
     whole_number(splits, "splits")
     if splits > len(rows):
-        raise InputError(f"{len(rows)} samples cannot make {splits} splits; lower `splits`")
+        raise InputError(
+            f"{len(rows)} samples cannot make {splits} splits; lower {option('splits')}"
+        )
     if seed is not None:
         rows = np.random.default_rng(whole_number(seed, "seed", 0)).permutation(rows)
     parts = np.split(rows, np.arange(1, splits) * len(rows) // splits)

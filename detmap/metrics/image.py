@@ -9,7 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from detmap.metrics import _checks, _pictures
+from detmap.formats import pictures
+from detmap.metrics import _checks
+from detmap.run import option
 from detmap.utils import InputError, positive_number, warn_caller
 from detmap.utils.progress import track
 
@@ -111,7 +113,7 @@ def _pairs(reference: Any, image: Any) -> Iterator[tuple[str, Any, Any]]:
     ]
     folders = [isinstance(side, Path) and side.is_dir() for side in sides]
     if all(folders):
-        paired = _pictures.paired_files(*sides)
+        paired = pictures.paired_files(*sides)
         for name, first, second in track(paired, "Comparing images"):
             yield name, Path(first), Path(second)
     elif any(folders):
@@ -130,7 +132,7 @@ def _pairs(reference: Any, image: Any) -> Iterator[tuple[str, Any, Any]]:
 
 def _pixels(source: Any, what: str) -> np.ndarray:
     pixels = _checks.as_numbers(
-        _pictures.pixels(source) if isinstance(source, Path) else source, what
+        pictures.pixels(source) if isinstance(source, Path) else source, what
     )
     if pixels.ndim not in (2, 3, 4) or pixels.size == 0:
         raise InputError(
@@ -144,7 +146,7 @@ def _full_range(a: np.ndarray, b: np.ndarray, data_range: float | None) -> float
         if a.dtype.name != b.dtype.name or a.dtype.name not in FULL_RANGES:
             raise InputError(
                 f"the range of {a.dtype.name} and {b.dtype.name} pixels cannot be known; give "
-                "`data_range`: 1 for values from 0 to 1, 2 for -1 to 1, or 255"
+                f"{option('data_range')}: 1 for values from 0 to 1, 2 for -1 to 1, or 255"
             )
         return FULL_RANGES[a.dtype.name]
     if float(a.max()) - float(a.min()) > SUSPICIOUS_SPAN * data_range:
@@ -211,6 +213,6 @@ def _planes(pixels: np.ndarray, channel_axis: int | None) -> np.ndarray:
     if not isinstance(channel_axis, int | np.integer) or not -3 <= channel_axis < 3:
         raise InputError(
             f"cannot tell which axis of shape {pixels.shape} holds the channels; "
-            "give `channel_axis` as 0 or -1"
+            f"give {option('channel_axis')} as 0 or -1"
         )
     return np.moveaxis(pixels, channel_axis, 0)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from detmap.metrics import _checks
+from detmap.rates import ratio
+from detmap.run import option
 from detmap.utils import InputError
-from detmap.utils.rates import ratio
 
 BLOCK_LOGITS = 1 << 20
 # A log-softmax in half precision can round a certain token to just above 0.
@@ -118,7 +119,9 @@ class Perplexity:
     def _losses_of_log_probabilities(self, outputs: Any, mask: Any) -> np.ndarray:
         what = "log-probabilities"
         if self._shift:
-            raise InputError(f"`shift` lines logits up with targets; {what} need none")
+            raise InputError(
+                f"{option('shift', True)} lines logits up with targets; {what} need none"
+            )
         values = _checks.as_numeric(outputs, what)
         counted = _counted(mask, values.shape)
         _checks.as_numbers(np.where(counted, values, 0), what, allow_infinite=True)
@@ -145,7 +148,10 @@ class Perplexity:
             counted = counted & (ids != self._ignore_index)
         vocabulary = logits.shape[-1]
         if (outside := counted & ((ids < 0) | (ids >= vocabulary))).any():
-            remedy = f"the vocabulary has {vocabulary} tokens. If it is padding, set `ignore_index`"
+            remedy = (
+                f"the vocabulary has {vocabulary} tokens. If it is padding, set "
+                f"{option('ignore_index')}"
+            )
             _checks.raise_invalid(ids, outside, "targets", remedy)
         losses = _token_losses(logits, ids, counted)
         if (broken := np.isnan(losses)).any():

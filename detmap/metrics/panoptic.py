@@ -11,8 +11,8 @@ from detmap.metrics import _checks
 from detmap.metrics._label_maps import LabelMap, as_label_map, count_pairs, read_segment_ids
 from detmap.native import parallel_map
 from detmap.parsing import as_path, read_json
+from detmap.rates import ratio
 from detmap.utils import InputError, first_few
-from detmap.utils.rates import ratio
 
 VOID = 0
 Segments = Sequence[Mapping[str, Any]]

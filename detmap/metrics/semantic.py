@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from detmap.metrics import _checks, _pictures
+from detmap.formats import pictures
+from detmap.metrics import _checks
 from detmap.metrics._label_maps import (
     LabelMap,
     as_label_map,
@@ -16,8 +17,9 @@ from detmap.metrics._label_maps import (
     sum_pairs,
 )
 from detmap.native import IntGrid, chunk_ranges, parallel_map
+from detmap.rates import ratio
+from detmap.run import option
 from detmap.utils import InputError, whole_number
-from detmap.utils.rates import ratio
 
 PIXELS_PER_TASK = 1 << 21
 
@@ -90,7 +92,7 @@ class MeanIoU:
         counts: dict[Any, Any] = {"union": len(classes), "labelled": has_pixels.sum()}
         if self.mean_over not in counts and int(self.mean_over) < len(classes):
             raise InputError(
-                f"`mean_over` is {self.mean_over}, but there are {len(classes)} classes"
+                f"{option('mean_over')} is {self.mean_over}, but there are {len(classes)} classes"
             )
         columns = {
             "class": classes,
@@ -113,7 +115,7 @@ class MeanIoU:
 def _paired(labels: Path, predictions: Path) -> list[tuple[str, str]]:
     if not labels.is_dir() and not predictions.is_dir():
         return [(str(labels), str(predictions))]
-    return [(gt, predicted) for _, gt, predicted in _pictures.paired_files(labels, predictions)]
+    return [(gt, predicted) for _, gt, predicted in pictures.paired_files(labels, predictions)]
 
 
 def _count_files(paths: tuple[str, str]) -> IntGrid:

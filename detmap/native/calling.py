@@ -350,10 +350,10 @@ def _run_compiler(module: str, folder: str) -> tuple[int, bytes]:
 
 
 def _save(path: str, content: bytes) -> bool:
-    from detmap.utils.output import write_atomically
+    from detmap.utils.paths import replace_file
 
-    with contextlib.suppress(OSError, InputError):  # a read-only cache costs only time
-        write_atomically(path, content)
+    with contextlib.suppress(OSError):  # a read-only cache costs only time
+        replace_file(path, content)
         return True
     return False
 

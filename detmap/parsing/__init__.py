@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import contextvars
 import gc
 import io
 import os
@@ -11,10 +10,10 @@ import stat
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from detmap.utils import InputError
-from detmap.utils.output import STANDARD_STREAM, note_input
+from detmap.run import Run, note_input, streams_read
+from detmap.utils import STANDARD_STREAM, InputError
 
 if TYPE_CHECKING:
     from detmap.parsing.archives import Archive
@@ -35,32 +34,6 @@ NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
 ZIP_MAGIC = b"PK\x03\x04"
 ZIP_ENDING = re.compile(r"\.zip(?=[/\\]|$)", re.IGNORECASE)
-
-
-class _Remembered(NamedTuple):
-    streams: dict[str, bytes]
-    archives: dict[str, "Archive"]
-    open_files: contextlib.ExitStack
-
-
-_remembered: contextvars.ContextVar[_Remembered | None] = contextvars.ContextVar(
-    "remembered", default=None
-)
-
-
-@contextlib.contextmanager
-def remember_streams() -> Iterator[_Remembered]:
-    """Inside, a pipe may be opened again and again, since its bytes are kept. Zips stay open."""
-    if (outer := _remembered.get()) is not None:
-        yield outer
-        return
-    remembered = _Remembered({}, {}, contextlib.ExitStack())
-    token = _remembered.set(remembered)
-    try:
-        yield remembered
-    finally:
-        _remembered.reset(token)
-        remembered.open_files.close()
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
@@ -98,19 +71,18 @@ def in_archive(path: str | os.PathLike[str]) -> Iterator[tuple["Archive | None",
     from detmap.parsing.archives import Archive
 
     name, member = place
-    with remember_streams() as remembered:
-        if (key := os.path.abspath(name)) not in remembered.archives:
-            file = remembered.open_files.enter_context(_opened_outside_archives(name))
-            remembered.archives[key] = Archive(file, name)
-        yield remembered.archives[key], os.path.normpath(f"/{member}").replace("\\", "/").strip("/")
+    with Run() as run:
+        if (key := os.path.abspath(name)) not in run.archives:
+            file = run.open_files.enter_context(_opened_outside_archives(name))
+            run.archives[key] = Archive(file, name)
+        yield run.archives[key], os.path.normpath(f"/{member}").replace("\\", "/").strip("/")
 
 
 def _split_at_zip(path: str) -> tuple[str, str] | None:
     for ending in ZIP_ENDING.finditer(path):
         if os.path.isfile(path[: ending.end()]):
             return path[: ending.end()], path[ending.end() + 1 :]
-    remembered = _remembered.get()
-    for name, content in remembered.streams.items() if remembered else ():
+    for name, content in streams_read().items():
         if content.startswith(ZIP_MAGIC):
             inner, outer = (os.path.join(os.path.abspath(each), "") for each in (path, name))
             if inner.startswith(outer):
@@ -154,13 +126,13 @@ def _opened_outside_archives(path: str | os.PathLike[str]) -> Iterator[BinaryIO]
 
 
 def _stream_content(name: str) -> bytes:
-    with remember_streams() as remembered:
-        if name == STANDARD_STREAM and name not in remembered.streams:
-            remembered.streams[name] = sys.stdin.buffer.read()
-        elif name not in remembered.streams:
-            with open(name, "rb") as file:
-                remembered.streams[name] = file.read()
-        return remembered.streams[name]
+    streams = streams_read()
+    if name == STANDARD_STREAM and name not in streams:
+        streams[name] = sys.stdin.buffer.read()
+    elif name not in streams:
+        with open(name, "rb") as file:
+            streams[name] = file.read()
+    return streams[name]
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:

@@ -5,13 +5,14 @@ import importlib
 import math
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:  # `import detmap` and `detmap --help` do without NumPy
+if TYPE_CHECKING:
     import numpy as np
+
 
 __version__ = "0.2.0"
 
@@ -53,12 +54,6 @@ def warn_caller(warning: DetmapWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
-
-
-def raise_on_warnings(found: list[InputWarning]) -> None:
-    """What `strict` does."""
-    if found:
-        raise InputError("\n".join(f"[{code}] {message}" for code, message in found))
 
 
 class MissingExtraError(ImportError):
@@ -113,11 +108,13 @@ def whole_number(value: Any, name: str, lowest: int = 1, highest: float = math.i
     return int(value)
 
 
-def first_few(values: Iterable[Any], most: int = 4) -> str:
-    """The first few values, for a message."""
-    shown = [f"{value!r:.60}" for value in values]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+def first_few(
+    values: Iterable[Any], most: int | None = 4, spell: Callable[[Any], str] = "{!r:.60}".format
+) -> str:
+    """List the first values for a message, and say how many more there are."""
+    listed = list(values)
+    rest = f" and {len(listed) - most:,} more" if most and len(listed) > most else ""
+    return ", ".join(map(spell, listed[:most])) + rest
 
 
 def as_list(values: Any) -> list[Any]:
@@ -147,3 +144,27 @@ def as_array(value: Any, what: str) -> "np.ndarray":
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what}: expected numbers, got {value!r:.60}")
     return array
+
+
+def values_of(option: Any) -> list[Any]:
+    """The values of an option that may be repeated, where each may also hold several."""
+    return [] if option is None else [value for each in as_list(option) for value in as_list(each)]
+
+
+def escape_controls(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def pluralize(count: int, noun: str) -> str:
+    """Such as "1 class" or "1,203 classes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+STANDARD_STREAM = "-"  # in place of a path, standard input or output
+UNFINISHED = ".detmap-unfinished"  # in a folder while files are being moved into it
+
+
+JSON_FORMAT_VERSION = 1  # of everything that `--json` prints

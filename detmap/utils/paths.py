@@ -1,10 +1,12 @@
-"""Shorten absolute paths, so that a file which people share holds none of its author's folders."""
+"""Paths: replace a file in one step, and shorten those that a shared file would give away."""
 
+import contextlib
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file:/")
@@ -46,3 +48,17 @@ def without_folders(message: str, paths: Iterable[str]) -> str:
         if len(folder) > 1:
             message = message.replace(folder + os.sep, "").replace(f"{folder}/", "")
     return FOLDERS_OF_A_PATH.sub("", message)
+
+
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
+    """Put content in a file's place in one step, so that a failure leaves what was there."""
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".detmap-{os.urandom(6).hex()}.partial"
+    try:
+        partial.write_bytes(content)
+        with contextlib.suppress(OSError):  # a private file stays private
+            partial.chmod(stat.S_IMODE(target.stat().st_mode))
+        partial.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -10,8 +10,7 @@ from sklearn.metrics import average_precision_score
 import detmap
 from benchmarks import audit as benchmark
 from benchmarks.label_noise import DETECTORS, KINDS, NOISES, Boxes, plant, simulate
-from detmap.analysis.audit.cases import Cases
-from detmap.analysis.audit.habits import habit_weights
+from detmap.analysis.audit.odds import Cases, habit_weights
 from tests.support.oracles import random_coco
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import detmap
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.changes import find_changes
+from detmap.analysis.compare.changes import find_changes
 from detmap.api.result import evaluation_of
 from tests.support.oracles import random_coco
 

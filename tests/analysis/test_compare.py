@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 
 import detmap
+from detmap import rates
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.estimates import t_quantile
-from detmap.analysis.resampling import Resampler, ranked_rows
-from detmap.analysis.splits import Splits
+from detmap.analysis.intervals.estimates import t_quantile
+from detmap.analysis.intervals.jackknife import Splits
+from detmap.analysis.intervals.resampling import SubsetScorer, ranked_rows
 from detmap.analysis.units import Units
 from detmap.api.result import evaluation_of
-from detmap.utils import rates
 from tests.support.oracles import random_coco, run_pycocotools
 
 
@@ -44,7 +44,7 @@ def test_a_resample_equals_rebuilding_the_set_and_scoring_afresh(options):
         gt, results = random_coco(seed, images=8, objects=30 if seed % 3 else 400)
         results.sort(key=lambda each: each["image_id"])  # as rebuilt: VOC ranks ties by line
         scoring = evaluation_of(detmap.evaluate(gt, results, **options)).scoring
-        resampler = Resampler(scoring, ranked_rows(scoring))
+        resampler = SubsetScorer(scoring, ranked_rows(scoring), scoring.protocol)
         for kept in (np.random.default_rng(seed).random((2, 8)) < 0.7)[[0, 1, 0]]:  # 0 is cached
             afresh = detmap.evaluate(*rebuilt(gt, results, kept), **options)
             expected = np.array([row["AP"] for row in afresh.per_class.values()])

@@ -102,7 +102,7 @@ def test_one_error_of_each_type_by_hand():
     cls, both, dog = (200, 2, 0.95), (306, 2, 0.2), (400, 2, 0.5)
     areas = detmap.PROTOCOLS["coco"].derive("areas", integration="area")
     errors = scene(objects, [bkg, found, dupe, loc, cls, both, dog], protocol=areas).errors(
-        score=0.5
+        confidence=0.5
     )
 
     assert errors.class_ap == pytest.approx({"cat": 1 / 8, "dog": 1 / 2})
@@ -125,7 +125,7 @@ def test_ignored_detections_and_uncounted_objects_are_not_errors():
         [(0, 1, 0), (100, 1, 1), (200, 2, 1)], [on_crowd, (0, 1, 0.8), capped], max_dets=2
     )
     assert {loss.count for loss in result.errors().errors.values()} == {0}
-    assert result.confusion(score=0).cells == [("cat", "cat", 1)]
+    assert result.confusion(confidence=0).cells == [("cat", "cat", 1)]
 
 
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "lvis", "openimages", "ultralytics-8.0"])
@@ -135,13 +135,13 @@ def test_the_analyses_agree_with_the_evaluation_and_each_other(protocol):
         for image in truth["images"]:
             image |= {"neg_category_ids": [], "not_exhaustive_category_ids": []}
         result = detmap.evaluate(truth, results, protocol=protocol)
-        errors, everything = result.errors(score=0.3), result.thresholds(score=-1).overall
+        errors, everything = result.errors(confidence=0.3), result.thresholds(confidence=-1).overall
         expected = [row["AP50"] for row in result.per_class.values()]
         np.testing.assert_array_equal(list(errors.class_ap.values()), expected)
         counts = {kind: loss.count for kind, loss in errors.errors.items()}
         assert counts.pop("miss") <= everything.fn and sum(counts.values()) == everything.fp
 
-        rows = result.thresholds(score=0.3).per_class.values()
+        rows = result.thresholds(confidence=0.3).per_class.values()
         tp, fp, fn = np.transpose([(row.tp, row.fp, row.fn) for row in rows])
         matrix = errors.confusion.matrix
         np.testing.assert_array_equal(matrix.diagonal(), [*tp, 0])
@@ -198,7 +198,11 @@ def test_printouts_fit_the_screen_and_keep_names_as_text():
     for category in truth["categories"]:
         category["name"] = f"<b>{category['id']}\x1b[31m" + "long" * 30
     result = detmap.evaluate(truth, results)
-    for findings in (result.errors(), result.thresholds(beta=0.5), result.thresholds(score=0.5)):
+    for findings in (
+        result.errors(),
+        result.thresholds(beta=0.5),
+        result.thresholds(confidence=0.5),
+    ):
         assert max(map(len, str(findings).splitlines())) <= 80
         assert "\x1b" not in repr(findings) and "<b>" not in findings._repr_html_()
 
@@ -206,8 +210,8 @@ def test_printouts_fit_the_screen_and_keep_names_as_text():
 def test_the_command_prints_the_librarys_json(sample, cli, result):
     files = (sample / "gt.json", sample / "dt.json")
     document = cli("errors", *files, "--confidence=0.4", "--by=lighting", "--json").json
-    assert document.pop("slices") == result.slices("lighting", score=0.4).to_dict()["slices"]
-    assert document == result.errors(score=0.4).to_dict() | {"warnings": []}
+    assert document.pop("slices") == result.slices("lighting", confidence=0.4).to_dict()["slices"]
+    assert document == result.errors(confidence=0.4).to_dict() | {"warnings": []}
     keys = {kind: set(loss) for kind, loss in document["errors"].items()}
     assert keys == {k: {"count", "cost"} for k in ("cls", "loc", "both", "dupe", "bkg", "miss")}
 
@@ -234,8 +238,8 @@ def test_other_geometries_measure_their_own_overlaps(iou_type):
 
 
 def test_choosing_classes_changes_no_type_and_no_cost(sample, result):
-    everything = result.errors(score=0.3, top=1000)
-    cars = detmap.evaluate(*read(sample), only_classes="car").errors(score=0.3, top=1000)
+    everything = result.errors(confidence=0.3, top=1000)
+    cars = detmap.evaluate(*read(sample), only_classes="car").errors(confidence=0.3, top=1000)
     assert cars.errors == everything.per_class["car"] and cars.errors["cls"].count
     assert cars.missing_labels == [e for e in everything.missing_labels if e.predicted == "car"]
     assert cars.confusion.cells == [cell for cell in everything.confusion.cells if "car" in cell]

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 import detmap
-from detmap.analysis.rules import RULES
+from detmap.analysis.explain import RULES
 from tests.support.oracles import random_coco
 
 BOX_PROTOCOLS = ["coco", "voc07", "voc12", "ultralytics-8.0", "ultralytics-8.4.176"]

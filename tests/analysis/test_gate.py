@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import detmap
-from detmap.utils.limits import parse_limits
+from detmap.analysis.limits import parse_limits
 from tests.conftest import ROOT
 from tests.support.clips import coco, detections, photos
 

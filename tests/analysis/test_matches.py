@@ -67,7 +67,7 @@ def test_rows_equal_pycocotools(threshold, iou, confidence):
 def assert_counts_agree(result, confidence):
     table, overall = (
         result.matches(confidence=confidence),
-        result.thresholds(score=confidence).overall,
+        result.thresholds(confidence=confidence).overall,
     )
     counts = table.counts
     assert (counts["tp"], counts["fp"], counts["fn"]) == (overall.tp, overall.fp, overall.fn)

@@ -6,8 +6,8 @@ import weakref
 import pytest
 
 import detmap
-from detmap.api import evaluate
-from detmap.io import read_side
+from detmap import api
+from detmap.pipeline import read_side
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_two_models_rank_as_they_compare_and_more_widen_the_intervals(paths):
 
 
 def test_the_ground_truth_is_read_once_and_one_model_is_held_at_a_time(paths, monkeypatch):
-    read, evaluate_dataset, sides, held = read_side, evaluate.evaluate_dataset, [], []
+    read, evaluate_dataset, sides, held = read_side, api.evaluate_dataset, [], []
 
     def counting_read(source, side, options):
         sides.append(side)
@@ -49,7 +49,7 @@ def test_the_ground_truth_is_read_once_and_one_model_is_held_at_a_time(paths, mo
         held.append(weakref.ref(evaluation.scoring.dataset))
         return evaluation
 
-    for module in ("detmap.io", "detmap.api.models"):
+    for module in ("detmap.pipeline", "detmap.api.models"):
         monkeypatch.setattr(f"{module}.read_side", counting_read)
     monkeypatch.setattr("detmap.api.models.evaluate_dataset", watching)
     detmap.rank(paths[0], paths[1:], resamples=4)

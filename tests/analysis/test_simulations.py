@@ -8,10 +8,10 @@ import pytest
 from benchmarks import coverage, videos
 from benchmarks.populations import Detector, Population
 from benchmarks.videos import Footage
-from detmap.analysis import tuning
 from detmap.analysis.compare import compare_scorings
-from detmap.analysis.goal import Goal
-from detmap.analysis.intervals import Bootstrap
+from detmap.analysis.intervals import Resampling
+from detmap.analysis.thresholds import tuning
+from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import Units
 from detmap.native import use_threads
 from detmap.protocols import PROTOCOLS
@@ -103,7 +103,9 @@ def test_the_steps_of_an_eleven_point_ap_do_not_swamp_an_interval(monkeypatch):
     for trial in range(100):
         a, b = footage.draw(rng)
         found.append(
-            compare_scorings(a, b, coverage.default_units(a), Bootstrap(200, seed=trial)).difference
+            compare_scorings(
+                a, b, coverage.default_units(a), Resampling(200, seed=trial)
+            ).difference
         )
     value, low, high = np.transpose(found)
     assert np.mean((low > 0) | (high < 0)) <= 0.1

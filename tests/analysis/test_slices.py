@@ -21,10 +21,10 @@ def sizes(slices):
 
 def test_a_slice_equals_pycocotools_on_its_images(data):
     night = [image["id"] for image in data[0]["images"] if image["lighting"] == "night"]
-    figures = detmap.evaluate(*data).slices("lighting", score=0.4).by["lighting"]["night"]
+    figures = detmap.evaluate(*data).slices("lighting", confidence=0.4).by["lighting"]["night"]
     reference = run_pycocotools(*data, imgIds=night)
     assert [figures.map, figures.summary["AP50"]] == reference.stats[:2].tolist()
-    alone = detmap.evaluate(*data, only_images=night).thresholds(score=0.4).overall
+    alone = detmap.evaluate(*data, only_images=night).thresholds(confidence=0.4).overall
     assert (figures.precision, figures.recall, figures.f) == alone[1:4]
 
 

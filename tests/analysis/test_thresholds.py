@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 import detmap
+from detmap.analysis import score_text
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.base import score_text
-from detmap.analysis.goal import Goal
-from detmap.analysis.tuning import Folds, chance_of_meeting, merit
+from detmap.analysis.thresholds.goal import Goal
+from detmap.analysis.thresholds.tuning import Folds, chance_of_meeting, merit
 from detmap.analysis.units import Units
 from detmap.api.result import evaluation_of
 from tests.conftest import ROOT
@@ -109,7 +109,7 @@ def test_a_given_confidence_includes_its_ties():
     gt = [{"boxes": [[0, 0, 9, 9], [20, 0, 29, 9]], "labels": [1, 1]}]
     boxes = [[0, 0, 9, 9], [50, 0, 59, 9], [20, 0, 29, 9]]
     dt = [{"boxes": boxes, "labels": [1] * 3, "scores": [0.5, 0.5, 0.25]}]
-    point = detmap.evaluate(gt, dt).thresholds(score=0.5).overall
+    point = detmap.evaluate(gt, dt).thresholds(confidence=0.5).overall
     assert point[:8] == (0.5, 0.5, 0.5, 0.5, 1, 1, 1, None)
 
 
@@ -189,9 +189,9 @@ def test_the_committed_file_of_version_1_opens(sample):
     other = detmap.evaluate(sample / "gt.json", sample / "dt_b.json")
     applied = other.thresholds(saved=path)
     assert document["format_version"] == 1 and not applied.warnings
-    assert applied.overall == other.thresholds(score=document["overall"]["threshold"]).overall
+    assert applied.overall == other.thresholds(confidence=document["overall"]["threshold"]).overall
     for entry in document["per_class"]:
-        at_score = other.thresholds(score=entry["threshold"])
+        at_score = other.thresholds(confidence=entry["threshold"])
         assert applied.per_class[entry["name"]] == at_score.per_class[entry["name"]]
 
 
@@ -200,7 +200,9 @@ def test_a_class_without_an_entry_uses_the_overall_threshold(result):
     saved = {"format_version": 1, "overall": {"threshold": 0.5}, "per_class": per_class}
     applied = result.thresholds(saved=saved)
     assert applied.per_class["car"].tp == 0
-    assert applied.per_class["tree"].tp == result.thresholds(score=0.5).per_class["tree"].tp > 0
+    assert (
+        applied.per_class["tree"].tp == result.thresholds(confidence=0.5).per_class["tree"].tp > 0
+    )
     assert [warning.code for warning in applied.warnings] == ["thresholds-missing-classes"]
 
 
@@ -230,10 +232,10 @@ def test_a_bad_file_is_refused(sample, cli, tmp_path, content, cause):
         {"beta": 0},
         {"min_precision": 90},
         {"max_fppi": -1},
-        {"score": math.nan},
-        {"score": 10**400},
-        {"score": 0.5, "min_recall": 0.5},
-        {"saved": {}, "score": 0.5},
+        {"confidence": math.nan},
+        {"confidence": 10**400},
+        {"confidence": 0.5, "min_recall": 0.5},
+        {"saved": {}, "confidence": 0.5},
         {"folds": -1},
         {"seed": -1},
         {"iou": 0.33},

@@ -9,7 +9,7 @@ from scipy import stats
 
 import detmap
 from detmap.analysis.units import Grouping
-from detmap.analysis.units.neighbours import Neighbours
+from detmap.analysis.units.videos import Neighbours
 from detmap.api.result import evaluation_of
 from tests.support.clips import clips, coco, detections, frames_of, photos
 from tests.support.marks import heavy

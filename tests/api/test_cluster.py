@@ -23,7 +23,7 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def client():
-    from detmap.api.cluster.connection import local_cluster
+    from detmap.cluster import local_cluster
 
     with local_cluster(2) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
@@ -216,7 +216,7 @@ def test_a_local_cluster_listens_only_on_loopback(client):
 
 
 def test_an_absent_scheduler(cli, sample, monkeypatch):
-    monkeypatch.setattr("detmap.api.cluster.connection.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("detmap.cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as held:  # ours, and not listening
         held.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"

@@ -13,8 +13,8 @@ import yaml
 from pycocotools import mask as coco_mask
 
 import detmap
-from detmap.io.writers.rings import clipped, joined
-from detmap.utils import output
+from detmap import output
+from detmap.formats.export import clipped, joined
 from tests.support.exact_areas import exact_overlap
 from tests.support.format_writers import write, write_all
 

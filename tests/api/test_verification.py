@@ -3,15 +3,15 @@ import json
 import numpy as np
 import pytest
 
-from detmap.api.evaluate import evaluate_model
-from detmap.api.verification import verify
-from detmap.data.options import Options
+import detmap
+from detmap.api.result import evaluation_of
+from detmap.verification import verify
 from tests.support.oracles import random_coco
 from tests.support.random_shapes import random_poses
 
 
 def verdict(gt, dt, **keywords):
-    return verify(evaluate_model(gt, dt, Options.of(keywords)), gt, dt)
+    return verify(evaluation_of(detmap.evaluate(gt, dt, **keywords)), gt, dt)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_options_reach_pycocotools(cli, sample, options):
 def test_a_wrong_figure_is_not_confirmed():
     gt, dt = random_coco(1)
     gt["annotations"][0]["id"] = 0
-    evaluation = evaluate_model(gt, dt, Options())
+    evaluation = evaluation_of(detmap.evaluate(gt, dt))
     metrics = evaluation.scoring.summary.metric_values
     metrics[2] = metrics[2]._replace(value=metrics[2].value + 1e-9)
     found = verify(evaluation, gt, dt)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import detmap
+from detmap.data.ids import COCO_IDS
 from detmap.engine import matching
-from detmap.io.ids import COCO_IDS
 from tests.conftest import ROOT
 from tests.support.scenes import changed, scene, warnings
 
@@ -171,7 +171,7 @@ def write_lines(folder, records, line):
         (
             "boxes-look-like-corners",
             lambda r: [r["score"], *fractions(corners(r["bbox"]))],
-            {"score": "first"},
+            {"score_position": "first"},
             "with dt_boxes='xyxy' AP",
         ),
         (

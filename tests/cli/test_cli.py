@@ -10,9 +10,9 @@ import sys
 import pytest
 
 import detmap
+from detmap.analysis.plots import PLOTS
 from detmap.geometry import GEOMETRIES
 from detmap.keywords import IouType, PlotKind, ProtocolName, choices_of
-from detmap.report.plots import PLOTS
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "detmap"]

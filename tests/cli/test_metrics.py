@@ -10,17 +10,20 @@ import pytest
 from detmap import InputError, metrics
 from detmap.cli import metrics as command
 from detmap.metrics import features
+from detmap.run import Run
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    parser.set_defaults(applied={}, writes_stdout=False)  # as `main` does
+    command.add_metrics(parser)
+    parser.set_defaults(writes_stdout=False)  # as `main` does
 
     def run(line):
-        assert command.run(parser.parse_args([*line.split(), "--json"])) == 0
+        args = parser.parse_args([*line.split(), "--json"])
+        with Run(is_command=True):
+            assert args.run(args) == 0
         return json.loads(capsys.readouterr().out)
 
     return run

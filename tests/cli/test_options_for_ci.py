@@ -5,8 +5,7 @@ import json
 import pytest
 
 import detmap
-from detmap.display import TextTable
-from detmap.display.markdown import markdown
+from detmap.display import TextTable, markdown
 
 
 @pytest.fixture
@@ -76,8 +75,9 @@ def test_an_allowed_warning_is_silent_even_when_strict(cli, pair, tmp_path):
     (empty := tmp_path / "empty.json").write_text("[]")
     (code,) = [each["code"] for each in cli("eval", pair[0], empty, "--json").json["warnings"]]
     for command in ("eval", "check", "errors"):
-        assert cli(command, pair[0], empty, "--strict", "--allow", "other").status == 2
-        run = cli(command, pair[0], empty, "--strict", "--allow", f"other,{code}")
+        run = cli(command, pair[0], empty, "--strict", "--allow", "no-nms")
+        assert (run.status, f"[{code}]" in run.err) == (2, True)
+        run = cli(command, pair[0], empty, "--strict", "--allow", f"no-nms,{code}")
         assert (run.status, run.err) == (0, "")
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import detmap
-from detmap.utils.output import csv_text
+from detmap.display.rows import csv_text
 from tests.conftest import ROOT
 
 DETMAP = [sys.executable, "-m", "detmap"]

@@ -2,30 +2,39 @@
 
 import ast
 import graphlib
+import re
 
+import detmap
+from detmap import challenges, cli, formats, geometry, keywords
 from tests.conftest import ROOT
 
 LAYERS = [
-    "utils",
-    "native",
-    "protocols",
-    "keywords",
-    "data",
-    "parsing",
-    "geometry",
-    "io",
-    "engine",
-    "display",
-    "checks",
-    "analysis",
-    "metrics",
-    "report",
-    "api",
-    "cocoapi",
-    "torch",
-    "cli",
-    "__main__",
+    *("utils", "native", "protocols", "keywords", "codes", "run", "output", "rates", "data"),
+    *("parsing", "config", "options", "geometry", "engine", "display", "formats", "challenges"),
+    *("joining", "pipeline", "checks", "analysis", "metrics", "report", "storage", "api"),
+    *("streaming", "cluster", "verification", "cocoapi", "torch", "cli", "__main__"),
 ]
+# What each module loads by name, from a table, where no import statement shows it.
+LOADED_BY_NAME = {
+    "detmap": {*detmap._HOMES.values(), *(f"detmap.{name}" for name in detmap._SUBPACKAGES)},
+    "detmap.api": {"detmap.checks", "detmap.api.result"},
+    "detmap.api.convert": {f"detmap.formats.{each}.writer" for each in keywords.WRITERS.values()},
+    "detmap.challenges": {f"detmap.challenges.{each}" for each in challenges.CHALLENGES.values()},
+    "detmap.cli": {f"detmap.cli.{module}" for module, _ in cli.COMMANDS.values()},
+    "detmap.cli.metrics": {
+        f"detmap.cli.metrics.{path.stem}" for path in (ROOT / "detmap/cli/metrics").glob("[!_]*.py")
+    },
+    "detmap.geometry": {*geometry.GEOMETRIES.values()} - {"detmap.geometry"},
+    "detmap.pipeline": {f"detmap.{reader.module}" for reader in formats.READERS.values()},
+}
+# These load other packages by name, or any module that has kernels, or ask for the version.
+OTHER_LOADERS = {
+    "detmap.cluster",
+    "detmap.cocoapi",
+    "detmap.native.calling",
+    "detmap.native.compiler",
+    "detmap.utils",
+}
 
 
 def modules(folder):
@@ -35,9 +44,9 @@ def modules(folder):
 
 
 def imports(folder):
-    """The modules of the folder that each one imports, at its top or inside a function."""
+    """The modules of the folder that each one imports: at its top, in a function or by name."""
     known = modules(folder)
-    graph = {name: set() for name in known}
+    graph = {name: set(LOADED_BY_NAME.get(name, ())) for name in known}
     for name, path in known.items():
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
@@ -61,6 +70,12 @@ def test_imports_follow_the_layers():
 def test_no_modules_import_each_other_in_a_cycle():
     graph = imports("detmap")
     assert set(graphlib.TopologicalSorter(graph).static_order()) == graph.keys()
+
+
+def test_every_import_by_name_is_known_here():
+    sources = {name: path.read_bytes() for name, path in modules("detmap").items()}
+    loaders = {name for name in sources if re.search(rb"import_module|resolve_name", sources[name])}
+    assert loaders == LOADED_BY_NAME.keys() | OTHER_LOADERS
 
 
 def test_no_test_module_is_imported():

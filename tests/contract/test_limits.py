@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.parsing.parquet import ParquetSheet
+from detmap.parsing.frames import ParquetSheet
 
 NESTED = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 YAML = {

@@ -18,7 +18,7 @@ errors: detmap.Errors = result.errors(confidence=0.5)
 comparison: detmap.Comparison = detmap.compare("gt", "a", "b", max_dets=3)
 detmap.explain("gt", "dt", "voc12", "coco").steps
 detmap.explain("gt", "dt").protocols
-detmap.evaluate("gt", "dt", protocol=detmap.PROTOCOLS["coco"], score="last").plot("f1")
+detmap.evaluate("gt", "dt", protocol=detmap.PROTOCOLS["coco"], score_position="last").plot("f1")
 detmap.evalute("gt", "dt")  # wrong
 detmap.evaluate("gt", "dt", protocol="cocco")  # wrong
 detmap.compare("gt", "a", "b", max_det=3)  # wrong
@@ -59,25 +59,4 @@ def test_each_shared_option_is_in_the_signature_and_the_docstring():
     _gt, _dt, *keywords = inspect.signature(detmap.evaluate).parameters
     for function in (detmap.check, detmap.compare, detmap.explain, detmap.evaluate_on_cluster):
         assert set(keywords) <= inspect.signature(function).parameters.keys()
-    assert set(keywords) - set(detmap.evaluate.__doc__.split()) <= {"score"}
-
-
-def test_score_is_the_old_name_of_two_keywords(sample, tmp_path):
-    result = detmap.evaluate(sample / "gt.json", sample / "dt.json")
-    assert result.errors(score=0.3).to_dict() == result.errors(confidence=0.3).to_dict()
-    assert result.thresholds(confidence=0.3).overall.threshold == 0.3
-    with pytest.raises(detmap.InputError, match="give only confidence"):
-        result.confusion(score=0.3, confidence=0.4)
-    for side, line in (("gt", "cat 10 10 50 50"), ("dt", "cat 10 10 50 50 3")):
-        (tmp_path / side).mkdir()
-        (tmp_path / side / "a.txt").write_text(line)
-    for keyword in ("score", "score_position"):
-        options = {keyword: "last", "protocol": "voc12"}
-        assert detmap.evaluate(tmp_path / "gt", tmp_path / "dt", **options).map == 1
-
-
-def test_a_message_names_keywords_in_python_and_flags_on_the_command_line(cli, sample):
-    files = sample / "gt.json", sample / "dt.json"
-    with pytest.raises(detmap.InputError, match=r"^split= "):
-        detmap.evaluate(*files, split="val", gt_format="dota")
-    assert "error: --split " in cli("eval", *files, "--split", "val", "--gt-format", "dota").err
+    assert set(keywords) - set(detmap.evaluate.__doc__.split()) == set()

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from detmap.data.options import Options
 from detmap.engine.matching import match
 from detmap.engine.ranking import CurveSpec, count_objects, rank
-from detmap.io import load
 from detmap.native import use_threads
+from detmap.options import Options
+from detmap.pipeline import load
 from detmap.protocols import PROTOCOLS
 from tests.support.oracles import random_coco
 

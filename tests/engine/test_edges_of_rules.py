@@ -7,7 +7,7 @@ import pytest
 
 import detmap
 from detmap import PROTOCOLS
-from detmap.protocols import Figure, Protocol
+from detmap.protocols import MetricSpec, Protocol
 from tests.support.oracles import random_coco
 
 NOWHERE = [500, 500, 10, 10]
@@ -160,7 +160,7 @@ def test_a_class_has_the_cap_of_the_headline():
 
 
 def test_a_figure_of_a_size_that_the_protocol_lacks_is_refused():
-    protocol = Protocol("tiny", summary=[Figure("AP"), Figure("APt", size="tiny")])
+    protocol = Protocol("tiny", summary=[MetricSpec("AP"), MetricSpec("APt", size="tiny")])
     with pytest.raises(detmap.InputError, match="APt"):
         detmap.evaluate(dataset(record(box(0))), [record(box(0), 0.9)], protocol=protocol)
 

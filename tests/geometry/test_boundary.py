@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 
 import detmap
-from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.io import load
+from detmap.options import Options
+from detmap.pipeline import load
 
 
 def blobs(rng, count, shape):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from detmap.data.options import Options
-from detmap.geometry.boxes import PairFinder
-from detmap.io import load
+from detmap.geometry import PairFinder
+from detmap.options import Options
+from detmap.pipeline import load
 from detmap.protocols import PROTOCOLS
 
 # The scale and the origin of boxes on a grid. At the far ones, single precision is too coarse.

@@ -8,10 +8,9 @@ import shapely
 from shapely import affinity
 
 import detmap
-from detmap.data.options import Options
-from detmap.geometry import geometry
-from detmap.geometry.boxes import PairFinder
-from detmap.io import load
+from detmap.geometry import PairFinder, geometry
+from detmap.options import Options
+from detmap.pipeline import load
 
 COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw")
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.data.options import Options
-from detmap.geometry import geometry
-from detmap.geometry.boxes import PairFinder
-from detmap.io import load
+from detmap.geometry import PairFinder, geometry
+from detmap.options import Options
+from detmap.pipeline import load
 from detmap.protocols import resolve_protocol
 from tests.support.oracles import assert_same_arrays, run_pycocotools
 from tests.support.random_shapes import random_poses
@@ -27,7 +26,7 @@ def load_results(*poses):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_sets_equal_pycocotools(seed, monkeypatch):
-    monkeypatch.setattr("detmap.geometry.keypoints.reading.BYTES_PER_TASK", 5000)
+    monkeypatch.setattr("detmap.geometry.keypoints.BYTES_PER_TASK", 5000)
     monkeypatch.setattr("detmap.geometry.keypoints.TERMS_AT_ONCE", 300)
     points = [17, 17, 3, 133][seed % 4]
     truth, results = random_poses(seed, points, with_boxes=seed % 3 == 0)

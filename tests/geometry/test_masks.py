@@ -8,11 +8,11 @@ from pycocotools import mask as reference
 import detmap
 from detmap.data import Annotations, Classes, Images, Origin, Table
 from detmap.data.columns import Ragged
-from detmap.data.options import Options
 from detmap.geometry import geometry
 from detmap.geometry.masks.reading import _parse, from_arrays
 from detmap.geometry.masks.runs import Masks, StringsInText, expand
-from detmap.io import assemble, load
+from detmap.options import Options
+from detmap.pipeline import assemble, load
 from detmap.protocols import resolve_protocol
 from tests.conftest import FIXTURES
 from tests.support.oracles import assert_same_arrays, run_pycocotools

@@ -9,8 +9,15 @@ import pytest
 from PIL import Image
 
 import detmap
-from detmap.metrics._label_maps import read_class_ids
-from detmap.metrics._png import CHANNELS, GREY, PALETTE, RGB, RGBA, decode_png
+from detmap.metrics._label_maps import (
+    CHANNELS,
+    GREY,
+    PALETTE,
+    RGB,
+    RGBA,
+    decode_png,
+    read_class_ids,
+)
 
 
 def chunk(name, data):

@@ -156,7 +156,7 @@ def test_first_calls_may_import_the_later_stages_while_others_read(files):
 
 UNDER_A_LIMIT = """
 import resource, sys
-import detmap.api.evaluate
+import detmap.api
 detmap.evaluate(*sys.argv[1:], threads=1)
 with open("/proc/self/statm") as sizes:
     limit = int(sizes.read().split()[0]) * resource.getpagesize() + (300 << 20)

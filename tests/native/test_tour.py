@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from detmap.cli import COMMANDS
-from detmap.io.readers import READERS
+from detmap.formats import READERS
 from detmap.native import arguments, calling
 from detmap.native.compiler import kernel_modules
 from tests.support.tour import write_tour
@@ -26,7 +26,7 @@ def test_the_tour_reaches_every_command_reader_and_kernel(tmp_path, cli, monkeyp
         monkeypatch.setattr(module, name, lambda *given: note(*given) or real(*given))
 
     spy(calling, "_runner", lambda kernel: called.add(kernel.__name__))
-    readers = {f"detmap.io.readers.{reader.module}" for reader in READERS.values()}
+    readers = {f"detmap.{reader.module}" for reader in READERS.values()}
     for name in [*kernel_modules(), *readers]:
         importlib.import_module(name)
     for name in readers:
@@ -39,5 +39,5 @@ def test_the_tour_reaches_every_command_reader_and_kernel(tmp_path, cli, monkeyp
             reached |= {command.split()[0], *called}
     wanted = {*COMMANDS, *readers, *(kernel.__name__ for kernel in arguments.KERNELS)}
     # .ci/figures.py runs these itself.
-    for_arrays = {"detmap.io.readers.per_image", "find_bounds", "encode", "measure"}
+    for_arrays = {"detmap.formats.arrays", "find_bounds", "encode", "measure"}
     assert wanted - reached - OUT_OF_REACH == for_arrays

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.data.options import Options
-from detmap.io.readers import coco
+from detmap.formats import coco
 from detmap.native import use_threads
+from detmap.options import Options
 from detmap.parsing import opened, scanner
 from detmap.parsing.scanner import Source
 from detmap.parsing.scanner.records import BOX, INTEGER, NUMBER, RAW, READ, TEXT

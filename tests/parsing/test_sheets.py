@@ -6,11 +6,10 @@ import pytest
 
 from detmap.analysis.tags import tagged_attributes
 from detmap.data import Images
-from detmap.data.options import Options
-from detmap.io import read_side
 from detmap.metrics import _files
-from detmap.parsing.delimited import AnyColumns
-from detmap.parsing.sheets import DelimitedSheet
+from detmap.options import Options
+from detmap.parsing.sheets import AnyColumns, DelimitedSheet
+from detmap.pipeline import read_side
 
 PLAIN = "image,label,score,x1,y1,x2,y2\na,cat,0.92,1,2,30,40\nb,dog,0.5,5,6,70,80\n"
 SAVED = {

@@ -10,8 +10,7 @@ import struct
 import numpy as np
 import pytest
 
-from detmap.parsing.lines import Lines
-from detmap.parsing.tokenizer import BLANKS
+from detmap.parsing.lines import BLANKS, Lines
 from detmap.utils import InputError
 
 DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)

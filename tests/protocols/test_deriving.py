@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.protocols import Figure, SizeRange, resolve_protocol
+from detmap.protocols import MetricSpec, SizeRange, resolve_protocol
 
 COCO = detmap.PROTOCOLS["coco"]
 
@@ -18,7 +18,7 @@ def test_a_renamed_coco_scores_keypoints_as_coco_does():
 
 
 def test_a_misspelt_size_is_refused(sample):
-    summary = (Figure("AP"), Figure("APs", size="smal"))
+    summary = (MetricSpec("AP"), MetricSpec("APs", size="smal"))
     with pytest.raises(detmap.InputError, match=r"'smal'.*all, small, medium, large"):
         COCO.derive("mine", summary=summary)
     with pytest.raises(detmap.InputError, match="'smal'"):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import detmap
-from detmap.api.evaluate import evaluate_dataset
+from detmap.api import evaluate_dataset
 from detmap.data import ImageClassPairs
-from detmap.data.options import Options
-from detmap.io import load
-from detmap.protocols import GENERAL_PRESETS, PROTOCOLS, Figure, SizeRange
+from detmap.options import Options
+from detmap.pipeline import load
+from detmap.protocols import GENERAL_PRESETS, PROTOCOLS, MetricSpec, SizeRange
 from tests.support import plain_protocols as plain
 from tests.support.derived_protocols import OPEN_IMAGES_V2
 from tests.support.oracles import random_coco
@@ -142,7 +142,7 @@ def test_ultralytics_by_hand(name):
 def test_six_right_of_eight_among_ten_objects(name, ap):
     gt, dt = in_a_row(10, [1, 1, 0, 1, 1, 0, 1, 1], np.linspace(0.9, 0.2, 8))
     result = detmap.evaluate(gt, dt, protocol=name)
-    point = result.thresholds(score=0).to_dict()["overall"]
+    point = result.thresholds(confidence=0).to_dict()["overall"]
     assert (point["precision"], point["recall"]) == (0.75, 0.6)
     assert result.map == pytest.approx(ap)
 
@@ -290,7 +290,11 @@ def test_a_derived_protocol_has_its_own_sizes_and_figures():
     protocol = PROTOCOLS["coco"].derive(
         "aerial",
         size_ranges=[SizeRange("all", 0, 1e10), SizeRange("tiny", 0, 16**2)],
-        summary=[Figure("AP"), Figure("APtiny", size="tiny"), Figure("AR90", "AR", iou=0.9)],
+        summary=[
+            MetricSpec("AP"),
+            MetricSpec("APtiny", size="tiny"),
+            MetricSpec("AR90", "AR", iou=0.9),
+        ],
     )
     gt = [{"boxes": [[0, 0, 10, 10], [20, 20, 60, 60]], "labels": [1, 1]}]
     dt = [{"boxes": [[0, 0, 10, 10]], "labels": [1], "scores": [1]}]
@@ -310,16 +314,16 @@ def test_a_derived_protocol_has_its_own_sizes_and_figures():
         ({"union_epsilon": float("nan")}, "union_epsilon must be a number"),
         ({"float32": "no"}, "float32 must be True or False"),
         ({"iou_type": ["bbox", "segm"]}, "iou_type must be text"),
-        ({"summary": ["AP"]}, "must be a Figure"),
-        ({"summary": [Figure("AP"), Figure("F1", "F1")]}, "must be a Figure"),
-        ({"summary": [Figure("AP"), Figure("AP{x}")]}, "braces"),
-        ({"summary": [Figure("AR", "AR")]}, "needs an AP"),
+        ({"summary": ["AP"]}, "must be a MetricSpec"),
+        ({"summary": [MetricSpec("AP"), MetricSpec("F1", "F1")]}, "must be a MetricSpec"),
+        ({"summary": [MetricSpec("AP"), MetricSpec("AP{x}")]}, "braces"),
+        ({"summary": [MetricSpec("AR", "AR")]}, "needs an AP"),
         ({"size_ranges": [("all", 5, 1)]}, "low to high"),
         ({"size_ranges": [("all", "0", "5")]}, "low to high"),
         ({"min_score": None}, "min_score must be a number"),
         ({"strict": "no"}, "strict must be True or False"),
         ({"union_epsilon": -1}, "union_epsilon must be numbers from 0 to 1"),
-        ({"summary": [Figure("AP", cap=0.5)]}, "cap must be a whole number"),
+        ({"summary": [MetricSpec("AP", cap=0.5)]}, "cap must be a whole number"),
         ({"max_dets": range(1, 1002)}, "at most 1,000"),
     ],
 )

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import detmap
-from detmap.io.sizes import picture_sizes
-from detmap.report.pictures import PictureFolder
+from detmap.formats.pictures import picture_sizes
+from detmap.joining.pictures import PictureFolder
 from tests.support.report_data import scene
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -118,7 +118,7 @@ def test_poses_are_drawn_without_their_unlabelled_points(write, folder, joints):
 
 
 def test_outlines_past_their_budget_give_way_to_boxes(write, monkeypatch):
-    monkeypatch.setattr("detmap.report.html.shapes.MAX_POINTS", 3)
+    monkeypatch.setattr("detmap.report.shapes.MAX_POINTS", 3)
     data = write(scene("a.png", {"obb": DIAMOND}, {"obb": DIAMOND}, iou_type="obb")).data
     objects, detections = data["objects"], data["models"][0]["detections"]
     assert [each["rings"]["ringCounts"].tolist() for each in (objects, detections)] == [[1], [0]]

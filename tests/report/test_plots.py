@@ -48,9 +48,9 @@ def test_f1_marks_the_best_threshold(result):
 
 
 def test_confusion_errors_and_calibration_hold_the_figures_of_the_library(result):
-    matrix = result.confusion(score=0.3).matrix
+    matrix = result.confusion(confidence=0.3).matrix
     drawn = np.zeros_like(matrix)
-    for text in result.plot("confusion", score=0.3).axes[0].texts:
+    for text in result.plot("confusion", confidence=0.3).axes[0].texts:
         drawn[text.get_position()[::-1]] = int(text.get_text())
     assert np.array_equal(drawn, matrix)
     chosen = result.plot("confusion", classes=["car", "tree"]).axes[0].get_yticklabels()
@@ -74,7 +74,7 @@ def test_confusion_errors_and_calibration_hold_the_figures_of_the_library(result
 @pytest.mark.parametrize("classes", [None, ["3", "1"]])
 def test_the_diagonal_of_a_pooled_matrix_holds_only_true_positives(classes):
     result = detmap.evaluate(*crowded(3, images=150, classes=28))
-    axes = result.plot("confusion", score=0.3, classes=classes).axes[0]
+    axes = result.plot("confusion", confidence=0.3, classes=classes).axes[0]
     rows, columns = (
         [each.get_text() for each in labels]
         for labels in (axes.get_yticklabels(), axes.get_xticklabels())
@@ -112,7 +112,7 @@ def test_no_detections_and_no_objects_still_draw(kind):
         ("roc", {}, "choose from precision-recall"),
         ("f1", {"classes": ["car", "bus"]}, "no class 'bus'"),
         ("f1", {"classes": []}, "classes is empty"),
-        ("f1", {"score": 0.5}, "takes no score"),
+        ("f1", {"confidence": 0.5}, "takes no confidence"),
         ("f1", {"iou": 0.33}, "one of the thresholds"),
         ("f1", {"path": "plot.gif"}, "must end in"),
     ],

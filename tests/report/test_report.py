@@ -9,8 +9,8 @@ import pytest
 
 import detmap
 from detmap.analysis.audit import odds
-from detmap.report.excerpts import MATRIX_CLASSES, matrix_excerpt
-from detmap.report.html.names import short_names
+from detmap.analysis.plots import MATRIX_CLASSES, matrix_excerpt
+from detmap.report.names import short_names
 from tests.support.report_data import (
     HOSTILE_NAMES,
     Written,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from detmap.data.options import Options
 from detmap.geometry import geometry
-from detmap.io import load
+from detmap.options import Options
+from detmap.pipeline import load
 from detmap.protocols import resolve_protocol
 
 SQUARE = [0, 0, 10, 0, 10, 10, 0, 10]

@@ -21,8 +21,8 @@ import pytest
 
 import detmap
 from detmap import cli, cocoapi, metrics, protocols
+from detmap.formats import READERS
 from detmap.geometry import GEOMETRIES
-from detmap.io.readers import READERS
 from tests.conftest import ROOT
 
 PINNED = ROOT / "tests" / "contract" / "public_surface.txt"
@@ -38,7 +38,7 @@ INTERNAL = {
     "Change": {"of", "to_dict"},
     "Interval": {"around"},
     "UnitCount": {"counted", "describe"},
-    "Bootstrap": {"copies", "describe", "draw", "intervals"},
+    "Resampling": {"describe"},
     "Counts": {"rates", "total"},
     "Example": {"detection_row", "object_row"},
     "Goal": {

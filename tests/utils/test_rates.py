@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from detmap import InputError
-from detmap.utils import rates
+from detmap import InputError, rates
 
 
 def random_ranking(seed):

@@ -6,28 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from detmap.analysis import Listing, box_text, rules_text
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.analysis.audit.export import coco_with_suggestions
-from detmap.analysis.audit.kinds import KINDS
-from detmap.analysis.audit.suspects import Suspects, find_suspects, image_suspicion
-from detmap.analysis.base import Listing
-from detmap.analysis.columns import (
+from detmap.analysis.audit.kinds import KINDS, Suspects, find_suspects, image_suspicion
+from detmap.analysis.matches import (
     CORNERS,
     Subjects,
     at_rows,
     box_columns,
-    box_text,
     class_column,
     image_columns,
     object_columns,
 )
-from detmap.data import Dataset
-from detmap.display import Section, TextTable
-from detmap.display.overview import pluralize
+from detmap.challenges import require_support
+from detmap.data import CROWD, IGNORE_REGION, Dataset, Table
+from detmap.display import Section, TextTable, json_text, jsonable
 from detmap.display.rows import Lookup, RowTable
+from detmap.formats.export import coco_ids
 from detmap.native import Floats
-from detmap.protocols import require_support
-from detmap.utils.output import guard_inputs, json_text, jsonable, write_atomically
+from detmap.output import write_atomically
+from detmap.run import either_size_option, public_method
+from detmap.utils import InputError, pluralize
 
 LEAST_SUSPICION = 0.02  # of a finding
 FIXES = ("add", "change-class", "move", "remove", "remove")  # for each of `KINDS`
@@ -87,10 +86,10 @@ class Audit(Listing):
         """The images with findings as a COCO set of boxes: their labels, and the suggestions."""
         return jsonable(coco_with_suggestions(self._dataset, self.suspects, self.findings))
 
+    @public_method
     def save_coco(self, path: str | os.PathLike[str]) -> None:
         """Write `to_coco()` as JSON, for a labelling tool."""
-        with guard_inputs(self._inputs):
-            write_atomically(path, json_text(self.to_coco()) + "\n")
+        write_atomically(path, json_text(self.to_coco()) + "\n")
 
     def subjects(self, count: int) -> Subjects:
         """What to draw for the first findings."""
@@ -127,15 +126,16 @@ class Audit(Listing):
     def _document(self) -> dict[str, Any]:
         return {"counts": self.counts, "images": self.images, "note": TRAINING_IMAGES}
 
-    def _head(self, count: int) -> list[Section]:
+    def _sections(self, most_rows: int | None) -> list[Section]:
+        count = self._rows_shown
         if not len(self):
-            return [f"{self._rules}: no label looks wrong to this detector.", TRAINING_IMAGES]
+            return [f"{rules_text(self)}: no label looks wrong to this detector.", TRAINING_IMAGES]
         affected = len(np.unique(self.suspects.image))
         images = self._image_table().take(slice(min(count, affected)))
         names = ("image", "suspicion", "findings")
         first_images = TextTable(names, list(zip(*map(images.column, names), strict=True)))
         queue: list[Section] = ["The images to relabel first:", first_images] if count else []
-        return [*super()._head(count), *queue, TRAINING_IMAGES]
+        return [*super()._sections(most_rows), *queue, TRAINING_IMAGES]
 
     def _summary(self) -> list[Section]:
         suspects = self.suspects
@@ -146,8 +146,8 @@ class Audit(Listing):
             if count
         ]
         return [
-            f"{self._rules}: {pluralize(len(self), 'finding')} in {images}. A suspicion is high "
-            "where this detector seldom disagrees with the labels in that way.",
+            f"{rules_text(self)}: {pluralize(len(self), 'finding')} in {images}. A suspicion is "
+            "high where this detector seldom disagrees with the labels in that way.",
             TextTable(("kind", "findings", "highest", "meaning"), rows),
         ]
 
@@ -186,5 +186,91 @@ def find_label_errors(at_iou: MatchesAtIou, *, seeks_habits: bool = True) -> Aud
         image_suspicion=image_suspicion(suspects, at_iou.image_count),
         _overlap_of_suspects=everything.overlaps(findings.detection_row, findings.object_row),
         _dataset=dataset,
-        _inputs=at_iou.inputs,
     )
+
+
+# ---- Findings as a COCO set ----------------------------------------------------------------------
+#
+# An audit's findings as a COCO set, to open in a labelling tool.
+
+SUGGESTED = "suggested: "  # begins the name of the category that a suggested box is put in
+
+
+def coco_with_suggestions(
+    dataset: Dataset, suspects: Suspects, findings: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """The images that have findings, most suspicious first, with all their labels as they are.
+
+    A doubted label carries its finding as attributes. A suggested box has a category of its own,
+    so that no tool can mistake it for a label.
+    """
+    if not dataset.in_pixels:
+        raise InputError(
+            "COCO's boxes are in pixels, but the sizes of the images are unknown. Give "
+            f"{either_size_option()}."
+        )
+    objects, detections = dataset.objects, dataset.detections
+    image_ids, class_ids = coco_ids(dataset.images), coco_ids(dataset.classes)
+    names = dataset.classes.display_names()
+    suggested = np.unique(detections.label[suspects.detection_row[suspects.detection_row >= 0]])
+    suggested_ids = {
+        int(label): new for new, label in enumerate(suggested, max(class_ids, default=0) + 1)
+    }
+
+    def records(table: Table, rows: np.ndarray, ids: Any) -> list[dict[str, Any]]:
+        table = table.take(rows)
+        columns = (table.image, table.label, table.boxes_as("xywh"), table.areas())
+        is_crowd = table.flagged(CROWD | IGNORE_REGION).astype(int)
+        return [
+            {
+                "image_id": image_ids[image],
+                "category_id": ids[label],
+                "bbox": box,
+                "area": area,
+                "iscrowd": crowd,
+            }
+            for image, label, box, area, crowd in zip(
+                *(column.tolist() for column in (*columns, is_crowd)), strict=True
+            )
+        ]
+
+    # An ignore region has a row for each class, and is one label.
+    once = np.unique(objects.positions(), return_index=True)[1]
+    rows = once[np.isin(objects.image[once], suspects.image)]
+    labels = dict(zip(rows.tolist(), records(objects, rows, class_ids), strict=True))
+    with_box = np.flatnonzero(suspects.detection_row >= 0)
+    boxes = records(detections, suspects.detection_row[with_box], suggested_ids)
+    for place, row in enumerate(suspects.object_row.tolist()):
+        if row in labels:
+            labels[row]["attributes"] = _attributes(findings[place])
+    for place, record in zip(with_box.tolist(), boxes, strict=True):
+        record["attributes"] = _attributes(findings[place])
+
+    ids = [] if objects.ids is None else objects.ids[rows].tolist()
+    ids = ids if len(set(ids)) == len(rows) else list(range(1, len(rows) + 1))
+    first_free = max(ids, default=0) + 1
+    ids.extend(range(first_free, first_free + len(boxes)))
+    categories = dict(zip(class_ids, names, strict=True))
+    categories |= {new: SUGGESTED + names[label] for label, new in suggested_ids.items()}
+    return {
+        "images": _images(dataset, list(dict.fromkeys(suspects.image.tolist())), image_ids),
+        "categories": [{"id": each, "name": name} for each, name in categories.items()],
+        "annotations": [
+            {"id": each, **record}
+            for each, record in zip(ids, [*labels.values(), *boxes], strict=True)
+        ],
+    }
+
+
+def _images(dataset: Dataset, images: list[int], ids: list[int]) -> list[dict[str, Any]]:
+    names, sizes = dataset.images.display_names(), dataset.images.sizes
+    records = [{"id": ids[image], "file_name": names[image]} for image in images]
+    for image, record in zip(images, records, strict=True):
+        if sizes is not None and np.isfinite(sizes[image]).all():
+            record["width"], record["height"] = map(round, sizes[image].tolist())
+    return records
+
+
+def _attributes(finding: dict[str, Any]) -> dict[str, Any]:
+    keys = ("kind", "suspicion", "fix", "suggested_class", "object_index", "duplicate_of")
+    return {key: finding[key] for key in keys if finding[key] is not None}

@@ -16,17 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.analysis.tags import Attributes, image_attributes, tagged_attributes
-from detmap.analysis.units.blocks import BlockCutter
 from detmap.analysis.units.names import SCENE, SOURCE_IMAGE, find_sources
-from detmap.analysis.units.neighbours import Neighbours
-from detmap.analysis.units.videos import infer_videos
+from detmap.analysis.units.videos import BlockCutter, Neighbours, infer_videos
 from detmap.data import IGNORE_REGION, Dataset, Id
-from detmap.display.overview import pluralize
-from detmap.engine import Evaluation
-from detmap.io.ids import folder_of, image_name
-from detmap.io.videos import stated_videos
+from detmap.data.ids import folder_of, image_name
+from detmap.formats.attributes import stated_videos
 from detmap.native import Ints
-from detmap.utils import InputError
+from detmap.pipeline import Evaluation
+from detmap.run import option
+from detmap.utils import InputError, pluralize
 
 IMAGE, VIDEO, BLOCK, FOLDER = "image", "video", "block", "folder"
 MIN_UNITS = 5  # with objects. Fewer give no interval and no verdict.
@@ -161,7 +159,9 @@ class Grouping(NamedTuple):
         if self.by is None:
             return find_units(dataset)
         if not isinstance(self.by, str):
-            raise InputError(f"--group-by takes the name of one attribute, not {self.by!r:.60}")
+            raise InputError(
+                f"{option('group_by')} takes the name of one attribute, not {self.by!r:.60}"
+            )
         if self.by == IMAGE:
             return Units(IMAGE, "given")
         ids, known = dataset.images.portable_ids(), image_attributes(dataset.images)
@@ -179,8 +179,9 @@ class Grouping(NamedTuple):
         if self.by == found.unit:
             return found._replace(basis="given")
         raise InputError(
-            f"--group-by: no image has the attribute {self.by!r:.60}. Choose from "
-            f"{', '.join([IMAGE, BLOCK, FOLDER, *known]):.300}, or give a table with --tags."
+            f"{option('group_by')}: no image has the attribute {self.by!r:.60}. Choose from "
+            f"{', '.join([IMAGE, BLOCK, FOLDER, *known]):.300}, or give a table with "
+            f"{option('tags')}."
         )
 
 
@@ -222,7 +223,7 @@ def _of_several(unit: str, basis: str, ids: list[Id], names: Sequence[str]) -> U
 def _one_value_each(attribute: str, values: dict[int, list[Any]], ids: list[Id]) -> dict[Id, str]:
     if several := [at for at, own in values.items() if len(set(map(str, own))) > 1]:
         raise InputError(
-            f"--group-by: the image {ids[several[0]]!r:.80} has several values of "
+            f"{option('group_by')}: the image {ids[several[0]]!r:.80} has several values of "
             f"{attribute!r:.60}, and can be in only one group"
         )
     return {ids[at]: str(own[0]) for at, own in values.items()}

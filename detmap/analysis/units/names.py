@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from detmap.io.ids import folder_of
+from detmap.data.ids import folder_of
 
 SCENE, SOURCE_IMAGE = "scene", "source image"
 DIGITS = re.compile(r"([0-9]+)")

@@ -12,9 +12,139 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.analysis.units.names import VIDEO_WORD, by_pattern, natural_key, series_of
-from detmap.analysis.units.neighbours import Neighbours
-from detmap.io.ids import number_ids
-from detmap.native import Flags, Floats, Ints
+from detmap.data import IGNORE_REGION, Dataset
+from detmap.data.columns import offsets
+from detmap.data.ids import number_ids
+from detmap.native import Flags, FloatGrid, Floats, Ints, helper, kernel
+from detmap.parsing.table_columns import plain
+from detmap.utils import InputError
+
+# ---- Neighbours ----------------------------------------------------------------------------------
+#
+# Measure how nearly two images hold the same boxes, and how long objects last.
+#
+# Classes play no part. Photos are often filed by class, and that must not make them look related.
+
+MOST_BOXES = 128  # of an image, the largest first, since every pair of boxes is tried
+# A box is no longer like another once it has moved by twice its size, or its side has changed by
+# a factor of exp(0.5).
+MOST_SHIFT, MOST_LOG_GROWTH = 2.0, 0.5
+SAME_LOG_SIDE = 0.001  # a flip, a quarter turn or an overlapping tile keeps the sides this well
+COMMON_SIZES = 0.2  # if unrelated images share the sizes of more boxes, size is no evidence
+SAME_OBJECT = 0.3  # the likeness at which a box is taken for one in the frame before
+RANDOM_PAIRS = 1000
+X, Y, WIDTH, HEIGHT, LOG_WIDTH, LOG_HEIGHT = range(6)
+
+
+class Boxes(NamedTuple):
+    starts: Ints  # per image
+    values: FloatGrid  # by the columns above
+
+
+class Partners(NamedTuple):
+    """For each box of some images, the most alike box of another image."""
+
+    starts: Ints  # per pair of images
+    place: Ints  # among the other image's boxes
+    likeness: Floats  # from 0 to 1
+    has_same_size: Floats  # 1 if any of them has
+
+
+class Neighbours:
+    """The labels' boxes by image. Images are given by position, and must be among `labelled`."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        objects = dataset.objects
+        with np.errstate(all="ignore"):
+            boxes = objects.boxes_as("cxcywh")
+            values = np.hstack([boxes, np.log(boxes[:, 2:])]).astype(float)
+        # A region is copied to the classes that a model detects, so the copies differ by model.
+        rows = np.flatnonzero(np.isfinite(values).all(axis=1) & ~objects.flagged(IGNORE_REGION))
+        log_area = values[rows, LOG_WIDTH] + values[rows, LOG_HEIGHT]
+        rows = rows[np.lexsort((values[rows, X], -log_area, objects.image[rows]))]
+        image = objects.image[rows]
+        rows = rows[np.arange(len(rows)) - image.searchsorted(image) < MOST_BOXES]
+        self.counts = np.bincount(objects.image[rows], minlength=len(dataset.images.ids))
+        self.labelled = self.counts > 0
+        self._boxes = Boxes(offsets(self.counts), values[rows])
+        self._trusts_sizes = True
+
+    def unrelated(self, images: Ints) -> Floats:
+        """Measure random pairs of these images, and learn from them if sizes are evidence."""
+        rng = np.random.default_rng(0)
+        first = rng.integers(len(images), size=RANDOM_PAIRS)
+        second = (first + rng.integers(1, len(images), size=RANDOM_PAIRS)) % len(images)
+        pairs = images[first], images[second]
+        self._trusts_sizes = bool(self._partners(*pairs).has_same_size.mean() < COMMON_SIZES)
+        return self.likeness(*pairs)
+
+    def likeness(self, first: Ints, second: Ints) -> Floats:
+        """For each pair of images, the mean likeness of their boxes to those of the other."""
+        total = np.zeros(len(first))
+        for own, other in ((first, second), (second, first)) if len(first) else ():
+            found = self._partners(own, other)
+            best = np.maximum(found.likeness, found.has_same_size * self._trusts_sizes)
+            total += np.add.reduceat(best, found.starts[:-1])
+        return total / (self.counts[first] + self.counts[second])
+
+    def lifetime(self, frames: Ints) -> float:
+        """Follow boxes from frame to frame, and give the length of the average box's track."""
+        found = self._partners(frames[1:], frames[:-1])
+        frame = np.arange(len(frames) - 1).repeat(np.diff(found.starts))
+        starts = offsets(self.counts[frames])
+        before = starts[frame] + found.place
+        # Of the boxes that follow one box, the most alike goes on with its track.
+        order = np.lexsort((-found.likeness, before))
+        heirs = order[np.diff(before[order], prepend=-1) > 0]
+        heirs = heirs[found.likeness[heirs] >= SAME_OBJECT]
+        first_box = np.arange(starts[-1])
+        first_box[starts[1] + heirs] = before[heirs]
+        for _ in range(len(frames).bit_length()):  # each round looks twice as far back
+            first_box = first_box[first_box]
+        return float(np.bincount(first_box)[first_box].mean())
+
+    def _partners(self, own: Ints, other: Ints) -> Partners:
+        starts = offsets(self.counts[own])
+        found = Partners(starts, np.zeros(starts[-1], np.int64), *np.zeros((2, starts[-1])))
+        _find_partners(self._boxes, own.astype(np.int64), other.astype(np.int64), found)
+        return found
+
+
+@helper
+def _box_likeness(boxes: FloatGrid, one: int, two: int) -> float:
+    across = 2 * (boxes[one, X] - boxes[two, X]) / (boxes[one, WIDTH] + boxes[two, WIDTH])
+    down = 2 * (boxes[one, Y] - boxes[two, Y]) / (boxes[one, HEIGHT] + boxes[two, HEIGHT])
+    wider = boxes[one, LOG_WIDTH] - boxes[two, LOG_WIDTH]
+    taller = boxes[one, LOG_HEIGHT] - boxes[two, LOG_HEIGHT]
+    shift = (across * across + down * down) / (MOST_SHIFT * MOST_SHIFT)
+    growth = (wider * wider + taller * taller) / (MOST_LOG_GROWTH * MOST_LOG_GROWTH)
+    return 1 - np.sqrt(shift + growth)
+
+
+@helper
+def _has_sides(boxes: FloatGrid, row: int, log_width: float, log_height: float) -> bool:
+    misfit = max(abs(boxes[row, LOG_WIDTH] - log_width), abs(boxes[row, LOG_HEIGHT] - log_height))
+    return misfit < SAME_LOG_SIDE
+
+
+@kernel
+def _find_partners(boxes: Boxes, own: Ints, other: Ints, found: Partners) -> None:
+    values = boxes.values
+    for pair in range(len(own)):
+        first, others = boxes.starts[own[pair]], boxes.starts[other[pair]]
+        for row in range(first, boxes.starts[own[pair] + 1]):
+            slot = found.starts[pair] + row - first
+            width, height = values[row, LOG_WIDTH], values[row, LOG_HEIGHT]
+            for partner in range(others, boxes.starts[other[pair] + 1]):
+                likeness = _box_likeness(values, row, partner)
+                if likeness > found.likeness[slot]:
+                    found.likeness[slot], found.place[slot] = likeness, partner - others
+                is_turned = _has_sides(values, partner, height, width)
+                if is_turned or _has_sides(values, partner, width, height):
+                    found.has_same_size[slot] = 1
+
+
+# ---- Videos --------------------------------------------------------------------------------------
 
 FEWEST_PAIRS, PAIRS_OF_A_PATTERN, MOST_PAIRS = 8, 30, 2000
 FURTHER = 10  # frames
@@ -206,3 +336,72 @@ def _between_videos(
         return is_abrupt if is_abrupt.sum() + 1 >= MANY_VIDEOS else is_sure
     # Each named series may be one video, so it takes many cuts to show that it is not.
     return is_sure & (series < MANY_VIDEOS and is_sure.sum() >= 2 * series)
+
+
+# ---- Blocks --------------------------------------------------------------------------------------
+#
+# Cut a long video into blocks that outlast its objects.
+
+# Objects that straddle two blocks make the variance too small, by a sixth at this length.
+LIFETIMES_PER_BLOCK = 2
+MOST_BLOCKS = 30  # more would hardly narrow an interval, and longer blocks allow for slow changes
+TRACK_ATTRIBUTES = ("trackid", "track", "instanceid")
+
+
+class BlockCutter:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._neighbours = dataset, Neighbours(dataset)
+        self._tracks = _track_numbers(dataset)
+        images = dataset.images
+        self._orders = [images.display_names(), [*map(str, images.ids)]]
+
+    def cut(self, frames: Ints) -> Ints:
+        """Give the block of each frame of one video.
+
+        Only labelled frames are counted, since a model's detections may add others.
+        """
+        labelled = self._neighbours.labelled
+        if np.count_nonzero(labelled[frames]) < 2:
+            return np.zeros(len(frames), np.int64)
+        orders = [
+            np.array(sorted(range(len(frames)), key=lambda at: natural_key(names[frames[at]])))
+            for names in self._orders
+        ]
+        in_turn = [each[labelled[each]] for each in (frames[order] for order in orders)]
+        lifetimes = [self._neighbours.lifetime(each) for each in in_turn]
+        best = int(np.argmax(lifetimes))  # in a wrong order, no object would seem to last
+        order, length = orders[best], len(in_turn[best])
+        lifetime = max(lifetimes[best], self._stated_lifetime(in_turn[best]))
+        count = int(np.clip(length // (LIFETIMES_PER_BLOCK * lifetime), 1, MOST_BLOCKS))
+        block = np.empty(len(frames), np.int64)
+        block[order] = (labelled[frames[order]].cumsum() - 1).clip(0) * count // length
+        return block
+
+    def _stated_lifetime(self, frames: Ints) -> float:
+        """The span of the average object's track, which goes on while the object is hidden."""
+        time_of = np.full(len(self._dataset.images.ids), -1)
+        time_of[frames] = np.arange(len(frames))
+        time = time_of[self._dataset.objects.image]
+        rows = np.flatnonzero((time >= 0) & (self._tracks >= 0))
+        if not len(rows):
+            return 0
+        track, time = self._tracks[rows], time[rows]
+        if 2 * len(np.unique(track.astype(np.int64) * len(frames) + time)) <= len(rows):
+            return 0  # objects of one frame share the number, so it is a placeholder
+        first, last = np.full(track.max() + 1, len(frames)), np.zeros(track.max() + 1, np.int64)
+        np.minimum.at(first, track, time)
+        np.maximum.at(last, track, time)
+        return float((last - first + 1)[track].mean())
+
+
+def _track_numbers(dataset: Dataset) -> np.ndarray:
+    """Number each object's track, with -1 where none is stated."""
+    try:
+        attributes = dataset.object_origin.attributes()
+    except InputError:  # a result that was saved without them
+        attributes = {}
+    values = next((own for key, own in attributes.items() if plain(key) in TRACK_ATTRIBUTES), None)
+    if values is None:
+        return np.full(len(dataset.objects), -1)
+    texts = [str(values[position]) for position in dataset.objects.positions().tolist()]
+    return np.where(np.isin(texts, ("None", "-1")), -1, number_ids(texts)[0])

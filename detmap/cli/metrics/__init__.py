@@ -1,24 +1,18 @@
 """`detmap metrics`: the measures beside mAP, from files."""
 
 import argparse
-import math
 import pkgutil
-import re
 import warnings
 from pathlib import Path
-from typing import Any
 
-from detmap import cli
-from detmap.cli import DONE
+from detmap.cli.shared import DONE, add_output_forms, show
 from detmap.utils import InputError, InputWarning
-
-# The JSON fields, and the text for the screen.
-CommandOutput = tuple[dict[str, Any], str]
 
 SOURCES = "A file is CSV, .npy or .npz. FILE:NAME picks a column or an array by its name."
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_metrics(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_metrics)
     commands = parser.add_subparsers(dest="metric", required=True)
 
     def command(name: str, measure: str, summary: str) -> argparse.ArgumentParser:
@@ -26,19 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         child = commands.add_parser(
             name, help=summary, description=summary, epilog=SOURCES, allow_abbrev=False
         )
-        child.add_argument("--json", action="store_true", help="print one JSON object")
+        add_output_forms(child)
         child.set_defaults(measure=measure, second=None)
         return child
 
-    add = command(
-        "panoptic", "segmentation.panoptic", "panoptic quality: PQ, SQ and RQ"
-    ).add_argument
+    add = command("panoptic", "measures.panoptic", "panoptic quality: PQ, SQ and RQ").add_argument
     add("first", metavar="GT.json", help="the ground truth, in COCO's panoptic format")
     add("second", metavar="PRED.json", help="the predictions, in the same format")
     add("--gt-folder", metavar="FOLDER", help="its PNGs (default: the file's name without .json)")
     add("--pred-folder", metavar="FOLDER", help="the same for the predictions")
 
-    add = command("miou", "segmentation.miou", "mean IoU and pixel accuracy").add_argument
+    add = command("miou", "measures.miou", "mean IoU and pixel accuracy").add_argument
     add("first", metavar="GT", help="a PNG of class ids, or a folder of them")
     add("second", metavar="PRED", help="the same for the predictions")
     add(
@@ -96,8 +88,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         network.add_argument("--batch-size", type=int, default=32, help="default: 32")
         network.add_argument("--device", help="default: cuda if there is one, otherwise cpu")
 
-    psnr = command("psnr", "image.quality", "peak signal-to-noise ratio of images")
-    ssim = command("ssim", "image.quality", "structural similarity of images")
+    psnr = command("psnr", "measures.quality", "peak signal-to-noise ratio of images")
+    ssim = command("ssim", "measures.quality", "structural similarity of images")
     for child in (psnr, ssim):
         child.add_argument("first", metavar="REFERENCE", help="an image, an array or a folder")
         child.add_argument("second", metavar="IMAGE", help="what to compare with it")
@@ -111,7 +103,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ssim.add_argument("--channel-axis", type=int, help="for arrays with more than four channels")
 
     add = command(
-        "perplexity", "language.perplexity", "perplexity of a distribution or a model"
+        "perplexity", "measures.perplexity", "perplexity of a distribution or a model"
     ).add_argument
     add("first", metavar="FILE", help="a distribution, token log-probabilities, or logits")
     add("second", metavar="TARGETS", nargs="?", help="token ids, for logits")
@@ -121,32 +113,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shift", action="store_true", help="score each position against the next target")
 
 
-def run(args: argparse.Namespace) -> int:
+def _metrics(args: argparse.Namespace) -> int:
     from detmap.metrics import MetricWarning
-    from detmap.utils.output import JSON_FORMAT_VERSION
+    from detmap.run import current_run
 
     measure = pkgutil.resolve_name(f"{__name__}.{args.measure}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", MetricWarning)
         try:
-            figures, text = measure(args)
+            result = measure(args)
         except InputError as error:
-            raise InputError(_with_files(_with_options(str(error), args), args)) from error
-    notes = dict.fromkeys(
-        InputWarning(getattr(item.message, "code", "other"), _with_options(str(item.message), args))
-        for item in caught
-    )
-    cli.show(args, text, {"format_version": JSON_FORMAT_VERSION, **figures}, notes)
+            raise InputError(_with_files(str(error), args)) from error
+    for each in caught:
+        current_run().warnings[
+            InputWarning(getattr(each.message, "code", "other"), str(each.message))
+        ] = None
+    show(args, result)
     return DONE
-
-
-def _with_options(message: str, args: argparse.Namespace) -> str:
-    """Spell the library's `keywords` as this command's --options."""
-
-    def spelled(match: re.Match[str]) -> str:
-        return "--" + match[1].replace("_", "-") if match[1] in args else match[0]
-
-    return re.sub(r"`(\w+)`", spelled, message)
 
 
 def _with_files(message: str, args: argparse.Namespace) -> str:
@@ -158,9 +141,3 @@ def _with_files(message: str, args: argparse.Namespace) -> str:
     if message.startswith(("cannot ", *(str(Path(s.partition(":")[0])) + ":" for s in sources))):
         return message
     return f"{' and '.join(sources)}: {message}"
-
-
-def cell(value: Any) -> str:
-    if isinstance(value, float):
-        return "-" if math.isnan(value) else f"{value:.4f}"
-    return str(value)

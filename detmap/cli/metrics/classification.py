@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import CommandOutput, cell
-from detmap.display import charts, escape_controls, table
+from detmap.cli.shared import DECIMALS
+from detmap.display import Part, Section, TextTable, cell, charts, sections_of
 from detmap.metrics import _checks, _files
 from detmap.metrics.confusion import holds_scores
+from detmap.run import option
 from detmap.utils import InputError, first_few
 
 AVERAGES: tuple[Any, ...] = ("macro", "micro", "weighted")
@@ -34,28 +35,24 @@ class Samples:
     classes: list[Any] | None
 
 
-def measure(args: argparse.Namespace) -> CommandOutput:
+def measure(args: argparse.Namespace) -> Part:
     samples = _read(args)
     confusion = _confusion(samples, args.threshold)
     document: dict[str, Any] = {"samples": len(samples.labels)}
-    sections = []
+    sections: list[Section] = []
     can_rank = samples.scores is not None and _has_two_classes(samples.labels)
     if confusion is not None:
         ranked_by_class = can_rank and samples.scores is not None and samples.scores.ndim == 2
         document |= _class_figures(confusion, samples if ranked_by_class else None, args.beta)
-        sections += [str(confusion), _class_table(document, args.beta)]
+        sections += [*sections_of(confusion), _class_table(document, args.beta)]
     if can_rank:
         document |= _ranking_figures(samples, args.positive)
-        whose = (
-            escape_controls(f"class {document['positive']}")
-            if "positive" in document
-            else "macro mean"
-        )
-        figures = [f"{HEADINGS[key]} {cell(document[key])}" for key in RANKINGS]
+        whose = f"class {document['positive']}" if "positive" in document else "macro mean"
+        figures = [f"{HEADINGS[key]} {cell(document[key], DECIMALS)}" for key in RANKINGS]
         sections.append(f"{'   '.join(figures)}   ({whose})")
     if args.plots:
         _plot(confusion, samples if can_rank else None, document.get("positive"), args)
-    return document, "\n\n".join(sections)
+    return Part(document, sections)
 
 
 def _read(args: argparse.Namespace) -> Samples:
@@ -121,7 +118,7 @@ def _negative_and_positive(labels: np.ndarray, positive: str | None) -> list[Any
         return sorted(present, key=lambda label: str(label) == positive)
     raise InputError(
         f"the labels are {first_few(present)}. One score per sample needs two classes, "
-        "and the one that it is for as `positive`"
+        f"and the one that it is for as {option('positive')}"
     )
 
 
@@ -137,12 +134,13 @@ def _confusion(samples: Samples, threshold: float | None) -> metrics.ConfusionMa
     outputs, scores = samples.predictions, samples.scores
     if outputs is None or threshold is not None:
         if scores is None or (threshold is not None and scores.ndim > 1):
-            raise InputError("`threshold` needs one score per sample")
+            raise InputError(f"{option('threshold')} needs one score per sample")
         outputs = scores
         if scores.ndim == 1 and threshold is None:
             if ((scores < 0) | (scores > 1)).any():
                 message = (
-                    "the scores are not probabilities; for a confusion matrix, give `threshold`"
+                    "the scores are not probabilities; for a confusion matrix, give "
+                    f"{option('threshold')}"
                 )
                 warnings.warn(metrics.MetricWarning(message, "no-threshold"), stacklevel=1)
                 return None
@@ -197,13 +195,13 @@ def _ranking_figures(samples: Samples, positive: str | None) -> dict[str, Any]:
     return figures if chosen is None else {"positive": chosen, **figures}
 
 
-def _class_table(document: dict[str, Any], beta: float) -> str:
+def _class_table(document: dict[str, Any], beta: float) -> TextTable:
     keys = [*COUNTS, *document["macro"]]
     headings = HEADINGS | {key: key.upper() for key in COUNTS} | {"f": f"F{beta:g}"}
     rows = [*document["per_class"], *({"name": f"{a} mean", **document[a]} for a in AVERAGES)]
-    return table(
+    return TextTable(
         ["class", *(headings.get(key, key) for key in keys)],
-        [[str(row["name"]), *(cell(row.get(key, "")) for key in keys)] for row in rows],
+        [[str(row["name"]), *(cell(row.get(key, ""), DECIMALS) for key in keys)] for row in rows],
     )
 
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from detmap import metrics
-from detmap.cli.metrics import CommandOutput
-from detmap.display import escape_controls
+from detmap.display import Part
 from detmap.metrics import _files
 from detmap.metrics.features import DEFAULT_MODEL
+from detmap.output import write_atomically
 from detmap.utils import InputError, first_few
-from detmap.utils.output import write_atomically
 
 FEATURES_FORMAT_VERSION = 1
 
@@ -55,7 +54,7 @@ def _sides(args: argparse.Namespace) -> list[_files.Arrays]:
     return [read[source].ordered_as(read[sources[0]]) for source in sources]
 
 
-def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str) -> CommandOutput:
+def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], *lines: str) -> Part:
     networks = sorted({str(side.named["network"]) for side in sides if "network" in side.named})
     if len(networks) > 1:
         raise InputError(f"these come from different networks, {first_few(networks)}; use one")
@@ -66,10 +65,8 @@ def _with_network(sides: list[_files.Arrays], figures: dict[str, Any], text: str
             "pytorch-fid's statistics come from its own Inception. Make both with one network"
         )
         warnings.warn(metrics.MetricWarning(message, "unknown-network"), stacklevel=1)
-    if networks:
-        name = escape_controls(networks[0])
-        text += f"\nNetwork: {name}. Figures compare only under the same weights."
-    return {**figures, "network": networks[0] if networks else None}, text
+    notes = [f"Network: {name}. Figures compare only under the same weights." for name in networks]
+    return Part({**figures, "network": networks[0] if networks else None}, [[*lines, *notes]])
 
 
 def _features(side: _files.Arrays) -> np.ndarray:
@@ -81,7 +78,7 @@ def _with_std(estimate: metrics.Estimate) -> str:
     return f"{estimate.mean:.6g}" + ("" if np.isnan(estimate.std) else f" +/- {estimate.std:.3g}")
 
 
-def features(args: argparse.Namespace) -> CommandOutput:
+def features(args: argparse.Namespace) -> Part:
     if not Path(args.first).is_dir():
         raise InputError(f"{args.first}: there is no such folder")
     if Path(args.output).suffix.lower() != ".npz":
@@ -92,13 +89,11 @@ def features(args: argparse.Namespace) -> CommandOutput:
     np.savez(archive, **named)
     write_atomically(args.output, archive.getvalue())
     images, dimensions = named["features"].shape
-    text = (
-        f"Saved {dimensions} features for each of {images} images to {escape_controls(args.output)}"
-    )
+    text = f"Saved {dimensions} features for each of {images} images to {args.output}"
     return _with_network([arrays], {"images": images, "dimensions": dimensions}, text)
 
 
-def inception_score(args: argparse.Namespace) -> CommandOutput:
+def inception_score(args: argparse.Namespace) -> Part:
     sides = _sides(args)
     generated, *real = (side.array(_files.PROBABILITIES) for side in sides)
     score = metrics.inception_score(generated, args.splits, seed=args.seed)
@@ -107,16 +102,17 @@ def inception_score(args: argparse.Namespace) -> CommandOutput:
         "modified_inception_score": metrics.modified_inception_score(generated),
         "am_score": metrics.am_score(generated, *real),
     }
-    text = (
-        f"Inception Score  {_with_std(score)}\n"
-        "Mode Score       {mode_score:.6g}\n"
-        "Modified IS      {modified_inception_score:.6g}\n"
-        "AM Score         {am_score:.6g}"
-    ).format(**others)
-    return _with_network(sides, {"inception_score": score.mean, "std": score.std, **others}, text)
+    return _with_network(
+        sides,
+        {"inception_score": score.mean, "std": score.std, **others},
+        f"Inception Score  {_with_std(score)}",
+        f"Mode Score       {others['mode_score']:.6g}",
+        f"Modified IS      {others['modified_inception_score']:.6g}",
+        f"AM Score         {others['am_score']:.6g}",
+    )
 
 
-def fid(args: argparse.Namespace) -> CommandOutput:
+def fid(args: argparse.Namespace) -> Part:
     sides = _sides(args)
     figure = metrics.fid(
         *(side.named if "sigma" in side.named else _features(side) for side in sides)
@@ -124,7 +120,7 @@ def fid(args: argparse.Namespace) -> CommandOutput:
     return _with_network(sides, {"fid": figure}, f"FID {figure:.6g}")
 
 
-def kid(args: argparse.Namespace) -> CommandOutput:
+def kid(args: argparse.Namespace) -> Part:
     sides = _sides(args)
     figure = metrics.kid(
         *map(_features, sides), subsets=args.subsets, subset_size=args.subset_size, seed=args.seed
@@ -132,7 +128,7 @@ def kid(args: argparse.Namespace) -> CommandOutput:
     return _with_network(sides, {"kid": figure.mean, "std": figure.std}, f"KID {_with_std(figure)}")
 
 
-def mmd(args: argparse.Namespace) -> CommandOutput:
+def mmd(args: argparse.Namespace) -> Part:
     sides = _sides(args)
     figure = metrics.mmd(*map(_features, sides), bandwidth=args.bandwidth)
     return _with_network(sides, {"mmd": figure}, f"Squared MMD {figure:.6g}")

@@ -11,14 +11,14 @@ from dataclasses import replace
 import numpy as np
 
 from detmap.data import Dataset, Origin, Table
-from detmap.data.options import Options
-from detmap.geometry import Geometry
-from detmap.geometry.boxes import require_finite_boxes
+from detmap.geometry.base import Geometry, require_finite_boxes
 from detmap.geometry.masks.reading import ParsedShapes, from_arrays, read_drafts, to_masks
 from detmap.geometry.masks.rle import MAX_SIDE, Measures, find_ceilings, flag_other_sizes
 from detmap.geometry.masks.runs import Masks, shared_pixels, trace
 from detmap.geometry.records import lacks_box, with_missing_areas, with_missing_boxes
 from detmap.native import Flags, Floats, Indices, IntGrid, Ints, parallel_map
+from detmap.options import Options
+from detmap.run import either_size_option, option
 from detmap.utils import InputError, InputWarning
 
 GT, DT = range(2)
@@ -28,7 +28,7 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
     if not dataset.in_pixels:
         raise InputError(
             "masks are measured in pixels, but the coordinates are fractions of images whose "
-            "sizes are unknown. Give --images or --image-sizes."
+            f"sizes are unknown. Give {either_size_option()}."
         )
     sides = (dataset.objects, dataset.object_origin), (dataset.detections, dataset.detection_origin)
     drafts = functools.cache(lambda side: read_drafts(*sides[side]))
@@ -73,8 +73,8 @@ def _boxed_objects(objects: Table, parsed: ParsedShapes, origin: Origin) -> Flag
     if from_box.any() and (from_box.all() or "outline" not in objects.shapes):
         raise InputError(
             f"{origin.locate(int(from_box.argmax()))}: there is no segmentation "
-            f"({np.count_nonzero(from_box):,} objects have none). Give every object a mask, "
-            "or score boxes with --iou-type bbox."
+            f"({np.count_nonzero(from_box):,} objects have none). Give every object a mask, or "
+            f"score boxes with {option('iou_type', 'bbox')}."
         )
     return from_box
 
@@ -133,8 +133,8 @@ def _notes(dataset: Dataset, sizes: IntGrid, from_box: Flags) -> tuple[InputWarn
     if from_box.any():
         message = (
             f"{np.count_nonzero(from_box):,} detections have no mask, so their boxes were scored "
-            f"as masks (first: {dataset.detection_origin.locate(int(from_box.argmax()))}). "
-            "Save the masks, or score boxes with --iou-type bbox."
+            f"as masks (first: {dataset.detection_origin.locate(int(from_box.argmax()))}). Save "
+            f"the masks, or score boxes with {option('iou_type', 'bbox')}."
         )
         notes.append(InputWarning("boxes-as-masks", message))
     unknown = sizes[:, 0] == 0

@@ -7,12 +7,336 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.data import Table
-from detmap.data.columns import Ragged, close_gaps, concatenate, gather_spans, offsets, sort_scratch
+from detmap.data.columns import (
+    Ragged,
+    SortScratch,
+    close_gaps,
+    concatenate,
+    gather_spans,
+    offsets,
+    sort_by_keys,
+    sort_scratch,
+)
 from detmap.geometry.masks import rle
-from detmap.geometry.masks.bitmaps import find_bounds
-from detmap.geometry.masks.crossings import Raster, RasterScratch, Rings, fill_rings
-from detmap.native import FloatGrid, Indices, IntGrid, Ints, empty, parallel_for, scratch
+from detmap.geometry.masks.rle import (
+    NO_ESCAPE,
+    PIXEL_BITS,
+    PIXEL_MASK,
+    Bounds,
+    encode_one,
+    measure_one,
+)
+from detmap.native import (
+    Bytes,
+    FloatGrid,
+    Indices,
+    IntGrid,
+    Ints,
+    empty,
+    helper,
+    kernel,
+    parallel_for,
+    scratch,
+)
+from detmap.native.intrinsics import BLOCK, bytes_between, trailing_zeros, wrapping_add
 from detmap.native.threads import chunk_cuts
+
+# ---- Where rings cross columns -------------------------------------------------------------------
+#
+# Kernels that find where rings cross the middles of pixel columns, exactly as pycocotools does.
+#
+# pycocotools walks every edge step by step on a grid five times finer than the pixels. These
+# kernels use its arithmetic, but visit only the steps that cross the middle of a column inside the
+# image.
+
+SCALE = 5
+MIDDLE = SCALE // 2  # a column's middle lies between this fine step and the next
+MAX_COORDINATE = 4_000_000  # so that rounding cannot make a walk skip a fine step
+MOVES_PER_CROSSING = 8  # on average, before an insertion sort gives way to the general one
+
+
+class Rings(NamedTuple):
+    """Any number of rings for each mask."""
+
+    points: FloatGrid
+    ring_starts: Ints  # into the points
+    row_rings: Ints  # where each mask's rings start
+
+
+class Raster(NamedTuple):
+    """Where masks go. Each task writes its letters from a place of its own."""
+
+    cuts: Ints  # the row at which each task begins
+    places: Ints
+    letters: Bytes
+    letter_counts: Ints  # these have a row for each mask
+    pixels: Ints
+    extents: FloatGrid
+
+
+class RasterScratch(NamedTuple):
+    """Room for the crossings of any one mask."""
+
+    places: Ints  # one longer than any ring is wide
+    crossings: Ints
+    starts: Ints  # of runs
+    stops: Ints
+    sorting: SortScratch
+    carried: Indices  # the sort moves these with its keys, and nothing reads them
+
+
+class _Edge(NamedTuple):
+    x: int
+    y: int
+    end_x: int
+    end_y: int
+
+
+@helper
+def _fine(coordinate: float) -> int:
+    return int(SCALE * coordinate + 0.5)
+
+
+@helper
+def _edge(rings: Rings, ring: int, point: int) -> _Edge:
+    points = rings.points
+    end = point + 1 if point + 1 < rings.ring_starts[ring + 1] else rings.ring_starts[ring]
+    x, y = _fine(points[point, 0]), _fine(points[point, 1])
+    return _Edge(x, y, _fine(points[end, 0]), _fine(points[end, 1]))
+
+
+@helper
+def _pixel(fine: int, limit: int) -> int:
+    """The first row or column whose middle lies past a fine step."""
+    return min(max(fine + MIDDLE, 0) // SCALE, limit)
+
+
+@helper
+def _columns(edge: _Edge, width: int) -> tuple[int, int]:
+    return _pixel(min(edge.x, edge.end_x), width), _pixel(max(edge.x, edge.end_x), width)
+
+
+@helper
+def _walk(start: int, slope: float, steps: int) -> int:
+    return int(start + slope * steps + 0.5)
+
+
+@helper
+def _steps_before(start: int, slope: float, middle: int) -> int:
+    """How many steps a steep edge takes before the one that crosses from or to `middle`."""
+    steps, rises = int((middle + 0.5 - start) / slope), slope > 0
+    while steps > 0 and (_walk(start, slope, steps) > middle) == rises:
+        steps -= 1
+    while (_walk(start, slope, steps + 1) > middle) != rises:
+        steps += 1
+    return steps
+
+
+@helper
+def _column_span(rings: Rings, ring: int, width: int) -> tuple[int, int]:
+    left, right = width, 0
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        column = _pixel(_fine(rings.points[point, 0]), width)
+        left, right = min(left, column), max(right, column)
+    return left, max(left, right)
+
+
+@helper
+def _reserve_columns(rings: Rings, ring: int, width: int, left: int, places: Ints) -> None:
+    """Fill `places` with how many of the ring's crossings lie before each column from `left`."""
+    places[:] = 0
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        first, stop = _columns(_edge(rings, ring, point), width)
+        places[first - left] += 1
+        places[stop - left] -= 1
+    edges = total = 0
+    for column in range(len(places)):
+        edges += places[column]
+        places[column], total = total, total + edges
+
+
+@helper
+def _cross_edge(
+    edge: _Edge, height: int, width: int, left: int, places: Ints, pixels: Ints
+) -> None:
+    x, y, end_x, end_y = edge
+    is_steep = abs(end_x - x) < abs(end_y - y)
+    if (y > end_y) if is_steep else (x > end_x):
+        x, y, end_x, end_y = end_x, end_y, x, y
+    slope = (end_x - x) / (end_y - y) if is_steep else (end_y - y) / (end_x - x)
+    first, stop = _columns(edge, width)
+    for column in range(first, stop):
+        middle = column * SCALE + MIDDLE
+        if is_steep:
+            fine_y = y + _steps_before(x, slope, middle)
+        else:
+            fine_y = _walk(y, slope, middle - x + (slope < 0))  # the higher end of that step
+        pixels[places[column - left]] = column * height + _pixel(fine_y, height)
+        places[column - left] += 1
+
+
+@helper
+def _sort(pixels: Ints, room: RasterScratch) -> None:
+    """Crossings come in order of column, which mostly leaves so little that insertion is best."""
+    moves_left = MOVES_PER_CROSSING * len(pixels)
+    for index in range(1, len(pixels)):
+        if pixels[index - 1] > pixels[index] and moves_left > 0:
+            pixel, place = pixels[index], index
+            while place > 0 and pixels[place - 1] > pixel:
+                pixels[place] = pixels[place - 1]
+                place, moves_left = place - 1, moves_left - 1
+            pixels[place] = pixel
+    if moves_left <= 0 and len(pixels):
+        for index in range(len(pixels)):
+            room.sorting.keys[index] = pixels[index]
+        sort_by_keys(room.carried[: len(pixels)], room.sorting)
+        for index in range(len(pixels)):
+            pixels[index] = room.sorting.keys[index]
+
+
+@kernel
+def count_crossings(rings: Rings, sizes: IntGrid, counts: Ints) -> None:
+    for row in range(len(sizes)):
+        counts[row] = 0
+        for ring in range(rings.row_rings[row], rings.row_rings[row + 1]):
+            for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+                first, stop = _columns(_edge(rings, ring, point), sizes[row, 1])
+                counts[row] += stop - first
+
+
+@helper
+def _add_runs(
+    rings: Rings, ring: int, height: int, width: int, room: RasterScratch, count: int
+) -> int:
+    """Add a ring's runs that have pixels to `count` others, and give how many there are now.
+
+    Its sorted crossings by turns start and stop a run.
+    """
+    left, right = _column_span(rings, ring, width)
+    places = room.places[: right - left + 1]
+    _reserve_columns(rings, ring, width, left, places)
+    pixels = room.crossings[: places[right - left]]
+    for point in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
+        _cross_edge(_edge(rings, ring, point), height, width, left, places, pixels)
+    _sort(pixels, room)
+    for place in range(0, len(pixels), 2):
+        if pixels[place] < pixels[place + 1]:
+            room.starts[count], room.stops[count] = pixels[place], pixels[place + 1]
+            count += 1
+    return count
+
+
+@helper
+def _unite_runs(starts: Ints, stops: Ints, bounds: Ints) -> int:
+    """Starts and stops may be sorted apart: a gap is where the next start follows the last stop."""
+    count = 0
+    for run in range(len(starts)):
+        if run == 0 or stops[run - 1] < starts[run]:
+            bounds[count] = starts[run]
+            count += 2
+        bounds[count - 1] = stops[run]
+    return count
+
+
+@kernel
+def fill_rings(
+    rings: Rings, sizes: IntGrid, raster: Raster, room: RasterScratch, task: int
+) -> None:
+    """Take each of a task's masks from its rings to its measured letters, while it is in cache."""
+    position = raster.places[task]
+    for row in range(raster.cuts[task], raster.cuts[task + 1]):
+        height, width, runs = sizes[row, 0], sizes[row, 1], 0
+        for ring in range(rings.row_rings[row], rings.row_rings[row + 1]):
+            runs = _add_runs(rings, ring, height, width, room, runs)
+        starts, stops = room.starts[:runs], room.stops[:runs]
+        if rings.row_rings[row + 1] - rings.row_rings[row] > 1:
+            for ends in (starts, stops):
+                _sort(ends, room)
+        bounds = room.crossings[: _unite_runs(starts, stops, room.crossings)]
+        first, position = position, encode_one(bounds, height * width, raster.letters, position)
+        raster.letter_counts[row], raster.extents[row] = position - first, 0.0
+        raster.pixels[row] = measure_one(
+            raster.letters, first, position, NO_ESCAPE, height, width, raster.extents[row]
+        )
+
+
+# ---- The runs of bitmaps -------------------------------------------------------------------------
+#
+# The kernel that finds the runs of bitmaps, in one pass over their bytes.
+#
+# Bitmaps lie in memory row by row, but runs go down the columns. So each block of bytes is compared
+# with the block above it, and the few pixels that differ are then put in order of column.
+
+
+@helper
+def _record(changes: Ints, count: int, column: int, pixel: int) -> int:
+    if count < len(changes):
+        changes[count] = column << PIXEL_BITS | pixel
+    return count + 1
+
+
+@helper
+def _differ_from_above(bitmap: Bytes, position: int, width: int) -> int:
+    """A bit for each of the next `BLOCK` pixels, or of as many as are left."""
+    if position + BLOCK <= len(bitmap):
+        return bytes_between(bitmap, position, 0, 0) ^ bytes_between(bitmap, position - width, 0, 0)
+    bits = 0
+    for offset in range(len(bitmap) - position):
+        if (bitmap[position + offset] == 0) != (bitmap[position + offset - width] == 0):
+            bits |= 1 << offset
+    return bits
+
+
+@helper
+def _find_changes(bitmap: Bytes, height: int, width: int, changes: Ints) -> int:
+    """Record each pixel that differs from the one before it, as far as there is room."""
+    count, last_row = 0, len(bitmap) - width
+    for column in range(width):  # a column's top follows the bottom of the column before
+        follows_run = column > 0 and bitmap[last_row + column - 1] != 0
+        if (bitmap[column] != 0) != follows_run:
+            count = _record(changes, count, column, column * height)
+    for position in range(width, len(bitmap), BLOCK):
+        bits = _differ_from_above(bitmap, position, width)
+        while bits:
+            y, column = divmod(position + trailing_zeros(bits), width)
+            count = _record(changes, count, column, column * height + y)
+            bits &= wrapping_add(bits, -1)
+    return count
+
+
+@helper
+def _sort_by_column(changes: Ints, column_starts: Ints, bounds: Ints) -> None:
+    column_starts[:] = 0
+    for change in changes:
+        column_starts[(change >> PIXEL_BITS) + 1] += 1
+    for column in range(1, len(column_starts)):
+        column_starts[column] += column_starts[column - 1]
+    for change in changes:
+        bounds[column_starts[change >> PIXEL_BITS]] = change & PIXEL_MASK
+        column_starts[change >> PIXEL_BITS] += 1
+
+
+@kernel
+def find_bounds(
+    bitmaps: Bytes, height: int, width: int, changes: Ints, column_starts: Ints, bounds: Bounds
+) -> int:
+    """Give how many bounds there are. They are complete only if `bounds` had room for as many.
+
+    Any byte but 0 is in the mask. For scratch, `changes` is as long as `bounds.pixels`, and
+    `column_starts` is one longer than the width.
+    """
+    total = bounds.starts[0] = 0
+    for row in range(len(bounds.starts) - 1):
+        bitmap = bitmaps[row * height * width : (row + 1) * height * width]
+        count = _find_changes(bitmap, height, width, changes)
+        if total + count <= len(bounds.pixels):
+            _sort_by_column(changes[:count], column_starts, bounds.pixels[total:])
+        total += count
+        bounds.starts[row + 1] = total
+    return total
+
+
+# ---- Columns of masks ----------------------------------------------------------------------------
 
 CROSSINGS_PER_TASK = 1 << 14
 USUAL_BOUNDS_PER_COLUMN = 8  # bitmaps with more are read twice

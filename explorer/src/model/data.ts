@@ -1,4 +1,4 @@
-/** What detmap/report/html/payload.py writes into the page, and how it is unpacked. */
+/** What detmap/report/payload.py writes into the page, and how it is unpacked. */
 
 /** Coordinates are whole steps from the image's top left corner. */
 export interface Shapes {

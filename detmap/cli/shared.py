@@ -1,0 +1,115 @@
+"""What the commands have in common: their exit statuses, their shared flags and their output.
+
+Like the commands, it imports NumPy and the library only inside functions, so that `--help` is
+instant.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from detmap.keywords import COMMON, GROUPS, OPTIONS, Option, flag_of
+from detmap.utils import (
+    escape_controls,
+)
+
+if TYPE_CHECKING:
+    from detmap.display import Presentable
+
+
+DONE, GATE_FAILED, BAD_INPUT, GATE_INCONCLUSIVE = 0, 1, 2, 3
+
+DECIMALS = 4  # of the measures beside mAP, as their papers give them
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("gt", metavar="GT", help="the ground truth: a file or a folder")
+    parser.add_argument("dt", metavar="DT", help="the detections: a file or a folder")
+
+
+def add_options(parser: argparse.ArgumentParser, omit: Collection[str] = ()) -> None:
+    """Add the shared options. Call it last, so that a command's own come first."""
+    groups = {title: parser.add_argument_group(title) for title in GROUPS}
+    add_output_forms(groups[COMMON])
+    for name, declared in OPTIONS.items():
+        if name not in omit:
+            groups[declared.group].add_argument(flag_of(name), **_settings(declared))
+
+
+def add_output_forms(parser: Any) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print one JSON object instead")
+    add("--markdown", action="store_true", help="print tables for a pull request")
+
+
+def _settings(option: Option) -> dict[str, Any]:
+    """A flag that is not given is None, so that the keyword's default applies."""
+    if option.default is False:
+        return {"action": "store_true", "default": None, "help": option.help}
+    default = "" if option.default is None else f" (default: {option.default})"
+    return {
+        "action": "append" if option.repeats else "store",
+        "choices": option.choices or None,
+        "help": option.help + default,
+        "metavar": option.metavar,
+        "type": option.parse,
+    }
+
+
+def add_resampling(parser: argparse.ArgumentParser, resamples: int | None = 1000) -> None:
+    group = parser.add_argument_group("intervals")
+    usual = f"default: {resamples or '1000, or 200 for a large set'}"
+    group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
+    group.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_group_by(group)
+
+
+def add_group_by(parser: Any) -> None:
+    parser.add_argument(
+        "--group-by",
+        metavar="ATTRIBUTE",
+        help="the independent unit: an attribute, or image, folder or block (default: found)",
+    )
+
+
+def resampling_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of resampling. The unit may be a column of the tags."""
+    return {
+        name: getattr(args, name) for name in ("resamples", "level", "seed", "group_by", "tags")
+    }
+
+
+def shared_keywords(args: argparse.Namespace, **overrides: Any) -> dict[str, Any]:
+    """The shared options that were given, as keywords of `detmap.evaluate`."""
+    values = {name: getattr(args, name, None) for name in OPTIONS if name != "config"}
+    return {name: value for name, value in values.items() if value is not None} | overrides
+
+
+def tell(message: str) -> None:
+    """Write a line on standard error."""
+
+    sys.stdout.flush()
+    sys.stderr.write(f"{escape_controls(message)}\n")
+
+
+def show(args: argparse.Namespace, result: "Presentable", *more: "Presentable") -> None:
+    """Print results as one, in the form that was asked for, with the warnings of the whole run.
+
+    Warnings come last, where they are seen. An output named "-" takes the printout's place.
+    """
+    from detmap import display
+    from detmap.run import current_run
+
+    output = display.Combined([result, *more], list(current_run().warnings))
+    if args.json:
+        sys.stdout.write(f"{json.dumps(output.to_dict(), allow_nan=False)}\n")
+    elif args.markdown:
+        sys.stdout.write(f"{output.to_markdown()}\n")
+    elif not args.writes_stdout:
+        sections = [*display.sections_of(output), *display.option_sections(output.options)]
+        sys.stdout.write(f"{display.text(sections)}\n")
+    for warning in output.warnings:
+        tell(str(warning))

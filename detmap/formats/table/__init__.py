@@ -1,0 +1,225 @@
+"""A row per box: CSV, TSV, Parquet, data frames, and Open Images' CSV."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detmap.data import Annotations, Id, Origin, Table
+from detmap.data.columns import Column, Ragged
+from detmap.formats import SWAPPED, warn_of_scores
+from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
+from detmap.formats.folders import label_files
+from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
+from detmap.formats.table.columns import (
+    QUADRILATERAL,
+    ColumnsByRole,
+    cuboid_columns,
+    first_row_of_each,
+    is_constant_within,
+    read_classes,
+    read_images,
+    refuse_3d_boxes,
+    unread_class_notes,
+)
+from detmap.formats.table.kaggle import unpack_predictions
+from detmap.formats.yolo.layouts import LARGEST_FRACTION
+from detmap.geometry import geometry
+from detmap.geometry.base import CUBOID
+from detmap.keywords import BoxFormat
+from detmap.native import FloatGrid, Indices, Ints
+from detmap.options import Options, Side
+from detmap.parsing import as_path, is_folder, read_head, suffix
+from detmap.parsing.frames import ArrowSheet, FrameSheet, ParquetSheet, objects
+from detmap.parsing.sheets import Attributes, DelimitedSheet, Sheet
+from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
+from detmap.run import option
+from detmap.utils import InputError
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_MAGIC = b"PAR1"
+SCORED_ROLES = ("image_id", "file", "class_id", "class", "bbox", "image_width", "image_height")
+
+
+def read(source: Any, side: Side, options: Options) -> Annotations:
+    name, sheet = _open(source, side)
+    if "predictions" in find_roles(sheet.names):
+        return read_sheet(unpack_predictions(sheet, name, side, options), name, side, options)
+    return read_sheet(sheet, name, side, options)
+
+
+class _Shapes(NamedTuple):
+    """What the rows say of their objects' places."""
+
+    layout: list[str]  # the roles that these columns would otherwise have
+    columns: list[int]
+    numbers: FloatGrid  # as written
+    boxes: FloatGrid
+    box_format: BoxFormat
+    shapes: Mapping[str, Column]
+    normalized: bool = False
+
+
+def read_sheet(
+    sheet: Sheet, source: str, side: Side, options: Options, format_name: str = "table"
+) -> Annotations:
+    """A row with an image and nothing else stands for an image without objects."""
+    columns = ColumnsByRole(sheet, source)
+    is_3d = geometry(options.protocol.iou_type).is_ground_plan
+    found = _cuboids(columns) if is_3d else _boxes(columns, side, options)
+    image, images = read_images(columns, found.layout)
+    label, classes, class_numbers, is_object, notes = read_classes(columns, image, found.numbers)
+    extra = _object_columns(columns, found.normalized) if side == "gt" else _score_column(columns)
+    table = Table(image, label, found.boxes, found.box_format, shapes=found.shapes, **extra)
+    if is_object is not None:
+        table = table.take(np.flatnonzero(is_object))
+    origin = Origin(source, format_name, sheet.locate, class_numbers=class_numbers, has_ids=True)
+    if others := _other_columns(columns, found.columns, side):
+        attributes = sheet.later(others)
+        origin = origin._replace(attributes=functools.partial(_object_attributes, attributes))
+        of_images = functools.partial(_image_attributes, attributes, image, images.ids)
+        images = images._replace(attributes=of_images)
+    unknown = [column for column in others if column not in columns.roles.values()]
+    if unknown and not (columns.has("class") or columns.has("class_id") or options.class_agnostic):
+        rows = table.positions()
+        values = {
+            name: objects(each)[rows].tolist() for name, each in sheet.later(unknown)().items()
+        }
+        notes += unread_class_notes(source, table.image, values)
+    if side == "gt" and columns.has("score"):
+        with contextlib.suppress(InputError):  # an annotator's "high" or "low" is no score
+            notes += warn_of_scores(columns.numbers("score")[table.positions()], source)
+    return Annotations(origin, images, classes, table, found.normalized, notes=notes)
+
+
+def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Shapes:
+    layout, box_format, numbers = columns.boxes()
+    if layout[0] in ("x", "cx"):
+        refuse_3d_boxes(columns.sheet, columns.source)
+    normalized = in_fractions(numbers)
+    if normalized and layout[0] in ("x", "bbox") and not options.boxes(side):
+        raise InputError(
+            f"{columns.source}: the layout is ambiguous. The boxes are fractions, and x and y may "
+            f"be a centre or a corner. Say which with {option(f'{side}_boxes', 'cxcywh')} or "
+            f"{option(f'{side}_boxes', 'xywh')}."
+        )
+    outlines = _outlines(columns, layout, numbers, normalized)
+    return _Shapes(
+        layout=layout,
+        columns=[columns.roles[role] for role in layout if role in columns.roles],
+        numbers=numbers,
+        boxes=numbers if outlines is None else extents(outlines),
+        box_format=(options.boxes(side) or box_format) if outlines is None else "xyxy",
+        shapes=outline_shapes(outlines or no_outlines(len(numbers)), options, columns.source),
+        normalized=normalized,
+    )
+
+
+def _cuboids(columns: ColumnsByRole) -> _Shapes:
+    used, cuboids = cuboid_columns(columns.sheet, columns.source)
+    boxes = np.full((len(cuboids), 4), np.nan)  # the geometry fills these in
+    return _Shapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
+
+
+def _open(source: Any, side: Side) -> tuple[str, Sheet]:
+    name = "the ground truth" if side == "gt" else "the detections"
+    if hasattr(source, "column_names") and hasattr(source, "schema"):
+        return name, ArrowSheet(source, name)
+    if hasattr(source, "columns"):
+        return name, FrameSheet(source, name)
+    path = as_path(source, "a table that is not a data frame")
+    if is_folder(path) or suffix(path) in PARQUET_SUFFIXES or read_head(path, 4) == PARQUET_MAGIC:
+        if not (paths := label_files(path, PARQUET_SUFFIXES).paths):
+            raise InputError(f"{path} has no Parquet files. Name the table's own file.")
+        return path, ParquetSheet(paths, path)
+    return path, DelimitedSheet(path)
+
+
+def _other_columns(columns: ColumnsByRole, of_shapes: list[int], side: Side) -> list[int]:
+    """The columns that become attributes. One without a name is pandas' index."""
+    roles = (*SCORED_ROLES, "score") if side == "dt" else SCORED_ROLES
+    used = {*of_shapes, *map(columns.roles.get, roles)}
+    return [
+        column
+        for column, name in enumerate(columns.sheet.names)
+        if column not in used and plain(name) not in ("", "unnamed0", "indexlevel0")
+    ]
+
+
+def _object_attributes(attributes: Attributes) -> dict[str, list[Any]]:
+    columns = attributes().items()
+    return {name.removeprefix(OF_OBJECT): each for name, each in columns if OF_IMAGE not in name}
+
+
+def _image_attributes(
+    attributes: Attributes, image: Indices, ids: list[Id]
+) -> dict[Id, dict[str, Any]]:
+    """The columns that have one value in each image."""
+    first_rows = first_row_of_each(image, len(ids)).tolist()
+    constant = {
+        name.removeprefix(OF_IMAGE): values
+        for name, values in attributes().items()
+        if not name.startswith(OF_OBJECT) and is_constant_within(image, objects(values))
+    }
+    return {
+        each: {name: values[row] for name, values in constant.items()}
+        for each, row in zip(ids, first_rows, strict=True)
+    }
+
+
+def in_fractions(boxes: FloatGrid) -> bool:
+    """Whole numbers, however small, are pixels."""
+    if not len(boxes) or (boxes > LARGEST_FRACTION).any():
+        return False
+    return bool((boxes > np.floor(boxes)).any())
+
+
+def _outlines(
+    columns: ColumnsByRole, layout: list[str], boxes: FloatGrid, normalized: bool
+) -> Ragged | None:
+    if layout == QUADRILATERAL:
+        return rings(boxes.reshape(-1, 4, 2))
+    if not columns.has("angle") or not (angles := np.nan_to_num(columns.numbers("angle"))).any():
+        return None
+    if layout[0] != "cx" or normalized or np.abs(angles).max() > 2 * np.pi + 1e-3:
+        raise InputError(
+            f"{columns.source}: a rotated box needs the columns cx, cy, w and h in pixels, and "
+            "its angle in radians. If the column is something else, rename it."
+        )
+    return rings(rotated_corners(np.column_stack([boxes, angles])))
+
+
+def _object_columns(columns: ColumnsByRole, normalized: bool) -> dict[str, Any]:
+    flags = [
+        (columns.numbers(role) > 0) * np.uint8(flag)  # Open Images writes -1 for "unknown"
+        for role, flag in FLAG_ROLES.items()
+        if columns.has(role)
+    ]
+    has_area = columns.has("area") and not normalized
+    return {
+        "flags": np.bitwise_or.reduce(flags) if flags else None,
+        "area": columns.numbers("area") if has_area else None,
+        "ids": _object_ids(columns) if columns.has("object_id") else None,
+    }
+
+
+def _object_ids(columns: ColumnsByRole) -> Ints | None:
+    """Only if each row has a whole number of its own, unlike the ids of tracks."""
+    try:
+        ids = columns.numbers("object_id")
+    except InputError:
+        return None
+    are_whole = (np.abs(ids) < 2**53).all() and (ids == np.round(ids)).all()
+    return ids.astype(np.int64) if are_whole and len(np.unique(ids)) == len(ids) else None
+
+
+def _score_column(columns: ColumnsByRole) -> dict[str, Any]:
+    if not columns.has("score"):
+        names = " or ".join(SPELLINGS["score"][:2])
+        raise InputError(f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}")
+    scores = columns.numbers("score")
+    if columns.has("group_of") and len(scores) and (scores == 1).all():
+        raise InputError(f"{columns.source} looks like Open Images ground truth. {SWAPPED}")
+    return {"scores": scores}

@@ -1,0 +1,233 @@
+"""Put both sides in one numbering of images and classes, and in pixels.
+
+A side is linked to the ground truth by giving each of its images, and each of its classes, a
+position there. Where two COCO files agree on their ids, that is all. `images`, `classes` and
+`pixels` hold the rules for everything else, and load only when they are needed.
+"""
+
+import itertools
+
+import numpy as np
+
+from detmap.challenges import challenge_of
+from detmap.data import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
+from detmap.data.ids import (
+    UNLABELLED_IMAGES,
+    Link,
+    both_have_ids,
+    canonical_ids,
+    folder_of,
+    has_numerals,
+    image_name,
+    link_ids,
+    sort_order,
+)
+from detmap.native import Indices
+from detmap.options import Options
+from detmap.run import option
+from detmap.utils import InputError
+
+FEWEST_UNLABELLED = 2  # images, to be worth a warning
+
+
+def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    if challenge_of(options.protocol).needs_every_image or gt.origin.mixes_splits:
+        from detmap.joining.images import images_to_score
+
+        gt = images_to_score(gt, dt, options)
+    images = _check_unknown_images(gt, dt, _link_images(gt, dt, options))
+    if _share_class_ids(gt, dt, options) and not images.by_name:
+        classes = link_ids(gt.classes.ids, dt.classes.ids)
+    else:
+        from detmap.joining.classes import link_classes
+
+        gt, dt, classes = link_classes(gt, dt, images, options)
+
+    all_images, image_of = _merge_images(gt.images, dt.images, images)
+    all_classes, label_of = _merge_classes(gt.classes, dt.classes, classes)
+    image_order = _order(all_images.ids, [] if images.by_name else dt.images.ids)
+    class_order = _order(all_classes.ids, [] if classes.by_name else dt.classes.ids)
+    image_number, class_number = _inverse(image_order), _inverse(class_order)
+    dataset = Dataset(
+        all_images.take(image_order),
+        all_classes.take(class_order),
+        gt.table.renumbered(image_number, class_number),
+        dt.table.renumbered(image_number[image_of], class_number[label_of]),
+        gt.origin,
+        dt.origin,
+        options.protocol.iou_type,
+        in_pixels=gt.origin.in_pixels,
+        verified=_renumber_pairs(gt.verified, image_number, class_number),
+        non_exhaustive=_renumber_pairs(gt.non_exhaustive, image_number, class_number),
+        notes=gt.notes + dt.notes + images.notes + classes.notes,
+    )
+    if options.image_labels is not None or options.hierarchy is not None:
+        from detmap.joining.side_files import with_side_files
+
+        dataset = with_side_files(dataset, options)
+    if options.class_map is not None:
+        from detmap.joining.class_map import map_dataset
+
+        dataset = map_dataset(dataset, options.class_map, options.protocol)
+    if not (gt.origin.in_pixels or dt.origin.in_pixels):
+        from detmap.joining.coordinates import across_antimeridian
+
+        dataset = across_antimeridian(dataset)
+    has_sizes = options.images is not None or options.image_sizes is not None
+    if gt.normalized or dt.normalized or has_sizes:
+        from detmap.joining.coordinates import in_pixels
+
+        return in_pixels(dataset, gt.normalized, dt.normalized, options)
+    return dataset
+
+
+def _link_images(gt: Annotations, dt: Annotations, options: Options) -> Link:
+    counts = len(gt.images.ids), len(dt.images.ids)
+    if counts[0] != counts[1] and _goes_by_position(gt) and _goes_by_position(dt):
+        raise InputError(
+            f"the ground truth has {counts[0]:,} images and the detections have "
+            f"{counts[1]:,}. Give each image an entry in both lists, empty if need be."
+        )
+    by_id = link_ids(gt.images.ids, dt.images.ids)
+    may_be_names = options.dt_format == "ultralytics" or _names_may_differ(gt, dt)
+    if both_have_ids(gt, dt) and by_id.is_complete and not may_be_names:
+        return by_id
+    from detmap.joining.images import link_images
+
+    return link_images(gt, dt, by_id, options)
+
+
+def _goes_by_position(side: Annotations) -> bool:
+    return side.origin.is_per_image and side.images.ids == list(range(len(side.images.ids)))
+
+
+def _names_may_differ(gt: Annotations, dt: Annotations) -> bool:
+    """Whether names could pair the images otherwise than their ids do."""
+    names, ids = gt.images.names, gt.images.ids
+    if not names:
+        return False
+    if dt.images.names:
+        return (dt.images.names, dt.images.ids) != (names, ids)
+    last_name = gt.images.take(np.array([len(ids) - 1])).display_names()[0]
+    stem = last_name.rpartition("/")[2].partition(".")[0]
+    return stem.isdecimal() and stem.lstrip("0") != str(ids[-1]).lstrip("0")
+
+
+def _share_class_ids(gt: Annotations, dt: Annotations, options: Options) -> bool:
+    if options.names is not None or options.dt_names is not None or dt.classes.names:
+        return False
+    if dt.origin.class_numbers in ("name", "any") and has_numerals(gt.classes.names):
+        return False
+    types = {*map(type, gt.classes.ids), *map(type, dt.classes.ids)}
+    return both_have_ids(gt, dt) and types <= {int}
+
+
+def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
+    """An image that the ground truth lacks has no objects, unless it lists all its images."""
+    if link.is_complete or not len(rows := np.flatnonzero((link.positions < 0)[dt.table.image])):
+        return link
+    image = dt.images.display_names()[dt.table.image[rows[0]]]
+    place = dt.origin.locate(dt.table.position_of(rows[0]))
+    if gt.images.ids and (link.positions < 0).all():
+        remedy = "Are both from the same split?"
+        if dt.origin.score_position and image in gt.classes.display_names():
+            remedy = f"If each file holds one class, give {option('dt_format', 'per-class')}."
+        raise InputError(
+            f"{gt.origin.source} and {dt.origin.source} have no image in common. The first "
+            f"has {gt.images.display_names()[0]!r} (id {gt.images.ids[0]!r}), and {place} "
+            f"names the unknown image {image!r}. {remedy}"
+        )
+    has_detections = np.bincount(dt.table.image, minlength=len(link.positions)) > 0
+    detected, unknown = has_detections.sum(), has_detections[link.positions < 0].sum()
+    if gt.images.listed is not None:
+        raise InputError(
+            f"{place}: image {image!r} is not in {gt.origin.source} "
+            f"(unknown images: {unknown:,}). Are both from the same split?"
+        )
+    is_few = 2 * unknown < detected and not _has_unknown_folder(dt.images, link)
+    if not gt.images.ids or is_few or unknown < FEWEST_UNLABELLED:
+        return link
+    message = (
+        f"{unknown:,} of {detected:,} images with detections are not in {gt.origin.source}, such "
+        f"as {image!r}, so their detections count as false. If they are unlabelled rather than "
+        f"empty, give {option('only_images')}."
+    )
+    return link.with_warning(UNLABELLED_IMAGES, message)
+
+
+def _has_unknown_folder(images: Images, link: Link) -> bool:
+    """Whether the ground truth lacks all of a video or folder, which is then hardly just empty."""
+    folders = np.array([*map(folder_of, images.display_names())], object)
+    return not {*folders[link.positions < 0]} <= {*folders[link.positions >= 0]}
+
+
+def _order(ids: list[Id], spellings: list[Id]) -> np.ndarray:
+    """Ids that are strings throughout sort as strings, as they do in pycocotools."""
+    are_strings = all(isinstance(each, str) for each in itertools.chain(ids, spellings))
+    return sort_order(ids if are_strings else canonical_ids(ids))
+
+
+def _inverse(order: np.ndarray) -> Indices:
+    numbers = np.empty(len(order), np.int32)
+    numbers[order] = np.arange(len(order))
+    return numbers
+
+
+def _append(link: Link, known: int) -> tuple[Indices, np.ndarray]:
+    """Positions with the unlinked entries placed after the known ones, and those entries."""
+    added = np.flatnonzero(link.positions < 0)
+    positions = link.positions.copy()
+    positions[added] = known + np.arange(len(added))
+    return positions, added
+
+
+def _merge_images(gt: Images, dt: Images, link: Link) -> tuple[Images, Indices]:
+    positions, added = _append(link, len(gt.ids))
+    if not len(added) and dt.sizes is None:
+        return gt, positions
+    extra = dt.take(added)
+    sizes = None
+    if gt.sizes is not None or dt.sizes is not None:
+        sizes = np.full((len(gt.ids) + len(added), 2), np.nan)
+        if dt.sizes is not None:
+            sizes[positions] = dt.sizes
+        if gt.sizes is not None:
+            np.copyto(sizes[: len(gt.ids)], gt.sizes, where=~np.isnan(gt.sizes))
+    merged = gt._replace(
+        ids=gt.ids + _new_ids(extra, link),
+        names=gt.names and gt.display_names() + extra.display_names(),
+        sizes=sizes,
+        listed=None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
+    )
+    return merged, positions
+
+
+def _merge_classes(gt: Classes, dt: Classes, link: Link) -> tuple[Classes, Indices]:
+    positions, added = _append(link, len(gt.ids))
+    extra = dt.take(added)
+    names = gt.names and gt.names + (extra.names or [str(each) for each in extra.ids])
+    if not gt.names and dt.names:
+        name_of = dict(zip(positions.tolist(), dt.names, strict=True))
+        names = [name_of.get(label, str(each)) for label, each in enumerate(gt.ids + extra.ids)]
+    merged = Classes(
+        gt.ids + _new_ids(extra, link),
+        names,
+        None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
+        gt.frequencies and gt.frequencies + [""] * len(added),
+    )
+    return merged, positions
+
+
+def _new_ids(extra: Images | Classes, link: Link) -> list[Id]:
+    """After a join by name, the detections' own ids mean nothing to the ground truth."""
+    if not link.by_name or not extra.ids:
+        return extra.ids
+    if isinstance(extra, Classes):
+        return [*extra.display_names()]
+    return [image_name(name) for name in extra.display_names()]
+
+
+def _renumber_pairs(
+    pairs: ImageClassPairs | None, image_of: Indices, label_of: Indices
+) -> ImageClassPairs | None:
+    return pairs and ImageClassPairs(image_of[pairs.image], label_of[pairs.label])

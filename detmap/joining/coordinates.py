@@ -1,0 +1,169 @@
+"""Put both sides in one system of coordinates."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from detmap.challenges import challenge_of
+from detmap.data import Dataset, Images, Origin, Table
+from detmap.data.columns import Ragged
+from detmap.formats.folders import picture_files
+from detmap.formats.pictures import picture_sizes, stated_sizes
+from detmap.geometry import geometry
+from detmap.geometry.regions import WKB, ragged
+from detmap.joining.file_names import SameNameError, link_names
+from detmap.native import Flags, FloatGrid, Indices
+from detmap.options import Options
+from detmap.parsing import as_path
+from detmap.run import either_size_option, option
+from detmap.utils import InputError, InputWarning
+
+# ---- Pixels --------------------------------------------------------------------------------------
+#
+# Find the images' sizes, and scale fractions to pixels.
+
+# Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
+NOMINAL_SIDE = 1024.0
+
+
+def in_pixels(
+    dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
+) -> Dataset:
+    sides = {
+        "objects": (dataset.objects, dataset.object_origin, gt_normalized),
+        "detections": (dataset.detections, dataset.detection_origin, dt_normalized),
+    }
+    fractions = {name: side[:2] for name, side in sides.items() if side[2] and len(side[0])}
+    has_pixels = any(len(table) and not normalized for table, _, normalized in sides.values())
+    is_needed = np.full(len(dataset.images.ids), geometry(dataset.iou_type).is_raster)
+    is_needed |= challenge_of(options.protocol).needs_image_sizes
+    for table, _ in fractions.values():
+        is_needed[table.image] = True
+    sizes, notes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)
+    dataset = replace(dataset, notes=dataset.notes + notes)
+    sizes_were_given = options.images is not None or options.image_sizes is not None
+    if fractions and not has_pixels and not sizes_were_given and np.isnan(sizes[is_needed]).any():
+        sizes = np.full_like(sizes, NOMINAL_SIDE)
+        dataset = replace(dataset, in_pixels=False)
+    for table, origin in fractions.values():
+        _require_sizes(dataset, sizes, table, origin)
+    tables = {name: scaled(table, sizes) for name, (table, _) in fractions.items()}
+    return replace(dataset, images=dataset.images._replace(sizes=sizes), **tables)  # type: ignore[arg-type]
+
+
+def known_sizes(
+    images: Images, source: str, is_needed: Flags, options: Options, only_needed: bool = False
+) -> tuple[FloatGrid, tuple[InputWarning, ...]]:
+    """`image_sizes` overrides the pictures in `images`, and they the annotations' own sizes."""
+    sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes.copy()
+    is_open = np.ones(len(sizes), bool)
+    if options.image_sizes is not None:
+        names, stated = stated_sizes(options.image_sizes)
+        positions = _find(images, names, (option("image_sizes"), source))
+        is_open = positions < 0
+        sizes[~is_open] = stated[positions[~is_open]]
+    is_stated = ~np.isnan(sizes).any(axis=1)
+    is_missing = is_needed & ~is_stated
+    is_open &= is_needed if only_needed else is_needed | is_stated
+    if options.images is None or not is_open.any():
+        return sizes, ()
+    folder = as_path(options.images, "images")
+    names = picture_files(folder)
+    try:
+        positions = _find(images, names, (folder, source))
+    except SameNameError:
+        if is_missing.any():
+            raise
+        return sizes, ()
+    rows = np.flatnonzero(is_open & (positions >= 0))
+    paths = [os.path.join(folder, names[position]) for position in positions[rows]]
+    measured = picture_sizes(paths, is_missing[rows])
+    is_read = ~np.isnan(measured).any(axis=1)
+    rows, measured, stated = rows[is_read], measured[is_read], sizes[rows[is_read]]
+    sizes[rows] = measured
+    if not len(wrong := np.flatnonzero(is_stated[rows] & (stated != measured).any(axis=1))):
+        return sizes, ()
+    first = wrong[0]
+    is_swapped = (stated[first] == measured[first, ::-1]).all()
+    cause = ", with its sides swapped, as an EXIF rotation does" if is_swapped else ""
+    message = (
+        f"{len(wrong):,} pictures in {folder} have another size than is stated for them: "
+        f"{images.display_names()[rows[first]]!r} is {'{:g} x {:g}'.format(*measured[first])}, not "
+        f"{'{:g} x {:g}'.format(*stated[first])}{cause}. The pictures' sizes were used. Check that "
+        "the boxes were drawn on these pictures, and correct the sizes."
+    )
+    return sizes, (InputWarning("image-sizes-differ", message),)
+
+
+def _find(images: Images, names: list[str], sources: tuple[str, str]) -> Indices:
+    return link_names(names, images.display_names(), sources, as_numbers=not images.names)
+
+
+def _require_sizes(dataset: Dataset, sizes: FloatGrid, table: Table, origin: Origin) -> None:
+    is_unknown = np.isnan(sizes).any(axis=1)
+    if is_unknown.any() and len(rows := np.flatnonzero(is_unknown[table.image])):
+        name = dataset.images.display_names()[table.image[rows[0]]]
+        place = origin.locate(table.position_of(rows[0]))
+        raise InputError(
+            f"{place}: the coordinates are fractions of the image, and the size of {name!r} is "
+            f"not known ({len(np.unique(table.image[rows])):,} images lack one). Give the sizes "
+            f"with {either_size_option()}."
+        )
+
+
+def scaled(table: Table, sizes: FloatGrid) -> Table:
+    scale = np.tile(sizes, 2).take(table.image, axis=0)
+    shapes = dict(table.shapes)
+    if isinstance(outlines := shapes.get("outline"), Ragged):
+        points = outlines.values * scale[:, :2].repeat(outlines.lengths, axis=0)
+        shapes["outline"] = Ragged(points, outlines.starts)
+    if isinstance(keypoints := shapes.get("keypoints"), np.ndarray):
+        shapes["keypoints"] = np.dstack(
+            [keypoints[..., :2] * scale[:, None, :2], keypoints[..., 2]]
+        )
+    return replace(table, boxes=table.boxes * scale, shapes=shapes)
+
+
+# ---- Longitudes ----------------------------------------------------------------------------------
+#
+# Keep shapes that lie across 180° of longitude together with those that they overlap.
+
+HALF_TURN, FULL_TURN = 180.0, 360.0
+
+
+def across_antimeridian(dataset: Dataset) -> Dataset:
+    """The reader lets such shapes run on past 180°. Those that they reach in the west follow."""
+    boxes = np.vstack([table.boxes_as("xyxy") for table in (dataset.objects, dataset.detections)])
+    west, east = boxes[:, 0], boxes[:, 2]
+    crosses = (west < HALF_TURN) & (east > HALF_TURN)
+    are_degrees = (np.abs(boxes[:, 1::2]) <= HALF_TURN / 2).all() and (west >= -HALF_TURN).all()
+    if not are_degrees or not crosses.any():
+        return dataset
+    reach, moves = east[crosses].max() - FULL_TURN, np.zeros(len(boxes), bool)
+    for row in np.argsort(west, kind="stable").tolist():
+        if west[row] > reach or west[row] >= 0:
+            break
+        moves[row], reach = True, max(reach, east[row])
+    objects, detections = np.split(moves, [len(dataset.objects)])
+    return replace(
+        dataset,
+        objects=_moved_east(dataset.objects, objects),
+        detections=_moved_east(dataset.detections, detections),
+    )
+
+
+def _moved_east(table: Table, moves: Flags) -> Table:
+    if not moves.any():
+        return table
+    boxes = table.boxes_as("xyxy") + np.outer(moves, [FULL_TURN, 0, FULL_TURN, 0])
+    shapes = dict(table.shapes)
+    if WKB in shapes:
+        import shapely
+
+        blobs = [ragged(table, WKB)[row].tobytes() for row in range(len(table))]
+        for row in np.flatnonzero(moves).tolist():
+            shape = shapely.from_wkb(blobs[row])
+            blobs[row] = shapely.transform(shape, lambda points: points + (FULL_TURN, 0)).wkb  # noqa: RUF005
+        shapes[WKB] = Ragged.from_rows(blobs, np.uint8)
+    return replace(table, boxes=boxes, box_format="xyxy", shapes=shapes)

@@ -1,0 +1,454 @@
+"""The path from a caller's input to figures: read, join, edit, select and score.
+
+`detmap.evaluate` takes these steps in this order, and then runs the checks. The engine is imported
+only when it is first needed, so that a process can load it while its files are read.
+"""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from detmap.challenges import challenge_of
+from detmap.data import (
+    IGNORE_REGION,
+    NOT_FINITE_SCORE,
+    Annotations,
+    Classes,
+    Dataset,
+    Images,
+    Origin,
+    Table,
+)
+from detmap.data.columns import Ragged, group_by
+from detmap.formats import READERS, by_suffix_and_mark, head_of
+from detmap.geometry import geometry
+from detmap.joining import join
+from detmap.keywords import (
+    OPTIONS,
+    RECORDED,
+)
+from detmap.native import Flags, Indices, parallel_map
+from detmap.options import (
+    LISTS,
+    Options,
+    Side,
+    plain_ids,
+    sizes_text,
+)
+from detmap.parsing import as_path, is_folder, is_stream, suffix
+from detmap.protocols import Protocol
+from detmap.run import option
+from detmap.utils import (
+    InputError,
+    InputWarning,
+    first_few,
+    values_of,
+)
+
+if TYPE_CHECKING:
+    from detmap.engine import Scoring
+
+
+def resolve_options(keywords: Mapping[str, Any]) -> Options:
+    """Check a caller's keywords, and refuse those that have no meaning under the protocol."""
+    options = Options.of(keywords)
+    challenge_of(options.protocol).require_options(options)
+    return options
+
+
+# ---- Read and join -------------------------------------------------------------------------------
+
+
+def load(
+    gt: Any, dt: Any, options: Options, meanwhile: Callable[[], None] | None = None
+) -> Dataset:
+    """Read both sides and join them. `meanwhile` runs beside the reading, if that frees the GIL."""
+    if _is_json_file(gt) and _is_json_file(dt):
+        tasks: list[Callable[[], Any]] = [
+            lambda: read_side(gt, "gt", options),
+            lambda: read_side(dt, "dt", options),
+            *filter(None, [meanwhile]),
+        ]
+        objects, detections, *_ = parallel_map(lambda task: task(), tasks, None)
+    else:
+        objects = read_side(gt, "gt", options)
+        detections = read_detections(dt, objects, options)
+    return assemble(objects, detections, options)
+
+
+def read_side(source: Any, side: Side, options: Options) -> Annotations:
+    """Read the ground truth or the detections, with the reader that is named or recognised."""
+    name, split = options.format(side), options.split if side == "gt" else None
+    if name is not None and name not in READERS:
+        raise InputError(f"unknown format {name!r}; choose from {', '.join(READERS)}")
+    if isinstance(source, str | os.PathLike):
+        name, source, split = _locate(as_path(source, "the source"), side, name, split)
+    name = name or _recognise_value(source)
+    if options.format(side) is None:
+        name = challenge_of(options.protocol).reader_for(name)
+    if split is not None and not READERS[name].has_splits:
+        raise InputError(
+            f"{option('split')} needs a data.yaml, a CVAT project, or a folder or a zip with "
+            f"subsets. The ground truth is one set, in the format {name}."
+        )
+    module = _reader_module(READERS[name].module)
+    return module.read(source, side, options._replace(**{f"{side}_format": name}, split=split))
+
+
+@functools.cache  # before Python 3.11, a Ctrl-C in `import_module` can leave all imports locked
+def _reader_module(name: str) -> Any:
+    return importlib.import_module(f"detmap.{name}")
+
+
+def _locate(
+    path: str, side: Side, name: str | None, split: str | None
+) -> tuple[str, str, str | None]:
+    """The format, the path to read, and the split if the reader has yet to apply it."""
+    if is_stream(path):
+        head_of(path)  # once its bytes are known, a piped zip is a folder
+    if not is_folder(path) and (name or by_suffix_and_mark(suffix(path), head_of(path)) == "coco"):
+        return name or "coco", path, split
+    from detmap.formats.recognition import locate
+
+    return locate(path, side, name, split)
+
+
+def _recognise_value(source: Any) -> str:
+    from detmap.formats.arrays import holds_result_objects
+
+    if holds_result_objects(source):
+        return "arrays"
+    if isinstance(source, Mapping):
+        if "annotations" in source:
+            return "coco"
+        if source.get("type") in ("Feature", "FeatureCollection"):
+            return "geojson"
+        return "arrays" if "labels" in source else "json"  # that reader asks for a list
+    if hasattr(type(source), "__geo_interface__"):
+        return "geojson"
+    if hasattr(source, "columns"):
+        return "table"
+    if not isinstance(source, list | tuple):
+        raise InputError(
+            f"expected a path, a COCO dict, a list or a data frame, got {type(source).__name__}"
+        )
+    if not source or not isinstance(first := source[0], Mapping):
+        return "coco"
+    if "labels" in first and ("name" not in first or "boxes" in first):  # BDD100K has a name
+        return "arrays"
+    return "coco" if "category_id" in first else "json"
+
+
+def _is_json_file(source: Any) -> bool:
+    """Such a file is mostly read without the GIL, and needs nothing from the other side."""
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    return is_file and os.fsdecode(source).endswith(".json")
+
+
+def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
+    return read_side(dt, "dt", _with_sigmas(gt, options))
+
+
+def _with_sigmas(gt: Annotations, options: Options) -> Options:
+    """The ground truth may state its keypoints. The caller's own sigmas come first."""
+    return options._replace(sigmas=gt.sigmas) if options.sigmas is None and gt.sigmas else options
+
+
+def load_ground_truth(gt: Any, options: Options) -> Dataset:
+    """The ground truth, joined with no detections."""
+    objects = read_side(gt, "gt", options)
+    return assemble(objects, without_rows(objects), options)
+
+
+def without_rows(side: Annotations) -> Annotations:
+    """No detections, on the same images and classes: what a side alone is joined with."""
+    no_rows = replace(side.table.take(np.empty(0, np.intp)), scores=np.empty(0))
+    return side._replace(table=no_rows, notes=())
+
+
+def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    """Join two sides and validate them. Later stages trust the result."""
+    require_scores(dt)
+    options = _with_sigmas(gt, options)
+    return prepare(join(gt, dt, options), options)
+
+
+def prepare(joined: Dataset, options: Options) -> Dataset:
+    by_row = replace(
+        joined,
+        object_origin=_by_row(joined.object_origin, joined.objects),
+        detection_origin=_by_row(joined.detection_origin, joined.detections),
+    )
+    dataset = geometry(options.protocol.iou_type).prepare(by_row, options)
+    return replace(
+        dataset,
+        objects=_with_missing_areas(dataset.objects),
+        object_origin=joined.object_origin,
+        detection_origin=joined.detection_origin,
+    )
+
+
+def _by_row(origin: Origin, table: Table) -> Origin:
+    """An origin that locates the table's rows, rather than positions in the source."""
+    if table.position is None:
+        return origin
+    return origin._replace(place=lambda row: origin.locate(int(table.positions()[row])))
+
+
+def require_scores(dt: Annotations) -> None:
+    scores = dt.table.scores
+    assert scores is not None
+    if not dt.table.oddities & NOT_FINITE_SCORE:
+        return
+    is_finite = np.isfinite(scores)
+    if not is_finite.any():
+        raise InputError(
+            f"{dt.origin.source}: no detection has a finite score. If this is ground truth, "
+            'the arguments are swapped: the detections come second. Otherwise give each a "score".'
+        )
+    place = _by_row(dt.origin, dt.table).locate(int(is_finite.argmin()))
+    raise InputError(
+        f"{place}: the score is missing or not finite "
+        f"({np.count_nonzero(~is_finite):,} in all). Give every detection a finite score."
+    )
+
+
+def _with_missing_areas(objects: Table) -> Table:
+    if objects.area is None or not (missing := np.isnan(objects.area)).any():
+        return objects
+    return replace(
+        objects, area=np.where(missing, replace(objects, area=None).areas(), objects.area)
+    )
+
+
+# ---- Edits, as if the files had been changed -----------------------------------------------------
+
+SPREAD = 128  # a bit of `Table.flags`: this region has been copied to its classes already
+
+
+def apply_edits(dataset: Dataset, options: Options) -> Dataset:
+    """Ignore rules and regions on the objects, and a least score and NMS on the detections."""
+    if options.ignore is not None:
+        from detmap.engine.edits import with_ignored
+
+        dataset = with_ignored(dataset, options.ignore)
+    dataset = post_process(dataset, options)
+    if options.ignore_regions is not None:
+        is_region = selection_mask(
+            dataset.classes._replace(listed=None), values_of(options.ignore_regions)
+        )
+        assert is_region is not None
+        objects = dataset.objects.with_flag(IGNORE_REGION, is_region[dataset.objects.label])
+        dataset = replace(dataset, objects=objects)
+    if dataset.objects.flagged(IGNORE_REGION).any():
+        dataset = _spread_regions(dataset, options.protocol)
+    return dataset
+
+
+def post_process(dataset: Dataset, options: Options) -> Dataset:
+    if options.min_score is not None:
+        kept = np.flatnonzero(dataset.scores >= options.min_score)
+        dataset = replace(dataset, detections=dataset.detections.take(kept))
+    if options.nms is not None:
+        from detmap.engine.edits import suppress
+
+        dataset = suppress(dataset, options.nms)
+    return dataset
+
+
+def _spread_regions(dataset: Dataset, protocol: Protocol) -> Dataset:
+    """Copy each region to every class that occurs in its image, where it acts as a COCO crowd.
+
+    A class that has only regions is dropped, with any detections of it.
+    """
+    objects, detections = dataset.objects, dataset.detections
+    is_region = objects.flagged(IGNORE_REGION) & ~objects.flagged(SPREAD)
+    objects, class_count = objects.with_flag(SPREAD, is_region), len(dataset.classes.ids)
+    regions, others = np.flatnonzero(is_region), np.flatnonzero(~is_region)
+    is_kept = np.ones(class_count, bool)
+    is_kept[objects.label[regions]] = False
+    is_kept[objects.label[others]] = True
+
+    images = np.concatenate([objects.image[others], detections.image]).astype(np.int64)
+    labels = np.concatenate([objects.label[others], detections.label])
+    image, label = np.divmod(np.unique(images * class_count + labels), class_count)
+    rows, starts = group_by(image.astype(np.int32), len(dataset.images.ids))
+    classes_there = Ragged(label[rows].astype(np.int32), starts).take(objects.image[regions])
+    spread = replace(
+        objects.take(np.concatenate([others, regions.repeat(classes_there.lengths)])),
+        label=np.concatenate([objects.label[others], classes_there.values]),
+    )
+    return select(replace(dataset, objects=spread), protocol, classes=is_kept)
+
+
+# ---- Select images and classes -------------------------------------------------------------------
+
+MERGED_CLASS = "object"
+
+
+def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
+    """The dataset to score: what the ground truth lists, under the caller's options."""
+    images = selection_mask(unfiltered.images, options.only_images)
+    classes = selection_mask(unfiltered.classes, options.only_classes)
+    dataset = select(unfiltered, options.protocol, images, classes)
+    return merge_classes(dataset) if options.class_agnostic else dataset
+
+
+def select(
+    dataset: Dataset, protocol: Protocol, images: Flags | None = None, classes: Flags | None = None
+) -> Dataset:
+    """Keep the flagged images and classes. None keeps them all."""
+    if protocol.drop_duplicates:
+        from detmap.engine.edits import without_duplicate_objects
+
+        dataset = without_duplicate_objects(dataset)
+    images = np.ones(len(dataset.images.ids), bool) if images is None else images
+    classes = np.ones(len(dataset.classes.ids), bool) if classes is None else classes
+    if challenge_of(protocol).keeps_other_classes and not classes.all():
+        listed = classes if dataset.classes.listed is None else classes & dataset.classes.listed
+        dataset = replace(dataset, classes=dataset.classes._replace(listed=listed))
+        classes = np.ones_like(classes)
+    if images.all() and classes.all():
+        return dataset
+    if protocol.max_per_image and not classes.all():
+        # The classes that go have still used up their places under the cap.
+        dataset = replace(dataset, detections=_best_per_image(dataset, protocol.max_per_image))
+    chosen_from = dataset.images.chosen_from or dataset.images.ids
+    return dataset.renumber(
+        _new_numbers(images),
+        _new_numbers(classes),
+        images=dataset.images.take(np.flatnonzero(images))._replace(chosen_from=chosen_from),
+        classes=dataset.classes.take(np.flatnonzero(classes)),
+    )
+
+
+def _new_numbers(kept: Flags) -> Indices:
+    return np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
+
+
+def _best_per_image(dataset: Dataset, cap: int) -> Table:
+    order = np.lexsort((-dataset.scores, dataset.detections.image))
+    image = dataset.detections.image[order]
+    place = np.arange(len(order)) - image.searchsorted(image)
+    return dataset.detections.take(np.sort(order[place < cap]))
+
+
+def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
+    """Flags for the listed entries that `wanted` names, by id or by name. None wants them all."""
+    if wanted is None:
+        return among.listed
+    keys, flags = plain_ids(wanted) or [], np.zeros(len(among.ids), bool)
+    if isinstance(among, Images):
+        from detmap.joining.file_names import find_images, match_images
+
+        kind, found = "image", find_images(among, keys)
+        for place, key in enumerate(keys):
+            if found[place] is None and (matched := match_images(among, key)):
+                flags[matched], found[place] = True, matched[0]
+    else:
+        lists = among.ids, among.names or (), among.display_names()
+        positions = {str(key): place for each in lists for place, key in enumerate(each)}
+        kind, found = "class", [positions.get(str(key)) for key in keys]
+    if None in found:
+        raise InputError(
+            f"there is no {kind} {keys[found.index(None)]!r} to choose. "
+            f"The first are: {', '.join(among.display_names()[:5])}"
+        )
+    flags[np.array(found, np.intp)] = True
+    return flags if among.listed is None else flags & among.listed
+
+
+def merge_classes(dataset: Dataset) -> Dataset:
+    """One class for everything. As in pycocotools, ties follow class order, then input order."""
+    objects, detections = (
+        table.take(table.label.argsort(kind="stable"))
+        for table in (dataset.objects, dataset.detections)
+    )
+    return replace(dataset, objects=objects, detections=detections).renumber(
+        np.arange(len(dataset.images.ids), dtype=np.int32),
+        np.zeros(len(dataset.classes.ids), np.int32),
+        classes=Classes([MERGED_CLASS]),
+    )
+
+
+def classes_on_both_sides(dataset: Dataset) -> set[str]:
+    """The names of the classes that have an object and a detection."""
+    names = dataset.classes.display_names()
+    labelled = dataset.objects.label[~dataset.objects.flagged(IGNORE_REGION)]
+    return {names[label] for label in np.intersect1d(labelled, dataset.detections.label).tolist()}
+
+
+def split_classes(
+    dataset: Dataset, only_classes: Any, shared: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """Of the chosen classes, the names of the shared ones and of the others that occur."""
+    names, tables = dataset.classes.display_names(), (dataset.objects, dataset.detections)
+    labels = np.union1d(*(table.label for table in tables))
+    if only_classes is not None:
+        labels = labels[np.asarray(selection_mask(dataset.classes, only_classes))[labels]]
+    occurring = [names[label] for label in labels.tolist()]
+    if not (kept := [name for name in occurring if name in shared]):
+        raise InputError(
+            f"{option('shared_classes', True)} leaves nothing: no class has both objects and "
+            f"detections of every model. The classes are {first_few(occurring) or 'none'}. If "
+            f"they are named differently, pair them with {option('dt_names')} or "
+            f"{option('class_map')}."
+        )
+    return kept, [name for name in occurring if name not in shared]
+
+
+# ---- Score ---------------------------------------------------------------------------------------
+
+
+def score(dataset: Dataset, protocol: Protocol) -> "Scoring":
+    """Match, rank and summarise, by the engine or by the protocol's own challenge."""
+    return challenge_of(protocol).score(dataset, protocol)
+
+
+class Evaluation(NamedTuple):
+    """One finished evaluation, as the analyses and the report take it."""
+
+    scoring: "Scoring"
+    warnings: list[InputWarning]
+    options: Options
+    unfiltered: Dataset  # before any images or classes were left out of `scoring.dataset`
+    applied: dict[str, Any]  # the options that changed what was scored, for the output
+    inputs: frozenset[str] = frozenset()  # the files that were read, which no output may replace
+
+    def with_all_classes(self) -> "Scoring":
+        """The same images with no class left out, for errors that involve another class."""
+        if self.options.only_classes is None:
+            return self.scoring
+        options = self.options._replace(only_classes=None)
+        return score(apply_selection(self.unfiltered, options), self.scoring.protocol)
+
+
+def recorded_options(options: Options) -> dict[str, Any]:
+    """Those of `RECORDED` that were given, as plain values that can be given again."""
+    given = {name: getattr(options, name) for name in RECORDED}
+    record = {
+        name: value
+        for name, value in given.items()
+        if value is not None and (OPTIONS[name].default is None or value)
+    }
+    for name, value in record.items():
+        if name == "class_map":
+            from detmap.formats.names import read_class_map
+
+            record[name] = read_class_map(value)
+        elif name == "sizes":
+            record[name] = sizes_text(value)
+        elif name in LISTS:
+            record[name] = plain_ids(value)
+        elif name == "ignore":
+            record[name] = list(value) if isinstance(value, list | tuple) else [value]
+        elif name in ("ignore_regions", "allow"):
+            record[name] = [str(each) for each in values_of(value)]
+        else:
+            record[name] = True if OPTIONS[name].default is False else float(value)
+    return record

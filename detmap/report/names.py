@@ -1,0 +1,18 @@
+"""Names and messages as the page shows them: printable, and with no path of the author's."""
+
+from collections.abc import Iterable, Sequence
+
+from detmap.utils import escape_controls, paths
+
+
+def short_names(sources: Sequence[str]) -> list[str]:
+    return [escape_controls(name) for name in paths.short_names(sources)]
+
+
+def shown_names(names: Sequence[str]) -> list[str]:
+    """Names from the user's files. Those that are absolute paths lose their folders."""
+    return [escape_controls(name) for name in paths.shorten_paths(names)]
+
+
+def without_folders(message: str, inputs: Iterable[str]) -> str:
+    return escape_controls(paths.without_folders(message, inputs))

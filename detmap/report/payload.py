@@ -1,0 +1,256 @@
+"""Everything that the page's script reads. explorer/src/model/data.ts has the same names."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from detmap.analysis.audit import TRAINING_IMAGES
+from detmap.analysis.compare import Comparison
+from detmap.analysis.errors.tide import ERROR_KINDS
+from detmap.analysis.plots import ERROR_MEANINGS, ERROR_NAMES
+from detmap.analysis.slices import image_groups
+from detmap.analysis.tags import image_attributes
+from detmap.challenges import challenge_of
+from detmap.data import Dataset, Images
+from detmap.geometry import geometry
+from detmap.joining.pictures import PictureFolder
+from detmap.native import FloatGrid, Floats
+from detmap.report import shapes
+from detmap.report.findings import WORDING, findings
+from detmap.report.model import Model
+from detmap.report.names import shown_names
+from detmap.report.pictures import Pictures, gather, picture_order
+from detmap.report.rows import PageRows, Rows
+from detmap.run import option
+from detmap.utils import InputError, InputWarning, as_list
+
+SAME_PROPORTIONS = 0.02
+Slices = Mapping[str, Sequence[int]]
+
+
+class Payload:
+    def __init__(self, models: Sequence[Model], slices: Sequence[Slices]) -> None:
+        self.models, self.slices, self.page = models, slices, PageRows(models)
+        self.slice_names = list(dict.fromkeys(name for own in slices for name in own))
+        self.findings = [findings(*each) for each in zip(models, self.page.models, strict=True)]
+        self.tables = [self.page.objects, *(each.detections for each in self.page.models)]
+        self.shape = geometry(models[0].dataset.iou_type)
+        self.pictures = Pictures.none(len(self.page.image_names))
+        self.stated_sizes = self._stated_sizes()
+        self.class_names = [name or '""' for name in shown_names(self.page.classes)]
+        self._label_of = {name: label for label, name in enumerate(self.page.classes)}
+
+    def add_pictures(self, folder: PictureFolder, budget: float, prefix: str | None) -> None:
+        names = self.page.image_names
+        files = folder.find(self.models[0].dataset.images)
+        files += folder.find(Images(list(names[len(files) :])))  # those that only B has
+        has_file = np.array([file is not None for file in files], bool)
+        for image in np.flatnonzero(~has_file).tolist():
+            folder.note("image-missing", names[image])
+        order = self._picture_order(has_file)
+        self.pictures = gather(folder, names, files, order, self._object_shares(), budget, prefix)
+        if self.models[0].dataset.in_pixels:
+            across, down = (self.pictures.sizes / self.stated_sizes).T
+            for image in np.flatnonzero(np.abs(across / down - 1) > SAME_PROPORTIONS).tolist():
+                folder.note("image-size-differs", names[image])
+
+    def _picture_order(self, has_file: np.ndarray) -> np.ndarray:
+        confidences = [model.confidence for model in self.models]
+        first_findings = [each.first for each in self.findings]
+        return picture_order(self.page, confidences, first_findings, has_file)
+
+    def _stated_sizes(self) -> FloatGrid:
+        sizes = np.full((len(self.page.image_names), 2), np.nan)
+        for model, rows in zip(self.models, self.page.models, strict=True):
+            if (own := model.dataset.images.sizes) is not None:
+                is_known = (np.isfinite(own) & (own > 0)).all(axis=1)
+                sizes[rows.image_of[is_known]] = own[is_known]
+        return sizes
+
+    def _frames(self) -> shapes.Frames:
+        model = self.models[0]
+        sizes = self.stated_sizes, self.pictures.sizes
+        in_pixels, is_plan = model.dataset.in_pixels, self.shape.is_ground_plan
+        return shapes.make_frames(*sizes, self.tables, in_pixels or is_plan, is_plan)
+
+    def _object_shares(self) -> Floats:
+        """Each image's median object, as a share of its longer side. 0 where it has none."""
+        frames, objects = self._frames(), self.page.objects
+        boxes = shapes.box_columns(objects, frames)
+        sides = np.sqrt(boxes["width"].astype(float) * boxes["height"])
+        counts = np.bincount(objects.image, minlength=len(frames.size))
+        rising = np.append(sides[np.lexsort((sides, objects.image))], 0)
+        medians = np.where(counts, rising[counts.cumsum() - (counts + 1) // 2], 0)
+        return medians / frames.size.max(axis=1)
+
+    def _outlines(self, frames: shapes.Frames) -> list[dict[str, Any] | None]:
+        """First what shows by default, in the images with a picture, and then all the rest."""
+        count = len(frames.size)
+        rank = np.zeros(count)
+        if not self.shape.is_box:
+            rank[self._picture_order(np.ones(count, bool))] = np.arange(count)
+            rank += 2 * count * np.isnan(self.pictures.sizes[:, 0])
+        urgency = [rank[self.page.objects.image]]
+        for model, rows in zip(self.models, self.page.models, strict=True):
+            urgency.append(rank[rows.detections.image] + count * (rows.score < model.confidence))
+        return shapes.outline_columns(self.tables, urgency, frames, self.shape)
+
+    def document(self, comparison: Comparison | None, sources: Sequence[str]) -> dict[str, Any]:
+        page, first, frames = self.page, self.models[0], self._frames()
+
+        def table(rows: Rows, outlines: Any) -> dict[str, Any]:
+            columns = {"image": rows.image, "label": rows.label, "sizes": rows.sizes}
+            return columns | shapes.box_columns(rows, frames) | {"rings": outlines}
+
+        objects, *detections = map(table, self.tables, self._outlines(frames))
+        is_listed = np.zeros(len(page.classes), np.uint8)
+        for model in self.models:
+            used = [
+                name for name, row in model.per_class.items() if row["objects"] or row["detections"]
+            ]
+            is_listed[[self._label_of[name] for name in used]] = 1
+        fingerprint = "".join(own.fingerprint for own in self.findings)
+        return {
+            "id": hashlib.sha256(fingerprint.encode(errors="replace")).hexdigest()[:16],
+            "overlapName": self.shape.overlap_name,
+            "iou": first.at_iou.iou,
+            "curveIous": first.curve_ious,
+            "curveNames": [
+                challenge_of(first.protocol).threshold_text(first.protocol, iou)
+                for iou in first.curve_ious
+            ],
+            "hasErrorTypes": first.errors is not None,
+            "classes": self.class_names,
+            "isListed": is_listed,
+            "images": {
+                "names": shown_names(page.image_names),
+                "width": frames.size[:, 0],
+                "height": frames.size[:, 1],
+                "unit": self._unit_numbers(),
+            },
+            "pictures": self.pictures.addresses,
+            "skeleton": shapes.skeleton(self.shape, self.tables),
+            "objects": objects | {"position": page.objects.table.positions()[page.objects.order]},
+            "sizes": [size._asdict() for size in first.sizes],
+            "slices": [{"name": name, "images": self._members(name)} for name in self.slice_names],
+            "models": list(map(self._model, range(len(sources)), sources, detections)),
+            "difference": comparison and self._difference(comparison),
+            "errorTypes": {
+                kind: {"name": ERROR_NAMES[kind], "meaning": ERROR_MEANINGS[kind]}
+                for kind in ERROR_KINDS
+            },
+            "findingKinds": {
+                kind: {"name": name, "meaning": meaning}
+                for kind, (name, meaning, _) in WORDING.items()
+            },
+            "auditNote": TRAINING_IMAGES,
+            "findingHeader": self.findings[0].header,
+        }
+
+    def _unit_numbers(self) -> np.ndarray:
+        keys = np.empty(len(self.page.image_names), object)
+        for model, rows in zip(self.models, self.page.models, strict=True):
+            keys[rows.image_of] = model.units.keys(model.dataset)
+        return np.unique(keys, return_inverse=True)[1].astype(np.int32)
+
+    def _members(self, name: str) -> np.ndarray:
+        sides = zip(self.page.models, self.slices, strict=True)
+        return np.unique(
+            np.concatenate([rows.image_of[list(own.get(name, []))] for rows, own in sides])
+        )
+
+    def _per_class(self, names: Sequence[str], values: Any) -> np.ndarray:
+        """Figures for some classes and then their mean, along the last axis, for every class."""
+        spread = np.full((*np.shape(values)[:-1], len(self.page.classes) + 1), np.nan)
+        spread[..., [*map(self._label_of.__getitem__, names), -1]] = values
+        return spread
+
+    def _bounds(self, per_class: Mapping[str, Any], overall: Any) -> dict[str, np.ndarray]:
+        intervals = [*per_class.values(), overall]
+        values = np.array([[each.low, each.high] for each in intervals], float).T
+        return dict(zip(("low", "high"), self._per_class(list(per_class), values), strict=True))
+
+    def _difference(self, comparison: Comparison) -> dict[str, Any]:
+        contrasts = comparison.per_class
+        verdicts = [
+            contrasts[name].verdict if name in contrasts else "" for name in self.page.classes
+        ]
+        differences = {name: each.difference for name, each in contrasts.items()}
+        bounds = self._bounds(differences, comparison.difference)
+        return {"verdict": [*verdicts, comparison.overall.verdict], **bounds}
+
+    def _model(self, index: int, source: str, table: dict[str, Any]) -> dict[str, Any]:
+        model, rows, own = self.models[index], self.page.models[index], self.findings[index]
+        names, errors = model.at_iou.class_names, model.errors
+        scopes = [None, *(self.slices[index].get(name, []) for name in self.slice_names)]
+        losses = [*errors.per_class.values(), errors.errors] if errors else []
+        overlap = np.floor(1000 * np.nan_to_num(rows.overlap).clip(0, 1) + 0.5)
+        return {
+            "letter": model.letter,
+            "name": source,
+            "best": model.confidence,
+            "detections": table
+            | {
+                "score": rows.score,
+                "status": rows.status,
+                "object": rows.object,
+                "overlap": overlap.astype(np.int16),
+                "curveBits": rows.curve_bits,
+            },
+            "objectStatus": rows.object_status,
+            "objectDetection": rows.object_detection,
+            "twin": self.page.twins[index],
+            "confusions": rows.confusions._asdict(),
+            "ap": self._per_class(names, np.array([model.ap_by_size(each) for each in scopes])),
+            **self._bounds(model.class_intervals, model.interval),
+            "curveAp": list(self._per_class(names, model.curve_ap())),
+            "costs": {
+                kind: self._per_class(list(errors.per_class), [each[kind].cost for each in losses])
+                for kind in ERROR_KINDS
+                if errors
+            },
+            "findings": [each._asdict() for each in own.first],
+            "findingCount": own.total,
+        }
+
+
+# ---- Slices --------------------------------------------------------------------------------------
+#
+# The groups of images that the page can filter by.
+
+# Each slice is an evaluation, so only a few are taken unasked.
+USUAL_ATTRIBUTES, USUAL_VALUES = 3, 12
+NOT_CONDITIONS = ("width", "height", "license", "id", "file_name")
+
+
+def find_slices(
+    dataset: Dataset, by: Any, tags: Any
+) -> tuple[dict[str, list[int]], list[InputWarning]]:
+    """The positions of the images in each slice, by a name such as "lighting: night"."""
+    if by == []:  # the tags only name the units
+        by = tags = None
+    if by is None and tags is None and not (by := _usual_attributes(dataset.images)):
+        return {}, []
+    if by is not None and any(str(name).startswith("object.") for name in as_list(by)):
+        raise InputError(
+            f"the report slices by attributes of images. For objects', use errors {option('by')}"
+        )
+    groups, warnings = image_groups(dataset, by, tags)
+    slices = {}
+    for attribute, values in zip(shown_names(list(groups)), groups.values(), strict=True):
+        for value, members in zip(shown_names(list(values)), values.values(), strict=True):
+            slices[f"{attribute}: {value}"] = sorted(set(members))
+    return slices, warnings
+
+
+def _usual_attributes(images: Images) -> list[str]:
+    """Those with a few values, each of which several images share on average."""
+    usual = []
+    for name, values in image_attributes(images).items():
+        distinct = {str(value) for own in values.values() for value in own}
+        count = len(distinct) + (len(values) < len(images.ids))
+        if name not in NOT_CONDITIONS and 2 <= count <= min(USUAL_VALUES, len(images.ids) / 2):
+            usual.append(name)
+    return usual[:USUAL_ATTRIBUTES]
