@@ -151,10 +151,10 @@ def _is_json_file(source: Any) -> bool:
 
 
 def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
-    return read_side(dt, "dt", _with_sigmas(gt, options))
+    return read_side(dt, "dt", with_stated_sigmas(gt, options))
 
 
-def _with_sigmas(gt: Annotations, options: Options) -> Options:
+def with_stated_sigmas(gt: Annotations, options: Options) -> Options:
     """The ground truth may state its keypoints. The caller's own sigmas come first."""
     return options._replace(sigmas=gt.sigmas) if options.sigmas is None and gt.sigmas else options
 
@@ -174,7 +174,7 @@ def without_rows(side: Annotations) -> Annotations:
 def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     """Join two sides and validate them. Later stages trust the result."""
     require_scores(dt)
-    options = _with_sigmas(gt, options)
+    options = with_stated_sigmas(gt, options)
     return prepare(join(gt, dt, options), options)
 
 
@@ -232,22 +232,33 @@ SPREAD = 128  # a bit of `Table.flags`: this region has been copied to its class
 
 
 def apply_edits(dataset: Dataset, options: Options) -> Dataset:
-    """Ignore rules and regions on the objects, and a least score and NMS on the detections."""
+    """Apply ignore rules and regions to objects, and a least score and NMS to detections."""
     if options.ignore is not None:
         from detmap.engine.edits import with_ignored
 
         dataset = with_ignored(dataset, options.ignore)
-    dataset = post_process(dataset, options)
-    if options.ignore_regions is not None:
-        is_region = selection_mask(
-            dataset.classes._replace(listed=None), values_of(options.ignore_regions)
-        )
-        assert is_region is not None
-        objects = dataset.objects.with_flag(IGNORE_REGION, is_region[dataset.objects.label])
-        dataset = replace(dataset, objects=objects)
-    if dataset.objects.flagged(IGNORE_REGION).any():
-        dataset = _spread_regions(dataset, options.protocol)
-    return dataset
+    dataset = flag_regions(post_process(dataset, options), options.ignore_regions)
+    if not (is_region := _unspread_regions(dataset.objects)).any():
+        return dataset
+    # A class that has only regions is dropped, with any detections of it.
+    is_kept = np.ones(len(dataset.classes.ids), bool)
+    is_kept[dataset.objects.label[is_region]] = False
+    is_kept[dataset.objects.label[~is_region]] = True
+    return select(spread_regions(dataset), options.protocol, classes=is_kept)
+
+
+def flag_regions(dataset: Dataset, classes: Any) -> Dataset:
+    """Make the objects of these classes regions in which no detection counts."""
+    if classes is None:
+        return dataset
+    is_region = selection_mask(dataset.classes._replace(listed=None), values_of(classes))
+    assert is_region is not None
+    objects = dataset.objects
+    return replace(dataset, objects=objects.with_flag(IGNORE_REGION, is_region[objects.label]))
+
+
+def _unspread_regions(objects: Table) -> Flags:
+    return objects.flagged(IGNORE_REGION) & ~objects.flagged(SPREAD)
 
 
 def post_process(dataset: Dataset, options: Options) -> Dataset:
@@ -261,19 +272,13 @@ def post_process(dataset: Dataset, options: Options) -> Dataset:
     return dataset
 
 
-def _spread_regions(dataset: Dataset, protocol: Protocol) -> Dataset:
-    """Copy each region to every class that occurs in its image, where it acts as a COCO crowd.
-
-    A class that has only regions is dropped, with any detections of it.
-    """
+def spread_regions(dataset: Dataset) -> Dataset:
+    """Copy each region to every class that occurs in its image, where it acts as a COCO crowd."""
     objects, detections = dataset.objects, dataset.detections
-    is_region = objects.flagged(IGNORE_REGION) & ~objects.flagged(SPREAD)
+    if not (is_region := _unspread_regions(objects)).any():
+        return dataset
     objects, class_count = objects.with_flag(SPREAD, is_region), len(dataset.classes.ids)
     regions, others = np.flatnonzero(is_region), np.flatnonzero(~is_region)
-    is_kept = np.ones(class_count, bool)
-    is_kept[objects.label[regions]] = False
-    is_kept[objects.label[others]] = True
-
     images = np.concatenate([objects.image[others], detections.image]).astype(np.int64)
     labels = np.concatenate([objects.label[others], detections.label])
     image, label = np.divmod(np.unique(images * class_count + labels), class_count)
@@ -283,7 +288,7 @@ def _spread_regions(dataset: Dataset, protocol: Protocol) -> Dataset:
         objects.take(np.concatenate([others, regions.repeat(classes_there.lengths)])),
         label=np.concatenate([objects.label[others], classes_there.values]),
     )
-    return select(replace(dataset, objects=spread), protocol, classes=is_kept)
+    return replace(dataset, objects=spread)
 
 
 # ---- Select images and classes -------------------------------------------------------------------
@@ -452,3 +457,6 @@ def recorded_options(options: Options) -> dict[str, Any]:
         else:
             record[name] = True if OPTIONS[name].default is False else float(value)
     return record
+
+
+OF_UNSHARED_CLASSES = ("classes-never-predicted", "unknown-classes")  # warnings

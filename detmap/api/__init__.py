@@ -10,6 +10,7 @@ from detmap.keywords import LEFT_OUT, Keywords
 from detmap.native.calling import open_compiled_kernels
 from detmap.options import Options, public_function
 from detmap.pipeline import (
+    OF_UNSHARED_CLASSES,
     Evaluation,
     apply_edits,
     apply_selection,
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from detmap.api.result import Result
-OF_UNSHARED_CLASSES = ("classes-never-predicted", "unknown-classes")  # warnings
 
 
 @public_function(Keywords)

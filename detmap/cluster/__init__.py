@@ -1,14 +1,12 @@
 """Score a folder of shards on a Dask cluster, with the figures of the one-process run.
 
-inventory  workers list each shard's images and classes, and the client joins them to the labels
-plan       the client cuts the images into blocks, and the ranked detections into portions
-tasks      workers split shards by block, match each block, and rank each portion
-bands      a class too large for one portion is ranked in bands, each a range of scores
-graph      how those tasks depend on each other
+`plan` is the client's share of the work, `tasks` the workers', and `graph` joins the two.
+docs/cluster.md describes the method.
 """
 
 import contextlib
 import logging
+import os
 import pkgutil
 import tempfile
 from collections.abc import Iterator
@@ -16,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from detmap.api.result import BaseResult
 from detmap.challenges import require_support
-from detmap.cluster.inventory import take_inventory
-from detmap.cluster.plan import make_plan
+from detmap.formats import SHARD_SUFFIXES
+from detmap.formats.recognition import recognise_path
 from detmap.keywords import Keywords
 from detmap.native.threads import thread_count
-from detmap.options import public_function
+from detmap.options import Options, public_function
 from detmap.pipeline import recorded_options, resolve_options
 from detmap.run import current_run, option
 from detmap.utils import InputError, import_extra, whole_number
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
 
 
 ROWS_PER_TASK = 1_000_000
-ONE_PROCESS_OPTIONS = ("class_map", "shared_classes", "ignore", "ignore_regions")
 
 
 @public_function(Keywords)
@@ -67,16 +64,24 @@ def evaluate_on_cluster(
     """
     rows_per_task, resolved = whole_number(rows_per_task, "rows_per_task"), resolve_options(options)
     require_support(resolved.protocol, "cluster", "evaluate_on_cluster")
-    applied = recorded_options(resolved)
-    if refused := [name for name in ONE_PROCESS_OPTIONS if name in applied]:
-        raise InputError(f"{option(refused[0])} does not work on a cluster, only in one process")
+    _require_shards(dt, resolved)
+    current_run().record(recorded_options(resolved))
     with running_on(client):
-        from detmap.cluster.graph import run_graph  # it needs Dask
+        from detmap.cluster.graph import run_on_cluster  # it needs Dask
 
-        inventory = take_inventory(gt, dt, resolved, client, rows_per_task)
-        result = run_graph(inventory, make_plan(inventory, resolved, rows_per_task), client)
-    current_run().record(applied)
-    return result
+        return run_on_cluster(gt, dt, resolved, client, rows_per_task)
+
+
+def _require_shards(folder: Any, options: Options) -> None:
+    name = options.dt_format
+    if name is None and isinstance(folder, str | os.PathLike):
+        name, _ = recognise_path(os.fspath(folder), "dt")
+    if name != "shards":
+        raise InputError(
+            "on a cluster, the detections must be a folder of shards: files that end in "
+            f"{', '.join(SHARD_SUFFIXES)}. For JSON Lines named .json, give "
+            f"{option('dt_format', 'shards')}."
+        )
 
 
 # ---- Connecting ----------------------------------------------------------------------------------

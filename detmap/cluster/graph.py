@@ -1,157 +1,184 @@
-"""Join the tasks into one Dask graph, run it, and combine the results.
+"""Hand the tasks to Dask, and combine their results.
 
-The graph holds all of each task's inputs, so the scheduler can redo a lost worker's tasks.
+Dask keeps how each result was made, so it can redo the tasks of a worker that is lost.
 """
 
 import functools
 import itertools
+import operator
+import os
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from detmap.api.result import BaseResult
-from detmap.cluster import bands, tasks
-from detmap.cluster.inventory import Inventory
-from detmap.cluster.plan import Plan, block_numbers, blocks_of
-from detmap.cluster.tasks import BlockTotals, ClassCurves
+from detmap.cluster import tasks
+from detmap.cluster.plan import SAMPLES_PER_TASK, Plan, blocks_of, for_workers, make_plan
+from detmap.cluster.tasks import TOTALS, BlockTotals
 from detmap.data import Table
+from detmap.data.columns import Ragged
 from detmap.engine.curves import Curves
-from detmap.engine.ranking import CurveSpec, Ranking
-from detmap.engine.summary import DatasetCounts, curves_needed, needs_confidences, summarize
-from detmap.native import FloatGrid, use_threads
-from detmap.protocols import Protocol
+from detmap.engine.ranking import CurveSpec
+from detmap.engine.summary import DatasetCounts, curves_needed, summarize
+from detmap.formats import shards
+from detmap.native import FloatGrid
+from detmap.options import Options
+from detmap.pipeline import OF_UNSHARED_CLASSES, read_side, with_stated_sigmas
+from detmap.run import Run, current_run, note_input
 from detmap.utils import InputWarning, import_extra
 from detmap.utils.progress import track
 
-dask = import_extra("dask", "cluster")
-sizeof = import_extra("dask.sizeof", "cluster").sizeof
-
-# Dask uses these sizes to decide what to spill to disk.
-sizeof.register(Table, tasks.bytes_of)
-sizeof.register(Ranking, lambda ranking: sizeof(ranking.ranked) + ranking.scores.nbytes)
-
-Delayed = Any  # a dask.delayed
+Future = Any  # of Dask
 
 
-class _Task:
-    """A function with its first arguments, which Dask would otherwise search for tasks."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
-
-    def __call__(self, *results: Any) -> Any:
-        with use_threads(1):  # Dask runs a task on each of a worker's threads
-            return self._function(*self._arguments, *results)
-
-    def after(self, *tasks: Delayed) -> Delayed:
-        key = f"{self._function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        return dask.delayed(self, name=f"call-{key}")(*tasks, dask_key_name=key)
+@import_extra("dask.sizeof", "cluster").sizeof.register(Table)
+def _bytes_of(table: Table) -> int:
+    """Tell Dask a table's size, by which it decides what to spill to disk."""
+    columns = [*table.columns().values(), *table.shapes.values()]
+    return sum((each.values if isinstance(each, Ragged) else each).nbytes for each in columns)
 
 
-def run_graph(inventory: Inventory, plan: Plan, client: Any) -> BaseResult:
-    protocol = inventory.options.protocol
-    specs = _all_curve_specs(protocol)
-    blocks = list(_match(inventory, plan))
-    totals = [block[None] for block in blocks]
-    class_curves = list(
-        _rank(protocol, plan, specs, blocks, _Task(tasks.add_objects).after(*totals))
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # it holds the ground truth
-        futures = client.compute([*totals, *class_curves], optimize_graph=False)
-    try:
-        results = [future.result() for future in track(futures, "scoring")]
-    finally:
-        for future in futures:  # an error's traceback would keep them, and the work, alive
+def _on_worker(is_command: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+    with Run(threads=1, is_command=is_command):  # Dask runs a task on each of a worker's threads
+        return function(*arguments)
+
+
+class _Submitter:
+    """Submits tasks, and can release them all. It keeps none alive, so that results are freed."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._futures = client, weakref.WeakSet[Future]()
+
+    def run(
+        self, function: Callable[..., Any], *values: Any, after: Iterable[Future] = ()
+    ) -> Future:
+        """Submit a call with `values`, which Dask does not look into, and then those results."""
+        call = functools.partial(_on_worker, current_run().is_command, function, *values)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a block's ground truth
+            future = self._client.submit(call, *after, key=f"{function.__name__}-{uuid.uuid4()}")
+        self._futures.add(future)
+        return future
+
+    def entries(self, whole: Future, keys: Sequence[int]) -> dict[int, Future]:
+        """Split a task's dict at once. If it waited, it would be spilled and read back whole."""
+        names = [f"entry-{uuid.uuid4()}" for _ in keys]
+        parts = self._client.map(operator.getitem, [whole] * len(keys), keys, key=names, priority=1)
+        self._futures.update(parts)
+        return dict(zip(keys, parts, strict=True))
+
+    def release(self) -> None:
+        for future in list(self._futures):
             future.release()
-    return _combine_results(inventory, plan, specs, results[: len(totals)], results[len(totals) :])
 
 
-def _all_curve_specs(protocol: Protocol) -> list[CurveSpec]:
-    """All that `BaseResult` may ask for, since the cluster may be gone by then."""
-    every = itertools.product(range(len(protocol.size_ranges)), protocol.max_dets)
-    wanted = dict.fromkeys([*every, *(spec[:2] for spec in curves_needed(protocol))])
-    return [CurveSpec(size, cap, with_scores=True) for size, cap in wanted]
+def run_on_cluster(
+    gt: Any, folder: Any, options: Options, client: Any, rows_per_task: int
+) -> BaseResult:
+    submitter = _Submitter(client)
+    try:
+        plan, rows = _read(gt, folder, options, submitter, rows_per_task)
+        blocks = list(_match(plan, rows, submitter))
+        totals = list(
+            track(_results([each.pop(TOTALS) for each in blocks]), "matching", len(blocks))
+        )
+        objects = np.sum([each.objects for each in totals], axis=0)
+        # All that `BaseResult` may ask for, since the cluster may be gone by then.
+        protocol = options.protocol
+        every = itertools.product(range(len(protocol.size_ranges)), protocol.max_dets)
+        wanted = dict.fromkeys([*every, *(spec[:2] for spec in curves_needed(protocol))])
+        specs = [CurveSpec(size, cap, with_scores=True) for size, cap in wanted]
+        pending = list(_rank(plan, specs, objects, blocks, submitter))
+        by_spec, by_confidence = zip(
+            *track(_results(pending), "ranking", len(pending)), strict=True
+        )
+    finally:
+        submitter.release()  # an error's traceback would keep the futures, and the work, alive
+    curves = {
+        spec[:2]: Curves(*map(_join_classes, zip(*parts, strict=True)))
+        for spec, *parts in zip(specs, *by_spec, strict=True)
+    }
+    curves_for = functools.partial(_look_up, curves)
+    needed, frequencies = curves_for(curves_needed(protocol)), plan.classes.frequencies
+    summary = summarize(protocol, needed, frequencies, lambda: _join_classes(by_confidence))
+    detections = np.sum([each.detections for each in totals], axis=0)
+    names = plan.classes.display_names()
+    counts = DatasetCounts(int(plan.kept_images.sum()), names, objects[0], detections)
+    return BaseResult(protocol, summary, counts, curves_for, _warnings(plan, totals, options))
 
 
-def _match(inventory: Inventory, plan: Plan) -> Iterator[Delayed]:
-    starts, block_of = plan.block_starts, block_numbers(plan.block_starts)
-    block_inputs: list[list[Delayed]] = [[] for _ in starts[1:]]
-    for shard in inventory.shards:
-        by_block = _Task(tasks.split_shard, inventory.options, shard, starts).after()
-        images_per_block = np.bincount(block_of[shard.image_of[shard.image_of >= 0]])
-        for block in np.flatnonzero(images_per_block).tolist():
-            block_inputs[block].append(by_block[block])
-    settings = tasks.MatchSettings(
-        options=inventory.options,
-        shard_offsets=inventory.shard_offsets,
-        normalized=inventory.normalized,
-        kept_classes=plan.kept_classes,
-        class_agnostic=plan.class_agnostic,
-        portions=plan.portions,
-    )
-    for number, images in enumerate(blocks_of(inventory.dataset, starts)):
-        first, stop = starts[number : number + 2].tolist()
+def _read(
+    gt: Any, folder: Any, options: Options, submitter: _Submitter, rows_per_task: int
+) -> tuple[Plan, list[Future]]:
+    """Have the shards read, and make the plan. Each shard's rows stay on the cluster."""
+    files, read = shards.find_shards(folder), []
+    labels = read_side(gt, "gt", options)
+    options = with_stated_sigmas(labels, options)
+    settings = for_workers(options), SAMPLES_PER_TASK / rows_per_task
+    for path in files.paths:
+        note_input(path)
+        shard = submitter.run(tasks.read_shard, *settings, os.path.abspath(path))
+        read.append(submitter.entries(shard, [TOTALS, 0]))
+    summaries = track(_results([each.pop(TOTALS) for each in read]), "reading shards", len(read))
+    plan = make_plan(labels, shards.Catalogue(files, options), summaries, options, rows_per_task)
+    return plan, [each[0] for each in read]
+
+
+def _match(plan: Plan, rows: list[Future], submitter: _Submitter) -> Iterator[dict[int, Future]]:
+    """Have each block matched, and give its entries. `rows` is emptied, so that they are freed."""
+    settings, starts = plan.settings, plan.block_starts
+    inputs: list[list[Future]] = [[] for _ in starts[1:]]
+    for shard, numbering in enumerate(plan.numberings):
+        split = submitter.run(
+            tasks.split_shard, settings, shard, numbering, starts, after=[rows.pop(0)]
+        )
+        images = numbering[0][numbering[0] >= 0]
+        touched = np.flatnonzero(np.bincount(starts.searchsorted(images, "right") - 1)).tolist()
+        for block, part in submitter.entries(split, touched).items():
+            inputs[block].append(part)
+    for labels, (first, stop) in zip(
+        blocks_of(plan.dataset, starts), itertools.pairwise(starts.tolist()), strict=True
+    ):
         kept = plan.kept_images[first:stop]
-        yield _Task(tasks.match_block, settings, images, first, kept).after(*block_inputs[number])
+        matched = submitter.run(
+            tasks.match_block, settings, labels, first, kept, after=inputs.pop(0)
+        )
+        yield submitter.entries(matched, range(TOTALS, len(settings.portions)))
 
 
 def _rank(
-    protocol: Protocol, plan: Plan, specs: list[CurveSpec], blocks: list[Delayed], objects: Delayed
-) -> Iterator[Delayed]:
-    """A `ClassCurves` for each run of whole classes, and for each class in bands."""
-    for label, group in itertools.groupby(enumerate(plan.portions), lambda pair: pair[1][0]):
-        rankings = [
-            _Task(tasks.rank_portion, protocol, portion).after(
-                objects, *(block[number] for block in blocks)
+    plan: Plan,
+    specs: list[CurveSpec],
+    objects: np.ndarray,
+    blocks: list[dict[int, Future]],
+    submitter: _Submitter,
+) -> Iterator[Future]:
+    """Have the curves computed for each run of whole classes, and for each class in bands."""
+    protocol, portions = plan.settings.options.protocol, enumerate(plan.settings.portions)
+    for (first, stop), group in itertools.groupby(portions, lambda pair: pair[1][:2]):
+        own = objects[:, first:stop].copy()
+        bands = [
+            submitter.run(
+                tasks.rank_portion,
+                protocol,
+                portion,
+                specs,
+                own,
+                after=[block.pop(number) for block in blocks],
             )
             for number, portion in group
         ]
-        if len(rankings) == 1:
-            yield _Task(tasks.curves_of_classes, specs).after(*rankings)
-            continue
-        curves = [
-            _Task(bands.curves_of_bands, protocol, spec, label).after(
-                objects, *map(_Task(bands.tally_band, spec).after, rankings)
-            )
-            for spec in specs
-        ]
-        by_confidence = None
-        if needs_confidences(protocol):
-            steps = map(_Task(bands.steps_of_band).after, rankings)
-            by_confidence = _Task(bands.confidences_of_bands, label).after(objects, *steps)
-        yield _Task(ClassCurves).after(curves, by_confidence)
+        yield submitter.run(tasks.compute_curves, protocol, specs, own, after=bands)
 
 
-def _combine_results(
-    inventory: Inventory,
-    plan: Plan,
-    specs: list[CurveSpec],
-    totals: list[BlockTotals],
-    class_curves: list[ClassCurves],
-) -> BaseResult:
-    protocol = inventory.options.protocol
-    curves = {
-        spec[:2]: Curves(*map(_join_classes, zip(*parts, strict=True)))
-        for spec, *parts in zip(specs, *(each.curves for each in class_curves), strict=True)
-    }
-    curves_for = functools.partial(_look_up, curves)
-    summary = summarize(
-        protocol,
-        curves_for(curves_needed(protocol)),
-        plan.classes.frequencies,
-        lambda: _join_classes([each.by_confidence for each in class_curves]),
-    )
-    counts = DatasetCounts(
-        int(plan.kept_images.sum()),
-        plan.classes.display_names(),
-        tasks.add_objects(*totals)[0],
-        np.sum([each.detections for each in totals], axis=0),
-    )
-    return BaseResult(protocol, summary, counts, curves_for, _warnings(inventory, plan, totals))
+def _results(futures: list[Future]) -> Iterator[Any]:
+    """Give each result in order, and let the cluster forget it as soon as it is here."""
+    while futures:
+        yield futures.pop(0).result()
 
 
 def _join_classes(parts: Sequence[Any]) -> FloatGrid:
@@ -163,9 +190,9 @@ def _look_up(curves: dict[Any, Curves], specs: Sequence[CurveSpec]) -> list[Curv
     return [curves[spec[:2]] for spec in specs]
 
 
-def _warnings(inventory: Inventory, plan: Plan, totals: list[BlockTotals]) -> list[InputWarning]:
-    """Each code once, from the first block that gave it. Its counts and figures are the block's."""
-    ids, starts = inventory.dataset.images.ids, plan.block_starts
+def _warnings(plan: Plan, totals: list[BlockTotals], options: Options) -> list[InputWarning]:
+    """Give each code once, from the first block that gave it, with that block's counts."""
+    ids, starts = plan.dataset.images.ids, plan.block_starts
     first_of: dict[str, InputWarning] = {}
     for block, each in enumerate(totals):
         for code, message in each.warnings:
@@ -173,5 +200,5 @@ def _warnings(inventory: Inventory, plan: Plan, totals: list[BlockTotals]) -> li
                 span = f"{ids[starts[block]]!r} to {ids[starts[block + 1] - 1]!r}"
                 message = f"Among the images {span}: {message}"
             first_of.setdefault(code, InputWarning(code, message))
-    notes = [note for note in inventory.dataset.notes if note.code not in first_of]
-    return [*first_of.values(), *notes]
+    found = [*first_of.values(), *(n for n in plan.dataset.notes if n.code not in first_of)]
+    return [w for w in found if not (options.shared_classes and w.code in OF_UNSHARED_CLASSES)]

@@ -1,183 +1,205 @@
-"""What workers do. A task depends only on its arguments and the shards, so it can be run again."""
+"""What workers do. A task depends only on its arguments and the shards, so it can be run again.
+
+A task that feeds several others gives a dict, with an entry for each of them.
+"""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.checks import find_warnings
-from detmap.cluster.inventory import DetectionKeys, Shard, ShardOffsets
-from detmap.cluster.plan import FIRST_KEY, Portion, ranking_keys, tie_keys
+from detmap.cluster.plan import FIRST_KEY, Portion, Settings, ShardSummary, ranking_keys
 from detmap.data import Dataset, Table
-from detmap.data.columns import Groups, Ragged, group_by, offsets
-from detmap.engine import Scoring
-from detmap.engine.curves import Curves
+from detmap.data.columns import Groups, group_by, offsets
+from detmap.engine.curves import Curves, Scope, SortedMatches
 from detmap.engine.matching import BitLayout, Matches
-from detmap.engine.ranking import CurveSpec, Ranking, rank
-from detmap.engine.summary import confidence_curves, needs_confidences
-from detmap.formats.shards import read_shard
+from detmap.engine.ranking import SPECS_AT_ONCE, CurveSpec, Ranking
+from detmap.engine.summary import CONFIDENCES, at_confidences, needs_confidences
+from detmap.formats import shards
 from detmap.joining.coordinates import scaled
-from detmap.native import Flags, FloatGrid, Floats, Indices, IntGrid, Ints
+from detmap.native import Flags, FloatGrid, Indices, IntGrid, Ints, chunk_ranges
 from detmap.options import Options
-from detmap.pipeline import merge_classes, post_process, prepare, score, select
+from detmap.pipeline import (
+    merge_classes,
+    post_process,
+    prepare,
+    require_scores,
+    score,
+    select,
+    spread_regions,
+)
 from detmap.protocols import Protocol
 from detmap.utils import InputError, InputWarning
 
-
-class MatchSettings(NamedTuple):
-    """The inputs that all blocks share."""
-
-    options: Options
-    shard_offsets: ShardOffsets
-    normalized: bool
-    kept_classes: Flags
-    class_agnostic: bool
-    portions: list[Portion]
-
-
-class ShardPart(NamedTuple):
-    """One shard's rows of one block."""
-
-    table: Table
-    first_row: int  # the shard's, counted through all the shards
+TOTALS = -1  # the entry that goes to the client
 
 
 class BlockTotals(NamedTuple):
-    """A block's counts and warnings."""
-
     objects: IntGrid  # (size ranges, classes)
     detections: Ints
     warnings: list[InputWarning]
 
 
-class PortionMatches(NamedTuple):
-    """One block's rows of one portion, in ranking order."""
+class Band(NamedTuple):
+    """A portion as the engine condenses it: the matched rows, and counts of the others between.
 
-    per_class: Ints
-    scores: Floats
-    rank_in_image: Indices
-    hit: IntGrid
-    ignored: IntGrid
-    ties: Ints  # empty if ties go by image, since the blocks are in that order already
+    The bands of one class, one after another, are that class's whole ranking in the same form.
+    """
 
-
-class ClassCurves(NamedTuple):
-    """The curves of some classes."""
-
-    curves: Sequence[Curves]  # one per `CurveSpec`
-    by_confidence: FloatGrid | None
+    starts: Ints
+    columns: tuple[np.ndarray, ...]  # scores, ranks in the image, hits, ignores and those counts
+    scopes: list[Scope]
 
 
-def bytes_of(table: Table) -> int:
-    columns = [*table.columns().values(), *table.shapes.values()]
-    return sum((each.values if isinstance(each, Ragged) else each).nbytes for each in columns)
+def read_shard(options: Options, sampled_share: float, path: str) -> dict[int, Any]:
+    """Read a shard. The client gets its summary, and its rows wait as entry 0."""
+    shard = shards.read_shard(path, options)
+    require_scores(shard)
+    return {TOTALS: ShardSummary.of(shard, sampled_share), 0: (shard.table, len(shard.images.ids))}
 
 
-def split_shard(options: Options, shard: Shard, block_starts: Ints) -> dict[int, ShardPart]:
-    """A shard's rows by block, in the dataset's numbering."""
-    dt = read_shard(shard.path, options)
-    if (len(dt.table), len(dt.images.ids)) != (shard.row_count, len(shard.image_of)):
-        raise InputError(f"{shard.path} changed during the run. Wait until it is written.")
-    table = dt.table.renumbered(shard.image_of, shard.label_of)
-    block_of = (block_starts.searchsorted(shard.image_of, "right") - 1).astype(np.int32)
-    rows, starts = group_by(block_of[dt.table.image], len(block_starts) - 1)
-    blocks = np.flatnonzero(np.diff(starts)).tolist()
+def split_shard(
+    settings: Settings,
+    shard: int,
+    numbering: tuple[Indices, Indices],
+    block_starts: Ints,
+    read: tuple[Table, int],
+) -> dict[int, tuple[Table, int]]:
+    """Deal a shard's rows to the blocks, each with the number of the shard's first detection."""
+    (table, image_count), (image_of, label_of) = read, numbering
+    first, stop = settings.shard_starts[shard : shard + 2].tolist()
+    if (len(table), image_count) != (stop - first, len(image_of)):  # it was read a second time
+        raise InputError(
+            f"{settings.paths[shard]} changed during the run. Wait until it is written."
+        )
+    block_of = (block_starts.searchsorted(image_of, "right") - 1).astype(np.int32)
+    kept = np.flatnonzero(label_of[table.label] >= 0).astype(np.int32)
+    rows, starts = group_by(block_of[table.image], len(block_starts) - 1, kept)
+    table = table.renumbered(image_of, label_of)
     return {
-        block: ShardPart(table.take(rows[starts[block] : starts[block + 1]]), shard.first_row)
-        for block in blocks
+        block: (table.take(rows[starts[block] : starts[block + 1]]), first)
+        for block in range(len(starts) - 1)
     }
 
 
 def match_block(
-    settings: MatchSettings, block: Dataset, first_image: int, kept_images: Flags, *parts: ShardPart
-) -> dict[int | None, BlockTotals | PortionMatches]:
-    """Score a block as one process would. Gives matches by portion, and under None the totals."""
-    protocol, shard_offsets = settings.options.protocol, settings.shard_offsets
-    table = Table.concatenate([block.detections, *(part.table for part in parts)])
-    assert table.scores is not None
-    by_part = [part.table.positions().astype(np.int64) + part.first_row for part in parts]
+    settings: Settings, block: Dataset, first_image: int, kept_images: Flags, *parts: Any
+) -> dict[int, Any]:
+    """Score and check a block as one process would, and deal its outcomes to the portions."""
+    options, protocol = settings.options, settings.options.protocol
+    table = Table.concatenate([block.detections, *(rows for rows, _ in parts)])
+    by_part = [rows.positions().astype(np.int64) + first for rows, first in parts]
     numbers = np.concatenate([np.empty(0, np.int64), *by_part])
-    keys = DetectionKeys(table.image, table.label, numbers, table.scores)
-    ties = tie_keys(keys, protocol, settings.class_agnostic, shard_offsets.starts[-1])
+    ties = settings.ties(table.image, table.label, numbers)
     table = replace(table, image=table.image - first_image)
     if settings.normalized:
         assert block.images.sizes is not None
         table = scaled(table, block.images.sizes)
-    origin = block.detection_origin._replace(place=functools.partial(shard_offsets.locate, numbers))
-    unfiltered = prepare(
-        replace(block, detections=table, detection_origin=origin), settings.options
-    )
-    unfiltered = post_process(unfiltered, settings.options)
+    origin = block.detection_origin._replace(place=functools.partial(settings.locate, numbers))
+    prepared = prepare(replace(block, detections=table, detection_origin=origin), options)
+    unfiltered = spread_regions(post_process(prepared, options))
     dataset = select(unfiltered, protocol, kept_images, settings.kept_classes)
-    scoring = score(merge_classes(dataset) if settings.class_agnostic else dataset, protocol)
+    scoring = score(merge_classes(dataset) if options.class_agnostic else dataset, protocol)
     is_left_out = len(kept_images) > 0 and not kept_images.any()
-    warnings = [] if is_left_out else find_warnings(unfiltered, scoring, settings.options)
-    return {
-        None: BlockTotals(scoring.ranking.objects, scoring.ranking.detections, warnings),
-        **dict(enumerate(_by_portion(scoring, ties, settings.portions))),
-    }
+    warnings = [] if is_left_out else find_warnings(unfiltered, scoring, options)
+    outcomes = _by_portion(scoring.matches, ties[scoring.dataset.detections.positions()], settings)
+    totals = BlockTotals(scoring.ranking.objects, scoring.ranking.detections, warnings)
+    return {TOTALS: totals, **dict(enumerate(outcomes))}
 
 
-def _by_portion(scoring: Scoring, ties: Ints, portions: list[Portion]) -> list[PortionMatches]:
-    starts, rows, rank_in_image, hit, ignored = scoring.ranking.ranked
-    scores, ties = scoring.matches.scores[rows], ties[scoring.dataset.detections.positions()[rows]]
-    columns = (
-        scores,
-        rank_in_image,
-        hit,
-        ignored,
-        ties if scoring.matches.ties_by_row else ties[:0],
-    )
-
-    @functools.cache
-    def keys(label: int) -> np.ndarray:
-        own = slice(starts[label], starts[label + 1])
-        return ranking_keys(scores[own], ties[own])
-
-    cuts = [
-        starts[label] + (0 if key == FIRST_KEY else keys(label).searchsorted(key))
-        for label, _, key in portions
-    ]
-    return [
-        PortionMatches(
-            np.diff(starts[portion.first_class : portion.stop_class + 1].clip(first, stop)),
-            # Copies, since a view would keep the whole block alive.
-            *(column[..., first:stop].copy() for column in columns),
-        )
-        for portion, (first, stop) in zip(
-            portions, itertools.pairwise([*cuts, len(rows)]), strict=True
-        )
-    ]
-
-
-def add_objects(*totals: BlockTotals) -> IntGrid:
-    return np.sum([each.objects for each in totals], axis=0)
+def _by_portion(matches: Matches, ties: Ints, settings: Settings) -> list[list[np.ndarray]]:
+    """Give each portion's columns of outcomes, with the rows in the order of their images."""
+    portions = settings.portions
+    first_classes = np.array([each.first_class for each in portions])
+    portion_of = first_classes.searchsorted(matches.label, "right").astype(np.int32) - 1
+    for label in {each.first_class for each in portions if each.first_key != FIRST_KEY}:
+        cuts = np.array([each.first_key for each in portions if each.first_class == label])
+        rows = np.flatnonzero(matches.label == label)
+        keys = ranking_keys(matches.scores[rows], ties[rows])
+        portion_of[rows] -= len(cuts) - cuts.searchsorted(keys, "right")
+    order, starts = group_by(portion_of, len(portions), matches.by_image.rows)
+    columns = [matches.label, matches.scores, matches.rank_in_image, matches.hit, matches.ignored]
+    columns += [ties] if matches.ties_by_row else []
+    return [[each.take(own, axis=-1) for each in columns] for own in np.split(order, starts[1:-1])]
 
 
 def rank_portion(
-    protocol: Protocol, portion: Portion, objects: IntGrid, *by_block: PortionMatches
-) -> Ranking:
-    """Rank the rows of every block as one. Their classes are numbered from the portion's first."""
-    labels = np.arange(portion.stop_class - portion.first_class, dtype=np.int32)
-    label = np.concatenate([labels.repeat(each.per_class) for each in by_block])
-    _, scores, rank_in_image, hit, ignored, ties = (
+    protocol: Protocol,
+    portion: Portion,
+    specs: Sequence[CurveSpec],
+    objects: IntGrid,
+    *by_block: Any,
+) -> tuple[list[Band], list[np.ndarray]]:
+    """Rank a portion's rows from every block, and condense them for each batch of `specs`.
+
+    Where the protocol has P and R, each class's `_confidence_steps` come too.
+    """
+    label, scores, rank_in_image, hit, ignored, *ties = (
         np.concatenate(column, axis=-1) for column in zip(*by_block, strict=True)
     )
     # Ranking uses images only to order ties, so all rows are given as one image, in that order.
-    order = ties.argsort() if len(ties) else np.arange(len(label))
-    in_order = Groups(order.astype(np.int32), offsets([len(label)]))
-    image, counted = np.zeros_like(label), np.empty((0, 0), bool)
-    hit, ignored = np.ascontiguousarray(hit), np.ascontiguousarray(ignored)
-    bit_layout = BitLayout.of(protocol)
+    order = ties[0].argsort() if ties else np.arange(len(label))
     matches = Matches(
-        bit_layout, image, label, scores, rank_in_image, hit, ignored, counted, in_order
+        bit_layout=BitLayout.of(protocol),
+        image=np.zeros_like(label),
+        label=label - np.int32(portion.first_class),
+        scores=scores,
+        rank_in_image=rank_in_image,
+        hit=np.ascontiguousarray(hit),
+        ignored=np.ascontiguousarray(ignored),
+        counted=np.empty((0, 0), bool),
+        by_image=Groups(order.astype(np.int32), offsets([len(label)])),
     )
-    return rank(matches, objects[:, portion.first_class : portion.stop_class].copy(), protocol)
+    ranking, bands = Ranking(protocol, matches, scores, objects), []
+    for first, stop in chunk_ranges(len(specs), SPECS_AT_ONCE):
+        ranked, scopes = ranking.order_for(specs[first:stop])
+        own_scores = np.append(scores, 0).take(ranked.rows, mode="clip")  # a blank row has none
+        counts = np.array([scope.false_before for scope in scopes])
+        scopes = [scope._replace(false_before=counts[0, :0].copy()) for scope in scopes]
+        bands.append(Band(ranked.starts, (own_scores, *ranked[2:], counts), scopes))
+    return bands, _confidence_steps(ranking) if needs_confidences(protocol) else []
 
 
-def curves_of_classes(specs: Sequence[CurveSpec], ranking: Ranking) -> ClassCurves:
-    by_confidence = confidence_curves(ranking) if needs_confidences(ranking.protocol) else None
-    return ClassCurves(ranking.curves(specs), by_confidence)
+def _confidence_steps(ranking: Ranking) -> list[np.ndarray]:
+    """For each class, keep the last row and those that lie next to one of `CONFIDENCES`.
+
+    A row is the true positives and the detections since the row before, and its score.
+    """
+    protocol, steps = ranking.protocol, []
+    starts, rows, is_tp = ranking.tp_fp(protocol.operating_threshold, cap=protocol.main_cap)
+    for own in map(slice, starts[:-1], starts[1:]):
+        scores = ranking.scores[rows[own]]
+        after = np.append((-scores).searchsorted(-CONFIDENCES, "right"), [0, len(scores)])
+        kept = np.union1d(after - 1, after)
+        kept = kept[(kept >= 0) & (kept < len(scores))]
+        gains = np.diff([is_tp[own].cumsum()[kept], kept + 1], prepend=0)
+        steps.append(np.vstack([gains, scores[kept]]))
+    return steps
+
+
+def compute_curves(
+    protocol: Protocol, specs: Sequence[CurveSpec], objects: IntGrid, *portions: Any
+) -> tuple[list[Curves], FloatGrid]:
+    """Compute the curves, and `confidence_curves`, of one portion or of one class's bands."""
+    by_batch, steps = (zip(*each, strict=True) for each in zip(*portions, strict=True))
+    curves: list[Curves] = []
+    for bands in by_batch:
+        columns = zip(*(band.columns for band in bands), strict=True)
+        scores, ranks, hit, ignored, counts = (
+            np.ascontiguousarray(np.concatenate(each, axis=-1)) for each in columns
+        )
+        starts = np.sum([band.starts for band in bands], axis=0)
+        ranked = SortedMatches(starts, np.arange(len(scores), dtype=np.int32), ranks, hit, ignored)
+        scopes = [each._replace(false_before=counts[at]) for at, each in enumerate(bands[0].scopes)]
+        own = specs[len(curves) : len(curves) + len(scopes)]
+        curves += Ranking(protocol, ranked, scores, objects).curves_from(ranked, own, scopes)
+    by_confidence = [np.empty((2, len(CONFIDENCES), 0))]
+    for count, of_class in zip(objects[0], steps, strict=False):
+        tp, detections, scores = np.hstack(of_class)
+        if count:
+            found = at_confidences(tp.cumsum(), detections.cumsum(), scores, count)
+            by_confidence.append(found[..., None])
+    return curves, np.concatenate(by_confidence, axis=-1)

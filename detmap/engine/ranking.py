@@ -519,14 +519,14 @@ class Ranking:
     ) -> Iterator[Curves]:
         for first, stop in chunk_ranges(len(specs), SPECS_AT_ONCE):
             batch = specs[first:stop]
-            ranked, scopes = self._order_for(batch, None if first else pending)
+            ranked, scopes = self.order_for(batch, None if first else pending)
             for start, end in chunk_ranges(len(batch), at_once):
-                yield from self._compute(ranked, batch[start:end], scopes[start:end])
+                yield from self.curves_from(ranked, batch[start:end], scopes[start:end])
 
-    def _order_for(
-        self, specs: Sequence[CurveSpec], pending: Matching | None
+    def order_for(
+        self, specs: Sequence[CurveSpec], pending: Matching | None = None
     ) -> tuple[SortedMatches, list[Scope]]:
-        """As much of the ranking as these specs need. Recall alone needs no false positives."""
+        """Sort as much as up to `SPECS_AT_ONCE` specs need. Recall needs no false positives."""
         none = np.empty(0, np.int32)
         scopes = [
             Scope(spec.size, _cap(spec), self.bit_layout, spec.with_precision, none)
@@ -545,9 +545,10 @@ class Ranking:
             scopes[index] = scopes[index]._replace(false_before=false_before)
         return order.ranked, scopes
 
-    def _compute(
+    def curves_from(
         self, ranked: SortedMatches, specs: Sequence[CurveSpec], scopes: Sequence[Scope]
     ) -> list[Curves]:
+        """Compute curves from what `order_for` gave."""
         curves, integrator = [self._blank(spec) for spec in specs], Integrator.of(self.protocol)
         # A sample of a curve costs about an eighth as much as a detection.
         cost_per_class = self.bit_layout.threshold_count * len(integrator.levels) // 8

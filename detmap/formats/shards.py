@@ -4,6 +4,7 @@ Each shard is read alone, so that a cluster and one process understand the folde
 """
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +101,9 @@ class _IdNumbering:
 
     def add(self, entries: Images | Classes, source: str) -> Indices:
         number_of, keys = self._number_of, canonical_ids(entries.ids)
-        numbers = np.array([number_of.setdefault(key, len(number_of)) for key in keys], np.int32)
+        numbers = np.fromiter(map(number_of.get, keys, itertools.repeat(-1)), np.int32, len(keys))
+        for at in np.flatnonzero(numbers < 0).tolist():
+            numbers[at] = number_of.setdefault(keys[at], len(number_of))
         self.ids += [entries.ids[at] for at in np.flatnonzero(numbers >= len(self.ids)).tolist()]
         for number, name in zip(numbers.tolist(), entries.names or (), strict=False):
             if (earlier := self._name_of.setdefault(number, name)) != name:
@@ -122,7 +125,7 @@ class Catalogue:
     def __init__(self, files: LabelFiles, options: Options) -> None:
         self._images, self._classes = _IdNumbering("image"), _IdNumbering("class")
         self._sizes = np.empty((0, 2))
-        self._notes = files.notes
+        self.source, self._notes = files.source, files.notes
         self._class_numbers: ClassNumbers = "number"
         self._first: tuple[str, _ShardLayout] | None = None
         self.no_rows = coco.read([], "dt", options).table

@@ -31,6 +31,12 @@ FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 
 def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    """Make one dataset of two sides."""
+    return complete_join(link_sides(gt, dt, options), gt.normalized, dt.normalized, options)
+
+
+def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+    """Number both sides' images and classes alike. Every row stays, in its place."""
     if challenge_of(options.protocol).needs_every_image or gt.origin.mixes_splits:
         from detmap.joining.images import images_to_score
 
@@ -48,7 +54,7 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     image_order = _order(all_images.ids, [] if images.by_name else dt.images.ids)
     class_order = _order(all_classes.ids, [] if classes.by_name else dt.classes.ids)
     image_number, class_number = _inverse(image_order), _inverse(class_order)
-    dataset = Dataset(
+    return Dataset(
         all_images.take(image_order),
         all_classes.take(class_order),
         gt.table.renumbered(image_number, class_number),
@@ -61,6 +67,12 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         non_exhaustive=_renumber_pairs(gt.non_exhaustive, image_number, class_number),
         notes=gt.notes + dt.notes + images.notes + classes.notes,
     )
+
+
+def complete_join(
+    dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
+) -> Dataset:
+    """Apply the side files and the class map, and put both sides in one system of coordinates."""
     if options.image_labels is not None or options.hierarchy is not None:
         from detmap.joining.side_files import with_side_files
 
@@ -69,15 +81,15 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         from detmap.joining.class_map import map_dataset
 
         dataset = map_dataset(dataset, options.class_map, options.protocol)
-    if not (gt.origin.in_pixels or dt.origin.in_pixels):
+    if not (dataset.object_origin.in_pixels or dataset.detection_origin.in_pixels):
         from detmap.joining.coordinates import across_antimeridian
 
         dataset = across_antimeridian(dataset)
     has_sizes = options.images is not None or options.image_sizes is not None
-    if gt.normalized or dt.normalized or has_sizes:
+    if gt_normalized or dt_normalized or has_sizes:
         from detmap.joining.coordinates import in_pixels
 
-        return in_pixels(dataset, gt.normalized, dt.normalized, options)
+        return in_pixels(dataset, gt_normalized, dt_normalized, options)
     return dataset
 
 

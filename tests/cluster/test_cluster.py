@@ -74,12 +74,67 @@ def test_chosen_images_and_classes(client, tmp_path, protocol):
     check(client, gt, write_shards(tmp_path / "dt", dt), len(dt) // 4, **options)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"class_map": {"a": "b", "c": None}},
+        {"class_map": {"a": None, "b": None, "c": None}, "protocol": "voc12"},
+        {"shared_classes": True},
+        {"shared_classes": True, "min_score": 0.5, "class_map": {"b": "a"}},
+        {"ignore": ["height<25", "hidden=true"]},
+        {"ignore": "area>900", "protocol": "ultralytics-8.0"},
+        {"ignore_regions": "a"},
+        {"ignore_regions": "a", "protocol": "lvis", "max_dets": 15, "nms": 0.5},
+        {"ignore_regions": "a,b", "class_agnostic": True, "shared_classes": True},
+    ],
+    ids=str,
+)
+def test_options_that_edit_the_data(client, tmp_path, options):
+    gt, dt = busy_set(22, levels=1000)
+    for category, name in zip(gt["categories"], "abcd", strict=True):
+        category["name"] = name
+    ids, early = [each["id"] for each in gt["categories"]], gt["images"][0]["id"]
+    # Class a has objects in one block alone, d is never detected, and e is never labelled.
+    gt["annotations"] = [
+        each | {"hidden": each["id"] % 3 == 0}
+        for each in gt["annotations"]
+        if each["category_id"] != ids[0] or each["image_id"] == early
+    ]
+    gt["categories"].append({"id": 777, "name": "e"})
+    dt = [each for each in dt if each["category_id"] != ids[3]]
+    dt.append(dt[0] | {"category_id": 777, "score": 0.1})
+    folder = write_shards(tmp_path / "dt", dt)
+    found, expected = check(client, gt, folder, len(dt) // 4, **options)
+    assert found.options == expected.options
+    assert found.map != detmap.evaluate(gt, folder, protocol=found.protocol).map
+
+
+def test_more_size_ranges_than_the_engine_ranks_at_once(client, tmp_path):
+    gt, dt = busy_set(23)
+    sizes = {f"from{low}": (low, low + 20) for low in range(0, 80, 10)}
+    check(client, gt, write_shards(tmp_path / "dt", dt), len(dt) // 6, sizes=sizes)
+
+
+class Scales(distributed.SchedulerPlugin):
+    """Record the bytes that each task which ranks is given."""
+
+    def __init__(self, tasks):
+        self.tasks, self.sizes = tasks, []
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        if finish == "processing" and key.startswith("rank_portion"):
+            self.sizes.append(sum(each.nbytes for each in self.tasks[key].dependencies))
+
+
 def test_a_large_class_is_never_whole_in_one_task(client, tmp_path):
     gt, dt = random_coco(3, images=200, classes=1, objects=400, detections=8000)
     folder = write_shards(tmp_path / "dt", [each | {"score": 0.5} for each in dt])
-    with distributed.get_task_stream(client) as stream:
-        check(client, gt, folder, len(dt) // 5, protocol="voc12")
-    sizes = [task["nbytes"] for task in stream.data if task["key"].startswith("rank_portion")]
+    scheduler = client.cluster.scheduler
+    scales = Scales(scheduler.tasks)
+    scheduler.add_plugin(scales, name="scales")
+    check(client, gt, folder, len(dt) // 5, protocol="voc12")
+    scheduler.remove_plugin("scales")
+    sizes = scales.sizes
     assert (len(sizes) >= 5, max(sizes) < sum(sizes) / 3) == (True, True)
 
 
@@ -222,10 +277,3 @@ def test_an_absent_scheduler(cli, sample, monkeypatch):
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
         run = cli("eval", sample / "gt.json", sample, "--scheduler", address)
     assert (run.status, "cannot reach a Dask scheduler" in run.err) == (2, True)
-
-
-@pytest.mark.parametrize("name", ["class_map", "shared_classes", "ignore", "ignore_regions"])
-def test_an_option_that_needs_one_process_is_refused_by_name(name):
-    value = {"class_map": {"a": "b"}, "shared_classes": True}.get(name, "a")
-    with pytest.raises(detmap.InputError, match=f"{name}=.* does not work on a cluster"):
-        detmap.evaluate_on_cluster("gt", "dt", None, **{name: value})
