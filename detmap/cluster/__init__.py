@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from detmap.api.result import BaseResult
 from detmap.challenges import require_support
+from detmap.cluster.plan import MEMORY_ADVICE
 from detmap.formats import SHARD_SUFFIXES
 from detmap.formats.recognition import recognise_path
 from detmap.keywords import Keywords
@@ -95,7 +96,7 @@ VERSION_NAME = "detmap:__version__"
 
 @contextlib.contextmanager
 def connect(scheduler: str) -> Iterator[Any]:
-    """A client of the scheduler at an address, or with "local" of a worker process per thread."""
+    """Connect to the scheduler at an address, or with "local" to a worker process per thread."""
     distributed = import_extra("distributed", "cluster")
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(local_cluster()) if scheduler == "local" else scheduler
@@ -111,7 +112,10 @@ def connect(scheduler: str) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def local_cluster(workers: int | None = None, memory_limit: str | int = "auto") -> Iterator[Any]:
-    """Workers that only this machine can reach. What they spill to disk is removed afterwards."""
+    """Start workers that only this machine can reach.
+
+    What they spill to disk is removed afterwards.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="detmap-", ignore_cleanup_errors=True) as scratch,
         import_extra("distributed", "cluster").LocalCluster(
@@ -139,8 +143,8 @@ def running_on(client: Any) -> Iterator[None]:
         yield
     except distributed.KilledWorker as error:
         raise InputError(
-            f"workers kept dying on the task {error.task}, most likely for lack of memory. Give "
-            "them more, write smaller shards, or from Python lower rows_per_task."
+            f"workers kept dying on the task {error.task}, most likely for lack of memory. "
+            + MEMORY_ADVICE
         ) from error
     except (distributed.CancelledError, distributed.comm.CommClosedError) as error:
         raise InputError(f"the cluster dropped the work, or went away ({error})") from error

@@ -3,6 +3,7 @@
 Dask keeps how each result was made, so it can redo the tasks of a worker that is lost.
 """
 
+import asyncio
 import functools
 import itertools
 import operator
@@ -17,7 +18,14 @@ import numpy as np
 
 from detmap.api.result import BaseResult
 from detmap.cluster import tasks
-from detmap.cluster.plan import SAMPLES_PER_TASK, Plan, blocks_of, for_workers, make_plan
+from detmap.cluster.plan import (
+    MEMORY_ADVICE,
+    SAMPLES_PER_TASK,
+    Plan,
+    blocks_of,
+    for_workers,
+    make_plan,
+)
 from detmap.cluster.tasks import TOTALS, BlockTotals
 from detmap.data import Table
 from detmap.data.columns import Ragged
@@ -26,25 +34,36 @@ from detmap.engine.ranking import CurveSpec
 from detmap.engine.summary import DatasetCounts, curves_needed, summarize
 from detmap.formats import shards
 from detmap.native import FloatGrid
+from detmap.native.arguments import release_blocks
 from detmap.options import Options
 from detmap.pipeline import OF_UNSHARED_CLASSES, read_side, with_stated_sigmas
 from detmap.run import Run, current_run, note_input
-from detmap.utils import InputWarning, import_extra
+from detmap.utils import InputError, InputWarning, import_extra
 from detmap.utils.progress import track
 
 Future = Any  # of Dask
+PATIENCE_SECONDS = 30  # between looks at the workers, while no result comes
 
 
 @import_extra("dask.sizeof", "cluster").sizeof.register(Table)
 def _bytes_of(table: Table) -> int:
-    """Tell Dask a table's size, by which it decides what to spill to disk."""
+    """Tell Dask twice a table's size, so that it spills in time for a task to copy one."""
     columns = [*table.columns().values(), *table.shapes.values()]
-    return sum((each.values if isinstance(each, Ragged) else each).nbytes for each in columns)
+    return 2 * sum((each.values if isinstance(each, Ragged) else each).nbytes for each in columns)
 
 
 def _on_worker(is_command: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    with Run(threads=1, is_command=is_command):  # Dask runs a task on each of a worker's threads
-        return function(*arguments)
+    """Run a task, and return the memory kept for reuse: Dask counts it, but cannot spill it."""
+    try:
+        with Run(threads=1, is_command=is_command):  # Dask runs a task on each of its threads
+            return function(*arguments)
+    finally:
+        release_blocks()
+        import_extra("pyarrow", "cluster").default_memory_pool().release_unused()
+
+
+def _state_of(dask_worker: Any) -> str:
+    return "busy" if dask_worker.state.executing_count else dask_worker.status.name
 
 
 class _Submitter:
@@ -71,6 +90,24 @@ class _Submitter:
         self._futures.update(parts)
         return dict(zip(keys, parts, strict=True))
 
+    def results(self, futures: list[Future], stage: str) -> Iterator[Any]:
+        """Give each result in order, and let the cluster forget it as soon as it is here."""
+        for _ in track(range(len(futures)), stage):
+            yield self._wait_for(futures.pop(0))
+
+    def _wait_for(self, future: Future) -> Any:
+        """Give a result, or fail if work has stopped: Dask pauses a full worker without end."""
+        stalls = 0
+        while stalls < 2:
+            try:
+                future.exception(timeout=PATIENCE_SECONDS)
+            except (TimeoutError, asyncio.TimeoutError):
+                states = self._client.run(_state_of, on_error="ignore").values()
+                stalls = stalls + 1 if "paused" in states and "busy" not in states else 0
+            else:
+                return future.result()
+        raise InputError(f"a worker has run out of memory, and stopped. {MEMORY_ADVICE}")
+
     def release(self) -> None:
         for future in list(self._futures):
             future.release()
@@ -83,9 +120,7 @@ def run_on_cluster(
     try:
         plan, rows = _read(gt, folder, options, submitter, rows_per_task)
         blocks = list(_match(plan, rows, submitter))
-        totals = list(
-            track(_results([each.pop(TOTALS) for each in blocks]), "matching", len(blocks))
-        )
+        totals = list(submitter.results([each.pop(TOTALS) for each in blocks], "matching"))
         objects = np.sum([each.objects for each in totals], axis=0)
         # All that `BaseResult` may ask for, since the cluster may be gone by then.
         protocol = options.protocol
@@ -93,9 +128,7 @@ def run_on_cluster(
         wanted = dict.fromkeys([*every, *(spec[:2] for spec in curves_needed(protocol))])
         specs = [CurveSpec(size, cap, with_scores=True) for size, cap in wanted]
         pending = list(_rank(plan, specs, objects, blocks, submitter))
-        by_spec, by_confidence = zip(
-            *track(_results(pending), "ranking", len(pending)), strict=True
-        )
+        by_spec, by_confidence = zip(*submitter.results(pending, "ranking"), strict=True)
     finally:
         submitter.release()  # an error's traceback would keep the futures, and the work, alive
     curves = {
@@ -123,7 +156,7 @@ def _read(
         note_input(path)
         shard = submitter.run(tasks.read_shard, *settings, os.path.abspath(path))
         read.append(submitter.entries(shard, [TOTALS, 0]))
-    summaries = track(_results([each.pop(TOTALS) for each in read]), "reading shards", len(read))
+    summaries = submitter.results([each.pop(TOTALS) for each in read], "reading shards")
     plan = make_plan(labels, shards.Catalogue(files, options), summaries, options, rows_per_task)
     return plan, [each[0] for each in read]
 
@@ -173,12 +206,6 @@ def _rank(
             for number, portion in group
         ]
         yield submitter.run(tasks.compute_curves, protocol, specs, own, after=bands)
-
-
-def _results(futures: list[Future]) -> Iterator[Any]:
-    """Give each result in order, and let the cluster forget it as soon as it is here."""
-    while futures:
-        yield futures.pop(0).result()
 
 
 def _join_classes(parts: Sequence[Any]) -> FloatGrid:

@@ -37,6 +37,9 @@ from detmap.protocols import COCO
 from detmap.run import current_run
 from detmap.utils import InputError
 
+MEMORY_ADVICE = (
+    "Give workers more memory, write smaller shards, or from Python lower rows_per_task."
+)
 SAMPLES_PER_TASK = 400  # enough to make the tasks' sizes equal to within a tenth
 FIRST_KEY = complex(-math.inf, 0)  # the key before every detection's
 # What places a detection in the ranking. Its `number` counts through all the shards.
@@ -84,7 +87,7 @@ class Portion(NamedTuple):
     first_key: complex = FIRST_KEY
 
 
-class Settings(NamedTuple):
+class BlockSettings(NamedTuple):
     """What every block is matched with."""
 
     options: Options  # without those that the client has applied
@@ -110,7 +113,7 @@ class Settings(NamedTuple):
 
 class Plan(NamedTuple):
     dataset: Dataset  # joined but not prepared, and without detections
-    settings: Settings
+    settings: BlockSettings
     numberings: list[tuple[Indices, Indices]]  # per shard: its images and classes in the dataset
     block_starts: Ints  # images
     kept_images: Flags
@@ -154,7 +157,9 @@ def make_plan(
             f"{catalogue.source}: {without_box:,} of {sum(counts):,} detections have no bbox. "
             "The first decides how all are sized, so on a cluster give one to all or to none."
         )
-    settings = Settings(for_workers(options), paths, offsets(counts), False, np.empty(0, bool), [])
+    settings = BlockSettings(
+        for_workers(options), paths, offsets(counts), False, np.empty(0, bool), []
+    )
     dataset, image_of, label_of, normalized = _join(gt, catalogue, examples, settings, options)
     dataset = _with_flags(dataset, catalogue.no_rows, options)
     kept_images, kept_classes = _selection(dataset, options)
@@ -203,7 +208,7 @@ def _join(
     gt: Annotations,
     catalogue: shards.Catalogue,
     parts: list[np.ndarray],
-    settings: Settings,
+    settings: BlockSettings,
     options: Options,
 ) -> tuple[Dataset, Indices, Indices, bool]:
     """Join the examples, and see from them where each of the catalogue's images and classes went.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.checks import find_warnings
-from detmap.cluster.plan import FIRST_KEY, Portion, Settings, ShardSummary, ranking_keys
+from detmap.cluster.plan import FIRST_KEY, BlockSettings, Portion, ShardSummary, ranking_keys
 from detmap.data import Dataset, Table
 from detmap.data.columns import Groups, group_by, offsets
 from detmap.engine.curves import Curves, Scope, SortedMatches
@@ -62,7 +62,7 @@ def read_shard(options: Options, sampled_share: float, path: str) -> dict[int, A
 
 
 def split_shard(
-    settings: Settings,
+    settings: BlockSettings,
     shard: int,
     numbering: tuple[Indices, Indices],
     block_starts: Ints,
@@ -86,7 +86,7 @@ def split_shard(
 
 
 def match_block(
-    settings: Settings, block: Dataset, first_image: int, kept_images: Flags, *parts: Any
+    settings: BlockSettings, block: Dataset, first_image: int, kept_images: Flags, *parts: Any
 ) -> dict[int, Any]:
     """Score and check a block as one process would, and deal its outcomes to the portions."""
     options, protocol = settings.options, settings.options.protocol
@@ -110,7 +110,7 @@ def match_block(
     return {TOTALS: totals, **dict(enumerate(outcomes))}
 
 
-def _by_portion(matches: Matches, ties: Ints, settings: Settings) -> list[list[np.ndarray]]:
+def _by_portion(matches: Matches, ties: Ints, settings: BlockSettings) -> list[list[np.ndarray]]:
     """Give each portion's columns of outcomes, with the rows in the order of their images."""
     portions = settings.portions
     first_classes = np.array([each.first_class for each in portions])
@@ -164,7 +164,7 @@ def rank_portion(
 
 
 def _confidence_steps(ranking: Ranking) -> list[np.ndarray]:
-    """For each class, keep the last row and those that lie next to one of `CONFIDENCES`.
+    """Keep each class's last row, and those that lie next to one of `CONFIDENCES`.
 
     A row is the true positives and the detections since the row before, and its score.
     """

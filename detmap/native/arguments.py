@@ -61,7 +61,7 @@ scratch: Callable[..., Any] = Scratch  # under this name it passes for an array 
 
 @functools.cache
 def parameter_kinds(annotated: Any) -> list[Any]:
-    """The annotations of a kernel's parameters, or of a NamedTuple's fields."""
+    """Give the annotations of a kernel's parameters, or of a NamedTuple's fields."""
     return [
         getattr(annotation, "__metadata__", [annotation])[0]
         for name, annotation in annotated.__annotations__.items()
@@ -93,7 +93,7 @@ def pack(kinds: list[Any], values: Iterable[Any], slots: list[Any]) -> None:
 def convert(
     annotated: Any, values: Iterable[Any], makers: Mapping[type, Callable[[Any], Any]]
 ) -> list[Any]:
-    """The values as exactly their declared types, for kernels that run inside this process.
+    """Convert values to exactly their declared types, for kernels that run inside this process.
 
     `makers` gives the stand-in for each of `int`, `float`, `bool` and `np.ndarray`.
     """
@@ -115,12 +115,15 @@ def _wrong_array(kind: ArrayType, value: Any) -> TypeError:
 
 
 def array_address(array: np.ndarray) -> int:
-    """`array.ctypes.data`, in a tenth of the time."""
+    """Give `array.ctypes.data`, in a tenth of the time."""
     return _POINTER_AT(id(array) + DATA_POINTER).value or 0
 
 
 def _writable_view(array: np.ndarray) -> np.ndarray:
-    """To Numba a read-only array is another type, for which it would compile a kernel again."""
+    """View a read-only array as writable.
+
+    To Numba it is another type, for which it would compile a kernel again.
+    """
     interface = array.__array_interface__ | {"data": (array_address(array), False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
@@ -143,7 +146,7 @@ def helper(function: Function) -> Function:
 
 
 def rare_helper(function: Function) -> Function:
-    """A helper that is not inlined, so it takes no registers from a loop that seldom runs it."""
+    """Mark a helper as not inlined, so it takes no registers from a loop that seldom runs it."""
     RARE_HELPERS.append(function)
     return helper(function)
 
@@ -183,7 +186,10 @@ _loan_numbers = itertools.count()
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-    """As `np.empty`. A block is reused only after the array and every view of it have gone."""
+    """Allocate as `np.empty` does.
+
+    A block is reused only after the array and every view of it have gone.
+    """
     count, dtype = int(math.prod(shape) if isinstance(shape, tuple) else shape), np.dtype(dtype)
     size = count * dtype.itemsize
     if not SMALLEST_BLOCK <= size <= MOST_KEPT_BYTES or dtype.hasobject:
@@ -198,12 +204,17 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     return array.reshape(shape)
 
 
+def release_blocks() -> None:
+    """Stop keeping any block for later, in a process whose memory is rationed."""
+    _loans.clear()
+
+
 def kept_bytes() -> int:
     return sum([_own_bytes(loan.block) for loan in _loans.copy().values()])
 
 
 def _own_bytes(block: np.ndarray) -> int:
-    """What letting go of a block would free: nothing, if it was cut from the shared one."""
+    """Count what letting go of a block would free: nothing, if it was cut from the shared one."""
     return 0 if block.base is _shared.base else len(block)
 
 
@@ -213,7 +224,7 @@ def _block_size(least: int) -> int:
 
 
 def _ended_loan(least: int) -> _Loan | None:
-    """A loan whose block is free again, and has about this size."""
+    """Find a loan whose block is free again, and has about this size."""
     size = _block_size(least)
     for _ in range(1 + LARGER_SIZES):
         while references := _ended.get(size):

@@ -247,6 +247,21 @@ def test_a_worker_killed_in_mid_run(client, tmp_path, kind):
     assert killer.finished.count(killer.finished[0]) > 1  # the lost work was done again
 
 
+def test_a_worker_that_is_paused_for_memory_gives_an_error(client, tmp_path, monkeypatch):
+    def pause_at(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+        dask_worker.status = distributed.Status.paused  # until it next measures its memory
+
+    monkeypatch.setattr("detmap.cluster.graph.PATIENCE_SECONDS", 0.2)
+    gt, dt = random_coco(0)
+    client.run(pause_at, 1e-9)
+    try:
+        with pytest.raises(detmap.InputError, match="run out of memory"):
+            detmap.evaluate_on_cluster(gt, write_shards(tmp_path / "dt", dt), client)
+    finally:
+        client.run(pause_at, 0.8)
+
+
 def test_the_command_with_an_address(client, cli, sample, tmp_path):
     folder = write_shards(tmp_path / "dt", json.loads((sample / "dt.json").read_text()))
     words = ["eval", sample / "gt.json", folder, "--fail-under", "AP=0.99"]
