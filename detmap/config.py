@@ -43,7 +43,7 @@ def with_config(
 
 
 def read_config(source: Any) -> dict[str, Any]:
-    """The file's keywords. Paths in it start from its own folder."""
+    """Read the file's keywords. Paths in it start from its own folder."""
     path = as_path(source, "config")
     try:
         document = tomllib.loads(read_utf8(path).decode())
@@ -71,7 +71,7 @@ def read_config(source: Any) -> dict[str, Any]:
 
 
 def _beside(config: str, value: Any) -> Any:
-    """The value as a path from the config's folder, if there is such a file."""
+    """Give the value as a path from the config's folder, if there is such a file."""
     if not isinstance(value, str):
         return value
     mark = "@" if value.startswith("@") else ""
@@ -80,7 +80,7 @@ def _beside(config: str, value: Any) -> Any:
 
 
 def _derived(table: dict[str, Any], path: str) -> Protocol:
-    """`[protocol]` holds the fields to change, the preset to start from as `base`, and a `name`."""
+    """Derive a protocol from `[protocol]`, which has a `base`, a `name` and fields to change."""
     changes = {key.replace("-", "_"): value for key, value in table.items()}
     try:
         base = resolve_protocol(changes.pop("base", "coco"))

@@ -32,7 +32,7 @@ from detmap.utils import (
 
 
 def with_sizes(protocol: Protocol, sizes: Any) -> Protocol:
-    """The protocol with an `AP_<name>` and an `AR_<name>` for each range of `sizes`."""
+    """Give the protocol with an `AP_<name>` and an `AR_<name>` for each range of `sizes`."""
     if sizes is None:
         return protocol
     taken = [size.name for size in protocol.size_ranges]
@@ -51,7 +51,7 @@ def with_sizes(protocol: Protocol, sizes: Any) -> Protocol:
 
 
 def read_sizes(sizes: Any) -> dict[str, tuple[float, float]]:
-    """Each range's lowest and highest root of the area, from text or from a mapping."""
+    """Read each range's lowest and highest root of the area, from text or from a mapping."""
     if isinstance(sizes, Mapping):
         entries = list(sizes.items())
     else:
@@ -63,7 +63,7 @@ def read_sizes(sizes: Any) -> dict[str, tuple[float, float]]:
 
 
 def sizes_text(sizes: Any) -> str:
-    """The ranges as the command line takes them."""
+    """Give the ranges as the command line takes them."""
     return ",".join(
         f"{name}={low:.15g}:{high:.15g}".removesuffix("inf")
         for name, (low, high) in read_sizes(sizes).items()
@@ -108,16 +108,16 @@ class Options(_Fields):
         return options.under(options.protocol)
 
     def under(self, protocol: str | Protocol) -> "Options":
-        """The same options, applied to another protocol."""
+        """Give the same options, applied to another protocol."""
         resolved = resolve_protocol(protocol, self.iou_type, self.iou, self.max_dets)
         return self._replace(protocol=with_sizes(resolved, self.sizes))
 
     def format(self, side: Side) -> str | None:
-        """The reader that the caller named for one side."""
+        """Give the reader that the caller named for one side."""
         return self.gt_format if side == "gt" else self.dt_format
 
     def boxes(self, side: Side) -> BoxFormat | None:
-        """The box format that the caller stated for one side."""
+        """Give the box format that the caller stated for one side."""
         return self.gt_boxes if side == "gt" else self.dt_boxes
 
     def validate(self) -> None:
@@ -141,7 +141,10 @@ def plain_ids(wanted: Any) -> list[Any] | None:
 
 
 def _plain_id(key: Any) -> Any:
-    """Ids that were picked out of tensors and data frames come as 0-d arrays and floats."""
+    """Make an id plain.
+
+    Those picked out of tensors and data frames come as 0-d arrays and floats.
+    """
     key = key.tolist() if hasattr(key, "tolist") else key
     return int(key) if isinstance(key, float) and key.is_integer() else key
 
@@ -154,7 +157,7 @@ LISTS = ("only_images", "only_classes")
 
 
 def expand_values(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords, with the lines of the file in place of each `@list.txt`.
+    """Give the keywords, with the lines of the file in place of each `@list.txt`.
 
     A mapping may be written in place as JSON, so that a warning can give the very option to use.
     """

@@ -14,7 +14,7 @@ STDOUT, STDERR = 1, 2
 
 
 def require_not_input(path: str | os.PathLike[str]) -> None:
-    """Links and other spellings of an input's path are caught too."""
+    """Refuse to write to an input, or to a link or another spelling of its path."""
     if os.path.isfile(path):
         status = os.stat(path)
         if any(_is_file(status, each) for each in current_run().files_read()):
@@ -83,14 +83,14 @@ def write_folder(path: str | os.PathLike[str], files: Mapping[str, bytes | str])
 
 
 def _is_empty(folder: Path) -> bool:
-    """A new disk has lost+found, and a run that was killed leaves its hidden folder."""
+    """Tell whether a folder has nothing but lost+found and the hidden folders of killed runs."""
     return all(
         each.name == "lost+found" or each.match(".detmap-*.partial") for each in folder.iterdir()
     )
 
 
 def _replace_folder(target: Path, inside: Path, beside: Path) -> bool:
-    """Whether the new folder has taken the place of the empty one, which it lies in.
+    """Tell whether the new folder has taken the place of the empty one, which it lies in.
 
     That is not for the working folder, nor for one with another owner. A mount point refuses.
     """
@@ -131,7 +131,7 @@ def as_bytes(data: bytes | str) -> bytes:
 
 
 def _is_stream(path: str | os.PathLike[str]) -> bool:
-    """A pipe or a device, or a file that the shell has opened for us, as /dev/stdout may be."""
+    """Tell whether a path is a pipe, a device, or a file opened by the shell, like /dev/stdout."""
     if not os.path.exists(path):
         return False
     is_ours = any(_is_file(os.stat(path), descriptor) for descriptor in (STDOUT, STDERR))
@@ -140,7 +140,10 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
 
 
 def _append(path: str | os.PathLike[str], content: bytes) -> None:
-    """Through our own descriptor if we have one, or what we print later would overwrite this."""
+    """Append to a stream.
+
+    Our own descriptor is used if we have one, or what we print later would overwrite this.
+    """
     sys.stdout.flush()
     ours = [each for each in (STDOUT, STDERR) if _is_file(os.stat(path), each)]
     with open(os.dup(ours[0]) if ours else path, "ab") as stream:

@@ -108,7 +108,7 @@ def _reader_module(name: str) -> Any:
 def _locate(
     path: str, side: Side, name: str | None, split: str | None
 ) -> tuple[str, str, str | None]:
-    """The format, the path to read, and the split if the reader has yet to apply it."""
+    """Find the format, the path to read, and the split if the reader has yet to apply it."""
     if is_stream(path):
         head_of(path)  # once its bytes are known, a piped zip is a folder
     if not is_folder(path) and (name or by_suffix_and_mark(suffix(path), head_of(path)) == "coco"):
@@ -145,7 +145,10 @@ def _recognise_value(source: Any) -> str:
 
 
 def _is_json_file(source: Any) -> bool:
-    """Such a file is mostly read without the GIL, and needs nothing from the other side."""
+    """Tell whether a source is a JSON file.
+
+    That is mostly read without the GIL, and needs nothing from the other side.
+    """
     is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
     return is_file and os.fsdecode(source).endswith(".json")
 
@@ -155,18 +158,18 @@ def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
 
 
 def with_stated_sigmas(gt: Annotations, options: Options) -> Options:
-    """The ground truth may state its keypoints. The caller's own sigmas come first."""
+    """Take the sigmas that the ground truth states, unless the caller gave some."""
     return options._replace(sigmas=gt.sigmas) if options.sigmas is None and gt.sigmas else options
 
 
 def load_ground_truth(gt: Any, options: Options) -> Dataset:
-    """The ground truth, joined with no detections."""
+    """Read the ground truth, joined with no detections."""
     objects = read_side(gt, "gt", options)
     return assemble(objects, without_rows(objects), options)
 
 
 def without_rows(side: Annotations) -> Annotations:
-    """No detections, on the same images and classes: what a side alone is joined with."""
+    """Make a side with no detections on the same images and classes, to join a lone side with."""
     no_rows = replace(side.table.take(np.empty(0, np.intp)), scores=np.empty(0))
     return side._replace(table=no_rows, notes=())
 
@@ -194,7 +197,7 @@ def prepare(joined: Dataset, options: Options) -> Dataset:
 
 
 def _by_row(origin: Origin, table: Table) -> Origin:
-    """An origin that locates the table's rows, rather than positions in the source."""
+    """Give an origin that locates the table's rows, rather than positions in the source."""
     if table.position is None:
         return origin
     return origin._replace(place=lambda row: origin.locate(int(table.positions()[row])))
@@ -297,7 +300,7 @@ MERGED_CLASS = "object"
 
 
 def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
-    """The dataset to score: what the ground truth lists, under the caller's options."""
+    """Give the dataset to score: what the ground truth lists, under the caller's options."""
     images = selection_mask(unfiltered.images, options.only_images)
     classes = selection_mask(unfiltered.classes, options.only_classes)
     dataset = select(unfiltered, options.protocol, images, classes)
@@ -344,7 +347,7 @@ def _best_per_image(dataset: Dataset, cap: int) -> Table:
 
 
 def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
-    """Flags for the listed entries that `wanted` names, by id or by name. None wants them all."""
+    """Flag the listed entries that `wanted` names, by id or by name. None wants them all."""
     if wanted is None:
         return among.listed
     keys, flags = plain_ids(wanted) or [], np.zeros(len(among.ids), bool)
@@ -369,7 +372,7 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
 
 
 def merge_classes(dataset: Dataset) -> Dataset:
-    """One class for everything. As in pycocotools, ties follow class order, then input order."""
+    """Merge all classes into one. As in pycocotools, ties follow class order, then input order."""
     objects, detections = (
         table.take(table.label.argsort(kind="stable"))
         for table in (dataset.objects, dataset.detections)
@@ -382,7 +385,7 @@ def merge_classes(dataset: Dataset) -> Dataset:
 
 
 def classes_on_both_sides(dataset: Dataset) -> set[str]:
-    """The names of the classes that have an object and a detection."""
+    """Give the names of the classes that have an object and a detection."""
     names = dataset.classes.display_names()
     labelled = dataset.objects.label[~dataset.objects.flagged(IGNORE_REGION)]
     return {names[label] for label in np.intersect1d(labelled, dataset.detections.label).tolist()}
@@ -391,7 +394,7 @@ def classes_on_both_sides(dataset: Dataset) -> set[str]:
 def split_classes(
     dataset: Dataset, only_classes: Any, shared: Collection[str]
 ) -> tuple[list[str], list[str]]:
-    """Of the chosen classes, the names of the shared ones and of the others that occur."""
+    """Split the names of the chosen classes that occur into the shared ones and the others."""
     names, tables = dataset.classes.display_names(), (dataset.objects, dataset.detections)
     labels = np.union1d(*(table.label for table in tables))
     if only_classes is not None:
@@ -426,7 +429,7 @@ class Evaluation(NamedTuple):
     inputs: frozenset[str] = frozenset()  # the files that were read, which no output may replace
 
     def with_all_classes(self) -> "Scoring":
-        """The same images with no class left out, for errors that involve another class."""
+        """Give the same images with no class left out, for errors that involve another class."""
         if self.options.only_classes is None:
             return self.scoring
         options = self.options._replace(only_classes=None)
@@ -434,7 +437,7 @@ class Evaluation(NamedTuple):
 
 
 def recorded_options(options: Options) -> dict[str, Any]:
-    """Those of `RECORDED` that were given, as plain values that can be given again."""
+    """Give those of `RECORDED` that were given, as plain values that can be given again."""
     given = {name: getattr(options, name) for name in RECORDED}
     record = {
         name: value

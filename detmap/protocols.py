@@ -236,7 +236,7 @@ class Protocol:
             raise InputError("a protocol's summary needs an AP over all thresholds")
 
     def derive(self, name: str, **changes: Any) -> "Protocol":
-        """A protocol of your own: this one, with another name and some fields changed.
+        """Make a protocol of your own: this one, with another name and some fields changed.
 
         Without a `summary`, each new size range gets an `AP_<name>` and an `AR_<name>`.
         """
@@ -278,7 +278,7 @@ class Protocol:
 
 
 def _summary_for(size_ranges: tuple[SizeRange, ...], base: Protocol) -> tuple[MetricSpec, ...]:
-    """The base's summary, less the size ranges that went and plus those that came."""
+    """Give the base's summary, less the size ranges that went and plus those that came."""
     names, old = ([size.name for size in sizes] for sizes in (size_ranges, base.size_ranges))
     kept = [spec for spec in base.summary if spec.size in (None, *names)]
     added = [name for name in names[1:] if name not in old]
@@ -312,7 +312,7 @@ def _require_types(record: Any) -> None:
 
 @functools.cache
 def _scalar_fields(record_type: Any) -> list[tuple[str, Any, bool]]:
-    """The name and the type of each field in `FIELD_TYPES`, and whether it may be None."""
+    """Give the name and the type of each field in `FIELD_TYPES`, and whether it may be None."""
     kinds = [
         (name, kind.__args__[0], True) if isinstance(kind, UnionType) else (name, kind, False)
         for name, kind in record_type.__annotations__.items()
@@ -531,7 +531,7 @@ VARIANTS = {(COCO, "keypoints"): COCO_KEYPOINTS}
 def resolve_protocol(
     protocol: str | Protocol, iou_type: str | None = None, iou: Any = None, max_dets: Any = None
 ) -> Protocol:
-    """A preset or the caller's own protocol, with any other geometry, thresholds and caps."""
+    """Give a preset or the caller's own protocol, with any other geometry, thresholds and caps."""
     if not isinstance(protocol, Protocol):
         if str(protocol).lower() not in PROTOCOLS:
             raise InputError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
@@ -557,7 +557,10 @@ def resolve_protocol(
 
 
 def _variant(protocol: Protocol, iou_type: str) -> Protocol:
-    """A protocol derived from a preset follows that preset's variant, in what it left unchanged."""
+    """Give a protocol's variant for a geometry.
+
+    One derived from a preset follows that preset's variant, in what it left unchanged.
+    """
     for (preset, variant_type), variant in VARIANTS.items():
         if variant_type != iou_type or protocol.max_dets != preset.max_dets:
             continue
@@ -581,14 +584,17 @@ def protocol_to_document(protocol: Protocol) -> dict[str, Any]:
 
 
 def protocol_from_document(document: Mapping[str, Any]) -> Protocol:
-    """Fields that came after the document was written take their defaults."""
+    """Rebuild a stored protocol. Fields that came after it was written take their defaults."""
     if missing := {"max_dets", "iou_thresholds", "summary", *ROLES} - document.keys():
         raise ValueError(f"its protocol has no {min(missing)}")
     return Protocol(**fields_from_document(document))
 
 
 def fields_from_document(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Some or all of a protocol's fields. A record among them is a list, or a table by name."""
+    """Read some or all of a protocol's fields.
+
+    A record among them is a list, or a table by name.
+    """
 
     def record(kind: Any, given: Any) -> Any:
         return kind(**given) if isinstance(given, Mapping) else kind(*given)

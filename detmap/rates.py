@@ -15,7 +15,7 @@ MAX_BETA = 1e100  # its square, times any count, is still finite
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> Any:
-    """`part / whole`, NaN where `whole` is 0. Scalars give a float, arrays an array."""
+    """Divide, with NaN where `whole` is 0. Scalars give a float, and arrays an array."""
     with np.errstate(divide="ignore", invalid="ignore"):
         quotient = np.where(np.equal(whole, 0), np.nan, np.true_divide(part, whole))
     return quotient if quotient.ndim else float(quotient)
@@ -26,7 +26,7 @@ def _recall_weight(beta: float) -> float:
 
 
 def f_beta(precision: ArrayLike, recall: ArrayLike, beta: float = 1.0) -> Any:
-    """The harmonic mean in which recall matters `beta` times as much as precision."""
+    """Give the harmonic mean in which recall matters `beta` times as much as precision."""
     weight = _recall_weight(beta)
     precision, recall = np.asarray(precision, float), np.asarray(recall, float)
     blend = weight * precision + recall
@@ -35,7 +35,10 @@ def f_beta(precision: ArrayLike, recall: ArrayLike, beta: float = 1.0) -> Any:
 
 
 def f_beta_of_counts(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike, beta: float = 1.0) -> Any:
-    """F-beta from counts. It is 0, not undefined, when there are positives but no predictions."""
+    """Compute f-beta from counts.
+
+    It is 0, not undefined, when there are positives but no predictions.
+    """
     weight = _recall_weight(beta)
     weighted_tp = (1 + weight) * np.asarray(tp)
     return ratio(weighted_tp, weighted_tp + weight * np.asarray(fn) + np.asarray(fp))
@@ -72,12 +75,12 @@ class Sweep:
         return f_beta_of_counts(self.tp, self.fp, self.fn, beta)
 
     def counts_at(self, threshold: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """TP and FP among scores of at least `threshold`, which may be an array."""
+        """Count TP and FP among scores of at least `threshold`, which may be an array."""
         rows_kept = len(self) - np.searchsorted(self.thresholds[::-1], threshold)
         return np.append(0, self.tp)[rows_kept], np.append(0, self.fp)[rows_kept]
 
     def break_even_row(self) -> int | None:
-        """The row nearest to precision = recall, or None without rows or positives.
+        """Give the row nearest to precision = recall, or None without rows or positives.
 
         The two meet where as many are kept as there are positives. Looking for the smallest
         difference instead would pick a leading miss, where both are 0.
@@ -87,7 +90,9 @@ class Sweep:
         return int(np.argmin(np.abs(self.tp + self.fp - self.positives)))
 
     def break_even(self) -> float:
-        """The value at which precision equals recall. NaN if too few are ever kept to get there.
+        """Give the value at which precision equals recall.
+
+        NaN if too few are ever kept to get there.
 
         Inside a tie it is the mean over all the orders that the tie could take.
         """
@@ -134,6 +139,6 @@ def _informative_points(recall: np.ndarray, precision: np.ndarray) -> tuple[np.n
 
 
 def count_pairs(actual: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """The (classes, classes) confusion matrix of two index arrays, with a row per actual class."""
+    """Count the (classes, classes) confusions of two index arrays, with a row per actual class."""
     cells = actual.astype(np.int64) * classes + predicted.astype(np.int64)
     return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)

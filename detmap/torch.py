@@ -181,7 +181,9 @@ class MeanAveragePrecision(_Metric):
         return self._forward_cache
 
     def compute(self) -> dict[str, Any]:
-        """The figures of every image since `reset`. In a process group, every rank must call it.
+        """Give the figures of every image since `reset`.
+
+        In a process group, every rank must call it.
 
         Likely mistakes in the input are issued as Python warnings.
         """
@@ -191,7 +193,7 @@ class MeanAveragePrecision(_Metric):
         return self._figures(evaluations)
 
     def result(self, iou_type: str | None = None) -> Result:
-        """detmap's own `Result` for the same images, with its warnings and analyses."""
+        """Give detmap's own `Result` for the same images, with its warnings and analyses."""
         evaluations = self._evaluations_so_far()
         if (name := iou_type or next(iter(evaluations))) not in evaluations:
             raise InputError(f"iou_type must be one of {tuple(evaluations)}; got {name!r}")
@@ -205,7 +207,7 @@ class MeanAveragePrecision(_Metric):
             evaluator.reset()
 
     def clone(self) -> "Self":
-        """An independent copy, in the same process group."""
+        """Give an independent copy, in the same process group."""
         return copy.deepcopy(self, {id(self.process_group): self.process_group})
 
     def merge_state(self, incoming_state: "MeanAveragePrecision") -> None:
@@ -217,7 +219,7 @@ class MeanAveragePrecision(_Metric):
             evaluator.merge(incoming_state._own()[name])
 
     def persistent(self, mode: bool = False) -> None:
-        """Whether `state_dict`, and so a checkpoint, holds this rank's images."""
+        """Set whether `state_dict`, and so a checkpoint, holds this rank's images."""
         self._is_persistent = mode
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
@@ -231,11 +233,14 @@ class MeanAveragePrecision(_Metric):
         return self._plot(steps[0] if isinstance(given, Mapping) else steps, ax)
 
     def _wrap_compute(self, compute: Any) -> Any:
-        """torchmetrics' wrapper would cache figures past a change of settings, and sync twice."""
+        """Leave `compute` unwrapped.
+
+        torchmetrics would cache figures past a change of settings, and sync twice.
+        """
         return compute
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
-        """What torchmetrics' `sync` calls."""
+        """Gather every rank's images, when torchmetrics' `sync` asks."""
         from torchmetrics.utilities.distributed import gather_all_tensors
 
         custom = self.dist_sync_fn if dist_sync_fn is gather_all_tensors else dist_sync_fn
@@ -255,7 +260,7 @@ class MeanAveragePrecision(_Metric):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _own(self) -> Evaluators:
-        """This rank's images, under the settings as they are now."""
+        """Give this rank's images, under the settings as they are now."""
         if self.average not in ("macro", "micro"):
             raise InputError(f'average must be "macro" or "micro"; got {self.average!r}')
         values = (getattr(self, name) for name in SETTINGS)
@@ -290,7 +295,10 @@ class MeanAveragePrecision(_Metric):
         return {name: evaluator._with_images_of(old[name]) for name, evaluator in new.items()}
 
     def _add(self, preds: Records, target: Records, image_ids: Any) -> Evaluators:
-        """Every geometry reads the batch before any keeps it, so that a rejection leaves none."""
+        """Add a batch.
+
+        Every geometry reads it before any keeps it, so that a rejection leaves none.
+        """
         own = self._own()
         batch: Evaluators = {}
         for name in sorted(own, reverse=True):  # masks first: boxes may need their areas
@@ -374,13 +382,13 @@ def _is_summary(key: str) -> bool:
 
 
 def _tensor(values: Any, dtype: Any = torch.float32) -> Any:
-    """As in torchmetrics, a tensor with one element has no axes."""
+    """Make a tensor. As in torchmetrics, one with a single element has no axes."""
     tensor = torch.tensor(np.nan_to_num(values, nan=UNDEFINED), dtype=dtype, device="cpu")
     return tensor.squeeze() if tensor.numel() == 1 else tensor
 
 
 def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """An object that has a mask goes by the mask's area for boxes too, as in COCO's files."""
+    """Give the masks' areas, by which objects are sized for boxes too, as in COCO's files."""
     masks = as_array(target.get("masks", ()), "masks")
     if not masks.size:
         return {}
@@ -389,8 +397,6 @@ def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 # ---- Figures under torchmetrics' keys ------------------------------------------------------------
-#
-# What a training loop is told: figures under torchmetrics' keys.
 
 SIZES = ("small", "medium", "large")
 
@@ -402,12 +408,15 @@ def summary_figures(result: Result) -> dict[str, float]:
 
 
 def class_figures(result: Result) -> tuple[list[float], np.ndarray]:
-    """Each class's AP, and its AR at the largest cap."""
+    """Give each class's AP, and its AR at the largest cap."""
     return [row["AP"] for row in result.per_class.values()], result.recall[:, :, 0, -1].mean(axis=0)
 
 
 def as_one_class(evaluation: Evaluation) -> Evaluation:
-    """Unlike `class_agnostic`, this leaves tied scores in input order, as torchmetrics does."""
+    """Score all classes as one.
+
+    Unlike `class_agnostic`, this leaves tied scores in input order, as torchmetrics does.
+    """
     dataset, protocol = evaluation.scoring.dataset, evaluation.scoring.protocol
     images = np.arange(len(dataset.images.ids), dtype=np.int32)
     labels = np.zeros(len(dataset.classes.ids), np.int32)
@@ -416,7 +425,7 @@ def as_one_class(evaluation: Evaluation) -> Evaluation:
 
 
 def overlaps_by_cell(scoring: Scoring) -> dict[tuple[Id, Id], Any]:
-    """pycocotools' `ious`: by image and class, detections by objects, or [] if either is absent."""
+    """Give pycocotools' `ious`: by image and class, detections by objects, or [] without either."""
     dataset, matches = scoring.dataset, scoring.matches
     images, labels = dataset.images.ids, dataset.classes.ids
     cells: dict[tuple[Id, Id], Any] = {(image, label): [] for image in images for label in labels}

@@ -89,12 +89,18 @@ def showing(listing: Listing, top: int) -> Listing:
 
 
 def ap_name(iou: float) -> str:
-    """Such as "AP50": the mean AP at one threshold, which is not a protocol's mAP over several."""
+    """Name the mean AP at one threshold, such as "AP50".
+
+    It is not a protocol's mAP over several.
+    """
     return f"AP{100 * iou:g}"
 
 
 def score_text(score: float) -> str:
-    """Rounded down, so that a threshold copied from the screen keeps the detection that set it."""
+    """Format a score, rounded down.
+
+    A threshold copied from the screen then keeps the detection that set it.
+    """
     if not math.isfinite(score):
         return display.UNDEFINED
     rounding = decimal.Context(SCORE_DIGITS, decimal.ROUND_FLOOR)
@@ -102,7 +108,7 @@ def score_text(score: float) -> str:
 
 
 def box_text(dataset: Dataset, corners: Sequence[float | None]) -> str | None:
-    """A box for the screen: whole pixels, or fractions of the image."""
+    """Give a box for the screen: whole pixels, or fractions of the image."""
     digits, numbers = 0 if dataset.in_pixels else 3, [each for each in corners if each is not None]
     if len(numbers) < len(corners):
         return None

@@ -31,7 +31,7 @@ class Counts(NamedTuple):
         return Counts(*(column.sum(keepdims=True) for column in self))
 
     def rates(self, beta: float = 1.0) -> tuple[Floats, Floats, Floats]:
-        """Precision, recall and F-beta."""
+        """Compute precision, recall and F-beta."""
         tp, fp, fn = self
         return ratio(tp, tp + fp), ratio(tp, tp + fn), f_beta_of_counts(tp, fp, fn, beta)
 
@@ -66,14 +66,14 @@ class MatchesAtIou:
 
     @classmethod
     def of(cls, evaluation: Evaluation, iou: float | None = None) -> "MatchesAtIou":
-        """As the constructor, but `all_classes` can see the classes that were left out."""
+        """Take an evaluation's matches. `all_classes` can then see the classes that it left out."""
         at_iou = cls(evaluation.scoring, iou)
         at_iou._evaluation = evaluation
         return at_iou
 
     @property
     def all_classes(self) -> "MatchesAtIou":
-        """The same with no class left out, since an error's type depends on the other classes."""
+        """These matches with no class left out, since an error's type depends on all classes."""
         return self._widened or self
 
     @functools.cached_property
@@ -99,14 +99,14 @@ class MatchesAtIou:
         return self.scoring.class_ap_of(ranking)
 
     def mean_ap(self) -> float:
-        """The mean over classes of the AP at this threshold."""
+        """Give the mean over classes of the AP at this threshold."""
         is_tp = self.is_tp[None].astype(np.int64)
         zeros = np.zeros_like(self.rows)
         ranked = SortedMatches(self.starts, self.rows, zeros, is_tp, np.zeros_like(is_tp))
         return self.scoring.summary.mean_of(self.class_ap(ranked, self.objects))
 
     def classes(self) -> Iterator[tuple[int, slice]]:
-        """Each class that has objects, with the span of its detections."""
+        """Give each class that has objects, with the span of its detections."""
         for label in np.flatnonzero(self.objects).tolist():
             yield label, slice(self.starts[label], self.starts[label + 1])
 
@@ -123,7 +123,7 @@ class MatchesAtIou:
 
     @functools.cached_property
     def sweep(self) -> Sweep:
-        """All classes together."""
+        """The counts of all classes together, at each threshold."""
         return sweep(self.scores, self.is_tp, int(self.objects.sum()))
 
     def class_sweep(self, label: int) -> Sweep:
@@ -131,7 +131,7 @@ class MatchesAtIou:
         return sweep(self.scores[span], self.is_tp[span], self.objects[label])
 
     def operating_confidence(self, confidence: float | None) -> float:
-        """The caller's confidence, or else the one with the best F1."""
+        """Give the caller's confidence, or else the one with the best F1."""
         if confidence is not None:
             return finite_number(confidence, "the confidence")
         if not self.is_tp.any():
@@ -151,7 +151,10 @@ class MatchesAtIou:
 
     @functools.cached_property
     def matches(self) -> Matches:
-        """Matched again, since an evaluation does not record which object each detection took."""
+        """The matches with their objects.
+
+        An evaluation does not record those, so this matches again.
+        """
         return self.scoring.matches_under(self.narrow_protocol)
 
     @functools.cached_property
@@ -163,18 +166,21 @@ class MatchesAtIou:
         return found_by
 
     def missed(self, confidence: float = -math.inf) -> Flags:
-        """The counted objects that no detection with at least this score found."""
+        """Give the counted objects that no detection with at least this score found."""
         is_found = self.found_by >= 0
         is_found[is_found] = self.dataset.scores[self.found_by[is_found]] >= confidence
         return self.counted & ~is_found
 
     def pair_finder(self, among: Flags | None = None) -> PairFinder:
-        """Measures overlaps with the flagged objects, or with all, as the matcher does."""
+        """Make a finder of overlaps with the flagged objects, or with all, as the matcher has."""
         roles = object_roles(self.dataset, self.narrow_protocol)
         return PairFinder(self.dataset, self.narrow_protocol, among, roles.by_detection_area)
 
     def overlaps(self, detection_rows: np.ndarray, object_rows: np.ndarray) -> Floats:
-        """The overlap of each detection with the object beside it. NaN where either row is -1."""
+        """Give the overlap of each detection with the object beside it.
+
+        NaN where either row is -1.
+        """
         finder = self.pair_finder()
         place_of_object = np.empty(len(self.counted), np.int32)
         place_of_object[finder.objects.rows] = np.arange(len(self.counted))
@@ -193,6 +199,6 @@ class MatchesAtIou:
 
 
 def matched_objects(matches: Matches) -> Indices:
-    """The object row that each detection took at the first threshold and size range, or -1."""
+    """Give the object row that each detection took at the first threshold and size range, or -1."""
     assert matches.matched_object is not None
     return matches.matched_object[0, 0]

@@ -63,7 +63,7 @@ def write_crops(
 
 
 def _make_empty_folder(folder: Path) -> None:
-    """Crops of an earlier run would be taken for this one's."""
+    """Make the folder, and refuse one with files, which would be taken for this run's crops."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         is_empty = not any(folder.iterdir())
@@ -74,7 +74,7 @@ def _make_empty_folder(folder: Path) -> None:
 
 
 def _scale(dataset: Dataset, image: int, picture: Image.Image) -> np.ndarray:
-    """From the labels' coordinates to the picture's, which may have been resized."""
+    """Give the factors from the labels' coordinates to the picture's, which may be resized."""
     size, sizes = np.array(picture.size, float), dataset.images.sizes
     if not dataset.in_pixels:
         return size

@@ -325,7 +325,7 @@ def change_rule_by_rule(
 
 
 def score_under_each(score: Callable[[Protocol], Scoring], protocols: Iterable[Protocol]) -> Survey:
-    """A protocol that the input does not allow is skipped, with the reason."""
+    """Score under each protocol. One that the input does not allow is skipped, with the reason."""
     standings, skipped = [], {}
     for protocol in track(protocols, "scoring"):
         try:

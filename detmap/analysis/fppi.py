@@ -104,7 +104,10 @@ def within_budgets(counts: Sweep, images: int, budgets: Floats) -> tuple[Floats,
 
 
 def _missed(recalls: Floats, objects: int) -> Floats:
-    """Go through whole counts, since 1 - recall would differ in its last bits."""
+    """Turn recalls into miss rates.
+
+    This goes through whole counts, since 1 - recall differs in its last bits.
+    """
     return ratio(objects - np.rint(recalls * objects), objects)
 
 

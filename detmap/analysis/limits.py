@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 
 # ---- Reading limits ------------------------------------------------------------------------------
-#
-# Read the limits of a gate, such as `AP=0.4,car.AP50=0.6`.
 
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(
@@ -124,7 +122,7 @@ def find_subjects(
 
 
 def figures_of(scoring: Scoring, class_name: str | None = None) -> dict[str, float]:
-    """The protocol's figures by name, for all classes or for one alone."""
+    """Give the protocol's figures by name, for all classes or for one alone."""
     summary = scoring.summary
     if class_name is None:
         return {"AP": summary.map, "mAP": summary.map, **summary.by_name()}
@@ -249,7 +247,7 @@ class FigureFinder:
         return figures
 
     def _rates(self, scoring: Scoring, name: str | None) -> dict[str, float]:
-        """The rates at the saved thresholds. Without any, `fppi` counts every detection."""
+        """Give the rates at the saved thresholds. Without any, `fppi` counts every detection."""
         from detmap.analysis.at_iou import MatchesAtIou
         from detmap.analysis.thresholds import apply_thresholds
 

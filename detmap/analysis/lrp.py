@@ -115,7 +115,7 @@ def find_lrp(scoring: Scoring) -> Lrp:
 def _overlaps(
     scoring: Scoring, protocol: Protocol, rows: Indices, matched_object: Indices
 ) -> Floats:
-    """Each of these detections' overlap with the object that it matched."""
+    """Give each of these detections' overlap with the object that it matched."""
     roles = object_roles(scoring.dataset, protocol)
     finder = PairFinder(scoring.dataset, protocol, None, roles.by_detection_area)
     place = np.argsort(finder.objects.rows).astype(np.int32)[matched_object[rows]]
@@ -124,7 +124,10 @@ def _overlaps(
 
 
 def _best_rank(is_tp: Flags, errors: Floats, scores: Floats, objects: int, iou: float) -> ClassLrp:
-    """Every rank is tried, even within a run of equal scores, as in the authors' code."""
+    """Find the rank with the lowest LRP.
+
+    Every rank is tried, even within a run of equal scores, as in the authors' code.
+    """
     if not is_tp.any():
         return ClassLrp()
     tp, fp, error = is_tp.cumsum(), (~is_tp).cumsum(), errors.cumsum()

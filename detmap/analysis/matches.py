@@ -39,7 +39,7 @@ class Subjects(NamedTuple):
 
 
 def at_rows(values: np.ndarray, rows: np.ndarray, fill: Any = NO_ROW) -> np.ndarray:
-    """`values[rows]`, with `fill` where a row is -1."""
+    """Take `values[rows]`, with `fill` where a row is -1."""
     return np.append(values, np.array(fill, values.dtype))[rows]
 
 
@@ -62,7 +62,7 @@ def box_columns(table: Table, rows: np.ndarray, prefix: str = "") -> dict[str, L
 
 
 def object_id_columns(objects: Table, rows: np.ndarray) -> dict[str, Lookup]:
-    """Each object's place in the user's input, and its own id where the format has one."""
+    """Give each object's place in the user's input, and its own id where the format has one."""
     if objects.ids is None:
         ids = Lookup(np.empty(0, np.int64), np.full(len(rows), NO_ROW))
     else:
@@ -134,7 +134,7 @@ class MatchTable(Listing):
     def filter(
         self, *, classes: Any = None, outcome: Any = None, error: Any = None, image: Any = None
     ) -> "MatchTable":
-        """The rows that fit all that is given. Each takes one value or several.
+        """Keep the rows that fit all that is given. Each takes one value or several.
 
         Classes and images go by name or id. Errors are "cls", "loc", "both", "dupe", "bkg" and
         "miss". Nothing is matched again, so a row keeps its outcome and its error.
@@ -157,7 +157,7 @@ class MatchTable(Listing):
 
     @public_method
     def per_image(self) -> "ImageTable":
-        """These rows counted by image, with precision, recall and F1. The most errors first."""
+        """Count these rows by image, with precision, recall and F1. The most errors come first."""
         image_count = len(self._listed_images)
         cells = self.outcome.astype(np.int64) * image_count + self.image
         counts = np.bincount(cells, minlength=len(OUTCOMES) * image_count)
@@ -175,7 +175,7 @@ class MatchTable(Listing):
         return ImageTable(self.protocol, self.iou, self.confidence, RowTable(columns))
 
     def subjects(self, count: int) -> Subjects:
-        """What to draw for the first rows."""
+        """Give the first `count` rows, with captions, to draw."""
         table = RowTable(self._columns()).take(slice(count))
         parts = zip(*map(table.column, ("outcome", "error", "class")), strict=True)
         captions = ["-".join(filter(None, each)) for each in parts]

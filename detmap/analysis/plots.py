@@ -14,7 +14,7 @@ from detmap.analysis.errors.confusion import BACKGROUND, Confusion, confusion
 from detmap.analysis.fppi import FROC_FPPI, within_budgets
 from detmap.challenges import require_support, supports
 from detmap.display import cell, charts
-from detmap.display.charts import Curve
+from detmap.display.charts import Line
 from detmap.engine.ranking import CurveSpec
 from detmap.native import IntGrid
 from detmap.pipeline import Evaluation
@@ -64,7 +64,7 @@ class Matrix(NamedTuple):
 
 
 def matrix_excerpt(confusion: Confusion, labels: Sequence[int] | None = None) -> Matrix:
-    """The given classes, or else those that take part in the most errors."""
+    """Give the given classes, or else those that take part in the most errors."""
     actual, predicted, counts = confusion._entries
     background = len(confusion.labels) - 1
     occurring = np.setdiff1d([actual, predicted], [background])
@@ -94,7 +94,7 @@ MAX_FAINT_CLASSES = 100
 CALIBRATION_BINS = 10
 
 
-class Request(NamedTuple):
+class PlotChoices(NamedTuple):
     evaluation: Evaluation
     at_iou: MatchesAtIou
     labels: list[int] | None  # the classes that were asked for
@@ -121,11 +121,11 @@ def plot(
             raise InputError(f"the {kind} plot takes no {name}")
     at_iou = MatchesAtIou.of(evaluation, iou)
     labels = None if classes is None else _labels(classes, at_iou.class_names)
-    return draw(Request(evaluation, at_iou, labels, confidence))
+    return draw(PlotChoices(evaluation, at_iou, labels, confidence))
 
 
 def kinds_under(protocol: Protocol) -> list[str]:
-    """The kinds of plot that have a meaning under a protocol."""
+    """Give the kinds of plot that have a meaning under a protocol."""
     return [kind for kind in PLOTS if supports(protocol, kind)]
 
 
@@ -140,7 +140,7 @@ def _labels(classes: str | Iterable[str], names: list[str]) -> list[int]:
     return [label_of[name] for name in wanted]
 
 
-def _precision_recall(request: Request) -> "Figure":
+def _precision_recall(request: PlotChoices) -> "Figure":
     evaluation, at_iou, labels, _ = request
     protocol = at_iou.protocol
     (traced,) = evaluation.scoring.ranking.curves(
@@ -157,27 +157,27 @@ def _precision_recall(request: Request) -> "Figure":
             faint, labels = commonest[:MAX_FAINT_CLASSES], []
             name = "each class" if faint == commonest else f"the {len(faint)} commonest classes"
             lines += [
-                Curve(recall, precision[:, label], name if label == faint[0] else "", "faint")
+                Line(recall, precision[:, label], name if label == faint[0] else "", "faint")
                 for label in faint
             ]
     for label in labels:
         name = f"{at_iou.class_names[label]}, AP {cell(ap[label])}"
-        lines.append(Curve(recall, precision[:, label], name, "steps"))
+        lines.append(Line(recall, precision[:, label], name, "steps"))
     if request.labels is None and traced.defined.sum() > 1:
         mean = traced.precision[threshold].mean(axis=1)
-        lines.append(Curve(recall, mean, f"mean, AP {cell(np.nanmean(ap))}", "bold"))
+        lines.append(Line(recall, mean, f"mean, AP {cell(np.nanmean(ap))}", "bold"))
     title = f"Precision and recall at {request.overlap}"
     return charts.curves(lines, title=title, x_label="Recall", y_label="Precision")
 
 
-def _f1(request: Request) -> "Figure":
+def _f1(request: PlotChoices) -> "Figure":
     _, at_iou, labels, _ = request
     if labels is None:
         pooled = at_iou.sweep
         lines = [
             _f1_curve(pooled, "F1"),
-            Curve(pooled.thresholds, pooled.precision, "precision", "steps"),
-            Curve(pooled.thresholds, pooled.recall, "recall", "steps"),
+            Line(pooled.thresholds, pooled.precision, "precision", "steps"),
+            Line(pooled.thresholds, pooled.recall, "recall", "steps"),
         ]
     else:
         lines = [_f1_curve(at_iou.class_sweep(each), at_iou.class_names[each]) for each in labels]
@@ -193,16 +193,16 @@ def _f1(request: Request) -> "Figure":
     )
 
 
-def _f1_curve(counts: Sweep, name: str) -> Curve:
+def _f1_curve(counts: Sweep, name: str) -> Line:
     f1 = counts.f_beta()
     if not counts.tp.any():
-        return Curve(counts.thresholds, f1, name, "steps")
+        return Line(counts.thresholds, f1, name, "steps")
     score, best = counts.thresholds[f1.argmax()], f1.max()
     label = f"{name}, best {cell(best)} at {score_text(score)}"
-    return Curve(counts.thresholds, f1, label, "steps", (score, best))
+    return Line(counts.thresholds, f1, label, "steps", (score, best))
 
 
-def _froc(request: Request) -> "Figure":
+def _froc(request: PlotChoices) -> "Figure":
     _, at_iou, labels, _ = request
     sweeps = (
         {"all classes": at_iou.sweep}
@@ -214,7 +214,7 @@ def _froc(request: Request) -> "Figure":
         fppi = np.unique(np.append(counts.fp / images, FROC_FPPI).clip(least, most))[::-1]
         mean = within_budgets(counts, images, FROC_FPPI)[0].mean()
         recall = within_budgets(counts, images, fppi)[0]
-        lines.append(Curve(fppi, recall, f"{name}, mean {cell(mean)}", "steps"))
+        lines.append(Line(fppi, recall, f"{name}, mean {cell(mean)}", "steps"))
     return charts.curves(
         lines,
         title=f"FROC at {request.overlap}",
@@ -226,7 +226,7 @@ def _froc(request: Request) -> "Figure":
     )
 
 
-def _confusion(request: Request) -> "Figure":
+def _confusion(request: PlotChoices) -> "Figure":
     matrix = confusion(request.at_iou, request.confidence)
     labels = request.labels  # the matrix may also have classes that were left out of the scoring
     if labels is not None:
@@ -236,7 +236,7 @@ def _confusion(request: Request) -> "Figure":
     return charts.confusion(counts, rows, columns=columns, title=title)
 
 
-def _errors(request: Request) -> "Figure":
+def _errors(request: PlotChoices) -> "Figure":
     errors = find_errors(request.at_iou, None, top=1)
     if request.labels is None:
         series = {"all classes": errors.errors}
@@ -253,13 +253,13 @@ def _errors(request: Request) -> "Figure":
     )
 
 
-def _calibration(request: Request) -> "Figure":
+def _calibration(request: PlotChoices) -> "Figure":
     measured = calibration(request.at_iou, CALIBRATION_BINS, request.confidence)
     bins = [each for each in measured.bins if each.detections]
     note = f"expected error {cell(measured.expected_error)}"
     if not measured.bins:
         note = "undefined, since some scores lie outside 0 to 1"
-    line = Curve([each.confidence for each in bins], [each.precision for each in bins], "", "dots")
+    line = Line([each.confidence for each in bins], [each.precision for each in bins], "", "dots")
     return charts.curves(
         [line],
         title=f"Calibration at {request.overlap}",
@@ -270,7 +270,7 @@ def _calibration(request: Request) -> "Figure":
 
 
 # Each kind's function, and the options that it takes besides `iou`.
-PLOTS: dict[str, tuple[Callable[[Request], "Figure"], tuple[str, ...]]] = {
+PLOTS: dict[str, tuple[Callable[[PlotChoices], "Figure"], tuple[str, ...]]] = {
     "precision-recall": (_precision_recall, ("classes",)),
     "f1": (_f1, ("classes",)),
     "froc": (_froc, ("classes",)),

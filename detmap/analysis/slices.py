@@ -145,7 +145,7 @@ class SliceFinder:
         self._asked = [*self._found]
 
     def values(self, attribute: str | None = None) -> dict[str, list[str]]:
-        """The values of this attribute, or of each that was asked for."""
+        """Give the values of this attribute, or of each that was asked for."""
         if attribute is not None and attribute not in self._found:
             dataset, protocol = self._scoring.dataset, self._scoring.protocol
             self._found |= subsets(dataset, protocol, [attribute], self._tags)[0]
@@ -158,7 +158,7 @@ class SliceFinder:
 def subsets(
     dataset: Dataset, protocol: Protocol, by: Any, tags: Any
 ) -> tuple[dict[str, Subsets], list[InputWarning]]:
-    """For each attribute of the images or objects, the dataset to score for each of its values."""
+    """Give a maker of the dataset for each value of each attribute of the images or objects."""
     tagged, warnings = ({}, []) if tags is None else tagged_attributes(dataset.images, tags)
     names = _names(by, tagged)
     of_images = [name for name in names if name in tagged or not name.startswith(OF_OBJECTS)]
@@ -178,13 +178,13 @@ def subsets(
 def image_groups(
     dataset: Dataset, by: Any, tags: Any
 ) -> tuple[dict[str, Groups], list[InputWarning]]:
-    """For each attribute of the images, the positions of those with each of its values."""
+    """Give the positions of the images with each value of each attribute."""
     tagged, warnings = ({}, []) if tags is None else tagged_attributes(dataset.images, tags)
     return _image_groups(dataset, _names(by, tagged), tagged), warnings
 
 
 def _names(by: Any, tagged: Attributes) -> list[str]:
-    """The attributes asked for. One that is a column of the tags may hold a comma."""
+    """Give the attributes asked for. One that is a column of the tags may hold a comma."""
     names = list(tagged) if by is None else [by] if by in list(tagged) else as_list(by)
     if len(names) > MAX_ATTRIBUTES:
         raise InputError(
@@ -211,7 +211,7 @@ def _image_groups(dataset: Dataset, names: list[str], tagged: Attributes) -> dic
 
 
 def _object_groups(dataset: Dataset, name: str) -> Groups:
-    """The rows of the objects with each value."""
+    """Give the rows of the objects with each value."""
     values = object_attribute(dataset, name.removeprefix(OF_OBJECTS))
     found: Attributes = {}
     for row, value in enumerate(values):
@@ -234,7 +234,7 @@ def _only_objects(dataset: Dataset, rows: list[int]) -> Dataset:
 
 
 def _groups(attribute: str, values: dict[int, list[Any]], count: int) -> Groups:
-    """The positions of the images or objects in each slice, in the order of the values."""
+    """Give the positions of the images or objects in each slice, in the order of the values."""
     positions = [position for position, own in values.items() for _ in own]
     texts = [_text(value) for own in values.values() for value in own]
     order: Any = texts
@@ -272,7 +272,7 @@ def _as_numbers(texts: list[str]) -> np.ndarray | None:
 
 
 def _quartile_names(numbers: np.ndarray) -> list[str]:
-    """For each number, the range of its quarter. Equal numbers stay together."""
+    """Name each number's quarter by its range. Equal numbers stay together."""
     quarter = np.quantile(numbers, [0.25, 0.5, 0.75], method="lower").searchsorted(numbers)
     names = {}
     for each in np.unique(quarter).tolist():

@@ -21,7 +21,7 @@ Attributes: TypeAlias = dict[str, dict[int, list[Any]]]
 
 
 def image_attributes(images: Images) -> Attributes:
-    """Sizes, and every field of the ground truth's image records."""
+    """Collect the images' sizes, and every field of the ground truth's image records."""
     attributes: Attributes = {}
     records = images.attributes()
     for position, image in enumerate(images.ids):
@@ -32,7 +32,10 @@ def image_attributes(images: Images) -> Attributes:
 
 
 def tagged_attributes(images: Images, tags: Any) -> tuple[Attributes, list[InputWarning]]:
-    """`tags` maps each image to a tag, a list of tags or a dict of attributes; or is a file."""
+    """Collect the attributes that tags give to the images.
+
+    `tags` maps each image to a tag, a list of tags or a dict of attributes; or is a file.
+    """
     if isinstance(tags, str | os.PathLike):
         source, entries = str(tags), _read(os.fspath(tags))
     elif isinstance(tags, Mapping):
@@ -67,7 +70,7 @@ def add_record(attributes: Attributes, position: int, record: Mapping[str, Any])
 
 
 def _flattened(value: Any, path: tuple[str, ...], depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each plain value with its dotted name. Blanks and NaN say nothing."""
+    """Give each plain value with its dotted name. Blanks and NaN are left out."""
     if depth > MAX_NESTING:
         return
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -107,7 +110,10 @@ def _rows(path: str, sheet: DelimitedSheet) -> list[tuple[Any, Any]]:
 
 
 def _require_one_row_each(path: str, rows: list[tuple[Any, Any]]) -> None:
-    """Rows that differ for one image describe its objects, and would be counted as images."""
+    """Refuse rows that differ for one image.
+
+    They describe its objects, and would be counted as images.
+    """
     first: dict[Any, Any] = {}
     for key, record in rows:
         if first.setdefault(key, record) != record:

@@ -75,7 +75,7 @@ def _load_later_stages() -> None:
 def evaluate_dataset(
     dataset: Dataset, options: Options, shared: Collection[str] | None = None, **checking: bool
 ) -> Evaluation:
-    """The part of an evaluation that follows loading.
+    """Edit, score and check a dataset that has been loaded.
 
     `shared` names the classes that several models share. `checking` is for `find_warnings`.
     """

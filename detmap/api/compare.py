@@ -43,7 +43,7 @@ def compare(
     prove: bool = False,
     **options: "Unpack[Keywords]",
 ) -> Comparison:
-    """Is model B really better than model A?
+    """Compare two models on one ground truth, and say whether B is really better than A.
 
     Both are scored on the same resamples of the images or videos, which gives an interval for
     B minus A.
@@ -144,7 +144,7 @@ def rank(
 
 
 def _is_result(model: Any) -> bool:
-    """A result brings its own ground truth, which may not be the others'."""
+    """Tell whether a model is a finished result, whose ground truth may not be the others'."""
     return isinstance(model, Result) or is_saved_result(model)
 
 

@@ -149,7 +149,10 @@ def _check_arguments(to: str, side: str | None, options: Options) -> None:
 
 
 def _guess_side(source: Any, options: Options) -> Side:
-    """If the source is neither, the error is that of the side which the options describe."""
+    """Tell whether a source holds labels or detections.
+
+    If it is neither, the error is that of the side which the options describe.
+    """
     has_layout = any(getattr(options, name) is not None for name in DETECTION_LAYOUT)
     if has_layout and _has_scores(source, options):
         return "dt"
@@ -183,7 +186,7 @@ def _has_scores(source: Any, options: Options) -> bool:
 NOT_CONVERTED = "not-converted"
 
 
-class _Source:
+class _Original:
     """What is being converted. It can be read under any geometry, in pixels and with its names."""
 
     def __init__(self, source: Any, side: Side, gt: Any, options: Options) -> None:
@@ -194,7 +197,7 @@ class _Source:
         self.dataset, self.own, self.sigmas = self._read(options.protocol.iou_type)
 
     def _read(self, iou_type: str) -> tuple[Dataset, Annotations, Any]:
-        """The joined dataset, the source's own side, and the sigmas that apply."""
+        """Give the joined dataset, the source's own side, and the sigmas that apply."""
         # Readers take LVIS's lists of classes only under rules that use them.
         is_first = iou_type == self._options.protocol.iou_type
         protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=is_first)
@@ -210,7 +213,7 @@ class _Source:
         return join(own, without_rows(own), options), own, own.sigmas
 
     def rows_as(self, table: Table, iou_type: str) -> Table | None:
-        """The same rows as the reader gives them under a geometry, if it can."""
+        """Give the same rows as the reader gives them under a geometry, if it can."""
         if iou_type not in self._reads:
             self._reads[iou_type] = self._read_other(iou_type)
         if (found := self._reads[iou_type]) is None:
@@ -238,8 +241,8 @@ class _Source:
 def gather(
     given: Any, side: Side, gt: Any, to: str, options: Options
 ) -> tuple[Export, list[InputWarning]]:
-    """The source as the writers take it, and the warnings about it so far."""
-    source = _Source(given, side, gt, options)
+    """Read the source as the writers take it, with the warnings about it so far."""
+    source = _Original(given, side, gt, options)
     if options.sigmas is None:
         options = options._replace(sigmas=source.sigmas)
     dataset, notes = prepare(source.dataset, options), list(source.dataset.notes)
@@ -295,7 +298,7 @@ def gather(
 
 
 def _with_stated_boxes(table: Table, stated: Table | None, iou_type: str) -> Table:
-    """The boxes as the source has them, where a geometry has put its shapes' extents."""
+    """Restore the source's boxes, where a geometry has put its shapes' extents in their place."""
     if stated is None:
         return table
     if geometry(iou_type).is_ground_plan:
@@ -316,7 +319,7 @@ def _own_sigmas(options: Options) -> list[float] | None:
 def _areas_of_boxes(
     dataset: Dataset, table: Table, masked: Table | None, options: Options
 ) -> list[InputWarning]:
-    """COCO has one area for both the box and the mask. Say so if that moves an object's size."""
+    """Warn if an object's mask lies in another size range than its box, as COCO holds one area."""
     if masked is None or table.area is not None:
         return []
     no_rows = replace(masked.take(np.empty(0, np.intp)), scores=np.empty(0))
@@ -340,7 +343,7 @@ def _areas_of_boxes(
 def _known_to(
     gt: Dataset, dataset: Dataset, to: str, options: Options, notes: list[InputWarning]
 ) -> Dataset:
-    """Only the ground truth's own images and classes, so that both convert to the same numbers."""
+    """Keep only the ground truth's images and classes, so that both convert to the same numbers."""
     image_ids = set(gt.images.ids)
     images = np.array([each in image_ids for each in dataset.images.ids], bool)
     images |= to != "coco"  # an image without labels has a name, but no id
@@ -372,7 +375,7 @@ def _known_to(
 
 
 def differences(export: Export, written: Written) -> list[str]:
-    """How the output would be misread, as phrases that complete "detmap would read it"."""
+    """Say how the output would be misread, as phrases that complete "detmap would read it"."""
     rows = np.arange(len(export.table)) if written.rows is None else written.rows
     if not len(rows):
         return []

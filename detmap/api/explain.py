@@ -48,7 +48,7 @@ def explain(
     end: ProtocolName | Protocol | None = None,
     **options: "Unpack[Keywords]",
 ) -> Explanation | Survey:
-    """Why do two tools disagree? Walk from one protocol to another, a rule at a time.
+    """Show why two tools disagree, by going from one protocol to another a rule at a time.
 
     Parameters
     ----------

@@ -77,7 +77,7 @@ def evaluate_models(gt: Any, models: Iterable[Any], options: Options) -> Iterato
 
 
 def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[InputWarning]:
-    """A saved result keeps the options that it was scored with, which another model may lack."""
+    """Refuse or warn of the options in which a saved result differs from another model."""
     for name in RECORDED:
         ours, theirs = first.get(name), other.get(name)
         if name == "only_images" and ours and theirs:  # a saved result has no absolute paths
@@ -96,7 +96,7 @@ def _differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator
 def _evaluate_again(
     old: Evaluation, options: Options, shared: Collection[str] | None
 ) -> Evaluation:
-    """A finished evaluation under the caller's options. Its own hold where none is given."""
+    """Score a finished evaluation under the caller's options. Its own hold where none is given."""
     defaults = Options()
     given = {
         name: value
@@ -140,7 +140,10 @@ def _evaluate_again(
 
 
 def _require_ground_truth(gt: Any, old: Evaluation, options: Options) -> None:
-    """Where no model is read against the ground truth, nothing else would notice a wrong one."""
+    """Refuse saved results of another ground truth.
+
+    Where no model is read against it, nothing else would notice.
+    """
     labels = load_ground_truth(gt, options._replace(protocol=old.scoring.protocol))
     ours, theirs = (
         set(map(tuple, np.round(dataset.objects.boxes_as("xyxy"), 2).tolist()))

@@ -119,7 +119,7 @@ class BaseResult(Presentable):
         return self._for_each_size_and_cap("scores")
 
     def curve(self, name: str | None = None, *, iou: float | None = None) -> Curve:
-        """One class's precision-recall curve, or with no name the mean over classes.
+        """Give one class's precision-recall curve, or with no name the mean over classes.
 
         `iou` is one of the protocol's thresholds, by default 0.5 if it has that.
         """
@@ -147,7 +147,7 @@ class BaseResult(Presentable):
         return {"map": self.map, "summary": self.summary, "per_class": per_class}
 
     def scalars(self, prefix: str = "", *, per_class: bool = True) -> dict[str, float]:
-        """A flat dict of finite floats, for any logger. Undefined figures are left out.
+        """Give a flat dict of finite floats, for any logger. Undefined figures are left out.
 
         The keys are `mAP`, the other figures of `summary`, and each class's, as in `AP/dog`.
         MLflow's limits decide the rest:
@@ -303,7 +303,7 @@ class Result(BaseResult):
         attributes: bool = True,
         iou: float | None = None,
     ) -> "MatchTable":
-        """A row per detection and per missed object, with its outcome and its type of error.
+        """List every detection and missed object, with its outcome and its type of error.
 
         Parameters
         ----------
@@ -328,7 +328,7 @@ class Result(BaseResult):
 
     @public_method
     def audit(self, *, iou: float | None = None) -> "Audit":
-        """Likely label errors, each with a suggested fix, and the images to relabel first.
+        """Find likely label errors, each with a suggested fix, and the images to relabel first.
 
         The detections should come from a model that was not trained on these images.
         """
@@ -363,7 +363,7 @@ class Result(BaseResult):
         top: int = 10,
         iou: float | None = None,
     ) -> "Errors":
-        """Where mAP is lost: TIDE's six error types, with the images to look at first.
+        """Show where mAP is lost: TIDE's six error types, with the images to look at first.
 
         Parameters
         ----------
@@ -404,28 +404,28 @@ class Result(BaseResult):
         confidence: float | None = None,
         iou: float | None = None,
     ) -> "Calibration":
-        """Confidence against precision, for all detections or those of at least `confidence`."""
+        """Compare confidence with precision, for the detections of at least `confidence`."""
         from detmap.analysis.errors.calibration import calibration
 
         return calibration(self._at_iou(iou), bins, confidence)
 
     @public_method
     def miss_rate(self, *, iou: float | None = None) -> "MissRate":
-        """Miss rate against false positives per image, and its log-average."""
+        """Give the miss rate against false positives per image, and its log-average."""
         from detmap.analysis.fppi import miss_rate
 
         return miss_rate(self._at_iou(iou))
 
     @public_method
     def froc(self, *, iou: float | None = None) -> "Froc":
-        """Sensitivity against false positives per image, and its mean at 1/8 to 8 per image."""
+        """Give sensitivity against false positives per image, and its mean at 1/8 to 8."""
         from detmap.analysis.fppi import froc
 
         return froc(self._at_iou(iou))
 
     @public_method
     def lrp(self) -> "Lrp":
-        """Optimal localisation-recall-precision error and its three parts. Lower is better."""
+        """Give the optimal localisation-recall-precision error and its parts. Lower is better."""
         from detmap.analysis.lrp import find_lrp
 
         return find_lrp(self._evaluation.scoring)
@@ -439,7 +439,7 @@ class Result(BaseResult):
         confidence: float | None = None,
         iou: float | None = None,
     ) -> "Slices":
-        """The figures for each value of an attribute of the images or the objects.
+        """Give the figures for each value of an attribute of the images or the objects.
 
         Parameters
         ----------
@@ -474,7 +474,7 @@ class Result(BaseResult):
         group_by: str | None = None,
         tags: PathLike | Mapping[Any, Any] | None = None,
     ) -> "Intervals":
-        """Intervals for the mAP and each class's AP that test sets of this size should give.
+        """Give intervals for the mAP and each class's AP that test sets of this size should have.
 
         Parameters
         ----------
@@ -504,7 +504,7 @@ class Result(BaseResult):
         fail_if_drop: float | str | Mapping[str, float] | None = None,
         prove: bool = False,
     ) -> "Comparison":
-        """`detmap.compare` for results that exist, with this one as A and `other` as B.
+        """Compare this result, as A, with `other` as B. See `detmap.compare`.
 
         Both must come from the same ground truth, under the same rules.
         """
@@ -537,7 +537,7 @@ class Result(BaseResult):
         confidence: float | None = None,
         iou: float | None = None,
     ) -> "Figure":
-        """A matplotlib figure, which needs the `plot` extra.
+        """Draw a matplotlib figure, which needs the `plot` extra.
 
         Parameters
         ----------

@@ -21,7 +21,7 @@ from detmap.engine.matching import NOT_SCORED, BitLayout, Matches, Matching, mat
 from detmap.engine.ranking import CurveSpec, Ranking, count_objects, rank
 from detmap.engine.summary import DatasetCounts, MetricValue, Summary, class_mean
 from detmap.keywords import OPTIONS
-from detmap.native import Flags, Floats, Indices, IntGrid, Ints
+from detmap.native import Flags, Floats, Indices, Ints
 from detmap.options import Options
 from detmap.protocols import PROTOCOLS, MetricSpec, Protocol
 from detmap.run import option
@@ -144,8 +144,8 @@ class OwnScoring(Scoring):
         assert matches.matched_object is not None
         return matches._replace(
             bit_layout=layout,
-            hit=_packed(matches.hits(threshold)[None], layout),
-            ignored=_packed(matches.ignores(threshold)[None], layout),
+            hit=layout.pack([matches.hits(threshold)]),
+            ignored=layout.pack([matches.ignores(threshold)]),
             matched_object=matches.matched_object[:, threshold : threshold + 1],
         )
 
@@ -206,7 +206,7 @@ def chosen_classes(dataset: Dataset) -> Flags:
 def match_rows(
     dataset: Dataset, protocol: Protocol, takes_part: Flags, is_scored: Flags
 ) -> OwnMatches:
-    """The shared matcher's outcomes, for only the flagged objects and detections."""
+    """Run the shared matcher on only the flagged objects and detections."""
     objects, rows = np.flatnonzero(takes_part), np.flatnonzero(is_scored)
     part = replace(
         dataset, objects=dataset.objects.take(objects), detections=dataset.detections.take(rows)
@@ -236,26 +236,18 @@ def as_matches(
         scores=dataset.scores,
         # No cap applies after a benchmark's own, so the rank says only whether a row was scored.
         rank_in_image=np.where(outcomes.is_scored, np.int32(0), np.int32(NOT_SCORED)),
-        hit=_packed(outcomes.is_tp, layout),
-        ignored=_packed(outcomes.is_ignored | ~outcomes.is_scored, layout),
+        hit=layout.pack(outcomes.is_tp),
+        ignored=layout.pack(outcomes.is_ignored | ~outcomes.is_scored),
         counted=outcomes.counted[None],
         by_image=by_image,
         matched_object=outcomes.matched_object[None],
     )
 
 
-def _packed(flags: np.ndarray, layout: BitLayout) -> IntGrid:
-    words = np.zeros((layout.word_count, flags.shape[1]), np.int64)
-    for threshold, row in enumerate(flags):
-        word, offset = divmod(threshold, layout.per_word)
-        words[word] |= row.astype(np.int64) << offset
-    return words
-
-
 def rank_in_order(
     dataset: Dataset, protocol: Protocol, matches: Matches, tie_order: Indices | None = None
 ) -> Ranking:
-    """Equal scores rank as `tie_order` lists their rows, or by default by image."""
+    """Rank the matches. Equal scores follow the rows in `tie_order`, or by default their images."""
     objects = count_objects(dataset.objects.label, matches.counted, len(dataset.classes.ids))
     if tie_order is not None:
         matches = matches._replace(by_image=matches.by_image._replace(rows=tie_order))

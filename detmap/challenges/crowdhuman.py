@@ -110,7 +110,10 @@ def _boxes_of(record: Mapping[str, Any], side: Side, place: str) -> list[Any]:
 
 
 def _detection_key(first: Mapping[str, Any], own_key: str, origin: Origin) -> str:
-    """The tool takes the key as an argument, so detectors differ."""
+    """Find the key of the detections' boxes.
+
+    The tool takes it as an argument, so detectors differ.
+    """
     keys = [key for key, value in first.items() if isinstance(value, list) and len(value) == 4]
     if usual := [key for key in (own_key, "box") if key in first]:
         return usual[0]
@@ -167,7 +170,10 @@ def _place(path: str, ids: list[Id], starts: Ints, row: int) -> str:
 
 
 def _lines(ids: list[Id]) -> dict[Id, dict[str, int]]:
-    """CrowdHuman ranks equal scores by these, and the join sorts the images by id."""
+    """Record each image's line, by which CrowdHuman ranks equal scores.
+
+    The join sorts images by id.
+    """
     return {image: {"line": line} for line, image in enumerate(ids, 1)}
 
 
@@ -185,7 +191,7 @@ def _clipped(table: Table, sizes: FloatGrid) -> Table:
 
 
 def _tie_order(dataset: Dataset) -> Indices:
-    """By the image's line in the ground truth, and then in the order within the image."""
+    """Order the detections by their image's line in the ground truth, and then as given."""
     lines = np.arange(len(dataset.images.ids))
     if dataset.object_origin.format == "odgt" and (attributes := dataset.images.attributes()):
         lines = np.array([attributes.get(each, {}).get("line", 0) for each in dataset.images.ids])
@@ -193,7 +199,7 @@ def _tie_order(dataset: Dataset) -> Indices:
 
 
 def class_ap(starts: Ints, is_tp: Flags, objects: Ints) -> Floats:
-    """Trapezoids between the points of the raw curve, which has none at a recall of 0."""
+    """Give each class's AP by trapezoids on the raw curve, which has no point at a recall of 0."""
     ap = np.full(len(objects), np.nan)
     for label, (first, stop) in enumerate(itertools.pairwise(starts)):
         if objects[label]:
@@ -204,7 +210,10 @@ def class_ap(starts: Ints, is_tp: Flags, objects: Ints) -> Floats:
 
 
 def _miss_rate(is_tp: Flags, objects: int, images: int) -> float:
-    """Each rate is read at the first point that reaches it, or else at the last."""
+    """Give the log-average miss rate.
+
+    Each rate is read at the first point that reaches it, or else at the last.
+    """
     if not len(is_tp):
         return 1.0
     points = ((~is_tp).cumsum() / images).searchsorted(FALSE_POSITIVES_PER_IMAGE)

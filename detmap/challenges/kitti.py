@@ -142,7 +142,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _in_split(files: LabelFiles, split: str) -> LabelFiles:
-    """`split` is a file that lists frames, or the name of one in an ImageSets folder nearby."""
+    """Keep the frames of a split.
+
+    It is a file that lists them, or the name of one in an ImageSets folder nearby.
+    """
     above = (os.path.join(files.source, *[os.pardir] * levels) for levels in (1, 2, 3))
     places = [split, *(os.path.join(each, "ImageSets", f"{split}.txt") for each in above)]
     if (listing := next(filter(is_file, places), None)) is None:
@@ -160,7 +163,7 @@ def _in_split(files: LabelFiles, split: str) -> LabelFiles:
 
 
 def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
-    """The numbers after each line's class."""
+    """Give the numbers after each line's class."""
     counts = lines.stop - lines.first - 1
     lines.refuse(
         (counts > SCORE + 1) & (lines.kinds[np.minimum(lines.first + 2, lines.stop - 1)] == WORD),
@@ -182,14 +185,14 @@ def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
 
 
 def _classes(lines: Lines, is_official: bool) -> tuple[Indices, Classes]:
-    """Names that differ only in case are one class."""
+    """Number the lines' classes. Names that differ only in case are one class."""
     codes, names = lines.texts(lines.first, lines.first)
     spelling = {name.lower(): name for name in reversed(names)} | (SPELLINGS if is_official else {})
     return number_labels(codes, [spelling[name.lower()] for name in names])
 
 
 def _has_measure(fields: FloatGrid, iou_type: str) -> Flags:
-    """Whether each line has real values, and not placeholders, for this kind of overlap."""
+    """Tell whether each line has real values, and not placeholders, for this kind of overlap."""
     if iou_type not in ("bev", "3d"):
         return fields[:, LEFT] >= 0
     position, size = (
@@ -199,7 +202,10 @@ def _has_measure(fields: FloatGrid, iou_type: str) -> Flags:
 
 
 def _cuboids(fields: FloatGrid) -> FloatGrid:
-    """As in the devkit, a placeholder of -1 spans a metre from above, and has no height."""
+    """Make cuboids from the lines' fields.
+
+    As in the devkit, a placeholder of -1 spans a metre from above, and has no height.
+    """
     height = np.maximum(fields[:, HEIGHT], 0)
     centre = fields[:, X], fields[:, Z], height / 2 - fields[:, Y]
     sides = np.abs(fields[:, [LENGTH, WIDTH]])
@@ -235,7 +241,7 @@ class Contest(NamedTuple):
     is_pardoned: Flags  # by a DontCare region
 
 
-class Samples(NamedTuple):
+class CutCurves(NamedTuple):
     """A value for each cut, and 0 past the last."""
 
     precision: Floats
@@ -248,7 +254,7 @@ def subset(pairs: Pairs, chosen: np.ndarray) -> Pairs:
 
 
 def take_by_score(pairs: Pairs, scores: Floats, available: Flags) -> Pairs:
-    """The pairs that form when each object in turn takes its best-scoring free detection."""
+    """Give the pairs that form when each object in turn takes its best-scoring free detection."""
     is_taken = np.zeros(len(pairs.object), bool)
     _take_best(pairs, scores[pairs.detection], available.copy(), is_taken)
     return subset(pairs, np.flatnonzero(is_taken))
@@ -282,8 +288,8 @@ class CutScorer:
         self._gains[:, SIMILARITY] = contest.counted[pairs.object] * (1 + np.cos(turn)) / 2
         self._gains[:, NOT_FALSE] = ~contest.is_pardoned[pairs.detection]
 
-    def samples(self, kept: Flags) -> Samples:
-        """`kept` has a flag per frame.
+    def samples(self, kept: Flags) -> CutCurves:
+        """Sample the curves on the frames flagged in `kept`.
 
         With fewer objects than steps, AP grows with their number. Some of the frames then get
         their share of the steps, so that they estimate the figure of all.
@@ -291,7 +297,7 @@ class CutScorer:
         objects = int(np.count_nonzero(kept[self._counted_image]))
         share = int(np.count_nonzero(kept)) / max(len(kept), 1)
         steps = min(max(objects, round(RECALL_STEPS * share), 1), RECALL_STEPS)
-        samples = Samples(*np.zeros((3, steps + 1)))
+        samples = CutCurves(*np.zeros((3, steps + 1)))
         noted, may_be_false = (
             scores[kept[image]] for image, scores in (self._noted, self._may_be_false)
         )
@@ -305,7 +311,7 @@ class CutScorer:
         for curve, column in (samples.precision, TRUE_POSITIVES), (samples.orientation, SIMILARITY):
             curve[:count] = np.maximum.accumulate((tallies[:, column] / judged)[::-1])[::-1]
         nearest = np.linspace(0, steps, RECALL_STEPS + 1).round().astype(np.intp)
-        return Samples(*(curve[nearest] for curve in samples))
+        return CutCurves(*(curve[nearest] for curve in samples))
 
 
 @helper
@@ -332,7 +338,7 @@ def _take_best(pairs: Pairs, merit: Floats, is_free: Flags, is_taken: Flags) -> 
 
 @kernel
 def _choose_cuts(noted: Floats, objects: int, cuts: Floats) -> int:
-    """Of the falling scores, those whose recall is nearest to each step. Gives their count."""
+    """Fill `cuts` with the falling scores whose recall is nearest to each step, and count them."""
     count, level = 0, 0.0
     for rank in range(1, len(noted) + 1):
         is_next_nearer = (rank + 1) / objects - level < level - rank / objects
@@ -347,7 +353,7 @@ def _choose_cuts(noted: Floats, objects: int, cuts: Floats) -> int:
 def _tally_cuts(
     pairs: Pairs, scores: Floats, gains: FloatGrid, cuts: Floats, is_free: Flags, tallies: FloatGrid
 ) -> None:
-    """At each cut, each object in turn takes the free detection that overlaps it most."""
+    """Tally each cut. Each object in turn takes the free detection that overlaps it most."""
     for cut in range(len(cuts)):
         for pair in range(len(scores)):
             is_free[pairs.detection[pair]] = scores[pair] >= cuts[cut]
@@ -397,7 +403,7 @@ def _pixel_heights(table: Table) -> Floats:
 
 
 def _overlapping_pairs(dataset: Dataset, protocol: Protocol) -> Pairs:
-    """Across classes, since a short detection takes part whatever its class."""
+    """Find overlapping pairs of any classes. A short detection takes part whatever its class."""
     finder = PairFinder(dataset, protocol, None, dataset.objects.flagged(IGNORE_REGION))
     least = max(min(protocol.class_thresholds), ANY_OVERLAP)
 
@@ -412,7 +418,7 @@ def _overlapping_pairs(dataset: Dataset, protocol: Protocol) -> Pairs:
 
 
 def _contests(dataset: Dataset, protocol: Protocol, pairs: Pairs, label: int) -> Iterator[Contest]:
-    """One class at each level."""
+    """Give one class's pairs and counted objects at each level of difficulty."""
     names = [name.lower() for name in dataset.classes.display_names()]
     threshold = protocol.class_thresholds[CLASSES.index(names[label])]
     objects, detections = dataset.objects, dataset.detections

@@ -93,7 +93,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
-    """Detections may stop after the class, since the last two numbers are not used."""
+    """Read and check the lines' numbers.
+
+    Detections may stop after the class, since the last two numbers are not used.
+    """
     counts = lines.stop - lines.first - (lines.kinds[lines.stop - 1] == EMPTY)
     width = FIELD_COUNT if side == "gt" else TRUNCATION
     lines.refuse((counts != FIELD_COUNT) & (counts != width), LAYOUT)
@@ -150,7 +153,7 @@ def outside_regions(dataset: Dataset) -> tuple[Flags, Flags, list[int]]:
 
 
 def _covered_shares(boxes: FloatGrid, regions: FloatGrid, size: Floats) -> Floats:
-    """The share of each box's pixels in the union of the regions. Pixels count from 1.
+    """Give the share of each box's pixels in the union of the regions. Pixels count from 1.
 
     The regions' edges cut the image into cells, each of which is all covered or not at all.
     """
@@ -182,7 +185,10 @@ def _scored_classes(dataset: Dataset) -> Flags:
 
 
 def _census(dataset: Dataset, takes_part: Flags) -> Callable[[Flags], tuple[Ints, Ints]]:
-    """For some images: each class's objects, ignored ones included, and the images that hold it."""
+    """Give a function that counts each class's objects, and the images that hold it.
+
+    It takes a flag per image. Ignored objects are included.
+    """
     objects, class_count = dataset.objects, len(dataset.classes.ids)
     rows = np.flatnonzero(takes_part & ~objects.flagged(EXCLUDED))
     keys = objects.image[rows].astype(np.int64) * class_count + objects.label[rows]
@@ -207,7 +213,10 @@ def _class_ap(ignored: Ints, starts: Ints, is_tp: Flags, objects: Ints) -> Float
 
 
 def _tie_order(dataset: Dataset) -> np.ndarray:
-    """By file name, and then by line. The images' own order takes numbers by their value."""
+    """Order the detections by file name, then by line.
+
+    The images' own order takes numbers by their value.
+    """
     names = [f"{name}.txt" for name in dataset.images.display_names()]
     place = np.argsort(np.argsort(names, kind="stable"))
     return place[dataset.detections.image].argsort(kind="stable").astype(np.int32)

@@ -66,7 +66,9 @@ def find_warnings(
     thorough: bool = False,
     with_detections: bool = True,
 ) -> list[InputWarning]:
-    """`unfiltered` is the dataset before any images or classes were left out of `scoring`.
+    """Run the checks.
+
+    `unfiltered` is the dataset before images or classes were left out of `scoring`.
 
     A `thorough` search reads every row rather than a sample, and adds the slower checks.
     """

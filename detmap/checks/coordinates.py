@@ -24,7 +24,7 @@ SHIFTS = (0.25, -0.25)  # as shares of a box's size
 
 
 def resizings(evidence: Evidence) -> list[Hypothesis]:
-    """The usual ways to fit an image in a square, for the likeliest squares."""
+    """Propose the usual ways to fit an image in a square, for the likeliest squares."""
     unfiltered, table, origin = evidence.unfiltered, evidence.dt.table, evidence.dt.origin
     sizes = unfiltered.images.sizes
     if sizes is None or not unfiltered.in_pixels or np.isnan(sizes).any():
@@ -57,7 +57,10 @@ def resizings(evidence: Evidence) -> list[Hypothesis]:
 
 
 def shift_explains(evidence: Evidence, resized_map: float) -> bool:
-    """A slight scaling also helps a detector whose boxes are all off by a share of their size."""
+    """Tell whether a mere shift scores as well as resizing.
+
+    A slight scaling also helps a detector whose boxes are all off by a share of their size.
+    """
     unfiltered = evidence.unfiltered
     boxes = unfiltered.detections.boxes_as("xywh")
     sizes = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
@@ -72,7 +75,7 @@ def shift_explains(evidence: Evidence, resized_map: float) -> bool:
 
 
 def _reach(evidence: Evidence, table: Table, units: Floats) -> float:
-    """How far right or down all but a few boxes go, in each image's unit."""
+    """Find how far right or down all but a few boxes go, in each image's unit."""
     corners = convert_boxes(evidence.sample(table.boxes), table.box_format, "xyxy")
     furthest = corners[:, 2:].max(axis=1) / units[evidence.sample(table.image)]
     return float(np.sort(furthest)[len(furthest) * 99 // 100])
@@ -98,7 +101,7 @@ NEAR_ONE = 0.6
 
 
 def thousandths(evidence: Evidence) -> list[Hypothesis]:
-    """Vision-language models write 0 to 1000 on both axes, and some put y first."""
+    """Propose that boxes run from 0 to 1000, perhaps y first, as language models write them."""
     sizes, table = evidence.unfiltered.images.sizes, evidence.dt.table
     if sizes is None or not evidence.unfiltered.in_pixels or not len(table):
         return []
@@ -120,7 +123,7 @@ def thousandths(evidence: Evidence) -> list[Hypothesis]:
 
 
 def nearly_pixels(evidence: Evidence) -> Warnings:
-    """In images of about 1000 pixels, thousandths still match at loose thresholds."""
+    """Warn of thousandths in images of about 1000 pixels, where they still match loosely."""
     sizes = evidence.unfiltered.images.sizes
     if sizes is None or not evidence.geometry.is_box or len(evidence.gt.table) < FEWEST_BOXES:
         return
@@ -142,7 +145,9 @@ def _in_pixels(sizes: FloatGrid, order: list[int], dataset: Dataset) -> Dataset:
 
 
 def has_corners_as_sizes(evidence: Evidence, side: SideTable) -> bool:
-    """For images of unknown size: x / w and y / h often come near 1, but never pass it.
+    """Tell whether sizes are really corners: x / w and y / h often come near 1, but never pass it.
+
+    It is for images of unknown size.
 
     Large objects also have w above x, but those ratios thin out well before 1.
     """
@@ -178,7 +183,7 @@ ENOUGH_BOXES = 10
 
 
 def layouts(evidence: Evidence) -> Warnings:
-    """Boxes in another layout or unit than the one they were read in."""
+    """Warn of boxes in another layout or unit than the one they were read in."""
     sides = [side for side in (evidence.dt, evidence.gt) if len(side.table)]
     if not evidence.geometry.is_box:
         if overflowing := [side for side in sides if _fits_only_as_corners(evidence, side)]:
@@ -253,7 +258,10 @@ def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
 
 
 def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
-    """In a text line, a score looks like a coordinate if both are fractions, or in per cent."""
+    """Propose that the score stands at the other end of the box.
+
+    In a text line, a score looks like a coordinate if both are fractions, or in per cent.
+    """
     side, sizes = evidence.dt, evidence.unfiltered.images.sizes
     if side.origin.score_position is None or evidence.options.score_position:
         return []
@@ -319,7 +327,10 @@ def _are_centres(boxes: FloatGrid) -> bool:
 
 
 def _suggests_other_layout(evidence: Evidence, side: SideTable) -> bool:
-    """Corners are always in order, and other layouts seldom are."""
+    """Tell whether the boxes contradict their layout.
+
+    Corners are always in order, and others seldom.
+    """
     return _are_corners(evidence.sampled_boxes(side)) != (side.table.box_format == "xyxy")
 
 
@@ -364,7 +375,7 @@ def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bo
 
 
 def _image_sizes(evidence: Evidence, side: SideTable) -> FloatGrid | None:
-    """The sizes that scaling one side would use, if all are to be had."""
+    """Give the sizes that scaling one side would use, if all are to be had."""
     from detmap.joining.coordinates import in_pixels
 
     is_gt = side is evidence.gt
@@ -431,7 +442,7 @@ LARGE_BOX = 100  # square pixels
 
 
 def stray_fractions(evidence: Evidence) -> Warnings:
-    """Fractions in only some records, as after a merge, or in shapes other than boxes."""
+    """Warn of fractions in only some records, as after a merge, or in shapes other than boxes."""
     unfiltered = evidence.unfiltered
     sides = [side for side in (evidence.gt, evidence.dt) if len(side.table)]
     in_fractions = [looks_like_fractions(evidence, side) for side in sides]
@@ -452,7 +463,10 @@ def stray_fractions(evidence: Evidence) -> Warnings:
 def _in_fractions(
     table: Table, boxes: FloatGrid, rows: Callable[[Any], np.ndarray] = np.asarray
 ) -> Flags:
-    """A box that was clipped to the image's corner is as small, but has zeros."""
+    """Flag the boxes and poses that look like fractions.
+
+    A box that was clipped to the image's corner is as small, but has zeros.
+    """
     is_tiny = np.asarray(((boxes > 0) & (boxes < 1)).all(axis=1))
     if "keypoints" in table.shapes:
         poses = rows(table.shapes["keypoints"])
@@ -463,7 +477,10 @@ def _in_fractions(
 
 
 def empty_masks(evidence: Evidence) -> Warnings:
-    """A model's masks are empty now and then, and so are those of labels a pixel wide."""
+    """Warn of masks that are empty by mistake.
+
+    A model's are empty now and then, and so are those of labels a pixel wide.
+    """
     if not evidence.geometry.is_raster:
         return
     for side in (evidence.gt, evidence.dt):

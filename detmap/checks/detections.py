@@ -44,7 +44,7 @@ FAILING_AP, SOUND_AP = 0.02, 0.2
 
 
 def class_numbering(evidence: Evidence) -> Warnings:
-    """Detections whose class ids follow another scheme than the ground truth's."""
+    """Warn of detections whose class ids follow another scheme than the ground truth's."""
     unfiltered = evidence.unfiltered
     has_unlisted = unfiltered.classes.listed is not None and not unfiltered.classes.listed.all()
     if evidence.is_class_agnostic or len(unfiltered.classes.ids) < 2:
@@ -69,7 +69,7 @@ def class_numbering(evidence: Evidence) -> Warnings:
 
 
 def _changes(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> dict[int, int]:
-    """What a hypothesis makes of each detected class that it keeps, commonest first."""
+    """Map each detected class that a hypothesis keeps to its new one, commonest first."""
     table = dataset.detections
     changed = apply(replace(dataset, detections=replace(table, position=None))).detections
     before = table.label[changed.positions()]
@@ -79,7 +79,7 @@ def _changes(dataset: Dataset, apply: Callable[[Dataset], Dataset]) -> dict[int,
 
 
 def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -> str:
-    """The very option that gives each detected class its right label, where there is one."""
+    """Build the option that corrects the class ids, if there is one."""
     ids, names = canonical_ids(dataset.classes.ids), dataset.classes.display_names()
     moved = {names[old]: names[new] for old, new in label_of.items() if old != new}
     labelled = {names[label] for label in np.unique(dataset.objects.label).tolist()}
@@ -121,7 +121,7 @@ def _give(keyword: str, mapping: Mapping[Any, str | None]) -> str:
 
 
 def _schemes(dataset: Dataset) -> list[Hypothesis]:
-    """The usual other numberings, each once."""
+    """Propose each of the usual other ways to number the classes."""
     classes = dataset.classes
     ids = canonical_ids(classes.ids)
     is_known = classes.listed
@@ -163,7 +163,7 @@ def _relabel_by_votes(protocol: Protocol, dataset: Dataset) -> Dataset:
 
 
 def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
-    """For each detected class, the class of the objects that its detections mostly lie on."""
+    """Map each detected class to the class of the objects that its detections mostly lie on."""
     objects, detections = dataset.objects, dataset.detections
     merged = replace(
         dataset,
@@ -189,7 +189,7 @@ def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
 
 
 def mixed_up_classes(evidence: Evidence) -> Warnings:
-    """A few classes that are named or numbered wrongly, while the others keep the mAP up."""
+    """Warn of a few classes that are named or numbered wrongly, while the rest hold up the mAP."""
     scoring, protocol = evidence.scoring, evidence.protocol
     if evidence.is_poor or protocol.verified_only:
         return
@@ -231,7 +231,7 @@ def mixed_up_classes(evidence: Evidence) -> Warnings:
 
 
 def one_class(evidence: Evidence) -> Warnings:
-    """A model without classes, or one whose classes were lost in saving."""
+    """Warn of a model without classes, or one whose classes were lost in saving."""
     scoring = evidence.scoring
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
     if np.count_nonzero(detections) != 1 or not objects[detections == 0].any():
@@ -249,7 +249,7 @@ def one_class(evidence: Evidence) -> Warnings:
 
 
 def unknown_classes(evidence: Evidence) -> Warnings:
-    """Detections of classes that the ground truth does not list, which scoring leaves out."""
+    """Warn of detections whose class the ground truth does not list, which are left out."""
     classes, table = evidence.unfiltered.classes, evidence.dt.table
     if classes.listed is None or classes.listed.all() or evidence.challenge.keeps_other_classes:
         return
@@ -274,7 +274,7 @@ SHORTEST_NAME = 3  # a shorter one would be part of many others
 
 
 def shifted_image_ids(evidence: Evidence) -> Warnings:
-    """Images counted from 0 on one side and from 1 on the other.
+    """Warn of images counted from 0 on one side and from 1 on the other.
 
     In a video the neighbouring frame still matches well, so the sign there is an empty end.
     """
@@ -312,7 +312,10 @@ def shifted_image_ids(evidence: Evidence) -> Warnings:
 
 
 def _fits_better(other: Scoring, as_written: Scoring) -> bool:
-    """A neighbouring frame may match as many objects, only less tightly."""
+    """Tell whether another pairing of images finds more objects, or fits them more tightly.
+
+    A neighbouring frame may match as many, only loosely.
+    """
     is_tighter = other.summary.map >= max(TIGHTER_RATIO * as_written.summary.map, SOUND_AP)
     return finds_more_objects(other, as_written) or (
         is_tighter and count_tp(other) >= MANY_ROWS / 2
@@ -325,7 +328,7 @@ def _moved(dataset: Dataset, image_of: Indices) -> Dataset:
 
 
 def respelled_names(evidence: Evidence) -> Warnings:
-    """Images with only detections whose names nearly equal those of images with only objects."""
+    """Warn of images whose names are spelled a little differently on the two sides."""
     dataset, objects = evidence.scoring.dataset, evidence.objects_per_image
     if dataset.images.listed is not None:  # an unknown image was an error
         return
@@ -355,7 +358,7 @@ def respelled_names(evidence: Evidence) -> Warnings:
 
 
 def _alike(names: list[str], images: list[int], candidates: list[int]) -> Iterator[tuple[int, int]]:
-    """Each image with the candidate whose name is part of its own, or has the same numbers."""
+    """Pair each image with the candidate whose name is part of its own, or has the same numbers."""
     by_letters = {_letters(names[each]): each for each in candidates}
     by_numbers = {_numbers(names[each]): each for each in candidates}
     for image in images:
@@ -408,7 +411,7 @@ def no_detections(evidence: Evidence) -> Warnings:
 
 
 def nothing_matches(evidence: Evidence) -> Warnings:
-    """The last resort, for a figure near zero that no hypothesis explains."""
+    """Warn of a figure near zero that no hypothesis explains."""
     scoring, classes = evidence.scoring, evidence.unfiltered.classes
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
     if not scoring.summary.map < NEAR_ZERO or not detections.any():
@@ -476,7 +479,7 @@ def few_images(evidence: Evidence) -> Warnings:
 
 
 def _longest_gap(counts: np.ndarray) -> int:
-    """The most images in a row that have no detections."""
+    """Give the most images in a row that have no detections."""
     return int(np.diff(np.flatnonzero(counts), prepend=-1, append=len(counts)).max()) - 1
 
 
@@ -486,7 +489,10 @@ def _is_unlikely(gap: Any, missing: Any, others: Any, tries: int) -> Any:
 
 
 def _may_be_partial(counts: np.ndarray) -> bool:
-    """A quick test, since finding the videos may mean reading the images' records."""
+    """Tell quickly whether results may be partial.
+
+    Finding the videos may mean reading the images' records.
+    """
     total, missing = len(counts), len(counts) - np.count_nonzero(counts)
     if not missing or missing >= LARGE_SHARE * total or _looks_partial(counts):
         return bool(missing)
@@ -497,7 +503,7 @@ def _may_be_partial(counts: np.ndarray) -> bool:
 def _videos_without_results(
     dataset: Dataset, labelled: Flags, covered: Flags
 ) -> tuple[list[str], Flags]:
-    """The videos or folders that have objects and no detection at all, and their images."""
+    """Give the videos or folders that have objects and no detection at all, and their images."""
     from detmap.formats.attributes import videos_or_folders
 
     video, names = number_ids(videos_or_folders(dataset))
@@ -576,7 +582,7 @@ def cap(evidence: Evidence) -> Warnings:
 
 
 def never_predicted(evidence: Evidence) -> Warnings:
-    """Classes that the model does not seem to know, rather than rare ones that it missed."""
+    """Warn of classes that the model does not seem to know, as against rare ones it missed."""
     scoring, unfiltered = evidence.scoring, evidence.unfiltered
     dataset, objects = scoring.dataset, scoring.ranking.objects[0]
     is_missing = (objects > 0) & (scoring.ranking.detections == 0)
@@ -666,7 +672,7 @@ def score_range(evidence: Evidence) -> Warnings:
 
 
 def score_scales(evidence: Evidence) -> Warnings:
-    """Scores on two scales: many just below 1, few just above it, and many far above it."""
+    """Warn of scores on two scales: many just below 1, few just above it, and many far above it."""
     sample = evidence.sample(evidence.unfiltered.scores)
     if not len(sample) or sample.min() < 0 or not FAR_ABOVE_ONE < sample.max() <= PER_CENT:
         return
@@ -688,7 +694,7 @@ def score_scales(evidence: Evidence) -> Warnings:
 
 
 def inverted_scores(evidence: Evidence) -> Warnings:
-    """Scores such as distances or losses, where lower is better."""
+    """Warn of scores such as distances or losses, where lower is better."""
     matches = evidence.scoring.matches
     loosest = int(np.argmin(evidence.protocol.iou_thresholds))
     is_tp, is_ignored = (
@@ -723,7 +729,7 @@ def _ranks_better(other: Scoring, as_written: Scoring) -> bool:
 
 
 def duplicates(evidence: Evidence) -> Warnings:
-    """Detections that were saved twice, or else saved before non-maximum suppression."""
+    """Warn of detections that were saved twice, or else saved before non-maximum suppression."""
     yield from list(_exact_copies(evidence)) or _unsuppressed(evidence)
 
 
@@ -743,7 +749,7 @@ def _unsuppressed(evidence: Evidence) -> Warnings:
 
 
 def _duplicate_share(evidence: Evidence) -> float:
-    """Among the best detections of a few images, the share whose box lies on a better one's."""
+    """Give the share of a few images' best detections whose box lies on a better one's."""
     table, (rows, starts) = evidence.scoring.dataset.detections, evidence.scoring.matches.by_image
     images = np.flatnonzero(evidence.detections_per_image)
     if len(rows) < ENOUGH_ROWS:
@@ -765,7 +771,7 @@ def _duplicate_share(evidence: Evidence) -> float:
 
 
 def _exact_copies(evidence: Evidence) -> Warnings:
-    """Results that were saved twice, as when a second run appends to the first one's files."""
+    """Warn of results that were saved twice, as when a second run appends to the first."""
     dataset, best_first = evidence.scoring.dataset, evidence.scoring.matches.by_image.rows
     table = dataset.detections
 

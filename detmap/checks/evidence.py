@@ -46,7 +46,7 @@ class SideTable(NamedTuple):
     origin: Origin
 
     def locate(self, row: int | np.integer) -> str:
-        """Where a row of the table stands in the user's input."""
+        """Say where a row of the table stands in the user's input."""
         return self.origin.locate(self.table.position_of(int(row)))
 
 
@@ -75,11 +75,14 @@ class Evidence:
         self.is_class_agnostic = scored_classes == [MERGED_CLASS] != unfiltered.classes.ids
 
     def sample(self, column: np.ndarray) -> np.ndarray:
-        """Evenly spaced rows. An odd step does not pick the same one of each image's 100 rows."""
+        """Take evenly spaced rows.
+
+        An odd step does not pick the same one of each image's 100 rows.
+        """
         return column if self.thorough else column[:: len(column) // SAMPLE_ROWS | 1]
 
     def sampled_boxes(self, side: SideTable) -> FloatGrid:
-        """`sample` of a side's boxes, which many checks read. Its columns are contiguous."""
+        """Give a `sample` of a side's boxes, kept for all checks. Its columns are contiguous."""
         if side.field not in self._sampled_boxes:
             self._sampled_boxes[side.field] = np.asfortranarray(self.sample(side.table.boxes))
         return self._sampled_boxes[side.field]
@@ -92,7 +95,7 @@ class Evidence:
 
     @functools.cached_property
     def objects_per_image(self) -> Ints:
-        """For the images that were scored."""
+        """The number of objects in each image that was scored."""
         dataset = self.scoring.dataset
         return count_keys(dataset.objects.image, len(dataset.images.ids))
 
@@ -115,14 +118,14 @@ class Evidence:
         return merge_classes(dataset) if self.is_class_agnostic else dataset
 
     def would_be(self, other: Scoring) -> str:
-        """Such as "AP would be 0.149 rather than 0.021"."""
+        """Compare in words, as "AP would be 0.149 rather than 0.021"."""
         name, before, after = self.protocol.headline.name, self.scoring.summary, other.summary
         return f"{name} would be {format_figure(after.map)} rather than {format_figure(before.map)}"
 
     def best_hypothesis(
         self, hypotheses: Sequence[Hypothesis], is_better: Comparison | None = None
     ) -> tuple[Hypothesis, Scoring] | None:
-        """The hypothesis that scores best, with its scoring, if it clearly beats the input."""
+        """Give the hypothesis that scores best, with its scoring, if it clearly beats the input."""
         if not hypotheses or not len(self.unfiltered.detections):
             return None
         dataset, as_written = self._trial
@@ -142,7 +145,10 @@ class Evidence:
         return (hypothesis, scoring) if is_better(scoring, self.scoring) else None
 
     def _matches_more(self, hypothesis: Hypothesis) -> bool:
-        """A quick first test, at one threshold and without ranking, which most hypotheses fail."""
+        """Tell quickly whether a hypothesis matches more, at one threshold and without ranking.
+
+        Most fail this.
+        """
         dataset, as_written = self._trial
         matches = match(self._as_chosen(hypothesis.apply(dataset), self._loosest), self._loosest)
         return int(np.count_nonzero(matches.hits(0))) >= count_tp(as_written) + LEAST_NEW_TP
@@ -153,7 +159,7 @@ class Evidence:
 
     @functools.cached_property
     def _trial(self) -> tuple[Dataset, Scoring]:
-        """Few enough images that testing several hypotheses is cheap, and their scoring."""
+        """A sample of the images, on which hypotheses are cheap to test, and its scoring."""
         unfiltered = self.unfiltered
         step = len(unfiltered.detections) // TRIAL_DETECTIONS
         if step < 2:
@@ -200,18 +206,24 @@ def _among(every: Images | Classes, kept: Images | Classes) -> Flags | None:
 
 
 def count_tp(scoring: Scoring) -> int:
-    """True positives at the loosest threshold."""
+    """Count the true positives at the loosest threshold."""
     loosest = int(np.argmin(scoring.protocol.iou_thresholds))
     return int(np.count_nonzero(scoring.matches.hits(loosest)))
 
 
 def _merit(hypothesis: Hypothesis, scoring: Scoring) -> tuple[bool, float]:
-    """Plausibility comes first: misreading both sides alike can give the highest AP."""
+    """Give the key by which hypotheses rank.
+
+    Plausibility comes first, since misreading both sides alike can give the highest AP.
+    """
     return hypothesis.is_plausible, scoring.summary.map / LEAST_AP_RATIO**hypothesis.mistakes
 
 
 def finds_more_objects(other: Scoring, as_written: Scoring) -> bool:
-    """Chance can raise a weak model's AP too, but by few matches, and it harms as many classes."""
+    """Tell whether another reading finds clearly more objects.
+
+    Chance can raise a weak model's AP too, but by few matches, and it harms as many classes.
+    """
     before, after = np.nan_to_num(as_written.summary.map), other.summary.map
     if not after >= max(before * LEAST_AP_RATIO, before + LEAST_AP_GAIN):
         return False

@@ -43,7 +43,7 @@ def sizes_without_pixels(evidence: Evidence) -> Warnings:
 
 
 def unlisted(evidence: Evidence) -> Warnings:
-    """Objects on images, or of classes, that their own file does not list."""
+    """Warn of objects on images, or of classes, that their own file does not list."""
     unfiltered, table = evidence.unfiltered, evidence.gt.table
     for code, what, among, column in (
         ("objects-on-unlisted-images", "images", unfiltered.images, table.image),
@@ -172,7 +172,7 @@ def ignore_flags(evidence: Evidence) -> Warnings:
 
 
 def difficult_flags(evidence: Evidence) -> Warnings:
-    """VOC's and DOTA's difficult objects, under rules that count them."""
+    """Warn of VOC's and DOTA's difficult objects, under rules that count them."""
     protocol, table = evidence.protocol, evidence.gt.table
     if (
         protocol.difficult != ORDINARY
@@ -196,7 +196,7 @@ def difficult_flags(evidence: Evidence) -> Warnings:
 
 
 def federated_labels(evidence: Evidence) -> Warnings:
-    """Labels that cover only some classes in each image need rules that know it, and vice versa."""
+    """Warn if labels cover only some classes per image and the rules do not, or the reverse."""
     unfiltered, protocol = evidence.unfiltered, evidence.protocol
     source = evidence.gt.origin.source
     is_lvis = not {"r", "c", "f"}.isdisjoint(unfiltered.classes.frequencies or ())
@@ -228,7 +228,7 @@ MARKS = str.maketrans("", "", " _-'")
 
 
 def placeholder_classes(evidence: Evidence) -> Warnings:
-    """A class such as DontCare, which no model predicts, adds an AP of 0 to the mean."""
+    """Warn of a class such as DontCare, which no model predicts, and which adds an AP of 0."""
     scoring, unfiltered = evidence.scoring, evidence.unfiltered
     is_unpredicted = (scoring.ranking.objects[0] > 0) & (scoring.ranking.detections == 0)
     for label in np.flatnonzero(is_unpredicted).tolist() if scoring.dataset.classes.names else ():
@@ -249,7 +249,7 @@ def placeholder_classes(evidence: Evidence) -> Warnings:
 
 
 def zero_boxes(evidence: Evidence) -> Warnings:
-    """Converters write a box of zeros for an image without objects."""
+    """Warn of boxes of zeros, which converters write for an image without objects."""
     table = evidence.gt.table
     if not evidence.geometry.is_box or table.boxes[:, 2].all():
         return
@@ -264,7 +264,7 @@ def zero_boxes(evidence: Evidence) -> Warnings:
 
 
 def frequent_copies(evidence: Evidence) -> Warnings:
-    """A quick look for objects that are written twice. A thorough check finds even one."""
+    """Warn if a sample shows many objects written twice. A thorough check finds even one."""
     if evidence.thorough:
         return
     table, first = evidence.gt.table, slice(COPIES_SAMPLE)

@@ -53,7 +53,7 @@ SECONDS_TO_TIDY_UP = 1.0
 
 
 def run() -> NoReturn:
-    """The program: `main`, in a process that is ours to set up."""
+    """Run `main` as the program, in a process that is ours to set up."""
     interrupts: list[int] = []
     statuses: list[int] = []
     atexit.register(_leave, statuses)
@@ -108,7 +108,7 @@ def _set_up_process() -> None:
 
 
 def _enforce_interrupts() -> None:
-    """Ctrl-C unwinds as usual, but does not wait long for another thread or a library's loop."""
+    """End the process soon after Ctrl-C, if another thread or a library's loop holds it up."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
@@ -160,7 +160,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
-        """Each new argument makes a formatter, and one without a width imports much to find it."""
+        """Set the formatters' width.
+
+        Each argument makes one, which would import much to find it.
+        """
         any_width = functools.partial(argparse.HelpFormatter, width=80)
         super().__init__(formatter_class=any_width, **settings)
 
@@ -169,7 +172,7 @@ class _Parser(argparse.ArgumentParser):
         return super().parse_known_args(*arguments, **settings)
 
     def error(self, message: str) -> NoReturn:
-        """The message may quote a file's name."""
+        """Report a usage error with control characters escaped, as it may quote a file name."""
 
         super().error(escape_controls(message))
 
@@ -244,7 +247,10 @@ def _paths(args: argparse.Namespace, names: Sequence[str]) -> dict[str, str]:
 def _with_config(
     args: argparse.Namespace, words: Sequence[str], parser: argparse.ArgumentParser
 ) -> argparse.Namespace:
-    """A flag wins over the file. The command's own keys go through its parser, as flags would."""
+    """Add the config file's keys, where no flag is given.
+
+    The command's own go through its parser, as flags would.
+    """
     from detmap.config import read_config
 
     stored = read_config(args.config)

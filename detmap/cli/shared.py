@@ -45,7 +45,10 @@ def add_output_forms(parser: Any) -> None:
 
 
 def _settings(option: Option) -> dict[str, Any]:
-    """A flag that is not given is None, so that the keyword's default applies."""
+    """Give argparse's settings for an option.
+
+    A flag that is not given is None, so that the keyword's default applies.
+    """
     if option.default is False:
         return {"action": "store_true", "default": None, "help": option.help}
     default = "" if option.default is None else f" (default: {option.default})"
@@ -76,14 +79,14 @@ def add_group_by(parser: Any) -> None:
 
 
 def resampling_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of resampling. The unit may be a column of the tags."""
+    """Give the keywords of resampling. The unit may be a column of the tags."""
     return {
         name: getattr(args, name) for name in ("resamples", "level", "seed", "group_by", "tags")
     }
 
 
 def shared_keywords(args: argparse.Namespace, **overrides: Any) -> dict[str, Any]:
-    """The shared options that were given, as keywords of `detmap.evaluate`."""
+    """Give the shared options that were given, as keywords of `detmap.evaluate`."""
     values = {name: getattr(args, name, None) for name in OPTIONS if name != "config"}
     return {name: value for name, value in values.items() if value is not None} | overrides
 

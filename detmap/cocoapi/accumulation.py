@@ -73,12 +73,15 @@ def _shared_caps(params: Params, evaluated: Params) -> list[int]:
 
 
 def _positions(wanted: list, evaluated: list) -> list[int]:
-    """The indices in `wanted` of the evaluated ids. pycocotools indexes `evalImgs` with these."""
+    """Give the indices in `wanted` of the evaluated ids.
+
+    pycocotools indexes `evalImgs` with these.
+    """
     known = set(evaluated)
     return [position for position, each in enumerate(wanted) if each in known]
 
 
-class _Outcomes(NamedTuple):
+class _EntryContents(NamedTuple):
     """What the entries of all groups hold, end to end."""
 
     objects: Ints  # that recall counts, in each entry
@@ -88,7 +91,7 @@ class _Outcomes(NamedTuple):
     ignored: IntGrid
 
 
-def _read_dicts(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes:
+def _read_dicts(groups: list[list[Entry]], bit_layout: BitLayout) -> _EntryContents:
     entries = list(itertools.chain.from_iterable(groups))
     lengths = np.array([len(entry["dtScores"]) for entry in entries], np.int64)
     starts = offsets(lengths)[offsets([*map(len, groups)])]
@@ -105,11 +108,14 @@ def _read_dicts(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes:
     flags = [entry["gtIgnore"] for entry in entries]
     is_counted = np.concatenate([[], *filter(len, flags)]) == 0
     objects = np.diff(offsets(is_counted)[offsets([*map(len, flags)])])
-    return _Outcomes(objects, lengths, scores, hit, ignored)
+    return _EntryContents(objects, lengths, scores, hit, ignored)
 
 
-def _read_columns(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes | None:
-    """`_read_dicts` without filling the entries. None if any has been used, and so may differ."""
+def _read_columns(groups: list[list[Entry]], bit_layout: BitLayout) -> _EntryContents | None:
+    """Read as `_read_dicts` does, without filling the entries.
+
+    None if any has been used, and so may differ.
+    """
     entries: list[Any] = list(itertools.chain.from_iterable(groups))
     owners: list[Any] = [getattr(entry, "columns", None) for entry in entries]
     batches: list[EntryColumns] = list(dict.fromkeys(owners))
@@ -135,11 +141,11 @@ def _read_columns(groups: list[list[Entry]], bit_layout: BitLayout) -> _Outcomes
 
     objects = np.concatenate([batch.counted_objects() for batch in batches], axis=1)[size, cell]
     scores = np.concatenate([batch.scores for batch in batches])[rows]
-    return _Outcomes(objects, lengths, scores, of_own_size("hit"), of_own_size("ignored"))
+    return _EntryContents(objects, lengths, scores, of_own_size("hit"), of_own_size("ignored"))
 
 
-def _as_matches(outcomes: _Outcomes, group_starts: Ints, bit_layout: BitLayout) -> Matches:
-    """Each group is a class of its own. `group_starts` counts entries."""
+def _as_matches(outcomes: _EntryContents, group_starts: Ints, bit_layout: BitLayout) -> Matches:
+    """Make `Matches` in which each group is a class of its own. `group_starts` counts entries."""
     entry_starts = offsets(outcomes.lengths)
     rows = np.arange(entry_starts[-1], dtype=np.int32)
     group_lengths = np.diff(entry_starts[group_starts])
@@ -162,11 +168,7 @@ def _pack_bits(flags: Flags, bit_layout: BitLayout) -> IntGrid:
             f"evalImgs has {len(flags)} IoU thresholds but params has "
             f"{bit_layout.threshold_count}. Call evaluate again after changing iouThrs."
         )
-    words = np.zeros((bit_layout.word_count, flags.shape[1]), np.int64)
-    for threshold, row in enumerate(flags):
-        word, offset = divmod(threshold, bit_layout.per_word)
-        words[word] |= row.astype(np.int64) << offset
-    return words
+    return bit_layout.pack(flags)
 
 
 def _fill_arrays(all_curves: list[Curves], targets: list[tuple], params: Params) -> Arrays:

@@ -105,7 +105,10 @@ class COCO:
         return object.__getattribute__(self, name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "COCO":
-        """Training scripts copy the ground truth every epoch. Pickle copies records faster."""
+        """Copy the records through pickle, which is faster.
+
+        Training scripts do this every epoch.
+        """
         members = [value for name, value in vars(self).items() if name in MEMBERS]
         if not any(id(member) in memo for member in members):
             with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
@@ -130,7 +133,10 @@ class COCO:
     def getAnnIds(
         self, imgIds: Any = (), catIds: Any = (), areaRng: Any = (), iscrowd: Any = None
     ) -> list[Any]:
-        """The ids of the annotations that pass each filter given. `areaRng` excludes its ends."""
+        """Give the ids of the annotations that pass each filter given.
+
+        `areaRng` excludes its ends.
+        """
         if images := _one_or_many(imgIds):
             by_image = self.imgToAnns
             records = [record for image in images for record in by_image.get(image, ())]
@@ -144,7 +150,7 @@ class COCO:
         return [record["id"] for record in records]
 
     def getCatIds(self, catNms: Any = (), supNms: Any = (), catIds: Any = ()) -> list[Any]:
-        """The ids of the classes with these names, supercategories and ids."""
+        """Give the ids of the classes with these names, supercategories and ids."""
         filters = {"name": catNms, "supercategory": supNms, "id": catIds}
         if not any(map(_one_or_many, filters.values())) and (columns := _dataset_columns(self)):
             return listed_ids(columns.classes)
@@ -154,7 +160,7 @@ class COCO:
         return [record["id"] for record in records]
 
     def getImgIds(self, imgIds: Any = (), catIds: Any = ()) -> list[Any]:
-        """The ids, among `imgIds`, of the images that have every class in `catIds`."""
+        """Give the ids, among `imgIds`, of the images that have every class in `catIds`."""
         images, classes = _one_or_many(imgIds), _one_or_many(catIds)
         if not images and not classes:
             columns = _dataset_columns(self)
@@ -165,19 +171,19 @@ class COCO:
         return list(kept)
 
     def loadAnns(self, ids: Any = ()) -> list[Record]:
-        """The annotations with this id, or these ids."""
+        """Give the annotations with this id, or these ids."""
         return [self.anns[each] for each in _one_or_many(ids)]
 
     def loadCats(self, ids: Any = ()) -> list[Record]:
-        """The classes with this id, or these ids."""
+        """Give the classes with this id, or these ids."""
         return [self.cats[each] for each in _one_or_many(ids)]
 
     def loadImgs(self, ids: Any = ()) -> list[Record]:
-        """The images with this id, or these ids."""
+        """Give the images with this id, or these ids."""
         return [self.imgs[each] for each in _one_or_many(ids)]
 
     def loadRes(self, resFile: str | os.PathLike[str] | list[Record] | np.ndarray) -> "COCO":
-        """Results for this ground truth, from a path, a list or an (N, 7) array.
+        """Load results for this ground truth, from a path, a list or an (N, 7) array.
 
         As in pycocotools, the records of a list gain `id`, `area` and more, in place.
         """
@@ -210,7 +216,7 @@ class COCO:
         return dt
 
     def loadNumpyAnnotations(self, data: np.ndarray) -> list[Record]:
-        """Records from rows of image id, x, y, width, height, score and class id."""
+        """Make records from rows of image id, x, y, width, height, score and class id."""
         print(f"Converting ndarray to lists...\n{data.shape}")
         if data.shape[1:] != (7,):
             raise RefusedInput(f"an array of results must have shape (N, 7), got {data.shape}")
@@ -222,7 +228,7 @@ class COCO:
         ]
 
     def annToRLE(self, ann: Record) -> Record:
-        """An annotation's mask as compressed RLE."""
+        """Give an annotation's mask as compressed RLE."""
         from pycocotools import mask
 
         shape = ann["segmentation"]
@@ -234,7 +240,7 @@ class COCO:
         return mask.merge(encoded) if is_polygons else encoded
 
     def annToMask(self, ann: Record) -> np.ndarray:
-        """An annotation's mask as a (height, width) array of 0 and 1."""
+        """Give an annotation's mask as a (height, width) array of 0 and 1."""
         from pycocotools import mask
 
         return mask.decode(self.annToRLE(ann))
@@ -252,13 +258,16 @@ _OWN_METHODS = dict(vars(COCO))
 
 
 def overrides(instance: Any, own_methods: dict[str, Any], *names: str) -> bool:
-    """Whether a subclass, or a patch on the class or the instance, replaced any of these."""
+    """Tell whether a subclass, or a patch on the class or the instance, replaced any of these."""
     methods = {name: getattr(getattr(instance, name), "__func__", None) for name in names}
     return any(method is not own_methods[name] for name, method in methods.items())
 
 
 def unedited_columns(coco: Any, iou_type: str = "bbox") -> SideColumns | None:
-    """A file's columns, or None once its records may have been edited. `coco` is any COCO class."""
+    """Give a file's columns, or None once its records may have been edited.
+
+    `coco` is any COCO class.
+    """
     file = getattr(coco, "_file", None)
     if not isinstance(file, CocoFile) or not MEMBERS.isdisjoint(vars(coco)):
         return None
@@ -268,7 +277,7 @@ def unedited_columns(coco: Any, iou_type: str = "bbox") -> SideColumns | None:
 
 
 def _dataset_columns(coco: Any) -> SideColumns | None:
-    """`unedited_columns` of a whole dataset. A results file lists no images, so it gives None."""
+    """Give `unedited_columns` of a whole dataset, or None for results, which list no images."""
     columns = unedited_columns(coco)
     return columns if columns and columns.images.listed is not None else None
 
@@ -303,18 +312,18 @@ def _by_id(records: Iterable[Record]) -> dict[Any, Record]:
 
 
 def _one_or_many(values: Any) -> list[Any]:
-    """One value or many, as a new list. Unlike in an option, a comma in a name stays there."""
+    """Give one value or many, as a new list. Unlike in an option, a comma in a name stays there."""
     if hasattr(values, "tolist"):
         values = values.tolist()
     return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
 def _as_key(value: Any) -> Any:
-    """NumPy's scalars hash as the numbers that they are. Tensors and arrays do not."""
+    """Turn a tensor or an array into its number. NumPy's scalars already hash as numbers."""
     return value if isinstance(value, np.generic) or not hasattr(value, "item") else value.item()
 
 
 def _having(records: list[Record], key: str, values: Any) -> list[Record]:
-    """The records whose `key` is among `values`; all of them if there are no values."""
+    """Give the records whose `key` is among `values`; all of them if there are no values."""
     wanted = {_as_key(each) for each in _one_or_many(values)}
     return [record for record in records if record[key] in wanted] if wanted else records

@@ -179,7 +179,7 @@ class COCOeval:
         return objects, detections
 
     def computeIoU(self, imgId: Any, catId: Any) -> Any:
-        """The (detections, objects) IoUs of one image and class, or [] if it lacks either."""
+        """Give the (detections, objects) IoUs of one image and class, or [] if it lacks either."""
         objects, detections = self._cell(imgId, catId)
         if not objects or not detections:
             return []
@@ -194,7 +194,7 @@ class COCOeval:
         )
 
     def computeOks(self, imgId: Any, catId: Any) -> Any:
-        """As `computeIoU`, with keypoint similarities."""
+        """Compute keypoint similarities, as `computeIoU` does overlaps."""
         objects, detections = self._cell(imgId, catId)
         if not objects or not detections:
             return []
@@ -204,7 +204,7 @@ class COCOeval:
         return overlaps.reshape(len(detections), len(objects))
 
     def evaluateImg(self, imgId: Any, catId: Any, aRng: Any, maxDet: int) -> Entry | None:
-        """One entry of `evalImgs`, matched by the overlaps in `ious`."""
+        """Give one entry of `evalImgs`, matched by the overlaps in `ious`."""
         objects, detections = self._cell(imgId, catId)
         if not objects and not detections:
             return None
@@ -229,14 +229,20 @@ class SummaryLine(NamedTuple):
 
 
 def summary_lines(arrays: Mapping[str, Any], params: Params) -> Iterator[SummaryLine]:
-    """These come from `eval` rather than the matches, because subclasses fill it themselves."""
+    """Give the summary's lines.
+
+    They come from `eval` and not the matches, since subclasses fill it themselves.
+    """
     for metric in preset_for(params.iouType).summary:
         for cap in _caps(metric, params):
             yield _line(arrays[ARRAYS[metric.measure]], metric, cap, params)
 
 
 def _caps(metric: MetricSpec, params: Params) -> list[int]:
-    """As in pycocotools, the first AP and all keypoint figures use a fixed cap, not `maxDets`."""
+    """Give the caps at which a figure is printed.
+
+    As in pycocotools, the first AP and all keypoint figures use a fixed cap, not `maxDets`.
+    """
     if usual := metric.cap or (params.iouType == "keypoints" and preset_for("keypoints").main_cap):
         return [usual]
     if len(params.maxDets) < STATS_CAPS:

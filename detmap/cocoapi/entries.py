@@ -27,7 +27,7 @@ Entry = dict[str, Any]
 def matches_as_ids(
     matched_object: np.ndarray, dt_ids: Any, gt_ids: Any
 ) -> tuple[FloatGrid, FloatGrid]:
-    """`dtMatches` and `gtMatches` from the (thresholds, detections) object rows, or -1."""
+    """Make `dtMatches` and `gtMatches` from the (thresholds, detections) object rows, or -1."""
     dt_matches = np.zeros(matched_object.shape)
     gt_matches = np.zeros((len(matched_object), len(gt_ids)))
     threshold, detection = np.nonzero(matched_object >= 0)
@@ -97,7 +97,7 @@ def _rules(thresholds: tuple[float, ...]) -> AssignmentRules:
 def _match_objects(
     overlaps: FloatGrid, ignored: Flags, crowd: Flags, rules: AssignmentRules
 ) -> np.ndarray:
-    """The object that each detection takes at each threshold, or -1."""
+    """Give the object that each detection takes at each threshold, or -1."""
     (detections, objects), bit_layout = overlaps.shape, rules.bit_layout
     matched_object = np.full((1, bit_layout.threshold_count, detections), -1, np.int32)
     rows, columns = np.nonzero(overlaps >= rules.thresholds.min())
@@ -172,7 +172,7 @@ class EntryColumns:
         }
 
     def counted_objects(self) -> IntGrid:
-        """How many objects recall counts, by size range and cell."""
+        """Count how many objects recall counts, by size range and cell."""
         cells = len(self.image_ids)
         return np.array([np.bincount(self.gt_cells[row], minlength=cells) for row in self.counted])
 
@@ -192,7 +192,7 @@ class EntryColumns:
 
 
 def unpack_bits(words: IntGrid, bit_layout: BitLayout, size: int) -> Flags:
-    """A row of flags for each threshold."""
+    """Give a row of flags for each threshold."""
     thresholds = range(bit_layout.threshold_count)
     return np.array([bit_layout.read(words, threshold, size) for threshold in thresholds])
 

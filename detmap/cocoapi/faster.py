@@ -19,7 +19,7 @@ STEPS = ("_prepare", "computeIoU", "computeOks")
 
 
 def replacements(theirs: type) -> dict[str, Any]:
-    """The members to set on `COCOeval_faster`."""
+    """Give the members to set on `COCOeval_faster`."""
     own: Mapping[str, Any] = {name: getattr(theirs, name) for name in ("evaluate", "accumulate")}
 
     def evaluate(self: Any) -> None:
@@ -44,7 +44,10 @@ def replacements(theirs: type) -> dict[str, Any]:
 
 
 def _can_replace(evaluation: Any, theirs: type) -> bool:
-    """The answer must be the same for every batch, so it does not depend on the detections."""
+    """Tell whether detmap can do this evaluation.
+
+    The answer must be the same for every batch, so it does not depend on the detections.
+    """
     gt = evaluation.cocoGt
     return (
         evaluation.params.iouType in PRESETS

@@ -46,7 +46,10 @@ class SideColumns:
         return Ragged(*group_by(self.table.image, len(self.images.ids)))
 
     def select(self, image_ids: list[Any], class_ids: Sequence[Any]) -> tuple[Annotations, Indices]:
-        """These images and classes, numbered in this order, and the rows that were kept."""
+        """Keep these images and classes, numbered in this order.
+
+        Also gives the rows that were kept.
+        """
         numbers = np.array([self._image_numbers.get(image, -1) for image in image_ids], np.int32)
         known = np.flatnonzero(numbers >= 0)
         image_of = np.full(len(self.images.ids), -1, np.int32)
@@ -85,7 +88,7 @@ def _options(iou_type: str) -> Options:
 
 
 def listed_ids(among: Images | Classes) -> list[Any]:
-    """The ids that a file lists, without those that only its annotations name."""
+    """Give the ids that a file lists, without those that only its annotations name."""
     return [] if among.listed is None else list(itertools.compress(among.ids, among.listed))
 
 
@@ -116,7 +119,7 @@ class CocoFile:
         return content
 
     def columns(self, iou_type: str = "bbox") -> SideColumns | None:
-        """The columns that a geometry needs, or None if the caller must use `content`."""
+        """Give the columns that a geometry needs, or None if the caller must use `content`."""
         if iou_type not in self._columns:
             can_scan = self._columns["bbox"] is not None
             self._columns[iou_type] = self._scan(iou_type) if can_scan else None
@@ -131,7 +134,7 @@ class CocoFile:
 
 
 def _read(path: str) -> Bytes:
-    """A file's bytes, read on all threads, since that takes about as long as scanning them."""
+    """Read a file's bytes on all threads, since that takes about as long as scanning them."""
     if not os.path.isfile(path):
         return np.frombuffer(Path(path).read_bytes(), np.uint8)
     text = empty(os.path.getsize(path), np.uint8)

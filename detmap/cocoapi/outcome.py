@@ -44,7 +44,7 @@ class MatchedSides:
         return table.label.astype(np.int64) * len(self.params.imgIds) + table.image
 
     def _detection_order(self) -> tuple[Ints, Ints]:
-        """The rows under the cap, by cell and then best first, and the cell of each."""
+        """Give the rows under the cap, by cell and then best first, and the cell of each."""
         rank_in_image, cells = self.matches.rank_in_image, self._cells(self.dataset.detections)
         rows = np.flatnonzero(rank_in_image >= 0)
         rows = rows[np.lexsort((rank_in_image[rows], cells[rows]))]

@@ -93,17 +93,17 @@ def _protocol(iou_type: str, caps: Any, thresholds: Any, levels: Any, sizes: Any
 
 
 def class_ids(params: Params) -> list[Any]:
-    """The ids along the class axis of the results."""
+    """Give the ids along the class axis of the results."""
     return list(params.catIds) if params.useCats else [ANY_CLASS]
 
 
 def entry_layout(params: Params) -> tuple[Any, ...]:
-    """What decides the position and the shape of each entry of `evalImgs`."""
+    """Give the parameters that decide the position and the shape of each entry of `evalImgs`."""
     sizes = [tuple(limits) for limits in params.areaRng]
     return class_ids(params), sizes, list(params.imgIds), len(params.iouThrs)
 
 
 def snapshot(params: Params) -> Params:
-    """A deep copy that does not visit each id, which for NumPy scalars is slow."""
+    """Copy the parameters deeply without visiting each id, which for NumPy scalars is slow."""
     flat = (params.imgIds, params.catIds, params.maxDets, params.areaRngLbl, *params.areaRng)
     return copy.deepcopy(params, {id(each): each.copy() for each in flat if type(each) is list})

@@ -76,7 +76,7 @@ def _complete_keypoints(records: list[Record]) -> None:
 
 
 def as_dataset(gt: Record | CocoFile, results: list[Record] | CocoFile) -> Record:
-    """Results with the ground truth's images and classes. A list has been completed already."""
+    """Put results with the ground truth's images and classes. A list has been completed already."""
     header = gt.content if isinstance(gt, CocoFile) else gt
     records = results.content if isinstance(results, CocoFile) else results
     if isinstance(results, CocoFile):

@@ -46,7 +46,10 @@ def chosen_records(coco: Any, params: Params) -> list[Record]:
 
 
 def records_by_cell(coco: Any, side: Side, params: Params) -> RecordsByCell:
-    """`_gts` or `_dts`. Subclasses rely on the edits that pycocotools makes to these records."""
+    """Make `_gts` or `_dts`.
+
+    Records are edited as pycocotools does, since subclasses rely on that.
+    """
     cells: RecordsByCell = defaultdict(list)
     for record in chosen_records(coco, params):
         if params.iouType == "segm":
@@ -66,7 +69,7 @@ def pair_sides(gt: Any, dt: Any, params: Params) -> PairedSides:
 
 
 def pair_records(objects: list[Record], detections: list[Record], params: Params) -> PairedSides:
-    """One image's records, whatever their classes, as one cell."""
+    """Pair one image's records, whatever their classes, as one cell."""
     image_ids = [objects[0]["image_id"]]
     classes = list({record["category_id"]: None for record in objects + detections})
     sides: dict[Side, list[Record]] = {"gt": objects, "dt": detections}
@@ -124,7 +127,10 @@ def _choose(coco: Any, side: Side, image_ids: list[Any], params: Params) -> Chos
 
 
 def _can_use_columns(columns: SideColumns, side: Side) -> bool:
-    """False if the file was read as the other side, or repeats an id: those need the records."""
+    """Tell whether columns will do.
+
+    A file read as the other side, or that repeats an id, needs records.
+    """
     if columns.table.scores is not None:
         return side == "dt"
     return side == "gt" and columns.has_distinct_ids
@@ -153,7 +159,7 @@ def _from_records(
 def _plain_boxes(
     records: list[Record], side: Side, image_ids: list[Any], classes: list[Any]
 ) -> Table | None:
-    """The usual records of a batch, for which the COCO reader's setup costs more than its work.
+    """Read a batch's usual records directly: the COCO reader's setup would cost more than its work.
 
     None for any others, which that reader interprets or refuses.
     """

@@ -70,14 +70,14 @@ class Table:
         return vars(self)["_oddities"]
 
     def take(self, rows: np.ndarray) -> "Table":
-        """The rows with these numbers, in this order."""
+        """Take the rows with these numbers, in this order."""
         taken = {name: column.take(rows, axis=0) for name, column in self.columns().items()}
         shapes = {name: column.take(rows, axis=0) for name, column in self.shapes.items()}
         taken.setdefault("position", np.asarray(rows, np.int32))
         return replace(self, shapes=shapes, **taken)
 
     def positions(self) -> Indices:
-        """Each row's place among its source's records, from 0. It survives `take`."""
+        """Give each row's place among its source's records, from 0. It survives `take`."""
         return np.arange(len(self), dtype=np.int32) if self.position is None else self.position
 
     def position_of(self, row: int) -> int:
@@ -96,7 +96,7 @@ class Table:
         return renumbered
 
     def columns(self) -> dict[str, Any]:
-        """The row columns that are present, apart from `shapes`."""
+        """Give the row columns that are present, apart from `shapes`."""
         columns = {name: getattr(self, name) for name in ROW_COLUMNS}
         return {name: column for name, column in columns.items() if column is not None}
 
@@ -119,7 +119,7 @@ class Table:
             return boxes[:, 2] * boxes[:, 3]
 
     def with_flag(self, flag: int, rows: Flags) -> "Table":
-        """The table with `flag` also set where `rows` is true."""
+        """Give the table with `flag` also set where `rows` is true."""
         added = np.where(rows, flag, 0).astype(np.uint8)
         return replace(self, flags=added if self.flags is None else self.flags | added)
 
@@ -131,7 +131,10 @@ class Table:
 def _find_oddities(
     numbers: Floats, corners: bool, scores: Floats, by_task: Ints, task: int
 ) -> None:
-    """`numbers` are the boxes in one row, whose fixed stride lets LLVM vectorise the loop."""
+    """Flag what is wrong with a task's boxes and scores.
+
+    `numbers` are the boxes in one row, whose fixed stride lets LLVM vectorise the loop.
+    """
     first, stop = rows_of_task(task, len(numbers) // 4)
     found = 0
     for row in range(first, stop):
@@ -147,7 +150,7 @@ def _find_oddities(
 
 
 def convert_boxes(boxes: FloatGrid, source: BoxFormat, target: BoxFormat) -> FloatGrid:
-    """Boxes in another format; the same array if the formats are the same."""
+    """Convert boxes to another format. If the formats are the same, so is the array."""
     if source == target:
         return boxes
     first, second = boxes[:, :2], boxes[:, 2:]
@@ -229,7 +232,7 @@ class Images(NamedTuple):
         return len(set(names)) < len(names)
 
     def portable_ids(self) -> list[Id]:
-        """The ids by which two results pair their images, which hold on any machine."""
+        """Give the ids by which two results pair their images, which hold on any machine."""
         from detmap.utils.paths import shorten_paths
 
         all_ids = self.chosen_from or self.ids
@@ -254,7 +257,7 @@ class Classes(NamedTuple):
         )
 
     def display_names(self) -> list[str]:
-        """A distinct name for each class."""
+        """Give a distinct name for each class."""
         names = self.names or [str(label) for label in self.ids]
         if len(set(names)) == len(names):
             return names

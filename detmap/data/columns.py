@@ -66,7 +66,7 @@ class Ragged:
         return self.starts[1:] - self.starts[:-1]
 
     def take(self, rows: np.ndarray, axis: int = 0) -> "Ragged":
-        """The given rows, as `ndarray.take` would."""
+        """Take the given rows, as `ndarray.take` would."""
         return gather_spans(self.values, self.starts[:-1][rows], self.starts[1:][rows])
 
 
@@ -74,7 +74,7 @@ Column: TypeAlias = np.ndarray | Ragged
 
 
 def offsets(lengths: Sequence[int] | np.ndarray) -> Ints:
-    """Where each group starts, and where the last one stops."""
+    """Find where each group starts, and where the last one stops."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=starts[1:])
     return starts
@@ -146,13 +146,16 @@ def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Gr
 
 
 def count_keys(keys: Indices, group_count: int, rows: Indices | None = None) -> Ints:
-    """The sizes of the groups of `group_by`."""
+    """Give the sizes of the groups of `group_by`."""
     counts = _count_in_parts(keys, group_count, rows).counts
     return counts[:, :group_count].sum(axis=0, dtype=np.int64)
 
 
 def _count_in_parts(keys: Indices, group_count: int, rows: Indices | None) -> _Keys:
-    """A part has more rows than there are groups, so that its counts cost less than its rows."""
+    """Count the keys in parts, on all threads.
+
+    A part has more rows than there are groups, so that its counts cost less than its rows.
+    """
     count = len(keys if rows is None else rows)
     parts = min(PARTS_PER_THREAD * thread_count(), -(-count // max(TASK_ROWS, 2 * group_count)))
     order = np.empty(0, np.int32) if rows is None else rows
@@ -202,7 +205,10 @@ def _scatter_rows(counted: _Keys, grouped: Indices, part: int) -> None:
 
 
 def renumber(codes: Indices, new_codes: Indices) -> Indices:
-    """`new_codes[codes]`, without NumPy's 64-bit copy of the codes. One out of range gives -1."""
+    """Take `new_codes[codes]`, without NumPy's 64-bit copy of the codes.
+
+    One out of range gives -1.
+    """
     codes, new_codes = (np.ascontiguousarray(each, np.int32) for each in (codes, new_codes))
     renumbered = empty(len(codes), np.int32)
     parallel_for_rows(len(codes), partial(_look_up, codes, new_codes, renumbered))
@@ -249,7 +255,7 @@ def number_distinct(column: Column) -> Numbering:
 
 
 def _table_size(most_values: int) -> int:
-    """A power of two, at which a hash table is at most half full."""
+    """Give the power of two at which a hash table is at most half full."""
     return 2 << max(int(most_values) - 1, 0).bit_length()
 
 
@@ -363,7 +369,7 @@ class SortScratch(NamedTuple):
 
 
 def sort_scratch(longest: int) -> SortScratch:
-    """Room to sort up to `longest` rows at a time, in a step of `parallel_for`."""
+    """Make room to sort up to `longest` rows at a time, in a step of `parallel_for`."""
     return SortScratch(
         scratch(longest, np.int64),
         scratch(longest, np.int64),
@@ -375,7 +381,7 @@ def sort_scratch(longest: int) -> SortScratch:
 
 @helper
 def descending_key(score: float) -> int:
-    """An integer that falls as the score rises. Adding 0.0 makes the two zeros one."""
+    """Give an integer that falls as the score rises. Adding 0.0 makes the two zeros one."""
     bits = bits_of_float(score + 0.0)
     return ~(bits ^ shift_down(bits >> (WORD_BITS - 1), 1))
 
@@ -454,7 +460,7 @@ def sort_by_keys(rows: Indices, room: SortScratch) -> None:
 def group_best_first(
     keys: Indices, group_count: int, scores: Floats, rows: Indices | None = None
 ) -> Groups:
-    """As `group_by`, and then by descending score within each group."""
+    """Group as `group_by` does, and sort each group by descending score."""
     groups = group_by(keys, group_count, rows)
     cuts = chunk_cuts(groups.starts, TASK_ROWS)
     room = sort_scratch(np.diff(groups.starts).max(initial=0))

@@ -26,7 +26,7 @@ IMAGE_SUFFIXES = PICTURE_SUFFIXES | {".dcm", ".dicom", ".exr", ".npy"}
 
 
 def canonical_ids(ids: Sequence[Id]) -> list[Id]:
-    """11 and "11" are one id. "011" is a name."""
+    """Turn ids such as "11" into numbers, so that 11 and "11" are one id. "011" stays a name."""
     if isinstance(ids, IntegerIds):
         return ids
     if str not in set(map(type, ids)):
@@ -46,7 +46,7 @@ def folded_name(name: str) -> str:
 
 
 def has_numerals(names: Iterable[str] | None) -> bool:
-    """Whether any of these class names is a whole number."""
+    """Tell whether any of these class names is a whole number."""
     return any(map(str.isdecimal, names or ()))
 
 
@@ -66,7 +66,7 @@ def number_ids(*lists: Sequence[Id]) -> tuple[Indices, list[Id]]:
 
 
 def sort_order(ids: Sequence[Id]) -> np.ndarray:
-    """Positions in ascending order: numbers by value, then names."""
+    """Give the ids' positions in ascending order: numbers by value, then names."""
     if (integers := _as_integers(ids)) is not None:
         return integers.argsort(kind="stable")
     is_mixed = len(set(map(type, ids))) > 1
@@ -75,23 +75,29 @@ def sort_order(ids: Sequence[Id]) -> np.ndarray:
 
 
 def image_name(name: str) -> str:
-    """A file name or path without an image's extension. Other dots are part of the name."""
+    """Give a file name or path without an image's extension. Other dots are part of the name."""
     stem, dot, extension = name.replace("\\", "/").rpartition(".")
     return stem if f".{extension.lower()}" in IMAGE_SUFFIXES and stem else stem + dot + extension
 
 
 def folder_of(name: str) -> str:
-    """The folders in a path, with forward slashes. Empty for a bare name."""
+    """Give the folders in a path, with forward slashes. Empty for a bare name."""
     return name.replace("\\", "/").rpartition("/")[0]
 
 
 def split_name(name: str) -> str:
-    """Tools differ in what they call the validation split, and CVAT capitalises its subsets."""
+    """Give a split's usual name.
+
+    Tools differ in what they call the validation split, and CVAT capitalises its subsets.
+    """
     return "val" if name.lower() in ("valid", "validation") else name.lower()
 
 
 def _as_integers(ids: Sequence[Id]) -> Ints | None:
-    """The usual kind of ids as an array, with which the work is quicker. None for other kinds."""
+    """Give the usual kind of ids as an array, with which the work is quicker.
+
+    None for other kinds.
+    """
     if isinstance(ids, IntegerIds):
         return ids.array
     try:
@@ -132,7 +138,7 @@ def has_indices(side: Annotations) -> bool:
 
 
 def look_up(known: Sequence[Hashable], wanted: Sequence[Hashable]) -> Indices:
-    """The position in `known` of each key in `wanted`, or UNKNOWN."""
+    """Give the position in `known` of each key in `wanted`, or UNKNOWN."""
     position = dict(zip(known, itertools.count()))
     return np.fromiter(map(position.get, wanted, itertools.repeat(UNKNOWN)), np.int32, len(wanted))
 

@@ -57,7 +57,7 @@ Section: TypeAlias = str | list[str] | TextTable  # a paragraph, a list of them,
 def long_table(
     header: Sequence[str], rows: Sequence[Sequence[Any]], most_rows: int | None
 ) -> list[Section]:
-    """A table cut to `most_rows`, or nothing if it has no rows."""
+    """Give a table cut to `most_rows`, or nothing if it has no rows."""
     sections: list[Section] = [TextTable(header, rows[:most_rows])] if rows else []
     if most_rows is not None and len(rows) > most_rows:
         sections.append(f"print() shows {len(rows) - most_rows:,} more.")
@@ -74,12 +74,12 @@ def cell(value: Any, decimals: int = 3) -> str:
 
 
 def is_text(column: Iterable[Any]) -> bool:
-    """Whether a column holds text, which is left-aligned, rather than numbers."""
+    """Tell whether a column holds text, which is left-aligned, rather than numbers."""
     return any(isinstance(value, str) and any(map(str.isalpha, value)) for value in column)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Aligned columns. The widest text is shortened until the table fits `WIDTH`."""
+    """Lay out aligned columns. The widest text is shortened until the table fits `WIDTH`."""
     columns = list(zip(header, *rows, strict=True))
     is_left = [index == 0 or is_text(column[1:]) for index, column in enumerate(columns)]
     texts = [[cell(value) for value in column] for column in columns]
@@ -109,7 +109,7 @@ def paragraph(words: str, indent: str = "") -> str:
 
 
 def text(sections: Iterable[Section]) -> str:
-    """Paragraphs and tables, with a blank line between them."""
+    """Lay out paragraphs and tables, with a blank line between them."""
     return "\n\n".join(map(_section_text, sections))
 
 
@@ -142,7 +142,7 @@ def _fit(text: str, width: int, is_left: bool) -> str:
 
 
 def jsonable(value: Any) -> Any:
-    """Plain Python values, with None in place of NaN and infinities."""
+    """Convert to plain Python values, with None in place of NaN and infinities."""
     if type(value) in (str, int):
         return value
     if hasattr(value, "tolist"):  # of NumPy
@@ -169,7 +169,7 @@ MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|~$&@#!]|:(?=//)|(?<=www)\.")
 
 
 def escape_markdown(text: str) -> str:
-    """Users' text stays text."""
+    """Escape Markdown's marks and control characters, so that users' text stays text."""
     return MARKDOWN_MARKS.sub(r"\\\g<0>", escape_controls(text))
 
 

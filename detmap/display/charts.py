@@ -1,4 +1,4 @@
-"""Three kinds of matplotlib figure in one style: curves, a confusion heat map and bars.
+"""Matplotlib figures in one style: curves, a confusion heat map, bars and intervals.
 
 Figures are made without pyplot, so they open no window, need no closing and leave no global
 state. They display in a notebook, and `save` writes them.
@@ -50,7 +50,7 @@ Limits = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
-class Curve:
+class Line:
     """One line of a chart.
 
     `style` is "line", "steps" (each y holds since the x before it, as precision does), "dots"
@@ -67,7 +67,7 @@ class Curve:
 
 
 def curves(
-    lines: Iterable[Curve],
+    lines: Iterable[Line],
     *,
     title: str,
     x_label: str,
@@ -78,7 +78,10 @@ def curves(
     log_x: bool = False,
     x_ticks: ArrayLike | None = None,
 ) -> "Figure":
-    """Lines on shared axes. Limits of None follow the data; `diagonal` adds y = x as a guide."""
+    """Draw lines on shared axes.
+
+    Limits of None follow the data; `diagonal` adds y = x as a guide.
+    """
     figure, axes = _canvas(5.2, 4.4, title, x_label, y_label)
     axes.grid(color=GRID, linewidth=0.8)
     if diagonal:
@@ -126,7 +129,7 @@ def confusion(
     x_label: str = "Predicted",
     y_label: str = "Actual",
 ) -> "Figure":
-    """A matrix of counts, shaded by share of the row so that rare classes stay visible.
+    """Draw a matrix of counts, shaded by share of the row so that rare classes stay visible.
 
     The columns have the rows' names unless given.
     """
@@ -169,7 +172,7 @@ def bars(
     x_label: str,
     value_format: str = ".3f",
 ) -> "Figure":
-    """Horizontal bars from the top down, each with its value, or a dash for NaN.
+    """Draw horizontal bars from the top down, each with its value, or a dash for NaN.
 
     `series` maps a label to one value per name. Several series are grouped and get a legend.
     """
@@ -205,7 +208,7 @@ def intervals(
     title: str,
     x_label: str,
 ) -> "Figure":
-    """A dot and its interval for each name, from the top down, beside a line at zero.
+    """Draw a dot and its interval for each name, from the top down, beside a line at zero.
 
     `rows` has (value, low, high). `labels` describes the marked rows, and then the others.
     """
@@ -248,7 +251,7 @@ def save_all(
 
 
 def render(figure: "Figure", extension: str) -> bytes:
-    """A figure as the bytes of a PNG, SVG or PDF file."""
+    """Render a figure as the bytes of a PNG, SVG or PDF file."""
     buffer = io.BytesIO()
     # Text stays selectable in SVG, and journals refuse the Type 3 fonts of a default PDF.
     with import_extra("matplotlib", "plot").rc_context(
@@ -299,7 +302,7 @@ def _add_legend(figure: "Figure", axes: "Axes", labelled: Sequence[tuple[Any, st
 
 
 def _text(size: float, colour: str = INK) -> dict[str, Any]:
-    """Text properties under which a dollar sign or a backslash is only a character."""
+    """Give text properties under which a dollar sign or a backslash is only a character."""
     return {"size": size, "color": colour, "family": _fonts(), "parse_math": False, "usetex": False}
 
 

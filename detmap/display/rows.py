@@ -60,7 +60,7 @@ class RowTable:
         return RowTable({name: Lookup(values, own[rows]) for name, (values, own) in columns})
 
     def column(self, name: str) -> list[Any]:
-        """One column as Python values, with None for an empty cell."""
+        """Give one column as Python values, with None for an empty cell."""
         values, rows = self._columns[name]
         present = np.flatnonzero(rows >= 0)
         if values.dtype.kind == "f":
@@ -144,7 +144,10 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def file_type(path: str | os.PathLike[str]) -> str:
-    """The extension that decides how a table is written. Call it early, to refuse before work."""
+    """Give the extension that decides how a table is written.
+
+    Call it early, to refuse before work.
+    """
     if os.fspath(path) == STANDARD_STREAM:
         return ".csv"
     if (extension := os.path.splitext(path)[1].lower()) not in FILE_TYPES:
@@ -156,7 +159,7 @@ def file_type(path: str | os.PathLike[str]) -> str:
 
 
 def _typed(column: np.ndarray | Sequence[Any] | Lookup) -> tuple[np.ndarray, np.ndarray]:
-    """Values of one type, of which none is None, and the value that each row takes."""
+    """Split a column into values of one type, without None, and the one that each row takes."""
     values, rows = column if isinstance(column, Lookup) else (column, np.arange(len(column)))
     if isinstance(values, np.ndarray):
         return values, rows
@@ -185,7 +188,7 @@ def _as_text(value: Any) -> str:
 
 
 def _encodable(text: str) -> str:
-    """A file name that is not UTF-8 has lone surrogates, which Arrow refuses."""
+    """Escape the lone surrogates of a file name that is not UTF-8, which Arrow refuses."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
@@ -200,7 +203,7 @@ CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def csv_cell(value: Any) -> Any:
-    """Text that neither a spreadsheet runs as a formula nor a terminal takes for a command."""
+    """Escape a cell, so that no spreadsheet runs it as a formula and no terminal as a command."""
     if not isinstance(value, str):
         return None if isinstance(value, float) and not math.isfinite(value) else value
     text = (
@@ -220,7 +223,7 @@ def csv_text(header: Sequence[str], batches: Iterable[Iterable[Sequence[Any]]]) 
 
 
 def _csv_cells(column: Sequence[Any]) -> Iterable[Any]:
-    """`csv_cell` of each value, without a call for each number or each repeat of a text."""
+    """Apply `csv_cell` to a column, without a call for each number or each repeat of a text."""
     types = set(map(type, column))
     if types <= {int, type(None)} or (types <= NUMBER_TYPES and _are_finite(column)):
         return column

@@ -119,7 +119,7 @@ class Tally(NamedTuple):
 
 @helper
 def find_needed(objects: int, integrator: Integrator, needed: Ints) -> None:
-    """For each recall level, the fewest true positives whose recall, as a float, reaches it.
+    """Find, for each recall level, the fewest true positives whose recall as a float reaches it.
 
     With trapezoids it must exceed the level: `np.interp` takes the last of equal recalls.
     """
@@ -133,7 +133,7 @@ def find_needed(objects: int, integrator: Integrator, needed: Ints) -> None:
 
 @helper
 def average_precision(tally: Tally, row: int, objects: int, integrator: Integrator) -> float:
-    """One threshold's AP, leaving the sampled precision in `tally.samples`."""
+    """Give one threshold's AP, leaving the sampled precision in `tally.samples`."""
     tp_count, detections_so_far = tally.tp_count[row], tally.detections_so_far[row]
     envelope, samples, levels = tally.envelope, tally.samples, integrator.levels
     best = area = 0.0
@@ -222,7 +222,7 @@ class Tasks(NamedTuple):
 
 @helper
 def _bits_at(words: Ints, bit: int) -> int:
-    """The same bit of up to 64 words, as one word."""
+    """Give the same bit of up to 64 words, as one word."""
     bits = 0
     for index in range(len(words)):
         bits |= (words[index] >> bit & 1) << index
@@ -286,7 +286,7 @@ def _sample_scores(
     offset: int,
     out: Floats,
 ) -> None:
-    """The score at which each recall level is reached. Any detection reaches level 0."""
+    """Give the score at which each recall level is reached. Any detection reaches level 0."""
     first_scored, stop = ranked.starts[label], ranked.starts[label + 1]
     while first_scored < stop and ranked.rank_in_image[first_scored] >= cap:
         first_scored += 1

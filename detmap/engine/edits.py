@@ -26,7 +26,7 @@ MOST_LISTED = 30
 
 
 def object_attribute(dataset: Dataset, name: str) -> list[Any]:
-    """A value for each row of `dataset.objects`: None where the object lacks the attribute."""
+    """Give a value for each row of `dataset.objects`: None where the object lacks the attribute."""
     objects, origin = dataset.objects, dataset.object_origin
     if name.casefold() in MEASUREMENTS:
         return _measurement(dataset, name.casefold())
@@ -65,14 +65,14 @@ RULE = re.compile(r"([^<>=!]+)(?:(<=|>=|!=|==|=|<|>)([^<>=]+))?")
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
-class Rule(NamedTuple):
+class IgnoreRule(NamedTuple):
     attribute: str
     comparison: str
     value: float | str
 
 
-def parse_rule(text: Any) -> Rule:
-    """An attribute by itself means that it is true."""
+def parse_rule(text: Any) -> IgnoreRule:
+    """Parse an ignore rule. An attribute by itself means that it is true."""
     if not isinstance(text, str) or not (parts := RULE.fullmatch(text.strip())):
         raise InputError(
             f"{option('ignore')} takes one attribute, comparison and value, as in occluded=true "
@@ -82,7 +82,7 @@ def parse_rule(text: Any) -> Rule:
     value = _comparable((parts[3] or "true").strip().strip("'\""))
     if comparison in ORDERINGS and isinstance(value, str):
         raise InputError(f"{option('ignore', text[:80])}: {comparison} needs a number on its right")
-    return Rule(attribute, comparison, value)
+    return IgnoreRule(attribute, comparison, value)
 
 
 def with_ignored(dataset: Dataset, rules: Any) -> Dataset:
@@ -102,8 +102,11 @@ def with_ignored(dataset: Dataset, rules: Any) -> Dataset:
     return replace(dataset, objects=objects)
 
 
-def _fitting(values: list[Any], rule: Rule) -> tuple[Flags, set[float | str]]:
-    """Which values fit, and the distinct ones. An object without the attribute never fits."""
+def _fitting(values: list[Any], rule: IgnoreRule) -> tuple[Flags, set[float | str]]:
+    """Flag the values that fit, and give the distinct ones.
+
+    An object without the attribute never fits.
+    """
     comparable = [None if value is None else _comparable(value) for value in values]
     distinct = {value for value in comparable if value is not None}
     if rule.comparison in ORDERINGS:
@@ -122,7 +125,10 @@ def _fitting(values: list[Any], rule: Rule) -> tuple[Flags, set[float | str]]:
 
 
 def _comparable(value: Any) -> float | str:
-    """Tools write the same thing as true, "True", 1 and "1", so all become one number."""
+    """Make a value comparable.
+
+    Tools write the same thing as true, "True", 1 and "1", so all become one number.
+    """
     if isinstance(value, float):
         return value
     text = str(value).strip().casefold()
@@ -134,8 +140,6 @@ def _comparable(value: Any) -> float | str:
 
 
 # ---- Suppression ---------------------------------------------------------------------------------
-#
-# Non-maximum suppression, within each image and class.
 
 
 def suppress(dataset: Dataset, overlap: float) -> Dataset:
@@ -165,7 +169,10 @@ def suppress(dataset: Dataset, overlap: float) -> Dataset:
 
 @kernel
 def _suppress_worse(pairs: Pairs, rank: Indices, survives: Flags) -> None:
-    """Pairs come best detection first, so each one's own fate is known when its turn comes."""
+    """Suppress the worse detection of each pair, if the better survives.
+
+    Pairs come best detection first, so each one's own fate is known when its turn comes.
+    """
     for pair in range(len(pairs.overlap)):
         row, other = pairs.detection[pair], pairs.object[pair]
         if survives[row] and rank[row] < rank[other]:

@@ -1,5 +1,6 @@
 """The one matcher: assign detections to objects at every threshold and size range at once."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Annotated, NamedTuple
 
@@ -77,12 +78,20 @@ class BitLayout(NamedTuple):
         return as_word(sum(1 << (size * self.per_word) for size in range(self.size_count)))
 
     def of_each_size(self) -> Ints:
-        """For each size range, a mask of its bits. It is the same in every word."""
+        """Give a mask of each size range's bits. It is the same in every word."""
         lowest, shifts = (
             (1 << self.per_word) - 1,
             self.per_word * np.arange(self.size_count, dtype=np.int64),
         )
         return np.int64(lowest) << shifts
+
+    def pack(self, flags: Sequence[Flags] | FlagGrid) -> IntGrid:
+        """Make the words of the first size range from a row of flags for each threshold."""
+        words = np.zeros((self.word_count, len(flags[0])), np.int64)
+        for threshold, row in enumerate(flags):
+            word, offset = divmod(threshold, self.per_word)
+            words[word] |= row.astype(np.int64) << offset
+        return words
 
     def read(self, words: IntGrid, threshold: int, size: int) -> Flags:
         word, offset = divmod(threshold, self.per_word)
@@ -106,7 +115,7 @@ class Roles(NamedTuple):
 
 
 def size_limits(dataset: Dataset, protocol: Protocol) -> FloatGrid:
-    """The (low, high) area of each size range. Without pixels, all but the first are empty."""
+    """Give the (low, high) area of each size range. Without pixels, all but the first are empty."""
     limits = np.array([(size.low, size.high) for size in protocol.size_ranges], float)
     if not dataset.in_pixels:
         limits[1:] = np.nan
@@ -130,7 +139,10 @@ def object_roles(dataset: Dataset, protocol: Protocol) -> Roles:
 
 @cache
 def _roles_by_flags(ignore: Role, difficult: Role, group_of: Role, crowd: Role) -> FlagGrid:
-    """The role for each value of an object's flags. Of several special roles, the last holds."""
+    """Give the role for each value of an object's flags.
+
+    Of several special roles, the last holds.
+    """
     flags, table = np.arange(256), np.tile(ORDINARY, (256, 1))
     for flag, role in (
         (IGNORE, ignore),
@@ -158,7 +170,10 @@ def _fill_roles(
     is_fallback: Flags,
     task: int,
 ) -> None:
-    """`is_counted` and `is_fallback` are scratch, for a task's roles at any size."""
+    """Fill in the roles of a task's objects, in each size range.
+
+    `is_counted` and `is_fallback` are scratch, for a task's roles at any size.
+    """
     first, stop = rows_of_task(task, len(flags))
     own_flags, own_areas, present = flags[first:stop], areas[first:stop], roles.present[first:stop]
     for row in range(len(own_flags)):
@@ -348,7 +363,7 @@ def assign_pairs(
     passed: Ints,
     outcomes: Outcomes,
 ) -> None:
-    """As `assign`. `passed` is scratch, with a word for each pair."""
+    """Do the work of `assign`, in a kernel. `passed` is scratch, with a word for each pair."""
     for word in range(len(states.matched)):
         _mark_passed(pairs.overlap, rules, word, passed)
         stop = 0
@@ -672,7 +687,7 @@ class Matches(NamedTuple):
     ties_by_row: bool = False  # equal scores rank in row order rather than in that of `by_image`
 
     def hits(self, threshold: int = 0, size: int = 0) -> Flags:
-        """The true positives at one threshold and size range, each given by its index."""
+        """Give the true positives at one threshold and size range, each given by its index."""
         return self.bit_layout.read(self.hit, threshold, size)
 
     def ignores(self, threshold: int = 0, size: int = 0) -> Flags:
@@ -777,7 +792,10 @@ def plan_matching(
 def _matching_step(
     dataset: Dataset, finder: PairFinder, filter_: Filter, assigner: _Assigner, images: Ints
 ) -> Step:
-    """Boxes need one kernel. Other shapes take the same three stages, and are measured between."""
+    """Build the step that matches a task's images.
+
+    Boxes need one kernel. Other shapes take the same three stages, and are measured between.
+    """
     starts = filter_.detections.by_image.starts
     most_in_an_image = int(np.diff(starts).max(initial=0))
     room = FilterScratch.of(len(dataset.classes.ids), most_in_an_image)
@@ -854,7 +872,7 @@ def _match_boxes(
 
 
 def _lowest_passing(protocol: Protocol) -> Floats:
-    """The least overlap that passes each threshold, so that kernels need only `>=`."""
+    """Give the least overlap that passes each threshold, so that kernels need only `>=`."""
     thresholds = np.array(protocol.iou_thresholds)
     if protocol.float32:
         thresholds = thresholds.astype(np.float32).astype(np.float64)

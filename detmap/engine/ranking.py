@@ -111,7 +111,7 @@ class Choice(NamedTuple):
         )
 
 
-class _Detections(NamedTuple):
+class _Columns(NamedTuple):
     """Columns of `Matches`."""
 
     tie_order: Indices  # the rows, in the order that breaks ties
@@ -164,7 +164,7 @@ def order_in_bins(
     count, scores = len(matches.by_image.rows), matches.scores
     order = np.arange(count, dtype=np.int32) if matches.ties_by_row else matches.by_image.rows
     columns = matches.label, scores, matches.rank_in_image, matches.hit, matches.ignored
-    detections = _Detections(order, *columns)
+    detections = _Columns(order, *columns)
     bands = _Bands(
         offsets(1 + objects // OBJECTS_PER_BIN),
         np.empty(2, np.int64),
@@ -196,7 +196,7 @@ def order_in_bins(
     return _sort_bins(detections, choice, bands, entries)
 
 
-def _sort_bins(detections: _Detections, choice: Choice, bands: _Bands, entries: _Entries) -> Order:
+def _sort_bins(detections: _Columns, choice: Choice, bands: _Bands, entries: _Entries) -> Order:
     counts = entries.to_sort[:, :-1].sum(axis=0, dtype=np.int64)
     bin_starts = offsets(counts + (len(choice.caps) > 0))
     total, largest = int(bin_starts[-1]), int(counts.max(initial=0))
@@ -220,13 +220,13 @@ def _sort_bins(detections: _Detections, choice: Choice, bands: _Bands, entries: 
 
 @helper
 def _shift_for(span: int, cells: int) -> int:
-    """The shift that brings distances of up to `span` below the number of cells."""
+    """Give the shift that brings distances of up to `span` below the number of cells."""
     return WORD_BITS - leading_zeros(span // cells)
 
 
 @helper
 def _cell(key: int, lowest_half: int, shift: int, last: int) -> int:
-    """Keys are halved, so that their difference cannot overflow."""
+    """Find the cell of a score's key. Keys are halved, so that their difference cannot overflow."""
     return min(max((key >> 1) - lowest_half, 0) >> shift, last)
 
 
@@ -250,9 +250,12 @@ def _choose_bands(scores: Floats, bands: _Bands) -> None:
 
 @helper
 def _tag_block(
-    detections: _Detections, choice: Choice, rows: Indices, room: _SplitScratch, tags: Indices
+    detections: _Columns, choice: Choice, rows: Indices, room: _SplitScratch, tags: Indices
 ) -> None:
-    """A row is sorted if it is true anywhere, or is ignored at only some thresholds."""
+    """Tag a block's rows.
+
+    Those that are true anywhere, or ignored at only some thresholds, will be sorted.
+    """
     ranks, ignored, differences, bits = room.block[0], room.block[1], room.block[2], room.block[3]
     first_bits, first_size = choice.first_bits, choice.first_size
     for index in range(len(rows)):
@@ -285,7 +288,7 @@ def _tag_block(
 
 @helper
 def _place_block(
-    detections: _Detections, bands: _Bands, rows: Indices, tags: Indices, keys: Ints, bins: Indices
+    detections: _Columns, bands: _Bands, rows: Indices, tags: Indices, keys: Ints, bins: Indices
 ) -> None:
     """Find the key and the bin of each row. One that counts nowhere goes after the last bin."""
     lowest, shift, no_bin = (
@@ -308,7 +311,7 @@ def _place_block(
 
 @kernel
 def _split_by_bin(
-    detections: _Detections,
+    detections: _Columns,
     choice: Choice,
     bands: _Bands,
     entries: _Entries,
@@ -358,14 +361,14 @@ def _collect(entries: _Entries, bin_: int, keys: Ints, places: Indices) -> int:
 
 @helper
 def _is_above(room: _BinScratch, position: int, key: int, place: int) -> bool:
-    """Whether the sorted row at a position ranks above an entry."""
+    """Tell whether the sorted row at a position ranks above an entry."""
     sorted_key = room.sorting.keys[position]
     return (sorted_key < key) | ((sorted_key == key) & (room.places[position] < place))
 
 
 @helper
 def _search(room: _BinScratch, low: int, high: int, key: int, place: int) -> int:
-    """Where an entry would stand among the sorted rows from `low` to `high`."""
+    """Find where an entry would stand among the sorted rows from `low` to `high`."""
     while low < high:
         middle = (low + high) >> 1
         is_above = _is_above(room, middle, key, place)
@@ -415,7 +418,7 @@ def _words_for(tallies: int) -> int:
 
 @kernel
 def _sort_bin(
-    detections: _Detections,
+    detections: _Columns,
     entries: _Entries,
     bin_starts: Ints,
     order: Order,
@@ -499,13 +502,13 @@ class Ranking:
         return self._matches
 
     def curves(self, specs: Sequence[CurveSpec]) -> list[Curves]:
-        """The curves of several specs, on all threads."""
+        """Give the curves of several specs, on all threads."""
         return list(self._curves(specs, len(specs) or 1))
 
     def curves_in_turn(
         self, specs: Sequence[CurveSpec], pending: Matching | None = None
     ) -> Iterator[Curves]:
-        """`curves`, computed a few specs at a time if there are many classes.
+        """Give `curves`, computed a few specs at a time if there are many classes.
 
         `pending` is the matching behind this ranking, if it has yet to run. It then runs together
         with the ranking's first stage, when the first curves are asked for.
@@ -577,18 +580,15 @@ class Ranking:
         return blank._replace(precision=blank.precision[:, :0].copy())
 
     def narrowed(self, thresholds: Sequence[int]) -> "Ranking":
-        """The first size range at a few thresholds, each given by its index."""
-
-        def packed(words: IntGrid) -> IntGrid:
-            word = np.zeros((1, words.shape[1]), np.int64)
-            for position, threshold in enumerate(thresholds):
-                word |= self.bit_layout.read(words, threshold, 0) * np.int64(1 << position)
-            return word
-
+        """Give the first size range at a few thresholds, each given by its index."""
         protocol, ranked = self.protocol, self.ranked
         ious = tuple(protocol.iou_thresholds[threshold] for threshold in thresholds)
         protocol = replace(protocol, iou_thresholds=ious, size_ranges=protocol.size_ranges[:1])
-        ranked = ranked._replace(hit=packed(ranked.hit), ignored=packed(ranked.ignored))
+        hit, ignored = (
+            BitLayout.of(protocol).pack([self.bit_layout.read(words, at, 0) for at in thresholds])
+            for words in (ranked.hit, ranked.ignored)
+        )
+        ranked = ranked._replace(hit=hit, ignored=ignored)
         return Ranking(protocol, ranked, self.scores, self.objects[:1])
 
     def tp_fp(self, threshold: int = 0, size: int = 0, cap: int | None = None) -> TpFp:
@@ -601,7 +601,7 @@ class Ranking:
 
 
 def count_objects(labels: Indices, counted: Iterable[Flags], class_count: int) -> IntGrid:
-    """How many objects recall counts, per size range and class."""
+    """Count how many objects recall counts, per size range and class."""
     labels, by_size = np.ascontiguousarray(labels, np.int32), [*map(np.ascontiguousarray, counted)]
     counts = np.zeros((len(by_size), class_count), np.int64)
     for flags, size_counts in zip(by_size, counts, strict=True):

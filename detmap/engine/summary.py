@@ -60,7 +60,7 @@ class Summary:
 
 
 def class_mean(values: Floats, weights: Ints | None = None) -> float:
-    """The mean over the classes whose value is defined."""
+    """Give the mean over the classes whose value is defined."""
     shares = ~np.isnan(values) * (1 if weights is None else weights)
     return (
         float((np.nan_to_num(values) * shares).sum() / shares.sum()) if shares.any() else math.nan
@@ -83,7 +83,10 @@ class _CurveMeans(NamedTuple):
 
 
 def _size_index(protocol: Protocol, spec: MetricSpec) -> int | None:
-    """None for a size that the protocol lacks, which an evaluator state of version 1 may name."""
+    """Find a figure's size range.
+
+    None if the protocol lacks it, as an evaluator state of version 1 may.
+    """
     names = [size.name for size in protocol.size_ranges]
     if spec.size in names:
         return names.index(spec.size)
@@ -95,7 +98,7 @@ def _caps(protocol: Protocol, spec: MetricSpec) -> Sequence[int | None]:
 
 
 def curves_needed(protocol: Protocol) -> list[CurveSpec]:
-    """The curves that `summarize` reads."""
+    """Give the curves that `summarize` reads."""
     with_precision = {(0, protocol.main_cap): True}
     for spec in protocol.summary:
         if (size := _size_index(protocol, spec)) is not None:
@@ -115,7 +118,10 @@ def summarize(
     frequencies: Sequence[str] | None,
     by_confidence: Callable[[], FloatGrid],
 ) -> Summary:
-    """`curves` are those of `curves_needed`. `by_confidence` computes `confidence_curves`."""
+    """Compute the protocol's figures.
+
+    `curves` are those of `curves_needed`. `by_confidence` computes `confidence_curves`.
+    """
     curve_specs = curves_needed(protocol)
     means = map(functools.partial(_curve_means, protocol, frequencies), curve_specs, curves)
     keys: list[tuple[int | None, int | None]] = [(each.size, each.cap) for each in curve_specs]
@@ -182,7 +188,7 @@ def _mean(
 
 
 def confidence_curves(ranking: Ranking) -> FloatGrid:
-    """Precision and recall at even confidences: (2, confidences, classes with an object)."""
+    """Give precision and recall at even confidences: (2, confidences, classes with objects)."""
     protocol = ranking.protocol
     tp_fp = ranking.tp_fp(protocol.operating_threshold, cap=protocol.main_cap)
     labels = np.flatnonzero(ranking.objects[0])
@@ -196,7 +202,7 @@ def confidence_curves(ranking: Ranking) -> FloatGrid:
 
 
 def at_confidences(tp_count: Ints, dt_count: Ints, scores: Floats, objects: int) -> FloatGrid:
-    """One class's precision and recall, from its running counts at falling scores."""
+    """Give one class's precision and recall, from its running counts at falling scores."""
     if not len(tp_count):
         return np.zeros((2, len(CONFIDENCES)))
     precision = np.interp(-CONFIDENCES, -scores, tp_count / dt_count, left=1)
@@ -204,7 +210,7 @@ def at_confidences(tp_count: Ints, dt_count: Ints, scores: Floats, objects: int)
 
 
 def _operating_point(curves: FloatGrid) -> Mapping[str, float]:
-    """Ultralytics' P and R: class means at the confidence with the best smoothed mean F1."""
+    """Give Ultralytics' P and R: class means at the confidence with the best smoothed mean F1."""
     precision, recall = curves
     if not precision.size:
         return {"P": math.nan, "R": math.nan}

@@ -45,7 +45,10 @@ SAMPLED_LINES = 20
 
 
 def is_coco(head: bytes) -> bool:
-    """Certain signs only. A COCO file without them is still read, after a slower look."""
+    """Tell whether a file's head is surely COCO.
+
+    One without these signs is still read, after a slower look.
+    """
     if re.search(rb'"(images|licenses)"\s*:\s*\[\s*\{', head):
         return True
     has_signs = b'"segmentation"' in head or (b'"category_id"' in head and b'"image_id"' in head)
@@ -57,14 +60,14 @@ def is_coco(head: bytes) -> bool:
 
 
 def first_lines(head: bytes) -> list[str]:
-    """Without blank lines, comments, and a last line that the head may have cut."""
+    """Give the first lines, without blank ones, comments, and a last that the head may have cut."""
     lines = head.decode(errors="ignore").splitlines()
     lines = [line.strip() for line in lines[: -1 if len(lines) > SAMPLED_LINES else None]]
     return [line for line in lines if line and not line.startswith("#")][:SAMPLED_LINES]
 
 
 def number_rows(head: bytes) -> list[list[float]]:
-    """The first lines as numbers, with NaN for any other field."""
+    """Give the first lines as numbers, with NaN for any other field."""
     return [[*map(_number, row)] for row in _field_rows(head)]
 
 
@@ -82,7 +85,10 @@ def _number(field: str) -> float:
 
 
 def most(flags: Iterable[bool]) -> bool:
-    """A damaged line must not hand a file to another reader, which might accept it."""
+    """Tell whether at least half the flags are set.
+
+    A damaged line must not hand a file to another reader, which might accept it.
+    """
     flags = list(flags)
     return any(flags) and 2 * sum(flags) >= len(flags)
 
@@ -95,7 +101,10 @@ def has_table_header(head: bytes) -> bool:
 
 
 def is_retinanet(head: bytes) -> bool:
-    """`path,x1,y1,x2,y2,class`, where the class is a name. With a number the order is in doubt."""
+    """Tell whether lines are `path,x1,y1,x2,y2,class` with a named class.
+
+    A number leaves the order in doubt.
+    """
     rows = [row for row in _field_rows(head) if any(row[1:])]
     return most(
         len(row) >= 6
@@ -124,7 +133,10 @@ def is_mot(head: bytes) -> bool:
 
 
 def _is_mot_line(row: list[float]) -> bool:
-    """Outlines in pixels have as many numbers, but neither -1 nor a flag in these places."""
+    """Tell whether a line's numbers are MOT's.
+
+    Outlines in pixels have as many numbers, but neither -1 nor a flag in these places.
+    """
     if not 7 <= len(row) <= 10 or any(map(math.isnan, row)):
         return False
     if row[0] < 0 or row[0] % 1 or row[1] % 1 or not min(row[4:6]) > 2:
@@ -155,7 +167,7 @@ class Reader(NamedTuple):
 
 JSON = (".json", ".jsonl", ".ndjson", ".manifest")
 TEXT, CSV, PARQUET = (".txt",), (".csv", ".tsv"), (".parquet", ".pq")
-TOOLS = (  # those of tools.py, which "json" tells apart
+TOOLS = (  # those of tools/layouts.py, which "json" tells apart
     *("label-studio", "via", "sagemaker", "huggingface", "bdd100k", "createml", "darknet"),
     *("darkflow", "ultralytics-json", "roboflow", "transformers", "gemini", "qwen", "qwen3"),
 )
@@ -208,7 +220,7 @@ def head_of(path: str) -> bytes:
 
 
 def by_suffix_and_mark(ending: str, head: bytes) -> str | None:
-    """The first row of `READERS` that fits a file."""
+    """Give the first row of `READERS` that fits a file."""
     fitting = (name for name, row in READERS.items() if ending in row.suffixes and row.fits(head))
     return next(fitting, FALLBACKS.get(ending))
 
@@ -223,12 +235,13 @@ PER_CLASS_FILE = re.compile(
 
 
 # ---- Ground truth with scores --------------------------------------------------------------------
-#
-# Notice ground truth that is a model's output.
 
 
 def warn_of_scores(scores: Any, source: str) -> tuple[InputWarning, ...]:
-    """Scores that are all the same, as a labelling tool may write them, mean nothing."""
+    """Warn that ground truth has scores.
+
+    Scores that are all the same, as a labelling tool may write them, mean nothing.
+    """
     scores = np.asarray(scores, float)
     if not len(scores := scores[np.isfinite(scores)]) or scores.min() == scores.max():
         return ()

@@ -61,7 +61,7 @@ def attribute_columns(
 
 
 def _values(given: Any, count: int) -> Any:
-    """None unless this is one number or one text for each object."""
+    """Take one number or one text for each object, or give None for anything else."""
     if isinstance(given, list | tuple):
         if len(given) != count or any(isinstance(each, list | tuple | Mapping) for each in given):
             return None
@@ -79,7 +79,7 @@ def _values(given: Any, count: int) -> Any:
 
 
 def _of_one_type(parts: list[np.ndarray]) -> list[np.ndarray]:
-    """Text throughout, if any part is text."""
+    """Make every part text, if any is."""
     if all(part.dtype.kind == "f" for part in parts):
         return parts
     return [
@@ -91,7 +91,7 @@ def _of_one_type(parts: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def with_same_attributes(batches: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """Each batch's columns, with blanks for the attributes that only others have."""
+    """Give each batch's columns, with blanks for the attributes that only others have."""
     keys = sorted(key for key in set().union(*batches) if key.startswith(ATTRIBUTE))
     if not keys:
         return batches
@@ -104,7 +104,7 @@ def with_same_attributes(batches: list[Mapping[str, Any]]) -> list[Mapping[str, 
 
 
 def attributes_of(columns: Mapping[str, Any]) -> Callable[[], dict[str, list[Any]]]:
-    """What `Origin.attributes` holds for these columns."""
+    """Make the `Origin.attributes` of these columns."""
     own = {key: column for key, column in columns.items() if key.startswith(ATTRIBUTE)}
     return functools.partial(_as_lists, own)
 
@@ -231,7 +231,7 @@ def is_result_object(value: Any) -> bool:
 
 
 def holds_result_objects(source: Any) -> bool:
-    """Whether this is one such object, a list of them, or a dict of them by image."""
+    """Tell whether this is one such object, a list of them, or a dict of them by image."""
     if isinstance(source, Mapping):
         source = next(iter(source.values()), None)
     elif isinstance(source, list | tuple):
@@ -254,7 +254,10 @@ def listed(source: Any) -> list[Any]:
 
 
 def records_of_objects(source: Any, side: Side, name: str, options: Options) -> list[Any]:
-    """A dict per image, with boxes in the side's format. The keys of a dict become image ids."""
+    """Give a dict per image, with boxes in the side's format.
+
+    The keys of a dict become image ids.
+    """
     records = []
     for index, value in enumerate(listed(source)):
         if is_result_object(value):
@@ -334,7 +337,7 @@ def _from_corners(boxes: np.ndarray, box_format: str | None) -> np.ndarray:
 
 # ---- Dicts of arrays -----------------------------------------------------------------------------
 
-Records: TypeAlias = Sequence[Any]  # a dict per image, or one of `result_objects`
+Records: TypeAlias = Sequence[Any]  # a dict per image, or another library's result object
 
 SIDE_NAMES = {"gt": "the ground truth", "dt": "the detections"}
 FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
@@ -393,7 +396,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def as_records(source: Any, side: Side, name: str, options: Options) -> Records:
-    """The source itself, if it has a dict per image. Other libraries' objects are converted."""
+    """Give the source itself, if it has a dict per image.
+
+    Other libraries' objects are converted.
+    """
     is_list = isinstance(source, list | tuple)
     if is_list and all(map(_is_mapping, set(map(type, source)))):
         return source
@@ -412,7 +418,7 @@ def _is_mapping(kind: type) -> bool:
 
 
 def stated_ids(records: Records, name: str) -> list[Id] | None:
-    """Each dict's "image_id", or None if no dict has one."""
+    """Give each dict's "image_id", or None if no dict has one."""
     given = [record["image_id"] for record in records if "image_id" in record]
     if not given:
         return None
@@ -430,7 +436,7 @@ def require_pairs(targets: Records, predictions: Records) -> None:
 
 
 def paired_ids(targets: Records, predictions: Records) -> list[Id] | None:
-    """The ids of two lists that pair up by position. Either list may state them."""
+    """Give the ids of two lists that pair up by position. Either list may state them."""
     ids, others = stated_ids(targets, "the targets"), stated_ids(predictions, "the predictions")
     if ids and others and canonical_ids(ids) != canonical_ids(others):
         raise InputError(
@@ -440,7 +446,7 @@ def paired_ids(targets: Records, predictions: Records) -> list[Id] | None:
 
 
 def as_ids(given: Any, what: str) -> list[Id]:
-    """Whole numbers and names, from a sequence, an array or a tensor."""
+    """Take whole numbers and names, from a sequence, an array or a tensor."""
     values = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(values, list | tuple | range):
         raise InputError(f"{what}: expected a list of whole numbers or names, got {given!r:.60}")
@@ -489,7 +495,7 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
 
 
 def _videos(records: Records, keys: Collection[str]) -> BatchColumns:
-    """A row for each image that states its video, as one name or number."""
+    """Give a row for each image that states its video, as one name or number."""
     counts, videos = np.zeros(len(records), np.int64), []
     key = next(each for each in VIDEO_KEYS if each in keys)
     for position, record in enumerate(records):
@@ -543,7 +549,7 @@ class _BatchReader(NamedTuple):
         return flags
 
     def _rows(self, key: str, width: tuple[int, ...], default: float | None) -> np.ndarray:
-        """A copy of every image's rows, as numbers of any type."""
+        """Make a copy of every image's rows, as numbers of any type."""
         joined, lengths = _plain_rows(self.records, key)
         if lengths == self.counts and joined.shape[1:] == width:
             return joined
@@ -552,7 +558,7 @@ class _BatchReader(NamedTuple):
         return np.concatenate(parts, dtype=float)
 
     def upright_boxes(self) -> np.ndarray:
-        """Beside another geometry, boxes are optional, and those of other shapes are its own."""
+        """Collect the boxes beside other shapes, with NaN where absent or not upright."""
         parts = [np.empty((0, 4))]
         for record, place, count in self.images():
             boxes = as_array(record.get("boxes", ()), f"{place}, boxes")
@@ -570,7 +576,7 @@ class _BatchReader(NamedTuple):
 
 
 def _plain_rows(records: Records, key: str) -> tuple[np.ndarray, list[int] | None]:
-    """The usual case, without a call per image: arrays or tensors of numbers throughout.
+    """Join the usual arrays or tensors of numbers at once, without a call per image.
 
     Gives a copy of their rows, and each one's length. The lengths are None in any other case.
     """
@@ -617,7 +623,7 @@ def _missing(record: Mapping[str, Any], place: str, key: str) -> InputError:
 
 
 def _fit(values: np.ndarray, shape: tuple[int, ...], place: str, key: str) -> np.ndarray:
-    """Empty arrays of any shape, and spare or missing axes of length 1, have one meaning."""
+    """Reshape an array that is empty, or has spare or missing axes of length 1. Refuse others."""
     if values.shape == shape:
         return values
     is_empty = values.size == shape[0] == 0
@@ -661,7 +667,7 @@ def _row_of_labels(record: Mapping[str, Any], place: str, key: str) -> np.ndarra
 def annotate(
     parts: Mapping[str, BatchColumns], ids: list[Id], side: Side, name: str, options: Options
 ) -> Annotations:
-    """One side of what `stack` gave, for images with these distinct ids."""
+    """Make one side from what `stack` gave, for images with these distinct ids."""
     keys = [side, *(key for key in CLASS_LISTS if side == "gt" and key in parts)]
     counts, given = parts[side].counts, options.names if side == "gt" else None
     columns: Any = dict(parts[side].columns)

@@ -21,7 +21,10 @@ OF_OBJECT, OF_IMAGE = "attribute:", "image_attribute:"
 
 
 def typed(text: Any) -> Any:
-    """The number or the truth value that XML's text spells, or else the text. None if empty."""
+    """Give the number or the truth value that XML's text spells, or else the text.
+
+    None if empty.
+    """
     if not isinstance(text, str):
         return text
     text = text.strip()
@@ -31,7 +34,7 @@ def typed(text: Any) -> Any:
 
 
 def flatten(record: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
-    """A record's single values. Those of an object inside it are named `outer.inner`."""
+    """Give a record's single values. Those of an object inside it are named `outer.inner`."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, SINGLE_VALUES):
@@ -50,7 +53,7 @@ def as_columns(
     skipped: Collection[str] = (),
     is_text: bool = False,
 ) -> dict[str, list[Any]]:
-    """For each attribute a value per record, which is None where the record lacks it."""
+    """Turn records into a column per attribute, with None where a record lacks it."""
     columns: dict[str, list[Any]] = {}
     for position, record in enumerate(records):
         own = {key: value for key, value in (record or {}).items() if key not in skipped}
@@ -97,7 +100,7 @@ def stated_videos(dataset: Dataset) -> list[str] | None:
 
 
 def videos_or_folders(dataset: Dataset) -> list[str]:
-    """Each image's video where the labels state one, and otherwise its folder, if any."""
+    """Give each image's video where the labels state one, and otherwise its folder, if any."""
     return stated_videos(dataset) or [*map(folder_of, dataset.images.display_names())]
 
 

@@ -28,7 +28,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 def _keras_rows(lines: list[str], path: str) -> Rows:
-    """`image x1,y1,x2,y2,class ...`, where the image's path may have blanks in it."""
+    """Read lines of `image x1,y1,x2,y2,class ...`, where the image's path may have blanks in it."""
     for number, line in enumerate(lines, 1):
         words, boxes = line.split(), []
         while len(words) > 1 and re.fullmatch(KERAS_BOX, words[-1]):
@@ -43,7 +43,10 @@ def _keras_rows(lines: list[str], path: str) -> Rows:
 
 
 def _wider_rows(lines: list[str], path: str) -> Rows:
-    """An image, a count, and a line per face. A count of 0 is followed by a line of zeros."""
+    """Read WIDER's rows: an image, a count, and a line per face.
+
+    A count of 0 is followed by a line of zeros.
+    """
     filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
     starts = [at for at, (_, line) in enumerate(filled) if not re.fullmatch(r"[-\d.\s]+", line)]
     for start, stop in zip(starts, [*starts[1:], len(filled)], strict=True):
@@ -59,7 +62,10 @@ def _wider_rows(lines: list[str], path: str) -> Rows:
 
 
 def _darknet_rows(lines: list[str], path: str) -> Rows:
-    """A further class of the same box may follow on a line of its own, without the box."""
+    """Read Darknet's rows.
+
+    A further class of the same box may follow on a line of its own, without the box.
+    """
     image, box = None, None
     for number, line in enumerate(lines, 1):
         if found := re.search(DARKNET_IMAGE, line):
@@ -121,7 +127,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _column(cells: list[Any], position: int) -> np.ndarray:
-    """Whole numbers become integers, as they do in a table, except in the image's name."""
+    """Make a column. Whole numbers become integers, as in a table, except in the image's name."""
     if position and all(cell is None or re.fullmatch(r"0|[1-9]\d{0,8}", cell) for cell in cells):
         cells = [cell and int(cell) for cell in cells]
     return objects(cells)

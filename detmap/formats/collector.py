@@ -82,7 +82,7 @@ class Collector:
         place: str,
         attributes: Mapping[str, Any] | None = None,
     ) -> int:
-        """Records now go to this image. Returns its number."""
+        """Add an image, to which the next records go, and give its number."""
         self._current = len(self._ids)
         self._ids.append(image)
         self._names.append(name)
@@ -96,7 +96,7 @@ class Collector:
         return self._current
 
     def return_to(self, number: int) -> None:
-        """Records now go to an image that was added earlier."""
+        """Send the next records to an image that was added earlier."""
         self._current = number
 
     def number(self, value: Any, what: str) -> float:
@@ -156,7 +156,7 @@ class Collector:
         self._end_record(attributes)
 
     def add_boxes(self, images: list[int], counts: list[int], boxes: PlainBoxes) -> None:
-        """Do as `add` does for many boxes, of which each of these images has so many."""
+        """Add many boxes as `add` does, `counts` of them to each of these images."""
         labels, corners, scores, flags = boxes
         count, first = len(labels), len(self._attributes)
         for label in dict.fromkeys(labels):
@@ -198,7 +198,10 @@ class Collector:
         listed: bool = False,
         is_text: bool = False,
     ) -> Annotations:
-        """With `is_text`, attributes that spell numbers or truth values become those."""
+        """Build the side from all that was added.
+
+        With `is_text`, attributes that spell numbers or truth values become those.
+        """
         if options.boxes(side) not in (None, "xyxy"):
             raise InputError(
                 f"{self.source} names its corners, so {option(f'{side}_boxes')} does not apply"
@@ -248,7 +251,7 @@ class Collector:
         return Annotations(origin, images, classes, table, notes=notes)
 
     def _as_coco_segmentations(self, image: Indices, outlines: Ragged, boxes: FloatGrid) -> Ragged:
-        """An outline is one ring, whereas COCO's segmentations may be several, or a mask."""
+        """Turn outlines into COCO's segmentations, which may be several rings, or a mask."""
         texts = []
         for row, (x1, y1, x2, y2) in enumerate(boxes.tolist()):
             first = outlines[row].ravel().tolist() or [x1, y1, x1, y2, x2, y2, x2, y1]
@@ -269,14 +272,14 @@ def rectangle(x1: float, y1: float, x2: float, y2: float) -> list[float]:
 
 
 def turned_box(corners: Sequence[float], degrees: float) -> list[float]:
-    """The outline of a box that is turned clockwise about its centre, as CVAT's are."""
+    """Give the outline of a box that is turned clockwise about its centre, as CVAT's are."""
     x1, y1, x2, y2 = corners
     rotated = [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, math.radians(degrees)]
     return rotated_corners(np.array([rotated])).ravel().tolist()
 
 
 def picture_name(image: str, stated: Any) -> str:
-    """The label file's name, with the stated name's extension if their stems agree.
+    """Give the label file's name, with the stated name's extension if their stems agree.
 
     The name stated inside a label file is often stale.
     """

@@ -58,7 +58,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 def _chosen_subsets(
     root: Element, path: str, side: Side, split: str | None
 ) -> tuple[set[str | None], tuple[InputWarning, ...]]:
-    """Only a project's export has subsets. Names and frame numbers restart in each."""
+    """Choose the subsets to read.
+
+    Only a project's export has subsets. Names and frame numbers restart in each.
+    """
     members = root.findall("image") + root.findall("track")
     subsets = {each.get("subset") for each in members}
     names = sorted(filter(None, subsets))
@@ -93,7 +96,7 @@ def _chosen_subsets(
 
 
 def _video_names(root: Element) -> dict[str | None, dict[str, str]]:
-    """The attribute `video` for each task that is one, by the id that its members state."""
+    """Give the attribute `video` for each task that is one, by the id that its members state."""
     tasks = {task.findtext("id"): task for task in root.findall("meta/project/tasks/task")}
     for task in root.findall("meta/task") or root.findall("meta/job"):
         tasks[None] = task
@@ -109,7 +112,10 @@ def _video_names(root: Element) -> dict[str | None, dict[str, str]]:
 
 
 def _image_attributes(image: Element) -> dict[str, Any]:
-    """Each tag is true, `tag` lists them all, and their own attributes keep their names."""
+    """Collect an image's attributes.
+
+    Each tag is true, `tag` lists them all, and their own attributes keep their names.
+    """
     values: dict[str, list[Any]] = {"subset": [image.get("subset")]} if image.get("subset") else {}
     for tag in image.findall("tag"):
         values.setdefault("tag", []).append(tag.get("label", ""))
@@ -182,7 +188,10 @@ def _add_shape(
     wants_masks: bool,
     track_id: str | None = None,
 ) -> None:
-    """The `owner` has the label and the group: the shape itself, or in a video its track."""
+    """Add one shape.
+
+    The `owner` has the label and the group: the shape itself, or in a video its track.
+    """
     stated = {each.get("name", ""): each.text for each in shape.findall("attribute")}
     lowered = {name.lower(): text for name, text in stated.items()}
     flags = 0

@@ -48,7 +48,7 @@ def signed_area(ring: FloatGrid) -> float:
 
 
 def joined(rings: Sequence[FloatGrid]) -> FloatGrid:
-    """One ring that leaves the largest for each of the others, and returns by the same line.
+    """Join rings into one, which leaves the largest for each other and returns by the same line.
 
     Such a bridge has no area, so under the even-odd rule holes stay holes and parts stay parts.
     """
@@ -70,7 +70,7 @@ def _nearest(points: FloatGrid, point: np.ndarray) -> int:
 
 
 def clipped(ring: FloatGrid) -> FloatGrid:
-    """The part of a ring that lies between 0 and 1, cut off along one side at a time."""
+    """Give the part of a ring that lies between 0 and 1, cut off along one side at a time."""
     for axis, edge, inward in ((0, 0, 1), (0, 1, -1), (1, 0, 1), (1, 1, -1)):
         depth, following = (ring[:, axis] - edge) * inward, np.roll(ring, -1, axis=0)
         crosses = depth * np.roll(depth, -1) < 0
@@ -102,7 +102,10 @@ class Shapes(NamedTuple):
 
 
 def find_shapes(table: Table, iou_type: str, read_as: ReadAs, is_coco: bool) -> Shapes:
-    """`table` is prepared for `iou_type`, the geometry that the caller asked for."""
+    """Gather every kind of shape that can be written.
+
+    `table` is prepared for `iou_type`, the geometry that the caller asked for.
+    """
     masks: Sequence[Any]
     if iou_type == "obb":
         masks = [[corners] for corners in np.asarray(table.shapes["corners"]).tolist()]
@@ -128,7 +131,7 @@ def _masks(table: Table | None) -> Sequence[Any]:
 
 
 def coco_masks(table: Table) -> Sequence[Any]:
-    """Each row's polygons or RLE, or None if it has no mask."""
+    """Give each row's polygons or RLE, or None if it has no mask."""
     shapes, rows = table.shapes, range(len(table))
     if "segmentation" in shapes:
         return _stated(table, "segmentation") or [None] * len(table)
@@ -156,7 +159,7 @@ def _parts(blob: bytes) -> list[np.ndarray]:
 
 
 def coco_keypoints(table: Table) -> list[list[float]]:
-    """Each row's x, y and visibility of each point, as one list. Empty if it has no points."""
+    """Give each row's x, y and visibility of each point, as one list. Empty if it has no points."""
     return [each or [] for each in _rows(table, "keypoints") or [None] * len(table)]
 
 
@@ -166,7 +169,7 @@ def _rows(table: Table | None, key: str) -> list[Any] | None:
 
 
 def _stated(table: Table | None, key: str) -> Sequence[Any]:
-    """A column of shapes as Python values, or nothing if no row has one."""
+    """Give a column of shapes as Python values, or nothing if no row has one."""
     if not table or (column := table.shapes.get(key)) is None:
         return ()
     if isinstance(column, Ragged):
@@ -198,7 +201,7 @@ COCO_FIELDS = ("id", "num_keypoints", "iscrowd", "ignore")
 
 
 def object_attributes(origin: Origin, table: Table, images: Images, classes: Classes) -> Columns:
-    """A value per row for each attribute."""
+    """Give a value per row for each attribute."""
     stated = origin.attributes()
     if origin.format == "coco":
         stated = {name: values for name, values in stated.items() if name not in COCO_FIELDS}
@@ -225,7 +228,7 @@ def _restates(values: Sequence[Any], own: Any) -> bool:
 
 
 def image_attributes(origin: Origin, images: Images, of_objects: Mapping[str, Any]) -> Columns:
-    """A value per image for each attribute. `of_objects` are the objects' attributes."""
+    """Give a value per image for each attribute. `of_objects` are the objects' attributes."""
     records = images.attributes()
     own = [records.get(image, {}) for image in images.ids]
     skipped = set(IMAGE_FIELDS) if origin.format == "coco" else set()
@@ -237,7 +240,7 @@ def image_attributes(origin: Origin, images: Images, of_objects: Mapping[str, An
 
 
 def without_shape_columns(attributes: Columns) -> Columns:
-    """A table with both kinds of box has, under either geometry, the other's as attributes."""
+    """Drop the attributes that are shapes, as in a table with both kinds of box."""
     names = [*attributes]
     roles = find_roles(names)
     shapes = columns.find_columns(names) or [
@@ -279,13 +282,13 @@ class Export(NamedTuple):
         return (rows[first:stop].tolist() for first, stop in itertools.pairwise(starts))
 
     def records(self) -> list[Mapping[str, Any]]:
-        """Each row's record in a COCO source. Those of other sources are empty."""
+        """Give each row's record in a COCO source. Those of other sources are empty."""
         if self.document is None:
             return [{}] * len(self.table)
         return pick(self.document["annotations"], self.table.positions()) or []
 
     def sizes(self) -> list[tuple[int | float, ...] | None]:
-        """Each image's width and height, where they are known."""
+        """Give each image's width and height, where they are known."""
         sizes = (
             np.full((len(self.images.ids), 2), np.nan)
             if self.images.sizes is None
@@ -295,12 +298,15 @@ class Export(NamedTuple):
         return [None if is_unknown else tuple(size) for size, is_unknown in pairs]
 
     def file_names(self) -> list[str]:
-        """An image that is known only by its stem gets the commonest extension."""
+        """Name each image's file.
+
+        One that is known only by its stem gets the commonest extension.
+        """
         names = self.images.display_names()
         return [f"{name}.jpg" if image_name(name) == name else name for name in names]
 
     def plain_class_names(self) -> tuple[list[str], list[str]]:
-        """Names that stay apart where a class is known by its name alone, and the losses."""
+        """Give class names that stay apart in a format without ids, and the losses."""
         own = self.classes.names or self.classes.display_names()
         names = [
             normalized_name(name) or str(each)
@@ -333,7 +339,10 @@ class Export(NamedTuple):
         return losses
 
     def lost_shapes(self, kept: Collection[str] = ()) -> list[str]:
-        """`kept` are the fields of `Shapes` that were written."""
+        """Describe the shapes that became boxes.
+
+        `kept` are the fields of `Shapes` that were written.
+        """
         kinds = {"masks": "masks and outlines", "keypoints": "keypoints", "cuboids": "3D boxes"}
         lost = [
             words
@@ -357,7 +366,7 @@ class Export(NamedTuple):
         ]
 
     def lost_order(self, new_ids: Sequence[Id]) -> list[str]:
-        """Equal scores rank by their images' order, which is that of the ids."""
+        """Describe the loss if new ids reorder the images, by which equal scores rank."""
         table = self.table
         if table.scores is None:
             return []
@@ -393,18 +402,18 @@ def numbers(values: Any) -> list[Any]:
 
 
 def whole_ids(listing: Images | Classes) -> list[int] | None:
-    """The ids, if all are whole numbers."""
+    """Give the ids, if all are whole numbers."""
     ids: list[Any] = canonical_ids(listing.ids)
     return ids if all(isinstance(each, int) for each in ids) else None
 
 
 def coco_ids(listing: Images | Classes) -> list[int]:
-    """The user's own ids if COCO can hold them, and otherwise numbers from 1."""
+    """Give the user's own ids if COCO can hold them, and otherwise numbers from 1."""
     return whole_ids(listing) or list(range(1, len(listing.ids) + 1))
 
 
 def label_stems(names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A relative path for each image's label file, which cannot lead outside the output.
+    """Give a relative path for each image's label file, which cannot lead outside the output.
 
     Folders are kept only where file names alone would collide. Also gives the losses.
     """

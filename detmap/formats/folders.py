@@ -39,7 +39,7 @@ class LabelFiles(NamedTuple):
 
 
 def walk(folder: str) -> list[str]:
-    """The visible files at any depth, as sorted paths below the folder."""
+    """List the visible files at any depth, as sorted paths below the folder."""
 
     with in_archive(folder) as (archive, member):
         if archive is not None:
@@ -67,12 +67,12 @@ def walk(folder: str) -> list[str]:
 
 
 def picture_files(folder: str) -> list[str]:
-    """The image files at any depth, as sorted paths below the folder."""
+    """List the image files at any depth, as sorted paths below the folder."""
     return [name for name in walk(folder) if os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES]
 
 
 def is_side_file(folder: str, name: str) -> bool:
-    """Whether a file is a list of classes or of images, or a note, rather than labels."""
+    """Tell whether a file is a list of classes or of images, or a note, rather than labels."""
     if name.startswith("ImageSets/") or "/ImageSets/" in name:  # the VOC devkit's lists
         return True
     if name[-4:].lower() != ".txt":
@@ -88,7 +88,7 @@ def is_side_file(folder: str, name: str) -> bool:
 def label_files(
     source: Any, suffixes: Collection[str], belongs: Callable[[str], bool] | None = None
 ) -> LabelFiles:
-    """One file, or a folder's files with these extensions: its own, or else its subfolders'.
+    """Give one file, or a folder's files with these extensions: its own, or else its subfolders'.
 
     Beside files of its own, a subfolder is often a backup. `belongs` may vouch for a file in one.
     """
@@ -141,14 +141,14 @@ def class_list_beside(path: str) -> str | None:
 
 
 def _class_lists_above(folder: str) -> list[str]:
-    """CVAT's YOLO export keeps obj.names beside each subset's folder, such as obj_train_data."""
+    """Find obj.names, which CVAT's YOLO export keeps beside a folder such as obj_train_data."""
     parent, name = os.path.split(os.path.abspath(folder))
     listing = os.path.join(parent, "obj.names")
     return [listing] if re.fullmatch("obj_.+_data", name) and is_file(listing) else []
 
 
 def _copies(prefix: str, names: list[str]) -> list[str]:
-    """What a file manager leaves: "a - Copy.txt" or "a (1).txt" beside an equal "a.txt"."""
+    """Find a file manager's copies: "a - Copy.txt" or "a (1).txt" beside an equal "a.txt"."""
     known, copies = set(names), []
     for name in names:
         if " " not in name and "(" not in name:
@@ -169,6 +169,6 @@ def skipped(source: str, names: list[str], which: str) -> InputWarning:
 
 
 def _described_image(name: str) -> str:
-    """Both a.txt and a.jpg.txt describe the image a."""
+    """Name the image that a file describes. Both a.txt and a.jpg.txt describe the image a."""
     stem, extension = os.path.splitext(name)
     return image_name(os.path.splitext(stem)[0] if extension.lower() == ".gz" else stem)

@@ -46,7 +46,10 @@ class _Feature(NamedTuple):
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    """A folder has a file per image. A lone file is one scene, unless its features name images."""
+    """Read GeoJSON.
+
+    A folder has a file per image. A lone file is one scene, unless its features name images.
+    """
     name, documents, notes = _documents(source, side)
     scored = geometry(options.protocol.iou_type)
     if scored.is_raster or scored.is_pose or (scored.is_box and options.protocol.inclusive_pixels):
@@ -108,7 +111,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 def _documents(
     source: Any, side: Side
 ) -> tuple[str, Iterator[tuple[str, str, Any]], tuple[InputWarning, ...]]:
-    """The source's name, each document with its own name and its image, and any notes."""
+    """Give the source's name, each document with its own name and its image, and any notes."""
     if isinstance(document := getattr(source, "__geo_interface__", source), Mapping):
         name = "the ground truth" if side == "gt" else "the detections"
         return name, iter([(name, SINGLE_IMAGE, document)]), ()
@@ -167,7 +170,7 @@ def _labels(features: list[_Feature]) -> list[Any]:
 
 
 def _polygons(stated: Any, place: str) -> list[list[np.ndarray]]:
-    """The polygons of a geometry, or of the members of a collection."""
+    """Give the polygons of a geometry, or of the members of a collection."""
     polygons, pending = [], [stated]
     try:
         while pending:
@@ -195,7 +198,7 @@ def _closed(ring: Any) -> np.ndarray:
 
 
 def _unwrapped(polygons: list[list[np.ndarray]]) -> list[list[np.ndarray]] | None:
-    """A shape that crosses 180° of longitude, with its western part moved on past 180°.
+    """Give a shape that crosses 180° of longitude, with its western part moved on past 180°.
 
     GeoJSON cuts such a shape in two, and some tools just let its longitudes jump. None for others.
     """
@@ -231,7 +234,10 @@ NOT_CLASSES = ("objecttype", "id")
 
 
 def properties_of(feature: Mapping[str, Any], stated: Mapping[str, Any]) -> dict[str, Any]:
-    """Flat, with the feature's own id. GDAL saves a nested object as the text of its JSON."""
+    """Give a feature's properties flat, with its id.
+
+    GDAL saves a nested object as the text of its JSON.
+    """
     nested = {"id": feature.get("id"), **stated}
     for key, value in stated.items():
         if isinstance(value, str) and value.startswith("{"):
@@ -242,7 +248,7 @@ def properties_of(feature: Mapping[str, Any], stated: Mapping[str, Any]) -> dict
 
 @functools.lru_cache(maxsize=256)
 def keys_by_role(keys: tuple[str, ...]) -> dict[str, str]:
-    """The property that plays each of a table's roles. Outer ones come before nested ones."""
+    """Give the property that plays each of a table's roles. Outer ones come before nested ones."""
     meanings = {}
     for key in sorted(keys, key=lambda key: key.count(".")):
         owner, _, leaf = key.rpartition(".")
@@ -259,7 +265,7 @@ def keys_by_role(keys: tuple[str, ...]) -> dict[str, str]:
 def warn_of_unread_classes(
     attributes: Mapping[str, list[Any]], source: str
 ) -> tuple[InputWarning, ...]:
-    """For features without a class: a property whose values recur, or whose name suggests one."""
+    """Warn of a property that may be the class, since its values recur or its name suggests it."""
     for key in sorted(attributes, key=lambda key: not CLASS_WORDS.search(key.lower())):
         values = [value for value in attributes[key] if value is not None]
         distinct = dict.fromkeys(values)

@@ -72,7 +72,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _files_of_side(files: LabelFiles, side: Side) -> LabelFiles:
-    """The benchmark's folders hold both the ground truth and the public detections."""
+    """Keep one side's files. MOT's folders hold both ground truth and public detections."""
     own = [path for path in files.paths if _stem(path) == STANDARD_FILES[side]]
     return files._replace(paths=own or files.paths)
 
@@ -102,7 +102,7 @@ def _fields(lines: Lines) -> tuple[FloatGrid, bool]:
 def _classes(
     numbers: np.ndarray, is_counted: Flags, may_be_benchmark: bool
 ) -> tuple[Indices, Classes, Flags]:
-    """Each row's class, the classes, and which rows to keep.
+    """Give each row's class, the classes, and which rows to keep.
 
     The benchmark scores pedestrians alone. Their look-alikes stay as objects that are not counted,
     and its vehicles and occluders are no objects.
@@ -119,7 +119,10 @@ def _classes(
 def _frames(
     lines: Lines, fields: FloatGrid, paths: list[str], side: Side
 ) -> tuple[Indices, Images]:
-    """Each line's image, and the images. Those of ground truth include frames without boxes."""
+    """Give each line's image, and the images.
+
+    Those of ground truth include frames without boxes.
+    """
     keys = lines.files().astype(np.int64) << FRAME_BITS | fields[:, FRAME].astype(np.int64)
     distinct, sizes = keys[number_distinct(keys).first_rows], np.full((len(paths), 2), np.nan)
     parts = [np.empty(0, np.int64)]
@@ -148,7 +151,7 @@ def _frames(
 
 
 def _all_frames(labelled: Ints, length: int | None) -> range:
-    """A video's frames, given those with boxes, in order, and its stated length.
+    """Give a video's frames, given those with boxes, in order, and its stated length.
 
     With no length, a gap is taken for empty frames only where the labels go frame by frame.
     """

@@ -30,7 +30,10 @@ INDEX = re.compile(r"[-+]?\d{1,18}([.,]0*)?|\d\.\d+[eE]\+0\d")
 
 
 def number_labels(codes: Indices, labels: Sequence[Id]) -> tuple[Indices, Classes]:
-    """Labels that are all whole numbers are indices. Otherwise each is a name."""
+    """Number the classes.
+
+    Labels that are all whole numbers are indices; otherwise each is a name.
+    """
     texts = [str(label).strip() for label in labels]
     if all(INDEX.fullmatch(text) for text in texts):
         numbers, ids = number_ids([as_index(text) for text in texts])
@@ -40,7 +43,7 @@ def number_labels(codes: Indices, labels: Sequence[Id]) -> tuple[Indices, Classe
 
 
 def normalized_name(name: str) -> str:
-    """Names that look the same are the same, whatever their spaces and their accents' encoding."""
+    """Normalise a name's spaces and accents, so that names which look the same are the same."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
@@ -55,14 +58,14 @@ def is_yaml(source: Any) -> bool:
 
 
 def read_yaml(path: str) -> dict[str, Any]:
-    """The settings of a data.yaml, without those that are empty."""
+    """Read the settings of a data.yaml, without those that are empty."""
     if not isinstance(settings := load_yaml(path), dict):
         raise InputError(f'{path} is not a YOLO data.yaml, which has keys such as "names"')
     return {key: value for key, value in settings.items() if value is not None}
 
 
 def load_yaml(path: str) -> Any:
-    """Every scalar stays a string, so that a class called "no" or "007" keeps its name.
+    """Load YAML with every scalar a string, so that a class called "no" or "007" keeps its name.
 
     Only a null among the values of the outermost mapping becomes None.
     """
@@ -84,7 +87,10 @@ def load_yaml(path: str) -> Any:
 
 
 def _limit_aliases(settings: dict[str, Any], path: str) -> None:
-    """An alias repeats a value without taking its room in the file."""
+    """Refuse YAML that expands too far.
+
+    An alias repeats a value without taking its room in the file.
+    """
     pending: list[Any] = [settings]
     size = 0
     while pending:
@@ -95,7 +101,7 @@ def _limit_aliases(settings: dict[str, Any], path: str) -> None:
 
 
 def read_names(given: Any) -> dict[Id, str]:
-    """Names by index or id, from a list, a mapping, a file or the name of a known list."""
+    """Read names by index or id, from a list, a mapping, a file or the name of a known list."""
     source = "the class names"
     if isinstance(given, str) and given.lower() in KNOWN_NAMES and not is_file(given):
         return dict(KNOWN_NAMES[given.lower()])
@@ -116,7 +122,10 @@ def read_names(given: Any) -> dict[Id, str]:
 
 
 def _maps_names_to_indices(pairs: list[tuple[Any, Any]]) -> bool:
-    """Where the names are numerals too, they are the text, and the indices are the numbers."""
+    """Tell whether a mapping runs from names to indices.
+
+    Where the names are numerals too, they are the text, and the indices are the numbers.
+    """
     if all(INDEX.fullmatch(str(value)) and not INDEX.fullmatch(str(key)) for key, value in pairs):
         return True
     are_typed = all(isinstance(key, str) and isinstance(value, int) for key, value in pairs)
@@ -149,7 +158,7 @@ def _names_in_file(path: str) -> Any:
 
 
 def _names_in_label_map(text: str, path: str) -> dict[str, str]:
-    """TensorFlow's label map. Its `display_name`, where there is one, is the readable name."""
+    """Read TensorFlow's label map. Its `display_name`, where there is one, is the readable name."""
     names = {}
     for number, item in enumerate(LABEL_MAP_ITEM.split(text)[1:], 1):
         # An item's own fields come before those of its keypoints.
@@ -169,7 +178,7 @@ def _counts_up(numbered: Mapping[str, str]) -> bool:
 
 
 def _names_in_json(document: Any) -> Any:
-    """Besides a bare list or mapping: a model's configuration, or COCO's categories."""
+    """Find the names in a bare list or mapping, a model's configuration, or COCO's categories."""
     if isinstance(document, dict):
         keys = [key for key in ("names", "id2label", "categories") if key in document]
         document = document[keys[0]] if keys else document
@@ -179,7 +188,7 @@ def _names_in_json(document: Any) -> Any:
 
 
 def _names_in_table(path: str) -> dict[str, str]:
-    """Two columns, or more under a header that names the id and the name."""
+    """Read names from two columns, or from more under a header that names the id and the name."""
     from detmap.parsing.sheets import AnyColumns, DelimitedSheet
 
     sheet = DelimitedSheet(path, AnyColumns(_is_header), pad_rows=True)
@@ -258,7 +267,7 @@ CLASS_MAP_EXAMPLE = "`old name: new name`, or `old name: null` to drop a class"
 
 
 def read_class_map(given: Any) -> dict[str, str | None]:
-    """Old name to new name, or to None for a class to drop, from a mapping or a file."""
+    """Read a map from old name to new, or to None for a class to drop, from a mapping or a file."""
     source = option("class_map")
     if not isinstance(given, Mapping):
         source = as_path(given, source)

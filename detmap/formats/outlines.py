@@ -19,7 +19,7 @@ ELLIPSE_POINTS = 64
 
 
 def rings(points: np.ndarray) -> Ragged:
-    """(rows, points, 2) as outlines."""
+    """Turn (rows, points, 2) into outlines."""
     rows, count, _ = points.shape
     return Ragged(np.ascontiguousarray(points).reshape(-1, 2), offsets(np.full(rows, count)))
 
@@ -38,7 +38,7 @@ def rotated_corners(boxes: FloatGrid) -> np.ndarray:
 
 
 def ellipse(x: float, y: float, half_width: float, half_height: float, angle: float) -> list[float]:
-    """Points around an ellipse that is turned as in `rotated_corners`, as x, y, x, y and so on."""
+    """Give points around an ellipse, turned as in `rotated_corners`, as x, y, x, y and so on."""
     steps = np.arange(ELLIPSE_POINTS) * (2 * np.pi / ELLIPSE_POINTS)
     along, across = half_width * np.cos(steps), half_height * np.sin(steps)
     cos, sin = np.cos(angle), np.sin(angle)
@@ -47,7 +47,7 @@ def ellipse(x: float, y: float, half_width: float, half_height: float, angle: fl
 
 
 def extents(outlines: Ragged) -> FloatGrid:
-    """x1, y1, x2, y2 around each outline, and NaN for an empty one."""
+    """Give x1, y1, x2, y2 around each outline, and NaN for an empty one."""
     boxes = np.empty((len(outlines), 4))
     _enclose(np.ascontiguousarray(outlines.values, float).reshape(-1, 2), outlines.starts, boxes)
     return boxes
@@ -67,7 +67,7 @@ def _enclose(points: FloatGrid, starts: Ints, boxes: FloatGrid) -> None:
 
 
 def outline_shapes(outlines: Ragged, options: Options, source: str) -> Mapping[str, Column]:
-    """`Table.shapes` for a format that has outlines and no keypoints."""
+    """Make the `Table.shapes` of a format that has outlines and no keypoints."""
     scored = geometry(options.protocol.iou_type)
     if scored.is_pose:
         raise InputError(f"{source} has no keypoints. They are read from COCO and YOLO pose files.")
@@ -90,7 +90,7 @@ class BitmapRuns(NamedTuple):
 
 
 def bitmap_from_counts(text: str, width: float, height: float, place: str) -> np.ndarray:
-    """CVAT's counts go along the rows of the box, and start with pixels that are not set."""
+    """Decode CVAT's counts, which go along the box's rows and start with unset pixels."""
     _limit(width, height, place)
     try:
         counts = np.array(text.split(","), np.int64)
@@ -125,7 +125,7 @@ def _limit(width: float, height: float, place: str) -> None:
 def placed_bitmap(
     bitmap: np.ndarray, left: int, top: int, size: Sequence[float], place: str
 ) -> BitmapRuns:
-    """The runs of a bitmap whose corner lies at `left` and `top` in an image of this size."""
+    """Give the runs of a bitmap whose corner lies at `left` and `top` in an image of this size."""
     if not all(1 <= side <= MAX_SIDE for side in size):
         raise InputError(f"{place}: a mask needs the width and the height of its image")
     width, height = map(int, size)
@@ -137,7 +137,7 @@ def placed_bitmap(
 
 
 def as_rle(parts: Sequence[BitmapRuns], size: Sequence[float]) -> dict[str, list[int]]:
-    """The union of these masks as COCO's RLE."""
+    """Give the union of these masks as COCO's RLE."""
     width, height = map(int, size)
     starts, stops = (np.sort(np.concatenate(each)) for each in zip(*parts, strict=True))
     is_gap = starts[1:] > stops[:-1]

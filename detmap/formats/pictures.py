@@ -22,15 +22,13 @@ if TYPE_CHECKING:
 
 
 # ---- Sizes ---------------------------------------------------------------------------------------
-#
-# Image sizes, from the images' headers or from a mapping.
 
 TIFF_WIDTH, TIFF_HEIGHT, ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
 QUARTER_TURNS = (5, 6, 7, 8)
 
 
 def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
-    """A picture's width and height as shown, after any turn that its EXIF data asks for.
+    """Give a picture's width and height as shown, after any turn that its EXIF data asks for.
 
     Only the header is read.
     """
@@ -46,7 +44,7 @@ def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
 
 
 def picture_sizes(paths: Sequence[str], is_required: Flags) -> FloatGrid:
-    """The `upright_size` of each picture.
+    """Give the `upright_size` of each picture.
 
     A picture that cannot be read is an error if it is required, and otherwise has NaN.
     """
@@ -68,7 +66,7 @@ def picture_sizes(paths: Sequence[str], is_required: Flags) -> FloatGrid:
 
 
 def stated_sizes(given: Any) -> tuple[list[str], FloatGrid]:
-    """Image names and their sizes, from a mapping or a file."""
+    """Read image names and their sizes, from a mapping or a file."""
     source = "image_sizes"
     if not isinstance(given, Mapping):
         source = as_path(given, source)
@@ -94,7 +92,7 @@ def stated_sizes(given: Any) -> tuple[list[str], FloatGrid]:
 
 
 def _size_columns(names: Sequence[object]) -> list[int]:
-    """The positions of the image, the width and the height, as far as they are there."""
+    """Give the positions of the image, the width and the height, as far as they are there."""
     roles = find_roles(names)
     choices = (
         ("file", "image_id", "class"),
@@ -123,14 +121,12 @@ def _in_table(path: str) -> dict[str, Any]:
 
 
 # ---- Pixels --------------------------------------------------------------------------------------
-#
-# Find and decode image files.
 
 DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L")
 
 
 def image_files(folder: Path) -> list[Path]:
-    """The images in a folder and below it, in order of name, without hidden ones."""
+    """Give the images in a folder and below it, in order of name, without hidden ones."""
     return [folder / name for name in _image_names(folder)]
 
 
@@ -143,7 +139,7 @@ def _image_names(folder: Path) -> list[str]:
 
 
 def paired_files(first: Path, second: Path) -> list[tuple[str, str, str]]:
-    """The names and paths of two folders' images, joined by path without its extension."""
+    """Give the names and paths of two folders' images, joined by path without its extension."""
     a, b = _by_name(first), _by_name(second)
     for folder, missing in ((second, a.keys() - b.keys()), (first, b.keys() - a.keys())):
         if missing:
@@ -164,7 +160,10 @@ def _by_name(folder: Path) -> dict[str, str]:
 
 
 def pixels(path: str | Path) -> np.ndarray:
-    """Grey (h, w) at the file's depth, or 8-bit RGB (h, w, 3). Alpha is dropped."""
+    """Read a picture as grey (h, w) at the file's depth, or 8-bit RGB (h, w, 3).
+
+    Alpha is dropped.
+    """
     image = decoded(path)
     if image.mode not in DEEP_MODES:
         image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
@@ -172,7 +171,7 @@ def pixels(path: str | Path) -> np.ndarray:
 
 
 def rgb_image(path: Path) -> "Image":
-    """The file as an 8-bit RGB Pillow image."""
+    """Give the file as an 8-bit RGB Pillow image."""
     from PIL import Image
 
     values = pixels(path)

@@ -39,7 +39,7 @@ LABEL_SUFFIXES = [each for each in KNOWN_SUFFIXES if each not in READERS["data-y
 def locate(
     path: str, side: Side, name: str | None, split: str | None
 ) -> tuple[str, str, str | None]:
-    """The format, the path to read, and the split if the reader has yet to apply it."""
+    """Find the format, the path to read, and the split if the reader has yet to apply it."""
     if not is_folder(path):
         return name or _recognise_file(path), path, split
     if name and not split and not _is_one_file(name):
@@ -61,12 +61,12 @@ def locate(
 
 
 def recognise_path(path: str, side: Side) -> tuple[str, str]:
-    """The format, and the path to read: the one given, or the file in it that holds everything."""
+    """Find the format, and the path to read: the one given, or its one file that holds all."""
     return locate(path, side, None, None)[:2]
 
 
 def _nuscenes_tables(folder: str) -> str | None:
-    """The folder or its one release, found without walking a million sensor files."""
+    """Give the folder or its one release, found without walking a million sensor files."""
     places = [folder, *(os.path.join(folder, f"v1.0-{each}") for each in ("trainval", "mini"))]
     found = [
         place
@@ -83,7 +83,7 @@ def _is_one_file(name: str) -> bool:
 
 
 def _contents(folder: str) -> tuple[str, list[str]]:
-    """The files that may be labels. A zip's lone top folder stands in for the zip."""
+    """Give the files that may be labels. A zip's lone top folder stands in for the zip."""
     files = walk(folder)
     with in_archive(folder) as (archive, _):
         tops = {name.partition("/")[:2] for name in files} if archive else set()
@@ -98,7 +98,7 @@ def _lists_its_splits(folder: str, files: list[str], name: str | None) -> bool:
 
 
 def _find_subset(folder: str, files: list[str], split: str) -> str | None:
-    """Such as valid/, labels/val2017/, obj_Validation_data/ or instances_Validation.json."""
+    """Find a split's files, such as valid/, labels/val2017/ or instances_Validation.json."""
     spellings = "|".join(VALIDATION if split.lower() in VALIDATION else [re.escape(split)])
     labels = [name for name in files if suffix(name) in LABEL_SUFFIXES]
     folders = {name.rpartition("/")[0] for name in labels}
@@ -121,7 +121,7 @@ def _find_subset(folder: str, files: list[str], split: str) -> str | None:
 
 
 def _is_one_file_of_all(path: str) -> bool:
-    """Whether a file may hold a whole subset."""
+    """Tell whether a file may hold a whole subset."""
     return suffix(path) not in (".xml", ".txt") or _is_one_file(_recognise_file(path))
 
 
@@ -147,7 +147,10 @@ def _recognise_file(path: str) -> str:
 
 
 def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, str]:
-    """Files of another kind are strays if they are at most half as many."""
+    """Give a folder's format, and the path to read.
+
+    Files of another kind are strays if they are at most half as many.
+    """
     has_own_labels = any("/" not in name and suffix(name) == ".txt" for name in files)
     if side == "gt" and not has_own_labels and (found_yaml := DATASET_FILES.intersection(files)):
         return "data-yaml", os.path.join(folder, min(found_yaml))
@@ -191,7 +194,10 @@ def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, s
 
 
 def _commonest_format(paths: list[str]) -> str:
-    """A tie goes to a format with a file per image, and then to one with a mark."""
+    """Give the format of most files.
+
+    A tie goes to one with a file per image, and then to one with a mark.
+    """
     filled = (path for path in paths if head_of(path).strip())
     found = [*map(_recognise_file, [*itertools.islice(filled, SAMPLED_FILES)] or paths[:1])]
     return max(
@@ -260,7 +266,10 @@ def refuse_unread(path: str, ending: str, head: bytes, pictures: bool = True) ->
 
 
 def unread_json(path: str, record: Any, is_lines: bool, side: str) -> InputError:
-    """For valid JSON in no known layout. `record` is its first record, or all of it."""
+    """Make the error for valid JSON in no known layout.
+
+    `record` is its first record, or all of it.
+    """
     keys = [*record] if isinstance(record, Mapping) else []
     for wanted, kind in BY_KEYS.items():
         if set(wanted.split()) <= set(keys):

@@ -64,7 +64,7 @@ def _attributes(origins: list[Origin], positions: list[Indices]) -> dict[str, li
 
 
 def find_shards(source: Any) -> LabelFiles:
-    """Sorted by name. Equal scores within an image keep this order."""
+    """List the shards by name. Equal scores within an image keep this order."""
     endings = set(map(suffix, walk(source))) if is_folder(source) else set()
     only_json = ".json" in endings and endings.isdisjoint(SHARD_SUFFIXES)  # Spark's JSON Lines
     files = label_files(source, (".json",) if only_json else SHARD_SUFFIXES)
@@ -131,7 +131,7 @@ class Catalogue:
         self.no_rows = coco.read([], "dt", options).table
 
     def add(self, shard: Annotations, row_count: int) -> tuple[Indices, Indices]:
-        """Maps from the shard's image and class numbers to those of all shards."""
+        """Take in a shard, and map its image and class numbers to those of all shards."""
         source = shard.origin.source
         if row_count:
             self._require_same_layout(shard)

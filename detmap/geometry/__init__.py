@@ -52,13 +52,16 @@ class Box(NamedTuple):
 
 @helper
 def _rounded(value: float, arithmetic: Arithmetic) -> float:
-    """Rounding after each float64 operation gives exactly the float32 operation."""
+    """Round to float32 if asked. After each float64 operation, that is exactly the float32 one."""
     return float(np.float64(np.float32(value))) if arithmetic.float32 else value
 
 
 @helper
 def sides(numbers: Floats, row: int, corners: bool) -> tuple[float, float]:
-    """From boxes in one flat array, whose fixed stride lets LLVM vectorise a loop over them."""
+    """Give a box's width and height.
+
+    The boxes are in one flat array, whose fixed stride lets LLVM vectorise a loop over them.
+    """
     third, fourth = numbers[4 * row + 2], numbers[4 * row + 3]
     if corners:
         return third - numbers[4 * row], fourth - numbers[4 * row + 1]
@@ -96,7 +99,7 @@ def boxes_meet(box: Box, other: Box, padding: float) -> bool:
 
 @helper
 def box_overlap(dt: Box, gt: Box, by_area: bool, arithmetic: Arithmetic) -> float:
-    """IoU, or with `by_area` the intersection over the detection's area."""
+    """Give the IoU, or with `by_area` the intersection over the detection's area."""
     if not boxes_meet(dt, gt, arithmetic.padding):
         return 0.0
     width, height = _intersection_sides(dt, gt)
@@ -270,7 +273,7 @@ def _load_edges(search: Search, task: int) -> None:
 
 @helper
 def _core(box: Box, min_overlap: float, padding: float) -> Box:
-    """A smaller box, whose edges an object must reach to have that overlap with this one.
+    """Give a smaller box, whose edges an object must reach to have that overlap with this one.
 
     The intersection is at least that share of this box's area, and so of each of its sides. At an
     overlap above a half the core is inside out, and an object must span it.
@@ -285,7 +288,10 @@ def _core(box: Box, min_overlap: float, padding: float) -> Box:
 
 @helper
 def _objects_reaching(edges: SingleGrid, first: int, core: Box) -> int:
-    """A bit for each of eight objects. Rounding keeps the order of numbers, so it loses none."""
+    """Give a bit for each of eight objects.
+
+    Rounding keeps the order of numbers, so it loses none.
+    """
     return (
         singles_at_most(edges[LEFT], first, core.right)
         & singles_at_most(edges[TOP], first, core.bottom)

@@ -20,7 +20,7 @@ from detmap.utils import InputError
 BAND_SHARE = 0.02  # of the image's diagonal
 
 
-class _Side(NamedTuple):
+class _DecodedMasks(NamedTuple):
     """The distinct masks of some pairs, decoded. The areas are by pair."""
 
     place: Ints  # of each pair's mask
@@ -41,7 +41,7 @@ def _prepare(dataset: Dataset, options: Options) -> Dataset:
     return dataset
 
 
-def _side(table: Table, rows: Indices) -> _Side:
+def _side(table: Table, rows: Indices) -> _DecodedMasks:
     columns = Masks.of(table)
     distinct, index = np.unique(rows, return_inverse=True)
     heights, widths = columns.size[distinct].T
@@ -53,7 +53,7 @@ def _side(table: Table, rows: Indices) -> _Side:
     interior = rle.Bounds(np.empty(room.sum(), np.int64), np.empty(len(distinct) + 1, np.int64))
     erode(whole, heights.copy(), radii, np.empty(2 * room.max(), np.int64), interior, areas)
     area = columns.pixels[rows]
-    return _Side(index.astype(np.int64), whole, interior, area, area - areas[index])
+    return _DecodedMasks(index.astype(np.int64), whole, interior, area, area - areas[index])
 
 
 def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:

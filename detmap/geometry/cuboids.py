@@ -109,7 +109,10 @@ def _require_valid(boxes: FloatGrid, first_row: int, origin: Origin) -> None:
 
 
 def _footprints(boxes: FloatGrid) -> Quads:
-    """Made for each batch of pairs, since corners would double the memory of every row."""
+    """Give the boxes as seen from above.
+
+    This is done per batch of pairs, since corners would double the memory of every row.
+    """
     corners = np.empty((len(boxes), 2 * CORNERS))
     corners[:, :4] = boxes[:, [X, Y, LENGTH, WIDTH]]
     rows = np.arange(len(boxes), dtype=np.int64)

@@ -78,7 +78,7 @@ class ObjectPoses(NamedTuple):
 
 @helper
 def _next_comma(data: Bytes, position: int, stop: int) -> int:
-    """Where the next comma is, or a place from `stop` on."""
+    """Find where the next comma is, or a place from `stop` on."""
     while position < stop:
         run = trailing_zeros(bytes_between(data, position, COMMA, COMMA))
         position += run
@@ -135,7 +135,7 @@ def find_extents(
     faults: Ints,
     task: int,
 ) -> None:
-    """The corners around each pose, or zeros, and the same `widened`.
+    """Write the corners around each pose, or zeros, and the same `widened`.
 
     A task's entry of `faults` becomes its first row with a point that is not finite.
     """
@@ -159,7 +159,7 @@ def find_extents(
 
 @helper
 def _widened(corner: float, side: int) -> float:
-    """With a pixel's margin, so that even a single point's box has an area."""
+    """Move a side out by a pixel, so that even a single point's box has an area."""
     return min(max(corner, -MAX_CORNER), MAX_CORNER) + (1.0 if side >= 2 else -1.0)
 
 
@@ -183,7 +183,7 @@ def widen_to_far(objects: ObjectPoses, most_variance: float, reaches: FloatGrid)
 
 @helper
 def _outside(value: float, start: float, side: float) -> float:
-    """How far a value lies outside a box that is grown by its own size each way."""
+    """Find how far a value lies outside a box that is grown by its own size each way."""
     return max(0.0, start - side - value) + max(0.0, value - (start + side * 2))
 
 
@@ -196,7 +196,7 @@ def find_exponents(
     variances: Floats,
     exponents: Floats,
 ) -> None:
-    """For each pair a 0, then an exponent for each labelled point, or every point if none is."""
+    """Write each pair's terms: a 0, then an exponent per labelled point, or per point if none."""
     count = 0
     for pair in range(len(dt_rows)):
         row, exponents[count] = gt_rows[pair], 0.0
@@ -225,7 +225,7 @@ def find_ceilings(
     variances: Floats,
     ceilings: Floats,
 ) -> None:
-    """The OKS of each pair if every point that is not far off were exact."""
+    """Bound each pair's OKS, by taking every point that is not far off as exact."""
     for pair in range(len(dt_rows)):
         row = gt_rows[pair]
         dt_pose, gt_pose, box = poses[dt_rows[pair]], objects.poses[row], objects.boxes[row]
@@ -253,7 +253,7 @@ COCO_SIGMAS = np.r_[0.26, np.repeat([0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0
 
 
 def read_sigmas(given: Any) -> Floats:
-    """Sigmas from a sequence, from text such as "0.03,0.05", or from a file of such text."""
+    """Read sigmas from a sequence, from text such as "0.03,0.05", or from a file of such text."""
     if given is None:
         return COCO_SIGMAS
     numbers, where = given, "sigmas"
@@ -272,12 +272,12 @@ def read_sigmas(given: Any) -> Floats:
 
 
 def pose_width(sigmas: Any) -> int:
-    """How many numbers a COCO record's pose should have."""
+    """Count how many numbers a COCO record's pose should have."""
     return 3 * min(len(read_sigmas(sigmas)), MAX_KEYPOINTS)
 
 
 def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
-    """A table's keypoints. An object that has none is a pose with none labelled."""
+    """Read a table's keypoints. An object that has none is a pose with none labelled."""
     given = table.shapes.get("keypoints", table.shapes.get("points"))
     if not len(table):
         return np.empty((0, 0, 3))
@@ -307,7 +307,7 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
 
 
 def _listed_lengths(text: Ragged) -> Ints:
-    """The length of each list, as far as the first that is not empty."""
+    """Give the length of each list, as far as the first that is not empty."""
     lengths = np.zeros(len(text), np.int64)
     for first, stop in chunk_ranges(len(text), ROWS_PER_PROBE):
         no_room = np.empty((stop - first, 0))
@@ -346,7 +346,10 @@ def _no_keypoints(source: str) -> InputError:
 
 
 def from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
-    """One image's `keypoints`. The column is ragged, since an empty image shows no skeleton."""
+    """Read one image's `keypoints`.
+
+    The column is ragged, since an empty image shows no skeleton.
+    """
     count = len(record["labels"])
     if count and "keypoints" not in record:
         raise InputError(f'{place}: there is no "keypoints"; the keys are {list(record)}')
@@ -404,7 +407,7 @@ def _prepare(dataset: Dataset, options: Options) -> Dataset:
 
 
 def boxes_of_keypoints(table: Table, origin: Origin) -> Table:
-    """Results with the boxes around their keypoints, for scoring as boxes."""
+    """Give results the boxes around their keypoints, for scoring as boxes."""
     poses = read_poses(table, origin, are_objects=False)
     return replace(_as_detections(table, poses, origin), shapes={})
 
@@ -458,7 +461,7 @@ def _with_boxes(table: Table, extents: FloatGrid, origin: Origin) -> Table:
 
 
 def _operands(dataset: Dataset) -> tuple[Poses, ObjectPoses, Floats]:
-    """The detections' poses, the objects, and each point's variance."""
+    """Give the detections' poses, the objects, and each point's variance."""
     shapes: Mapping[str, Any] = dataset.objects.shapes
     gt = ObjectPoses(
         shapes["keypoints"], shapes["labelled"], shapes["xywh"], dataset.objects.areas()
@@ -469,7 +472,7 @@ def _operands(dataset: Dataset) -> tuple[Poses, ObjectPoses, Floats]:
 
 
 def _reach(dataset: Dataset) -> tuple[FloatGrid, FloatGrid]:
-    """Boxes that meet wherever OKS is not negligible: objects' are widened by a far distance."""
+    """Give boxes that meet wherever OKS is not negligible, by widening the objects' far enough."""
     poses, gt, variances = _operands(dataset)
     objects = _extents(gt.poses, labelled_only=True)[0]
     widen_to_far(gt, variances.max(), objects)
@@ -486,7 +489,10 @@ def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Fla
 
 
 def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Flags) -> Floats:
-    """NumPy takes the exponentials and sums, since other code differs from it in the last bit."""
+    """Compute each pair's OKS.
+
+    NumPy takes the exponentials and sums, since other code differs from it in the last bit.
+    """
     poses, gt, variances = _operands(dataset)
     similarity = np.empty(len(dt_rows))
     counts = gt.labelled[gt_rows]
@@ -504,7 +510,7 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Fla
 
 
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
-    """An object's labelled points, or all of a detection's."""
+    """Give an object's labelled points, or all of a detection's."""
     pose = table.shapes["keypoints"][row]
     return [pose[pose[:, 2] > 0, :2] if "labelled" in table.shapes else pose[:, :2]]
 

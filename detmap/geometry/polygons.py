@@ -1,4 +1,4 @@
-"""Polygons with holes and several parts. shapely holds them, and `sweep` measures overlaps."""
+"""Polygons with holes and several parts. shapely holds them, and a sweep measures overlaps."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -68,7 +68,10 @@ def edges_of(
 
 
 def swept_areas(edges: Edges, regions: np.ndarray, others: np.ndarray) -> Floats:
-    """The area that each region shares with the other beside it. With itself, that is its own."""
+    """Give the area that each region shares with the other beside it.
+
+    With itself, that is its own.
+    """
     most = 2 * int(np.diff(edges.starts).max(initial=0))
     slab = _Slab(
         edge=np.empty(most, np.int64),
@@ -163,7 +166,9 @@ def _admit(
 
 @helper
 def _mean_shared_length(part: Indices, slab: _Slab, count: int) -> float:
-    """The slab's shared area over its width. This leaves the edges in their order at its right.
+    """Give the slab's shared area over its width.
+
+    This leaves the edges in their order at its right.
 
     Places in the slab run from 0 to 1. The length changes linearly from one crossing of two edges
     to the next, so halfway between them it has its mean.
@@ -199,7 +204,7 @@ def _swap(slab: _Slab, at: int) -> None:
 
 @helper
 def _shared_length(part: Indices, slab: _Slab, count: int, place: float) -> float:
-    """How much of the vertical line at `place` lies inside a part of each region."""
+    """Find how much of the vertical line at `place` lies inside a part of each region."""
     length, last_y, own_depth, other_depth = 0.0, 0.0, 0, 0
     for at in range(count):
         y, side = slab.left[at] + place * (slab.right[at] - slab.left[at]), slab.side[at]
@@ -224,12 +229,12 @@ SAME_AREA = 1e-9  # relative
 
 
 def pack(shapes: Any) -> Ragged:
-    """Shapely's geometries as a column of `WKB`."""
+    """Pack shapely's geometries as a column of `WKB`."""
     return Ragged.from_rows(shapely.to_wkb(shapes, output_dimension=2), np.uint8)
 
 
 def _unpack(column: Ragged, rows: np.ndarray) -> np.ndarray:
-    """New geometries on every call, since threads must not share them."""
+    """Unpack rows as new geometries on every call, since threads must not share them."""
     taken = column.take(rows)
     data, blobs = taken.values.tobytes(), np.empty(len(rows), object)
     blobs[:] = [data[first:stop] for first, stop in itertools.pairwise(taken.starts.tolist())]
@@ -250,7 +255,7 @@ def _columns(table: Table, origin: Origin, notes: Notes) -> Mapping[str, Column]
 
 
 def _shapes(table: Table, origin: Origin, notes: Notes) -> np.ndarray:
-    """A geometry for each row, or None where it has only a box. Its parts may overlap."""
+    """Give a geometry for each row, or None where it has only a box. Its parts may overlap."""
     shapes = np.full(len(table), None, object)
     if len(rows := np.flatnonzero(ragged(table, WKB).lengths)):
         shapes[rows] = _unpack(ragged(table, WKB), rows)
@@ -284,7 +289,7 @@ def _require_valid(shapes: np.ndarray, rows: np.ndarray, origin: Origin) -> None
 
 
 def _parts(rings: Rings, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
-    """A polygon for each ring that is not empty, and the row that it belongs to."""
+    """Give a polygon for each ring that is not empty, and the row that it belongs to."""
     lengths, points = np.diff(rings.ring_starts), rings.points[: rings.ring_starts[-1]]
     owners = np.arange(len(rings.row_rings) - 1).repeat(np.diff(rings.row_rings))
     owners, lengths = owners[lengths > 0], lengths[lengths > 0]
@@ -343,7 +348,7 @@ def _edges(shapes: np.ndarray) -> Edges:
 
 
 def _areas(shapes: np.ndarray) -> Floats:
-    """The area of each shape, even if its rings cross or its parts overlap."""
+    """Give the area of each shape, even if its rings cross or its parts overlap."""
     areas, invalid = shapely.area(shapes), np.flatnonzero(~shapely.is_valid(shapes))
     each = np.arange(len(invalid))
     areas[invalid] = swept_areas(_edges(shapes[invalid]), each, each)
@@ -351,7 +356,7 @@ def _areas(shapes: np.ndarray) -> Floats:
 
 
 def _pixels(runs: np.ndarray, height: int) -> Any:
-    """The squares that a run-length mask covers, given where each run starts and stops."""
+    """Give the squares that a run-length mask covers, given where each run starts and stops."""
     (left, right), (top, bottom) = np.divmod(runs.T, height)
     zero, wraps = np.zeros_like(left), right > left
     # A run goes down its first column, across any whole ones, and down its last.
@@ -390,13 +395,13 @@ def swept_overlaps(
 
 
 def _ceiling(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
-    """The overlap if the smaller of each pair lay inside the larger."""
+    """Give the overlap if the smaller of each pair lay inside the larger."""
     everything = np.full(len(gt_rows), np.inf)
     return regions.overlaps(everything, dataset, dt_rows, gt_rows, by_area) + 10.0**-DECIMALS
 
 
 def oriented_parts(blob: bytes) -> list[list[np.ndarray]]:
-    """The rings of each part of a shape. Its holes run the other way round than its shell."""
+    """Give the rings of each part of a shape. Its holes run the other way round than its shell."""
     parts = (part for part in shapely.get_parts(shapely.from_wkb(blob)) if not part.is_empty)
     rings = (shapely.get_rings(orient(part)) for part in parts)
     return [[shapely.get_coordinates(ring)[:-1] for ring in each] for each in rings]
@@ -449,7 +454,7 @@ def _quads(corners: FloatGrid) -> np.ndarray:
 
 
 def quad_areas(corners: FloatGrid, rows: np.ndarray, origin: Origin, notes: Notes) -> Floats:
-    """The areas of some quadrilaterals, with a note if any crosses itself."""
+    """Give the areas of some quadrilaterals, with a note if any crosses itself."""
     quads = _quads(corners[rows])
     _note_invalid(quads, rows, origin, notes)
     return _areas(quads)
@@ -460,7 +465,7 @@ def quads_of(table: Table, rows: np.ndarray) -> np.ndarray:
 
 
 def enclosing_quads(table: Table, origin: Origin) -> FloatGrid:
-    """Each row's own four corners if it has four, and otherwise its smallest rectangle's."""
+    """Give each row's own four corners if it has four, and otherwise its smallest rectangle's."""
 
     def has_four_corners(shapes: np.ndarray) -> Flags:
         return shapely.get_num_coordinates(shapes) == CORNERS + 1

@@ -68,7 +68,7 @@ def _corner(corners: FloatGrid, row: int, corner: int) -> tuple[float, float]:
 def _turn(
     start: tuple[float, float], end: tuple[float, float], point: tuple[float, float]
 ) -> float:
-    """Twice the signed area of a triangle. Subtracting first keeps far points precise."""
+    """Give twice the signed area of a triangle. Subtracting first keeps far points precise."""
     return (end[0] - start[0]) * (point[1] - start[1]) - (end[1] - start[1]) * (point[0] - start[0])
 
 
@@ -132,7 +132,10 @@ def _clip(
 def _shared_area(
     corners: FloatGrid, row: int, clipper: FloatGrid, clipper_row: int, scratch: np.ndarray
 ) -> float:
-    """Sutherland and Hodgman's clipping of two convex quadrilaterals, about one's first corner."""
+    """Give the area that two convex quadrilaterals share.
+
+    It is Sutherland and Hodgman's clipping, about one's first corner.
+    """
     origin_x, origin_y = _corner(corners, row, 0)
     for corner in range(CORNERS):
         x, y = _corner(corners, row, corner)
@@ -162,7 +165,7 @@ def shared_areas(
     scratch: Annotated[np.ndarray, array_of(np.float64, 3)],
     areas: Floats,
 ) -> None:
-    """The area that each pair has in common, or NaN if either is not convex."""
+    """Give the area that each pair has in common, or NaN if either is not convex."""
     for pair in range(len(rows)):
         row, other = rows[pair], other_rows[pair]
         if not (quads.is_convex[row] and others.is_convex[other]):
@@ -183,7 +186,7 @@ MALFORMED = -1
 
 @helper
 def _read_list(text: Bytes, position: int, numbers: Floats) -> int:
-    """How many numbers a valid JSON value lists, or `MALFORMED`."""
+    """Count how many numbers a valid JSON value lists, or `MALFORMED`."""
     if load_byte(text, position) != OPEN_ARRAY:
         return 0 if load_byte(text, position) == FIRST_OF_NULL else MALFORMED
     if load_byte(text, skip_space(text, position + 1)) == CLOSE_ARRAY:
@@ -207,7 +210,7 @@ def _read_lists(text: Bytes, starts: Ints, numbers: FloatGrid, lengths: Ints) ->
 
 
 def read_number_lists(text: Ragged, width: int) -> tuple[FloatGrid, Ints]:
-    """A (rows, width) array that starts each row with its numbers, and their counts."""
+    """Give a (rows, width) array that starts each row with its numbers, and their counts."""
     numbers, lengths = np.empty((len(text), width)), np.empty(len(text), np.int64)
 
     def read_rows(span: tuple[int, int]) -> None:

@@ -13,7 +13,7 @@ BYTES_PER_TASK = 1 << 20
 
 
 def padded_rows(text: Ragged, first: int, stop: int) -> tuple[Bytes, Ints]:
-    """Some rows' text, then the padding that the scanner's helpers look into, and their starts.
+    """Give some rows' text, padded for the scanner's helpers, and their starts.
 
     Later rows serve as padding: the text is valid JSON, so lists and strings end by themselves.
     """

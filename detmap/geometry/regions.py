@@ -42,7 +42,7 @@ def prepare_sides(
 
 
 def ragged(table: Table, key: str) -> Ragged:
-    """A column of bytes, with empty rows if the table lacks it."""
+    """Give a column of bytes, with empty rows if the table lacks it."""
     column = table.shapes.get(key)
     if isinstance(column, Ragged):
         return column
@@ -50,12 +50,12 @@ def ragged(table: Table, key: str) -> Ragged:
 
 
 def part_of(table: Table, origin: Origin, rows: np.ndarray) -> tuple[Table, Origin]:
-    """Some rows, with an origin that locates them in the source."""
+    """Take some rows, with an origin that locates them in the source."""
     return table.take(rows), origin._replace(place=lambda row: origin.locate(int(rows[row])))
 
 
 def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) -> FloatGrid:
-    """The corners of the plain boxes that stand in for `rows`, which have no other shape."""
+    """Give the corners of the plain boxes that stand in for `rows`, which have no other shape."""
     boxes = replace(table, shapes={}).take(rows).boxes_as("xyxy")
     is_valid = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
     if not is_valid.all():
@@ -75,7 +75,7 @@ def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) 
 def overlaps(
     shared: Floats, dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_detection_area: Flags
 ) -> Floats:
-    """IoU, or intersection over the detection's area, from the area that each pair shares."""
+    """Give IoU, or intersection over the detection's area, from the area that each pair shares."""
     dt_area = np.asarray(dataset.detections.shapes[REGION_AREA])[dt_rows]
     gt_area = np.asarray(dataset.objects.shapes[REGION_AREA])[gt_rows]
     shared = np.minimum(shared, np.minimum(dt_area, gt_area))  # so that rounding never exceeds 1

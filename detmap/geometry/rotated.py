@@ -84,7 +84,7 @@ def _corners(table: Table, origin: Origin, notes: Notes) -> FloatGrid:
 
 
 def _stated_boxes(table: Table, origin: Origin) -> tuple[FloatGrid, Ints]:
-    """A new (rows, 8) array that starts each row with its box's numbers, and their counts."""
+    """Give a new (rows, 8) array that starts each row with its box's numbers, and their counts."""
     if "lengths" in table.shapes:
         return np.array(table.shapes["numbers"]), np.asarray(table.shapes["lengths"])
     numbers, lengths = np.empty((len(table), CORNERED)), np.zeros(len(table), np.int64)

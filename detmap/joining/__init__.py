@@ -2,7 +2,7 @@
 
 A side is linked to the ground truth by giving each of its images, and each of its classes, a
 position there. Where two COCO files agree on their ids, that is all. `images`, `classes` and
-`pixels` hold the rules for everything else, and load only when they are needed.
+`coordinates` hold the rules for everything else, and load only when they are needed.
 """
 
 import itertools
@@ -114,7 +114,7 @@ def _goes_by_position(side: Annotations) -> bool:
 
 
 def _names_may_differ(gt: Annotations, dt: Annotations) -> bool:
-    """Whether names could pair the images otherwise than their ids do."""
+    """Tell whether names could pair the images otherwise than their ids do."""
     names, ids = gt.images.names, gt.images.ids
     if not names:
         return False
@@ -135,7 +135,10 @@ def _share_class_ids(gt: Annotations, dt: Annotations, options: Options) -> bool
 
 
 def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
-    """An image that the ground truth lacks has no objects, unless it lists all its images."""
+    """Refuse or warn of detections on unknown images.
+
+    One that the ground truth lacks has no objects, unless it lists all its images.
+    """
     if link.is_complete or not len(rows := np.flatnonzero((link.positions < 0)[dt.table.image])):
         return link
     image = dt.images.display_names()[dt.table.image[rows[0]]]
@@ -174,7 +177,10 @@ def _has_unknown_folder(images: Images, link: Link) -> bool:
 
 
 def _order(ids: list[Id], spellings: list[Id]) -> np.ndarray:
-    """Ids that are strings throughout sort as strings, as they do in pycocotools."""
+    """Order the ids.
+
+    Those that are strings throughout sort as strings, as they do in pycocotools.
+    """
     are_strings = all(isinstance(each, str) for each in itertools.chain(ids, spellings))
     return sort_order(ids if are_strings else canonical_ids(ids))
 
@@ -186,7 +192,7 @@ def _inverse(order: np.ndarray) -> Indices:
 
 
 def _append(link: Link, known: int) -> tuple[Indices, np.ndarray]:
-    """Positions with the unlinked entries placed after the known ones, and those entries."""
+    """Place the unlinked entries after the known ones. Gives all positions, and those entries."""
     added = np.flatnonzero(link.positions < 0)
     positions = link.positions.copy()
     positions[added] = known + np.arange(len(added))
@@ -231,7 +237,10 @@ def _merge_classes(gt: Classes, dt: Classes, link: Link) -> tuple[Classes, Indic
 
 
 def _new_ids(extra: Images | Classes, link: Link) -> list[Id]:
-    """After a join by name, the detections' own ids mean nothing to the ground truth."""
+    """Give ids to entries that only the detections have.
+
+    After a join by name, their own ids mean nothing to the ground truth.
+    """
     if not link.by_name or not extra.ids:
         return extra.ids
     if isinstance(extra, Classes):

@@ -61,7 +61,7 @@ def _lost_to_challenge(
 
 
 def _without_copies(objects: Table) -> Table:
-    """A hierarchy copies an object to its parent class. If the two are merged, it counts once."""
+    """Drop the copies that a hierarchy made, where a class is now merged with its parent."""
     positions = objects.positions()
     if not (positions[1:] == positions[:-1]).any():
         return objects
@@ -70,7 +70,7 @@ def _without_copies(objects: Table) -> Table:
 
 
 def mentions(given: Any, classes: Classes) -> bool:
-    """Whether a class map has an entry for any of these classes."""
+    """Tell whether a class map has an entry for any of these classes."""
     index = _ClassIndex(classes)
     return any(index.find(old) for old in read_class_map(given))
 
@@ -98,7 +98,7 @@ def _labels_by(keys: list[str]) -> dict[str, list[int]]:
 
 
 def _map_classes(classes: Classes, given: Any, labelled: Collection[int]) -> MappedClasses:
-    """All entries apply at once, so two classes may swap their names.
+    """Apply a class map. All entries apply at once, so two classes may swap their names.
 
     `labelled` are the ground truth's classes.
     """
@@ -132,7 +132,10 @@ def _map_classes(classes: Classes, given: Any, labelled: Collection[int]) -> Map
 
 
 def _merged(classes: Classes, names: list[str], groups: Mapping[str | int, list[int]]) -> Classes:
-    """A class for each group. It has the id of the member with its name, or else of the first."""
+    """Give a class for each group.
+
+    It has the id of the member with its name, or else of the first.
+    """
     is_listed = np.ones(len(names), bool) if classes.listed is None else classes.listed
     ids: list[Id] = []
     for key, group in groups.items():

@@ -29,7 +29,7 @@ from detmap.utils import InputError, InputWarning, first_few
 def link_classes(
     gt: Annotations, dt: Annotations, images: Link, options: Options
 ) -> tuple[Annotations, Annotations, Link]:
-    """Both sides with their classes named, and the link between those."""
+    """Name both sides' classes, and link them."""
     remedy = option("names") if options.dt_names is None else option("dt_names")
     gt_names = None if options.names is None else read_names(options.names)
     names = gt_names if options.dt_names is None else read_names(options.dt_names)
@@ -62,7 +62,7 @@ def link_classes(
 
 
 def _with_one_class(side: Annotations, other: Annotations, options: Options) -> Annotations:
-    """A side that states no classes takes the other's, if that has rows of only one."""
+    """Give a side that states no classes the other's, if that has rows of only one."""
     if side.classes.ids != [NO_CLASS] or not len(other.table):
         return side
     labels = np.unique(other.table.label)
@@ -94,7 +94,7 @@ def _may_be_ultralytics(
     options: Options,
     names: Mapping[Id, str] | None,
 ) -> bool:
-    """COCO results whose class ids cannot have been taken from the ground truth's file."""
+    """Tell whether COCO results have class ids that cannot be from the ground truth's file."""
     if dt.origin.class_numbers != "category_id" or options.dt_format == "coco" or dt.classes.names:
         return False
     if not len(dt.table) or not has_indices(dt):
@@ -148,7 +148,10 @@ def _link(gt: Annotations, dt: Annotations, options: Options) -> Link:
 
 
 def _is_mapped(gt: Annotations, dt: Annotations, options: Options) -> bool:
-    """A class map is applied after the join, and may pair classes that have nothing in common."""
+    """Tell whether a class map names a class of either side.
+
+    It is applied after the join, and may pair classes that have nothing in common.
+    """
     if options.class_map is None:
         return False
     from detmap.joining.class_map import mentions
@@ -157,12 +160,15 @@ def _is_mapped(gt: Annotations, dt: Annotations, options: Options) -> bool:
 
 
 def _are_own_indices(names: list[str]) -> bool:
-    """Whether each class is named by its place in the list, so that both readings agree."""
+    """Tell whether the names are "0", "1", "2" and so on, in order."""
     return canonical_ids(names) == list(range(len(names)))
 
 
 def _may_be_counted_otherwise(named: Annotations, numbered: Annotations) -> bool:
-    """Names that are numerals may be converted indices, but dice and speed signs lie higher."""
+    """Tell whether numeric class names may be the other side's indices, counted from another start.
+
+    Real names, as of dice or speed signs, lie higher at both ends.
+    """
     numerals, numbers = named.classes.ids, numbered.classes.ids
     if named.origin.class_numbers != "name" or numbered.origin.class_numbers == "name":
         return False
@@ -181,7 +187,7 @@ def _needs_names(numbered: Annotations, named: Annotations, remedy: str) -> Inpu
 
 
 def _indices_as_ids(gt: Annotations, dt: Annotations, by_id: Link) -> Link:
-    """A model's indices start at 0 and have no gaps, which COCO's ids need not."""
+    """Link a model's indices as category ids. Warn unless those too start at 0 and have no gaps."""
     if not by_id.is_complete:
         raise _needs_names(dt, gt, option("dt_names"))
     if set(canonical_ids(gt.classes.ids)) == set(range(len(gt.classes.ids))):
@@ -195,7 +201,10 @@ def _indices_as_ids(gt: Annotations, dt: Annotations, by_id: Link) -> Link:
 
 
 def _link_names(gt: Annotations, dt: Annotations, wanted: list[str]) -> Link:
-    """Of classes with one name, take that with the same id, or else that with the most objects."""
+    """Link classes by name.
+
+    Of classes with one name, take that with the same id, or else that with the most objects.
+    """
     known = gt.classes.names or []
     order = np.bincount(gt.table.label, minlength=len(known)).argsort(kind="stable")
     ranked = [known[label] for label in order.tolist()]
@@ -248,7 +257,7 @@ def settle_numerals(
     images: Link,
     options: Options,
 ) -> tuple[Annotations, Annotations]:
-    """The ground truth and the detections, with names where their numbers are names."""
+    """Give the ground truth and the detections, with names where their numbers are names."""
     gt, dt = sides
     own = [names or _own_names(side) for side, names in zip(sides, given, strict=True)]
     readings = _readings(gt, own[0] or own[1]), _readings(dt, own[1] or own[0])
@@ -283,7 +292,7 @@ def _own_names(side: Annotations) -> Names:
 
 
 def _readings(side: Annotations, reference: Names) -> list[_Reading]:
-    """What a side's classes may be called. With two readings, the first is the likelier."""
+    """List what a side's classes may be called. With two readings, the first is the likelier."""
     if side.classes.names or not has_indices(side):
         return [_Reading([*side.classes.display_names()])]
     numbers = canonical_ids(side.classes.ids)

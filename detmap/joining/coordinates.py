@@ -20,8 +20,6 @@ from detmap.run import either_size_option, option
 from detmap.utils import InputError, InputWarning
 
 # ---- Pixels --------------------------------------------------------------------------------------
-#
-# Find the images' sizes, and scale fractions to pixels.
 
 # Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
 NOMINAL_SIDE = 1024.0
@@ -55,7 +53,10 @@ def in_pixels(
 def known_sizes(
     images: Images, source: str, is_needed: Flags, options: Options, only_needed: bool = False
 ) -> tuple[FloatGrid, tuple[InputWarning, ...]]:
-    """`image_sizes` overrides the pictures in `images`, and they the annotations' own sizes."""
+    """Gather the images' sizes.
+
+    `image_sizes` overrides the pictures in `images`, and they the annotations' own sizes.
+    """
     sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes.copy()
     is_open = np.ones(len(sizes), bool)
     if options.image_sizes is not None:
@@ -133,7 +134,10 @@ HALF_TURN, FULL_TURN = 180.0, 360.0
 
 
 def across_antimeridian(dataset: Dataset) -> Dataset:
-    """The reader lets such shapes run on past 180°. Those that they reach in the west follow."""
+    """Move shapes east by 360° where one that crosses 180° of longitude reaches them.
+
+    The reader lets that one run on past 180°.
+    """
     boxes = np.vstack([table.boxes_as("xyxy") for table in (dataset.objects, dataset.detections)])
     west, east = boxes[:, 0], boxes[:, 2]
     crosses = (west < HALF_TURN) & (east > HALF_TURN)

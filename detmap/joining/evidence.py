@@ -31,8 +31,10 @@ def overlapping_labels(
 def sampled_overlaps(
     gt: Annotations, dt: Annotations, images: Link, options: Options
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the best detections and each object of its image: their labels, and the area
-    that they share over that of the box around both."""
+    """Pair the best detections with each object of their images.
+
+    Gives both labels, and the area that they share over that of the box around both.
+    """
     assert dt.table.scores is not None
     sample = dt.table.take(np.argsort(-dt.table.scores, kind="stable")[:SAMPLE_SIZE])
     image = images.positions[sample.image]
@@ -64,7 +66,7 @@ def sampled_overlaps(
 # depending on the version, and have COCO's ids where the data set is COCO.
 
 
-class Numbering(NamedTuple):
+class _ClassScheme(NamedTuple):
     description: str
     ids: list[Id]
 
@@ -140,17 +142,17 @@ def choose_numbering(
     return dt._replace(classes=dt.classes._replace(ids=best.ids), notes=notes)
 
 
-def _numberings(dt: Annotations, known: set[Id], has_category_ids: bool) -> list[Numbering]:
+def _numberings(dt: Annotations, known: set[Id], has_category_ids: bool) -> list[_ClassScheme]:
     ids = [int(each) for each in canonical_ids(dt.classes.ids)]
-    numberings = [Numbering("as written", [*ids])]
+    numberings = [_ClassScheme("as written", [*ids])]
     if has_category_ids:  # they may start at 1 even beside a 0, which Roboflow gives to no object
-        numberings.append(Numbering("as counting from 0", [each + 1 for each in ids]))
+        numberings.append(_ClassScheme("as counting from 0", [each + 1 for each in ids]))
         if 0 not in known:
             return numberings
     if min(ids) > 0:
-        numberings.append(Numbering("as counting from 1", [each - 1 for each in ids]))
+        numberings.append(_ClassScheme("as counting from 1", [each - 1 for each in ids]))
     if known <= set(range(len(COCO_IDS))) and set(ids) <= set(COCO_IDS):
         indices: list[Id] = [COCO_IDS.index(each) for each in ids]
         if indices != numberings[-1].ids:
-            numberings.append(Numbering("as COCO's ids up to 90", indices))
+            numberings.append(_ClassScheme("as COCO's ids up to 90", indices))
     return numberings

@@ -41,7 +41,7 @@ class FolderNames:
         )
 
     def conflict(self, known: str, wanted: str) -> bool:
-        """Whether each has a folder that the other lacks, and both lists use one of those.
+        """Tell whether each has a folder that the other lacks, and both lists use one of those.
 
         So night/3 is not day/3 if either list has both night and day.
         """
@@ -51,7 +51,7 @@ class FolderNames:
 
 
 def name_different_videos(folder: str, other: str) -> bool:
-    """Whether each has a folder with a name of its own that the other lacks."""
+    """Tell whether each has a folder with a name of its own that the other lacks."""
     pairs = _parts(folder) - _parts(other), _parts(other) - _parts(folder)
     return all(any(not ANY_FOLDER.fullmatch(part) for part in parts) for parts in pairs)
 
@@ -75,7 +75,7 @@ class SameNameError(InputError):
 def link_names(
     known: Sequence[str], wanted: Sequence[str], sources: tuple[str, str], as_numbers: bool = False
 ) -> Indices:
-    """The position in `known` of each name in `wanted`, or UNKNOWN."""
+    """Give the position in `known` of each name in `wanted`, or UNKNOWN."""
     return pair_names(known, wanted, sources, as_numbers).positions
 
 
@@ -123,7 +123,7 @@ def _pair_ends(
 
 
 def _without_conflicts(link: Link, paths: list[list[str]]) -> Link:
-    """Part the pairs that have only their file name in common, as frames of two videos do."""
+    """Unlink the pairs that have only their file name in common, as frames of two videos do."""
     if not all(any("/" in path for path in side) for side in paths):
         return link
     known, wanted = ([*map(folder_of, side)] for side in paths)
@@ -163,7 +163,7 @@ def _pair_keys(keys: list[list[str]], sources: tuple[str, str], as_numbers: bool
 
 
 def _pair_flattened(paths: list[list[str]]) -> Link:
-    """Where images lie in several folders, Ultralytics saves the predictions for a/1.jpg as a_1."""
+    """Pair a_1 with a/1.jpg, since Ultralytics flattens the names of images in several folders."""
     flattened, nested = [], []
     for side in paths:
         levels = zip(*{tuple(path.split("/")[:-1]) for path in side}, strict=False)
@@ -182,7 +182,7 @@ def frame_number(key: str) -> int | None:
 
 
 def _as_frame(as_numbers: bool, key: str) -> str:
-    """frame_000007 is the frame 7, and so is 007 beside numbers or frames."""
+    """Reduce a name to its frame: frame_000007 is 7, and so is 007 beside numbers or frames."""
     match = FRAME.fullmatch(key)
     return str(int(match[2])) if match and (match[1] or as_numbers) else key
 
@@ -192,19 +192,19 @@ def _without_prefix(key: str) -> str:
 
 
 def _as_uploaded(key: str) -> str:
-    """Label Studio also writes spaces as underscores."""
+    """Spell a name as Label Studio stores an upload: unquoted, with underscores for spaces."""
     return _folded(unquote(key)).replace(" ", "_")
 
 
 def _without_suffix(key: str) -> str:
-    """Roboflow also writes spaces, dots and brackets as dashes."""
+    """Strip Roboflow's suffix, and write spaces, dots and brackets as dashes, as it does."""
     return PUNCTUATION.sub("-", _folded(ROBOFLOW_SUFFIX.sub("", key))).strip("-")
 
 
 def _refuse_roboflow_copies(
     keys: list[list[str]], positions: Indices, sources: tuple[str, str]
 ) -> None:
-    """Augmentation gives one image several names, each with boxes of its own."""
+    """Refuse an image that pairs with several augmented copies, each with boxes of its own."""
     free = sorted(set(range(len(keys[0]))).difference(positions.tolist()))
     unpaired = [keys[0][at] for at in free], [keys[1][at] for at in np.flatnonzero(positions < 0)]
     for own, other, source in zip(unpaired, reversed(unpaired), sources, strict=True):
@@ -262,7 +262,7 @@ OTHER_SUFFIX = re.compile(r"\.[A-Za-z]+$")  # of an image in a format that detma
 
 
 def find_images(images: Images, keys: Sequence[Any]) -> list[int | None]:
-    """The position of the image that each key names. None if it fits none, or several alike.
+    """Give the position of the image that each key names. None if it fits none, or several alike.
 
     A key is an image's name or id, or another path to its file or to its label file.
     """
@@ -278,7 +278,7 @@ def find_images(images: Images, keys: Sequence[Any]) -> list[int | None]:
 
 
 def match_images(images: Images, pattern: Any) -> list[int]:
-    """The positions of the images that fit a pattern such as `night/*` or `clip0[1-3]_*`.
+    """Give the positions of the images that fit a pattern such as `night/*` or `clip0[1-3]_*`.
 
     It may leave out a name's extension and its first folders. Ids stand in for missing names.
     """

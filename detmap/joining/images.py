@@ -92,7 +92,7 @@ def check_frame_numbers(gt: Annotations, dt: Annotations, link: Link, options: O
 
 
 def _frames(side: Annotations) -> list[int] | None:
-    """The number of each image, if all are named as frames."""
+    """Give the number of each image, if all are named as frames."""
     numbers = []
     for name in side.images.display_names():
         if (number := frame_number(image_name(name).rpartition("/")[2])) is None:
@@ -105,7 +105,7 @@ def _frames(side: Annotations) -> list[int] | None:
 
 
 def images_to_score(gt: Annotations, dt: Annotations, options: Options) -> Annotations:
-    """The ground truth, less any samples that nuScenes' results do not cover."""
+    """Give the ground truth, less any samples that nuScenes' results do not cover."""
     entry = gt.origin.image_entry
     if entry is None or gt.origin.format != dt.origin.format:
         return gt
@@ -142,7 +142,7 @@ def _require_results(gt: Annotations, dt: Annotations, entry: str, options: Opti
 
 
 def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
-    """Without --split, the samples that the results name stand for the split."""
+    """Keep the samples that the results name, which stand for the split if none is given."""
     _require_labels(gt, dt, "sample")
     named = set(dt.images.ids)
     is_named = np.array([token in named for token in gt.images.ids], bool)

@@ -50,11 +50,11 @@ class PictureFolder:
         ]
 
     def open(self, name: str, file: str | None) -> Image.Image | None:
-        """The picture, upright and in RGB, or None with the problem noted."""
+        """Open a picture, upright and in RGB, or note the problem and give None."""
         return self._read(name, file, rgb_image)
 
     def size(self, name: str, file: str | None) -> tuple[int, int] | None:
-        """The upright picture's width and height, from its header, or None as for `open`."""
+        """Give the upright picture's width and height, from its header, or None as for `open`."""
         return self._read(name, file, upright_size)
 
     def _read(self, name: str, file: str | None, read: Callable[[Path], T]) -> T | None:

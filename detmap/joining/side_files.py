@@ -37,7 +37,7 @@ class ImageLabels(NamedTuple):
 
 
 def _columns(names: Sequence[object]) -> list[int]:
-    """The positions of the image, the class and the confidence, as far as they are there."""
+    """Give the positions of the image, the class and the confidence, as far as they are there."""
     roles = find_roles(names)
     image = roles.get("image_id", roles.get("file"))
     columns = [image, roles.get("class", roles.get("class_id")), roles.get("score")]
@@ -68,7 +68,10 @@ def read_image_labels(source: Any) -> ImageLabels:
 
 
 def read_ancestors(source: Any) -> dict[str, set[str]]:
-    """Each class's ancestors, through any of its parents. The root and `Part`s are not classes."""
+    """Read each class's ancestors, through any of its parents.
+
+    The root and `Part`s are not classes.
+    """
     path = as_path(source, "hierarchy")
     root = read_json(path)
     if not isinstance(root, Mapping) or not root.get("Subcategory"):
@@ -118,7 +121,7 @@ def with_side_files(dataset: Dataset, options: Options) -> Dataset:
 
 
 def _class_finder(classes: Classes, names: Mapping[Id, str]) -> ClassFinder:
-    """Side files may know a class by its id or by its name."""
+    """Make a function that finds a class by its id or by its name, as side files may know it."""
     positions = {
         str(key): position
         for keys in (classes.names or (), classes.ids)
@@ -128,7 +131,7 @@ def _class_finder(classes: Classes, names: Mapping[Id, str]) -> ClassFinder:
 
 
 def _numbered(groups: Iterable[Iterable[str]], find: ClassFinder) -> Ragged:
-    """The dataset's classes in each group."""
+    """Give the dataset's classes in each group."""
     return Ragged.from_rows([sorted({*map(find, group)} - {UNKNOWN}) for group in groups], np.int32)
 
 
@@ -177,7 +180,7 @@ def _warn_of_missing(
 
 
 def _with_classes(classes: Classes, keys: Sequence[str], names: Mapping[Id, str]) -> Classes:
-    """These classes, with each of `keys` among them and listed."""
+    """Add each of `keys` to the classes if it is absent, and mark it as listed."""
     find = _class_finder(classes, names)
     added = [key for key in keys if find(key) == UNKNOWN]
     listed = None
@@ -193,7 +196,7 @@ def _with_classes(classes: Classes, keys: Sequence[str], names: Mapping[Id, str]
 
 
 def _has_copies(objects: Table, originals: np.ndarray, label: Indices) -> bool:
-    """Whether the ground truth was expanded beforehand, as the challenge's tools have it."""
+    """Tell whether the ground truth was expanded beforehand, as the challenge's tools have it."""
     if not np.isin(label, objects.label).all():
         return False
     places = np.column_stack([objects.image, objects.boxes])
@@ -207,7 +210,10 @@ def _has_copies(objects: Table, originals: np.ndarray, label: Indices) -> bool:
 def _verified_pairs(
     dataset: Dataset, labels: ImageLabels, ancestors: Ancestors, find: ClassFinder
 ) -> ImageClassPairs:
-    """A class that is present verifies its ancestors, and one that is absent its descendants."""
+    """Give the verified pairs of an image and a class.
+
+    A class that is present verifies its ancestors, and one that is absent its descendants.
+    """
     descendants = defaultdict(set)
     for key, lineage in ancestors.items():
         for ancestor in lineage:

@@ -37,7 +37,7 @@ def is_number(text: Any) -> bool:
 
 
 def as_values(value: Any, what: str) -> np.ndarray:
-    """Like `as_array`, but a sequence may also hold names."""
+    """Convert as `as_array` does, but let a sequence hold names too."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError):  # as_array explains these
         if not hasattr(value, "detach") and (array := np.asarray(value)).ndim:
             return array if array.dtype.kind in "OSU" else as_array(array, what)
@@ -45,7 +45,7 @@ def as_values(value: Any, what: str) -> np.ndarray:
 
 
 def as_numeric(value: Any, what: str) -> np.ndarray:
-    """An array of real numbers in its own dtype, with its values unchecked."""
+    """Convert to an array of real numbers in its own dtype, with its values unchecked."""
     array = as_values(value, what)
     if array.dtype.kind in "biuf":
         return array
@@ -56,7 +56,7 @@ def as_numeric(value: Any, what: str) -> np.ndarray:
 
 
 def as_numbers(value: Any, what: str, *, allow_infinite: bool = False) -> np.ndarray:
-    """An array of real numbers without NaN, in its own dtype."""
+    """Convert to an array of real numbers without NaN, in its own dtype."""
     array = as_numeric(value, what)
     if array.dtype.kind == "f":
         wrong = np.isnan(array) if allow_infinite else ~np.isfinite(array)
@@ -66,7 +66,7 @@ def as_numbers(value: Any, what: str, *, allow_infinite: bool = False) -> np.nda
 
 
 def as_probabilities(value: Any, what: str) -> np.ndarray:
-    """Distributions along the last axis, in float64 and summing to exactly 1."""
+    """Check and give distributions along the last axis, in float64 and summing to exactly 1."""
     array = as_numbers(value, what).astype(np.float64)
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{what}: expected at least one distribution, got shape {array.shape}")
@@ -83,7 +83,7 @@ def as_probabilities(value: Any, what: str) -> np.ndarray:
 
 
 def as_whole_numbers(array: np.ndarray, what: str, remedy: str) -> np.ndarray:
-    """Integers, from an array that may hold them as floats, as a CSV file does."""
+    """Take integers from an array that may hold them as floats, as a CSV file does."""
     if array.dtype.kind in "iu":
         return array
     if array.dtype.kind == "b":
@@ -94,7 +94,7 @@ def as_whole_numbers(array: np.ndarray, what: str, remedy: str) -> np.ndarray:
 
 
 def as_labels(value: Any, what: str = "labels") -> np.ndarray:
-    """One class per sample, as integers or as text. One-hot rows become indices."""
+    """Convert to one class per sample, as integers or as text. One-hot rows become indices."""
     array = without_unit_column(as_values(value, what))
     if array.ndim == 2 and array.dtype.kind in "biuf" and _is_one_hot(array):
         return array.argmax(axis=1)
@@ -154,7 +154,7 @@ Average = Literal["macro", "micro", "weighted"] | None
 
 
 def as_classes(classes: Iterable[Any]) -> list[Any]:
-    """The user's classes, in order, as Python integers or strings."""
+    """Give the user's classes, in order, as Python integers or strings."""
     if isinstance(classes, str) or not isinstance(classes, Iterable):
         raise InputError(f"classes must be a list of names, or such as range(10); got {classes!r}")
     values = as_labels(list(classes), "classes").tolist()
@@ -164,7 +164,7 @@ def as_classes(classes: Iterable[Any]) -> list[Any]:
 
 
 def class_indices(labels: np.ndarray, classes: list[Any], what: str) -> np.ndarray:
-    """Each label's position in `classes`. Where classes are names, numbers are positions."""
+    """Give each label's position in `classes`. Where classes are names, numbers are positions."""
     known = np.array(classes)
     if is_text(known) and not is_text(labels):
         known = np.arange(len(classes))

@@ -37,7 +37,7 @@ class Arrays:
     has_header: bool = True
 
     def find(self, names: Collection[str]) -> str | None:
-        """The name of the first array that is called one of `names`, in any case."""
+        """Give the name of the first array that is called one of `names`, in any case."""
         return next((own for name in names for own in self.named if own.lower() == name), None)
 
     def without(self, *names: str | None) -> "Arrays":
@@ -45,7 +45,7 @@ class Arrays:
         return Arrays(self.source, rest, self.is_table, self.has_header)
 
     def ordered_as(self, other: "Arrays") -> "Arrays":
-        """Two tables with the same columns pair them by name."""
+        """Put the columns in another table's order, if the two have the same names."""
         if self.named.keys() != other.named.keys():
             return self
         return replace(self, named={name: self.named[name] for name in other.named})
@@ -64,7 +64,7 @@ class Arrays:
 
 
 def read(source: str) -> Arrays:
-    """The arrays of a file, or those named after a colon."""
+    """Read the arrays of a file, or those named after a colon."""
     path, wanted = source, []
     before, _, after = source.rpartition(":")
     if not os.path.exists(source) and (os.path.isfile(before) or is_stream(before)):
@@ -139,7 +139,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _column(sheet: DelimitedSheet, position: int) -> np.ndarray:
-    """Numbers if every cell is one, taking an empty cell as NaN; flags; or else text."""
+    """Read a column as numbers if every cell is one or is empty, as flags, or else as text."""
     if sheet.is_numeric(position):
         return sheet.numbers(position)
     texts = sheet.texts(position)

@@ -49,7 +49,7 @@ NO_FILTER, LEFT, ABOVE, AVERAGE, PAETH = range(5)
 
 
 def decode_png(content: bytes, colour_types: tuple[int, ...]) -> np.ndarray | None:
-    """The (height, width, channels) bytes of a PNG, as they are stored: a palette is not applied.
+    """Decode a PNG to (height, width, channels) bytes as they are stored: no palette is applied.
 
     None leaves the file to Pillow: one of another kind or depth, an interlaced one, one that may
     be turned by its metadata, and a damaged one, whose fault Pillow then names.
@@ -77,7 +77,7 @@ def decode_png(content: bytes, colour_types: tuple[int, ...]) -> np.ndarray | No
 
 
 def _image_data(content: bytes) -> bytes:
-    """The deflated rows. No bytes if a chunk is damaged, or may change what the rows mean."""
+    """Give the deflated rows. No bytes if a chunk is damaged, or may change what the rows mean."""
     parts: list[memoryview] = []
     position, view = SIGNATURE_BYTES, memoryview(content)
     while True:
@@ -111,7 +111,10 @@ def _prediction(kind: int, left: int, above: int, corner: int) -> int:
 
 @helper
 def _zero_run(filtered: Bytes, position: int, most: int) -> int:
-    """How many zeros follow, up to `most`. It may count too few at the very end of the file."""
+    """Count how many zeros follow, up to `most`.
+
+    It may count too few at the very end of the file.
+    """
     run = 0
     while run < most and position + run + BLOCK <= len(filtered):
         zeros = trailing_zeros(~bytes_between(filtered, position + run, 0, 0))
@@ -123,7 +126,7 @@ def _zero_run(filtered: Bytes, position: int, most: int) -> int:
 
 @helper
 def _alike_run(rows: Bytes, position: int, other: int, most: int) -> int:
-    """For how many bytes, up to `most`, two stretches are the same."""
+    """Count the bytes, up to `most`, for which two stretches are the same."""
     run = 0
     while run < most:
         alike = trailing_zeros(~bytes_alike(rows, position + run, other + run))
@@ -253,13 +256,13 @@ def pair_table(gt: LabelMap, predicted: LabelMap, place: str) -> IntGrid:
 
 
 def count_pairs(gt: LabelMap, predicted: LabelMap, place: str) -> dict[tuple[int, int], int]:
-    """The pixels of each true and predicted label."""
+    """Count the pixels of each true and predicted label."""
     rows = pair_table(gt, predicted, place).tolist()
     return {(true, other): pixels for true, other, pixels in rows}
 
 
 def sum_pairs(tables: list[IntGrid]) -> IntGrid:
-    """Several of `pair_table`'s tables as one."""
+    """Add several of `pair_table`'s tables into one."""
     pairs = np.concatenate([np.empty((0, COLUMNS), np.int64), *tables])
     gt, predicted = (
         number_distinct(np.ascontiguousarray(pairs[:, side])) for side in (GT, PREDICTED)
@@ -291,7 +294,7 @@ def as_label_map(value: Any, what: str) -> np.ndarray:
 
 
 def read_class_ids(path: str) -> np.ndarray:
-    """A palette's indices are the labels, whatever their colours."""
+    """Read a map of class ids. A palette's indices are the labels, whatever their colours."""
     if (indices := decode_png(read_bytes(path), (GREY, PALETTE))) is not None:
         return indices[..., 0]
     values = np.asarray(decoded(path))
@@ -305,7 +308,7 @@ def read_class_ids(path: str) -> np.ndarray:
 
 
 def read_segment_ids(path: str | Path) -> LabelMap:
-    """COCO's panoptic ids: R + 256 G + 65536 B."""
+    """Read COCO's panoptic ids: R + 256 G + 65536 B."""
     if (colours := decode_png(read_bytes(path), (RGB, RGBA))) is not None:
         return LabelMap(colours, is_colour=True)
     image = decoded(path)
@@ -327,7 +330,7 @@ def _label(labels: LabelBytes, pixel: int) -> int:
 
 @helper
 def _run_stop(labels: LabelBytes, pixel: int) -> int:
-    """The first pixel after `pixel` whose bytes are not the same."""
+    """Give the first pixel after `pixel` whose bytes are not the same."""
     data, size, position = labels.data, labels.size, (pixel + 1) * labels.size
     while position + BLOCK <= len(data):
         differing = ~bytes_alike(data, position, position - size)
@@ -341,13 +344,16 @@ def _run_stop(labels: LabelBytes, pixel: int) -> int:
 
 @helper
 def _whole_labels(byte_count: int, size: int) -> int:
-    """Dividing by a constant, or shifting, is several times as quick as dividing by a variable."""
+    """Count the labels in so many bytes.
+
+    Dividing by a constant, or shifting, is several times as quick as dividing by a variable.
+    """
     return byte_count // RGB_BYTES if size == RGB_BYTES else byte_count >> trailing_zeros(size)
 
 
 @helper
 def _find_slot(slots: Indices, pairs: IntGrid, gt: int, predicted: int) -> int:
-    """The pair's slot, or the empty one that it would take."""
+    """Give the pair's slot, or the empty one that it would take."""
     slot = shift_down(wrapping_add(gt * MIXER, predicted) * MIXER, WORD_BITS // 2) & len(slots) - 1
     while slots[slot] != EMPTY:
         if (pairs[slots[slot], GT] == gt) & (pairs[slots[slot], PREDICTED] == predicted):

@@ -44,7 +44,7 @@ class ROCCurve(NamedTuple):
 
 
 def f_beta(precision: Any, recall: Any, beta: float = 1.0) -> Any:
-    """(1 + β²) P R / (β² P + R), in which recall matters `beta` times as much as precision.
+    """Compute (1 + β²) P R / (β² P + R), where recall matters `beta` times as much as precision.
 
     Takes numbers or arrays between 0 and 1. NaN, an undefined rate, gives NaN.
 
@@ -62,7 +62,9 @@ def f_beta(precision: Any, recall: Any, beta: float = 1.0) -> Any:
 def pr_curve(
     labels: Any, scores: Any, *, positive: Any = None, classes: Iterable[Any] | None = None
 ) -> PRCurve:
-    """The precision-recall curve of one class against the rest. Arguments are as for `roc_auc`.
+    """Give the precision-recall curve of one class against the rest.
+
+    Arguments are as for `roc_auc`.
 
     Examples
     --------
@@ -76,7 +78,7 @@ def pr_curve(
 def roc_curve(
     labels: Any, scores: Any, *, positive: Any = None, classes: Iterable[Any] | None = None
 ) -> ROCCurve:
-    """The ROC curve of one class against the rest. Arguments are as for `roc_auc`.
+    """Give the ROC curve of one class against the rest. Arguments are as for `roc_auc`.
 
     Examples
     --------
@@ -99,7 +101,7 @@ def roc_auc(
     classes: Iterable[Any] | None = None,
     average: Average = "macro",
 ) -> Any:
-    """The chance that a positive outranks a negative, with ties counting half.
+    """Give the chance that a positive outranks a negative, with ties counting half.
 
     Parameters
     ----------
@@ -133,7 +135,7 @@ def average_precision(
     classes: Iterable[Any] | None = None,
     average: Average = "macro",
 ) -> Any:
-    """Σ (Rᵢ - Rᵢ₋₁) Pᵢ over the distinct scores, with no interpolation. NaN without positives.
+    """Compute Σ (Rᵢ - Rᵢ₋₁) Pᵢ over the distinct scores, not interpolated. NaN without positives.
 
     Arguments are as for `roc_auc`.
 
@@ -153,7 +155,7 @@ def break_even(
     classes: Iterable[Any] | None = None,
     average: Average = "macro",
 ) -> Any:
-    """The value at which precision equals recall. Arguments are as for `roc_auc`.
+    """Give the value at which precision equals recall. Arguments are as for `roc_auc`.
 
     Where that falls inside a tie, it is the mean over every order of the tied samples.
 
@@ -167,7 +169,7 @@ def break_even(
 
 
 def encloses(outer: PRCurve, inner: PRCurve) -> bool:
-    """Whether `outer` has, for every point of `inner`, one with as much precision and recall.
+    """Tell whether `outer` has, for every point of `inner`, one with as much precision and recall.
 
     Curves that cross enclose neither the other, and a curve encloses itself.
 
@@ -205,7 +207,7 @@ def plot_curves(named: Mapping[Any, PRCurve | ROCCurve], path: PlotPath = None) 
     return figure
 
 
-def _line(name: str, curve: PRCurve | ROCCurve, *, faint: bool) -> charts.Curve:
+def _line(name: str, curve: PRCurve | ROCCurve, *, faint: bool) -> charts.Line:
     if isinstance(curve, PRCurve):
         x, y = np.append(0, curve.recall), np.append(curve.precision[0], curve.precision)
         area = f"AP {np.diff(x) @ y[1:]:.3f}"
@@ -213,9 +215,9 @@ def _line(name: str, curve: PRCurve | ROCCurve, *, faint: bool) -> charts.Curve:
         x, y = curve.fpr, curve.tpr
         area = f"AUC {np.diff(x) @ (y[1:] + y[:-1]) / 2:.3f}"
     if faint:
-        return charts.Curve(x, y, style="faint")
+        return charts.Line(x, y, style="faint")
     label = f"{name} ({area})" if name else area
-    return charts.Curve(x, y, label, "steps" if isinstance(curve, PRCurve) else "line")
+    return charts.Line(x, y, label, "steps" if isinstance(curve, PRCurve) else "line")
 
 
 def _area_under_pr(sweep: rates.Sweep) -> float:

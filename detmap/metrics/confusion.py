@@ -172,27 +172,27 @@ class ConfusionMatrix(Presentable):
         return self.matrix.sum() - self.tp - self.fp - self.fn
 
     def accuracy(self) -> float:
-        """The share of all samples that were predicted rightly."""
+        """Give the share of all samples that were predicted rightly."""
         return ratio(self.tp.sum(), self.matrix.sum())
 
     def precision(self, average: Average = None) -> Any:
-        """TP / (TP + FP)."""
+        """Compute TP / (TP + FP)."""
         return self._rate(lambda tp, fp, fn, tn: ratio(tp, tp + fp), average)
 
     def recall(self, average: Average = None) -> Any:
-        """TP / (TP + FN), also called sensitivity, TPR or per-class accuracy."""
+        """Compute TP / (TP + FN), also called sensitivity, TPR or per-class accuracy."""
         return self._rate(lambda tp, fp, fn, tn: ratio(tp, tp + fn), average)
 
     def specificity(self, average: Average = None) -> Any:
-        """TN / (TN + FP), also called TNR."""
+        """Compute TN / (TN + FP), also called TNR."""
         return self._rate(lambda tp, fp, fn, tn: ratio(tn, tn + fp), average)
 
     def fpr(self, average: Average = None) -> Any:
-        """FP / (FP + TN), the false positive rate."""
+        """Compute FP / (FP + TN), the false positive rate."""
         return self._rate(lambda tp, fp, fn, tn: ratio(fp, fp + tn), average)
 
     def f_beta(self, average: Average = None, *, beta: float = 1.0) -> Any:
-        """(1 + β²) TP / ((1 + β²) TP + β² FN + FP)."""
+        """Compute (1 + β²) TP / ((1 + β²) TP + β² FN + FP)."""
         beta = positive_number(beta, "beta")
         return self._rate(lambda tp, fp, fn, tn: f_beta_of_counts(tp, fp, fn, beta), average)
 
@@ -232,7 +232,7 @@ class ConfusionMatrix(Presentable):
 
 
 def holds_scores(outputs: np.ndarray) -> bool:
-    """Whether a classifier's outputs cannot be classes: they have columns or fractions."""
+    """Tell whether a classifier's outputs cannot be classes: they have columns or fractions."""
     if outputs.ndim > 1:
         return True
     return outputs.dtype.kind == "f" and bool((np.abs(np.modf(outputs)[0]) > 0).any())

@@ -81,7 +81,7 @@ class FeatureStatistics:
 
 
 def fid(features_a: Any, features_b: Any) -> float:
-    """The Fréchet distance ‖μa - μb‖² + Tr(Ca + Cb - 2 (Ca Cb)^½). Lower is better.
+    """Compute the Fréchet distance ‖μa - μb‖² + Tr(Ca + Cb - 2 (Ca Cb)^½). Lower is better.
 
     Figures compare only at equal sample counts and under the same network weights. A
     `MetricWarning` is issued when a side has no more samples than dimensions.
@@ -136,7 +136,7 @@ def _gaussian(source: Any, what: str) -> _Gaussian:
 
 
 def _trace_of_root(a: np.ndarray, b: np.ndarray, singular: bool) -> float:
-    """Tr (A B)^½, which is the sum of the singular values of FᵀG, where A = FFᵀ and B = GGᵀ."""
+    """Compute Tr (A B)^½: the sum of the singular values of FᵀG, where A = FFᵀ and B = GGᵀ."""
     if not singular:
         try:
             product = np.linalg.cholesky(a).T @ np.linalg.cholesky(b)
@@ -160,7 +160,7 @@ def mmd(
     bandwidth: float | None = None,
     kernel: Kernel | None = None,
 ) -> float:
-    """The unbiased estimate of the squared maximum mean discrepancy. It can fall below zero.
+    """Give the unbiased estimate of the squared maximum mean discrepancy. It can fall below zero.
 
     Parameters
     ----------
@@ -195,7 +195,7 @@ def mmd(
 def kid(
     features_a: Any, features_b: Any, *, subsets: int = 100, subset_size: int = 1000, seed: int = 0
 ) -> Estimate:
-    """The Kernel Inception Distance: `mmd` under the kernel (x·y / d + 1)³. Lower is better.
+    """Give the Kernel Inception Distance: `mmd` under the kernel (x·y / d + 1)³. Lower is better.
 
     Parameters
     ----------
@@ -229,7 +229,7 @@ def _squared_mmd(a: np.ndarray, b: np.ndarray, kernel: Kernel) -> float:
 
 
 def _mean_kernel(x: np.ndarray, y: np.ndarray, kernel: Kernel) -> float:
-    """The mean over pairs of distinct samples, a block at a time so that memory stays flat."""
+    """Give the mean over pairs of distinct samples, a block at a time so that memory stays flat."""
     within = x is y
     total = 0.0
     for row in range(0, len(x), BLOCK_ROWS):
@@ -258,7 +258,7 @@ def _squared_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _median_distance(a: np.ndarray, b: np.ndarray) -> float:
-    """Among evenly spaced samples of both sides, without repeats. 1 if all are the same."""
+    """Give the median distance among evenly spaced, distinct samples, or 1 if none differ."""
     spaced = [side[:: -(-len(side) // BANDWIDTH_SAMPLES)] for side in (a, b)]
     pooled = np.unique(np.concatenate(spaced), axis=0)
     squared = _squared_distances(pooled, pooled)[np.triu_indices(len(pooled), 1)]

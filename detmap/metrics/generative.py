@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
 
 
 def inception_score(probabilities: Any, splits: int = 10, *, seed: int | None = 0) -> Estimate:
-    """exp(E KL(p(y|x) ‖ p(y))): high when each image is clear and the images are varied.
+    """Compute exp(E KL(p(y|x) ‖ p(y))): high when each image is clear and the images are varied.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ def inception_score(probabilities: Any, splits: int = 10, *, seed: int | None = 
 
 
 def mode_score(probabilities: Any, reference: Any = None) -> float:
-    """exp(E KL(p(y|x) ‖ p(y)) - KL(p(y) ‖ p*(y))): IS, lowered if the mix of classes is wrong.
+    """Compute exp(E KL(p(y|x) ‖ p(y)) - KL(p(y) ‖ p*(y))): IS, lowered by a wrong mix of classes.
 
     Parameters
     ----------
@@ -68,7 +68,7 @@ def mode_score(probabilities: Any, reference: Any = None) -> float:
 
 
 def modified_inception_score(probabilities: Any, *, per_class: bool = True) -> float:
-    """exp(Eᵢ Eⱼ KL(p(y|xᵢ) ‖ p(y|xⱼ))): high when images of one class differ from each other.
+    """Compute exp(Eᵢ Eⱼ KL(p(y|xᵢ) ‖ p(y|xⱼ))): high when images of one class differ.
 
     Parameters
     ----------
@@ -94,7 +94,9 @@ def modified_inception_score(probabilities: Any, *, per_class: bool = True) -> f
 
 
 def am_score(probabilities: Any, reference: Any = None) -> float:
-    """KL(p*(y) ‖ p(y)) + E H(p(y|x)), in nats. Lower is better. Arguments as for `mode_score`.
+    """Compute KL(p*(y) ‖ p(y)) + E H(p(y|x)), in nats.
+
+    Lower is better. Arguments as for `mode_score`.
 
     Examples
     --------
@@ -107,7 +109,7 @@ def am_score(probabilities: Any, reference: Any = None) -> float:
 
 
 def _information(rows: np.ndarray) -> float:
-    """E KL(p(y|x) ‖ p(y)), as the entropy of the mean less the mean entropy."""
+    """Compute E KL(p(y|x) ‖ p(y)), as the entropy of the mean less the mean entropy."""
     marginal = rows.mean(axis=0)
     return float(cross_entropy(marginal, marginal) - cross_entropy(rows, rows).mean())
 

@@ -28,7 +28,7 @@ GAUSSIAN_RADIUS, GAUSSIAN_SIGMA = 5, 1.5
 
 
 def psnr(reference: Any, image: Any, *, data_range: float | None = None) -> float:
-    """10 log₁₀(range² / mean squared error), in decibels. Infinite for identical images.
+    """Compute 10 log₁₀(range² / mean squared error), in decibels. Infinite for identical images.
 
     Parameters
     ----------
@@ -56,7 +56,7 @@ def ssim(
     window: Window = "uniform",
     channel_axis: int | None = None,
 ) -> float:
-    """Structural similarity, averaged over windows and channels. 1 for identical images.
+    """Compute structural similarity, averaged over windows and channels. 1 for identical images.
 
     Parameters
     ----------
@@ -89,7 +89,10 @@ def _mean(reference: Any, image: Any, data_range: float | None, measure: Measure
 def measure_pairs(
     reference: Any, image: Any, data_range: float | None, measure: Measure
 ) -> dict[str, float]:
-    """Each pair's figure by its name, which is empty for a lone pair. Reads a pair at a time."""
+    """Give each pair's figure by its name, which is empty for a lone pair.
+
+    Reads a pair at a time.
+    """
     figures = {}
     if data_range is not None:
         data_range = positive_number(data_range, "data_range")
@@ -187,7 +190,7 @@ def ssim_of_pair(
 
 
 def _window(window: Window) -> tuple[np.ndarray, float]:
-    """The weights along one axis, and the factor that the convention applies to variances."""
+    """Give the weights along one axis, and the factor that the convention applies to variances."""
     if window == "uniform":
         return np.full(UNIFORM_SIDE, 1 / UNIFORM_SIDE), UNIFORM_SIDE**2 / (UNIFORM_SIDE**2 - 1)
     if window == "gaussian":
@@ -198,14 +201,14 @@ def _window(window: Window) -> tuple[np.ndarray, float]:
 
 
 def _local_mean(plane: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted mean of every window that lies wholly inside the plane."""
+    """Give the weighted mean of every window that lies wholly inside the plane."""
     for axis in (0, 1):
         plane = np.einsum("ijk,k->ij", sliding_window_view(plane, len(weights), axis), weights)
     return plane
 
 
 def _planes(pixels: np.ndarray, channel_axis: int | None) -> np.ndarray:
-    """The image with shape (c, h, w)."""
+    """Give the image with shape (c, h, w)."""
     if pixels.ndim == 2:
         return pixels[None]
     if channel_axis is None and min(pixels.shape) <= MAX_INFERRED_CHANNELS:

@@ -15,13 +15,16 @@ LOG_PROBABILITY_SLACK = 1e-3
 
 
 def cross_entropy(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """-Σ p ln q along the last axis, where 0 ln 0 is 0. With q = p it is the entropy in nats."""
+    """Compute -Σ p ln q along the last axis, where 0 ln 0 is 0.
+
+    With q = p it is the entropy in nats.
+    """
     with np.errstate(divide="ignore"):
         return -(p * np.log(np.where(p > 0, q, 1))).sum(axis=-1)
 
 
 def perplexity(probabilities: Any) -> Any:
-    """2 to the power of a distribution's entropy in bits: its effective number of outcomes.
+    """Compute 2 to the power of a distribution's entropy in bits: its effective number of outcomes.
 
     For the probabilities that a model gave to a text's tokens, see `model_perplexity`.
 
@@ -113,7 +116,7 @@ class Perplexity:
         return ratio(self._total_loss, self.tokens)
 
     def compute(self) -> float:
-        """exp(loss) over every batch so far. NaN without tokens."""
+        """Compute exp(loss) over every batch so far. NaN without tokens."""
         return _exp(self.loss)
 
     def _losses_of_log_probabilities(self, outputs: Any, mask: Any) -> np.ndarray:
@@ -169,7 +172,9 @@ def model_perplexity(
     ignore_index: int | None = -100,
     shift: bool = False,
 ) -> float:
-    """exp(-mean ln p(token)) for one batch. Arguments are as for `Perplexity` and its `update`.
+    """Compute exp(-mean ln p(token)) for one batch.
+
+    Arguments are as for `Perplexity` and its `update`.
 
     Examples
     --------
@@ -180,7 +185,7 @@ def model_perplexity(
 
 
 def _token_losses(logits: np.ndarray, ids: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """-log-softmax at each counted target, widening only a block of logits to float64 at a time."""
+    """Compute -log-softmax at each counted target, in float64, a block of logits at a time."""
     losses = np.zeros(ids.shape)
     positions = np.argwhere(counted)
     step = BLOCK_LOGITS // (logits.shape[-1] + 1) + 1

@@ -70,7 +70,7 @@ class PanopticQuality:
         return self
 
     def compute(self) -> dict[str, Any]:
-        """`pq`, `sq`, `rq` and `classes`, overall and in `things` and `stuff`, and `per_class`."""
+        """Give `pq`, `sq`, `rq` and `classes`: overall, in `things`, `stuff` and `per_class`."""
         rows = []
         for category, is_thing in self._is_thing.items():
             tp, fp, fn = (self._counts[category, outcome] for outcome in ("tp", "fp", "fn"))
@@ -106,7 +106,10 @@ def _outcomes(
     predicted: Mapping[int, Any],
     place: str,
 ) -> Iterator[Outcome]:
-    """`shared` has the pixels of each pair of a true and a predicted segment."""
+    """Match one image's segments.
+
+    `shared` has the pixels of each pair of a true and a predicted segment.
+    """
     gt_area: Counter[int] = Counter()
     dt_area: Counter[int] = Counter()
     for (gt_id, dt_id), pixels in shared.items():
@@ -150,7 +153,7 @@ def panoptic_quality(
     gt_folder: Any = None,
     predictions_folder: Any = None,
 ) -> dict[str, Any]:
-    """`PanopticQuality.compute` for two COCO panoptic files.
+    """Give `PanopticQuality.compute` for two COCO panoptic files.
 
     Each file's PNGs lie in a folder, which by default is named as the file without `.json`.
     """

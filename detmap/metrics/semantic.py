@@ -78,7 +78,11 @@ class MeanIoU:
         return self
 
     def compute(self) -> dict[str, Any]:
-        """`miou`, `pixel_accuracy`, `mean_accuracy`, `frequency_weighted_iou` and `per_class`."""
+        """Give the figures.
+
+        They are `miou`, `pixel_accuracy`, `mean_accuracy`, `frequency_weighted_iou` and
+        `per_class`.
+        """
         gt, predicted, pixels = self._pairs[self._pairs[:, 0] != self.ignore_index].T
         is_class = predicted != self.ignore_index
         classes = np.union1d(gt, predicted[is_class])

@@ -61,7 +61,7 @@ class Target(NamedTuple):
         return "-".join(self)
 
     def variants(self) -> list["Target"]:
-        """This target, and then the others that a wheel for its platform must serve."""
+        """List this target, and then the others that a wheel for its platform must serve."""
         cpus = [self.cpu, AVX2, GENERIC] if self.machine == "x86_64" else [self.cpu]
         return [self._replace(cpu=cpu) for cpu in dict.fromkeys(cpus)]
 
@@ -76,7 +76,10 @@ def this_target() -> Target:
 
 
 def _has_avx2() -> bool:
-    """NumPy knows already, under a private name. Starting LLVM to ask takes much longer."""
+    """Ask NumPy, under a private name, whether the processor has AVX2.
+
+    Starting LLVM takes much longer.
+    """
     try:
         from numpy._core._multiarray_umath import __cpu_features__ as features
 
@@ -102,7 +105,10 @@ def checksum(content: bytes) -> str:
 
 @functools.cache
 def fingerprint(module: str) -> str | None:
-    """None where the source is absent, as in a frozen application."""
+    """Hash all that a module's kernels depend on.
+
+    None where the source is absent, as in a frozen application.
+    """
     functions: list[Any] = kernels_of(module)
     signatures = [_describe(parameter_kinds(each)) for each in functions]
     unread = set(HELPERS)  # functions are not looked at twice, and nor is a name in a file
@@ -144,7 +150,7 @@ def _names(code: CodeType) -> set[str]:
 def _look_up(
     wanted: list[str], namespace: dict[str, Any], names: set[str], seen: set[ModuleType]
 ) -> list[Any]:
-    """The values of some names, and of all `names` as attributes of the modules among those.
+    """Give the values of some names, and of all `names` as attributes of the modules among those.
 
     Numba builds the constants that a function reads into its code.
     """
@@ -159,7 +165,7 @@ def _look_up(
 
 
 def _describe(value: Any) -> str:
-    """The most frequent kinds of value come first."""
+    """Describe a value for the fingerprint. The most frequent kinds come first."""
     if type(value) is int:
         return str(value)
     if type(value) is FunctionType:
@@ -197,7 +203,7 @@ def file_name(stem: str, content: bytes, suffix: str) -> str:
 
 
 def open_code(folder: str, stem: str) -> Any:
-    """An object whose attributes are kernels, from an undamaged file with this stem, or None."""
+    """Open an undamaged file with this stem, as an object of kernels, or give None."""
     for name in sorted(_files_in(folder, stem), key=lambda name: not name.endswith(SHARED_LIBRARY)):
         path, suffix = os.path.abspath(os.path.join(folder, name)), os.path.splitext(name)[1]
         try:
@@ -223,7 +229,10 @@ def _content(path: str) -> bytes:
 
 @functools.cache
 def use_pythons_c_library() -> None:
-    """On Windows, LLVM would find the old msvcrt first, whose `strtod` may misround."""
+    """Point LLVM at Python's C library.
+
+    On Windows it would find the old msvcrt first, whose `strtod` may misround.
+    """
     if sys.platform == "win32":
         from llvmlite.binding import add_symbol
 
@@ -269,7 +278,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def load(module: str) -> Any:
-    """An object whose attributes are the module's kernels, or None if they cannot be compiled."""
+    """Load a module's kernels as an object, or give None if they cannot be compiled."""
     if module not in _loaded:
         with _lock:
             if module not in _loaded:
@@ -289,7 +298,10 @@ def open_compiled_kernels() -> None:
 
 
 def file_stem(module: str, target: Target) -> str:
-    """Without sources there is no fingerprint, and the stem fits whatever code was shipped."""
+    """Name a module's compiled file.
+
+    Without sources there is no fingerprint, and the stem fits whatever code was shipped.
+    """
     return f"{module}-{target}-{fingerprint(module) or ''}"
 
 
@@ -333,7 +345,10 @@ def _compile(module: str, stem: str) -> Any:
 
 
 def _run_compiler(module: str, folder: str) -> tuple[int, bytes]:
-    """Its exit status and its output. It runs in `folder`, since `-m` imports from there first."""
+    """Run the compiler, and give its exit status and output.
+
+    It runs in `folder`, since `-m` imports from there first.
+    """
     import subprocess
 
     command = [sys.executable or "", "-m", "detmap.native.compiler", folder, module]
@@ -403,7 +418,7 @@ def kernel(function: Callable[Arguments, int | None]) -> Callable[Arguments, int
 
 
 def precompiled(kernel: Callable[..., Any]) -> "Precompiled | None":
-    """A kernel's machine code. None for other functions, and in the other modes."""
+    """Give a kernel's machine code. None for other functions, and in the other modes."""
     runner = _runner(_functions[kernel]) if kernel in _functions else None
     return runner if isinstance(runner, Precompiled) else None
 

@@ -95,7 +95,7 @@ def compile_entry(function: Callable[..., Any]) -> Any:
 
 
 def module_ir(module: str) -> Any:
-    """The module's kernels as LLVM's intermediate code, which suits any 64-bit processor."""
+    """Give the module's kernels as LLVM's intermediate code, which suits any 64-bit processor."""
     lowering.register_helpers(OPTIONS)
     code, *others = map(compile_entry, kernels_of(module))
     for other in others:
@@ -119,7 +119,10 @@ def object_file(code: Any, target: Target, for_linker: bool) -> bytes:
 
 
 def target_machine(target: Target, for_linker: bool) -> Any:
-    """A linker keeps code beside its constants. LLVM's loader may put them gigabytes apart."""
+    """Make LLVM's target.
+
+    A linker keeps code beside its constants. LLVM's loader may put them gigabytes apart.
+    """
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     near = {"reloc": "pic", "codemodel": "small"}

@@ -68,7 +68,7 @@ def linker_command() -> list[str] | None:
 
 
 def link(linker: list[str], code: bytes) -> bytes:
-    """A shared library, or no bytes if the linker fails, as it does without a C library's files."""
+    """Link a shared library. Gives no bytes if the linker fails, as without a C library's files."""
     with tempfile.TemporaryDirectory() as scratch:
         source, library = Path(scratch, "kernels.o"), Path(scratch, "kernels.so")
         source.write_bytes(code)

@@ -80,7 +80,7 @@ class KernelArray(np.ndarray):
 
 
 def _not_negative(index: Any) -> Any:
-    """Compiled code would read before the array, where Python counts from its end."""
+    """Refuse a negative index: compiled code would read before the array, not from its end."""
     parts = index if isinstance(index, tuple) else (index,)
     if any(isinstance(part, int | np.integer) and part < 0 for part in parts):
         raise IndexError(f"a kernel used the negative index {index}")
@@ -115,7 +115,7 @@ _atomic = threading.Lock()
 
 
 def as_word(value: int) -> int:
-    """The signed integer with the same low 64 bits."""
+    """Give the signed integer with the same low 64 bits."""
     return int(Int64(value))
 
 
@@ -135,19 +135,19 @@ def _as_bits(flags: np.ndarray) -> int:
 
 @helper
 def load_byte(data: Bytes, position: int) -> int:
-    """`data[position]`, without the test for a negative index."""
+    """Read `data[position]`, without the test for a negative index."""
     return Int64(data[position])
 
 
 @helper
 def load_word(data: Bytes, position: int) -> int:
-    """Eight bytes, the first of them lowest."""
+    """Read eight bytes, the first of them lowest."""
     return Int64(int.from_bytes(_bytes_at(data, position, 8).tobytes(), "little"))
 
 
 @helper
 def bytes_between(data: Bytes, position: int, low: int, high: int) -> int:
-    """A bit for each of the next `BLOCK` bytes, set where `low <= byte <= high`."""
+    """Give a bit for each of the next `BLOCK` bytes, set where `low <= byte <= high`."""
     block = _bytes_at(data, position)
     return _as_bits((int(low) <= block) & (block <= int(high)))
 
@@ -175,7 +175,7 @@ def bytes_unlike_anywhere(
 
 @helper
 def singles_at_most(values: Singles, first: int, limit: float) -> int:
-    """A bit for each of the next `SINGLES_AT_ONCE` values, set where it is at most the limit.
+    """Give a bit for each of the next `SINGLES_AT_ONCE` values, set where it is at most the limit.
 
     The limit is rounded to a single first.
     """
@@ -202,7 +202,7 @@ def copy_block(source: Bytes, position: int, target: Bytes, place: int) -> int:
 
 @helper
 def padded_digits(data: Bytes, position: int, point: int, count: int) -> int:
-    """The value of `count` digits and then zeros, `WORD_DIGITS` in all, as an unsigned word.
+    """Give the value of `count` digits and then zeros, `WORD_DIGITS` in all, as an unsigned word.
 
     One byte is passed over after the first `point` digits. A `BLOCK` must be readable.
     """
@@ -228,19 +228,19 @@ def count_ones(word: int) -> int:
 
 @helper
 def shift_down(word: int, bits: int) -> int:
-    """A right shift that brings in zeros."""
+    """Shift right, bringing in zeros."""
     return Int64(_unsigned(word) >> int(bits))
 
 
 @helper
 def wrapping_add(left: int, right: int) -> int:
-    """Numba's own `+` may assume that there is no overflow."""
+    """Add modulo 2**64. Numba's own `+` may assume that there is no overflow."""
     return Int64(int(left) + int(right))
 
 
 @helper
 def multiply_high(left: int, right: int) -> int:
-    """The upper half of the 128-bit product of two unsigned words."""
+    """Give the upper half of the 128-bit product of two unsigned words."""
     return Int64(_unsigned(left) * _unsigned(right) >> WORD_BITS)
 
 
@@ -261,13 +261,13 @@ def bits_of_float(value: float) -> int:
 
 @helper
 def stack_bytes(size: int) -> Bytes:
-    """Uninitialised scratch of a constant size. It must not outlive the calling function."""
+    """Make uninitialised scratch of a constant size. It must not outlive the calling function."""
     return np.empty(size, np.uint8).view(KernelArray)
 
 
 @helper
 def c_string_to_float(text: Bytes) -> float:
-    """The C library's correctly rounded `strtod`, of text that ends with a zero byte."""
+    """Give the C library's correctly rounded `strtod`, of text that ends with a zero byte."""
     return np.float64(float(text.tobytes().partition(b"\0")[0]))
 
 
@@ -309,7 +309,7 @@ def address_of(array: np.ndarray) -> int:
 
 @helper
 def bytes_at(address: int, count: int) -> Bytes:
-    """The array at an address, for a kernel that takes more arrays than it has parameters."""
+    """Give the array at an address, for a kernel that takes more arrays than it has parameters."""
     return np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(address)).view(KernelArray)
 
 
@@ -368,7 +368,7 @@ def _lanes(value: Words | int) -> Any:
 
 
 def _ones_where(flags: np.ndarray) -> Words:
-    """From a flag for each lane, or one for each byte."""
+    """Give all ones where a flag is set. There is a flag for each lane, or for each byte."""
     return Words(np.negative(flags.astype(np.int64 if len(flags) == LANES else np.int8)))
 
 
@@ -391,7 +391,7 @@ def store_lanes(words: Ints, first: int, stride: int, values: Words) -> None:
 
 @helper
 def load_text(data: Bytes, positions: Ints, first: int, stride: int, offset: int) -> Words:
-    """The eight bytes at `offset` from each of four positions, the first of them lowest."""
+    """Give the eight bytes at `offset` from each of four positions, the first of them lowest."""
     starts = load_lanes(positions, first, stride).lanes.view(np.int64) + int(offset)
     if starts.min() < 0:
         raise IndexError(f"the text at {starts} lies outside an array")
@@ -405,7 +405,7 @@ def lanes_equal(words: Words, value: int) -> Words:
 
 @helper
 def lanes_above(words: Words, value: int) -> Words:
-    """The lanes are compared as unsigned numbers."""
+    """Give all ones in the lanes that are above `value`, as unsigned numbers."""
     return _ones_where(words.lanes > _lanes(value))
 
 
@@ -416,37 +416,37 @@ def bytes_equal(words: Words, byte: int) -> Words:
 
 @helper
 def bytes_excess(words: Words, limit: int) -> Words:
-    """How far each byte lies above `limit`, or zero."""
+    """Find how far each byte lies above `limit`, or zero."""
     return Words(np.maximum(words.lanes.view(np.uint8), np.uint8(limit)) - np.uint8(limit))
 
 
 @helper
 def first_bytes(counts: Words, skipped: int) -> Words:
-    """All ones in the first `count - skipped` bytes of each lane, for counts below 128."""
+    """Give all ones in the first `count - skipped` bytes of each lane, for counts below 128."""
     lowest_bytes = counts.lanes.view(np.int8)[::LANE_BYTES, None]
     return _ones_where((lowest_bytes > np.arange(LANE_BYTES) + int(skipped)).ravel())
 
 
 @helper
 def decimal_value(digits: Words) -> Words:
-    """The number that each lane's bytes spell. They are 0 to 9, and the lowest comes first."""
+    """Give the number that each lane's bytes spell. They are 0 to 9, and the lowest comes first."""
     weights = 10 ** np.arange(LANE_BYTES - 1, -1, -1, dtype=np.int64)
     return Words(digits.lanes.view(np.uint8).reshape(LANES, LANE_BYTES) @ weights)
 
 
 @helper
 def nonzero_lanes(words: Words) -> int:
-    """A bit for each lane that is not zero."""
+    """Give a bit for each lane that is not zero."""
     return Int64(np.packbits(words.lanes != 0, bitorder="little")[0])
 
 
 @helper
 def as_doubles(bits: Words) -> Doubles:
-    """The doubles that have these bits."""
+    """Give the doubles that have these bits."""
     return bits.lanes.view(np.float64)
 
 
 @helper
 def as_words(doubles: Doubles) -> Words:
-    """The bits of these doubles."""
+    """Give the bits of these doubles."""
     return Words(doubles)

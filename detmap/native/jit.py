@@ -18,7 +18,7 @@ _dispatchers: dict[Callable[..., Any], Any] = {}
 
 
 def run(function: Callable[..., Any], version: str | None, arguments: Sequence[Any]) -> int:
-    """`version` is the fingerprint of the function's module."""
+    """Call a kernel through `numba.njit`. `version` is the fingerprint of the function's module."""
     if numba.config.DISABLE_JIT:  # `njit` would hand back Python, whose integers do not wrap
         return interpret(function, arguments)
     if function not in _dispatchers:

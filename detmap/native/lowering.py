@@ -79,7 +79,7 @@ def load(builder: Any, data: Any, position: Any, kind: Any, size: int) -> Any:
 
 
 def splat(builder: Any, value: Any, count: int) -> Any:
-    """A vector that has the value in each lane."""
+    """Give a vector that has the value in each lane."""
     first = builder.insert_element(ir.VectorType(value.type, count)(None), value, WORD(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
 

@@ -32,14 +32,17 @@ OWN_CGROUPS, CGROUP_ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 
 def available_cores() -> int:
-    """A container sees all the host's cores, but is paused once it has used up its CPU quota."""
+    """Count the cores to use.
+
+    A container sees all the host's, but is paused once it has used up its CPU quota.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, cpu_quota(OWN_CGROUPS, CGROUP_ROOT)))
 
 
 @functools.cache
 def cpu_quota(own_cgroups: str, root: str) -> float:
-    """The lowest quota, in cores, of this process's cgroup and those above it; inf if none.
+    """Give the lowest quota, in cores, of this process's cgroup and those above it; inf if none.
 
     A container may see its own cgroup at the root under a path that is the host's, so folders
     that do not exist are passed over.
@@ -58,7 +61,7 @@ def cpu_quota(own_cgroups: str, root: str) -> float:
 
 
 def _ratio(quota: str, period: str) -> float:
-    """No quota is written as "max" or as -1."""
+    """Give a quota in cores, or infinity for none, which is written as "max" or as -1."""
     is_set = quota.isdecimal() and period.isdecimal() and int(quota) * int(period) > 0
     return int(quota) / int(period) if is_set else math.inf
 
@@ -127,7 +130,10 @@ class Pool:
         self._caller_signals: list[SimpleQueue[None]] = []
 
     def run(self, job: Job) -> list[Any]:
-        """The job's results. While its last tasks run, the caller helps with jobs inside them."""
+        """Run a job, and give its results.
+
+        While its last tasks run, the caller helps with jobs inside them.
+        """
         with self._lock:
             self._jobs.append(job)
             self._wake_callers()
@@ -264,12 +270,13 @@ def thread_count() -> int:
     return pool.size if (pool := _pool.get()) else available_cores()
 
 
-def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tuple[int, int]]:
-    """Cut work into (first, stop) tasks of about `size` rows.
+def chunk_ranges(starts: np.ndarray | int, size: int | None = None) -> list[tuple[int, int]]:
+    """Cut work into (first, stop) tasks of about `size` rows, by default `ROWS_PER_TASK`.
 
     `starts` is a number of rows, or the offsets of groups that must stay whole. The tasks then
     count groups.
     """
+    size = size or ROWS_PER_TASK
     cuts = (
         [*range(0, starts, size), starts]
         if isinstance(starts, int)
@@ -279,7 +286,7 @@ def chunk_ranges(starts: np.ndarray | int, size: int = ROWS_PER_TASK) -> list[tu
 
 
 def chunk_cuts(starts: np.ndarray, size: int) -> np.ndarray:
-    """The groups at which tasks of about `size` rows begin, and the number of groups."""
+    """Give the groups at which tasks of about `size` rows begin, and the number of groups."""
     inner = starts[:-1].searchsorted(np.arange(size, starts[-1], size))
     return np.array(sorted({0, *inner.tolist(), len(starts) - 1}), np.int64)
 
@@ -287,7 +294,7 @@ def chunk_cuts(starts: np.ndarray, size: int) -> np.ndarray:
 def parallel_map(
     work: Callable[[Task], Result], tasks: Sequence[Task], label: str | None = "working"
 ) -> list[Result]:
-    """`[work(task) for task in tasks]` on all threads. The earliest task's error is raised.
+    """Give `[work(task) for task in tasks]` on all threads. The earliest task's error is raised.
 
     Tasks see the caller's context variables, and may call this function themselves. With no
     `label`, progress is left for those inner calls to show.
@@ -441,7 +448,7 @@ def parallel_for(
 
 
 def parallel_for_rows(count: int, *steps: Step) -> None:
-    """`parallel_for` over so many rows, in steps that find their own with `rows_of_task`."""
+    """Run `parallel_for` over so many rows, in steps that find their own with `rows_of_task`."""
     parallel_for(task_count(count), *steps, tasks_per_thread=ROW_TASKS_PER_THREAD)
 
 
@@ -451,7 +458,7 @@ def task_count(rows: int) -> int:
 
 @helper
 def rows_of_task(task: int, count: int) -> tuple[int, int]:
-    """The first and the stop of one task's share of `count` rows."""
+    """Give the first and the stop of one task's share of `count` rows."""
     return task * TASK_ROWS, min((task + 1) * TASK_ROWS, count)
 
 
@@ -520,7 +527,7 @@ class _PythonChain(_Chain):
 
 
 def _replace_scratch(value: Any, replace: Callable[[Scratch], Any]) -> Any:
-    """A copy of nested tuples and partial functions, with something else for each `Scratch`."""
+    """Copy nested tuples and partial functions, with something else for each `Scratch`."""
     if isinstance(value, functools.partial):
         return functools.partial(value.func, *_replace_scratch(value.args, replace))
     if isinstance(value, tuple):

@@ -40,7 +40,7 @@ DOUBLE_OPERATORS = {
 
 
 def lanes_of(bits: int) -> Any:
-    """The type of a vector as integers of so many bits."""
+    """Give the type of a vector as integers of so many bits."""
     return ir.VectorType(ir.IntType(bits), VECTOR_BITS // bits)
 
 

@@ -37,7 +37,7 @@ ZIP_ENDING = re.compile(r"\.zip(?=[/\\]|$)", re.IGNORECASE)
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
-    """Whether this is standard input, a pipe or a device."""
+    """Tell whether this is standard input, a pipe or a device."""
     if path == STANDARD_STREAM:
         return True
     try:
@@ -53,7 +53,7 @@ def is_file(path: str | os.PathLike[str]) -> bool:
 
 
 def is_folder(path: str | os.PathLike[str]) -> bool:
-    """A zip counts as one."""
+    """Tell whether a path is a folder. A zip counts as one."""
     with in_archive(path) as (archive, member):
         return member in archive.folders if archive else os.path.isdir(path)
 
@@ -64,7 +64,7 @@ def exists(path: str | os.PathLike[str]) -> bool:
 
 @contextlib.contextmanager
 def in_archive(path: str | os.PathLike[str]) -> Iterator[tuple["Archive | None", str]]:
-    """The zip that a path leads into, if any, and the rest of the path."""
+    """Give the zip that a path leads into, if any, and the rest of the path."""
     if (place := _split_at_zip(os.fspath(path))) is None:
         yield None, ""
         return
@@ -98,7 +98,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def _read_member(path: str, size: int | None = None) -> bytes | None:
-    """The bytes of a file in a zip, or None if the path leads into no zip."""
+    """Give the bytes of a file in a zip, or None if the path leads into no zip."""
     if (place := _split_at_zip(path)) is None or not place[1]:
         return None
     with in_archive(path) as (archive, member):
@@ -164,7 +164,7 @@ def _small_file(path: str | os.PathLike[str]) -> bytes | None:
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """Inside, Python seeks no garbage cycles: it would walk millions of new objects many times."""
+    """Pause the search for garbage cycles, which would walk millions of new objects many times."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -195,7 +195,7 @@ def read_json(path: str) -> Any:
 
 
 def read_head(path: str, size: int) -> bytes:
-    """The first bytes. Damage is left for the reader to report."""
+    """Read the first bytes. Damage is left for the reader to report."""
     if (head := _read_member(path, size)) is None:
         with opened(path) as file:
             head = file.read(size)
@@ -213,7 +213,10 @@ def read_stream(file: BinaryIO, name: str) -> bytes:
 
 
 def _expand(compressed: bytes, name: str) -> bytes:
-    """The limit applies to the part read so far, so that a refusal comes early."""
+    """Expand gzip data.
+
+    The limit applies to the part read so far, so that a refusal comes early.
+    """
     import gzip
 
     source, expanded = io.BytesIO(compressed), io.BytesIO()
@@ -236,7 +239,7 @@ def limit_expansion(compressed: int, expanded: int, name: str, kind: str) -> Non
 
 
 def read_utf8(path: str) -> bytes:
-    """A text file's bytes, checked, and without a byte order mark."""
+    """Read a text file's bytes, checked, and without a byte order mark."""
     content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if content.isascii() and b"\0" not in content:
         return content
@@ -257,13 +260,13 @@ def read_utf8(path: str) -> bytes:
 
 
 def suffix(path: str) -> str:
-    """The extension in lower case, looking past ".gz"."""
+    """Give the extension in lower case, looking past ".gz"."""
     name = path.lower().removesuffix(".gz")
     return name[name.rfind(".") :] if "." in name else ""
 
 
 def input_suffix(path: str) -> str:
-    """A file's `suffix`. A pipe has none, so its content decides."""
+    """Give a file's `suffix`. A pipe has none, so its content decides."""
     return suffix_by_content(read_head(path, 1 << 16)) if is_stream(path) else suffix(path)
 
 

@@ -34,7 +34,7 @@ class Archive:
         self._packed = self._expanded = 0
 
     def sizes_with(self, path: str) -> tuple[int, int]:
-        """The packed and the expanded size of the members read so far and this one.
+        """Give the packed and the expanded size of the members read so far and this one.
 
         Members that hardly shrink, such as pictures, add only what they grow by.
         """
@@ -47,7 +47,7 @@ class Archive:
         return packed, self._expanded - packed
 
     def read(self, path: str, size: int | None = None) -> bytes:
-        """No more than the member's stated size, whatever its data would expand to."""
+        """Read a member, and no more than its stated size, whatever its data would expand to."""
         member = self.files[path]
         if member.flag_bits & ENCRYPTED:
             raise InputError(f"{self.name} has a password. Unpack it first.")

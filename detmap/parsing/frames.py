@@ -30,7 +30,10 @@ class FrameSheet:
         return [None if each != each else each for each in plain]
 
     def later(self, columns: list[int]) -> Attributes:
-        """The columns are copied, since the caller may change the frame."""
+        """Give a function for these columns' values.
+
+        They are copied, since the caller may change the frame.
+        """
         copies = {self.names[column]: self._values(column).copy() for column in columns}
         return functools.partial(values_by_name, FrameSheet(copies, ""), range(len(copies)))
 
@@ -78,7 +81,7 @@ class FrameSheet:
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:
-    """A column for a `FrameSheet`, whose cells may be lists."""
+    """Make a column for a `FrameSheet`, whose cells may be lists."""
     return np.fromiter(values, object, len(values))
 
 
@@ -224,7 +227,10 @@ def _stated_sizes(file: Any, names: list[str]) -> tuple[int, int, int]:
 
 
 def _limit_parquet(source: str, size: int, rows: int, values: int, expanded: int) -> None:
-    """Parquet shrinks twice: by compression, and by writing a run of equal values once."""
+    """Refuse a file that would expand too far.
+
+    Parquet shrinks twice: by compression, and by writing a run of equal values once.
+    """
     limit = min(max(MAX_ROWS_PER_BYTE * size, ALWAYS_ALLOWED_ROWS), MAX_ROWS)
     if rows > limit:
         raise InputError(f"{source} is past the limit of {limit:,} rows for its size")

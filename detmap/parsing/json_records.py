@@ -13,7 +13,7 @@ FENCED = re.compile(r"```[a-z]{0,20}(.*)```", re.DOTALL)  # as language models w
 
 
 def read_documents(path: str) -> list[Any]:
-    """The file's JSON value, or each of those in JSON Lines."""
+    """Read the file's JSON value, or each of those in JSON Lines."""
     text = read_utf8(path).decode().strip()
     if text.startswith("```") and (fenced := FENCED.match(text)):
         text = fenced[1].strip()
@@ -39,7 +39,7 @@ def _steps(paths: str) -> list[list[str]]:
 
 
 def lookup(record: Any, paths: str, kind: Any = object) -> Any:
-    """The first value of this kind at one of the paths, as in `box.x1|bbox.0`; or None."""
+    """Give the first value of this kind at one of the paths, as in `box.x1|bbox.0`; or None."""
     for steps in _steps(paths):
         value = record
         for step in steps:
@@ -55,7 +55,7 @@ def lookup(record: Any, paths: str, kind: Any = object) -> Any:
 
 
 def reaches(record: Any, paths: str) -> bool:
-    """Whether one of the paths is there, through any item of a list. `a&b` needs both."""
+    """Tell whether one of the paths is there, through any item of a list. `a&b` needs both."""
     choices = (choice.split("&") for choice in paths.split("|"))
     return any(all(_reaches(record, path.split(".")) for path in choice) for choice in choices)
 

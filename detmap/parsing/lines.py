@@ -24,8 +24,6 @@ from detmap.parsing.scanner.values import (
 from detmap.utils import InputError
 
 # ---- Tokens --------------------------------------------------------------------------------------
-#
-# Cut text into lines and fields, and read the fields that are numbers.
 
 SPACE, QUOTE, COMMA, HASH, LINE_FEED, RETURN = b' ",#\n\r'
 BLANKS = 0  # as a separator: any run of spaces and tabs
@@ -77,7 +75,7 @@ def _closing_quote(text: Bytes, position: int, end: int) -> int:
 
 @helper
 def _read_decimal(text: Bytes, position: int, separator: int) -> tuple[int, int, float]:
-    """The position after the number that starts here, its kind and its value."""
+    """Give the position after the number that starts here, its kind and its value."""
     sign = load_byte(text, position)
     start = position + ((sign == MINUS) | (sign == PLUS))
     whole = digit_run(text, start)
@@ -204,7 +202,10 @@ class Lines:
         self.stop = np.concatenate([each[1:] for each in bounds])
 
     def _pieces(self) -> list[tuple[int, int]]:
-        """Byte ranges of whole lines, one per task. Text with quotes stays in one range."""
+        """Cut the text into byte ranges of whole lines, one per task.
+
+        Text with quotes stays in one.
+        """
         end = int(self._file_starts[-1])
         places = () if b'"' in self._text else range(BYTES_PER_PIECE, end - 1, BYTES_PER_PIECE)
         cuts = {self._text.index(b"\n", place) + 1 for place in places}
@@ -221,21 +222,21 @@ class Lines:
         self.first, self.stop = self.first[lines], self.stop[lines]
 
     def files(self) -> Indices:
-        """The number of each line's file."""
+        """Give the number of each line's file."""
         first_lines = self.starts[self.first].searchsorted(self._file_starts)
         return np.arange(len(self._paths), dtype=np.int32).repeat(np.diff(first_lines))
 
     def count(self, flags: np.ndarray) -> Ints:
-        """How many fields of each line are flagged."""
+        """Count how many fields of each line are flagged."""
         flagged = np.flatnonzero(flags)
         return flagged.searchsorted(self.stop) - flagged.searchsorted(self.first)
 
     def spans(self, first: Ints, last: Ints) -> Ragged:
-        """The text from the start of each `first` field to the end of the `last` one."""
+        """Give the text from the start of each `first` field to the end of the `last` one."""
         return gather_spans(self._bytes, self.starts[first], self.stops[last])
 
     def texts(self, first: Ints, last: Ints) -> tuple[Indices, list[str]]:
-        """A code for each span, and the text of each code."""
+        """Give a code for each span, and the text of each code."""
         codes, first_rows = number_distinct(self.spans(first, last))
         starts, stops = self.starts[first[first_rows]], self.stops[last[first_rows]]
         bounds = zip(starts.tolist(), stops.tolist(), strict=True)
@@ -245,7 +246,7 @@ class Lines:
         return self._text[self.starts[field] : self.stops[field]].decode()
 
     def numbers(self, fields: Ints) -> Floats:
-        """The values of these fields, unless a comma or a point may be parting thousands."""
+        """Give the values of these fields, unless a comma or a point may be parting thousands."""
         if self._ambiguous_kind and len(
             ambiguous := fields[self.kinds[fields] == self._ambiguous_kind]
         ):
@@ -265,7 +266,7 @@ class Lines:
         return GROUPED | (WITH_POINT if has_decimal_commas else WITH_COMMA)
 
     def _has_whole_numbers_by_semicolons(self) -> bool:
-        """Semicolons suggest decimal commas, even where every number is whole."""
+        """Tell whether semicolons part whole numbers, which still suggests decimal commas."""
         if self._separator != ord(";") or WITH_POINT in self.kinds:
             return False
         # Were the points decimal, each line's four coordinates would nearly always have one.
@@ -283,7 +284,7 @@ class Lines:
             raise InputError(f"{self.locate(line)} ({shown!r}): {reason}")
 
     def _looks_cut(self, line: int) -> bool:
-        """Whether the line has no line end, and fewer fields than another."""
+        """Tell whether the line has no line end, and fewer fields than another."""
         counts, end = self.stop - self.first, self.stops[self.stop[line] - 1]
         next_file = self._file_starts[self._file_starts.searchsorted(end, "right")]
         return bool(counts[line] < counts.max()) and not self._text[end : next_file - 1].strip(b" ")
@@ -292,7 +293,7 @@ class Lines:
         return self._place_of_byte(self.starts[self.first[line]])
 
     def locator(self) -> Callable[[int], str]:
-        """`locate` without the fields, so that a table's origin does not keep them in memory."""
+        """Give `locate` without the fields, so that a table's origin does not hold them."""
         positions = self.starts[self.first]
         return functools.partial(
             _place_of_line, self._text, self._paths, self._file_starts, positions

@@ -39,7 +39,7 @@ class TableFinder(Protocol):
     def find(self, content: bytes, path: str) -> TableStart: ...
 
     def is_repeat(self, line: str) -> bool:
-        """Whether a line further down is a header too."""
+        """Tell whether a line further down is a header too."""
 
 
 class Header(NamedTuple):
@@ -109,7 +109,7 @@ class AnyColumns(NamedTuple):
 
 
 def _first_lines(content: bytes, path: str) -> list[tuple[int, str]]:
-    """The position and the text of each."""
+    """Give the position and the text of the first lines that are not blank."""
     filled = (line for line in LINE.finditer(content) if line[0].strip())
     lines = [*itertools.islice(filled, MAX_TITLE_LINES)]
     if not lines:
@@ -155,19 +155,19 @@ class Sheet(Protocol):
     locate: Callable[[int], str]
 
     def numbers(self, column: int) -> Floats:
-        """NaN where a cell is empty."""
+        """Give a column as numbers, with NaN where a cell is empty."""
 
     def labels(self, column: int) -> tuple[Indices, list[Any]]:
-        """A code for each row and the value of each code, which is None for an empty cell."""
+        """Give a code for each row and the value of each code, which is None for an empty cell."""
 
     def boxes(self, column: int) -> FloatGrid:
-        """Cells that each hold four numbers."""
+        """Give a column whose cells each hold four numbers."""
 
     def values(self, column: int) -> list[Any]:
-        """Each cell as a Python value, or None if it is empty."""
+        """Give each cell as a Python value, or None if it is empty."""
 
     def later(self, columns: list[int]) -> Attributes:
-        """A function, which can be pickled, that gives these columns' values by name."""
+        """Give a function, which can be pickled, that gives these columns' values by name."""
 
 
 def values_by_name(sheet: Sheet, columns: Iterable[int]) -> dict[str, list[Any]]:
@@ -175,7 +175,7 @@ def values_by_name(sheet: Sheet, columns: Iterable[int]) -> dict[str, list[Any]]
 
 
 def as_numbers(sheet: Sheet, column: int, codes: Indices, values: list[Any]) -> Floats:
-    """Numbers from cells of any type. `codes` may be negative for rows that are left out."""
+    """Make numbers from cells of any type. `codes` may be negative for rows that are left out."""
     numbers = np.full(len(values) + 1, np.nan)
     for code, value in enumerate(values):
         word = str(value).strip().lower()
@@ -208,7 +208,7 @@ class DelimitedSheet:
     """CSV and its kin. Without a header, the columns are named 0, 1, 2 and so on."""
 
     def __init__(self, path: str, finder: TableFinder = BOX_HEADER, pad_rows: bool = False) -> None:
-        """With `pad_rows`, a row may leave out its last cells."""
+        """Read a delimited file. With `pad_rows`, a row may leave out its last cells."""
         content = read_utf8(path)
         start, separator, self.has_header = finder.find(content, path)
         title = re.sub(rb"[^\r\n]", b"", content[:start])  # its line ends keep the count right
@@ -246,12 +246,12 @@ class DelimitedSheet:
         return names
 
     def _number_columns(self) -> list[str]:
-        """A separator that ends every line starts no column."""
+        """Name the columns by number. A separator that ends every line starts no column."""
         width = min(self._lines.stop[0] - self._lines.first[0], self._filled_widths().max())
         return [str(column) for column in range(width)]
 
     def _filled_widths(self) -> Ints:
-        """Each line's fields, up to the last that is not empty."""
+        """Give each line's fields, up to the last that is not empty."""
         filled = np.flatnonzero(self._lines.kinds != EMPTY)
         return filled[filled.searchsorted(self._lines.stop) - 1] + 1 - self._lines.first
 
@@ -270,7 +270,10 @@ class DelimitedSheet:
         return numbers
 
     def is_numeric(self, column: int) -> bool:
-        """Whether each cell is empty or a number. Words such as "no" and "none" may be names."""
+        """Tell whether each cell is empty or a number.
+
+        Words such as "no" and "none" may be names.
+        """
         fields = self._fields(column)
         fields = fields[self._lines.kinds[fields] == WORD]
         try:
@@ -285,12 +288,12 @@ class DelimitedSheet:
         return codes, [text or None for text in texts]
 
     def texts(self, column: int) -> np.ndarray:
-        """Each cell as written, but with accents in one encoding."""
+        """Give each cell as written, but with accents in one encoding."""
         codes, texts = self.labels(column)
         return np.array([_composed(text or "") for text in texts], object)[codes]
 
     def values(self, column: int) -> list[Any]:
-        """Numbers, unless the spelling means something, as in 007, or in 1.1 beside 1.10."""
+        """Give a column as numbers, unless spelling matters, as in 007 or 1.1 beside 1.10."""
         texts = self.texts(column).tolist()
         distinct = set(texts) - {""}
         if self.is_numeric(column) and not any(map(CODE.match, distinct)):

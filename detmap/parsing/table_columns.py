@@ -56,7 +56,7 @@ def plain(name: object) -> str:
 
 
 def find_roles(names: Sequence[object]) -> dict[str, int]:
-    """The position of the column that plays each role."""
+    """Give the position of the column that plays each role."""
     position = {plain(name): number for number, name in reversed(list(enumerate(names)))}
     found = {
         role: [position[name] for name in spellings if name in position]

@@ -14,7 +14,7 @@ def read_xml(path: str) -> Element:
 
 
 def parse_xml(content: bytes, path: str) -> Element:
-    """The root element. Tags are in lower case, without any namespace prefix.
+    """Parse XML, and give the root. Tags are in lower case, without any namespace prefix.
 
     The parser calls the tree's builder directly, since a Python call for each element would
     take three times as long as the two together.

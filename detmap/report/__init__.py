@@ -1,11 +1,12 @@
 """The HTML report: one file that needs no server and asks for nothing outside itself.
 
-model       one detector's figures
-rows        every object and detection with its outcome, and `confusions`, `findings`, `slices`
-shapes      where to draw them
-examples    which images most need a picture, and `embedding`, which supplies those
-payload     all of that as the script reads it, compressed by `packing`
-page        the templates, with the script and the styles that explorer/ builds into static/
+model     one detector's figures
+rows      every object and detection with its outcome
+findings  the likely label errors
+shapes    where to draw them all
+pictures  which images most need a picture, and those pictures
+payload   all of that as the script reads it
+page      the templates, with the script and the styles that explorer/ builds into static/
 """
 
 import os

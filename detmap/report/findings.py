@@ -87,7 +87,7 @@ def findings(model: Model, rows: ModelRows) -> Findings:
 
 
 def _suspects(audit: Audit) -> list[tuple]:
-    """The first findings. The first three values of each tell it from all others."""
+    """Give the first findings. The first three values of each tell it from all others."""
     found = audit.suspects.take(slice(MAX_FINDINGS))
     columns = (
         found.kind,
@@ -100,7 +100,7 @@ def _suspects(audit: Audit) -> list[tuple]:
 
 
 def _csv_lines(audit: Audit) -> list[str]:
-    """The header and the first findings, with no absolute path in the images' names."""
+    """Give the header and the first findings, with no absolute path in the images' names."""
     table = audit.table.take(slice(MAX_FINDINGS))
     cells = {name: table.column(name) for name in table.columns}
     cells["image"] = shown_names(cells["image"])

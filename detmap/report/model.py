@@ -102,7 +102,7 @@ class Model:
         return [Size(name, _sides(low, high)) for name, low, high in self.size_ranges]
 
     def ap_by_size(self, images: Sequence[int] | None = None) -> FloatGrid:
-        """(1 + sizes, classes + 1) for some images or all: each class's AP, then the mean."""
+        """Give each class's AP and the mean, on some images or all: (1 + sizes, classes + 1)."""
         scoring, protocol = self.scoring, self.sized_protocol
         if images is not None or protocol is not self.protocol:
             is_member = np.zeros(self.at_iou.image_count, bool)
@@ -133,7 +133,7 @@ class Model:
         return scoring.ranking.narrowed(places)
 
     def curve_ap(self) -> FloatGrid:
-        """(curves, classes + 1): each scored class's AP at `curve_ious`, then the mean."""
+        """Give each scored class's AP at `curve_ious`, then the mean, as (curves, classes + 1)."""
         if not challenge_of(
             self.protocol
         ).can_be_narrowed:  # its AP is not the area under this curve
@@ -145,7 +145,10 @@ class Model:
 
 
 def curve_ious(protocol: Protocol, main: float) -> list[float]:
-    """Up to three overlap thresholds to draw curves at. A protocol with one gets two more."""
+    """Choose up to three overlap thresholds to draw curves at.
+
+    A protocol with one gets two more.
+    """
     rising = sorted(protocol.iou_thresholds)
     others = [iou for iou in USUAL_CURVES if not math.isclose(iou, main)]
     if len(rising) > 1 and any(protocol.threshold_index(iou) is None for iou in others):
@@ -154,7 +157,7 @@ def curve_ious(protocol: Protocol, main: float) -> list[float]:
 
 
 def quotable(threshold: float, counts: Sweep) -> float:
-    """`threshold` rounded down to a few digits, or to as many as keep the same detections."""
+    """Round a threshold down to a few digits, or to as many as keep the same detections."""
     next_lower = counts.thresholds[counts.thresholds < threshold].max(initial=-math.inf)
     for digits in range(SCORE_DIGITS, FLOAT_DIGITS):
         rounding = decimal.Context(digits, decimal.ROUND_FLOOR)
@@ -164,7 +167,7 @@ def quotable(threshold: float, counts: Sweep) -> float:
 
 
 def _sides(low: float, high: float) -> str:
-    """An area range as the side of a square."""
+    """Give an area range as the side of a square."""
     least, most = (f"{math.sqrt(max(area, 0)):.4g}²" for area in (low, high))
     if high >= 1e10:  # pycocotools' infinity
         return f"over {least} px"

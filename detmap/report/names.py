@@ -10,7 +10,7 @@ def short_names(sources: Sequence[str]) -> list[str]:
 
 
 def shown_names(names: Sequence[str]) -> list[str]:
-    """Names from the user's files. Those that are absolute paths lose their folders."""
+    """Make users' names fit to show. Those that are absolute paths lose their folders."""
     return [escape_controls(name) for name in paths.shorten_paths(names)]
 
 

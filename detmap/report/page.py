@@ -77,7 +77,7 @@ def _typeset(number: str) -> str:
 
 
 def pack(array: np.ndarray) -> dict[str, str]:
-    """The first bytes of all values, then the second, and so on: such planes deflate well."""
+    """Pack the first bytes of all values, then the second, and so on: such planes deflate well."""
     values = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
     planes = values.view(np.uint8).reshape(-1, values.itemsize).T
     # Columns have few repeated strings, so the search for them would cost time and save nothing.
@@ -87,7 +87,7 @@ def pack(array: np.ndarray) -> dict[str, str]:
 
 
 def script_json(document: Any) -> str:
-    """JSON that can stand inside a script element, whatever its names hold."""
+    """Write JSON that can stand inside a script element, whatever its names hold."""
     arrays: list[np.ndarray] = []
     json.dumps(document, default=arrays.append)
     packed = dict(zip(map(id, arrays), parallel_map(pack, arrays), strict=True))

@@ -76,7 +76,7 @@ class Payload:
         return shapes.make_frames(*sizes, self.tables, in_pixels or is_plan, is_plan)
 
     def _object_shares(self) -> Floats:
-        """Each image's median object, as a share of its longer side. 0 where it has none."""
+        """Give each image's median object, as a share of its longer side. 0 where it has none."""
         frames, objects = self._frames(), self.page.objects
         boxes = shapes.box_columns(objects, frames)
         sides = np.sqrt(boxes["width"].astype(float) * boxes["height"])
@@ -86,7 +86,7 @@ class Payload:
         return medians / frames.size.max(axis=1)
 
     def _outlines(self, frames: shapes.Frames) -> list[dict[str, Any] | None]:
-        """First what shows by default, in the images with a picture, and then all the rest."""
+        """Pack the outlines, starting with those that show by default on a picture."""
         count = len(frames.size)
         rank = np.zeros(count)
         if not self.shape.is_box:
@@ -162,7 +162,7 @@ class Payload:
         )
 
     def _per_class(self, names: Sequence[str], values: Any) -> np.ndarray:
-        """Figures for some classes and then their mean, along the last axis, for every class."""
+        """Spread some classes' figures, then their mean, over all classes on the last axis."""
         spread = np.full((*np.shape(values)[:-1], len(self.page.classes) + 1), np.nan)
         spread[..., [*map(self._label_of.__getitem__, names), -1]] = values
         return spread
@@ -217,8 +217,6 @@ class Payload:
 
 
 # ---- Slices --------------------------------------------------------------------------------------
-#
-# The groups of images that the page can filter by.
 
 # Each slice is an evaluation, so only a few are taken unasked.
 USUAL_ATTRIBUTES, USUAL_VALUES = 3, 12
@@ -228,7 +226,7 @@ NOT_CONDITIONS = ("width", "height", "license", "id", "file_name")
 def find_slices(
     dataset: Dataset, by: Any, tags: Any
 ) -> tuple[dict[str, list[int]], list[InputWarning]]:
-    """The positions of the images in each slice, by a name such as "lighting: night"."""
+    """Give the positions of the images in each slice, by a name such as "lighting: night"."""
     if by == []:  # the tags only name the units
         by = tags = None
     if by is None and tags is None and not (by := _usual_attributes(dataset.images)):
@@ -246,7 +244,7 @@ def find_slices(
 
 
 def _usual_attributes(images: Images) -> list[str]:
-    """Those with a few values, each of which several images share on average."""
+    """Choose the attributes with a few values, each of which several images share on average."""
     usual = []
     for name, values in image_attributes(images).items():
         distinct = {str(value) for own in values.values() for value in own}

@@ -114,7 +114,7 @@ class Pictures(NamedTuple):
         return cls([None] * count, np.full((count, 2), np.nan))
 
     def note(self, budget: float) -> str:
-        """What the page holds, for the reader and for whoever wrote it."""
+        """Say what the page holds, for the reader and for whoever wrote it."""
         shown = [each for each in self.addresses if each]
         copies = sum(each.startswith("data:") for each in shown)
         total, sentences = pluralize(len(self.addresses), "image"), []
@@ -156,7 +156,7 @@ def gather(
     budget: float,
     prefix: str | None,
 ) -> Pictures:
-    """With a `prefix`, only the files that a browser cannot show are copied.
+    """Copy pictures within the budget. With a `prefix`, link to those that a browser can show.
 
     `object_shares` is each image's typical object as a share of its longer side.
     """
@@ -179,7 +179,7 @@ def gather(
 
 
 def _data_address(picture: Image.Image, object_share: float) -> str:
-    """A JPEG copy, which has none of the file's metadata."""
+    """Encode a JPEG copy as an address. It has none of the file's metadata."""
     wanted = OBJECT_PIXELS / object_share if object_share > 0 else 0
     side = int(min(max(wanted, USUAL_SIDE), LONGEST_SIDE))
     copy, jpeg = picture.copy(), io.BytesIO()

@@ -186,14 +186,14 @@ class PageRows:
 
 
 def _merged(lists: Sequence[Sequence[Hashable]]) -> tuple[list, list[Indices]]:
-    """The entries of all the lists once each, and the places there of each list's own."""
+    """Give the entries of all the lists once each, and the places there of each list's own."""
     merged = list(dict.fromkeys(entry for entries in lists for entry in entries))
     place = {entry: index for index, entry in enumerate(merged)}
     return merged, [np.array([place[entry] for entry in each], np.int32) for each in lists]
 
 
 def _places(order: Indices, count: int) -> Indices:
-    """The inverse of an order, with one more entry so that `NO_ROW` gives `NO_ROW`."""
+    """Give the inverse of an order, with one more entry so that `NO_ROW` gives `NO_ROW`."""
     places = np.full(count + 1, NO_ROW, np.int32)
     places[order] = np.arange(len(order))
     return places
@@ -215,7 +215,7 @@ def _curve_bits(model: Model) -> Bytes:
 
 
 def _twins(models: Sequence[Model], rows: Sequence[ModelRows]) -> list[Indices | None]:
-    """For each model's detections, the other's that is the same false alarm, or `NO_ROW`."""
+    """Find, for each model's detections, the other's that is the same false alarm, or `NO_ROW`."""
     a, b = (model.rows for model in models)
     false_a, false_b = (np.sort(each.rows[~each.is_tp]) for each in (a, b))
     in_a, in_b = pair_false_alarms(a, false_a, b, false_b)

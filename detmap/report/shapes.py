@@ -52,7 +52,7 @@ def make_frames(
     in_pixels: bool,
     is_ground_plan: bool,
 ) -> Frames:
-    """Each image is as large as the labels state, or else as its picture, or else as its shapes."""
+    """Size each image as the labels state, or else as its picture, or else as its shapes."""
     corner = np.zeros_like(sizes)
     size = np.where(np.isnan(sizes), picture_sizes, sizes) if in_pixels else np.ones_like(sizes)
     if (unknown := np.isnan(size[:, 0]) | is_ground_plan).any():
@@ -71,7 +71,7 @@ def make_frames(
 
 
 def _bounds(tables: Sequence[Rows], is_wanted: Flags) -> tuple[FloatGrid, FloatGrid]:
-    """The corners around the shapes of each wanted image."""
+    """Give the corners around the shapes of each wanted image."""
     low, high = np.full((2, len(is_wanted)), np.inf), np.full((2, len(is_wanted)), -np.inf)
     for rows in tables:
         boxes = extents(rows.table)[rows.order]
@@ -97,7 +97,7 @@ def box_columns(rows: Rows, frames: Frames) -> dict[str, np.ndarray]:
 def outline_columns(
     tables: Sequence[Rows], urgency: Sequence[np.ndarray], frames: Frames, shape: Geometry
 ) -> list[dict[str, Any] | None]:
-    """The outlines of as many rows as fit, those with the lowest `urgency` first."""
+    """Give the outlines of as many rows as fit, those with the lowest `urgency` first."""
     if shape.is_box:
         return [None] * len(tables)
     which = np.repeat(np.arange(len(tables)), [len(each.order) for each in tables])
@@ -114,7 +114,10 @@ def outline_columns(
 
 
 def _rings(shape: Geometry, table: Table, row: int) -> list[FloatGrid]:
-    """A pose is one ring with a place for every keypoint, and NaN for the unlabelled."""
+    """Give a row's rings.
+
+    A pose is one ring with a place for every keypoint, and NaN for the unlabelled.
+    """
     if shape.is_pose:
         pose = np.asarray(table.shapes["keypoints"])[row]
         is_labelled = (pose[:, 2:] > 0) | (table.scores is not None)
@@ -125,7 +128,7 @@ def _rings(shape: Geometry, table: Table, row: int) -> list[FloatGrid]:
 
 
 def _packed_rings(rows: Rows, drawn: dict[int, list[FloatGrid]], frames: Frames) -> dict[str, Any]:
-    """Counts and differences, since they compress far better than running totals."""
+    """Pack rings as counts and differences, which compress far better than running totals."""
     places = sorted(drawn)
     rings = [ring for place in places for ring in drawn[place]]
     ring_counts = np.zeros(len(rows.order), np.int32)
@@ -139,7 +142,10 @@ def _packed_rings(rows: Rows, drawn: dict[int, list[FloatGrid]], frames: Frames)
 
 
 def skeleton(shape: Geometry, tables: Sequence[Rows]) -> list[Sequence[int]] | None:
-    """The pairs of keypoints to join: COCO's for 17 points. None unless the shapes are poses."""
+    """Give the pairs of keypoints to join: COCO's for 17 points.
+
+    None unless the shapes are poses.
+    """
     if not shape.is_pose:
         return None
     if all(np.asarray(each.table.shapes["keypoints"]).shape[1] != COCO_JOINTS for each in tables):

@@ -49,7 +49,7 @@ class Format(NamedTuple):
 
     @contextlib.contextmanager
     def reporting_damage(self, name: str) -> Iterator[None]:
-        """zipfile, NumPy, json and shapely each have many errors for unexpected bytes."""
+        """Report any error as damage, since the parsers each have many for odd bytes."""
         try:
             yield
         except Exception as error:
@@ -70,7 +70,7 @@ def require_lengths(lengths: np.ndarray, count: int, total: int, name: str) -> N
 
 
 def read_column(arrays: Mapping[str, np.ndarray], name: str, row_count: int) -> Column:
-    """An array, or a `Ragged` if it was stored as one, with that many rows."""
+    """Give an array, or a `Ragged` if it was stored as one, with that many rows."""
     values = np.ascontiguousarray(arrays[name])
     if (starts := arrays.get(f"{name}/starts")) is None:
         require(len(values) == row_count, f"{name} has the wrong length")
@@ -89,7 +89,7 @@ def _digest(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """A user's attributes may hold anything that a data frame does, such as dates."""
+    """Convert an attribute for JSON. It may be anything that a data frame holds, such as a date."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

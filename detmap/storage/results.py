@@ -87,7 +87,7 @@ def encode(evaluation: Evaluation) -> bytes:
 
 
 def _chosen_images(images: Images, only_images: Any) -> list[Any] | None:
-    """The caller's own list, or the ids of its images if that has absolute paths."""
+    """Give the caller's own list, or the ids of its images if that has absolute paths."""
     keys = plain_ids(only_images)
     if not any(map(is_absolute, keys or ())):
         return keys
@@ -114,7 +114,7 @@ def _stored_images(images: Images) -> dict[str, Any]:
 
 
 def _attributes(origin: Origin, paths: list[str]) -> dict[str, list[Any]] | str:
-    """The attributes, or why they cannot be read: a temporary file may be gone by now."""
+    """Give the attributes, or why they cannot be read: a temporary file may be gone by now."""
     try:
         columns = origin.attributes()
     except InputError as error:
@@ -123,7 +123,7 @@ def _attributes(origin: Origin, paths: list[str]) -> dict[str, list[Any]] | str:
 
 
 def _short_files(values: Iterable[Any]) -> dict[str, str]:
-    """A short name for each absolute path of a file. Open Images' /m/01g317 is none."""
+    """Give a short name for each absolute path of a file. Open Images' /m/01g317 is none."""
     files = [*{each for each in values if is_absolute(each) and EXTENSION.search(each)}]
     return dict(zip(files, short_names(files), strict=True))
 
@@ -183,7 +183,7 @@ def _dataset(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], iou_ty
 
 
 def _listing(kind: Any, stored: Mapping[str, Any]) -> Any:
-    """`Images` or `Classes`, with their arrays made again from lists."""
+    """Rebuild `Images` or `Classes`, with their arrays made again from lists."""
     fields, count = dict(stored), len(stored["ids"])
     if fields.get("sizes") is not None:
         fields["sizes"] = np.array(fields["sizes"], float).reshape(count, 2)

@@ -124,7 +124,7 @@ class Evaluator:
         return self
 
     def gather(self, group: Any = None) -> "Self":
-        """A new evaluator with the images of every `torch.distributed` rank.
+        """Give a new evaluator with the images of every `torch.distributed` rank.
 
         Every rank of `group`, by default all, must call it, with or without images. Each gets the
         same state, and this evaluator stays as it was. Outside a process group it gives a copy.
@@ -215,7 +215,7 @@ class Evaluator:
         return self._empty(self._settings, self._threads)
 
     def _with_images_of(self, other: "Evaluator") -> "Self":
-        """Another's images under this one's options, which may differ in all but the shapes."""
+        """Take another's images under our options, which may differ in all but the shapes."""
         old, new = other._settings.box_format, self._settings.box_format
         if other._batches and old != new:
             raise InputError(f"the images so far have {old} boxes, not {new}; call reset() first")
@@ -259,7 +259,7 @@ class Evaluator:
         self._assemble(batch, self._options, TARGETS, PREDICTIONS)
 
     def _is_clearly_valid(self, batch: Batch) -> bool:
-        """A shortcut for boxes, since assembling a small batch costs more than reading it."""
+        """Check a batch of boxes quickly. Assembling a small one costs more than reading it."""
         gt: Any = batch.parts["gt"].columns
         dt: Any = batch.parts["dt"].columns
         names, numbers = self._settings.names, (gt["boxes"], dt["boxes"], dt["scores"])

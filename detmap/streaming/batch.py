@@ -56,7 +56,10 @@ class Batch(NamedTuple):
         return len(self.parts["gt"].counts)
 
     def without_repeats(self) -> tuple["Batch", list[InputWarning]]:
-        """One copy of each image. Which one depends on the copies' content, not on their order."""
+        """Keep one copy of each image.
+
+        Which one depends on the copies' content, not on their order.
+        """
         numbers, distinct = number_ids(self.ids or [])
         if self.ids is None or len(distinct) == self.size:
             return self, []
@@ -82,7 +85,10 @@ class Batch(NamedTuple):
         return self._take(np.delete(positions, padding)) if len(padding) else self
 
     def in_order_of_ids(self) -> "Batch":
-        """Figures do not need this, but analyses list tied rows as they stand."""
+        """Sort the images by id.
+
+        Figures do not need this, but analyses list tied rows as they stand.
+        """
         if self.ids is None:
             return self
         order = sort_order(self.ids)

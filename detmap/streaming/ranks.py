@@ -13,7 +13,7 @@ def is_distributed() -> bool:
 
 
 def exchange(content: bytes, group: Any, gather: Any = None, device: Any = "cpu") -> list[bytes]:
-    """Every rank's content, in rank order. Each rank makes the same two collective calls.
+    """Give every rank's content, in rank order. Each rank makes the same two collective calls.
 
     `gather` stands in for `all_gather`, as torchmetrics' `dist_sync_fn` does. `device` is where
     its tensors go outside a process group.

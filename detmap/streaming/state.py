@@ -21,8 +21,6 @@ from detmap.streaming.batch import Batch
 from detmap.utils import InputError
 
 # ---- Settings ------------------------------------------------------------------------------------
-#
-# An evaluator's options as plain values, which can be compared and stored.
 
 FREQUENCIES = ("r", "c", "f")
 
@@ -100,7 +98,7 @@ class Settings(NamedTuple):
 
 
 def _by_label(given: Any, what: str) -> dict[Id, str]:
-    """Text for each label, from a mapping or from a list that labels index."""
+    """Give text for each label, from a mapping or from a list that labels index."""
     if given is None:
         return {}
     if isinstance(given, list | tuple | np.ndarray):
@@ -164,7 +162,7 @@ def _batch(arrays: Mapping[str, np.ndarray], ids: Any, settings: Settings) -> Ba
 
 
 def _require_mask_sizes(sizes: np.ndarray) -> None:
-    """The one limit that is checked as masks are read, rather than as they are prepared."""
+    """Check the masks' sizes, the one limit that applies in reading and not in preparing them."""
     from detmap.geometry.masks.rle import MAX_SIDE
 
     require(((sizes >= 1) & (sizes <= MAX_SIDE)).all(), "a mask's size is out of range")

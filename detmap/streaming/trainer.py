@@ -88,7 +88,7 @@ class TrainerMetrics:
         return logits.new_zeros(len(logits))
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
-        """After the last batch, the figures of every process's images."""
+        """Give the figures of every process's images, after the last batch."""
         if not self._has_batches:
             raise InputError(
                 "also give the Trainer this object's `update` as preprocess_logits_for_metrics. "

@@ -75,7 +75,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def _as_float(value: Any) -> float:
-    """Any single number, such as a tensor's maximum. NaN for anything else."""
+    """Convert any single number, such as a tensor's maximum. Anything else gives NaN."""
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not isinstance(value, bool | str | bytes):
             return float(value)
@@ -118,7 +118,7 @@ def first_few(
 
 
 def as_list(values: Any) -> list[Any]:
-    """An option's values, given as one value, several, or text with commas."""
+    """Give an option's values, given as one value, several, or text with commas."""
     if isinstance(values, str):
         return [value.strip() for value in values.split(",")]
     if hasattr(values, "tolist"):
@@ -127,7 +127,7 @@ def as_list(values: Any) -> list[Any]:
 
 
 def as_array(value: Any, what: str) -> "np.ndarray":
-    """A numeric array from a list, an array or a tensor. It may share memory with `value`."""
+    """Make a numeric array from a list, an array or a tensor. It may share memory with `value`."""
     import numpy as np
 
     if hasattr(value, "detach"):
@@ -147,7 +147,7 @@ def as_array(value: Any, what: str) -> "np.ndarray":
 
 
 def values_of(option: Any) -> list[Any]:
-    """The values of an option that may be repeated, where each may also hold several."""
+    """Give the values of an option that may be repeated, where each may also hold several."""
     return [] if option is None else [value for each in as_list(option) for value in as_list(each)]
 
 
@@ -159,7 +159,7 @@ def escape_controls(text: str) -> str:
 
 
 def pluralize(count: int, noun: str) -> str:
-    """Such as "1 class" or "1,203 classes"."""
+    """Count in words, such as "1 class" or "1,203 classes"."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 

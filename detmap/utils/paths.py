@@ -18,7 +18,7 @@ def is_absolute(value: Any) -> bool:
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """Each path's last part, with as many folders as tell the different paths apart."""
+    """Give each path's last part, with as many folders as tell the different paths apart."""
     # A Windows path splits at either kind of slash.
     parts = [PureWindowsPath(path).parts or (path,) for path in paths]
     parts = [each[1:] if is_absolute(each[0]) else each for each in parts]
@@ -33,7 +33,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
 
 
 def shorten_paths(values: Sequence[Any]) -> list[Any]:
-    """The values, with `short_names` in place of absolute paths. Different values stay so."""
+    """Give the values, with `short_names` in place of absolute paths. Different values stay so."""
     if not any(map(is_absolute, values)):
         return list(values)
     texts = [each for each in values if isinstance(each, str)]
@@ -42,7 +42,7 @@ def shorten_paths(values: Sequence[Any]) -> list[Any]:
 
 
 def without_folders(message: str, paths: Iterable[str]) -> str:
-    """A message with only the last part of each absolute path. `paths` may hold spaces."""
+    """Give a message with only the last part of each absolute path. `paths` may hold spaces."""
     folders = {os.path.dirname(path.rstrip("/\\")) for path in paths if is_absolute(path)}
     for folder in sorted(folders, key=len, reverse=True):
         if len(folder) > 1:

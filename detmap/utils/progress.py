@@ -17,7 +17,7 @@ _SILENT = contextlib.nullcontext(lambda steps=1: None)
 
 
 def show_on_terminal() -> None:
-    """From now on, work that lasts draws a bar on standard error, if that is a terminal."""
+    """Let work that lasts draw a bar on standard error from now on, if that is a terminal."""
     global _show_after
     _show_after = time.monotonic() + QUIET_SECONDS if sys.stderr.isatty() else None
 

@@ -17,7 +17,7 @@ from detmap.protocols import resolve_protocol
 from detmap.run import option
 from detmap.utils import InputError
 from detmap.verification import reference
-from detmap.verification.reference import FAULTS, Job
+from detmap.verification.reference import FAULTS, ReferenceInput
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 TOLERANCE = 1e-12
@@ -90,7 +90,7 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     metrics = evaluation.scoring.summary.metric_values
     _require_coco_rules(options)
     dataset = evaluation.unfiltered
-    request = reference.Request(
+    request = reference.Selection(
         protocol,
         selection_mask(dataset.images, options.only_images),
         selection_mask(dataset.classes, options.only_classes),
@@ -141,7 +141,7 @@ def _require_coco_rules(options: Options) -> None:
 
 
 def _explain(
-    job: Job, metrics: list[MetricValue], ours: Values, theirs: Values
+    job: ReferenceInput, metrics: list[MetricValue], ours: Values, theirs: Values
 ) -> tuple[dict[str, str], Values]:
     """Remove pycocotools' faults one by one, and name only those whose removal moves a figure."""
     faults = {}
@@ -156,7 +156,10 @@ def _explain(
 
 
 def _differences(ours: Values, theirs: Values) -> Values:
-    """Zero where both are undefined, and NaN where only one is."""
+    """Subtract their figures from ours.
+
+    Gives 0 where both are undefined, and NaN where only one is.
+    """
     return {
         name: 0.0 if math.isnan(value) and math.isnan(theirs[name]) else value - theirs[name]
         for name, value in ours.items()

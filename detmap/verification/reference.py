@@ -35,7 +35,7 @@ class UnreadableError(Exception):
     """pycocotools cannot take this input. The message completes "because ..."."""
 
 
-class Request(NamedTuple):
+class Selection(NamedTuple):
     """What the caller asked for."""
 
     protocol: Protocol
@@ -45,10 +45,10 @@ class Request(NamedTuple):
     sigmas: np.ndarray | None
 
 
-class Job(NamedTuple):
+class ReferenceInput(NamedTuple):
     gt: Record
     results: list[Record]
-    request: Request
+    request: Selection
     image_ids: list[Any]  # those to score
     class_ids: list[Any]
     is_original: bool  # the results still need `loadRes` to give them ids and areas
@@ -59,8 +59,8 @@ def version() -> str:
     return importlib.metadata.version("pycocotools")
 
 
-def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
-    """pycocotools' value for each of `metrics`, with NaN for its -1."""
+def figures(job: ReferenceInput, metrics: list[MetricValue]) -> dict[str, float]:
+    """Give pycocotools' value for each of `metrics`, with NaN for its -1."""
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -80,7 +80,7 @@ def figures(job: Job, metrics: list[MetricValue]) -> dict[str, float]:
     }
 
 
-def _evaluate(job: Job) -> COCOeval:
+def _evaluate(job: ReferenceInput) -> COCOeval:
     protocol = job.request.protocol
     gt = _indexed(job.gt, job.gt["annotations"])
     if job.is_original:
@@ -103,7 +103,7 @@ def _evaluate(job: Job) -> COCOeval:
 
 
 def _indexed(dataset: Record, annotations: list[Record]) -> COCO:
-    """It writes into the records, so each run has its own copies."""
+    """Index copies of the records, since pycocotools writes into them."""
     coco = COCO()
     coco.dataset = {"info": {}, **dataset, "annotations": [dict(each) for each in annotations]}
     coco.createIndex()
@@ -117,7 +117,7 @@ def _can_summarize(protocol: Protocol) -> bool:
 
 
 def _mean(evaluation: COCOeval, protocol: Protocol, metric: MetricValue) -> float:
-    """What `summarize` would give, for caps that it has no place for."""
+    """Average as `summarize` would, for caps that it has no place for."""
     spec = metric.spec
     values = evaluation.eval["precision" if spec.measure == "AP" else "recall"]
     size = evaluation.params.areaRngLbl.index(spec.size or "all")
@@ -135,8 +135,8 @@ def _mean(evaluation: COCOeval, protocol: Protocol, metric: MetricValue) -> floa
 SMALLEST_POLYGON = 6  # numbers; pycocotools takes four for a box
 
 
-def original(gt: Any, dt: Any, dataset: Dataset, request: Request) -> Job:
-    """The files as Python's own parser reads them, so that detmap's reader is checked too."""
+def original(gt: Any, dt: Any, dataset: Dataset, request: Selection) -> ReferenceInput:
+    """Read the files with Python's own parser, so that detmap's reader is checked too."""
     formats = {dataset.object_origin.format, dataset.detection_origin.format}
     layouts = {dataset.objects.box_format, dataset.detections.box_format}
     if formats != {"coco"}:
@@ -149,7 +149,9 @@ def original(gt: Any, dt: Any, dataset: Dataset, request: Request) -> Job:
     if not isinstance(results, list) or not results:
         raise UnreadableError("it reads results only as a list that is not empty")
     image_ids = _kept(dataset.images.ids, request.images)
-    return Job(coco, results, request, image_ids, _kept(dataset.classes.ids, request.classes), True)
+    return ReferenceInput(
+        coco, results, request, image_ids, _kept(dataset.classes.ids, request.classes), True
+    )
 
 
 def _parsed(source: Any) -> Any:
@@ -167,8 +169,11 @@ def _kept(values: Sequence[Any], flags: Flags | None) -> list[Any]:
     return list(values) if flags is None else [values[at] for at in np.flatnonzero(flags).tolist()]
 
 
-def converted(joined: Dataset, prepared: Dataset, request: Request) -> Job:
-    """Shapes come from `joined`, as they were read, and boxes, areas and flags from `prepared`."""
+def converted(joined: Dataset, prepared: Dataset, request: Selection) -> ReferenceInput:
+    """Convert a dataset to COCO records.
+
+    Shapes come from `joined`, as they were read, and boxes, areas and flags from `prepared`.
+    """
     image_ids, class_ids = range(len(prepared.images.ids)), range(len(prepared.classes.ids))
     images: list[Record] = [{"id": image} for image in image_ids]
     if prepared.images.sizes is not None:
@@ -186,7 +191,7 @@ def converted(joined: Dataset, prepared: Dataset, request: Request) -> Job:
         "annotations": objects,
     }
     kept = _kept(image_ids, request.images), _kept(class_ids, request.classes)
-    return Job(coco, results, request, *kept, is_original=False)
+    return ReferenceInput(coco, results, request, *kept, is_original=False)
 
 
 def _records(read: Table, table: Table, iou_type: str) -> list[Record]:
@@ -234,15 +239,17 @@ def _mask(mask: Any, left: float, top: float, width: float, height: float) -> An
 class Fault(NamedTuple):
     code: str
     description: str
-    remove: Callable[[Job], Job | None]  # None if the job cannot have the fault
+    remove: Callable[
+        [ReferenceInput], ReferenceInput | None
+    ]  # None if the job cannot have the fault
 
 
-def _renumber_objects(job: Job, first: int) -> Job:
+def _renumber_objects(job: ReferenceInput, first: int) -> ReferenceInput:
     objects = [each | {"id": n} for n, each in enumerate(job.gt["annotations"], first)]
     return job._replace(gt=job.gt | {"annotations": objects})
 
 
-def _without_id_zero(job: Job) -> Job | None:
+def _without_id_zero(job: ReferenceInput) -> ReferenceInput | None:
     objects = job.gt["annotations"]
     ids = [each["id"] for each in objects]
     if 0 not in ids:
@@ -252,13 +259,13 @@ def _without_id_zero(job: Job) -> Job | None:
     return job._replace(gt=job.gt | {"annotations": objects})
 
 
-def _without_repeated_ids(job: Job) -> Job | None:
+def _without_repeated_ids(job: ReferenceInput) -> ReferenceInput | None:
     ids = [each["id"] for each in job.gt["annotations"]]
     return None if len(set(ids)) == len(ids) else _renumber_objects(job, 1)
 
 
-def _with_plain_ids(job: Job) -> Job | None:
-    """Small integers for every id, in the same order."""
+def _with_plain_ids(job: ReferenceInput) -> ReferenceInput | None:
+    """Replace every id by a small integer, in the same order."""
     if not job.is_original:
         return None
     numbers = {
@@ -284,12 +291,12 @@ def _with_plain_ids(job: Job) -> Job | None:
     return _renumber_objects(job, 1)
 
 
-def _without_fixed_cap(job: Job) -> Job | None:
+def _without_fixed_cap(job: ReferenceInput) -> ReferenceInput | None:
     return None if 100 in job.request.protocol.max_dets else job._replace(uses_summarize=False)
 
 
-def _with_one_class(job: Job) -> Job | None:
-    """What `useCats = 0` should do: one class, in the order of the classes and then the input."""
+def _with_one_class(job: ReferenceInput) -> ReferenceInput | None:
+    """Merge the classes as `useCats = 0` should: in class order, and then in input order."""
     if not job.request.class_agnostic or not geometry(job.request.protocol.iou_type).is_pose:
         return None
     order = {each: place for place, each in enumerate(job.class_ids)}

@@ -92,7 +92,7 @@ class Audit(Listing):
         write_atomically(path, json_text(self.to_coco()) + "\n")
 
     def subjects(self, count: int) -> Subjects:
-        """What to draw for the first findings."""
+        """Give the rows to draw for the first `count` findings."""
         first, table = self.suspects.take(slice(count)), self.table.take(slice(count))
         parts = zip(*map(table.column, ("kind", "object_class", "suggested_class")), strict=True)
         captions = ["-".join(dict.fromkeys(filter(None, each))) for each in parts]
@@ -190,8 +190,6 @@ def find_label_errors(at_iou: MatchesAtIou, *, seeks_habits: bool = True) -> Aud
 
 
 # ---- Findings as a COCO set ----------------------------------------------------------------------
-#
-# An audit's findings as a COCO set, to open in a labelling tool.
 
 SUGGESTED = "suggested: "  # begins the name of the category that a suggested box is put in
 
@@ -199,7 +197,7 @@ SUGGESTED = "suggested: "  # begins the name of the category that a suggested bo
 def coco_with_suggestions(
     dataset: Dataset, suspects: Suspects, findings: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """The images that have findings, most suspicious first, with all their labels as they are.
+    """Give the images that have findings, most suspicious first, with all their labels as they are.
 
     A doubted label carries its finding as attributes. A suggested box has a category of its own,
     so that no tool can mistake it for a label.

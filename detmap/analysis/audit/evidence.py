@@ -19,7 +19,7 @@ PAIRING_ROUNDS = 4
 MOST_PAIRS = 32  # of one row, so that a pile of boxes does not take memory by its square
 
 
-class Evidence:
+class LabelEvidence:
     """Arrays per detection and per object, by their rows.
 
     An object's witness is the detection of its class that is most likely of the same thing,
@@ -63,7 +63,7 @@ class Evidence:
         self.oddness[rows] = unusual_shape(labels) + unusual_company(labels, company)
 
     def has_company(self, rows: np.ndarray) -> Floats:
-        """1 for a detection if its image has a label of its class, other than the one it is on."""
+        """Give 1 where a detection's image has a label of its class, besides the one it is on."""
         detections = self.dataset.detections
         labels = self._labels_in_cell(detections.image[rows], detections.label[rows])
         return 1.0 * (labels > (self.object_of[rows] >= 0))
@@ -72,7 +72,7 @@ class Evidence:
         return self._relative(_log_sides(self.dataset.detections, rows))
 
     def best_pairs(self, among: Flags) -> np.ndarray:
-        """Per object, the index of the flagged pair with the most merit, or -1."""
+        """Find each object's flagged pair with the most merit, as an index or -1."""
         return best_of_each(self.pairs.object, self.merit, among, len(self.counted))
 
     def _cell(self, image: np.ndarray, label: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _closest(pairs: Pairs) -> Pairs:
 
 
 def pairs_within(at_iou: MatchesAtIou, table: Table, rows: np.ndarray, floor: float) -> Pairs:
-    """The pairs of different rows of one table that overlap, each in both orders."""
+    """Give the pairs of different rows of one table that overlap, each in both orders."""
     among = np.zeros(len(table), bool)
     among[rows] = True
     both = replace(at_iou.dataset, objects=table, detections=table)
@@ -119,14 +119,14 @@ def pairs_within(at_iou: MatchesAtIou, table: Table, rows: np.ndarray, floor: fl
 
 
 def highest(groups: np.ndarray, values: Floats, count: int) -> Floats:
-    """Each group's highest value, or 0."""
+    """Give each group's highest value, or 0."""
     best = np.zeros(count)
     np.maximum.at(best, groups, values)
     return best
 
 
 def best_of_each(groups: np.ndarray, values: Floats, among: Flags, count: int) -> np.ndarray:
-    """For each group, the index of its first flagged entry with the highest value, or -1."""
+    """Find each group's first flagged entry with the highest value, as an index or -1."""
     entries = np.flatnonzero(among)[::-1]
     groups, values = groups[entries], values[entries]
     is_best = values == highest(groups, values, count)[groups]
@@ -153,7 +153,7 @@ def _ranked_detections(at_iou: MatchesAtIou) -> tuple[np.ndarray, Floats]:
 
 
 def _one_to_one(pairs: Pairs, merit: Floats, among: Flags) -> np.ndarray:
-    """Indices of pairs that share no row. Each round takes those that are best for both sides."""
+    """Choose pairs that share no row. Each round takes those that are best for both sides."""
     left, chosen = np.flatnonzero(among), []
     sides = [(rows, int(rows.max(initial=0)) + 1) for rows in (pairs.object, pairs.detection)]
     for _ in range(PAIRING_ROUNDS):
@@ -186,7 +186,7 @@ DEGREES_OF_FREEDOM = 8  # heavy tails, since sound labels can be very large or v
 
 
 def unusual_shape(objects: Table) -> Floats:
-    """By the box's area and proportions."""
+    """Score how unusual each label's area and proportions are for its class, as log odds."""
     width, height = np.log(np.nan_to_num(objects.boxes_as("xywh")[:, 2:]).clip(1e-6, 1e12)).T
     label, log_ratio = objects.label, np.zeros(len(objects))
     weight = np.bincount(label)[label] - 1 + PRIOR_LABELS
@@ -199,7 +199,10 @@ def unusual_shape(objects: Table) -> Floats:
 
 
 def unusual_company(objects: Table, has_company: Flags) -> Floats:
-    """By whether its image has another label of its class, as is usual for books."""
+    """Score how unusual it is for each label's class to appear alone, or in groups, as log odds.
+
+    Books, for example, usually come in groups.
+    """
     label, labels = objects.label, np.bincount(objects.label)
     overall = (has_company.sum() + 1) / (len(label) + 2)
     in_class = _sum_of_others(label, 1.0 * has_company) + PRIOR_LABELS * overall

@@ -12,7 +12,7 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.audit.evidence import (
     NEAR,
     WELL_PLACED,
-    Evidence,
+    LabelEvidence,
     best_of_each,
     highest,
     pairs_within,
@@ -28,6 +28,12 @@ REPEATS = 0.5  # the least overlap of a duplicate with the label that it repeats
 RATE_STEPS = 10
 PRIOR_CONFUSIONS = 5  # spread evenly over the classes, so that a few real ones make no habit
 CROWDED = 0.25  # overlaps from here up to `REPEATS` show how close distinct objects stand
+# The regression penalises all its coefficients alike, so features are scaled to about the same
+# spread. The factors beside overlaps, here and below, do the same.
+PRODUCT_SCALE = 3  # divides size times strength, which spreads wider than either
+CLOSE = 0.4  # a label that a detection overlaps by more than this begins to explain it
+LEAST_PRIORITY = 0.03  # so that a sample of the cases has some of the weakest detections too
+SECOND_PLACE_SHARE = 0.25  # of wrong classes, where the detector had another class in mind
 
 
 class Candidates(NamedTuple):
@@ -37,8 +43,8 @@ class Candidates(NamedTuple):
     other_object_row: np.ndarray | int = NO_ROW  # the label that a duplicate repeats
 
 
-def missing(evidence: Evidence) -> Candidates:
-    """A detection on no label. Had its label been left out, any true positive would look so."""
+def missing(evidence: LabelEvidence) -> Candidates:
+    """Find missing labels. True positives with their labels hidden are the training examples."""
     detections, (detection, target, overlap) = evidence.dataset.detections, evidence.pairs
     is_another = evidence.object_of[detection] != target
     same_class, other_class = (
@@ -48,10 +54,15 @@ def missing(evidence: Evidence) -> Candidates:
 
     def cases(rows: np.ndarray) -> Cases:
         strength, size = _strength(evidence.rank[rows]), evidence.detection_size(rows)
-        features = [*_bends(strength), size, size * strength / 3, evidence.has_company(rows)]
+        features = [
+            *_bends(strength),
+            size,
+            size * strength / PRODUCT_SCALE,
+            evidence.has_company(rows),
+        ]
         for nearest in (same_class[rows], other_class[rows]):
-            features += [3 * nearest, 6 * np.maximum(nearest - 0.4, 0)]
-        priority = evidence.rank[rows] + 0.03
+            features += [3 * nearest, 6 * np.maximum(nearest - CLOSE, 0)]
+        priority = evidence.rank[rows] + LEAST_PRIORITY
         return Cases(features, detections.label[rows], severity=[strength], priority=priority)
 
     rows = evidence.rows[evidence.object_of[evidence.rows] == NO_ROW]
@@ -60,8 +71,8 @@ def missing(evidence: Evidence) -> Candidates:
     return Candidates(log_odds(planted, cases(rows), evidence), detection_row=rows)
 
 
-def wrong_class(evidence: Evidence) -> Candidates:
-    """A label under another class's detection. Given a wrong class, any found label would be."""
+def wrong_class(evidence: LabelEvidence) -> Candidates:
+    """Find wrong classes. Found labels with their classes swapped are the training examples."""
     dataset, (detection, _, overlap) = evidence.dataset, evidence.pairs
     is_free = evidence.object_of[detection] == NO_ROW
     rival = evidence.best_pairs(~evidence.is_same_class & is_free & (overlap >= evidence.on))
@@ -82,7 +93,8 @@ def wrong_class(evidence: Evidence) -> Candidates:
     with_rival = found[rival[found] >= 0]
     twice = np.concatenate([found, with_rival])
     own = np.concatenate([np.zeros(len(found)), rival_rank[with_rival]])
-    weight = np.concatenate([np.where(rival[found] >= 0, 0.75, 1), np.full(len(with_rival), 0.25)])
+    usual = 1 - SECOND_PLACE_SHARE * (rival[found] >= 0)
+    weight = np.concatenate([usual, np.full(len(with_rival), SECOND_PLACE_SHARE)])
     planted = features(own_rank[twice], evidence.witness_overlap[twice], own, twice)
     planted.append(evidence.has_company(evidence.witness[twice]))
     odds = log_odds(
@@ -94,8 +106,10 @@ def wrong_class(evidence: Evidence) -> Candidates:
     return Candidates(odds, rows, detection[rival[rows]])
 
 
-def _unusual_confusion(suggested: np.ndarray, labelled: np.ndarray, evidence: Evidence) -> Floats:
-    """Lower odds for a pair of classes that the detector often confuses, and higher for the rest.
+def _unusual_confusion(
+    suggested: np.ndarray, labelled: np.ndarray, evidence: LabelEvidence
+) -> Floats:
+    """Give log odds that are low for classes that the detector often confuses, and else high.
 
     People confuse similar classes too, so half of their mistakes are taken to follow its habits.
     """
@@ -107,8 +121,8 @@ def _unusual_confusion(suggested: np.ndarray, labelled: np.ndarray, evidence: Ev
     return np.log(0.5 + 0.5 / (classes * np.maximum(share, 0.2 / classes)))
 
 
-def misplaced(evidence: Evidence) -> Candidates:
-    """A label that its witness overlaps badly. Moved, any found label would be overlapped so."""
+def misplaced(evidence: LabelEvidence) -> Candidates:
+    """Find labels whose detection has a low IoU. Found labels, moved, are the training examples."""
     label = evidence.dataset.objects.label
 
     def cases(rows: np.ndarray, overlap: Floats) -> Cases:
@@ -128,14 +142,14 @@ def misplaced(evidence: Evidence) -> Candidates:
     return Candidates(odds, rows, evidence.witness[rows])
 
 
-def spurious(evidence: Evidence) -> Candidates:
-    """A label with no detection on it, of a class and size that the detector seldom overlooks."""
+def spurious(evidence: LabelEvidence) -> Candidates:
+    """Find labels with no detection, of a class and size that the detector seldom overlooks."""
     is_predicted = np.diff(evidence.at_iou.starts) > 0  # its silence on other classes says nothing
     rows = np.flatnonzero(_is_unsupported(evidence) & is_predicted[evidence.dataset.objects.label])
     return Candidates(_against_overlooking(evidence, rows) + evidence.oddness[rows], rows)
 
 
-def _is_unsupported(evidence: Evidence) -> np.ndarray:
+def _is_unsupported(evidence: LabelEvidence) -> np.ndarray:
     detection, target, overlap = evidence.pairs
     is_support = (evidence.object_of[detection] == NO_ROW) & (overlap >= evidence.on)
     is_unsupported = evidence.counted & (evidence.witness_overlap < SUPPORT)
@@ -143,8 +157,8 @@ def _is_unsupported(evidence: Evidence) -> np.ndarray:
     return is_unsupported
 
 
-def _against_overlooking(evidence: Evidence, rows: np.ndarray) -> Floats:
-    """The log odds that the detector finds objects like these."""
+def _against_overlooking(evidence: LabelEvidence, rows: np.ndarray) -> Floats:
+    """Give the log odds that the detector finds objects like these."""
     label, (own, _, overlap) = evidence.dataset.objects.label, evidence.neighbours
     crowding = highest(own, overlap, len(label))
 
@@ -155,8 +169,8 @@ def _against_overlooking(evidence: Evidence, rows: np.ndarray) -> Floats:
     return log_odds(cases(evidence.found), cases(rows), evidence, USUAL_RATE)
 
 
-def duplicate(evidence: Evidence) -> Candidates:
-    """A label that lies closer to one of its class than distinct objects do in this data set."""
+def duplicate(evidence: LabelEvidence) -> Candidates:
+    """Find labels that lie closer to one of their class than distinct objects do here."""
     label, (own, other, overlap) = evidence.dataset.objects.label, evidence.neighbours
     support = evidence.witness_rank * evidence.witness_overlap
     is_weaker = (support[own] < support[other]) | (support[own] == support[other]) & (own > other)
@@ -188,7 +202,7 @@ def _strength(rank: Floats) -> Floats:
 
 
 def _bends(strength: Floats) -> list[Floats]:
-    """Features from which a line that bends at a weak and at a middling detection is made."""
+    """Make piecewise-linear features of a detection's strength, with knots at -2 and 0."""
     return [strength, np.maximum(strength + 2, 0) / 2, np.maximum(strength, 0) / 2]
 
 
@@ -224,7 +238,7 @@ class Suspects(NamedTuple):
 
 
 def find_suspects(at_iou: MatchesAtIou, seeks_habits: bool) -> Suspects:
-    evidence, dataset, parts = Evidence(at_iou, seeks_habits), at_iou.dataset, []
+    evidence, dataset, parts = LabelEvidence(at_iou, seeks_habits), at_iou.dataset, []
     for kind, find in enumerate(KINDS.values()):
         log_odds, *rows = find(evidence)
         suspicion = sigmoid(log_odds)
@@ -243,7 +257,7 @@ def find_suspects(at_iou: MatchesAtIou, seeks_habits: bool) -> Suspects:
 
 
 def image_suspicion(suspects: Suspects, image_count: int) -> Floats:
-    """That of an image's worst suspect, raised by others that come close to it.
+    """Give each image the suspicion of its worst suspect, raised by others that come close.
 
     Summing would put every crowded image first, for its many slight doubts.
     """
@@ -258,7 +272,7 @@ def _is_first(rows: np.ndarray) -> Flags:
 
 
 def _repeats_a_place(at_iou: MatchesAtIou, suspects: Suspects) -> Flags:
-    """A missing label where a likelier finding already suggests a box."""
+    """Flag the missing labels at a place where a likelier finding already suggests a box."""
     detections, rows = at_iou.dataset.detections, suspects.detection_row
     with_detection = np.flatnonzero(rows >= 0)
     table = detections.take(rows[with_detection])

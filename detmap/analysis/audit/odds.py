@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.audit.evidence import Evidence, highest
+from detmap.analysis.audit.evidence import LabelEvidence, highest
 from detmap.native import Flags, FloatGrid, Floats, IntGrid
 
 # ---- Cases ---------------------------------------------------------------------------------------
@@ -52,7 +52,7 @@ FEWEST_LEFT = 0.01  # cases of a habit, so that the fit always has some observed
 TINY = 1e-9
 
 
-class Tally(NamedTuple):
+class CaseCounts(NamedTuple):
     """Observed cases, and the labels that could give one. Each is shaped (regions, classes)."""
 
     cases: FloatGrid
@@ -71,7 +71,7 @@ def habit_weights(planted: Cases, observed: Cases, class_count: int) -> Floats:
     least = LEAST_EVIDENCE + np.log(len(np.unique(observed.label)))
     weight = np.ones(len(observed.label))
     for _ in range(MOST_HABITS):
-        own = Tally(_region_totals(levels, observed.label, weight, class_count), labels)
+        own = CaseCounts(_region_totals(levels, observed.label, weight, class_count), labels)
         usual = _classes_without_habit(own, least)
         evidence = _evidence_of_habit(own, usual)
         has_habit = evidence.max(axis=0) >= least
@@ -89,24 +89,27 @@ def habit_weights(planted: Cases, observed: Cases, class_count: int) -> Floats:
     return weight
 
 
-def _classes_without_habit(own: Tally, least_evidence: float) -> Tally:
+def _classes_without_habit(own: CaseCounts, least_evidence: float) -> CaseCounts:
     """Pool each region's classes, from the lowest rate up to the first that shows a habit.
 
     Comparing a class with all the others would let several habits excuse each other. The
     order adds a case to each, so that a rare class does not come first for having none.
     """
     order = np.argsort((own.cases + 1) / own.labels, axis=1, kind="stable")
-    rising = Tally(*(np.take_along_axis(each, order, axis=1) for each in own))
+    rising = CaseCounts(*(np.take_along_axis(each, order, axis=1) for each in own))
     cases, labels = (each.cumsum(axis=1) for each in rising)
-    pooled = Tally(np.maximum(cases - 1, 0), labels)  # one case may be the slip that is judged
+    pooled = CaseCounts(np.maximum(cases - 1, 0), labels)  # one case may be the slip that is judged
     is_last = np.ones(order.shape, bool)
-    following, so_far = Tally(*(e[:, 1:] for e in rising)), Tally(*(e[:, :-1] for e in pooled))
+    following, so_far = (
+        CaseCounts(*(e[:, 1:] for e in rising)),
+        CaseCounts(*(e[:, :-1] for e in pooled)),
+    )
     is_last[:, :-1] = _evidence_of_habit(following, so_far) >= least_evidence
     last = is_last.argmax(axis=1)[:, None]
-    return Tally(*(np.take_along_axis(each, last, axis=1) for each in pooled))
+    return CaseCounts(*(np.take_along_axis(each, last, axis=1) for each in pooled))
 
 
-def _evidence_of_habit(own: Tally, others: Tally) -> FloatGrid:
+def _evidence_of_habit(own: CaseCounts, others: CaseCounts) -> FloatGrid:
     """Test whether a rate is over `LEAST_EXCESS` times the others', with label errors allowed for.
 
     Returns the log likelihood ratio of the two Poisson counts, or 0 where the rate is lower.
@@ -136,7 +139,7 @@ def _is_in_common_pair(observed: Cases, rows: np.ndarray, weight: Floats) -> Fla
 
 
 def _levels(cases: Cases, edges: list[Floats]) -> IntGrid:
-    """Each case's level in each measure of severity, shaped (measures, cases)."""
+    """Give each case's level in each measure of severity, shaped (measures, cases)."""
     pairs = zip(edges, cases.severity, strict=True)
     return np.array([own.searchsorted(measure, "right") for own, measure in pairs])
 
@@ -144,7 +147,7 @@ def _levels(cases: Cases, edges: list[Floats]) -> IntGrid:
 def _region_totals(
     levels: IntGrid, label: np.ndarray, weight: Floats | float, class_count: int
 ) -> FloatGrid:
-    """The weight of each class's cases in each region. The first region holds every case."""
+    """Give the weight of each class's cases in each region. The first region holds every case."""
     shape = (*[LEVELS] * len(levels), class_count)
     cell = np.ravel_multi_index((*levels, label), shape)
     totals = np.bincount(cell, np.broadcast_to(weight, len(cell)), np.prod(shape)).reshape(shape)
@@ -171,9 +174,9 @@ HABIT_WEIGHTS = (0.05, 1.0)
 
 
 def log_odds(
-    planted: Cases, observed: Cases, evidence: Evidence, rate: float | None = None
+    planted: Cases, observed: Cases, evidence: LabelEvidence, rate: float | None = None
 ) -> Floats:
-    """For each observed case, the log of the errors expected like it over the cases seen like it.
+    """Give each observed case's log odds: the errors expected like it, over the cases seen like it.
 
     `planted` has an error in every label, and `rate` is the share that really have one. By default
     it is estimated, which is sound only if real errors look just like the planted ones.
@@ -214,7 +217,10 @@ def _fitted_odds(planted: Cases, observed: Cases, class_count: int, rate: float 
 def _error_rate(
     planted: Floats, weight: Floats, observed: Floats, observed_weight: Floats | float
 ) -> float:
-    """Where planted errors stand out most, there are no more errors than observed cases."""
+    """Estimate the rate of label errors.
+
+    Where planted errors stand out most, there are no more errors than observed cases.
+    """
     order = np.argsort(-planted)
     expected = weight[order].cumsum()
     places = expected.searchsorted(expected[-1] * TELLING_SHARES)
@@ -230,7 +236,7 @@ def sigmoid(log_odds: np.ndarray) -> Floats:
 
 
 def _sample(cases: Cases) -> tuple[FloatGrid, np.ndarray, Floats]:
-    """Evenly spaced cases, weighted to stand for all. The first feature is a constant."""
+    """Take evenly spaced cases, weighted to stand for all. The first feature is a constant."""
     count = len(cases.label)
     priority = np.broadcast_to(cases.priority, count)
     chance = np.minimum(priority * (MOST_CASES / priority.sum()), 1)
@@ -266,7 +272,7 @@ def _class_lines(
     label: np.ndarray,
     class_count: int,
 ) -> FloatGrid:
-    """How each class departs from the shared log odds: an offset, and a slope in one feature."""
+    """Fit each class's departure from the shared log odds: an offset, and one feature's slope."""
     lines, fitted = np.zeros((2, class_count)), shared.copy()
     terms, penalties = (np.ones(len(label)), feature), (OFFSET_PENALTY, SLOPE_PENALTY)
     for _ in range(CLASS_STEPS):

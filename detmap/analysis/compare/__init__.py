@@ -98,7 +98,10 @@ class _Models(NamedTuple):
     slices: list[SliceFinder]
 
     def slice_values(self, attribute: str | None) -> dict[str, list[str]]:
-        """A value that one side lacks has only empty images that the other's detections added."""
+        """Give the values that both models have.
+
+        One that a side lacks has only empty images that the other's detections added.
+        """
         of_a, of_b = (each.values(attribute) for each in self.slices)
         return {key: [each for each in own if each in of_b[key]] for key, own in of_a.items()}
 
@@ -181,14 +184,14 @@ class Comparison(Presentable):
 
     @public_method
     def passes(self, allowed_drop: Any, *, prove: bool = False) -> bool:
-        """Whether the gate passes, with limits as `fail_if_drop` takes them."""
+        """Tell whether the gate passes, with limits as `fail_if_drop` takes them."""
         return self._gate(allowed_drop, prove).passed
 
     def _gate(self, limits: Any, prove: bool) -> Gate:
         return judge(parse_limits(limits, LIMIT_KEYWORD), self._measure, prove)
 
     def _measure(self, name: str) -> list[Measured]:
-        """The changes that a limit's name stands for. Those in the tables are taken from there."""
+        """Measure the changes that a limit's name stands for, or take them from the tables."""
         models, level = self._models, self.resampling.level
         first = models.pair.scorings[0]
         objects = {
@@ -222,7 +225,7 @@ class Comparison(Presentable):
 
     @public_method
     def changes(self, confidence: float | None = None, *, iou: float | None = None) -> "Changes":
-        """The objects that B lost and gained, and the false alarms that it added and removed.
+        """List the objects that B lost and gained, and the false alarms that it added and removed.
 
         Both models are taken at `confidence`, or by default each at that of its own best F1.
         """
@@ -340,7 +343,7 @@ def _describe_unpredicted(comparison: Comparison) -> list[str]:
 
 
 def _lost_classes(a: Evaluation, b: Evaluation) -> list[InputWarning]:
-    """`shared_classes` hides a class that B has forgotten, which a gate should not pass unseen."""
+    """Warn of classes that A predicts and B never does. `shared_classes` hides them from a gate."""
     of_a, of_b = (classes_on_both_sides(each.unfiltered) for each in (a, b))
     if not (lost := sorted(of_a - of_b)):
         return []
@@ -356,7 +359,7 @@ def joint_warnings(a: list[InputWarning], b: list[InputWarning]) -> list[InputWa
 
 
 def merge_warnings(models: Sequence[tuple[str, list[InputWarning]]]) -> list[InputWarning]:
-    """Those that every model has, once. Then each model's own, under its name."""
+    """Give the warnings that every model has once, and then each model's own under its name."""
     shared = [each for each in models[0][1] if all(each in own for _, own in models)]
     return shared + [
         InputWarning(warning.code, f"{name}: {warning.message}")
@@ -367,7 +370,7 @@ def merge_warnings(models: Sequence[tuple[str, list[InputWarning]]]) -> list[Inp
 
 
 def compare_evaluations(a: Evaluation, b: Evaluation, request: Request) -> Comparison:
-    """The caller has made sure that both have the same ground truth and rules."""
+    """Compare two evaluations, which must have the same ground truth and rules."""
     resampling, scorings = request.resampling, (a.scoring, b.scoring)
     units = Grouping(request.group_by, request.tags).units(a, b)
     comparison = compare_scorings(
@@ -437,7 +440,7 @@ def require_same_classes(first: list[str], second: list[str], whose: str) -> Non
 
 
 def _class_warnings(comparison: Comparison, is_common: np.ndarray) -> list[InputWarning]:
-    """Where rare classes are a large part of the mAP, or some classes decide the verdict."""
+    """Warn if rare classes are a large part of the mAP, or some classes decide the verdict."""
     verdict, warnings = comparison.overall.verdict, []
 
     def decides(rest: Contrast | None) -> bool:

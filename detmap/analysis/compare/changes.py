@@ -55,7 +55,7 @@ class Changes(Listing):
         return len(self._rows)
 
     def summary(self) -> str:
-        """The counts in a sentence."""
+        """Put the counts in a sentence."""
         lost, gained, added, removed = self.counts.values()
         a, b = score_text(self.confidence_a), score_text(self.confidence_b)
         confidence = a if self.confidence_a == self.confidence_b else f"{a} for A and {b} for B"
@@ -81,7 +81,7 @@ class Changes(Listing):
         return TextTable(names, list(zip(*columns, strict=True)))
 
 
-class _Model:
+class _AtConfidence:
     """One model's outcomes at its confidence, in the rows of its tables with all classes."""
 
     def __init__(self, chosen: MatchesAtIou, confidence: float | None) -> None:
@@ -101,13 +101,13 @@ class _Model:
         return rows[np.argsort(-self.dataset.scores[rows], kind="stable")]
 
     def columns(self, detections: np.ndarray, objects: np.ndarray) -> tuple[Lookup, Floats, Lookup]:
-        """The detections' scores, overlaps with the objects, and places in the input."""
+        """Give the detections' scores, overlaps with the objects, and places in the input."""
         scores, positions = self.dataset.scores, self.dataset.detections.positions()
         overlaps = self.at_iou.overlaps(detections, objects)
         return Lookup(scores, detections), overlaps, Lookup(positions, detections)
 
 
-class _Part(NamedTuple):
+class _ChangedRows(NamedTuple):
     """The rows of one kind of change. Images and objects are numbered as in A."""
 
     image: np.ndarray
@@ -121,8 +121,11 @@ class _Part(NamedTuple):
 
 
 def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = None) -> Changes:
-    """With no `confidence`, each model is taken at that of its own best F1."""
-    old, new = _Model(a, confidence), _Model(b, confidence)
+    """List the objects and false alarms in which B differs from A.
+
+    With no `confidence`, each model is taken at that of its own best F1.
+    """
+    old, new = _AtConfidence(a, confidence), _AtConfidence(b, confidence)
     objects_a, objects_b = align_objects(old.at_iou, new.at_iou)
     in_b, in_a = (np.full(len(each.dataset.objects), NO_ROW) for each in (old, new))
     in_b[objects_a], in_a[objects_b] = objects_b, objects_a
@@ -131,18 +134,18 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
         old.dataset.images.portable_ids(), new.dataset.images.portable_ids()
     )
 
-    def described(model: _Model, table: Table, rows: np.ndarray) -> tuple[Any, Any, Any]:
+    def described(model: _AtConfidence, table: Table, rows: np.ndarray) -> tuple[Any, Any, Any]:
         image = table.image[rows] if model is old else image_of_b[table.image[rows]]
         names = np.array(model.at_iou.class_names, object)[table.label[rows]]
         return image, names, table.boxes_as("xyxy")[rows]
 
-    def changed_objects(is_lost: bool) -> _Part:
+    def changed_objects(is_lost: bool) -> _ChangedRows:
         was_found, is_found = old.is_found[objects_a], new.is_found[in_b[objects_a]]
         rows = objects_a[(was_found != is_found) & (was_found == is_lost)]
         finder, own_rows = (old, rows) if is_lost else (new, in_b[rows])
         rows = rows[np.argsort(-finder.dataset.scores[finder.closest[own_rows]], kind="stable")]
         misser, own_rows = (new, in_b[rows]) if is_lost else (old, rows)
-        return _Part(
+        return _ChangedRows(
             *described(old, old.dataset.objects, rows),
             error=misser.diagnosis.object_kinds[own_rows],
             object_a=rows,
@@ -151,10 +154,10 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
             detection_b=new.closest[in_b[rows]],
         )
 
-    def changed_alarms(model: _Model, paired: np.ndarray) -> _Part:
+    def changed_alarms(model: _AtConfidence, paired: np.ndarray) -> _ChangedRows:
         rows = model.best_first(np.delete(model.fp_rows, paired))
         related, none = model.diagnosis.related_object[rows], np.full(len(rows), NO_ROW)
-        return _Part(
+        return _ChangedRows(
             *described(model, model.dataset.detections, rows),
             error=model.diagnosis.detection_kinds[rows],
             object_a=related if model is old else at_rows(in_a, related),
@@ -167,7 +170,7 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
     parts = [changed_objects(is_lost=True), changed_objects(is_lost=False)]
     parts += [changed_alarms(new, paired_b), changed_alarms(old, paired_a)]
     counts = [len(part.image) for part in parts]
-    rows = _Part(*map(np.concatenate, zip(*parts, strict=True)))
+    rows = _ChangedRows(*map(np.concatenate, zip(*parts, strict=True)))
     score_a, iou_a, index_a = old.columns(rows.detection_a, rows.object_a)
     score_b, iou_b, index_b = new.columns(rows.detection_b, rows.object_b)
     file_names = _names_by_id(new.dataset.images) | _names_by_id(old.dataset.images)
@@ -195,7 +198,7 @@ def find_changes(a: MatchesAtIou, b: MatchesAtIou, confidence: float | None = No
 
 
 def align_objects(a: MatchesAtIou, b: MatchesAtIou) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of A's counted objects, and their rows in B, which may have another order."""
+    """Give the rows of A's counted objects, and their rows in B, which may have another order."""
     sides = []
     for at_iou, (image_of, label_of) in zip((a, b), _shared_numbering(a, b), strict=True):
         rows, objects = np.flatnonzero(at_iou.counted), at_iou.dataset.objects
@@ -243,14 +246,14 @@ def pair_false_alarms(
 
 
 def _shared_numbering(a: MatchesAtIou, b: MatchesAtIou) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For A and for B, the shared number of each image and of each class."""
+    """Number A's and B's images and classes alike."""
     own = np.arange(a.image_count, dtype=np.int32), np.arange(len(a.class_names), dtype=np.int32)
     images = _merged_ids(a.dataset.images.portable_ids(), b.dataset.images.portable_ids())[1]
     return [own, (images, _merged_ids(a.class_names, b.class_names)[1])]
 
 
 def _merged_ids(first: list[Any], second: list[Any]) -> tuple[list[Any], np.ndarray]:
-    """The first list followed by what only the second has, and the second's places in that."""
+    """Give the first list followed by what only the second has, and the second's places in that."""
     places = {each: place for place, each in enumerate(dict.fromkeys([*first, *second]))}
     return list(places), np.array([places[each] for each in second], np.int32)
 

@@ -94,7 +94,10 @@ def require_comparable(a: Scoring, b: Scoring) -> None:
 
 
 def _listed_images(dataset: Dataset) -> set[str] | None:
-    """None if the format has no list, since the detections may then add images to it."""
+    """Give the ids of the listed images.
+
+    None if there is no list, since detections may then add images.
+    """
     return None if dataset.images.listed is None else set(map(str, dataset.images.portable_ids()))
 
 
@@ -103,7 +106,10 @@ def _ranks(names: np.ndarray) -> np.ndarray:
 
 
 def _checksums(column: Column) -> np.ndarray:
-    """One for each row. Floats count as float32, which is how a training loop holds them."""
+    """Give a checksum for each row.
+
+    Floats count as float32, which is how a training loop holds them.
+    """
     values = column.values if isinstance(column, Ragged) else column
     with np.errstate(over="ignore"):
         values = values.astype(np.float32) if values.dtype.kind == "f" else values

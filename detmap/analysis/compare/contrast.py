@@ -24,7 +24,10 @@ OUTCOMES: tuple[tuple[Enclosing, Enclosing], ...] = (("equal", "b"), ("a", "neit
 
 
 def find_enclosing(a: Scoring, b: Scoring, subsets: Sequence[Flags]) -> list[Enclosing]:
-    """For the mean interpolated curve of each subset of classes, then each class's exact curve."""
+    """Find whose curve encloses the other's.
+
+    Each subset's mean curve comes first, then each class's exact one.
+    """
     objects = a.ranking.objects[0]
     starts = offsets(objects[objects > 0])[:-1]
     mean_gaps = _mean_curves(a, subsets) - _mean_curves(b, subsets)
@@ -39,7 +42,10 @@ def find_enclosing(a: Scoring, b: Scoring, subsets: Sequence[Flags]) -> list[Enc
 
 
 def _mean_curves(scoring: Scoring, subsets: Sequence[Flags]) -> np.ndarray:
-    """(subsets, recall levels past 0). Sums will do, since both models have the same classes."""
+    """Sum the classes' interpolated curves, as (subsets, recall levels past 0).
+
+    Sums will do for means, since both models have the same classes.
+    """
     protocol = scoring.protocol
     ranking = scoring.ranking.narrowed([protocol.operating_threshold])
     precision = ranking.curves([CurveSpec(0, protocol.cap_of(protocol.headline))])[0].precision[0]
@@ -48,7 +54,7 @@ def _mean_curves(scoring: Scoring, subsets: Sequence[Flags]) -> np.ndarray:
 
 
 def _envelopes(scoring: Scoring) -> Floats:
-    """For each class in turn: the best precision that finds at least 1, 2, ... of its objects."""
+    """Give, class by class, the best precision that finds at least 1, 2, ... of its objects."""
     protocol, ranking = scoring.protocol, scoring.ranking
     cap = protocol.cap_of(protocol.headline)
     starts, rows, is_tp = ranking.tp_fp(protocol.operating_threshold, cap=cap)
@@ -111,12 +117,12 @@ def contrast_json(contrast: Contrast) -> dict[str, Any]:
 
 
 def signed(interval: Interval) -> list[str | None]:
-    """A difference's cells."""
+    """Format a difference and its bounds, with their signs."""
     return [None if np.isnan(value) else f"{value:+.3f}" for value in interval]
 
 
 def ap_differences(change: Estimates, level: float) -> list[Interval]:
-    """Intervals for differences of APs, which lie from -1 to 1."""
+    """Make intervals for differences of APs, which lie from -1 to 1."""
     low, high = change.difference_bounds(level)
     return as_intervals(change.value, (low.clip(-1), high.clip(max=1)))
 
@@ -129,7 +135,7 @@ def find_contrasts(
     resampling: Resampling,
     mean_level: float | None = None,
 ) -> list[Contrast]:
-    """One for the mean over each subset of the classes that have objects, then one per class.
+    """Contrast the models on the mean over each subset of the classes with objects, then per class.
 
     The intervals of the classes' differences hold together, so that none is parted by chance.
     `mean_level` is the level for the means' differences, where those are among many.

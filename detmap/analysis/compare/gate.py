@@ -149,7 +149,10 @@ def judge(
     measure: Callable[[str], list[Measured]],
     prove: bool,
 ) -> Gate:
-    """`measure` gives the figures that a limit's name stands for."""
+    """Check each limit, and give the worst outcome.
+
+    `measure` gives the figures that a limit's name stands for.
+    """
     if not limits:
         raise InputError(f"{option('fail_if_drop')} needs at least one limit")
     checks = []

@@ -153,7 +153,10 @@ class RateCounter:
     def changes(
         self, threshold: float | Deployed, level: float, name: str | None = None
     ) -> dict[str, Change]:
-        """The rates of all classes, or of the named one. `Deployed` has each one's threshold."""
+        """Give the rates of all classes, or of the named one.
+
+        `Deployed` has each one's threshold.
+        """
         counts = [
             self._counts(*each, threshold, name)
             for each in zip(self.models, self._unit_of, strict=True)
@@ -176,7 +179,7 @@ class RateCounter:
     def _counts(
         self, model: MatchesAtIou, unit_of: np.ndarray, threshold: Any, name: str | None
     ) -> FloatGrid:
-        """(4, units): what each function of `RATES` takes."""
+        """Count each unit's true positives, detections, objects and images, for `RATES`."""
         objects, rows, counted = model.dataset.objects, slice(None), model.counted
         if name is not None:
             label = model.class_names.index(name)
@@ -342,7 +345,10 @@ def _rescorer(scoring: Scoring, figure: str, class_name: str | None) -> Callable
 def _recall_counter(
     scoring: Scoring, metric: MetricValue, class_name: str | None
 ) -> Callable[[Flags], float]:
-    """As `_rescorer`, for an AR, which needs only counts."""
+    """Give a function that finds an AR on the flagged images.
+
+    Unlike `_rescorer`, it only counts.
+    """
     dataset, protocol, spec = scoring.dataset, scoring.protocol, metric.spec
     size = [spec.size in (None, each.name) for each in protocol.size_ranges].index(True)
     every = range(len(protocol.iou_thresholds))

@@ -81,7 +81,10 @@ class Leaderboard(Presentable):
 
     @public_method
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Each model's difference from the best. Given a path, also a PNG, SVG or PDF file."""
+        """Draw each model's difference from the best.
+
+        Given a path, also save a PNG, SVG or PDF file.
+        """
         from detmap.display import charts
 
         figure = charts.intervals(
@@ -129,7 +132,10 @@ def rank_evaluations(
     resampling: Resampling,
     check: bool,
 ) -> Leaderboard:
-    """Holds one evaluation at a time. `check` is for those that may differ in ground truth."""
+    """Rank models by mAP, holding one evaluation at a time.
+
+    `check` is for those that may differ in ground truth.
+    """
     resampling, warnings = checked_resampling(resampling), []
     estimates: list[Estimates] = []
     remaining = iter(evaluations)
@@ -161,7 +167,10 @@ def rank_evaluations(
 def rank_estimates(
     names: Sequence[str], estimates: Sequence[Estimates], level: float
 ) -> list[RankedModel]:
-    """Any model might have come first, so the error rate is shared out among all the pairs."""
+    """Sort the models, and compare each with the best.
+
+    Any model might have come first, so the error rate is shared out among all the pairs.
+    """
     pair_level = shared_level(level, math.comb(len(names), 2))
     order = np.argsort([-each.value[0] for each in estimates], kind="stable").tolist()
     models = []

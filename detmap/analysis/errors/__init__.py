@@ -128,7 +128,7 @@ class Errors(Presentable):
         return [each for each in self.examples("bkg", top=self._top) if each.score >= self.score]
 
     def examples(self, kind: str, *, top: int = TOP) -> list[Example]:
-        """The most confident errors of one type, or for "miss" the largest objects."""
+        """Give the most confident errors of one type, or for "miss" the largest objects."""
         if kind not in ERROR_KINDS:
             raise InputError(f"unknown error type {kind!r}; choose from {', '.join(ERROR_KINDS)}")
         dataset, diagnosis, is_miss = self._dataset, self._diagnosis, kind == "miss"

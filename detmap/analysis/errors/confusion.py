@@ -94,7 +94,10 @@ class Confusion(Presentable):
         return sections
 
     def _matrix_table(self) -> TextTable | None:
-        """The classes that occur, with numbered columns. None if they do not fit the screen."""
+        """Give the classes that occur, with numbered columns.
+
+        None if they do not fit the screen.
+        """
         shown = np.union1d(self._entries[:2], [len(self.labels) - 1])
         digits = max(len(f"{self._entries[2].max(initial=0):,}"), 2)
         if NARROWEST_TEXT + len(shown) * (digits + len(GAP)) > WIDTH:

@@ -77,7 +77,10 @@ class _Nearest(NamedTuple):
 
 
 def diagnose(at_iou: MatchesAtIou, confidence: float = -math.inf) -> Diagnosis:
-    """Detections below `confidence` are IGNORED, and the objects that they found are missed."""
+    """Give every detection and object its `Kind`.
+
+    Detections below `confidence` are IGNORED, and the objects that they found are missed.
+    """
     dataset, iou = at_iou.dataset, at_iou.iou
     by_image = at_iou.matches.by_image.rows
     is_fp = np.zeros(len(dataset.detections), bool)
@@ -118,7 +121,7 @@ def diagnose(at_iou: MatchesAtIou, confidence: float = -math.inf) -> Diagnosis:
 
 
 def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Nearest]:
-    """The nearest counted object of each detection's own class, and of any other."""
+    """Give the nearest counted object of each detection's own class, and of any other."""
     dataset, finder = at_iou.dataset, at_iou.pair_finder(at_iou.counted)
     queue = finder.queue(rows, across_classes=True)
     same, other = _Nearest.blank(len(dataset.detections)), _Nearest.blank(len(dataset.detections))
@@ -136,7 +139,10 @@ def _nearest_objects(at_iou: MatchesAtIou, rows: Indices) -> tuple[_Nearest, _Ne
 
 
 def error_counts(at_iou: MatchesAtIou, diagnosis: Diagnosis, kind: Kind) -> Ints:
-    """Per class: a false positive counts under the class that it claims."""
+    """Count the errors of one kind by class.
+
+    A false positive counts under the class that it claims.
+    """
     if kind == Kind.MISS:
         labels = at_iou.dataset.objects.label[diagnosis.object_kinds == kind]
     else:
@@ -145,7 +151,7 @@ def error_counts(at_iou: MatchesAtIou, diagnosis: Diagnosis, kind: Kind) -> Ints
 
 
 def class_ap(at_iou: MatchesAtIou, diagnosis: Diagnosis, fixed: Kind = Kind.IGNORED) -> Floats:
-    """Each class's AP with the errors of one kind put right, or by default as it stands."""
+    """Give each class's AP with the errors of one kind put right, or by default as it stands."""
     objects = at_iou.objects
     if fixed == Kind.MISS:
         objects = objects - error_counts(at_iou, diagnosis, fixed)

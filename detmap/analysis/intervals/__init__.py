@@ -66,7 +66,7 @@ def as_intervals(values: Floats, bounds: tuple[Floats, Floats]) -> list[Interval
 
 
 def reasons_for_no_bounds(estimates: Estimates, units: Units) -> list[str | None]:
-    """For each figure, why it has no interval, or None if it has one."""
+    """Say why each figure has no interval, or give None where it has one."""
     means, reasons = estimates.deviations.shape[1], []
     counts = zip(estimates.support.images.tolist(), estimates.support.units.tolist(), strict=True)
     for place, (images, unit_count) in enumerate(counts):
@@ -150,7 +150,7 @@ class Intervals(Presentable):
 
 
 def class_names(scoring: Scoring) -> list[str]:
-    """Of the classes that have objects."""
+    """Give the names of the classes that have objects."""
     names = scoring.dataset.classes.display_names()
     return [names[label] for label in np.flatnonzero(scoring.ranking.objects[0]).tolist()]
 

@@ -34,7 +34,7 @@ class Estimates(NamedTuple):
     refinement: float = 0.0  # as in `Splits`
 
     def minus(self, other: "Estimates", class_variance: Floats | float = math.nan) -> "Estimates":
-        """The paired difference. Both must come from the same ground truth, units and seed."""
+        """Give the paired difference. Both must come from the same ground truth, units and seed."""
         deviations = self.deviations - other.deviations
         variance = np.empty(len(self.value))
         means = deviations.shape[1]
@@ -53,14 +53,14 @@ class Estimates(NamedTuple):
         return self._replace(value=value, bias=bias, variance=variance, support=support)
 
     def ap_bounds(self, level: float) -> tuple[Floats, Floats]:
-        """Bounds on the figure expected on test sets of this size."""
+        """Bound the figure that is expected on test sets of this size."""
         # The images may all agree by chance, so allow for one more with an AP of 0, or of 1.
         low = self.value - self._margin(level, self.value)
         high = self.value + self._margin(level, 1 - self.value)
         return low.clip(0), high.clip(max=1)
 
     def difference_bounds(self, level: float) -> tuple[Floats, Floats]:
-        """Bounds on the difference expected on test sets of this size, and on a very large one."""
+        """Bound the difference expected on test sets of this size, and on a very large one."""
         margin = self._margin(level, self.value)  # allows for one more image with no difference
         # A bias that noise explains counts for nothing, and one of twice that size nearly in full.
         noise = BIAS_NOISE * self.refinement * np.sqrt(self.variance)
@@ -69,19 +69,22 @@ class Estimates(NamedTuple):
         return self.value - bias.clip(0) - margin, self.value - bias.clip(max=0) + margin
 
     def _margin(self, level: float, surprise: Floats) -> Floats:
-        """`surprise` is how far from the figure an image that was not seen might lie."""
+        """Give half an interval's width.
+
+        `surprise` is how far from the figure an image that was not seen might lie.
+        """
         freedom = 1 / (1 / self.support.freedom + 1 / self.resampling_freedom)
         error = np.sqrt(self.variance + (surprise * self.support.image_weight) ** 2)
         return t_quantile((1 - level) / 2, freedom) * error
 
 
 def shared_level(level: float, intervals: int) -> float:
-    """The level at which so many intervals hold together, by Bonferroni's rule."""
+    """Give the level at which so many intervals hold together, by Bonferroni's rule."""
     return 1 - (1 - level) / max(intervals, 1)
 
 
 def unit_freedom(units: np.ndarray, total: np.ndarray, squares: np.ndarray) -> Floats:
-    """The degrees of freedom of units whose sizes have this total and this sum of squares.
+    """Give the degrees of freedom of units whose sizes have this total and this sum of squares.
 
     Kish's count of uneven units assumes that each is one observation, weighted by its size. The
     plain count assumes that sizes do not matter. Simulated videos lie between the two.
@@ -91,7 +94,7 @@ def unit_freedom(units: np.ndarray, total: np.ndarray, squares: np.ndarray) -> F
 
 
 def t_quantile(tail: float, freedom: Floats) -> Floats:
-    """The value that Student's t exceeds with probability `tail`, by Fisher's expansion."""
+    """Give the value that Student's t exceeds with probability `tail`, by Fisher's expansion."""
     z = -NormalDist().inv_cdf(max(tail, sys.float_info.epsilon))
     terms = [
         z,

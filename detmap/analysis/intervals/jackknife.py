@@ -36,7 +36,7 @@ FEW_LEVELS = 50
 
 
 def has_coarse_steps(protocol: Protocol) -> bool:
-    """Whether AP jumps as recall passes each of a few levels, as VOC 2007's eleven."""
+    """Tell whether AP jumps as recall passes each of a few levels, as VOC 2007's eleven."""
     is_sampled = protocol.integration == "samples" and len(protocol.recall_levels) < FEW_LEVELS
     return is_sampled or challenge_of(protocol).ap_moves_in_steps
 
@@ -61,11 +61,11 @@ class Splits:
         self.refinement = 1.0 if self.is_one_by_one else min(len(by_key) / MANY_UNITS, 1.0)
 
     def count(self, resamples: int) -> int:
-        """How many splits to make. One that leaves out each unit alone is all that there is."""
+        """Count the splits to make. One that leaves out each unit alone is all that there is."""
         return 1 if self.is_one_by_one else math.ceil(resamples / GROUPS)
 
     def groups(self, seed: int, split: int) -> Ints:
-        """Each image's group."""
+        """Give each image's group."""
         rng = np.random.default_rng([0 if self.is_one_by_one else seed, split])
         group = np.empty(len(self._labelled) + len(self._empty), np.int64)
         group[self._labelled] = rng.permutation(len(self._labelled)) % self.group_count
@@ -84,7 +84,7 @@ class Splits:
         return (self.group_count / (self.group_count - 1)) ** (1 / 3) - 1
 
     def inflation(self, class_units: Ints) -> Floats:
-        """How many times too large the jackknife's variance is, for a class in so many units.
+        """Count how many times too large the jackknife's variance is, for a class in so many units.
 
         A random quarter may hold most of a small class, which moves its AP by more than a quarter
         would. To first order that adds 4 / 3n to the variance of a mean of n values.
@@ -124,7 +124,7 @@ class Jackknife:
         raise NotImplementedError
 
     def resample(self, seed: int, split: int) -> FloatGrid:
-        """A row of moves for each group that is left out."""
+        """Give a row of moves for each group that is left out."""
         group = self.splits.groups(seed, split)
         return np.nan_to_num(self.moves([group != each for each in range(self.splits.group_count)]))
 
@@ -150,7 +150,7 @@ class Jackknife:
         )
 
     def widen(self, of_common: Floats) -> Floats:
-        """A value for each class that has objects, with NaN for the rare."""
+        """Spread the common classes' values over all that have objects, with NaN for the rare."""
         values = np.full(len(self._labels), np.nan)
         values[self._is_common] = of_common
         return values
@@ -163,7 +163,7 @@ class Jackknife:
         return from_moves
 
     def _for_all(self, subset: Flags) -> Flags:
-        """From a flag per class that has objects to a flag per class."""
+        """Spread a flag per class that has objects to a flag per class."""
         return np.isin(np.arange(len(self._counts.images)), self._labels[subset])
 
     def _find_support(self, units: Units) -> Support:
@@ -220,7 +220,10 @@ class _EngineJackknife(Jackknife):
         return np.array([self._bias_of(subset, class_bias) for subset in self._subsets])
 
     def _bias_of(self, subset: Flags, class_bias: Floats) -> float:
-        """Leaving out units says little about a rare class's bias, so those are pooled."""
+        """Give the bias of the mean AP of a subset of classes.
+
+        Leaving out units says little about a rare class's bias, so those are pooled.
+        """
         total, rare = class_bias[subset & self._is_common].sum(), subset & ~self._is_common
         if rare.any():
             pooled = pooled_ap(self._scoring, self._rows, self._counts.units, self._for_all(rare))
@@ -289,7 +292,7 @@ class _Sums:
 def estimate(
     scorings: Sequence[Scoring], subsets: Sequence[Flags], units: Units, resamples: int, seed: int
 ) -> list[Estimates]:
-    """One model's estimates; or two models', and those of the second minus the first."""
+    """Give one model's estimates; or two models', and those of the second minus the first."""
 
     def prepare(scoring: Scoring) -> Jackknife:
         if (own := challenge_of(scoring.protocol).resampler(scoring)) is None:
@@ -303,7 +306,7 @@ def estimate(
 def resample_models(
     models: Sequence[Jackknife], means: int, resamples: int, seed: int
 ) -> list[Estimates]:
-    """As `estimate`, for models that are ready and have this number of means."""
+    """Give `estimate`'s results for models that are ready and have this number of means."""
     sums = [_Sums(means) for _ in range(2 * len(models) - 1)]
 
     def resample(split: int) -> list[FloatGrid]:

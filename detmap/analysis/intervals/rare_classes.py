@@ -42,17 +42,20 @@ class ClassCounts(NamedTuple):
 
     @property
     def is_common(self) -> Flags:
-        """A flag for each class that has objects."""
+        """Whether each class that has objects is common, and not rare."""
         return ((self.images >= MIN_CLASS_IMAGES) & (self.units >= MIN_UNITS))[self.images > 0]
 
 
 def are_many(common: Flags) -> bool:
-    """Whether rare classes decide a large part of the mAP."""
+    """Tell whether rare classes decide a large part of the mAP."""
     return bool(np.sum(~common) >= max(LARGE_RARE_SHARE * len(common), 1))
 
 
 def can_tell(units: Units, low: float) -> bool:
-    """Whether rarity means anything. In too few videos for a bound `low`, every class is rare."""
+    """Tell whether rarity means anything.
+
+    In too few videos for a bound `low`, every class is rare.
+    """
     return units.are_images or not np.isnan(low)
 
 
@@ -63,7 +66,7 @@ def describe(rare: int, classes: int, groups: UnitCount) -> str:
 
 
 def pooled_ap(scoring: Scoring, rows: RankedRows, images: Ints, rare: Flags) -> float:
-    """The AP of the `rare` classes as one class, in which each of them weighs the same.
+    """Give the AP of the `rare` classes as one class, in which each of them weighs the same.
 
     That has many objects, so it estimates what their mean AP would be on a large set. A class that
     is present has more than its usual share of objects, by chance. Dividing its false positives by
@@ -92,7 +95,7 @@ def pooled_ap(scoring: Scoring, rows: RankedRows, images: Ints, rare: Flags) -> 
 
 
 def _average_precision(recall: Floats, precision: Floats, integrator: Integrator) -> float:
-    """As the engine integrates a curve, but for counts that are not whole."""
+    """Integrate a curve as the engine does, but from counts that are not whole."""
     if not len(recall):
         return 0.0
     recall = recall.round(9)  # a sum of fractions can stop just short of a recall level

@@ -60,7 +60,7 @@ class _ApRules(NamedTuple):
     weights: FloatGrid  # with no rows unless AP is a mean of samples
 
 
-class _Model(NamedTuple):
+class _RankedImages(NamedTuple):
     objects: _ImagesByClass
     detections: _ImagesByClass
     steps: _Steps
@@ -71,7 +71,7 @@ class SubsetScorer:
     """Gives the APs that scoring some of the images afresh would, for the classes with objects."""
 
     def __init__(self, scoring: Scoring, rows: RankedRows, protocol: Protocol) -> None:
-        """`protocol` says how to integrate a curve."""
+        """Arrange the ranked rows by class. `protocol` says how to integrate a curve."""
         bit_layout = scoring.ranking.bit_layout
         labels, integrator = np.flatnonzero(scoring.ranking.objects[0]), Integrator.of(protocol)
         objects, counted = scoring.dataset.objects, np.flatnonzero(scoring.matches.counted[0])
@@ -83,7 +83,7 @@ class SubsetScorer:
         needed = _needed_rows(rows, scoring.ranking.objects[0], integrator)
         hits, ignored = rows.hits.take(needed, axis=1), rows.ignored.take(needed, axis=1)
         steps, label = np.flatnonzero((hits | ignored).any(axis=0)), rows.label[needed]
-        self._model = _Model(
+        self._model = _RankedImages(
             objects=_ImagesByClass(starts(objects.label[counted]), objects.image[counted]),
             detections=_ImagesByClass(starts(label), rows.image[needed]),
             steps=_Steps(starts(label[steps]), steps, hits.take(steps, 1), ignored.take(steps, 1)),
@@ -93,7 +93,7 @@ class SubsetScorer:
         self._tally_shape = (bit_layout.per_word, scoring.ranking.objects[0].max(initial=0))
 
     def class_ap(self, kept: Flags) -> Floats:
-        """`kept` has a flag per image. A class that has no object left gets NaN."""
+        """Give each class's AP on the `kept` images, or NaN if it has no object there."""
         model = self._model
         tally = Tally.blank(*self._tally_shape, model.rules.integrator)
         kept_before = np.empty(len(model.detections.image) + 1, np.int32)
@@ -118,13 +118,13 @@ def ranked_rows(scoring: Scoring) -> RankedRows:
 
 
 def distinct_images(labels: np.ndarray, images: Indices, image_count: int) -> tuple[Ints, Ints]:
-    """The distinct pairs of a class and an image, sorted."""
+    """Give the distinct pairs of a class and an image, sorted."""
     pairs = np.sort(labels.astype(np.int64) * image_count + images)
     return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(image_count, 1))
 
 
 def _needed_rows(rows: RankedRows, objects: Ints, integrator: Integrator) -> Ints:
-    """What follows a class's last true positive matters only if the curve ends in a slope."""
+    """Drop the rows after each class's last true positive, unless the curve ends in a slope."""
     if integrator.ends_in_slope:
         return np.flatnonzero(objects[rows.label])
     hit_rows = np.flatnonzero(rows.hits.any(axis=0))
@@ -134,7 +134,7 @@ def _needed_rows(rows: RankedRows, objects: Ints, integrator: Integrator) -> Int
 
 
 def _weights(protocol: Protocol) -> FloatGrid:
-    """(objects, true positives): the recall levels that the last of those is the first to reach."""
+    """Count the recall levels that each true positive first reaches: (objects, hits)."""
     if protocol.integration != "samples":
         return np.empty((0, 0))
     weights = np.zeros((FEW_OBJECTS, FEW_OBJECTS))
@@ -144,7 +144,7 @@ def _weights(protocol: Protocol) -> FloatGrid:
     return weights
 
 
-def _empty_cache(model: _Model, image_count: int) -> _Cache:
+def _empty_cache(model: _RankedImages, image_count: int) -> _Cache:
     classes, sides = np.arange(len(model.objects.starts) - 1), (model.objects, model.detections)
     labels = np.concatenate([classes.repeat(np.diff(side.starts)) for side in sides])
     images = np.concatenate([side.image for side in sides])
@@ -158,7 +158,10 @@ def _empty_cache(model: _Model, image_count: int) -> _Cache:
 
 @helper
 def _open_tally(tally: Tally) -> None:
-    """Until the tally is closed, `total` holds minus the detections that each row ignored."""
+    """Clear a tally.
+
+    Until it is closed, `total` holds minus the detections that each row ignored.
+    """
     tally.tp_count[:] = 0
     tally.total[:] = 0
 
@@ -185,7 +188,9 @@ def _close_tally(tally: Tally, seen: int) -> None:
 
 
 @helper
-def _tally_class(model: _Model, kept_before: Indices, label: int, word: int, tally: Tally) -> None:
+def _tally_class(
+    model: _RankedImages, kept_before: Indices, label: int, word: int, tally: Tally
+) -> None:
     steps, starts = model.steps, model.detections.starts
     hits, ignored = steps.hits[word], steps.ignored[word]
     earlier_classes = kept_before[starts[label]]
@@ -200,7 +205,7 @@ def _tally_class(model: _Model, kept_before: Indices, label: int, word: int, tal
 
 @helper
 def _weighted_precision(tally: Tally, row: int, weights: Floats, integrator: Integrator) -> float:
-    """`average_precision` for a class with few objects."""
+    """Compute `average_precision` from `_weights`, for a class with few objects."""
     best = total = 0.0
     for count in range(tally.tp_count[row], 0, -1):
         detections = tally.detections_so_far[row, count - 1] + integrator.precision_epsilon
@@ -210,7 +215,9 @@ def _weighted_precision(tally: Tally, row: int, weights: Floats, integrator: Int
 
 
 @helper
-def _class_ap(model: _Model, kept: Flags, kept_before: Indices, label: int, tally: Tally) -> float:
+def _class_ap(
+    model: _RankedImages, kept: Flags, kept_before: Indices, label: int, tally: Tally
+) -> float:
     objects = 0
     for row in range(model.objects.starts[label], model.objects.starts[label + 1]):
         objects += kept[model.objects.image[row]]
@@ -233,7 +240,12 @@ def _class_ap(model: _Model, kept: Flags, kept_before: Indices, label: int, tall
 
 @kernel
 def _fill_class_ap(
-    model: _Model, cache: _Cache, kept: Flags, kept_before: Indices, tally: Tally, class_ap: Floats
+    model: _RankedImages,
+    cache: _Cache,
+    kept: Flags,
+    kept_before: Indices,
+    tally: Tally,
+    class_ap: Floats,
 ) -> None:
     running = kept_before[0] = 0
     for row in range(len(model.detections.image)):

@@ -55,7 +55,10 @@ def tune_thresholds(
     iou: float | None,
     nms: Any = None,
 ) -> Thresholds:
-    """`nms` has overlaps at which to try suppression. The best is chosen with the thresholds."""
+    """Choose the thresholds for a goal.
+
+    `nms` has overlaps at which to try suppression, and the best of them is chosen too.
+    """
     if nms is None:
         candidates = {evaluation.applied.get("nms"): MatchesAtIou.of(evaluation, iou)}
     else:
@@ -92,7 +95,10 @@ def _suppressed(evaluation: Evaluation, overlap: float, iou: float | None) -> Ma
 def _choose(
     candidates: dict[Any, MatchesAtIou], goal: Goal, units: Units, folds: int, seed: int
 ) -> Thresholds:
-    """`candidates` has the same images' matches, by the overlap at which they were suppressed."""
+    """Tune thresholds for each candidate, and keep the best.
+
+    `candidates` has the same images' matches, by the overlap at which they were suppressed.
+    """
     overlaps, models = list(candidates), list(candidates.values())
     groups = units.groups(models[0].dataset)
     folds = min(whole_number(folds, "folds", 0, MAX_FOLDS), groups.count)
@@ -142,7 +148,10 @@ def _with_alternatives(result: Thresholds, at_iou: MatchesAtIou, folds: Folds) -
 def _held_out(
     models: Sequence[MatchesAtIou], tuned: Sequence[Tuned], fold_of_image: Ints, best: Ints
 ) -> _HeldOut:
-    """A fold for which the others gave no threshold says nothing of one, and is left out."""
+    """Count each fold at the thresholds tuned on the others.
+
+    A fold for which the others gave no threshold says nothing of one, and is left out.
+    """
     objects, counted = models[0].dataset.objects, models[0].counted
     object_fold, label = fold_of_image[objects.image[counted]], objects.label[counted]
     counts = np.zeros((2, 3, len(models[0].objects)), np.int64)  # overall or own; TP, FP or objects

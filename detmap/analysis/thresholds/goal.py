@@ -63,7 +63,7 @@ class Goal:
 
     @property
     def limits(self) -> dict[str, float]:
-        """Those that are set, by their fields' names."""
+        """The limits that are set, by their fields' names."""
         return {name: value for name in LIMITS if (value := getattr(self, name)) is not None}
 
     @property
@@ -102,8 +102,6 @@ class Goal:
 
 
 # ---- The nearest goal ----------------------------------------------------------------------------
-#
-# Find what can be had instead of a goal that no threshold meets.
 
 SHARES = [step / 100 for step in range(100, 0, -1)]
 COUNTS = [float(f"{digits}e{power}") for power in range(-7, 4) for digits in range(10, 100)]

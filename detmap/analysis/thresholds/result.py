@@ -247,7 +247,7 @@ class Thresholds(Presentable):
         return long_table(("class", "objects", "threshold", *rates, *held_out), rows, most_rows)
 
     def _class_notes(self) -> list[Section]:
-        """Classes that would be rows of dashes are named instead."""
+        """Name the classes that would be rows of dashes, and say why."""
         labelled = {name: row for name, row in self.per_class.items() if row.tp + row.fn}
         fate = "keep nothing" if math.isnan(self.overall.threshold) else "use the overall one"
         notes = []
@@ -295,7 +295,7 @@ class SavedThresholds(NamedTuple):
     nms: float | None
 
     def iou_in(self, protocol: Protocol) -> float | None:
-        """The overlap that these were tuned for, if the protocol has it."""
+        """Give the overlap that these were tuned for, if the protocol has it."""
         return None if protocol.threshold_index(self.iou) is None else self.iou
 
 

@@ -50,12 +50,15 @@ class RateSums(NamedTuple):
         return self._lead(rate - target, rate * (1 - rate), variances * spread)
 
     def lead_under(self, target: float, variances: float) -> Floats:
-        """Likewise for a count per image, such as false positives, that must stay below it."""
+        """Give how far a count per image lies under the target, in the units of `lead_over`."""
         rate = np.asarray(ratio(self.part, self.whole))
         return self._lead(target - rate, rate, variances * np.maximum(target, rate))
 
     def _lead(self, gap: Floats, own_spread: Floats, spread: Floats) -> Floats:
-        """Each spread is the variance of one trial, if all trials were independent."""
+        """Turn a gap to the target into a normal deviate, allowing for units.
+
+        Each spread is the variance of one trial, if all trials were independent.
+        """
         rate = np.asarray(ratio(self.part, self.whole))
         clustered = self.part_squared - 2 * rate * self.product + rate**2 * self.whole_squared
         # With hardly any mistakes to go by, assume that a unit's detections partly fail together.
@@ -88,7 +91,10 @@ class Increments(NamedTuple):
     def of(
         cls, scores: Floats, is_tp: Flags, unit: Ints, objects: Ints, images: Ints
     ) -> "Increments":
-        """`objects` and `images` are the numbers in each detection's unit."""
+        """Compute what each detection adds.
+
+        `objects` and `images` are the numbers in each detection's unit.
+        """
         order = np.lexsort((-scores, unit))
         first_of_unit = unit[order].searchsorted(unit[order])
         running_tp = is_tp[order].cumsum() - is_tp[order]
@@ -127,7 +133,7 @@ class Folds(NamedTuple):
 
     @property
     def images(self) -> Ints:
-        """The number in each unit."""
+        """The number of images in each unit."""
         return np.bincount(self.unit_of)
 
     def as_one(self) -> "Folds":
@@ -135,14 +141,14 @@ class Folds(NamedTuple):
 
 
 def merit(goal: Goal, tp: np.ndarray, fp: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """What is maximised among the thresholds that the goal allows."""
+    """Give the figure to maximise among the thresholds that the goal allows."""
     if goal.limits_false_positives == (goal.min_recall is not None):
         return f_beta_of_counts(tp, fp, objects - tp, goal.beta)
     return tp if goal.min_recall is None else ratio(tp, tp + fp)
 
 
 def chance_of_meeting(goal: Goal, at_iou: MatchesAtIou, threshold: float, folds: Folds) -> float:
-    """How often this threshold would meet the goal's limits, on new sets of the same size."""
+    """Find how often this threshold would meet the goal's limits, on new sets of the same size."""
     by_image = at_iou.by_image(at_iou.scores >= threshold)
     tp, fp, fn = (np.bincount(folds.unit_of, each) for each in by_image)
     pairs = (tp, tp + fp), (tp, tp + fn), (fp, folds.images)
@@ -157,7 +163,7 @@ class ScoreThresholds(NamedTuple):
     per_class: FloatGrid  # (..., classes)
 
     def with_fallback(self) -> FloatGrid:
-        """Each class's own threshold, or the overall one where it has none."""
+        """Give each class's own threshold, or the overall one where it has none."""
         return np.where(np.isnan(self.per_class), self.overall[..., None], self.per_class)
 
 
@@ -178,7 +184,7 @@ class _Sample(NamedTuple):
 
 
 def _pooled(at_iou: MatchesAtIou, folds: Folds) -> _Sample:
-    """All classes, with the objects in the order of their classes."""
+    """Take all classes as one sample, with the objects in the order of their classes."""
     objects = at_iou.dataset.objects
     object_image = objects.image[at_iou.counted][objects.label[at_iou.counted].argsort()]
     return _Sample(
@@ -218,7 +224,7 @@ def tune(at_iou: MatchesAtIou, goal: Goal, folds: Folds) -> Tuned:
 
 
 def _choose(goal: Goal, sample: _Sample, folds: Folds) -> Floats:
-    """The best threshold on all folds, then with each left out. Ties go to the highest."""
+    """Choose the best threshold on all folds, then with each left out. Ties go to the highest."""
     scores, is_tp, fold = sample.scores, sample.is_tp, folds.of_unit[sample.unit]
     positives = np.bincount(folds.of_unit[sample.object_unit], minlength=folds.count)
     if goal.break_even:
@@ -274,12 +280,12 @@ def _choose(goal: Goal, sample: _Sample, folds: Folds) -> Floats:
 
 
 def _without_each(by_fold: np.ndarray) -> np.ndarray:
-    """A column with the total, and then the total without each fold."""
+    """Give a column with the total, and then the total without each fold."""
     return by_fold.sum() - np.append(0, by_fold)[:, None]
 
 
 def _leads(goal: Goal, precision: RateSums, recall: RateSums, fppi: RateSums) -> list[Floats]:
-    """For each of the goal's limits, how many standard errors the rate lies within it."""
+    """Give how many standard errors each rate lies within its limit in the goal."""
     rates = [
         (precision.lead_over, goal.min_precision, PRECISION_VARIANCES),
         (recall.lead_over, goal.min_recall, RECALL_VARIANCES),

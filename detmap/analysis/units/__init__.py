@@ -3,10 +3,8 @@
 Intervals, folds and assurance take or leave a unit whole. Units depend on the ground truth alone,
 so that all models share them. docs/units.md has the rules in words.
 
-names       copies, tiles and series, by name
-neighbours  how nearly two images hold the same boxes
-videos      the videos that no file states
-blocks      the parts of one long video
+names   copies, tiles and series, by name
+videos  the videos that no file states, and the blocks of one long video
 """
 
 from collections import Counter
@@ -41,7 +39,7 @@ OF_SEVERAL = "\0"  # starts the key of a unit with a name, to keep it apart from
 
 
 def count_units(count: int, unit: str) -> str:
-    """Such as "12 videos", or "12 values of camera" for an attribute of the caller's."""
+    """Count units in words: "12 videos", or "12 values of camera" for a caller's attribute."""
     if unit in (IMAGE, VIDEO, BLOCK, FOLDER, SCENE, SOURCE_IMAGE):
         return pluralize(count, unit)
     return f"{pluralize(count, 'value')} of {unit}"
@@ -59,7 +57,7 @@ class UnitCount(NamedTuple):
     basis: str
 
     def counted(self, count: int | None = None) -> str:
-        """Such as "12 videos", for these units or for another number of them."""
+        """Count these units in words, as "12 videos", or another number of them."""
         return count_units(self.count if count is None else count, self.unit)
 
     def describe(self) -> str:
@@ -79,7 +77,7 @@ class Units(NamedTuple):
         return not self.name_of
 
     def keys(self, dataset: Dataset) -> list[str]:
-        """A key for each image's unit, which is the same for every model."""
+        """Give a key for each image's unit, which is the same for every model."""
         ids, names = dataset.images.portable_ids(), self.name_of
         return [OF_SEVERAL + names[each] if each in names else str(each) for each in ids]
 
@@ -107,7 +105,7 @@ class Units(NamedTuple):
         return self._replace(name_of={**added, **self.name_of})
 
     def within(self, *datasets: Dataset) -> "Units":
-        """The units for these models' views of some images. One long video becomes blocks."""
+        """Give the units for these models' views of some images. One long video becomes blocks."""
         if self.unit != VIDEO or self.basis == "given":
             return self
         first, *others = (self._in_blocks(dataset, ONE_VIDEO_SHARE) for dataset in datasets)
@@ -144,7 +142,7 @@ class Grouping(NamedTuple):
     tags: Any = None
 
     def units(self, *evaluations: Evaluation) -> Units:
-        """The units that these models share."""
+        """Give the units that these models share."""
         first, *others = (each.unfiltered for each in evaluations)
         units = self._of(first)
         for other in others:
@@ -207,7 +205,7 @@ def find_units(dataset: Dataset) -> Units:
 
 
 def video_attribute(dataset: Dataset) -> Attributes:
-    """The attribute `video`, to slice by, where videos are stated or can be found."""
+    """Give the attribute `video`, to slice by, where videos are stated or can be found."""
     units, videos = find_units(dataset), stated_videos(dataset)
     if videos is None and units.unit == VIDEO:
         videos = [units.name_of.get(image, "") for image in dataset.images.portable_ids()]
@@ -215,7 +213,10 @@ def video_attribute(dataset: Dataset) -> Attributes:
 
 
 def _of_several(unit: str, basis: str, ids: list[Id], names: Sequence[str]) -> Units:
-    """An empty name is an image on its own. If all are alone, the unit is the image."""
+    """Make units from each image's unit name.
+
+    An empty name is an image on its own, and if all are alone, the unit is the image.
+    """
     name_of = {image: name for image, name in zip(ids, names, strict=True) if name}
     return Units(unit, basis, name_of) if len(set(name_of.values())) < len(name_of) else Units()
 

@@ -79,7 +79,7 @@ class Neighbours:
         return self.likeness(*pairs)
 
     def likeness(self, first: Ints, second: Ints) -> Floats:
-        """For each pair of images, the mean likeness of their boxes to those of the other."""
+        """Give each pair of images the mean likeness of their boxes to those of the other."""
         total = np.zeros(len(first))
         for own, other in ((first, second), (second, first)) if len(first) else ():
             found = self._partners(own, other)
@@ -159,7 +159,7 @@ BOXES_AT_A_SURE_CUT = 4
 BETTER_ORDER = 0.1  # the gain in likeness at which ids outrank names
 
 
-class _Pairs(NamedTuple):
+class _Succession(NamedTuple):
     """Each labelled image with the next, in one order."""
 
     images: Ints
@@ -208,7 +208,9 @@ def _in_order(
     places = np.flatnonzero(neighbours.labelled[images[order]])
     labelled = order[places]
     own_series = [series[at] for at in labelled.tolist()]
-    pairs = _Pairs(images[labelled], number_ids([*map(repr, own_series)])[0], np.diff(places) > 1)
+    pairs = _Succession(
+        images[labelled], number_ids([*map(repr, own_series)])[0], np.diff(places) > 1
+    )
     is_joined, is_frame = _join(neighbours, pairs, own_series)
     if not is_joined.any():
         return _Found(None, 0.0)
@@ -241,7 +243,7 @@ def _plain(series: str) -> str:
     return series.removesuffix("#").rstrip("_-./ ")
 
 
-def _join(neighbours: Neighbours, pairs: _Pairs, series: list[str]) -> tuple[Flags, Flags]:
+def _join(neighbours: Neighbours, pairs: _Succession, series: list[str]) -> tuple[Flags, Flags]:
     """Flag the pairs that are in one video, and the images of series that are mostly frames."""
     unrelated = neighbours.unrelated(pairs.images)
     base, is_inner = unrelated.mean(), pairs.in_one_series
@@ -281,7 +283,7 @@ def _join(neighbours: Neighbours, pairs: _Pairs, series: list[str]) -> tuple[Fla
 def _rescaled(
     neighbours: Neighbours, images: Ints, first: Ints, base: float, apart: int = 1
 ) -> Floats:
-    """The likeness of the images at `first` to those `apart` later, or to the last one."""
+    """Give the likeness of the images at `first` to those `apart` later, or to the last one."""
     second = (first + apart).clip(max=len(images) - 1)
     return (neighbours.likeness(images[first], images[second]) - base) / (1 - base)
 
@@ -323,7 +325,7 @@ def _cuts(
 
 
 def _between_videos(
-    neighbours: Neighbours, pairs: _Pairs, inner: Ints, is_cut: Flags, series: int
+    neighbours: Neighbours, pairs: _Succession, inner: Ints, is_cut: Flags, series: int
 ) -> Flags:
     """Keep the cuts that start another video.
 
@@ -378,7 +380,7 @@ class BlockCutter:
         return block
 
     def _stated_lifetime(self, frames: Ints) -> float:
-        """The span of the average object's track, which goes on while the object is hidden."""
+        """Give the span of the average object's track, which goes on while the object is hidden."""
         time_of = np.full(len(self._dataset.images.ids), -1)
         time_of[frames] = np.arange(len(frames))
         time = time_of[self._dataset.objects.image]

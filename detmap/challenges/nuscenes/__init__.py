@@ -57,7 +57,7 @@ CYCLES = ("motorcycle", "bicycle")
 
 
 def stays(dataset: Dataset, table: Table, chosen: Flags) -> Flags:
-    """`table` is one of the dataset's. Boxes of classes that are not `chosen` go too."""
+    """Flag the rows of one of the dataset's tables that pass nuScenes' filters and are `chosen`."""
     objects, names = dataset.objects, dataset.classes.display_names()
     attributes = dataset.images.attributes()
     ego = np.array(
@@ -90,7 +90,7 @@ def stays(dataset: Dataset, table: Table, chosen: Flags) -> Flags:
 
 
 def _is_inside(points: FloatGrid, racks: Table) -> Flags:
-    """Whether each point is in or on the rack beside it, which may be tilted."""
+    """Tell whether each point is in or on the rack beside it, which may be tilted."""
     quaternions = np.asarray(racks.shapes["rotation"])
     with np.errstate(invalid="ignore"):  # a quaternion of zeros holds nothing
         w, x, y, z = (quaternions / np.linalg.norm(quaternions, axis=1, keepdims=True)).T
@@ -141,7 +141,7 @@ def _cuboids(table: Table) -> FloatGrid:
 def _match(
     dataset: Dataset, distances: Floats, by_sample: Groups, counted: Flags, is_scored: Flags
 ) -> np.ndarray:
-    """The object that each detection takes at each distance."""
+    """Give the object that each detection takes at each distance."""
     objects, detections = dataset.objects, dataset.detections
     rows = np.flatnonzero(counted).astype(np.int32)
     gt = _Side(
@@ -191,7 +191,7 @@ def _take_nearest(
 
 
 def _curves(ranking: Ranking) -> Curves:
-    """Precision and score along the raw curve, by linear interpolation and with no envelope."""
+    """Sample precision and score along the raw curve, by linear interpolation, with no envelope."""
     protocol, totals = ranking.protocol, ranking.objects[0]
     curves = Curves.blank(protocol, totals > 0, with_precision=True, with_scores=True)
 
@@ -217,13 +217,13 @@ def _curves(ranking: Ranking) -> Curves:
 
 
 def _average_precision(precision: np.ndarray) -> np.ndarray:
-    """From precision as (thresholds, recall levels, classes)."""
+    """Compute nuScenes' AP from precision as (thresholds, recall levels, classes)."""
     margins = np.maximum(precision[:, FIRST_LEVEL:] - MIN_PRECISION, 0)
     return margins.mean(axis=1) / (1 - MIN_PRECISION)
 
 
 def _sampled(tp_ranks: np.ndarray, detections: int, objects: float, levels: Any) -> Floats:
-    """Precision as `_curves` samples it, from only the points where the curve turns."""
+    """Sample precision as `_curves` does, from only the points where the curve turns."""
     count = np.arange(1, len(tp_ranks) + 1)
     ranks = np.column_stack([tp_ranks, np.append(tp_ranks[1:] - 1, detections)]).ravel()
     count = count.repeat(2)
@@ -273,7 +273,7 @@ def _pair_errors(dt: Table, gt: Table, class_name: str) -> dict[str, Floats]:
 
 
 def _running_mean(values: Floats) -> Floats:
-    """Skipping NaN. It is 0 before the first number, and 1 throughout if there is none."""
+    """Give the running mean without NaNs: 0 before the first number, and all 1 if there is none."""
     counts = (~np.isnan(values)).cumsum()
     return np.nancumsum(values) / np.maximum(counts, 1) if counts[-1] else np.ones(len(values))
 

@@ -83,11 +83,11 @@ class Records:
         return len(next(iter(self._fields.values())).states)
 
     def text(self, key: str) -> Ragged:
-        """A TEXT field, still as JSON."""
+        """Give a TEXT field, still as JSON."""
         return self._fields[key].raw
 
     def distinct(self, key: str) -> tuple[Indices, list[Any]]:
-        """A code for each value that the scanner left as text, and the value of each code."""
+        """Give a code for each value that the scanner left as text, and the value of each code."""
         text = self.text(key)
         codes, first_rows = number_distinct(text)
         listing = b",".join(text[row].tobytes() for row in first_rows.tolist())
@@ -98,7 +98,7 @@ class Records:
         return [str(values[code]) for code in codes.tolist()]
 
     def choices(self, key: str, allowed: Sequence[Any]) -> Indices:
-        """The position of each record's value among those allowed."""
+        """Give the position of each record's value among those allowed."""
         codes, values = self.distinct(key)
         for code, value in enumerate(values):
             if value not in allowed:
@@ -127,7 +127,7 @@ class Records:
         return values
 
     def follow(self, key: str, table: "Records", name: str, may_be_empty: bool = False) -> Indices:
-        """The row of `table` that each record's token names, or NONE for an empty token."""
+        """Give the row of `table` that each record's token names, or NONE for an empty token."""
         tokens = self.text(key)
         rows = table.rows_of(tokens)
         is_unknown = (rows == NONE) & ~(may_be_empty & (tokens.lengths == len(b'""')))
@@ -141,14 +141,17 @@ class Records:
         return rows
 
     def rows_of(self, tokens: Ragged) -> Indices:
-        """The row of each token, or NONE."""
+        """Give the row of each token, or NONE."""
         own = self.text("token")
         codes, first_rows = number_distinct(concatenate([own, tokens]))
         rows = first_rows[codes[len(own) :]]
         return np.where(rows < len(own), rows, np.int32(NONE))
 
     def cuboids(self) -> FloatGrid:
-        """nuScenes' size is width, length and height, and its quaternion has w first."""
+        """Make cuboids.
+
+        nuScenes' size is width, length and height, and its quaternion has w first.
+        """
         w, x, y, z = self.numbers("rotation").T
         with np.errstate(
             over="ignore", invalid="ignore"
@@ -262,7 +265,7 @@ def _place(path: str, row: int) -> str:
 
 
 def _ego_positions(folder: str, samples: Records) -> FloatGrid:
-    """Where the vehicle was at each sample's key frame of the top lidar."""
+    """Find where the vehicle was at each sample's key frame of the top lidar."""
     sensors = _table(folder, "sensor", {"token": TEXT, "channel": TEXT})
     mounts = _table(folder, "calibrated_sensor", {"token": TEXT, "sensor_token": TEXT})
     is_lidar = np.array([name == "LIDAR_TOP" for name in sensors.names("channel")], bool)
@@ -290,7 +293,7 @@ def _ego_positions(folder: str, samples: Records) -> FloatGrid:
 
 
 def _labels(folder: str, records: Records, names: list[str]) -> Indices:
-    """Each annotation's position among the names, or NONE."""
+    """Give each annotation's position among the names, or NONE."""
     categories = _table(folder, "category", NAMED)
     instances = _table(folder, "instance", {"token": TEXT, "category_token": TEXT})
     classes = map(CLASS_OF_CATEGORY.get, categories.names("name"))
@@ -316,7 +319,7 @@ def _in_split(folder: str, scene_of: np.ndarray, split: str | None) -> Flags:
 
 
 def _velocities(records: Records, cuboids: FloatGrid, timestamps: Floats) -> FloatGrid:
-    """The move between an annotation's neighbours, with itself in place of a missing one."""
+    """Give the move between an annotation's neighbours, with itself in place of a missing one."""
     own = np.arange(len(records))
     before, after = (
         records.follow(key, records, "sample_annotation", may_be_empty=True)
@@ -331,7 +334,7 @@ def _velocities(records: Records, cuboids: FloatGrid, timestamps: Floats) -> Flo
 
 
 def _attributes(folder: str, records: Records, is_scored: Flags) -> np.ndarray:
-    """Each annotation's position in `ATTRIBUTES`; past them for another name, or NONE."""
+    """Give each annotation's position in `ATTRIBUTES`; past them for another name, or NONE."""
     table = _table(folder, "attribute", NAMED)
     known = [
         ATTRIBUTES.index(name) if name in ATTRIBUTES else len(ATTRIBUTES)
@@ -385,7 +388,7 @@ SAMPLES_PER_WINDOW = 1 << 12
 KEY_START, LIST_START, FIRST_ITEM, LIST_STOP, SPAN_COLUMNS = range(5)
 
 
-class Batch(NamedTuple):
+class SampleBoxes(NamedTuple):
     array: Bytes  # the boxes of several samples
     lists: dict[str, Bytes]  # each sample's part of it, if that is not empty
 
@@ -421,8 +424,11 @@ def read_results(path: str, options: Options) -> Annotations:
     return Annotations(origin, Images(tokens), Classes([*CLASSES], [*CLASSES]), table)
 
 
-def _batches(document: Document, numbers: dict[Id, int]) -> Iterator[Batch]:
-    """Each is valid until the next is asked for. `numbers` gains each sample as it is met."""
+def _batches(document: Document, numbers: dict[Id, int]) -> Iterator[SampleBoxes]:
+    """Read the results in batches, each valid until the next.
+
+    `numbers` gains each sample as it is met.
+    """
     source, spans = document.source, np.empty((SAMPLES_PER_WINDOW, SPAN_COLUMNS), np.int64)
     buffer = np.empty(WINDOW_BYTES + PADDING, np.uint8)
     for key in document.keys():  # noqa: SIM118
@@ -464,7 +470,7 @@ def _find_lists(window: Bytes, spans: IntGrid) -> int:
 
 
 def _end_of_sample(document: Document) -> int:
-    """For a list that is longer than a window. Otherwise this finds what is wrong."""
+    """Skip a sample whose list is longer than a window, or say what is wrong with it."""
     if document.peek() != b'"':
         document.expect(b'"')
     token = document.value()
@@ -476,7 +482,7 @@ def _end_of_sample(document: Document) -> int:
     return document.position
 
 
-def _joined(window: Bytes, spans: IntGrid, numbers: dict[Id, int], path: str) -> Batch:
+def _joined(window: Bytes, spans: IntGrid, numbers: dict[Id, int], path: str) -> SampleBoxes:
     lists: dict[str, Bytes] = {}
     end = 0  # of the boxes so far
     for key, start, first, stop in spans.tolist():
@@ -488,12 +494,12 @@ def _joined(window: Bytes, spans: IntGrid, numbers: dict[Id, int], path: str) ->
             window[end:first], window[end] = SPACE, COMMA if lists else OPEN_ARRAY
             lists[token], end = window[first : stop - 1], stop - 1
     if not lists:
-        return Batch(np.frombuffer(b"[]", np.uint8), lists)
+        return SampleBoxes(np.frombuffer(b"[]", np.uint8), lists)
     window[end] = CLOSE_ARRAY
-    return Batch(window[: end + 1], lists)
+    return SampleBoxes(window[: end + 1], lists)
 
 
-def _columns(batch: Batch, numbers: dict[Id, int], path: str) -> dict[str, np.ndarray]:
+def _columns(batch: SampleBoxes, numbers: dict[Id, int], path: str) -> dict[str, np.ndarray]:
     def alone(token: str) -> dict[str, Field]:
         """Only an error needs one sample's boxes."""
         array = np.frombuffer(b"[%b]" % batch.lists[token].tobytes(), np.uint8)

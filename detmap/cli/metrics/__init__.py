@@ -133,7 +133,7 @@ def _metrics(args: argparse.Namespace) -> int:
 
 
 def _with_files(message: str, args: argparse.Namespace) -> str:
-    """The library sees only arrays, so say which files they came from."""
+    """Add the files' names to a message, since the library sees only arrays."""
     for name, source in (("features_a", args.first), ("features_b", args.second)):
         if message.startswith(name):
             return source + message.removeprefix(name)

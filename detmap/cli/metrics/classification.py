@@ -108,7 +108,7 @@ def _parsed(names: list[str]) -> list[Any]:
 
 
 def _negative_and_positive(labels: np.ndarray, positive: str | None) -> list[Any]:
-    """The two classes of a single score, with the one that it is for last."""
+    """Give the two classes of a single score, with the one that it is for last."""
     present = np.unique(labels).tolist()
     if positive is None and set(present) <= {0, 1}:
         return [0, 1]

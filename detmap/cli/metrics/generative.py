@@ -30,7 +30,7 @@ def _saved(source: str) -> _files.Arrays:
 
 
 def _from_network(source: str, args: argparse.Namespace) -> _files.Arrays:
-    """A file's arrays, or those that `features` would save for a folder."""
+    """Give a file's arrays, or those that `features` would save for a folder."""
     if not Path(source).is_dir():
         return _saved(source)
     extracted = metrics.image_features(

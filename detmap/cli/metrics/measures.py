@@ -15,8 +15,6 @@ from detmap.run import option
 from detmap.utils import InputError
 
 # ---- Segmentation --------------------------------------------------------------------------------
-#
-# `detmap metrics panoptic` and `miou`.
 
 QUALITIES = ("pq", "sq", "rq")
 
@@ -58,8 +56,6 @@ def miou(args: argparse.Namespace) -> Part:
 
 
 # ---- Images --------------------------------------------------------------------------------------
-#
-# `detmap metrics psnr` and `ssim`.
 
 WORST_IMAGES_SHOWN = 10
 
@@ -95,8 +91,6 @@ def quality(args: argparse.Namespace) -> Part:
 
 
 # ---- Language ------------------------------------------------------------------------------------
-#
-# `detmap metrics perplexity`.
 
 LOG_PROBABILITIES = ("log_probabilities", "log_probs", "logprobs", "log_prob", "logprob")
 

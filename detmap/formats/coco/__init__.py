@@ -42,7 +42,7 @@ FLAG_WORDS = {"true": 1.0, "false": 0.0}
 
 
 def fields_of_dicts(records: Any, kinds: Mapping[str, int], where: str) -> dict[str, Field]:
-    """What the scanner would give for the same records in a file."""
+    """Give the fields that the scanner would, for the same records in a file."""
     try:
         columns = {key: [record.get(key) for record in records] for key in kinds}
         return {key: _field_of_values(columns[key], kind) for key, kind in kinds.items()}
@@ -87,7 +87,7 @@ class RecordColumns:
         return bool(self._fields[key].states.any())
 
     def ids(self, key: str) -> tuple[Indices, list[Id]]:
-        """A dense code for each record, and the id of each code as it is spelled."""
+        """Give a dense code for each record, and the id of each code as it is spelled."""
         states, values, raw = self._fields[key]
         if not states.all():
             remedy = "Add it." if states.any() else NOT_COCO
@@ -103,14 +103,14 @@ class RecordColumns:
         return codes, ids + raw_ids
 
     def each_id(self, key: str) -> list[Id]:
-        """The id of each record."""
+        """Give the id of each record."""
         if (self._fields[key].states == READ).all():
             return IntegerIds(self._fields[key].values)
         codes, distinct = self.ids(key)
         return [distinct[code] for code in codes.tolist()]
 
     def integers(self, key: str) -> np.ndarray | None:
-        """The values if each record has one that is a whole number, and otherwise None."""
+        """Give the values if each record has one that is a whole number, and otherwise None."""
         states, values, raw = self._fields[key]
         if not states.all():
             return None
@@ -123,7 +123,7 @@ class RecordColumns:
             return None
 
     def numbers(self, key: str) -> np.ndarray:
-        """Numbers or boxes, with NaN where the key is absent or null."""
+        """Give a key's numbers or boxes, with NaN where it is absent or null."""
         states, values, raw = self._fields[key]
         if not states.all():
             values[states == ABSENT] = np.nan
@@ -135,12 +135,12 @@ class RecordColumns:
         return values
 
     def even_lists(self, key: str) -> np.ndarray | None:
-        """The rows of numbers, if every record has a list of the expected length."""
+        """Give the rows of numbers, if every record has a list of the expected length."""
         states, values, _ = self._fields[key]
         return values if (states == READ).all() else None
 
     def objects(self, key: str) -> list[Any]:
-        """A TEXT field as Python objects, with None where it is absent."""
+        """Give a TEXT field as Python objects, with None where it is absent."""
         values = self._decode_all(self._fields[key].raw)
         if len(values) == len(self):
             return values
@@ -148,7 +148,7 @@ class RecordColumns:
         return [next(present) if state else None for state in self._fields[key].states.tolist()]
 
     def plain_strings(self, key: str) -> QuotedNames | None:
-        """A TEXT field as it stands, if each record has a string of ASCII without escapes."""
+        """Give a TEXT field as it stands, if each record has a string of ASCII without escapes."""
         raw = self._fields[key].raw
         text = raw.values.tobytes()
         is_plain = len(raw) == len(self) and text.isascii() and b"\\" not in text
@@ -156,7 +156,7 @@ class RecordColumns:
         return QuotedNames(raw) if are_strings and len(raw) else None
 
     def text(self, key: str) -> Ragged:
-        """A TEXT field as JSON text, with an empty row where it is absent."""
+        """Give a TEXT field as JSON text, with an empty row where it is absent."""
         states, _, raw = self._fields[key]
         if len(raw) == len(states):
             return raw
@@ -216,12 +216,12 @@ SHAPE_NUMBERS = r""""(segmentation|keypoints|counts)"\s*:\s*\[[^]["]*(?:\[[^]["]
 
 
 def as_document(source: Any) -> Mapping[str, Any]:
-    """A dataset as it is, or a list of results as the "annotations" of one."""
+    """Give a dataset as it is, or a list of results as the "annotations" of one."""
     return source if isinstance(source, Mapping) else {"annotations": source}
 
 
 def document_in_file(source: str | bytes, with_shapes: bool = True) -> Mapping[str, Any]:
-    """From a path or a file's content, which is one JSON value or JSON Lines."""
+    """Parse a COCO document from a path or a file's content: one JSON value, or JSON Lines."""
     content = source if isinstance(source, bytes) else read_bytes(source)
     text = content.decode(json.detect_encoding(content), "replace")
     text = text if with_shapes else re.sub(SHAPE_NUMBERS, r'"\1":[]', text)
@@ -241,7 +241,7 @@ def attributes_in(dataset: Any) -> dict[str, list[Any]]:
 
 
 def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
-    """From a file that had `count` records when it was first read."""
+    """Read the attributes of a file that had `count` records when it was first read."""
     try:
         document = document_in_file(source, with_shapes=False)
         if len(document["annotations"]) == count:
@@ -258,7 +258,7 @@ def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
 
 RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score": NUMBER}
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}
-OBJECT_KEYS["attributes"] = TEXT  # for CVAT's rotation; `coco_attributes` reads the others
+OBJECT_KEYS["attributes"] = TEXT  # for CVAT's rotation; `attributes_in` reads the others
 IMAGE_KEYS = {"id": INTEGER, "width": NUMBER, "height": NUMBER, "file_name": TEXT}
 FLAG_KEYS = {"iscrowd": CROWD, "ignore": IGNORE}
 
@@ -312,7 +312,10 @@ def _pose_keys(side: Side, options: Options) -> dict[str, int]:
 
 
 def _poses(records: RecordColumns, read_members: _MembersReader) -> Column:
-    """Lists that are nested, uneven or not all numbers are rare, and are read again as text."""
+    """Give the poses.
+
+    Lists that are nested, uneven or not all numbers are rare, and are read again as text.
+    """
     if (numbers := records.even_lists("keypoints")) is not None:
         return numbers.reshape(len(numbers), numbers.shape[1] // 3, 3)
     again = read_members({"keypoints": TEXT}).annotations or {}
@@ -494,7 +497,7 @@ def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indice
 
 
 def _names(declared: list[Any], declaration: np.ndarray, ids: list[Id]) -> list[str] | None:
-    """A name for each id, or the id itself where it has none. None if no id has a name."""
+    """Give a name for each id, or the id itself where it has none. None if no id has a name."""
     if declared.count(None) == len(declared):
         return None
     padded = [*declared, None]
@@ -505,7 +508,7 @@ def _names(declared: list[Any], declaration: np.ndarray, ids: list[Id]) -> list[
 
 
 def _listed_classes(annotations: Annotations, key: str) -> ImageClassPairs | None:
-    """The classes that LVIS lists for each image under `key`."""
+    """Give the classes that LVIS lists for each image under `key`."""
     records = annotations.images.attributes()
     lists = [records.get(image, {}).get(key) for image in annotations.images.ids]
     if lists.count(None) == len(lists):

@@ -23,7 +23,7 @@ ROTATION = re.compile(rb'"rotation"\s*:\s*"?(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
 def with_derived_boxes(
     table: Table, texts: Mapping[str, Ragged], origin: Origin
 ) -> tuple[Table, tuple[InputWarning, ...]]:
-    """Results with the boxes around their shapes, and the warning that this deserves."""
+    """Give results the boxes around their shapes, and warn of it."""
     from detmap.geometry.keypoints import boxes_of_keypoints
     from detmap.geometry.masks import boxes_of_masks
 
@@ -51,7 +51,7 @@ def _is_stated(text: Column, row: int) -> bool:
 
 
 def rotated_extents(table: Table, origin: Origin) -> FloatGrid:
-    """x1, y1, x2, y2 around each row's rotated box, or its own box where it has none."""
+    """Give x1, y1, x2, y2 around each row's rotated box, or its own box where it has none."""
     boxes = table.boxes_as("xyxy").copy()
     for text in (table.shapes[key] for key in ROTATED_KEYS if key in table.shapes):
         missing = np.flatnonzero(np.isnan(boxes[:, 0])).tolist()
@@ -76,7 +76,7 @@ def rotated_extents(table: Table, origin: Origin) -> FloatGrid:
 def with_cvat_rotations(
     table: Table, attributes: Ragged, origin: Origin
 ) -> tuple[Table, tuple[InputWarning, ...]]:
-    """CVAT exports a rotated box unturned, with its degrees among the "attributes".
+    """Add rotated boxes from CVAT's export, which has them unturned, with degrees in "attributes".
 
     They are applied where rotated boxes are scored. Elsewhere the box is as pycocotools reads it.
     """

@@ -50,7 +50,10 @@ def write(export: Export) -> Written:
 
 
 def _as_json(document: Any) -> str:
-    """ASCII, since pycocotools opens a file in the system's encoding. NaN becomes null."""
+    """Write JSON in ASCII, since pycocotools opens a file in the system's encoding.
+
+    NaN becomes null.
+    """
     try:
         text = orjson.dumps(document, _plain, orjson.OPT_PASSTHROUGH_DATETIME).decode()
     except TypeError:  # such as an id past 64 bits, or a file name that is not Unicode
@@ -59,7 +62,10 @@ def _as_json(document: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON can hold of any other value. pycocotools' masks have their counts as bytes."""
+    """Convert any other value to what JSON can hold.
+
+    pycocotools' masks have their counts as bytes.
+    """
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value) if (plain := jsonable(value)) is value else plain
@@ -140,7 +146,7 @@ def _records(export: Export, image_ids: list[int], class_ids: list[int]) -> list
 
 
 def _other_columns(export: Export) -> dict[str, Sequence[Any]]:
-    """The shapes, flags and attributes of a source that has no COCO records to keep."""
+    """Give the shapes, flags and attributes of a source that has no COCO records to keep."""
     table, shapes = export.table, export.shapes
     columns: dict[str, Sequence[Any] | None] = {
         "segmentation": shapes.masks,
@@ -167,7 +173,7 @@ def _other_columns(export: Export) -> dict[str, Sequence[Any]]:
 
 
 def _known_numbers(values: np.ndarray) -> list[Any]:
-    """A number or a list for each row, and None for one that has NaN."""
+    """Give a number or a list for each row, and None for one that has NaN."""
     rows = numbers(values)
     for row in np.nonzero(np.isnan(values))[0].tolist():
         rows[row] = None
@@ -177,7 +183,7 @@ def _known_numbers(values: np.ndarray) -> list[Any]:
 def _with_columns(
     records: Sequence[Mapping[str, Any]], columns: Mapping[str, Sequence[Any]]
 ) -> list[dict[str, Any]]:
-    """Copies of the records, with the values of the columns that are not None."""
+    """Copy the records, and add the columns' values that are not None."""
     copies = [*map(dict, records)]
     for key, values in columns.items():
         for record, value in zip(copies, values, strict=True):

@@ -50,7 +50,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     return read_sheet(sheet, name, side, options)
 
 
-class _Shapes(NamedTuple):
+class _Places(NamedTuple):
     """What the rows say of their objects' places."""
 
     layout: list[str]  # the roles that these columns would otherwise have
@@ -65,7 +65,7 @@ class _Shapes(NamedTuple):
 def read_sheet(
     sheet: Sheet, source: str, side: Side, options: Options, format_name: str = "table"
 ) -> Annotations:
-    """A row with an image and nothing else stands for an image without objects."""
+    """Read a table. A row with an image and nothing else stands for an image without objects."""
     columns = ColumnsByRole(sheet, source)
     is_3d = geometry(options.protocol.iou_type).is_ground_plan
     found = _cuboids(columns) if is_3d else _boxes(columns, side, options)
@@ -94,7 +94,7 @@ def read_sheet(
     return Annotations(origin, images, classes, table, found.normalized, notes=notes)
 
 
-def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Shapes:
+def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Places:
     layout, box_format, numbers = columns.boxes()
     if layout[0] in ("x", "cx"):
         refuse_3d_boxes(columns.sheet, columns.source)
@@ -106,7 +106,7 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Shapes:
             f"{option(f'{side}_boxes', 'xywh')}."
         )
     outlines = _outlines(columns, layout, numbers, normalized)
-    return _Shapes(
+    return _Places(
         layout=layout,
         columns=[columns.roles[role] for role in layout if role in columns.roles],
         numbers=numbers,
@@ -117,10 +117,10 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Shapes:
     )
 
 
-def _cuboids(columns: ColumnsByRole) -> _Shapes:
+def _cuboids(columns: ColumnsByRole) -> _Places:
     used, cuboids = cuboid_columns(columns.sheet, columns.source)
     boxes = np.full((len(cuboids), 4), np.nan)  # the geometry fills these in
-    return _Shapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
+    return _Places(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
 
 
 def _open(source: Any, side: Side) -> tuple[str, Sheet]:
@@ -138,7 +138,7 @@ def _open(source: Any, side: Side) -> tuple[str, Sheet]:
 
 
 def _other_columns(columns: ColumnsByRole, of_shapes: list[int], side: Side) -> list[int]:
-    """The columns that become attributes. One without a name is pandas' index."""
+    """Give the columns that become attributes. One without a name is pandas' index."""
     roles = (*SCORED_ROLES, "score") if side == "dt" else SCORED_ROLES
     used = {*of_shapes, *map(columns.roles.get, roles)}
     return [
@@ -156,7 +156,7 @@ def _object_attributes(attributes: Attributes) -> dict[str, list[Any]]:
 def _image_attributes(
     attributes: Attributes, image: Indices, ids: list[Id]
 ) -> dict[Id, dict[str, Any]]:
-    """The columns that have one value in each image."""
+    """Give the columns that have one value in each image."""
     first_rows = first_row_of_each(image, len(ids)).tolist()
     constant = {
         name.removeprefix(OF_IMAGE): values
@@ -170,7 +170,7 @@ def _image_attributes(
 
 
 def in_fractions(boxes: FloatGrid) -> bool:
-    """Whole numbers, however small, are pixels."""
+    """Tell whether boxes are fractions of the image. Whole numbers, however small, are pixels."""
     if not len(boxes) or (boxes > LARGEST_FRACTION).any():
         return False
     return bool((boxes > np.floor(boxes)).any())
@@ -206,7 +206,7 @@ def _object_columns(columns: ColumnsByRole, normalized: bool) -> dict[str, Any]:
 
 
 def _object_ids(columns: ColumnsByRole) -> Ints | None:
-    """Only if each row has a whole number of its own, unlike the ids of tracks."""
+    """Give the objects' ids, if each row has a whole number of its own, as tracks do not."""
     try:
         ids = columns.numbers("object_id")
     except InputError:

@@ -70,7 +70,7 @@ class ColumnsByRole:
         return self.sheet.names[self.roles[role]]
 
     def boxes(self) -> tuple[list[str], BoxFormat, FloatGrid]:
-        """The roles that make up a box, their meaning, and their numbers."""
+        """Give the roles that make up a box, their meaning, and their numbers."""
         found = next((each for each in BOX_LAYOUTS if self.has(*each[0])), None)
         if found is None:
             raise self.missing("box", "four of them xmin, ymin, xmax, ymax, or x, y, width, height")
@@ -85,7 +85,7 @@ class ColumnsByRole:
             return self.boxes()
 
     def _unpack_dicts(self) -> bool:
-        """A box may be a dict, or the text of one, as in Ultralytics' `to_df` and `to_csv`."""
+        """Unpack boxes that are dicts or their text, as in Ultralytics' `to_df` and `to_csv`."""
         cells = self.sheet.values(self.roles["bbox"])
         first = _as_dict(next(filter(None, cells), None))
         keys = {role: list(first)[position] for role, position in find_roles(list(first)).items()}
@@ -104,7 +104,10 @@ class ColumnsByRole:
         return bool(keys)
 
     def labels(self, role: str, needed: Flags | None = None) -> tuple[Indices, list[Any]]:
-        """As `Sheet.labels`, with whole floats as integers. Cells that are needed must be full."""
+        """Give `Sheet.labels`, with whole floats as integers.
+
+        Cells that are needed must be full.
+        """
         codes, values = self.sheet.labels(self.roles[role])
         if None in values:
             is_empty = np.array([value is None for value in values])[codes]
@@ -116,7 +119,10 @@ class ColumnsByRole:
     def require_one_name(
         self, id_role: str, codes: Indices, name_role: str, name_codes: Indices, names: list[Any]
     ) -> None:
-        """Rows are grouped by their id, so an id with two names would merge what is not one."""
+        """Refuse an id with two names.
+
+        Rows are grouped by id, which would merge what is not one.
+        """
         folded = number_ids([folded_name(str(name)) for name in names])[0]
         rows = np.flatnonzero(np.array([name is not None for name in names], bool)[name_codes])
         groups, first_rows = number_distinct(codes[rows].astype(np.int64))
@@ -178,7 +184,7 @@ def read_images(columns: ColumnsByRole, layout: list[str]) -> tuple[Indices, Ima
 def _with_videos(
     columns: ColumnsByRole, codes: Indices, frames: list[Any]
 ) -> tuple[Indices, list[Any]]:
-    """Frames that recur in several videos are different images, each in its video's folder."""
+    """Tell apart frames that recur in several videos, by putting each in its video's folder."""
     if not columns.has("video"):
         return codes, frames
     video_codes, videos = columns.sheet.labels(columns.roles["video"])
@@ -262,7 +268,10 @@ def read_classes(columns: ColumnsByRole, image: Indices, boxes: FloatGrid) -> Ro
 
 
 def _has_box(boxes: FloatGrid) -> Flags | None:
-    """Empty cells, four zeros and four times -1 all mean no box. None if every row has one."""
+    """Flag the rows that have a box, or give None if all do.
+
+    Empty cells, four zeros and four times -1 all mean no box.
+    """
     corner = boxes[:, -2]
     if not (np.isnan(corner) | (corner <= 0)).any():
         return None
@@ -277,7 +286,10 @@ def _objects(
     codes: Indices,
     names: list[Any],
 ) -> tuple[Flags | None, tuple[InputWarning, ...]]:
-    """Which rows are objects. Any other row without a box is left for later stages to judge."""
+    """Flag the rows that are objects.
+
+    Any other row without a box is left for later stages to judge.
+    """
     if has_box is None and not (boxes[:, -1] == 1).any():
         return None, ()
     is_blank = np.zeros(len(boxes), bool) if has_box is None else ~has_box
@@ -310,7 +322,7 @@ def _objects(
 def unread_class_notes(
     source: str, image: Indices, others: Mapping[str, Sequence[Any]]
 ) -> tuple[InputWarning, ...]:
-    """For a table without a class column: whether another column looks like one."""
+    """Warn if a table has no class column, but another column looks like one."""
     has_several_rows = len(image) > len(np.unique(image))
     for name, values in others.items():
         if not all(isinstance(value, str | int) for value in values):
@@ -334,8 +346,6 @@ def is_constant_within(image: Indices, values: np.ndarray) -> bool:
 
 
 # ---- 3D boxes ------------------------------------------------------------------------------------
-#
-# The columns of a table that hold 3D boxes.
 
 # In the order of the geometry's seven numbers. Each has its other names, best first.
 CUBOID_SPELLINGS = (
@@ -356,7 +366,7 @@ def find_columns(columns: list[str]) -> list[int] | None:
 
 
 def cuboid_columns(sheet: Sheet, source: str) -> tuple[list[int], FloatGrid]:
-    """The positions of the seven columns, and their numbers."""
+    """Give the positions of the seven columns, and their numbers."""
     if (columns := find_columns(sheet.names)) is None:
         raise InputError(
             f"{source} has no 3D box. Its columns are {', '.join(sheet.names)[:300]}; name "
@@ -366,7 +376,7 @@ def cuboid_columns(sheet: Sheet, source: str) -> tuple[list[int], FloatGrid]:
 
 
 def refuse_3d_boxes(sheet: Sheet, source: str) -> None:
-    """Their x, y, width and height would pass for a box in a picture."""
+    """Refuse a table of 3D boxes, whose x, y, width and height would pass for a 2D box."""
     if find_columns(sheet.names) is not None:
         raise InputError(
             f"{source} holds 3D boxes. Give {option('iou_type', '3d')}, or bev to score from above."

@@ -36,7 +36,7 @@ UNSCORED = [FieldOrder(5, 1, label=0), FieldOrder(4, 0)]
 
 
 def unpack_predictions(sheet: Sheet, source: str, side: Side, options: Options) -> FrameSheet:
-    """A row per box, and a row of empty cells for each image without one."""
+    """Unpack to a row per box, and a row of empty cells for each image without one."""
     roles = find_roles(sheet.names)
     image_column = roles.get("image_id", roles.get("file", int(roles["predictions"] == 0)))
     codes, texts = sheet.labels(roles["predictions"])
@@ -108,7 +108,10 @@ def _fits(order: FieldOrder, counts: Ints, numbers: np.ndarray) -> bool:
 
 
 def _box_format(boxes: FloatGrid, order: FieldOrder, source: str, side: Side) -> BoxFormat:
-    """Competitions with one class write a corner and a size in pixels. Others write corners."""
+    """Tell the boxes' layout from their numbers.
+
+    Competitions with one class write a corner and a size in pixels. Others write corners.
+    """
     may_be_corners = (boxes[:, 2:] >= boxes[:, :2]).all()
     if may_be_corners and (len(boxes) >= FEWEST_CORNER_BOXES or not len(boxes)):
         return "xyxy"

@@ -70,7 +70,7 @@ def write(export: Export) -> Written:
 
 
 def _image_columns(export: Export) -> Columns:
-    """The columns that say which image a row is of, with a value per image."""
+    """Give the columns that say which image a row is of, with a value per image."""
     images, columns = export.images, {}
     ids: Any = whole_ids(images) if export.origin.has_ids or not images.names else None
     if not ids and export.origin.has_ids and images.names:

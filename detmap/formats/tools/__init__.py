@@ -1,4 +1,4 @@
-"""The JSON of labelling tools and of models, read by the rows of `tools.TOOLS`.
+"""The JSON of labelling tools and of models, read by the rows of `layouts.TOOLS`.
 
 A source is one file of records, as a list or as JSON Lines, or a folder with a file per image.
 """
@@ -77,7 +77,7 @@ def _read_file(path: str, image: str) -> RecordFile:
 
 
 def _records(document: Any) -> list[Any]:
-    """A document is a list of records, holds one, has a record or a list per image, or is one."""
+    """Find a document's records: it is a list of them, holds one, has some per image, or is one."""
     if not isinstance(document, Mapping):
         return list(document) if isinstance(document, list | tuple) else [document]
     if "name" not in document and isinstance(document.get("frames"), list):  # Scalabel
@@ -94,7 +94,10 @@ def _records(document: Any) -> list[Any]:
 
 
 def _is_coco(record: Any) -> bool:
-    """A dataset or a result, perhaps with a key missing, which COCO's reader will name."""
+    """Tell whether a record is a COCO dataset or result, perhaps with a key missing.
+
+    COCO's reader will name that.
+    """
     if not isinstance(record, Mapping):
         return False
     if "annotations" in record:
@@ -137,7 +140,7 @@ def _read_rows(
     options: Options,
     notes: tuple[InputWarning, ...],
 ) -> Annotations:
-    """Flat records, as supervision's JSONSink and pandas write them, are the rows of a table."""
+    """Read flat records, such as supervision's JSONSink and pandas write, as a table."""
     first: Any = next((file.records[0] for file in files if file.records), {})
     is_per_image = {"image_id", "file"}.isdisjoint(find_roles(list(first)))
     rows, places = [], []
@@ -168,7 +171,7 @@ def _cell(value: Any) -> Any:
 
 
 def _without_strays(tool: Tool, files: list[RecordFile]) -> tuple[list[RecordFile], list[str]]:
-    """A file with one object, such as a run's settings, may lie among those of the images."""
+    """Set aside files with one object, such as a run's settings, among those of the images."""
     keys = {path.partition(".")[0] for path in re.split("[ |&]", tool.mark or tool.box)}
     keys |= set(tool.objects.split("|"))
 

@@ -22,7 +22,7 @@ from detmap.utils import InputError
 
 # ---- Label Studio --------------------------------------------------------------------------------
 #
-# Label Studio's tasks, as plain records for its row of `tools.TOOLS`.
+# Label Studio's tasks, as plain records for its row of `TOOLS`.
 
 RESULT_LISTS = {"gt": ("annotations", "completions"), "dt": ("predictions",)}
 SHAPE_KEYS = {"x", "points", "rle", "sequence", "imageDataURL", "vertices"}
@@ -54,7 +54,7 @@ def adapt(task: Mapping[str, Any], side: Side) -> Mapping[str, Any]:
 
 
 def _regions(results: list[Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The regions, and the choices made for the whole image.
+    """Give the regions, and the choices made for the whole image.
 
     A region's shape, label and choices may be several results with one id.
     """
@@ -79,12 +79,12 @@ def _regions(results: list[Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
 
 
 def lone(values: list[Any]) -> Any:
-    """The only value, or else the list."""
+    """Give the only value, or else the list."""
     return values[0] if len(values) == 1 else values
 
 
 def _image_name(data: Mapping[str, Any]) -> str | None:
-    """Its key is the project's own choice."""
+    """Find the picture's name in a task's data, under whatever key the project chose."""
     paths = {key: _path_in(value) for key, value in data.items() if isinstance(value, str)}
     pictures = (
         each for each in paths.values() if os.path.splitext(each)[1].lower() in PICTURE_SUFFIXES
@@ -93,7 +93,7 @@ def _image_name(data: Mapping[str, Any]) -> str | None:
 
 
 def _path_in(address: str) -> str:
-    """Local files are served as `/data/local-files/?d=PATH`."""
+    """Take the path from an address. Local files are served as `/data/local-files/?d=PATH`."""
     if not re.match(r"/|\w+://[\w.:-]+/", address):
         return address
     url = urllib.parse.urlsplit(address)
@@ -103,7 +103,10 @@ def _path_in(address: str) -> str:
 def outline(
     region: Mapping[str, Any], size: tuple[float, float], _needed: bool
 ) -> list[float] | None:
-    """A rectangle turns about its first corner, clockwise, in degrees, and in pixels."""
+    """Give a region's outline.
+
+    A rectangle turns about its first corner, clockwise, in degrees, and in pixels.
+    """
     if "points" in region:
         return [number for x, y in region["points"] for number in (x, y)]
     angle, is_ellipse = math.radians(float(region.get("rotation") or 0)), "radiusX" in region
@@ -157,7 +160,10 @@ class Tool(NamedTuple):
 
 
 def _via(record: Record, _side: Side) -> Record:
-    """VIA 1 keeps regions in a dict, and a checkbox's value is a dict of the ticked options."""
+    """Flatten a VIA record.
+
+    VIA 1 keeps regions in a dict, and a checkbox's value is a dict of the ticked options.
+    """
     regions = record["regions"]
     objects = []
     for region in regions.values() if isinstance(regions, Mapping) else regions:
@@ -200,7 +206,10 @@ def _interleaved(xs: list[float], ys: list[float]) -> list[float]:
 
 
 def _sagemaker(line: Record, _side: Side) -> Record:
-    """The labelling job's name is a key. A job that adjusts another comes after it."""
+    """Flatten a line of a SageMaker manifest.
+
+    The labelling job's name is a key. A job that adjusts another comes after it.
+    """
     jobs = [
         key for key, value in line.items() if isinstance(value, Mapping) and "annotations" in value
     ]
@@ -221,7 +230,7 @@ def _sagemaker(line: Record, _side: Side) -> Record:
 
 
 def _huggingface(line: Record, _side: Side) -> Record:
-    """`objects` is a list per field."""
+    """Turn `objects`, which is a list per field, into a record per object."""
     objects = line["objects"]
     if isinstance(objects, Mapping):
         objects = [
@@ -236,7 +245,10 @@ def _huggingface(line: Record, _side: Side) -> Record:
 
 
 def _bdd100k(frame: Record, _side: Side) -> Record:
-    """Its look-alike classes are crowds of the class that they resemble, as in its own scoring."""
+    """Rearrange a BDD100K frame.
+
+    Its look-alike classes are crowds of the class that they resemble, as in its own scoring.
+    """
     if "box2d" in frame or "bbox" in frame:  # a submission of 2018, with a record per box
         corners = dict(
             zip(("x1", "y1", "x2", "y2"), frame.get("box2d") or frame["bbox"], strict=True)

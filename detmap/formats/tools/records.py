@@ -127,7 +127,7 @@ class ToolReader:
         return self._tool.lists_images and "versions" in entry.record
 
     def _version_notes(self, entries: list[_Entry]) -> tuple[InputWarning, ...]:
-        """A labelling tool may hold no set of objects for an image, or several."""
+        """Warn of images for which a labelling tool holds no set of objects, or several."""
         counts: dict[Id, int] = {}
         for entry in entries:
             if self._has_versions(entry):
@@ -157,7 +157,10 @@ class ToolReader:
         return self._collector.add_image(image_name(name), name, *entry.size, entry.place, facts)
 
     def _add_object(self, record: Any, size: Size, target: Size) -> None:
-        """`target` is what the image's far corner becomes, if the tool has a unit of its own."""
+        """Add one object.
+
+        `target` is what the image's far corner becomes, if the tool has a unit of its own.
+        """
         tool, collector = self._tool, self._collector
         try:
             outline = tool.outline(record, size, self._needs_outlines) if tool.outline else None
@@ -188,7 +191,7 @@ class ToolReader:
         return list(numbers)
 
     def _label(self, record: Any) -> Any:
-        """The class's number if it has one, whose name is noted."""
+        """Give the class's number if it has one, whose name is noted."""
         paths = self._tool.label, self._tool.class_id
         name, index = (
             as_id(each) if isinstance(each, float) else each
@@ -252,7 +255,10 @@ class ToolReader:
         )
 
     def _with_box_format(self, table: Table) -> Table:
-        """The collector took the boxes for corners, which those around outlines are."""
+        """Give the boxes the tool's layout.
+
+        The collector took them for corners, which those around outlines are.
+        """
         box_format = self._options.boxes(self._side) or self._tool.box_format
         if not any(self._has_outline):
             return replace(table, box_format=box_format)

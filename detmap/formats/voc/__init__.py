@@ -67,17 +67,17 @@ class PlainFiles:
         return int(self._tree.xpath(f"count({xpath})"))
 
     def count(self, path: str) -> int:
-        """How many elements are at a path, in all the files."""
+        """Count how many elements are at a path, in all the files."""
         if path not in self._counts:
             self._counts[path] = self._count(f"{self._roots}/{path}")
         return self._counts[path]
 
     def counts_by_file(self, tag: str) -> list[int]:
-        """How many children with this tag each root has."""
+        """Count how many children with this tag each root has."""
         return [len([*root.iterchildren(tag)]) for root in self._tree.xpath(self._roots)]
 
     def texts(self, parents: str, tag: str) -> list[Any]:
-        """`findtext(tag)` of each element at a path: a string, or None if it has no such child."""
+        """Give `findtext(tag)` of each element at a path, with None where it has no such child."""
         children, count = f"{self._roots}/{parents}/{tag}[1]", self.count(parents)
         contents = self._tree.xpath(f"{children}/node()[1]", smart_strings=False)
         if len(contents) == count and set(map(type, contents)) <= {str}:
@@ -168,7 +168,7 @@ def _cvat_attributes(element: Element) -> list[tuple[str, str | None]]:
 
 
 def _states_its_path(folder: Any, name: str) -> bool:
-    """Whether a file in a subfolder names its picture with that subfolder, as CVAT's do."""
+    """Tell whether a file in a subfolder names its picture with that subfolder, as CVAT's do."""
     try:
         stated = read_xml(os.path.join(folder, name)).findtext("filename", "")
     except InputError:
@@ -177,7 +177,10 @@ def _states_its_path(folder: Any, name: str) -> bool:
 
 
 def _of_split(files: LabelFiles, split: str) -> LabelFiles:
-    """The devkit keeps every split's labels in one folder, and lists each in ImageSets."""
+    """Keep a split's files.
+
+    The devkit has every split's labels in one folder, and lists each in ImageSets.
+    """
     root = os.path.abspath(files.source)
     listings = [
         os.path.join(each, "ImageSets", "Main", f"{split}.txt")
@@ -239,7 +242,7 @@ def _add_file(collector: Collector, root: Element, image: str, path: str) -> Non
 
 
 def _add_object(collector: Collector, element: Element) -> None:
-    """Only the object's own box is read: its <part> elements have boxes too."""
+    """Add an object, with its own box and not those of its <part> elements."""
     is_difficult = collector.is_set(element.findtext("difficult"), "<difficult>")
     label, exact = element.findtext("name"), element.findtext(SUBPIXEL)
     score, degrees = element.findtext("score") or element.findtext("confidence"), None

@@ -58,7 +58,7 @@ def write(export: Export) -> Written:
 
 
 def _objects(export: Export, names: list[str], boxes: FloatGrid) -> list[str]:
-    """Each row's <object>. Most readers of labels, such as YOLOX's, call `int` on a corner."""
+    """Give each row's <object>. Most readers of labels, such as YOLOX's, call `int` on a corner."""
     table, count = export.table, len(export.table)
     corners = boxes.round() if table.scores is None else boxes
     exact = [""] * count
@@ -87,7 +87,7 @@ def _objects(export: Export, names: list[str], boxes: FloatGrid) -> list[str]:
 
 
 def _describe(values: dict[str, Any]) -> tuple[str, str]:
-    """An object's attributes as VOC's own tags, and the others as CVAT writes them."""
+    """Give an object's attributes as VOC's own tags, and the others as CVAT writes them."""
     tags = [_element(2, *each) for each in _take_own_tags(values).items()]
     others = [
         ATTRIBUTE.format(
@@ -101,7 +101,10 @@ def _describe(values: dict[str, Any]) -> tuple[str, str]:
 
 
 def _take_own_tags(values: dict[str, Any]) -> dict[str, Any]:
-    """The tags that readers require. A value that they hold in full is taken out of `values`."""
+    """Give the tags that readers require.
+
+    A value that they hold in full is taken out of `values`.
+    """
     tags = {"pose": values.pop("pose", None) or "Unspecified", "truncated": 0}
     for tag in ("truncated", "occluded"):
         if isinstance(value := values.get(tag), int):

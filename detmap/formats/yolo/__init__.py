@@ -53,7 +53,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _with_class_list(side: Annotations, path: str) -> Annotations:
-    """Indices can be scored without names, so a list in another encoding is passed over."""
+    """Name the classes from a list.
+
+    One in another encoding is passed over, since indices can be scored without names.
+    """
     try:
         read_utf8(path)
     except InputError as error:
@@ -63,7 +66,7 @@ def _with_class_list(side: Annotations, path: str) -> Annotations:
 
 
 def read_lines(paths: Sequence[str]) -> Lines:
-    """Fields are parted by blanks, unless the first line has commas or semicolons for that."""
+    """Split files into fields, by blanks unless the first line uses commas or semicolons."""
     contents = [read_utf8(path) for path in track(paths, "reading")]
     first_lines = (match[0] for each in contents if (match := FIRST_LINE.search(each)))
     sample = next(filter(FOUR_NUMBERS.search, itertools.islice(first_lines, 100)), b"")
@@ -162,7 +165,7 @@ def _strip_difficult(lines: Lines) -> tuple[Ints, Flags]:
 
 
 def end_of_name(lines: Lines, stop: Ints) -> Ints:
-    """The last field of the name that starts each line. A name may have spaces in it."""
+    """Give the last field of the name that starts each line. A name may have spaces in it."""
     words = np.append(-1, np.flatnonzero(lines.kinds <= WORD))
     end = np.maximum(words[words.searchsorted(stop) - 1], lines.first)
     is_long = end > lines.first
@@ -194,7 +197,7 @@ SAMPLED_LINES = 200
 def without_track_ids(
     numbers: NumberFields, request: TextOptions
 ) -> tuple[NumberFields, Floats | None]:
-    """The other numbers of YOLO lines, and each line's track id or NaN.
+    """Give the other numbers of YOLO lines, and each line's track id or NaN.
 
     Ultralytics' trackers end a line with it, after the score if they save one. So do CVAT's labels.
     """
@@ -227,7 +230,10 @@ def _is_yolo(numbers: NumberFields) -> bool:
 
 
 def _are_detections_tracked(numbers: NumberFields, has_id: Flags, request: TextOptions) -> bool:
-    """Whether the whole numbers that end these lines are ids. Refuses ids in place of scores."""
+    """Tell whether the whole numbers that end these lines are ids.
+
+    Refuses ids in place of scores.
+    """
     counts, ids = numbers.counts[has_id], numbers.last()[has_id]
     if (counts == 6).all():  # no other layout has six numbers
         return True
@@ -248,7 +254,7 @@ def _are_detections_tracked(numbers: NumberFields, has_id: Flags, request: TextO
 
 
 def _have_scores(counts: np.ndarray, request: TextOptions) -> bool:
-    """Whether lines with this many numbers are a shape and a score."""
+    """Tell whether lines with this many numbers are a shape and a score."""
     beyond_box = int(counts[0]) - 5
     if counts.min() == counts.max() and beyond_box > 0:
         if points := keypoint_count(request):
@@ -259,7 +265,7 @@ def _have_scores(counts: np.ndarray, request: TextOptions) -> bool:
 
 
 def _follow_boxes(numbers: NumberFields, has_id: Flags) -> bool:
-    """Whether most lines have their id in common with another line that lies close by."""
+    """Tell whether most lines have their id in common with another line that lies close by."""
     ids, points = numbers.last()[has_id], numbers.grid(2)[has_id]
     order = ids.argsort(kind="stable")
     is_close = np.abs(np.diff(points[order], axis=0)).max(axis=1, initial=0) < 0.05
@@ -267,7 +273,7 @@ def _follow_boxes(numbers: NumberFields, has_id: Flags) -> bool:
 
 
 def without_leading_number(numbers: NumberFields, request: TextOptions) -> NumberFields:
-    """Ground truth may have a confidence of 1 before its box, or in fractions a track id."""
+    """Drop a number before ground truth's box: a confidence of 1, or in fractions a track id."""
     if request.side == "dt" or not len(numbers.counts) or (numbers.counts != 5).any():
         return numbers
     grid = numbers.grid(5)
@@ -280,7 +286,7 @@ def without_leading_number(numbers: NumberFields, request: TextOptions) -> Numbe
 
 
 def refuse_class_last(numbers: NumberFields, request: TextOptions) -> None:
-    """A model's raw rows are `x1 y1 x2 y2 score class`, whose x1 would pass for the class."""
+    """Refuse a model's raw rows, `x1 y1 x2 y2 score class`, whose x1 would pass for the class."""
     width = 4 + (request.side == "dt")
     if not len(numbers.counts) or (numbers.counts != width).any():
         return
@@ -307,7 +313,7 @@ def refuse_class_last(numbers: NumberFields, request: TextOptions) -> None:
 
 
 def empty_masks(numbers: NumberFields, request: TextOptions) -> Flags:
-    """Among outlines, Ultralytics has written a line without points for a mask without pixels."""
+    """Flag the lines without points, which Ultralytics has written for masks without pixels."""
     counts = numbers.counts
     is_empty = (counts >= 1) & (counts <= 4)
     if request.side == "gt" or not is_empty.any() or is_empty.all():
@@ -321,8 +327,6 @@ def empty_masks(numbers: NumberFields, request: TextOptions) -> Flags:
 
 
 # ---- Keypoint settings ---------------------------------------------------------------------------
-#
-# What a data.yaml says about keypoints.
 
 
 def keypoint_shape(settings: dict[str, Any], source: str) -> tuple[int, int] | None:
@@ -337,7 +341,10 @@ def keypoint_shape(settings: dict[str, Any], source: str) -> tuple[int, int] | N
 def with_sigmas(
     gt: Annotations, settings: dict[str, Any], source: str, options: Options
 ) -> Annotations:
-    """The sigmas that Ultralytics would use. Their count also says how to read the detections."""
+    """Add the sigmas that Ultralytics would use.
+
+    Their count also says how to read the detections.
+    """
     shape = keypoint_shape(settings, source)
     if shape is None or not shape[0] or options.sigmas is not None:
         return gt

@@ -49,7 +49,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
 
 
 def _entries(settings: dict[str, Any], path: str, options: Options) -> list[str]:
-    """Tools differ in what they call the validation split, and CVAT capitalises its subsets."""
+    """Give the folders or lists of the chosen split, however the file spells its name."""
     split = options.split or "val"
     keys = [key for key in settings if key == split]
     keys += [key for key in settings if split_name(key) == split_name(split)]
@@ -64,7 +64,10 @@ def _entries(settings: dict[str, Any], path: str, options: Options) -> list[str]
 
 
 def _find(entry: str, settings: dict[str, Any], path: str) -> Path:
-    """`path` often names another machine's folder, and Roboflow puts a spare ../ in entries."""
+    """Find a split's entry on disk.
+
+    `path` often names another machine's folder, and Roboflow puts a spare ../ in entries.
+    """
     home, root = Path(path).absolute().parent, settings.get("path")
     roots = [home]
     if isinstance(root, str):
@@ -95,7 +98,7 @@ def _moved_to(home: Path, stated: str) -> list[Path]:
 
 
 def _pictures(place: Path) -> list[Path]:
-    """The images of a folder, or those that a text file lists."""
+    """Give the images of a folder, or those that a text file lists."""
     if not is_file(place):
         return [place / name for name in picture_files(str(place))] if is_folder(place) else []
 
@@ -112,7 +115,7 @@ def _pictures(place: Path) -> list[Path]:
 
 
 def _labels_of(folder: Path) -> Path:
-    """YOLO's rule: the last folder called images is replaced by labels."""
+    """Find the labels by YOLO's rule: the last folder called images is replaced by labels."""
     parts = list(folder.parts)
     if "images" in parts:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
@@ -120,7 +123,10 @@ def _labels_of(folder: Path) -> Path:
 
 
 def _read_beside(pictures: list[Path], request: TextOptions) -> Annotations:
-    """Every picture is an image of the split, whether it has a label file or not."""
+    """Read the pictures' labels.
+
+    Every picture is an image of the split, whether it has a label file or not.
+    """
     label_folder = {
         folder: _labels_of(folder) for folder in {picture.parent for picture in pictures}
     }

@@ -51,7 +51,7 @@ class TextOptions(NamedTuple):
     keypoint_shape: tuple[int, int] | None = None
 
     def reads_rotated_boxes(self, normalized: bool) -> bool:
-        """Whether five numbers are a centre, a size and an angle."""
+        """Tell whether five numbers are a centre, a size and an angle."""
         scored = geometry(self.options.protocol.iou_type)
         return not (normalized or scored.is_box or scored.is_pose or scored.is_raster)
 
@@ -94,7 +94,10 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
 
 
 def _are_rotated_boxes(numbers: NumberFields, box_count: int) -> bool:
-    """Ground truth may end in a flag, and then has as many numbers as a triangle."""
+    """Tell whether the lines are rotated boxes.
+
+    Ground truth may end in a flag, and then has as many numbers as a triangle.
+    """
     counts = numbers.counts
     if not len(counts) or counts.max() >= box_count + 4:
         return False
@@ -104,13 +107,13 @@ def _are_rotated_boxes(numbers: NumberFields, box_count: int) -> bool:
 
 
 def _are_closed(numbers: NumberFields) -> bool:
-    """Whether every line ends on its first point, as Roboflow's outlines do. Poses do not."""
+    """Tell whether every line ends on its first point, as Roboflow's outlines do. Poses do not."""
     grid = numbers.grid(int(numbers.counts[0]) // 2 * 2)
     return bool((grid[:, :2] == grid[:, -2:]).all())
 
 
 def keypoint_count(request: TextOptions) -> int | None:
-    """From a data.yaml, or else from the sigmas."""
+    """Give the number of keypoints, from a data.yaml or else from the sigmas."""
     if request.keypoint_shape:
         return request.keypoint_shape[0]
     if request.options.sigmas is None:
@@ -141,7 +144,7 @@ def _expected_box(side: Side) -> str:
 
 
 def _in_fractions(numbers: NumberFields, request: TextOptions) -> bool:
-    """Judged by the three numbers that are coordinates wherever the score stands."""
+    """Tell whether lines are in fractions, by the three numbers that are never the score."""
     first, values = numbers.first, numbers.lines.values
     largest = np.maximum(np.maximum(values[first + 1], values[first + 2]), values[first + 3])
     is_small = largest <= LARGEST_FRACTION
@@ -171,7 +174,7 @@ def score_position(request: TextOptions, normalized: bool) -> ScorePosition | No
 def _split_score(
     numbers: NumberFields, request: TextOptions, normalized: bool
 ) -> tuple[NumberFields, Floats | None]:
-    """The coordinates, and the scores."""
+    """Give the coordinates, and the scores."""
     if request.side == "gt":
         return numbers, None
     rest = numbers._replace(counts=numbers.counts - 1)
@@ -193,7 +196,10 @@ def _are_fractions(values: Floats) -> bool:
 
 
 def _difficult(numbers: NumberFields, width: int) -> Flags:
-    """Ground truth may end in 0 or 1."""
+    """Flag the difficult objects, whose lines end in an extra 1.
+
+    Any extra but 0 or 1 is refused.
+    """
     has_flag, last = numbers.counts > width, numbers.last()
     numbers.lines.refuse(
         has_flag & (last != 0) & (last != 1),
@@ -252,7 +258,10 @@ def _rotated_boxes(numbers: NumberFields, request: TextOptions) -> ParsedLines:
 
 
 def _polygons(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
-    """A line of only four coordinates among them is a box, as it is to Ultralytics."""
+    """Read outlines.
+
+    A line of only four coordinates among them is a box, as it is to Ultralytics.
+    """
     coordinates, scores = _split_score(numbers, request, normalized)
     numbers.refuse(
         coordinates.counts % 2 == 1,
@@ -294,7 +303,7 @@ def _poses(numbers: NumberFields, request: TextOptions, normalized: bool) -> Par
 
 
 def _keypoint_shape(coordinates: NumberFields, side: Side) -> tuple[int, int]:
-    """Triples where the count allows it and, in ground truth, each ends in a visibility."""
+    """Infer the keypoints' shape: triples if the count allows and ground truth has visibilities."""
     if not len(coordinates.counts):
         return COCO_KEYPOINTS, 3
     extra = int(coordinates.counts.min()) - 4
@@ -308,7 +317,7 @@ def _has_visibilities(coordinates: NumberFields, extra: int) -> bool:
 
 
 def _poses_or_polygons(numbers: NumberFields, request: TextOptions) -> ParsedLines:
-    """Lines of one length, of which only the boxes are wanted."""
+    """Read the boxes of lines of one length, which may be poses or polygons."""
     extra = int(numbers.counts[0]) - 4 - (request.side == "dt")
     if request.side == "gt":
         is_pose = extra % 3 == 0 and _has_visibilities(numbers, extra)

@@ -48,7 +48,7 @@ def write(export: Export) -> Written:
         )
     indices, names, losses = _numbering(export)
     stems, of_stems = label_stems(export.images.display_names())
-    lines, files = _Lines(export, pick(indices, table.label) or []), {}
+    lines, files = _LineWriter(export, pick(indices, table.label) or []), {}
     written: list[int] = []
     for stem, rows in zip(stems, export.rows_by_image(), strict=True):
         texts = [*map(lines.text, rows)]
@@ -77,7 +77,7 @@ def write(export: Export) -> Written:
 
 
 def _lost_areas(export: Export) -> list[str]:
-    """An outline has its own area, which a source need not have stated."""
+    """Describe the loss if the objects' stated areas are not those of their outlines."""
     table = export.table
     own = table.shapes.get(REGION_AREA, table.shapes.get("pixels"))
     if own is None:
@@ -86,7 +86,7 @@ def _lost_areas(export: Export) -> list[str]:
     return [] if np.allclose(table.areas(), np.asarray(own), rtol=0.01) else [loss]
 
 
-class _Lines:
+class _LineWriter:
     """Gives each row's line, and counts what the lines lose."""
 
     def __init__(self, export: Export, indices: list[int]) -> None:
@@ -105,7 +105,10 @@ class _Lines:
         self.losses: Counter[str] = Counter()
 
     def text(self, row: int) -> str:
-        """Empty for a row that is left out. Fewer digits could move an overlap past a threshold."""
+        """Write a row's line, or nothing if it is left out.
+
+        Fewer digits could move an overlap past a threshold.
+        """
         if self._is_crowd[row]:
             self.losses[CROWDS] += 1
             return ""
@@ -156,7 +159,7 @@ class _Lines:
 
 
 def _overhangs(fractions: FloatGrid) -> np.ndarray:
-    """How far each row's numbers reach below 0 or above 1."""
+    """Find how far each row's numbers reach below 0 or above 1."""
     return np.maximum(-fractions, fractions - 1).max(axis=1)
 
 
@@ -171,7 +174,7 @@ def _settings(export: Export, names: dict[int, str]) -> str:
 
 
 def _numbering(export: Export) -> tuple[list[int], dict[int, str], list[str]]:
-    """Each class's index, each index's name, and the losses. A model's own indices stay."""
+    """Give each class's index, each index's name, and the losses. A model's own indices stay."""
     class_names, losses = export.plain_class_names()
     indices, own = list(range(len(class_names))), whole_ids(export.classes)
     if own and export.origin.class_numbers == "index":

@@ -1,8 +1,8 @@
 """Instance masks, kept as compressed RLE and measured on runs.
 
-reading    a table's masks from JSON text, outlines or bitmaps, with their checks
-runs       columns of masks: rasterise, compress, intersect, trace
-parsing, crossings, bitmaps, erosion, rle    the kernels
+reading  a table's masks from JSON text, outlines or bitmaps, with their checks
+runs     columns of masks: rasterise, compress, intersect, trace
+rle      the kernels on compressed RLE
 """
 
 import functools
@@ -53,7 +53,7 @@ def _prepare(dataset: Dataset, _options: Options) -> Dataset:
 
 
 def boxes_of_masks(table: Table, origin: Origin) -> Table:
-    """Results with the boxes and areas of their masks, for scoring as boxes."""
+    """Give results the boxes and areas of their masks, for scoring as boxes."""
     parsed = read_drafts(table, origin)
     from_box = _boxed_detections(table, parsed, origin)
     no_limits = np.full((table.image.max(initial=0) + 1, 2), MAX_SIDE, np.int64)
@@ -68,7 +68,7 @@ def _with_masks(table: Table, masks: Masks, origin: Origin, by_box: bool = False
 
 
 def _boxed_objects(objects: Table, parsed: ParsedShapes, origin: Origin) -> Flags:
-    """The objects whose mask is their box, as a rectangle drawn among outlines is."""
+    """Give the objects whose mask is their box, as a rectangle drawn among outlines is."""
     from_box = ~parsed.has_shape
     if from_box.any() and (from_box.all() or "outline" not in objects.shapes):
         raise InputError(
@@ -80,7 +80,10 @@ def _boxed_objects(objects: Table, parsed: ParsedShapes, origin: Origin) -> Flag
 
 
 def _boxed_detections(detections: Table, parsed: ParsedShapes, origin: Origin) -> Flags:
-    """The detections whose mask is their box. Among real masks, an empty list is an empty one."""
+    """Give the detections whose mask is their box.
+
+    Among real masks, an empty list is an empty one.
+    """
     from_box = ~parsed.has_shape
     if not from_box.all():
         from_box &= ~parsed.has_key
@@ -93,7 +96,7 @@ def _boxed_detections(detections: Table, parsed: ParsedShapes, origin: Origin) -
 
 
 def _stated_sizes(dataset: Dataset) -> IntGrid:
-    """Each image's height and width, or zeros."""
+    """Give each image's height and width, or zeros."""
     sizes = np.zeros((len(dataset.images.ids), 2), np.int64)
     if dataset.images.sizes is not None:
         stated = np.nan_to_num(dataset.images.sizes[:, ::-1])

@@ -74,8 +74,6 @@ from detmap.parsing.scanner.values import (
 from detmap.utils import InputError, as_array
 
 # ---- The parser ----------------------------------------------------------------------------------
-#
-# The kernel that reads the JSON text of `segmentation` values.
 
 # What a row turned out to be: one of three forms, or a fault.
 ABSENT, RLE, POLYGONS, NOT_A_MASK, BAD_SIZE, BAD_COUNTS, BAD_POLYGON = range(7)
@@ -86,7 +84,7 @@ SIZE_KEY, COUNTS_KEY = (int.from_bytes(key, "big") for key in (b"size", b"counts
 ASCII_END = 0x80
 
 
-class Source(NamedTuple):
+class MaskText(NamedTuple):
     """A column of JSON text, cut into tasks. Later rows serve as padding for the earlier."""
 
     text: Bytes
@@ -96,7 +94,7 @@ class Source(NamedTuple):
     tail_start: int
 
 
-class Outputs(NamedTuple):
+class ParsedMasks(NamedTuple):
     """Each task writes the last three from a place of its own, and notes how much it wrote."""
 
     forms: Bytes  # these have a row for each mask
@@ -127,14 +125,14 @@ class Parsed(NamedTuple):
 
 @helper
 def _next_item(data: Bytes, position: int) -> int:
-    """From the end of an item to the next one, or to the closing bracket."""
+    """Step from the end of an item to the next one, or to the closing bracket."""
     position = skip_space(data, position)
     return skip_space(data, position + 1) if load_byte(data, position) == COMMA else position
 
 
 @helper
 def _short_key(data: Bytes, position: int) -> int:
-    """The letters of a valid string as one number, or 0 if they do not fit."""
+    """Give the letters of a valid string as one number, or 0 if they do not fit."""
     key, position = 0, position + 1
     while load_byte(data, position) != QUOTE:
         letter = load_byte(data, position)
@@ -150,7 +148,7 @@ def _short_key(data: Bytes, position: int) -> int:
 
 @helper
 def _read_count(data: Bytes, position: int, limit: int) -> tuple[int, int]:
-    """The next item's position and this one's value, which is `FAILED` unless 0 to `limit`."""
+    """Give the next item's position and this one's value, which is `FAILED` unless 0 to `limit`."""
     stop, number = read_number(data, position)
     if stop == NOT_A_NUMBER or not 0 <= number <= limit or number != int(number):
         return position, FAILED
@@ -190,7 +188,7 @@ def _copy_string(data: Bytes, position: int, text: Bytes, length: int) -> tuple[
 
 @helper
 def _compress_counts(data: Bytes, position: int, text: Bytes, length: int) -> tuple[int, int]:
-    """As `_copy_string`, for a list of counts."""
+    """Compress a list of counts into `text`, as `_copy_string` copies a string."""
     position = skip_space(data, position + 1)
     index = before = two_before = 0
     while load_byte(data, position) != CLOSE_ARRAY:
@@ -331,7 +329,7 @@ def _read_usual_head(data: Bytes, start: int, sizes: IntGrid, row: int) -> int:
 
 @kernel
 def measure_in_place(
-    source: Source, letters: Letters, sizes: IntGrid, measures: Measures, task: int
+    source: MaskText, letters: Letters, sizes: IntGrid, measures: Measures, task: int
 ) -> None:
     """Find and measure one task's strings without copying them, if they are all usual RLE.
 
@@ -362,7 +360,7 @@ def measure_in_place(
 
 
 @kernel
-def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> None:
+def parse(source: MaskText, outputs: ParsedMasks, all_starts: IntGrid, task: int) -> None:
     """Read one task's masks, and measure them while they are in cache. `all_starts` is scratch."""
     first, stop = source.cuts[task], source.cuts[task + 1]
     origin, starts, letter_starts = source.starts[first], all_starts[0], all_starts[1]
@@ -399,7 +397,7 @@ def parse(source: Source, outputs: Outputs, all_starts: IntGrid, task: int) -> N
 
 
 @kernel
-def count_room(source: Source, needed: IntGrid, task: int) -> None:
+def count_room(source: MaskText, needed: IntGrid, task: int) -> None:
     """Give the most letters, numbers and rings that a task's text can hold, at a letter a byte."""
     letters = numbers = rings = 0
     for row in range(source.cuts[task], source.cuts[task + 1]):
@@ -484,7 +482,7 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
         max(task_starts.searchsorted(task_starts[-1] - PADDING, "right") - 1, 0)
     ]
     tail = np.concatenate([text.values[tail_start : task_starts[-1]], np.zeros(PADDING, np.uint8)])
-    source = Source(text.values, text.starts, cuts, tail, tail_start)
+    source = MaskText(text.values, text.starts, cuts, tail, tail_start)
     if (masks := _measured_in_place(source)) is not None:
         return ParsedShapes(masks, _no_rings(len(text)), np.ones(len(text), bool))
     parsed = _parse_with_room(source, growth=1)
@@ -510,8 +508,11 @@ def _parse(text: Ragged, origin: Origin) -> ParsedShapes:
     )
 
 
-def _measured_in_place(source: Source) -> Masks | None:
-    """The masks, if all are sound RLE as pycocotools writes it. So are most detectors' results."""
+def _measured_in_place(source: MaskText) -> Masks | None:
+    """Give the masks, if all are sound RLE as pycocotools writes it.
+
+    So are most detectors' results.
+    """
     count = len(source.starts) - 1
     if source.text[:1].tobytes() != b"{":
         return None
@@ -523,14 +524,17 @@ def _measured_in_place(source: Source) -> Masks | None:
     return Masks(StringsInText(letters), sizes, *measures) if measures.pixels.min() >= 0 else None
 
 
-def _parse_with_room(source: Source, growth: int) -> Outputs:
-    """Each task gets room for `growth` letters to a byte, and for all that its lists can hold."""
+def _parse_with_room(source: MaskText, growth: int) -> ParsedMasks:
+    """Parse masks.
+
+    Each task gets room for `growth` letters to a byte, and for all that its lists can hold.
+    """
     count, tasks = len(source.starts) - 1, len(source.cuts) - 1
     letters, numbers, rings = needed = np.empty((3, tasks), np.int64)
     parallel_for(tasks, partial(count_room, source, needed))
     letter_places = offsets(letters * growth + PADDING)
     coordinate_places, ring_places = offsets(numbers), offsets(rings + 1)
-    outputs = Outputs(
+    outputs = ParsedMasks(
         forms=empty(count, np.uint8),
         sizes=empty((count, 2), np.int64),
         pixels=empty(count, np.int64),

@@ -74,7 +74,7 @@ def write_count(text: Bytes, position: int, count: int, index: int, two_before: 
 
 @helper
 def _read_value(text: Bytes, position: int, stop: int, escape: int) -> tuple[int, int]:
-    """The position after a value, which is past `stop` if it is malformed, and the value."""
+    """Give the position after a value, which is past `stop` if it is malformed, and the value."""
     group = load_byte(text, position) - FIRST_LETTER
     if unsigned_less(group, CONTINUES):
         return position + 1, (group ^ SIGN) - SIGN
@@ -244,7 +244,7 @@ def decode(strings: Letters, rows: Indices, bounds: Bounds) -> None:
 
 @helper
 def _first_run_after(bounds: Ints, pixel: int) -> int:
-    """The place in `bounds` of the first run that stops after `pixel`."""
+    """Give the place in `bounds` of the first run that stops after `pixel`."""
     low, high = 0, len(bounds) >> 1
     while low < high:
         middle = (low + high) >> 1
@@ -255,7 +255,7 @@ def _first_run_after(bounds: Ints, pixel: int) -> int:
 
 @helper
 def _bound(bounds: Ints, place: int) -> int:
-    """`bounds[place]`, without the test for a negative index."""
+    """Read `bounds[place]`, without the test for a negative index."""
     return bounds[np.uint64(place)]
 
 
@@ -324,7 +324,10 @@ class Measures(NamedTuple):
 def find_ceilings(
     dt: Measures, dt_rows: Indices, gt: Measures, gt_rows: Indices, by_area: Flags, ceilings: Floats
 ) -> None:
-    """Two masks share no more than the smaller one, nor than their extents do."""
+    """Bound each pair's overlap.
+
+    Two masks share no more than the smaller one, nor than their extents do.
+    """
     for pair in range(len(ceilings)):
         dt_row, gt_row = dt_rows[pair], gt_rows[pair]
         dt_pixels, gt_pixels, in_both = dt.pixels[dt_row], gt.pixels[gt_row], 1.0

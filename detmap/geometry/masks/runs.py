@@ -107,7 +107,7 @@ def _edge(rings: Rings, ring: int, point: int) -> _Edge:
 
 @helper
 def _pixel(fine: int, limit: int) -> int:
-    """The first row or column whose middle lies past a fine step."""
+    """Give the first row or column whose middle lies past a fine step."""
     return min(max(fine + MIDDLE, 0) // SCALE, limit)
 
 
@@ -123,7 +123,7 @@ def _walk(start: int, slope: float, steps: int) -> int:
 
 @helper
 def _steps_before(start: int, slope: float, middle: int) -> int:
-    """How many steps a steep edge takes before the one that crosses from or to `middle`."""
+    """Count how many steps a steep edge takes before the one that crosses from or to `middle`."""
     steps, rises = int((middle + 0.5 - start) / slope), slope > 0
     while steps > 0 and (_walk(start, slope, steps) > middle) == rises:
         steps -= 1
@@ -177,7 +177,10 @@ def _cross_edge(
 
 @helper
 def _sort(pixels: Ints, room: RasterScratch) -> None:
-    """Crossings come in order of column, which mostly leaves so little that insertion is best."""
+    """Sort a polygon's crossings.
+
+    Crossings come in order of column, which mostly leaves so little that insertion is best.
+    """
     moves_left = MOVES_PER_CROSSING * len(pixels)
     for index in range(1, len(pixels)):
         if pixels[index - 1] > pixels[index] and moves_left > 0:
@@ -228,7 +231,10 @@ def _add_runs(
 
 @helper
 def _unite_runs(starts: Ints, stops: Ints, bounds: Ints) -> int:
-    """Starts and stops may be sorted apart: a gap is where the next start follows the last stop."""
+    """Unite runs that overlap, and count the bounds.
+
+    Starts and stops may be sorted apart: a gap is where the next start follows the last stop.
+    """
     count = 0
     for run in range(len(starts)):
         if run == 0 or stops[run - 1] < starts[run]:
@@ -277,7 +283,7 @@ def _record(changes: Ints, count: int, column: int, pixel: int) -> int:
 
 @helper
 def _differ_from_above(bitmap: Bytes, position: int, width: int) -> int:
-    """A bit for each of the next `BLOCK` pixels, or of as many as are left."""
+    """Give a bit for each of the next `BLOCK` pixels, or of as many as are left."""
     if position + BLOCK <= len(bitmap):
         return bytes_between(bitmap, position, 0, 0) ^ bytes_between(bitmap, position - width, 0, 0)
     bits = 0
@@ -403,7 +409,7 @@ class Masks(NamedTuple):
         return cls(*map(concatenate, zip(*parts or [cls.blank(0)], strict=True)))
 
     def replaced(self, rows: np.ndarray, others: "Masks") -> "Masks":
-        """These masks, with the others in the given rows, which are in order."""
+        """Give these masks with the others in the given rows, which are in order."""
         if len(rows) in (0, len(self.size)):
             return others if len(rows) else self
         order = np.arange(len(self.size))
@@ -433,7 +439,10 @@ def expand(strings: Ragged, rows: Indices) -> rle.Bounds:
 
 
 def shared_pixels(dt: Ragged, dt_rows: Indices, gt: Ragged, gt_rows: Indices) -> Ints:
-    """The size of each pair's intersection. Each mask is decoded once if `dt_rows` is grouped."""
+    """Give the size of each pair's intersection.
+
+    Each mask is decoded once if `dt_rows` is grouped.
+    """
     distinct, gt_index = np.unique(gt_rows, return_inverse=True)
     letters = _letters(dt)
     longest = (letters.stops[dt_rows] - letters.firsts[dt_rows]).max(initial=0)
@@ -484,7 +493,10 @@ def rasterise(rings: Rings, sizes: IntGrid, crossings: Ints) -> Masks:
 
 
 def trace(strings: Ragged, row: int, height: int) -> list[np.ndarray]:
-    """Rings along a mask's pixel edges. Filled by the even-odd rule, they are the mask exactly."""
+    """Trace rings along a mask's pixel edges.
+
+    Filled by the even-odd rule, they are the mask exactly.
+    """
     pixels, starts = expand(strings, np.array([row], np.int32))
     runs = pixels[: starts[1]].reshape(-1, 2)
     start, stop = runs[runs[:, 0] < runs[:, 1]].T

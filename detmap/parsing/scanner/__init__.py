@@ -89,14 +89,17 @@ class Source:
 
     @classmethod
     def holding(cls, content: Bytes, name: str) -> "Source":
-        """UTF-8 text, without a byte order mark, that is in memory already."""
+        """Wrap UTF-8 text, without a byte order mark, that is in memory already."""
         source = cls.__new__(cls)
         source.name, source.start, source.size = name, 0, len(content)
         source.file = File.holding(content)
         return source
 
     def read(self, start: int, stop: int) -> bytes:
-        """Short reads come in runs, so the stretch around the last one is kept."""
+        """Read a range of bytes.
+
+        Short reads come in runs, so the stretch around the last one is kept.
+        """
         first, text = self._nearby
         if start < first or min(stop, self.size) > first + len(text):
             first, text = (
@@ -122,7 +125,7 @@ class Source:
         )
 
     def is_cut_short(self, code: int, start: int, window: Bytes) -> bool:
-        """Whether a fault may only mean that the window from `start` ended too soon."""
+        """Tell whether a fault may only mean that the window from `start` ended too soon."""
         length = len(window) - PADDING
         rest = window[read_fault(code)[0] : length].data
         is_at_end = len(rest) <= LONGEST_TOKEN or CUT_NUMBER.fullmatch(rest) is not None
@@ -159,7 +162,7 @@ def _is_utf8(content: bytes) -> bool:
 
 
 def _could_continue(rest: bytes) -> bool:
-    """Whether the end of a file is the beginning of a token."""
+    """Tell whether the end of a file is the beginning of a token."""
     rest = rest.rstrip()
     words = (b"true", b"false", b"null", b"NaN", b"Infinity", b"-Infinity", b"e-", b"e+")
     return CUT_NUMBER.fullmatch(rest) is not None or any(word.startswith(rest) for word in words)
@@ -190,7 +193,10 @@ class Field(NamedTuple):
 
 
 def blank_values(kind: int, count: int) -> np.ndarray:
-    """Memory is not taken until it is written, so a key that never occurs is free."""
+    """Allocate a field's values.
+
+    Memory is not taken until it is written, so a key that never occurs is free.
+    """
     shape = (count, kind - TEXT) if kind >= TEXT else (count,)
     return np.empty(shape, np.int64 if kind == INTEGER else np.float64)
 
@@ -237,7 +243,7 @@ class _Outputs:
 def read_fields(
     source: Source, first: int, kinds: Mapping[str, int], in_array: bool
 ) -> tuple[dict[str, Field], int]:
-    """The fields of the records from byte `first` on, and the position after the last."""
+    """Read the fields of the records from byte `first` on, and the position after the last."""
     length, sample = source.size - first, source.read(first, first + SAMPLE_BYTES)
     rows = int((sample.count(b"{") + 1) * SPARE_ROWS * length / max(len(sample), 1))
     rows = min(rows, length // _shortest_record(kinds) + 1)
@@ -357,11 +363,11 @@ class Document:
             size *= 4
 
     def value(self) -> Any:
-        """A small value, as Python objects."""
+        """Read a small value, as Python objects."""
         return decode(self.source.read(self.skip(), self.position), self.source.name)
 
     def keys(self) -> Iterator[str]:
-        """The keys of an object. The caller reads or skips each one's value."""
+        """Give the keys of an object. The caller reads or skips each one's value."""
         self.expect(b"{")
         if self.peek() == b"}":
             self.position += 1
@@ -387,13 +393,13 @@ class Document:
         return fields
 
     def line_fields(self, kinds: Mapping[str, int]) -> dict[str, Field]:
-        """The whole file, as JSON Lines."""
+        """Read the whole file, as JSON Lines."""
         fields, self.position = read_fields(self.source, self.source.start, kinds, in_array=False)
         return fields
 
 
 def decode(text: bytes, name: str) -> Any:
-    """Python objects from JSON text that the scanner has already checked."""
+    """Make python objects from JSON text that the scanner has already checked."""
     try:
         return json.loads(text)
     except UnicodeDecodeError as error:

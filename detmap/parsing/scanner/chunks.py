@@ -204,7 +204,7 @@ def _columns_of(slots: Slots, slot: int) -> Columns:
 
 @helper
 def _guess_record_start(data: Bytes, start: int, stop: int) -> int:
-    """The first brace from `start` that looks as if it opens a record, or `stop`."""
+    """Give the first brace from `start` that looks as if it opens a record, or `stop`."""
     previous = 0
     for position in range(stop):
         byte = load_byte(data, position)
@@ -333,7 +333,10 @@ def _accept(
 
 @helper
 def _take_slot(stream: Stream, slots: Slots, chunk: int) -> int:
-    """A free slot, or `NO_SLOT` once the loop has halted. Later chunks cannot take them all."""
+    """Give a free slot, or `NO_SLOT` once the loop has halted.
+
+    Later chunks cannot take them all.
+    """
     while chunk >= load_shared(stream.shared, RELEASED) + len(slots.in_use):
         if load_shared(stream.board, STATE) != RUNNING:
             return NO_SLOT
@@ -378,5 +381,5 @@ def read_window(file: File, position: int, window: Bytes) -> int:
 
 @kernel
 def find_value_end(data: Bytes, position: int) -> int:
-    """The position after the JSON value at `position`, or a fault."""
+    """Give the position after the JSON value at `position`, or a fault."""
     return skip_value(data, position)

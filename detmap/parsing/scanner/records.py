@@ -189,7 +189,7 @@ def _find_anchors(data: Bytes, template: Template, records: int, anchors: Ints) 
 def _count_alike(
     data: Bytes, anchors: Ints, stride: int, records: int, offset: int, model: int, length: int
 ) -> int:
-    """How many records in a row repeat the text at `model`, at `offset` from an anchor."""
+    """Count how many records in a row repeat the text at `model`, at `offset` from an anchor."""
     for done in range(0, length, HALF_BLOCK):
         compared, text, place = ~(-1 << min(length - done, HALF_BLOCK)), model + done, offset + done
         if bytes_unlike_anywhere(data, text, anchors, stride, records, place) & compared:
@@ -219,7 +219,7 @@ def _compare_texts(data: Bytes, template: Template, records: int, anchors: Ints)
 
 @rare_helper
 def read_one(data: Bytes, position: int, kind: int) -> tuple[int, int]:
-    """The position after a number, or `NOT_A_NUMBER`, and its word in `Columns.values`."""
+    """Give the position after a number, or `NOT_A_NUMBER`, and its word in `Columns.values`."""
     if kind == INTEGER:
         return read_integer(data, position)
     stop, number = read_number(data, position)
@@ -303,7 +303,7 @@ def read_batch(
 
 
 def list_of(width: int) -> int:
-    """The kind of a flat list of exactly so many numbers."""
+    """Give the kind of a flat list of exactly so many numbers."""
     return TEXT + width
 
 
@@ -351,7 +351,7 @@ def numbers_in(kind: int) -> int:
 
 @helper
 def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
-    """Whether the valid string whose text starts at `position` is this field's key."""
+    """Tell whether the valid string whose text starts at `position` is this field's key."""
     for index in range(fields[field, LENGTH] - 2):
         letter = fields[field, HEAD + (index >> 3)] >> 8 * (index & 7) & 0xFF
         unit = load_byte(data, position)
@@ -366,7 +366,7 @@ def _is_key_of(data: Bytes, position: int, fields: IntGrid, field: int) -> bool:
 
 @helper
 def _read_key(data: Bytes, position: int, schema: Schema) -> tuple[int, int]:
-    """The position of a key's value, or a fault, and the key's field."""
+    """Give the position of a key's value, or a fault, and the key's field."""
     head, tail = load_word(data, position + 1), load_word(data, position + 9)
     field = load_byte(schema.by_initials, head & INITIALS_MASK)
     likely = schema.fields[field]
@@ -395,7 +395,10 @@ def _set_step(
     target: int,
     width: int,
 ) -> None:
-    """A record with more values than `steps` has rows leaves no template."""
+    """Write a step of the template, if there is room.
+
+    A record with more values than `steps` has rows leaves no template.
+    """
     if index < len(steps):
         step = steps[index]
         step[START], step[STOP], step[ACTION] = start, stop, action

@@ -80,7 +80,7 @@ RELATIVE_ERROR, LEAST_ERROR = 2.0**-49, 2.0**-96  # see `_round_long`
 
 
 def _power_table() -> np.ndarray:
-    """The leading 64 bits of each power of ten, and the power of two that scales them."""
+    """Give the leading 64 bits of each power of ten, and the power of two that scales them."""
     rows = []
     for power in range(-WIDEST_POWER, WIDEST_POWER + 1):
         scaled = (10 ** (power + WIDEST_POWER) << 256) // 10**WIDEST_POWER
@@ -117,7 +117,7 @@ def long_digit_run(data: Bytes, start: int) -> int:
 
 @helper
 def digit_run(data: Bytes, start: int) -> int:
-    """How many digits follow. Quickest where there are fewer than eight."""
+    """Count how many digits follow. Quickest where there are fewer than eight."""
     values = load_word(data, start) ^ (ZERO * EACH_BYTE)
     others = (wrapping_add(values, (0x7F - 9) * EACH_BYTE) | values) & HIGH_BITS
     return trailing_zeros(others) >> 3 if others else long_digit_run(data, start)
@@ -133,13 +133,13 @@ def _join_digits(word: int) -> int:
 
 @helper
 def _digits_value(data: Bytes, start: int, count: int) -> int:
-    """The value of one to eight digits."""
+    """Give the value of one to eight digits."""
     return _join_digits(load_word(data, start) << (WORD_BITS - 8 * count) & DIGIT_BITS)
 
 
 @helper
 def append_digits(value: int, data: Bytes, start: int, count: int) -> int:
-    """`value` with `count` more digits, modulo 2**64."""
+    """Append `count` more digits to `value`, modulo 2**64."""
     while count > 8:
         value = wrapping_add(value * 10**8, _digits_value(data, start, 8))
         start, count = start + 8, count - 8
@@ -164,7 +164,7 @@ def _leading_zero_digits(data: Bytes, digits: Digits) -> int:
 
 @helper
 def _round_by_product(mantissa: int, power: int) -> float:
-    """Eisel and Lemire's method with one product. Gives -1 where that is not enough."""
+    """Round by Eisel and Lemire's method with one product, or give -1 where that is not enough."""
     spare_bits, row = leading_zeros(mantissa), power + WIDEST_POWER
     product = multiply_high(mantissa << spare_bits, LEADING_POWERS[row, 0])
     lower = shift_down(product, 1)  # the true value lies between this and 2 more
@@ -177,7 +177,10 @@ def _round_by_product(mantissa: int, power: int) -> float:
 
 @helper
 def _round_by_library(data: Bytes, digits: Digits, power: int) -> float:
-    """The rare hard cases. The text has no decimal point, so the locale cannot matter."""
+    """Round the rare hard cases by `strtod`.
+
+    The text has no decimal point, so the locale cannot matter.
+    """
     text = stack_bytes(DECIDING_DIGITS + 16)
     text[0], length, rest_is_zero = ZERO, 1, True
     for index in range(_leading_zero_digits(data, digits), digits.whole + digits.fraction):
@@ -200,7 +203,7 @@ def _round_by_library(data: Bytes, digits: Digits, power: int) -> float:
 
 @helper
 def nearest_double(data: Bytes, digits: Digits, exponent: int) -> float:
-    """The unsigned value of the digits, times ten to the `exponent`."""
+    """Give the unsigned value of the digits, times ten to the `exponent`."""
     mantissa = append_digits(0, data, digits.start, digits.whole)
     mantissa = append_digits(mantissa, data, digits.start + digits.whole + 1, digits.fraction)
     count, power = digits.whole + digits.fraction, exponent - digits.fraction
@@ -217,7 +220,7 @@ def nearest_double(data: Bytes, digits: Digits, exponent: int) -> float:
 
 @helper
 def read_exponent(data: Bytes, position: int) -> tuple[int, int]:
-    """The position after an optional exponent, and its value."""
+    """Give the position after an optional exponent, and its value."""
     if load_byte(data, position) | LOWER_CASE != LETTER_E:
         return position, 0
     sign = load_byte(data, position + 1)
@@ -231,7 +234,7 @@ def read_exponent(data: Bytes, position: int) -> tuple[int, int]:
 
 @helper
 def find_json_digits(data: Bytes, position: int) -> tuple[int, Digits]:
-    """The digits of a JSON number, and the position after them, or `NOT_A_NUMBER`."""
+    """Give the digits of a JSON number, and the position after them, or `NOT_A_NUMBER`."""
     start = position
     if load_byte(data, position) == MINUS:
         start += 1
@@ -249,7 +252,7 @@ def find_json_digits(data: Bytes, position: int) -> tuple[int, Digits]:
 
 @helper
 def _below_one(data: Bytes, start: int, count: int) -> float:
-    """The value of `count` digits after a point, or -1 if it is hard to round."""
+    """Give the value of `count` digits after a point, or -1 if it is hard to round."""
     zeros = trailing_zeros(~(bytes_between(data, start, ZERO, ZERO) & NEAR_BITS))
     if zeros >= count:
         return 0.0
@@ -261,7 +264,7 @@ def _below_one(data: Bytes, start: int, count: int) -> float:
 
 @helper
 def read_number(data: Bytes, position: int) -> tuple[int, float]:
-    """The position after a JSON number, or `NOT_A_NUMBER`, and its value.
+    """Give the position after a JSON number, or `NOT_A_NUMBER`, and its value.
 
     Nearly every number is a plain decimal such as 396.12. With its digits padded to one length,
     it takes the same few instructions however long it is.
@@ -296,7 +299,7 @@ def _read_any_number(data: Bytes, position: int) -> tuple[int, float]:
 
 @helper
 def read_integer(data: Bytes, position: int) -> tuple[int, int]:
-    """As `read_number`, for a number such as 11 or 11.0 that surely fits 64 bits."""
+    """Read as `read_number` does, for a number such as 11 or 11.0 that surely fits 64 bits."""
     count = digit_run(data, position)
     following = load_byte(data, position + count)
     is_last = following in (COMMA, CLOSE_OBJECT)
@@ -345,7 +348,7 @@ def _lengths(spans: Spans, first: int) -> Words:
 
 @helper
 def _digits_at(data: Bytes, spans: Spans, first: int, offset: int) -> Words:
-    """Eight bytes of each of four numbers, in which a digit has become its value."""
+    """Load eight bytes of each of four numbers, in which a digit has become its value."""
     text = load_text(data, spans.anchors, first * spans.stride, spans.stride, spans.lead + offset)
     return text ^ (ZERO * EACH_BYTE)
 
@@ -411,7 +414,7 @@ def _stage_tails(data: Bytes, spans: Spans, first: int, stage: Ints) -> int:
 
 @helper
 def _round_long(heads: Doubles, scales: Doubles, tails: Doubles) -> tuple[Doubles, Doubles]:
-    """Bounds on `(head + tail) / scale`, rounded. Where they are equal, so is the exact quotient.
+    """Bound `(head + tail) / scale`, rounded. Where the bounds are equal, so is the exact quotient.
 
     A rough quotient is cut so short that its remainder is exact, which needs no fused multiply and
     add. The correction that follows from the remainder and the tail has eight roundings at most,
@@ -478,12 +481,12 @@ INVALID, TOO_DEEP, NOT_A_RECORD, CAUSES = range(4)
 
 @helper
 def fault(position: int, cause: int) -> int:
-    """A syntax error as a negative number, since kernels cannot raise."""
+    """Encode a syntax error as a negative number, since kernels cannot raise."""
     return ~(position * CAUSES + cause)
 
 
 def read_fault(code: int) -> tuple[int, int]:
-    """The position and the cause of a fault."""
+    """Give the position and the cause of a fault."""
     return divmod(~code, CAUSES)
 
 
@@ -518,7 +521,7 @@ def skip_space(data: Bytes, position: int) -> int:
 
 @helper
 def read_escape(data: Bytes, position: int) -> tuple[int, int]:
-    """The position after the escape whose backslash is at `position`, and its code unit."""
+    """Give the position after the escape whose backslash is at `position`, and its code unit."""
     letter = load_byte(data, position + 1)
     if letter != LETTER_U:
         meaning = int(np.int64(ESCAPED[letter]))

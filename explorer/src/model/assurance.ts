@@ -1,4 +1,4 @@
-/** How likely precision and recall are to meet their targets on new images, as in assurance.py. */
+/** How likely precision and recall are to meet their targets on new images, as in tuning.py. */
 
 import { rowsIn } from "./counting";
 import type { Data, Model } from "./data";

@@ -132,7 +132,7 @@ interface Packed {
   planes: string;
 }
 
-/** The inverse of `pack` in packing.py. */
+/** The inverse of `pack` in page.py. */
 async function unpack({ dtype, planes }: Packed): Promise<unknown> {
   const text = atob(planes);
   const deflated = new Uint8Array(text.length);
