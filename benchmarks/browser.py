@@ -1,6 +1,6 @@
-"""Headless browsers, for the report's tests and for the picture in the docs.
+"""Headless browsers, for the report's tests and timings, and for the picture in the docs.
 
-`python -m tests.support.browser` draws docs/report.png again.
+`python -m benchmarks.browser` draws docs/report.png again.
 """
 
 import contextlib

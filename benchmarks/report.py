@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.browser import start
 from benchmarks.workloads import COCO, DEFAULT_DATA, cached, write_coco
-from tests.support.browser import start
 
 RUNS = 3
 # Each is one click from the one before. "any" keeps all 500,000 detections.

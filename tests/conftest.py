@@ -91,8 +91,6 @@ def torch():
 @pytest.fixture
 def tiny_tasks(monkeypatch):
     """Cut even a small set into many tasks, bins and batches, so that threads really share it."""
-    from detmap.native import threads
-
     sizes = {
         "parsing.scanner": {"CHUNK_BYTES": 1500},
         "native.threads": {"ROWS_PER_TASK": 16},
@@ -109,4 +107,3 @@ def tiny_tasks(monkeypatch):
     for module, constants in sizes.items():
         for name, size in constants.items():
             monkeypatch.setattr(f"detmap.{module}.{name}", size)
-    monkeypatch.setattr(threads.chunk_ranges, "__defaults__", (16,))

@@ -249,7 +249,12 @@ def test_planted_errors_are_found_with_a_real_detector(shared):
         average_precision_score(each.is_wrong, audit_of(each.scene).image_suspicion)
         for each in trials
     ]
-    assert np.mean(figures) >= 0.3
+    rng = np.random.default_rng(0)
+    by_chance = [
+        average_precision_score(each.is_wrong, rng.random(len(each.is_wrong)))
+        for each in trials * 20
+    ]
+    assert np.mean(figures) >= max(0.33, 1.4 * np.mean(by_chance))
 
 
 @pytest.mark.filterwarnings("error", "ignore::detmap.DetmapWarning")

@@ -1,13 +1,11 @@
 import csv
-import gc
 import json
-import weakref
+import tracemalloc
 
 import pytest
 
 import detmap
-from detmap import api
-from detmap.pipeline import read_side
+from tests.support.oracles import random_coco
 
 
 @pytest.fixture
@@ -35,25 +33,39 @@ def test_two_models_rank_as_they_compare_and_more_widen_the_intervals(paths):
     )
 
 
-def test_the_ground_truth_is_read_once_and_one_model_is_held_at_a_time(paths, monkeypatch):
-    read, evaluate_dataset, sides, held = read_side, api.evaluate_dataset, [], []
+def test_the_ground_truth_is_read_once(paths):
+    class Counted(dict):
+        reads = 0
 
-    def counting_read(source, side, options):
-        sides.append(side)
-        gc.collect(1)
-        assert not any(dataset() for dataset in held)
-        return read(source, side, options)
+        def get(self, key, *default):
+            Counted.reads += key == "bbox"
+            return super().get(key, *default)
 
-    def watching(dataset, *arguments):
-        evaluation = evaluate_dataset(dataset, *arguments)
-        held.append(weakref.ref(evaluation.scoring.dataset))
-        return evaluation
+    gt = json.loads(paths[0].read_text())
+    gt["annotations"][0] = Counted(gt["annotations"][0])
+    detmap.evaluate(gt, paths[1])
+    for_one_model = Counted.reads
+    detmap.rank(gt, paths[1:], resamples=4)
+    assert Counted.reads == 2 * for_one_model > 0
 
-    for module in ("detmap.pipeline", "detmap.api.models"):
-        monkeypatch.setattr(f"{module}.read_side", counting_read)
-    monkeypatch.setattr("detmap.api.models.evaluate_dataset", watching)
-    detmap.rank(paths[0], paths[1:], resamples=4)
-    assert (sides, len(held)) == (["gt", "dt", "dt", "dt"], 3)
+
+def test_memory_does_not_grow_with_the_number_of_models(tmp_path):
+    gt, dt = random_coco(0, images=100, objects=500, detections=20_000)
+    models = [tmp_path / f"{number}.json" for number in range(8)]
+    for model in models:
+        model.write_text(json.dumps(dt))
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            detmap.rank(gt, models[:count], resamples=4, threads=1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(2)  # what is loaded or kept once
+    one_model = 48 * len(dt)  # the bytes of its columns alone
+    assert peak(8) < peak(2) + 2 * one_model
 
 
 def test_the_command_and_its_outputs(cli, paths, tmp_path):

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 import pytest
 
+import detmap
 from benchmarks import coverage, videos
 from benchmarks.populations import Detector, Population
 from benchmarks.videos import Footage
 from detmap.analysis.compare import compare_scorings
 from detmap.analysis.intervals import Resampling
-from detmap.analysis.thresholds import tuning
 from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import Units
 from detmap.native import use_threads
@@ -28,6 +28,11 @@ def cheap(monkeypatch):
 @functools.cache
 def population(classes):
     return Population(10_000, classes)
+
+
+def most_parted(trials):
+    """The stated 5% and two standard errors of so many trials, and never above 10%."""
+    return min(0.05 + 2 * np.sqrt(0.05 * 0.95 / trials), 0.1)
 
 
 def equal_models(classes, mistake):
@@ -51,12 +56,16 @@ def test_intervals_cover_the_mean_of_sets_of_that_size(classes, images, trials):
     [
         (80, "false alarms in any class", 50, 40),  # for the bias of rare classes
         (80, "false alarms", 500, 20),  # and of the others
-        *heavy((80, "noisy scores", 200, 100), (5, "false alarms", 50, 200)),
+        *heavy(
+            (80, "false alarms in any class", 50, 600),
+            (80, "noisy scores", 200, 300),
+            (5, "false alarms", 50, 1000),
+        ),
     ],
 )
 def test_equal_models_with_different_mistakes_are_seldom_parted(classes, mistake, images, trials):
     found = coverage.verdicts(population(classes), *equal_models(classes, mistake), images, trials)
-    assert found.parted <= 0.1 and found.classes_wrong <= 0.05
+    assert found.parted <= most_parted(trials) and found.classes_wrong <= 0.05
 
 
 @pytest.mark.parametrize(("seed", "trials"), [(0, 5), *heavy((1, 40))])
@@ -76,7 +85,7 @@ def test_a_drop_is_mostly_found_on_500_images_and_equal_models_classes_stay_toge
     target = world.truth(a).summary.map - coverage.DROP
     b = world.with_map(target, lambda share: Detector(1, missed=share), 0.1)
     assert coverage.verdicts(world, a, b, 500, 150).worse >= 0.6
-    assert coverage.verdicts(world, a, world.detect(Detector(1)), 500, 100).any_class_parted <= 0.1
+    assert coverage.verdicts(world, a, world.detect(Detector(1)), 500, 100).any_class_parted <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -92,8 +101,8 @@ def test_a_drop_is_mostly_found_on_500_images_and_equal_models_classes_stay_toge
 )
 def test_intervals_and_verdicts_hold_on_videos(name, trials):
     found = coverage.on_footage(coverage.FOOTAGE[name], trials)
-    assert max(found.parted, found.any_class_parted, found.recall_parted) <= 0.1
-    assert found.covered >= 0.88
+    assert max(found.parted, found.any_class_parted, found.recall_parted) <= most_parted(trials)
+    assert found.covered >= 0.9
 
 
 @pytest.mark.heavy
@@ -108,7 +117,7 @@ def test_the_steps_of_an_eleven_point_ap_do_not_swamp_an_interval(monkeypatch):
             ).difference
         )
     value, low, high = np.transpose(found)
-    assert np.mean((low > 0) | (high < 0)) <= 0.1
+    assert np.mean((low > 0) | (high < 0)) <= most_parted(100)
     assert np.median(high - low) < 1.5 * 2 * 1.96 * value.std()
 
 
@@ -148,16 +157,26 @@ def test_an_assured_threshold_is_met_that_often_and_a_plain_one_as_stated(target
     assert met >= 0.9 and stated >= 0.95
 
 
-@pytest.mark.parametrize("best_precision", [0.88, 0.9, 0.92, 0.94])
+@pytest.mark.parametrize("best_precision", [0.9, *heavy(0.88, 0.92, 0.94)])
 def test_a_flat_curve_near_the_target_seldom_gives_a_threshold_that_fails(best_precision):
     """Here a threshold is offered mostly by luck, so what must be rare is offering a bad one."""
-    rng, image = np.random.default_rng(0), np.arange(400, dtype=np.int32) // 4
-    goal, failures = Goal(min_precision=0.9, assurance=0.95), 0
-    one_fold = tuning.Folds(np.arange(100), np.zeros(100, np.int64), 1)
+    rng, failures = np.random.default_rng(0), 0
+    boxes = np.array([[20.0 * place, 0, 10, 10] for place in range(4)])
+    objects = [
+        {"id": 1 + row, "image_id": row // 4, "category_id": 1, "bbox": boxes[row % 4].tolist()}
+        for row in range(400)
+    ]
+    gt = {"images": [{"id": each} for each in range(100)], "annotations": objects}
     for _ in range(150):
         scores = rng.random((2, 400))
         is_tp = rng.random((2, 400)) < best_precision * np.minimum(1, scores / 0.3)
-        sample = tuning._Sample(scores[0], is_tp[0], image, image)
-        threshold = tuning._choose(goal, sample, one_fold)[0]
+        dt = [
+            each | {"score": score} | ({} if is_true else {"bbox": [0, 50, 10, 10]})
+            for each, score, is_true in zip(objects, scores[0], is_tp[0], strict=True)
+        ]
+        chosen = detmap.evaluate(gt, dt, iou=0.5).thresholds(
+            min_precision=0.9, assurance=0.95, folds=0, group_by="image"
+        )
+        threshold = chosen.overall.threshold
         failures += not np.isnan(threshold) and is_tp[1, scores[1] >= threshold].mean() < 0.9
     assert failures <= 0.05 * 150

@@ -56,4 +56,4 @@ def test_intervals_hold_the_expected_figure_and_equal_models_are_not_told_apart(
     least = LEVEL - 2 * np.sqrt(LEVEL * (1 - LEVEL) / TRIALS)
     assert coverage(bounds, np.mean(values)) >= least
     assert coverage(differences, 0) >= least
-    assert np.diff(bounds).mean() < 8 * np.std(values)  # an exact interval is 3.3 wide
+    assert np.diff(bounds).mean() < 4.5 * np.std(values)  # 3.3 if the variance were known

@@ -5,7 +5,9 @@ import json
 import pytest
 
 import detmap
+from detmap.config import read_config
 from detmap.display import TextTable, markdown
+from tests.conftest import FIXTURES
 
 
 @pytest.fixture
@@ -35,6 +37,13 @@ def test_a_config_gives_what_its_flags_would_and_flags_win(cli, pair, tmp_path):
     assert (run.status, run.json) == (0, cli("eval", *pair, *flags, "--min-score", 0.5).json)
     assert detmap.evaluate(*pair, config=config, min_score=0.5).to_dict() == run.json
     assert detmap.compare(*pair, pair[1], config=config).to_dict()["resamples"] == 7
+
+
+def test_a_config_of_version_1_gives_the_figure_that_it_gave(cli, pair):
+    config = FIXTURES / "config-v1.toml"
+    run = cli("eval", *pair, "--config", config, "--json")
+    assert (run.status, run.json["map"]) == (0, 0.7574613489027311)
+    assert read_config(config)["score_position"] == "last"
 
 
 def test_a_config_derives_a_protocol(cli, pair, tmp_path):

@@ -81,3 +81,8 @@ def test_every_import_by_name_is_known_here():
 def test_no_test_module_is_imported():
     used = set().union(*imports("tests").values())
     assert [name for name in used if name.rpartition(".")[2].startswith("test_")] == []
+
+
+def test_the_benchmarks_import_nothing_from_the_tests():
+    sources = {name: path.read_bytes() for name, path in modules("benchmarks").items()}
+    assert [name for name in sources if re.search(rb"(from|import) tests\b", sources[name])] == []

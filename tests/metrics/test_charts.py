@@ -19,7 +19,7 @@ def line_chart(lines):
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda: line_chart([charts.Curve([0, 1], [1, 0], name) for name in NAMES]),
+        lambda: line_chart([charts.Line([0, 1], [1, 0], name) for name in NAMES]),
         lambda: charts.confusion(np.eye(5, dtype=int), NAMES),
         lambda: charts.bars(NAMES, {"AP": [0.5, np.nan, -0.1, 0, 1]}, title="T", x_label="x"),
     ],
@@ -33,7 +33,7 @@ def test_names_stay_text_and_settings_stay_unchanged(draw, tmp_path):
 
 
 def test_the_extension_chooses_the_format(tmp_path):
-    figure = line_chart([charts.Curve([0, 1], [1, 0])])
+    figure = line_chart([charts.Line([0, 1], [1, 0])])
     for name, magic in {"a.PNG": b"\x89PNG", "a.pdf": b"%PDF"}.items():
         charts.save(figure, tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(magic)
@@ -45,7 +45,7 @@ def test_the_extension_chooses_the_format(tmp_path):
 
 def test_a_long_curve_is_thinned_but_keeps_its_cliff():
     x = np.linspace(0, 1, 200_000)
-    (line,) = line_chart([charts.Curve(x, (x < 0.3) * 1.0)]).axes[0].lines
+    (line,) = line_chart([charts.Line(x, (x < 0.3) * 1.0)]).axes[0].lines
     assert len(line.get_xdata()) <= charts.MAX_CURVE_POINTS + 2
     np.testing.assert_array_equal(np.interp(x, *line.get_data()), x < 0.3)
 

@@ -21,7 +21,7 @@ def write(tmp_path):
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
 def browser(request, tmp_path_factory):
     pytest.importorskip("selenium")
-    from tests.support import browser
+    from benchmarks import browser
 
     if None in browser.programs(request.param):
         pytest.skip(f"{request.param} and its driver are not on PATH")

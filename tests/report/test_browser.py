@@ -58,7 +58,7 @@ def total(page):
 @pytest.mark.parametrize("when", ["{}", "addEventListener('hashchange', () => {{ {} }})"])
 def test_any_error_of_a_page_fails_the_test(page, tmp_path, fault, when):
     """While it loads, and at a later step."""
-    from tests.support.browser import PageError
+    from benchmarks.browser import PageError
 
     if (page.driver.name, when) == ("firefox", "{}") and "Image" in fault:
         pytest.skip("Firefox does not tell of what the policy blocks while a page loads")

@@ -9,8 +9,11 @@ import pytest
 
 import detmap
 from detmap.analysis.audit import odds
+from detmap.analysis.errors.tide import Kind
 from detmap.analysis.plots import MATRIX_CLASSES, matrix_excerpt
 from detmap.report.names import short_names
+from detmap.report.rows import Status
+from tests.conftest import ROOT
 from tests.support.report_data import (
     HOSTILE_NAMES,
     Written,
@@ -263,3 +266,13 @@ def test_the_command(cli, sample, tmp_path):
         cli(*words, "--picture-budget", 0.05).out.split()
     )
     assert "cannot write" in cli(*words, "-o", tmp_path / "absent" / "out.html").err
+
+
+def test_the_script_numbers_each_status_as_python_does():
+    source = (ROOT / "explorer/src/model/outcomes.ts").read_text()
+    listed = source.partition("const Status = {")[2].partition("}")[0]
+    theirs = {name.upper(): int(number) for name, number in re.findall(r"(\w+): (\d+)", listed)}
+    ours = {each.name.replace("_", ""): each.value for each in (*Kind, *Status)}
+    assert {name: ours[name] for name in ours.keys() - {"UNTYPED", "UNDETECTED"}} == {
+        name: theirs[name] for name in theirs.keys() - {"FOUNDBELOW"}
+    }
