@@ -13,6 +13,7 @@ Rules for a kernel:
 - Indices are never negative: they do not count from the end.
 - Keep bit patterns in `int64`, since Numba turns `uint64` mixed with `int64` into a float.
 - Read only constants (upper-case globals) from outside, and give arrays among them a dtype.
+- Import no package but NumPy at the top of its module, since the build of a wheel has no other.
 - Write `not flag`, never `~flag`, which in Python is a number.
 - Do without `:=`, whose type Numba may fail to infer.
 

@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 
 import detmap
 from detmap import challenges, cli, formats, geometry, keywords
@@ -86,3 +88,16 @@ def test_no_test_module_is_imported():
 def test_the_benchmarks_import_nothing_from_the_tests():
     sources = {name: path.read_bytes() for name, path in modules("benchmarks").items()}
     assert [name for name in sources if re.search(rb"(from|import) tests\b", sources[name])] == []
+
+
+def test_modules_with_kernels_need_only_what_the_build_of_a_wheel_has():
+    code = (
+        "import importlib, sys, numpy\n"
+        "from detmap.native.compiler import kernel_modules\n"
+        "before = set(sys.modules)\n"
+        "list(map(importlib.import_module, kernel_modules()))\n"
+        "loaded = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
+        "print(*loaded - sys.stdlib_module_names - {'numpy'})"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert printed.split() == ["detmap"]
