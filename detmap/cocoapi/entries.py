@@ -172,7 +172,7 @@ class EntryColumns:
         }
 
     def counted_objects(self) -> IntGrid:
-        """Count how many objects recall counts, by size range and cell."""
+        """Count the objects that recall needs, by size range and cell."""
         cells = len(self.image_ids)
         return np.array([np.bincount(self.gt_cells[row], minlength=cells) for row in self.counted])
 

@@ -601,7 +601,7 @@ class Ranking:
 
 
 def count_objects(labels: Indices, counted: Iterable[Flags], class_count: int) -> IntGrid:
-    """Count how many objects recall counts, per size range and class."""
+    """Count the objects that recall needs, per size range and class."""
     labels, by_size = np.ascontiguousarray(labels, np.int32), [*map(np.ascontiguousarray, counted)]
     counts = np.zeros((len(by_size), class_count), np.int64)
     for flags, size_counts in zip(by_size, counts, strict=True):

@@ -272,7 +272,7 @@ def read_sigmas(given: Any) -> Floats:
 
 
 def pose_width(sigmas: Any) -> int:
-    """Count how many numbers a COCO record's pose should have."""
+    """Say how many numbers a COCO record's pose should have."""
     return 3 * min(len(read_sigmas(sigmas)), MAX_KEYPOINTS)
 
 

@@ -78,7 +78,7 @@ class MeanIoU:
         return self
 
     def compute(self) -> dict[str, Any]:
-        """Give the figures.
+        """Give the figures of all the maps so far.
 
         They are `miou`, `pixel_accuracy`, `mean_accuracy`, `frequency_weighted_iou` and
         `per_class`.

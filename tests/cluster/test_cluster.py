@@ -254,6 +254,7 @@ def test_a_worker_that_is_paused_for_memory_gives_an_error(client, tmp_path, mon
 
     monkeypatch.setattr("detmap.cluster.graph.PATIENCE_SECONDS", 0.2)
     gt, dt = random_coco(0)
+    client.wait_for_workers(2)  # one that was killed may still be starting
     client.run(pause_at, 1e-9)
     try:
         with pytest.raises(detmap.InputError, match="run out of memory"):

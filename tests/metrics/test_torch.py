@@ -1,25 +1,14 @@
 """Checks against torchmetrics and real networks, which download their weights."""
 
-import argparse
-import json
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
 from detmap import InputError, metrics
-from detmap.cli import metrics as command
 
 pytestmark = pytest.mark.heavy
 RESNET = "timm/resnet18.a1_in1k"
-
-
-def run(arguments):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    parser.set_defaults(applied={}, writes_stdout=False)  # as `main` does
-    return command.run(parser.parse_args(arguments))
 
 
 def test_is_fid_and_kid_agree_with_torchmetrics(torch):
@@ -78,7 +67,7 @@ def test_perplexity_agrees_with_distilgpt2s_own_loss(torch):
     assert_allclose(meter.compute(), expected, 1e-4)
 
 
-def test_folders_go_through_the_named_timm_model(torch, tmp_path, capsys):
+def test_folders_go_through_the_named_timm_model(torch, tmp_path, cli):
     timm = pytest.importorskip("timm")
     pixels = np.random.default_rng(0).integers(0, 256, (2, 3, 224, 224, 3), dtype=np.uint8)
     pixels[1] //= 3
@@ -100,10 +89,12 @@ def test_folders_go_through_the_named_timm_model(torch, tmp_path, capsys):
     assert_allclose(found.probabilities, probabilities, atol=1e-5)
 
     saved, options = str(tmp_path / "a.npz"), ["--model", RESNET, "--device", "cpu"]
-    assert run(["features", str(tmp_path / "a"), "-o", saved, *options]) == 0
-    assert f"{RESNET}. Figures compare only under the same weights" in capsys.readouterr().out
-    assert run(["kid", saved, str(tmp_path / "b"), "--json", *options]) == 0
-    document = json.loads(capsys.readouterr().out)
+    run = cli("metrics", "features", tmp_path / "a", "-o", saved, *options)
+    assert run.status == 0
+    assert f"{RESNET}. Figures compare only under the same weights" in run.out
+    run = cli("metrics", "kid", saved, tmp_path / "b", "--json", *options)
+    assert run.status == 0
+    document = run.json
     assert document["network"] == RESNET
     assert_allclose(document["kid"], metrics.kid(expected[:3], expected[3:]).mean, 1e-3)
 

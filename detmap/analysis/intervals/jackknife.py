@@ -84,7 +84,7 @@ class Splits:
         return (self.group_count / (self.group_count - 1)) ** (1 / 3) - 1
 
     def inflation(self, class_units: Ints) -> Floats:
-        """Count how many times too large the jackknife's variance is, for a class in so many units.
+        """Find how many times too large the jackknife's variance is, for a class in so many units.
 
         A random quarter may hold most of a small class, which moves its AP by more than a quarter
         would. To first order that adds 4 / 3n to the variance of a mean of n values.
