@@ -17,7 +17,8 @@ from detmap.rates import Sweep, ratio
 #
 # Miss rate against false positives per image (FPPI), which is detection's ROC curve.
 
-REFERENCE_FPPI = 10.0 ** (np.arange(-8, 1) / 4)  # the Caltech pedestrian benchmark's nine
+# The Caltech pedestrian benchmark's nine. With AVX-512, NumPy 1.26's power puts one just under 0.1.
+REFERENCE_FPPI = np.array([10.0 ** (exponent / 4) for exponent in range(-8, 1)])
 SMALLEST_MISS_RATE = 1e-10  # keeps the logarithm finite
 
 

@@ -244,3 +244,14 @@ def test_choosing_classes_changes_no_type_and_no_cost(sample, result):
     assert cars.missing_labels == [e for e in everything.missing_labels if e.predicted == "car"]
     assert cars.confusion.cells == [cell for cell in everything.confusion.cells if "car" in cell]
     assert str(cars).startswith(f"coco, bbox, IoU 0.5: AP50 {cars.class_ap['car']:.3f}")
+
+
+def test_a_budget_of_false_positives_that_is_met_exactly_counts():
+    """One false positive in ten images is within 0.1 per image."""
+    box, far = [0, 0, 10, 10], [50, 50, 60, 60]
+    gt = [{"boxes": [box], "labels": [1]}] * 10
+    dt = [{"boxes": [box], "labels": [1], "scores": [0.5]}] * 9
+    dt.append({"boxes": [far], "labels": [1], "scores": [0.9]})
+    references = detmap.evaluate(gt, dt).miss_rate().references
+    assert [each.miss_rate for each in references] == [1] * 4 + [0.1] * 5
+    assert references[4].fppi == 0.1
