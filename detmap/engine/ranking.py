@@ -111,7 +111,7 @@ class Choice(NamedTuple):
         )
 
 
-class _Columns(NamedTuple):
+class _MatchColumns(NamedTuple):
     """Columns of `Matches`."""
 
     tie_order: Indices  # the rows, in the order that breaks ties
@@ -164,7 +164,7 @@ def order_in_bins(
     count, scores = len(matches.by_image.rows), matches.scores
     order = np.arange(count, dtype=np.int32) if matches.ties_by_row else matches.by_image.rows
     columns = matches.label, scores, matches.rank_in_image, matches.hit, matches.ignored
-    detections = _Columns(order, *columns)
+    detections = _MatchColumns(order, *columns)
     bands = _Bands(
         offsets(1 + objects // OBJECTS_PER_BIN),
         np.empty(2, np.int64),
@@ -196,7 +196,9 @@ def order_in_bins(
     return _sort_bins(detections, choice, bands, entries)
 
 
-def _sort_bins(detections: _Columns, choice: Choice, bands: _Bands, entries: _Entries) -> Order:
+def _sort_bins(
+    detections: _MatchColumns, choice: Choice, bands: _Bands, entries: _Entries
+) -> Order:
     counts = entries.to_sort[:, :-1].sum(axis=0, dtype=np.int64)
     bin_starts = offsets(counts + (len(choice.caps) > 0))
     total, largest = int(bin_starts[-1]), int(counts.max(initial=0))
@@ -250,7 +252,7 @@ def _choose_bands(scores: Floats, bands: _Bands) -> None:
 
 @helper
 def _tag_block(
-    detections: _Columns, choice: Choice, rows: Indices, room: _SplitScratch, tags: Indices
+    detections: _MatchColumns, choice: Choice, rows: Indices, room: _SplitScratch, tags: Indices
 ) -> None:
     """Tag a block's rows.
 
@@ -288,7 +290,12 @@ def _tag_block(
 
 @helper
 def _place_block(
-    detections: _Columns, bands: _Bands, rows: Indices, tags: Indices, keys: Ints, bins: Indices
+    detections: _MatchColumns,
+    bands: _Bands,
+    rows: Indices,
+    tags: Indices,
+    keys: Ints,
+    bins: Indices,
 ) -> None:
     """Find the key and the bin of each row. One that counts nowhere goes after the last bin."""
     lowest, shift, no_bin = (
@@ -311,7 +318,7 @@ def _place_block(
 
 @kernel
 def _split_by_bin(
-    detections: _Columns,
+    detections: _MatchColumns,
     choice: Choice,
     bands: _Bands,
     entries: _Entries,
@@ -418,7 +425,7 @@ def _words_for(tallies: int) -> int:
 
 @kernel
 def _sort_bin(
-    detections: _Columns,
+    detections: _MatchColumns,
     entries: _Entries,
     bin_starts: Ints,
     order: Order,

@@ -50,7 +50,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     return read_sheet(sheet, name, side, options)
 
 
-class _Places(NamedTuple):
+class _RowShapes(NamedTuple):
     """What the rows say of their objects' places."""
 
     layout: list[str]  # the roles that these columns would otherwise have
@@ -94,7 +94,7 @@ def read_sheet(
     return Annotations(origin, images, classes, table, found.normalized, notes=notes)
 
 
-def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Places:
+def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _RowShapes:
     layout, box_format, numbers = columns.boxes()
     if layout[0] in ("x", "cx"):
         refuse_3d_boxes(columns.sheet, columns.source)
@@ -106,7 +106,7 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Places:
             f"{option(f'{side}_boxes', 'xywh')}."
         )
     outlines = _outlines(columns, layout, numbers, normalized)
-    return _Places(
+    return _RowShapes(
         layout=layout,
         columns=[columns.roles[role] for role in layout if role in columns.roles],
         numbers=numbers,
@@ -117,10 +117,10 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _Places:
     )
 
 
-def _cuboids(columns: ColumnsByRole) -> _Places:
+def _cuboids(columns: ColumnsByRole) -> _RowShapes:
     used, cuboids = cuboid_columns(columns.sheet, columns.source)
     boxes = np.full((len(cuboids), 4), np.nan)  # the geometry fills these in
-    return _Places(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
+    return _RowShapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
 
 
 def _open(source: Any, side: Side) -> tuple[str, Sheet]:
