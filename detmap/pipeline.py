@@ -460,6 +460,3 @@ def recorded_options(options: Options) -> dict[str, Any]:
         else:
             record[name] = True if OPTIONS[name].default is False else float(value)
     return record
-
-
-OF_UNSHARED_CLASSES = ("classes-never-predicted", "unknown-classes")  # warnings

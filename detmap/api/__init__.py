@@ -10,7 +10,6 @@ from detmap.keywords import LEFT_OUT, Keywords
 from detmap.native.calling import open_compiled_kernels
 from detmap.options import Options, public_function
 from detmap.pipeline import (
-    OF_UNSHARED_CLASSES,
     Evaluation,
     apply_edits,
     apply_selection,
@@ -87,7 +86,6 @@ def evaluate_dataset(
     # Before classes are left out, since a mistake in their names makes them look unshared.
     warnings = find_warnings(unfiltered, scoring, options, **checking)
     if options.shared_classes:
-        warnings = [each for each in warnings if each.code not in OF_UNSHARED_CLASSES]
         shared = classes_on_both_sides(dataset) if shared is None else shared
         kept, applied[LEFT_OUT] = split_classes(unfiltered, options.only_classes, shared)
         options = options._replace(only_classes=kept)

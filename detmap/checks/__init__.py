@@ -54,6 +54,7 @@ OF_DETECTIONS = (
     detections.inverted_scores,
 )
 THOROUGH = (coordinates.outside_images, labels.repeated_objects)
+OF_UNSHARED_CLASSES = (detections.NEVER_PREDICTED, "unknown-classes")  # codes
 OF_MISREAD_BOXES = (coordinates.negative_sizes, coordinates.outside_images)
 
 
@@ -93,4 +94,6 @@ def find_warnings(
     if are_images_chosen:
         confirmed.add(UNLABELLED_IMAGES)
     notes = [note for note in unfiltered.notes if note.code not in confirmed]
+    if options.shared_classes:  # the caller is leaving those classes out
+        others = [each for each in others if each.code not in OF_UNSHARED_CLASSES]
     return [*causes, *notes, *scoring.warnings, *others]

@@ -36,7 +36,7 @@ from detmap.formats import shards
 from detmap.native import FloatGrid
 from detmap.native.arguments import release_blocks
 from detmap.options import Options
-from detmap.pipeline import OF_UNSHARED_CLASSES, read_side, with_stated_sigmas
+from detmap.pipeline import read_side, with_stated_sigmas
 from detmap.run import Run, current_run, note_input
 from detmap.utils import InputError, InputWarning, import_extra
 from detmap.utils.progress import track
@@ -53,7 +53,7 @@ def _bytes_of(table: Table) -> int:
 
 
 def _on_worker(is_command: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a task, and return the memory kept for reuse: Dask counts it, but cannot spill it."""
+    """Run a task, and free the memory kept for reuse: Dask counts it, but cannot spill it."""
     try:
         with Run(threads=1, is_command=is_command):  # Dask runs a task on each of its threads
             return function(*arguments)
@@ -141,7 +141,7 @@ def run_on_cluster(
     detections = np.sum([each.detections for each in totals], axis=0)
     names = plan.classes.display_names()
     counts = DatasetCounts(int(plan.kept_images.sum()), names, objects[0], detections)
-    return BaseResult(protocol, summary, counts, curves_for, _warnings(plan, totals, options))
+    return BaseResult(protocol, summary, counts, curves_for, _warnings(plan, totals))
 
 
 def _read(
@@ -217,7 +217,7 @@ def _look_up(curves: dict[Any, Curves], specs: Sequence[CurveSpec]) -> list[Curv
     return [curves[spec[:2]] for spec in specs]
 
 
-def _warnings(plan: Plan, totals: list[BlockTotals], options: Options) -> list[InputWarning]:
+def _warnings(plan: Plan, totals: list[BlockTotals]) -> list[InputWarning]:
     """Give each code once, from the first block that gave it, with that block's counts."""
     ids, starts = plan.dataset.images.ids, plan.block_starts
     first_of: dict[str, InputWarning] = {}
@@ -227,5 +227,4 @@ def _warnings(plan: Plan, totals: list[BlockTotals], options: Options) -> list[I
                 span = f"{ids[starts[block]]!r} to {ids[starts[block + 1] - 1]!r}"
                 message = f"Among the images {span}: {message}"
             first_of.setdefault(code, InputWarning(code, message))
-    found = [*first_of.values(), *(n for n in plan.dataset.notes if n.code not in first_of)]
-    return [w for w in found if not (options.shared_classes and w.code in OF_UNSHARED_CLASSES)]
+    return [*first_of.values(), *(n for n in plan.dataset.notes if n.code not in first_of)]

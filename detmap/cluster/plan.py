@@ -191,7 +191,8 @@ def make_plan(
 
 def for_workers(options: Options) -> Options:
     """Keep the options that workers apply, with no path of a file that only the client sees."""
-    own = {name: getattr(options, name) for name in ("dt_boxes", "min_score", "nms")}
+    names = ("dt_boxes", "min_score", "nms", "shared_classes")  # the last is for their checks
+    own = {name: getattr(options, name) for name in names}
     if options.sigmas is not None and geometry(options.protocol.iou_type).is_pose:
         from detmap.geometry.keypoints import read_sigmas
 

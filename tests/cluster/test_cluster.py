@@ -109,6 +109,14 @@ def test_options_that_edit_the_data(client, tmp_path, options):
     assert found.map != detmap.evaluate(gt, folder, protocol=found.protocol).map
 
 
+def test_shared_classes_silence_the_warning_of_unknown_ones(client, tmp_path):
+    gt, dt = busy_set(22)
+    folder = write_shards(tmp_path / "dt", [*dt, dt[0] | {"category_id": 777}])
+    for shared in (False, True):
+        for result in check(client, gt, folder, len(dt) // 4, shared_classes=shared):
+            assert ("unknown-classes" in dict(result.warnings)) != shared
+
+
 def test_more_size_ranges_than_the_engine_ranks_at_once(client, tmp_path):
     gt, dt = busy_set(23)
     sizes = {f"from{low}": (low, low + 20) for low in range(0, 80, 10)}
