@@ -1,10 +1,12 @@
 import csv
+import gc
 import json
 import tracemalloc
 
 import pytest
 
 import detmap
+from detmap.data import Dataset
 from tests.support.oracles import random_coco
 
 
@@ -47,6 +49,25 @@ def test_the_ground_truth_is_read_once(paths):
     for_one_model = Counted.reads
     detmap.rank(gt, paths[1:], resamples=4)
     assert Counted.reads == 2 * for_one_model > 0
+
+
+def test_each_model_is_read_once_and_only_when_the_one_before_has_gone(paths):
+    def count_datasets():
+        gc.collect()
+        return sum(type(each) is Dataset for each in gc.get_objects())
+
+    class Watched(dict):
+        def get(self, key, *default):
+            if key == "bbox":
+                held.append(count_datasets())
+            return super().get(key, *default)
+
+    models = {path.stem: json.loads(path.read_text()) for path in paths[1:]}
+    for records in models.values():
+        records[0] = Watched(records[0])
+    held, before = [], count_datasets()
+    detmap.rank(paths[0], models, resamples=4)
+    assert held == [before] * 3
 
 
 def test_memory_does_not_grow_with_the_number_of_models(tmp_path):
