@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = PathLike | Sequence[str] | Mapping[int, str]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
+BoxLayout: TypeAlias = Literal["xyxy", "xywh", "cxcywh", "yxyx", "xxyy"]  # a file may have more
+FieldPaths: TypeAlias = str | Mapping[str, str | Sequence[str]]
 ScorePosition: TypeAlias = Literal["first", "last"]
 IouType: TypeAlias = Literal["bbox", "segm", "boundary", "keypoints", "obb", "polygon", "bev", "3d"]
 PlotKind: TypeAlias = Literal[
@@ -80,7 +82,7 @@ class SelectionKeywords(TypedDict, total=False):
     ]
     class_map: Annotated[
         PathLike | Mapping[Any, str | int | None] | None,
-        Option(SUBSET, "FILE", "YAML or JSON of old class name to new; null drops a class"),
+        Option(SUBSET, "FILE", "YAML or JSON of old class name or pattern to new; null drops it"),
     ]
     shared_classes: Annotated[
         bool, _switch(SUBSET, "score only the classes that the labels and every model have")
@@ -174,10 +176,31 @@ class Keywords(ScoringKeywords, total=False):
         str | None, Option(INPUT, "NAME", "the ground truth's format, if it is not recognised")
     ]
     dt_format: Annotated[str | None, Option(INPUT, "NAME", "the same for the detections")]
-    gt_boxes: Annotated[
-        BoxFormat | None, _one_of(INPUT, BoxFormat, "what the four numbers of an object's box are")
+    gt_fields: Annotated[
+        FieldPaths | None,
+        Option(
+            INPUT,
+            "NAME=PATH",
+            "where the ground truth keeps its values: image=file,class=labels,box=objects.bbox",
+        ),
     ]
-    dt_boxes: Annotated[BoxFormat | None, _one_of(INPUT, BoxFormat, "the same for the detections")]
+    dt_fields: Annotated[
+        FieldPaths | None, Option(INPUT, "NAME=PATH", "the same for the detections, with score=")
+    ]
+    gt_boxes: Annotated[
+        BoxLayout | None, _one_of(INPUT, BoxLayout, "what the four numbers of an object's box are")
+    ]
+    dt_boxes: Annotated[BoxLayout | None, _one_of(INPUT, BoxLayout, "the same for the detections")]
+    gt_units: Annotated[
+        str | None,
+        Option(
+            INPUT,
+            "UNITS",
+            "of the objects' coordinates: pixels, fractions, percent, thousandths, or a "
+            "network's input such as 640x640 or letterbox:640",
+        ),
+    ]
+    dt_units: Annotated[str | None, Option(INPUT, "UNITS", "the same for the detections")]
     score_position: Annotated[
         ScorePosition | None, _one_of(INPUT, ScorePosition, "where a text line has its score")
     ]

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from detmap.keywords import (
     OPTIONS,
-    BoxFormat,
+    BoxLayout,
 )
 from detmap.parsing import is_stream, read_utf8
 from detmap.protocols import COCO, MetricSpec, Protocol, SizeRange, resolve_protocol
@@ -116,9 +116,17 @@ class Options(_Fields):
         """Give the reader that the caller named for one side."""
         return self.gt_format if side == "gt" else self.dt_format
 
-    def boxes(self, side: Side) -> BoxFormat | None:
-        """Give the box format that the caller stated for one side."""
+    def boxes(self, side: Side) -> BoxLayout | None:
+        """Give the box layout that the caller stated for one side."""
         return self.gt_boxes if side == "gt" else self.dt_boxes
+
+    def fields(self, side: Side) -> Any:
+        """Give the paths to one side's values, as the caller wrote them."""
+        return self.gt_fields if side == "gt" else self.dt_fields
+
+    def units(self, side: Side) -> str | None:
+        """Give the units that the caller stated for one side's coordinates."""
+        return self.gt_units if side == "gt" else self.dt_units
 
     def validate(self) -> None:
         for name, declared in OPTIONS.items():
@@ -128,6 +136,11 @@ class Options(_Fields):
         for name in ("gt_format", "dt_format"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{name} must be a reader's name; got {value!r:.80}")
+        for name in ("gt_units", "dt_units"):
+            if (value := getattr(self, name)) is not None:
+                from detmap.data.coordinates import CoordinateUnits
+
+                CoordinateUnits.parse(value, option(name))
         if self.threads is not None:
             whole_number(self.threads, "threads")
         if self.min_score is not None:

@@ -4,10 +4,11 @@
 only when it is first needed, so that a process can load it while its files are read.
 """
 
+import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from detmap.challenges import challenge_of
 from detmap.data import (
+    CORNER_ORDERS,
     IGNORE_REGION,
     NOT_FINITE_SCORE,
     Annotations,
@@ -46,6 +48,7 @@ from detmap.run import option
 from detmap.utils import (
     InputError,
     InputWarning,
+    UndescribedError,
     first_few,
     values_of,
 )
@@ -70,34 +73,104 @@ def load(
     """Read both sides and join them. `meanwhile` runs beside the reading, if that frees the GIL."""
     if _is_json_file(gt) and _is_json_file(dt):
         tasks: list[Callable[[], Any]] = [
-            lambda: read_side(gt, "gt", options),
-            lambda: read_side(dt, "dt", options),
+            lambda: read_side(gt, "gt", options, dt),
+            lambda: read_side(dt, "dt", options, gt),
             *filter(None, [meanwhile]),
         ]
         objects, detections, *_ = parallel_map(lambda task: task(), tasks, None)
     else:
-        objects = read_side(gt, "gt", options)
+        objects = read_side(gt, "gt", options, dt)
         detections = read_detections(dt, objects, options)
     return assemble(objects, detections, options)
 
 
-def read_side(source: Any, side: Side, options: Options) -> Annotations:
-    """Read the ground truth or the detections, with the reader that is named or recognised."""
+def read_side(source: Any, side: Side, options: Options, other: Any = None) -> Annotations:
+    """Read the ground truth or the detections, with the reader that is named or recognised.
+
+    If the source's fields are not found, the error proposes the options that would read it.
+    `other` is the other side, or its source, by which the proposal is then chosen.
+    """
+    if isinstance(source, Iterator):
+        from detmap.formats.arrays import items_of
+
+        source = items_of(source)
+    try:
+        name, source, split, other_splits = _reader_for(source, side, options)
+        named = options._replace(**{f"{side}_format": name}, split=split)
+        annotations = _reader_module(READERS[name].module).read(source, side, named)
+    except UndescribedError as error:
+        from detmap.formats.records.proposals import propose
+
+        proposal = propose(source, side, options, _scorer_against(other, side, options))
+        raise InputError(f"{error} {proposal}") from None
+    if (layout := options.boxes(side)) in CORNER_ORDERS:
+        annotations = annotations._replace(origin=annotations.origin._replace(corner_order=layout))
+    if (units := options.units(side)) is not None:
+        from detmap.data.coordinates import in_stated_units
+
+        annotations = in_stated_units(annotations, units, option(f"{side}_units"))
+    return annotations._replace(other_splits=other_splits) if other_splits else annotations
+
+
+def _reader_for(source: Any, side: Side, options: Options) -> tuple[str, Any, str | None, Any]:
+    """Give the reader, what it is to read, any split to apply, and `Annotations.other_splits`."""
     name, split = options.format(side), options.split if side == "gt" else None
     if name is not None and name not in READERS:
         raise InputError(f"unknown format {name!r}; choose from {', '.join(READERS)}")
+    if options.fields(side) is not None:
+        from detmap.formats.recognition import reader_of_fields
+
+        name = reader_of_fields(source, side, name)
+    other_splits = None
     if isinstance(source, str | os.PathLike):
-        name, source, split = _locate(as_path(source, "the source"), side, name, split)
+        whole, wanted = as_path(source, "the source"), split
+        name, source, split = _locate(whole, side, name, split)
+        if wanted is not None and split is None:
+            other_splits = functools.partial(_images_beside, whole, source, name, options)
     name = name or _recognise_value(source)
     if options.format(side) is None:
+        name = "kitti" if (side, name) == ("gt", "deepstream") else name  # with a constant score
         name = challenge_of(options.protocol).reader_for(name)
     if split is not None and not READERS[name].has_splits:
         raise InputError(
             f"{option('split')} needs a data.yaml, a CVAT project, or a folder or a zip with "
             f"subsets. The ground truth is one set, in the format {name}."
         )
-    module = _reader_module(READERS[name].module)
-    return module.read(source, side, options._replace(**{f"{side}_format": name}, split=split))
+    return name, source, split, other_splits
+
+
+def _images_beside(folder: str, chosen: str, name: str, options: Options) -> list[str]:
+    """List the images of a folder's subsets, apart from the one that was read from `chosen`."""
+    from detmap.formats.folders import label_files
+    from detmap.formats.recognition import other_subsets
+
+    images = []
+    for path in other_subsets(folder, chosen):
+        with contextlib.suppress(InputError):  # a test set may have no labels
+            if name in ("text", "voc", "labelme", "dota", "kitti"):  # the files' names suffice
+                images += label_files(path, READERS[name].suffixes).images
+            else:
+                images += read_side(path, "gt", options._replace(split=None)).images.names or ()
+    return images
+
+
+def _scorer_against(
+    other: Any, side: Side, options: Options
+) -> Callable[[Annotations, Options], float] | None:
+    """Make a function that scores one side against the other, if there is one that can be read."""
+    try:
+        if other is not None and not isinstance(other, Annotations):
+            other = read_side(other, "dt" if side == "gt" else "gt", options)
+    except InputError:
+        return None
+
+    def figure(own: Annotations, trial: Options) -> float:
+        dataset = assemble(own, other, trial) if side == "gt" else assemble(other, own, trial)
+        return score(
+            apply_selection(apply_edits(dataset, trial), trial), trial.protocol
+        ).summary.map
+
+    return None if other is None else figure
 
 
 @functools.cache  # before Python 3.11, a Ctrl-C in `import_module` can leave all imports locked
@@ -154,7 +227,7 @@ def _is_json_file(source: Any) -> bool:
 
 
 def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
-    return read_side(dt, "dt", with_stated_sigmas(gt, options))
+    return read_side(dt, "dt", with_stated_sigmas(gt, options), gt)
 
 
 def with_stated_sigmas(gt: Annotations, options: Options) -> Options:
@@ -212,7 +285,8 @@ def require_scores(dt: Annotations) -> None:
     if not is_finite.any():
         raise InputError(
             f"{dt.origin.source}: no detection has a finite score. If this is ground truth, "
-            'the arguments are swapped: the detections come second. Otherwise give each a "score".'
+            'the arguments are swapped: the detections come second. Otherwise give each a "score", '
+            f"or name its key with {option('dt_fields', 'score=KEY')}."
         )
     place = _by_row(dt.origin, dt.table).locate(int(is_finite.argmin()))
     raise InputError(

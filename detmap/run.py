@@ -68,6 +68,8 @@ class Run:
         self.streams: dict[str, bytes] = (
             outer.streams if outer else {}
         )  # so that pipes can be reread
+        # Each generator that was a source, and its items, by its id.
+        self.iterators: dict[int, tuple[Any, list[Any]]] = outer.iterators if outer else {}
         self.archives: dict[str, Any] = outer.archives if outer else {}  # the open zips
         self.open_files: contextlib.ExitStack = outer.open_files if outer else self._exits
 

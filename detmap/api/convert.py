@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-DETECTION_LAYOUT = ("dt_format", "dt_boxes", "score_position")
+DETECTION_LAYOUT = ("dt_format", "dt_fields", "dt_boxes", "dt_units", "score_position")
 DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
 HOLD_3D = ("coco", "csv")
 
@@ -209,7 +209,9 @@ class _Original:
         own = read_side(self._source, self._side, options)
         if self._side == "dt":
             require_scores(own)
-            options = options._replace(names=options.dt_names or options.names, dt_names=None)
+            options = options._replace(
+                names=options.dt_names or options.names, dt_names=None, gt_units=options.dt_units
+            )
         return join(own, without_rows(own), options), own, own.sigmas
 
     def rows_as(self, table: Table, iou_type: str) -> Table | None:

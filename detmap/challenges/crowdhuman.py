@@ -20,7 +20,18 @@ from detmap.challenges.common import (
     other_rules_warning,
     rank_in_order,
 )
-from detmap.data import CROWD, DIFFICULT, Annotations, Classes, Dataset, Id, Images, Origin, Table
+from detmap.data import (
+    CROWD,
+    DIFFICULT,
+    Annotations,
+    Classes,
+    Dataset,
+    Id,
+    Images,
+    Origin,
+    Table,
+    in_box_format,
+)
 from detmap.data.columns import offsets
 from detmap.engine import Scoring
 from detmap.engine.ranking import CurveSpec
@@ -29,8 +40,8 @@ from detmap.formats import SWAPPED
 from detmap.formats.outlines import no_outlines, outline_shapes
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints
 from detmap.options import Options, Side
-from detmap.parsing import as_path
-from detmap.parsing.json_records import read_documents
+from detmap.parsing import as_path, read_utf8
+from detmap.parsing.json_records import parse_documents
 from detmap.protocols import Protocol
 from detmap.run import option
 from detmap.utils import InputError, InputWarning
@@ -45,7 +56,7 @@ LIST_KEYS = {"gt": "gtboxes", "dt": "dtboxes"}
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
     path = as_path(source, "an odgt file")
-    records = read_documents(path)
+    records = parse_documents(read_utf8(path).decode(), path)
     ids = _image_ids(records, path)
     lists = [_boxes_of(record, side, f"{path}, image {record['ID']!r}") for record in records]
     boxes = [box for each in lists for box in each]
@@ -65,8 +76,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     table = Table(
         np.arange(len(ids), dtype=np.int32).repeat(np.diff(starts)),
         np.zeros(len(boxes), np.int32),
-        _numbers(boxes, key, (4,), origin),
-        options.boxes(side) or "xywh",
+        *in_box_format(_numbers(boxes, key, (4,), origin), options.boxes(side) or "xywh"),
         scores=_numbers(boxes, "score", (), origin) if side == "dt" else None,
         # An ignored box absorbs any number of detections, which each protocol has a flag for.
         flags=is_ignored * np.uint8(CROWD | DIFFICULT) if side == "gt" else None,

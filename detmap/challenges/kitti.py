@@ -52,6 +52,7 @@ from detmap.native import (
     FloatGrid,
     Floats,
     Indices,
+    Ints,
     chunk_ranges,
     helper,
     kernel,
@@ -86,15 +87,16 @@ LAYOUT = (
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    files = label_files(source, [".txt"])
+    files = every = label_files(source, [".txt"])
     if options.split is not None:
         files = _in_split(files, options.split)
     if options.boxes(side) not in (None, "xyxy"):
         raise InputError(f"{files.source} is KITTI's, so {option(f'{side}_boxes')} does not apply")
     lines = read_lines(files.paths)
-    fields = _fields(lines, side, files.source)
+    name_end = _end_of_name(lines)
+    fields = _fields(lines, name_end, side, files.source)
     is_official = bool(options.protocol.class_thresholds)
-    label, classes = _classes(lines, is_official)
+    label, classes = _classes(lines, name_end, is_official)
     names = np.array([name.lower() for name in classes.display_names()], object)
     is_region = (names == REGION.lower())[label] & (side == "gt")
     is_3d = geometry(options.protocol.iou_type).is_ground_plan
@@ -130,6 +132,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         image_entry="file",
     )
     notes = files.notes
+    if side == "dt" and (is_official or not is_3d):
+        notes += _without_image_boxes(fields, files.source, options)
     if side == "gt":
         origin = origin._replace(attributes=functools.partial(_attributes, fields))
         is_neighbour = np.isin(names, [*NEIGHBOURS.values()])[label]
@@ -138,7 +142,32 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
             excused = np.count_nonzero(is_neighbour | is_hidden)
             objects = "vans, or occluded or truncated objects"
             notes += other_rules_warning("KITTI", files.source, options.protocol, excused, objects)
-    return Annotations(origin, Images([*files.images]), classes, table, notes=notes)
+    return Annotations(
+        origin,
+        Images([*files.images]),
+        classes,
+        table,
+        notes=notes,
+        other_splits=every.left_out_of(files),
+    )
+
+
+def _without_image_boxes(
+    fields: FloatGrid, source: str, options: Options
+) -> tuple[InputWarning, ...]:
+    """Warn of a lidar detector's results, which have placeholders where the image box would be."""
+    is_blank = (fields[:, BOTTOM] <= fields[:, TOP] + 1) & (fields[:, RIGHT] <= fields[:, LEFT] + 1)
+    if 2 * (count := np.count_nonzero(is_blank)) <= len(fields):
+        return ()
+    harm = "so they overlap nothing"
+    if geometry(options.protocol.iou_type).is_ground_plan:
+        harm = "and KITTI's rules ignore any detection whose image box is under 25 pixels high"
+    message = (
+        f"{count:,} of the {len(fields):,} detections of {source} have no 2D box, {harm}. Project "
+        "each 3D box into the image, or score the 3D boxes alone with "
+        f"{option('protocol', 'coco')} and {option('iou_type', '3d')}."
+    )
+    return (InputWarning("no-image-boxes", message),)
 
 
 def _in_split(files: LabelFiles, split: str) -> LabelFiles:
@@ -162,19 +191,27 @@ def _in_split(files: LabelFiles, split: str) -> LabelFiles:
     )
 
 
-def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
-    """Give the numbers after each line's class."""
-    counts = lines.stop - lines.first - 1
+def _end_of_name(lines: Lines) -> Ints:
+    """Give the last field of each line's class, which other tools write with spaces in it."""
+    is_long = lines.stop - lines.first > SCORE + 2
+    third = lines.kinds[np.minimum(lines.first + 2, lines.stop - 1)]
     lines.refuse(
-        (counts > SCORE + 1) & (lines.kinds[np.minimum(lines.first + 2, lines.stop - 1)] == WORD),
+        is_long & (lines.kinds[lines.first] != WORD) & (third == WORD),
         "this is a line of KITTI's tracking labels, which are not read. Write a file per frame, "
         "without the frame and the track.",
     )
+    words = np.append(-1, np.flatnonzero(lines.kinds == WORD))
+    return np.maximum(words[words.searchsorted(lines.stop - SCORE) - 1], lines.first)
+
+
+def _fields(lines: Lines, name_end: Ints, side: Side, source: str) -> FloatGrid:
+    """Give the numbers after each line's class."""
+    counts = lines.stop - name_end - 1
     if side == "dt" and len(counts) and (counts == SCORE).all():
         raise InputError(f"{source} holds KITTI labels, which have no scores. {SWAPPED}")
     width = SCORE + (side == "dt")
     lines.refuse((counts < width) | (counts > SCORE + 1), LAYOUT)
-    fields = lines.numbers(lines.first[:, None] + np.arange(1, width + 1))
+    fields = lines.numbers(name_end[:, None] + np.arange(1, width + 1))
     lines.refuse(
         ~(np.abs(fields) <= LARGEST_NUMBER).all(axis=1),
         f"a number is not finite, or is past the limit of {LARGEST_NUMBER:g}; {LAYOUT}",
@@ -184,9 +221,9 @@ def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
     return fields
 
 
-def _classes(lines: Lines, is_official: bool) -> tuple[Indices, Classes]:
+def _classes(lines: Lines, name_end: Ints, is_official: bool) -> tuple[Indices, Classes]:
     """Number the lines' classes. Names that differ only in case are one class."""
-    codes, names = lines.texts(lines.first, lines.first)
+    codes, names = lines.texts(lines.first, name_end)
     spelling = {name.lower(): name for name in reversed(names)} | (SPELLINGS if is_official else {})
     return number_labels(codes, [spelling[name.lower()] for name in names])
 
@@ -495,7 +532,7 @@ class Kitti(OwnRules):
 
     def reader_for(self, recognised: str) -> str:
         """Take plain lines for KITTI's, since its reader says best what is wrong with them."""
-        return "kitti" if recognised in ("text", "mot") else recognised
+        return "kitti" if recognised in ("text", "mot", "deepstream") else recognised
 
     def scored_classes(self, names: Sequence[str]) -> set[str]:
         return {name.capitalize() for name in names if name.lower() in CLASSES}

@@ -32,6 +32,7 @@ from detmap.data import (
     Images,
     Origin,
     Table,
+    in_box_format,
 )
 from detmap.data.columns import Ragged, group_by
 from detmap.engine import Scoring
@@ -73,8 +74,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     table = Table(
         lines.files(),
         label.astype(np.int32),
-        np.ascontiguousarray(fields[:, :SCORE]),
-        options.boxes(side) or "xywh",
+        *in_box_format(np.ascontiguousarray(fields[:, :SCORE]), options.boxes(side) or "xywh"),
         scores=fields[:, SCORE].copy() if side == "dt" else None,
         flags=flags.astype(np.uint8) if side == "gt" else None,
         shapes=outline_shapes(no_outlines(len(fields)), options, files.source),

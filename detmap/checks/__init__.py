@@ -19,6 +19,7 @@ ROOT_CAUSES = (
     coordinates.layouts,
     coordinates.stray_fractions,
     coordinates.empty_masks,
+    coordinates.coordinate_systems,
     detections.class_numbering,
     detections.one_class,
     detections.shifted_image_ids,
@@ -45,6 +46,7 @@ OF_DETECTIONS = (
     detections.unknown_classes,
     labels.placeholder_classes,
     detections.mixed_up_classes,
+    detections.synonyms,
     detections.duplicates,
     detections.few_images,
     detections.unlabelled_images,
@@ -55,6 +57,7 @@ OF_DETECTIONS = (
 )
 THOROUGH = (coordinates.outside_images, labels.repeated_objects)
 OF_UNSHARED_CLASSES = (detections.NEVER_PREDICTED, "unknown-classes")  # codes
+WHY_NEVER_PREDICTED = (detections.MIXED_UP, detections.SYNONYMS, "placeholder-class")  # codes
 OF_MISREAD_BOXES = (coordinates.negative_sizes, coordinates.outside_images)
 
 
@@ -82,11 +85,12 @@ def find_warnings(
         checks = tuple(check for check in checks if check not in OF_MISREAD_BOXES)
     if coordinates.EMPTY_MASKS in dict(causes):  # the areas may be those masks'
         checks = tuple(check for check in checks if check is not labels.placeholder_areas)
-    causes = causes or list(detections.nothing_matches(evidence))
+    if not causes and "no-image-boxes" not in dict(unfiltered.notes):
+        causes = list(detections.nothing_matches(evidence))
     others = [warning for check in checks for warning in check(evidence)]
-    if (
-        not causes and not {detections.MIXED_UP, "placeholder-class"} & dict(others).keys()
-    ):  # those would explain it better
+    if detections.SYNONYMS in dict(others):  # its class map is the fuller one
+        others = [each for each in others if each.code != detections.MIXED_UP]
+    if not causes and dict(others).keys().isdisjoint(WHY_NEVER_PREDICTED):
         others += detections.never_predicted(evidence)
     # A check that confirms a reader's suspicion says more than the reader could.
     confirmed = {code for code, _ in causes + others}

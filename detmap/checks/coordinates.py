@@ -7,86 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from detmap.checks.evidence import LEAST_AP_RATIO, Evidence, Hypothesis, SideTable, Warnings
-from detmap.data import CROWD, NEGATIVE_SIZE, UNLABELLED, Dataset, Table, convert_boxes
-from detmap.keywords import BoxFormat
-from detmap.native import Flags, FloatGrid, Floats
+from detmap.checks.evidence import (
+    LEAST_AP_RATIO,
+    OVERHANG,
+    RESIZED,
+    Evidence,
+    Hypothesis,
+    SideTable,
+    Warnings,
+)
+from detmap.data import (
+    CORNER_ORDERS,
+    CROWD,
+    NEGATIVE_SIZE,
+    UNLABELLED,
+    Dataset,
+    Table,
+    convert_boxes,
+    in_box_format,
+)
+from detmap.keywords import BoxFormat, BoxLayout
+from detmap.native import Flags, FloatGrid, Indices
 from detmap.protocols import ANY_SIZE
 from detmap.run import option
 from detmap.utils import InputError, InputWarning
-
-# ---- The pixels of the network's input -----------------------------------------------------------
-
-RESIZED = "boxes-look-resized"
-USUAL_SIDES = (224, 256, 300, 320, 384, 416, 448, 512, 608, 640, 768, 800, 896, 960, 1024, 1280)
-OVERHANG = 1.05
-SHIFTS = (0.25, -0.25)  # as shares of a box's size
-
-
-def resizings(evidence: Evidence) -> list[Hypothesis]:
-    """Propose the usual ways to fit an image in a square, for the likeliest squares."""
-    unfiltered, table, origin = evidence.unfiltered, evidence.dt.table, evidence.dt.origin
-    sizes = unfiltered.images.sizes
-    if sizes is None or not unfiltered.in_pixels or np.isnan(sizes).any():
-        return []
-    if not len(table) or not len(unfiltered.objects):
-        return []
-    # The boxes reach the square's edge, or else go as far in it as the objects do in their images.
-    reach = _reach(evidence, table, np.ones(len(sizes)))
-    share = _reach(evidence, unfiltered.objects, sizes.max(axis=1))
-    sides = [each for each in USUAL_SIDES if reach <= each * OVERHANG]
-    likeliest = sides[:1] + sorted(sides, key=lambda each: abs(each * share - reach))[:1]
-    hypotheses = []
-    for side in dict.fromkeys(likeliest):
-        uniform, unpadded = side / sizes.max(axis=1, keepdims=True), np.zeros_like(sizes)
-        ways = {
-            f"stretched to {side} x {side}": (side / sizes, unpadded),
-            f"scaled to a longer side of {side}": (uniform, unpadded),
-            f"letterboxed to {side} x {side}": (uniform, (side - sizes * uniform) / 2),
-        }
-        hypotheses += [
-            Hypothesis(
-                RESIZED,
-                f"The boxes of {origin.source} seem to be those of images {way}",
-                "mapped back to the original images,",
-                functools.partial(_restored, np.broadcast_to(scale, sizes.shape), padding),
-            )
-            for way, (scale, padding) in ways.items()
-        ]
-    return hypotheses
-
-
-def shift_explains(evidence: Evidence, resized_map: float) -> bool:
-    """Tell whether a mere shift scores as well as resizing.
-
-    A slight scaling also helps a detector whose boxes are all off by a share of their size.
-    """
-    unfiltered = evidence.unfiltered
-    boxes = unfiltered.detections.boxes_as("xywh")
-    sizes = np.column_stack([boxes[:, 2:], np.zeros((len(boxes), 2))])
-    tables = (
-        replace(unfiltered.detections, boxes=boxes + shift * sizes, box_format="xywh")
-        for shift in SHIFTS
-    )
-    return any(
-        evidence.rescore(replace(unfiltered, detections=table)).summary.map >= resized_map
-        for table in tables
-    )
-
-
-def _reach(evidence: Evidence, table: Table, units: Floats) -> float:
-    """Find how far right or down all but a few boxes go, in each image's unit."""
-    corners = convert_boxes(evidence.sample(table.boxes), table.box_format, "xyxy")
-    furthest = corners[:, 2:].max(axis=1) / units[evidence.sample(table.image)]
-    return float(np.sort(furthest)[len(furthest) * 99 // 100])
-
-
-def _restored(scale: FloatGrid, padding: FloatGrid, dataset: Dataset) -> Dataset:
-    table = dataset.detections
-    scale, padding = (np.tile(each, 2)[table.image] for each in (scale, padding))
-    boxes = (table.boxes_as("xyxy") - padding) / scale
-    return replace(dataset, detections=replace(table, boxes=boxes, box_format="xyxy"))
-
 
 # ---- Thousandths, and corners that both sides give as sizes --------------------------------------
 
@@ -112,10 +56,14 @@ def thousandths(evidence: Evidence) -> list[Hypothesis]:
     if np.isnan(sizes).any(axis=1)[table.image].any():
         return []
     claim = f"The boxes of {evidence.dt.origin.source} seem to run from 0 to 1000 on both axes"
-    remedy = "divided by 1000,"
+    units = option("dt_units", "thousandths")
+    remedy = f"divided by 1000 with {units},"
     if evidence.dt.origin.format == "qwen":
         remedy = f"with {option('dt_format', 'qwen3')}"
-    orders = {remedy: [0, 1, 2, 3], "divided by 1000 and with x and y exchanged,": [1, 0, 3, 2]}
+    exchanged = "divided by 1000 and with x and y exchanged"
+    if table.box_format == "xyxy" and not evidence.dt.origin.names_corners:
+        exchanged += f" by {units} {option('dt_boxes', 'yxyx')}"
+    orders = {remedy: [0, 1, 2, 3], f"{exchanged},": CORNER_ORDERS["yxyx"]}
     return [
         Hypothesis(THOUSANDTHS, claim, how, functools.partial(_in_pixels, sizes, order))
         for how, order in orders.items()
@@ -161,10 +109,13 @@ def has_corners_as_sizes(evidence: Evidence, side: SideTable) -> bool:
 
 # ---- The layout of a box's four numbers ----------------------------------------------------------
 
-LAYOUTS: dict[BoxFormat, tuple[str, str]] = {
+TRANSPOSED = "boxes-look-transposed"
+LAYOUTS: dict[BoxLayout, tuple[str, str]] = {
     "xyxy": ("boxes-look-like-corners", "corners (x1,y1,x2,y2)"),
     "cxcywh": ("boxes-look-like-centres", "centres and sizes (cx,cy,w,h)"),
     "xywh": ("boxes-look-like-sizes", "a corner and a size (x,y,w,h)"),
+    "yxyx": (TRANSPOSED, "corners with y before x (y1,x1,y2,x2)"),
+    "xxyy": (TRANSPOSED, "both x and then both y (x1,x2,y1,y2)"),
 }
 FRACTIONS = "boxes-look-like-fractions"
 TO_PIXELS = "Multiply x by each image's width and y by its height."
@@ -187,7 +138,7 @@ def layouts(evidence: Evidence) -> Warnings:
     sides = [side for side in (evidence.dt, evidence.gt) if len(side.table)]
     if not evidence.geometry.is_box:
         if overflowing := [side for side in sides if _fits_only_as_corners(evidence, side)]:
-            code, claim, remedy, *_ = _in_layout(overflowing, "xyxy")
+            code, claim, remedy, *_ = _in_layout(evidence, overflowing, "xyxy")
             yield InputWarning(code, f"{claim}. {BESIDE_SHAPES}; {remedy} they are read that way.")
         return
     in_fractions = [side for side in sides if looks_like_fractions(evidence, side)]
@@ -196,65 +147,98 @@ def layouts(evidence: Evidence) -> Warnings:
         return
     overflowing = [side for side in sides if _fits_only_as_corners(evidence, side)]
     is_suspect = evidence.is_poor or any(_suggests_other_layout(evidence, side) for side in sides)
-    is_worth_testing = is_suspect and len(overflowing) < 2
-    hypotheses = [*_other_layouts(sides), *_with_score_moved(evidence)] if is_worth_testing else []
-    hypotheses += resizings(evidence) if evidence.is_poor else []
-    best = evidence.best_hypothesis(hypotheses + thousandths(evidence))
-    if best and not (best[0].code == RESIZED and shift_explains(evidence, best[1].summary.map)):
+    hypotheses = []
+    if is_suspect and len(overflowing) < 2:
+        hypotheses += [*_other_layouts(evidence, sides), *_with_score_moved(evidence)]
+    hypotheses += thousandths(evidence)
+    if evidence.is_poor or evidence.dt.origin.format == "qwen":
+        from detmap.checks.resizing import best_with_resizings
+
+        best = best_with_resizings(evidence, hypotheses)
+    else:
+        best = evidence.best_hypothesis(hypotheses)
+    if best:
         hypothesis, scoring = best
         message = f"{hypothesis.claim}; {hypothesis.remedy} {evidence.would_be(scoring)}."
         yield InputWarning(hypothesis.code, message)
     elif overflowing:
         # A weak detector, or the same mistake on both sides, leaves no better figure to point to.
-        hypothesis = _in_layout(overflowing, "xyxy")
+        hypothesis = _in_layout(evidence, overflowing, "xyxy")
         outcome = "they are read that way"
         if len(sides) == 2:
             outcome = evidence.would_be(evidence.rescore(hypothesis.apply(evidence.unfiltered)))
         message = f"{hypothesis.claim}, since only so do they fit the images; {hypothesis.remedy}"
         yield InputWarning(hypothesis.code, f"{message} {outcome}.")
     elif len(sides) == 2 and all(has_corners_as_sizes(evidence, side) for side in sides):
-        code, claim, remedy, apply, *_ = _in_layout(sides, "xyxy")
+        code, claim, remedy, apply, *_ = _in_layout(evidence, sides, "xyxy")
         outcome = evidence.would_be(evidence.rescore(apply(evidence.unfiltered)))
         yield InputWarning(code, f"{claim}, since w is never below x; {remedy} {outcome}.")
     else:
         yield from nearly_pixels(evidence)
 
 
-def _other_layouts(sides: Sequence[SideTable]) -> list[Hypothesis]:
-    choices: list[tuple[Sequence[SideTable], BoxFormat]] = [
+def _other_layouts(evidence: Evidence, sides: Sequence[SideTable]) -> list[Hypothesis]:
+    choices: list[tuple[Sequence[SideTable], BoxLayout]] = [
         ([side], layout) for side in sides for layout in LAYOUTS
     ]
     if len(sides) > 1:
         # On both sides at once, corners and centres score alike. Only the numbers tell them apart.
-        with_sizes: BoxFormat = "cxcywh" if _are_centres(sides[1].table.boxes) else "xywh"
+        with_sizes: BoxLayout = "cxcywh" if _are_centres(sides[1].table.boxes) else "xywh"
         choices += [(sides, "xyxy"), (sides, with_sizes)]
     hypotheses = [
-        _in_layout(group, layout)
+        _in_layout(evidence, group, layout)
         for group, layout in choices
-        if all(side.table.box_format != layout for side in group)
+        if all(side.layout != layout for side in group)
     ]
     # Reading corners as sizes enlarges every box on both sides, which can raise a weak model's AP.
-    hypotheses = [each for each in hypotheses if each.is_plausible or each.mistakes == 1]
-    return hypotheses + [_transposed(sides[0], layout) for layout in ("xyxy", "xywh") if sides]
+    hypotheses = [
+        each
+        for each in hypotheses
+        if each.is_plausible or (each.mistakes == 1 and each.code != TRANSPOSED)
+    ]
+    return hypotheses + [_transposed_sizes(side) for side in sides[:1]]
 
 
 def _boxes_of(sides: Sequence[SideTable]) -> str:
     return f"The boxes of {' and '.join(side.origin.source for side in sides)}"
 
 
-def _in_layout(sides: Sequence[SideTable], layout: BoxFormat) -> Hypothesis:
+def _in_layout(evidence: Evidence, sides: Sequence[SideTable], layout: BoxLayout) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
         for side in sides:
-            dataset = _reread(side.field, layout, dataset, getattr(dataset, side.field).boxes)
+            dataset = _reread(side, layout, dataset, _as_written(side, dataset))
         return dataset
+
+    def is_plausible(side: SideTable) -> bool:
+        boxes = evidence.sampled_boxes(side)
+        if layout in CORNER_ORDERS or side.layout in CORNER_ORDERS:
+            images = evidence.sample(side.table.image)
+            boxes = in_box_format(_numbers(side, boxes, images, evidence.unfiltered), layout)[0]
+        return _are_corners(boxes) == (layout not in ("xywh", "cxcywh"))
 
     code, meaning = LAYOUTS[layout]
     remedy = "with " + " ".join(option(f"{side.prefix}_boxes", layout) for side in sides)
     if any(side.origin.names_corners for side in sides):
-        remedy = "rewritten as corners,"
-    claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].table.box_format}"
-    is_plausible = all(_are_corners(side.table.boxes) == (layout == "xyxy") for side in sides)
-    return Hypothesis(code, claim, remedy, apply, len(sides), is_plausible)
+        remedy = "with x and y exchanged," if layout == "yxyx" else "rewritten as corners,"
+    claim = f"{_boxes_of(sides)} look like {meaning}, but were read as {sides[0].layout}"
+    return Hypothesis(code, claim, remedy, apply, len(sides), all(map(is_plausible, sides)))
+
+
+def _scale(side: SideTable, images: Indices, dataset: Dataset) -> FloatGrid | float:
+    """Give what each row's four numbers were multiplied by, to make pixels."""
+    if not side.origin.in_fractions or dataset.images.sizes is None:
+        return 1.0
+    return np.tile(dataset.images.sizes, 2)[images]
+
+
+def _numbers(side: SideTable, boxes: FloatGrid, images: Indices, dataset: Dataset) -> FloatGrid:
+    """Give boxes as their source has them, in its unit and its order."""
+    return in_box_format(boxes / _scale(side, images, dataset), side.layout)[0]
+
+
+def _as_written(side: SideTable, dataset: Dataset) -> FloatGrid:
+    table = getattr(dataset, side.field)
+    return _numbers(side, table.boxes, table.image, dataset)
 
 
 def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
@@ -262,22 +246,16 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
 
     In a text line, a score looks like a coordinate if both are fractions, or in per cent.
     """
-    side, sizes = evidence.dt, evidence.unfiltered.images.sizes
-    if side.origin.score_position is None or evidence.options.score_position:
+    side, options = evidence.dt, evidence.options
+    if side.origin.score_position is None or options.score_position or options.dt_units:
         return []
     is_last = side.origin.score_position == "last"  # as it was read
-    if not is_last:
-        sizes = np.ones((len(evidence.unfiltered.images.ids), 2))
-    if sizes is None or np.isnan(sizes[side.table.image]).any():
-        return []
 
-    def apply(layout: BoxFormat, dataset: Dataset) -> Dataset:
-        table = dataset.detections
-        scale = np.tile(sizes, 2)[table.image]
-        numbers = np.column_stack([table.boxes / scale, dataset.scores])
+    def apply(layout: BoxLayout, dataset: Dataset) -> Dataset:
+        numbers = np.column_stack([_as_written(side, dataset), dataset.scores])
         numbers = np.roll(numbers, -1 if is_last else 1, axis=1)
-        table = replace(table, boxes=numbers[:, :4] * scale, scores=numbers[:, 4].copy())
-        return replace(dataset, detections=replace(table, box_format=layout))
+        table = replace(dataset.detections, scores=numbers[:, 4].copy())
+        return _reread(side, layout, replace(dataset, detections=table), numbers[:, :4])
 
     code, end, place = (
         (SCORE_FIRST, "first", "before") if is_last else (SCORE_LAST, "last", "after")
@@ -285,7 +263,8 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
     return [
         Hypothesis(
             code,
-            f"The lines of {side.origin.source} seem to have the score {place} the box",
+            f"The lines of {side.origin.source} seem to have the score {place} the box"
+            + ", and y before x" * (layout == "yxyx"),
             f"with {option('score_position', end)}{_and_option(side, layout)}",
             functools.partial(apply, layout),
         )
@@ -293,29 +272,24 @@ def _with_score_moved(evidence: Evidence) -> list[Hypothesis]:
     ]
 
 
-def _transposed(side: SideTable, layout: BoxFormat) -> Hypothesis:
+def _transposed_sizes(side: SideTable) -> Hypothesis:
     def apply(dataset: Dataset) -> Dataset:
-        boxes = getattr(dataset, side.field).boxes
-        return _reread(side.field, layout, dataset, boxes.take([1, 0, 3, 2], axis=1))
+        return _reread(side, "xywh", dataset, _as_written(side, dataset)[:, CORNER_ORDERS["yxyx"]])
 
-    order = "y1,x1,y2,x2" if layout == "xyxy" else "y,x,h,w"
-    remedy = f"with x and y exchanged{_and_option(side, layout)}"
-    return Hypothesis(
-        "boxes-look-transposed", f"{_boxes_of([side])} look like {order}", remedy, apply
-    )
+    remedy = f"with x and y exchanged{_and_option(side, 'xywh')}"
+    return Hypothesis(TRANSPOSED, f"{_boxes_of([side])} look like y,x,h,w", remedy, apply)
 
 
-def _and_option(side: SideTable, layout: BoxFormat) -> str:
-    return (
-        ""
-        if layout == side.table.box_format
-        else f", and {option(f'{side.prefix}_boxes', layout)},"
-    )
+def _and_option(side: SideTable, layout: BoxLayout) -> str:
+    return "" if layout == side.layout else f", and {option(f'{side.prefix}_boxes', layout)},"
 
 
-def _reread(field: str, layout: BoxFormat, dataset: Dataset, boxes: FloatGrid) -> Dataset:
-    table = replace(getattr(dataset, field), boxes=boxes, box_format=layout)
-    return replace(dataset, **{field: table})
+def _reread(side: SideTable, layout: BoxLayout, dataset: Dataset, numbers: FloatGrid) -> Dataset:
+    """Take a side's numbers, in the unit of its source, in another layout."""
+    table = getattr(dataset, side.field)
+    boxes, box_format = in_box_format(numbers, layout)
+    boxes = np.ascontiguousarray(boxes * _scale(side, table.image, dataset))
+    return replace(dataset, **{side.field: replace(table, boxes=boxes, box_format=box_format)})
 
 
 def _are_corners(boxes: FloatGrid) -> bool:
@@ -355,7 +329,8 @@ def looks_like_fractions(evidence: Evidence, side: SideTable) -> bool:
 
 def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bool) -> Warnings:
     claim = f"{_boxes_of(sides)} look like fractions of the image, but were read as pixels"
-    remedy = TO_PIXELS
+    units = " ".join(option(f"{side.prefix}_units", "fractions") for side in sides)
+    remedy = f"Give {units}, which multiplies x by each image's width and y by its height."
     protocol = evidence.protocol
     if are_all_sides:
         is_sized = protocol.size_ranges != ANY_SIZE or protocol.inclusive_pixels
@@ -365,8 +340,8 @@ def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bo
         return
     side, hypotheses = sides[0], []
     if (sizes := _image_sizes(evidence, side)) is not None:
-        for layout in dict.fromkeys((side.table.box_format, *LAYOUTS)):
-            apply = functools.partial(_scaled, side.field, layout, sizes)
+        for layout in dict.fromkeys((side.layout, *LAYOUTS)):
+            apply = functools.partial(_scaled, side, layout, sizes)
             how = f"In pixels{_and_option(side, layout) or ','}"
             hypotheses.append(Hypothesis(FRACTIONS, claim, how, apply))
     if best := evidence.best_hypothesis(hypotheses):
@@ -385,9 +360,10 @@ def _image_sizes(evidence: Evidence, side: SideTable) -> FloatGrid | None:
         return None
 
 
-def _scaled(field: str, layout: BoxFormat, sizes: FloatGrid, dataset: Dataset) -> Dataset:
-    table = getattr(dataset, field)
-    return _reread(field, layout, dataset, table.boxes * np.tile(sizes, 2)[table.image])
+def _scaled(side: SideTable, layout: BoxLayout, sizes: FloatGrid, dataset: Dataset) -> Dataset:
+    in_fractions = side._replace(origin=side.origin._replace(in_fractions=True))
+    sized = replace(dataset, images=dataset.images._replace(sizes=sizes))
+    return _reread(in_fractions, layout, sized, _as_written(side, dataset))
 
 
 def negative_sizes(evidence: Evidence) -> Warnings:
@@ -474,6 +450,30 @@ def _in_fractions(
         furthest = poses[near, :, :2].max(axis=(1, 2), initial=0)
         is_tiny[near] |= (furthest > 0) & (furthest <= LARGEST_FRACTION)
     return is_tiny
+
+
+def coordinate_systems(evidence: Evidence) -> Warnings:
+    """Warn of maps in two coordinate systems, as they state or as their numbers show."""
+    sides = evidence.gt, evidence.dt
+    if any(side.origin.in_pixels or not len(side.table) for side in sides):
+        return
+    stated = [" and ".join(sorted(side.origin.crs)) for side in sides]
+    in_degrees = [(np.abs(side.table.boxes) <= (360, 90, 360, 90)).all() for side in sides]
+    if (
+        stated[0] != stated[1]
+        if all(stated)
+        else in_degrees[0] != in_degrees[1] and evidence.is_poor
+    ):
+        systems = [
+            name or ("longitude and latitude" if is_small else "metres or pixels")
+            for name, is_small in zip(stated, in_degrees, strict=True)
+        ]
+        yield InputWarning(
+            "crs-differs",
+            f"The coordinate systems differ: {sides[0].origin.source} is in {systems[0]}, and "
+            f"{sides[1].origin.source} in {systems[1]}. They were scored as written. Project one "
+            "to the other's crs, as with ogr2ogr -t_srs or GeoPandas' to_crs.",
+        )
 
 
 def empty_masks(evidence: Evidence) -> Warnings:

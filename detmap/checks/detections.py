@@ -2,7 +2,9 @@
 
 import functools
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,6 +24,7 @@ from detmap.checks.evidence import (
     finds_more_objects,
 )
 from detmap.data import Dataset, convert_boxes
+from detmap.data.columns import count_keys
 from detmap.data.ids import COCO_IDS, UNLABELLED_IMAGES, canonical_ids, image_name, number_ids
 from detmap.engine import Scoring
 from detmap.engine.matching import NOT_SCORED, match
@@ -41,6 +44,13 @@ NO_CLASS = -1
 # A detected class stands for a labelled one if this many of its matches, and this share, agree.
 LEAST_VOTES, LEAST_SHARE = 4, 0.6
 FAILING_AP, SOUND_AP = 0.02, 0.2
+SYNONYMS = "classes-look-like-synonyms"
+# An unrelated name needs to find this many missed objects, with this share of its detections.
+FEWEST_SYNONYM_VOTES, SYNONYM_SHARE = 3, 0.3
+ARTICLES = ("a", "an", "the")
+IRREGULAR_PLURALS = {"people": "person", "men": "man", "women": "woman", "children": "child"}
+IRREGULAR_PLURALS |= {"mice": "mouse", "knives": "knife", "shelves": "shelf", "leaves": "leaf"}
+PLURAL_ENDING = re.compile(r"(?<=..)(ies|y|ie|s*es?|s+)$")
 
 
 def class_numbering(evidence: Evidence) -> Warnings:
@@ -162,22 +172,29 @@ def _relabel_by_votes(protocol: Protocol, dataset: Dataset) -> Dataset:
     return _relabel(_vote(protocol, dataset), dataset)
 
 
+def _as_one_class(dataset: Dataset) -> Dataset:
+    objects, detections = (
+        replace(table, label=np.zeros_like(table.label))
+        for table in (dataset.objects, dataset.detections)
+    )
+    return replace(dataset, objects=objects, detections=detections)
+
+
+def _matched_objects(protocol: Protocol, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Give the rows of the detections that match at an overlap of 0.5, and of their objects."""
+    at_half = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
+    matched_object = match(dataset, at_half, with_matched_objects=True).matched_object
+    assert matched_object is not None
+    rows = np.flatnonzero(matched_object[0, 0] >= 0)
+    return rows, matched_object[0, 0, rows]
+
+
 def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
     """Map each detected class to the class of the objects that its detections mostly lie on."""
     objects, detections = dataset.objects, dataset.detections
-    merged = replace(
-        dataset,
-        objects=replace(objects, label=np.zeros_like(objects.label)),
-        detections=replace(detections, label=np.zeros_like(detections.label)),
-    )
-    at_half = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
-    matched_object = match(merged, at_half, with_matched_objects=True).matched_object
-    assert matched_object is not None
-    rows, count = np.flatnonzero(matched_object[0, 0] >= 0), len(dataset.classes.ids)
-    dt_label, gt_label = (
-        detections.label[rows].astype(np.int64),
-        objects.label[matched_object[0, 0, rows]],
-    )
+    rows, found = _matched_objects(protocol, _as_one_class(dataset))
+    count = len(dataset.classes.ids)
+    dt_label, gt_label = detections.label[rows].astype(np.int64), objects.label[found]
     pairs, votes = np.unique(dt_label * count + gt_label, return_counts=True)
     sources, targets = np.divmod(pairs, count)
     # The share must hold for both classes, or a bad classifier's would all map to the commonest.
@@ -228,6 +245,88 @@ def mixed_up_classes(evidence: Evidence) -> Warnings:
             f"lie on the objects of {meant}. If those classes are meant, "
             f"{evidence.would_be(other)}. {_remedy(evidence, dataset, corrected)}",
         )
+
+
+def synonyms(evidence: Evidence) -> Warnings:
+    """Warn of detected names that the labels lack, such as `chairs` or `wooden chair` for `chair`.
+
+    A plural is surely the same class. Any other name must find objects that are otherwise missed.
+    """
+    unfiltered, source = evidence.unfiltered, evidence.dt.origin.source
+    if evidence.dt.origin.class_numbers == "category_id" or evidence.is_class_agnostic:
+        return
+    has_other_classes = evidence.challenge.keeps_other_classes or evidence.protocol.verified_only
+    if not unfiltered.classes.names or has_other_classes:
+        return
+    names = unfiltered.classes.display_names()
+    objects, detections = (
+        count_keys(side.table.label, len(names)) for side in (evidence.gt, evidence.dt)
+    )
+    is_known = objects > 0 if unfiltered.classes.listed is None else unfiltered.classes.listed
+    is_stray = (detections > 0) & ~is_known & [not name.isdecimal() for name in names]
+    if not is_stray.any() or not objects.any():
+        return
+    by_words = {_singular_words(names[label]): label for label in np.flatnonzero(objects).tolist()}
+    found = _objects_found(evidence, is_stray)
+    label_of, is_spelled_alike = np.arange(len(names), dtype=np.int32), False
+    for stray in np.flatnonzero(is_stray).tolist():
+        words, (target, votes) = _singular_words(names[stray]), found.get(stray, (stray, 0))
+        own, meant = set(words), set(_singular_words(names[target]))
+        is_part = target != stray and (own <= meant or meant <= own)
+        if words in by_words:
+            label_of[stray] = by_words[words]
+        elif is_part or votes >= max(FEWEST_SYNONYM_VOTES, SYNONYM_SHARE * detections[stray]):
+            label_of[stray] = target
+        is_spelled_alike |= words in by_words or is_part
+    moved = np.flatnonzero(label_of != np.arange(len(names))).tolist()
+    # `mixed_up_classes` tells of a class that is only ever detected by another name.
+    is_renaming = all(
+        not detections[label_of[each]] and detections[each] >= LEAST_VOTES for each in moved
+    )
+    if not moved or (is_renaming and not is_spelled_alike):
+        return
+    class_map = {
+        names[each]: names[label_of[each]]
+        for each in sorted(moved, key=lambda each: -detections[each])
+    }
+    if evidence.options.class_map is not None:
+        from detmap.formats.names import read_class_map
+
+        class_map = read_class_map(evidence.options.class_map) | class_map
+    scoring = evidence.rescore(_relabel(label_of, unfiltered))
+    yield InputWarning(
+        SYNONYMS,
+        f"{detections[moved].sum():,} detections of {source} have names that the labels lack, but "
+        f"that seem to mean their classes, such as {names[moved[0]]!r:.60} for "
+        f"{names[label_of[moved[0]]]!r:.60}. With them, {count_tp(scoring):,} objects would be "
+        f"found rather than {count_tp(evidence.scoring):,}, and {evidence.would_be(scoring)}. "
+        "Check this map, whose keys may also be patterns such as *chair*. "
+        + _give("class_map", class_map),
+    )
+
+
+def _singular_words(name: str) -> tuple[str, ...]:
+    """Give a name's words in a form that its plural shares, though that may be no real word."""
+    words = [each for each in re.findall(r"[^\W_]+", name.casefold()) if each not in ARTICLES]
+    words = [IRREGULAR_PLURALS.get(word, word) for word in words] or [name]
+    return tuple(PLURAL_ENDING.sub("", word) if len(word) > 2 else word for word in words)
+
+
+def _objects_found(evidence: Evidence, is_stray: Flags) -> dict[int, tuple[int, int]]:
+    """Give the class whose missed objects each stray class finds most, and how many it finds."""
+    dataset = evidence.unfiltered
+    objects, detections = dataset.objects, dataset.detections
+    strays = detections.take(np.flatnonzero(is_stray[detections.label])[:TRIAL_DETECTIONS])
+    in_images = np.isin(detections.image, strays.image)
+    own = replace(dataset, detections=detections.take(np.flatnonzero(in_images)))
+    is_missed = np.isin(objects.image, strays.image)
+    is_missed[_matched_objects(evidence.protocol, own)[1]] = False
+    missed = objects.take(np.flatnonzero(is_missed))
+    rows, found = _matched_objects(
+        evidence.protocol, _as_one_class(replace(dataset, objects=missed, detections=strays))
+    )
+    votes = Counter(zip(strays.label[rows].tolist(), missed.label[found].tolist(), strict=True))
+    return {stray: (target, count) for (stray, target), count in reversed(votes.most_common())}
 
 
 def one_class(evidence: Evidence) -> Warnings:
@@ -393,7 +492,8 @@ NEVER_PREDICTED = "classes-never-predicted"
 MOST_NAMED = 40
 WORSE_RECALL = 0.75  # of a rare class, as a share of the others'
 UNLIKELY = 0.02
-NEAR_ZERO = 0.01  # as AP, and as a share of matches
+NEAR_ZERO = 0.01  # as AP
+FEW_MATCHES = 0.15  # as a share; so many images with the right id still leave AP near zero
 
 
 def no_detections(evidence: Evidence) -> Warnings:
@@ -414,7 +514,7 @@ def nothing_matches(evidence: Evidence) -> Warnings:
     """Warn of a figure near zero that no hypothesis explains."""
     scoring, classes = evidence.scoring, evidence.unfiltered.classes
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
-    if not scoring.summary.map < NEAR_ZERO or not detections.any():
+    if not (scoring.summary.map < NEAR_ZERO or evidence.is_poor) or not detections.any():
         return
     if not (objects * detections).any():
         names = classes.names or classes.ids
@@ -430,13 +530,31 @@ def nothing_matches(evidence: Evidence) -> Warnings:
         )
         return
     possible, tp = min(objects.sum(), detections.sum()), count_tp(scoring)
-    if possible >= FEWEST_MISSES and tp <= NEAR_ZERO * possible:
+    is_next_to_none = scoring.summary.map < NEAR_ZERO and tp <= FEW_MATCHES * possible
+    if possible >= FEWEST_MISSES and (is_next_to_none or _matches_only_by_chance(evidence)):
+        how_many = "" if is_next_to_none else ", about as many as would on other images"
         yield InputWarning(
             "nothing-matches",
-            f"{tp:,} of the {detections.sum():,} detections match an object. Unless the model is "
-            "untrained, check that both sides number their images alike, and that coordinates "
-            "are those of the original images rather than of the network's input.",
+            f"{tp:,} of the {detections.sum():,} detections match an object{how_many}. Unless the "
+            "model is untrained, check that both sides number their images alike, with image ids "
+            "and not places in a listing, and that coordinates are those of the original images "
+            "rather than of the network's input.",
         )
+
+
+def _matches_only_by_chance(evidence: Evidence) -> bool:
+    """Tell whether the detections match about as often on other images as on their own.
+
+    In crowded or centred scenes, chance alone gives a figure well above zero.
+    """
+    dataset, as_written = evidence.trial
+    images = np.unique(dataset.detections.image)
+    if len(images) < 2 * FEWEST_IMAGES:
+        return False
+    image_of = np.arange(len(dataset.images.ids), dtype=np.int32)
+    image_of[images] = np.roll(images, len(images) // 2)
+    own, by_chance = count_tp(as_written), evidence.count_matches(_moved(dataset, image_of))
+    return own <= by_chance + min(2 * math.sqrt(own + by_chance), by_chance)
 
 
 def few_images(evidence: Evidence) -> Warnings:
@@ -646,6 +764,8 @@ def score_range(evidence: Evidence) -> Warnings:
     if len(all_scores) < ENOUGH_ROWS:
         return
     sample = evidence.sample(all_scores)
+    if "no-scores" in dict(evidence.unfiltered.notes):
+        return
     if np.ptp(sample) == 0 and np.ptp(all_scores) == 0:
         yield InputWarning(
             "scores-all-equal",

@@ -15,6 +15,7 @@ from detmap.data.columns import count_keys
 from detmap.engine import Scoring
 from detmap.engine.matching import match
 from detmap.geometry import geometry
+from detmap.keywords import BoxLayout
 from detmap.native import Flags, FloatGrid, Ints
 from detmap.options import Options
 from detmap.pipeline import MERGED_CLASS, merge_classes, score, select
@@ -30,6 +31,9 @@ ENOUGH_ROWS, MANY_ROWS = 20, 100
 LEAST_EFFECT = 0.001  # on AP, for a mistake to be worth a warning
 POOR_AP50 = 0.2  # below it, hypotheses are tested even if nothing else is suspicious
 
+OVERHANG = 1.05  # how far a sound box may reach, as a share of its image
+RESIZED = "boxes-look-resized"
+
 # What a hypothesis must gain before it is mentioned.
 LEAST_AP_GAIN = 0.01
 LEAST_AP_RATIO = 1.2
@@ -44,10 +48,15 @@ class SideTable(NamedTuple):
     prefix: str  # of its options: "gt" or "dt"
     table: Table
     origin: Origin
+    layout: BoxLayout  # of the boxes in the source
 
     def locate(self, row: int | np.integer) -> str:
         """Say where a row of the table stands in the user's input."""
         return self.origin.locate(self.table.position_of(int(row)))
+
+
+def _side(field: str, prefix: str, table: Table, origin: Origin) -> SideTable:
+    return SideTable(field, prefix, table, origin, origin.corner_order or table.box_format)
 
 
 class Hypothesis(NamedTuple):
@@ -68,8 +77,8 @@ class Evidence:
         self.unfiltered, self.scoring = unfiltered, scoring
         self.options, self.thorough = options, thorough
         self.protocol, self.geometry = scoring.protocol, geometry(unfiltered.iou_type)
-        self.gt = SideTable("objects", "gt", unfiltered.objects, unfiltered.object_origin)
-        self.dt = SideTable("detections", "dt", unfiltered.detections, unfiltered.detection_origin)
+        self.gt = _side("objects", "gt", unfiltered.objects, unfiltered.object_origin)
+        self.dt = _side("detections", "dt", unfiltered.detections, unfiltered.detection_origin)
         self._sampled_boxes: dict[str, FloatGrid] = {}
         scored_classes = scoring.dataset.classes.ids
         self.is_class_agnostic = scored_classes == [MERGED_CLASS] != unfiltered.classes.ids
@@ -128,7 +137,7 @@ class Evidence:
         """Give the hypothesis that scores best, with its scoring, if it clearly beats the input."""
         if not hypotheses or not len(self.unfiltered.detections):
             return None
-        dataset, as_written = self._trial
+        dataset, as_written = self.trial
         if is_better is None and self.challenge.can_be_narrowed:
             hypotheses = [each for each in hypotheses if self._matches_more(each)]
         is_better = is_better or finds_more_objects
@@ -145,20 +154,23 @@ class Evidence:
         return (hypothesis, scoring) if is_better(scoring, self.scoring) else None
 
     def _matches_more(self, hypothesis: Hypothesis) -> bool:
-        """Tell quickly whether a hypothesis matches more, at one threshold and without ranking.
+        """Tell quickly whether a hypothesis matches more. Most do not."""
+        dataset, as_written = self.trial
+        return self.count_matches(hypothesis.apply(dataset)) >= count_tp(as_written) + LEAST_NEW_TP
 
-        Most fail this.
-        """
-        dataset, as_written = self._trial
-        matches = match(self._as_chosen(hypothesis.apply(dataset), self._loosest), self._loosest)
-        return int(np.count_nonzero(matches.hits(0))) >= count_tp(as_written) + LEAST_NEW_TP
+    def count_matches(self, dataset: Dataset) -> int:
+        """Count a variant's true positives at the loosest threshold, if need be by scoring it."""
+        if not self.challenge.can_be_narrowed:
+            return count_tp(self.rescore(dataset))
+        matches = match(self._as_chosen(dataset, self._loosest), self._loosest)
+        return int(np.count_nonzero(matches.hits(0)))
 
     @functools.cached_property
     def _loosest(self) -> Protocol:
         return replace(self.trial_protocol, iou_thresholds=(min(self.protocol.iou_thresholds),))
 
     @functools.cached_property
-    def _trial(self) -> tuple[Dataset, Scoring]:
+    def trial(self) -> tuple[Dataset, Scoring]:
         """A sample of the images, on which hypotheses are cheap to test, and its scoring."""
         unfiltered = self.unfiltered
         step = len(unfiltered.detections) // TRIAL_DETECTIONS

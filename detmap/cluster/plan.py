@@ -168,6 +168,7 @@ def make_plan(
         classes, numbers = Classes([MERGED_CLASS]), np.zeros_like(numbers)
 
     sample = _renumbered(np.concatenate(samples), image_of, label_of)
+    sample = sample[sample["image"] >= 0]
     per_task = min(SAMPLES_PER_TASK, rows_per_task)
     per_image = np.bincount(sample["image"], minlength=len(kept_images)) * (
         rows_per_task // per_task
@@ -191,8 +192,8 @@ def make_plan(
 
 def for_workers(options: Options) -> Options:
     """Keep the options that workers apply, with no path of a file that only the client sees."""
-    names = ("dt_boxes", "min_score", "nms", "shared_classes")  # the last is for their checks
-    own = {name: getattr(options, name) for name in names}
+    names = ("dt_fields", "dt_boxes", "dt_units", "min_score", "nms")
+    own = {name: getattr(options, name) for name in (*names, "shared_classes")}  # for the checks
     if options.sigmas is not None and geometry(options.protocol.iou_type).is_pose:
         from detmap.geometry.keypoints import read_sigmas
 
@@ -214,7 +215,8 @@ def _join(
 ) -> tuple[Dataset, Indices, Indices, bool]:
     """Join the examples, and see from them where each of the catalogue's images and classes went.
 
-    A class that the class map drops goes to -1. The last value says whether boxes are fractions.
+    What is dropped, such as another split's image, goes to -1. The last value says whether boxes
+    are fractions.
     """
     examples = np.concatenate(parts)
     examples = examples[np.unique(examples["number"], return_index=True)[1]]
@@ -225,7 +227,7 @@ def _join(
     linked = link_sides(gt, dt, options)
     dataset = complete_join(linked, gt.normalized, dt.normalized, options)
     image_of, label_of = (np.full(len(each.ids), -1, np.int32) for each in (dt.images, dt.classes))
-    image_of[image] = linked.detections.image
+    image_of[image[linked.detections.positions()]] = linked.detections.image
     label_of[label[dataset.detections.positions()]] = dataset.detections.label
     return dataset, image_of, label_of, dt.normalized
 

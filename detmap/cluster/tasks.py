@@ -14,12 +14,12 @@ from detmap.checks import find_warnings
 from detmap.cluster.plan import FIRST_KEY, BlockSettings, Portion, ShardSummary, ranking_keys
 from detmap.data import Dataset, Table
 from detmap.data.columns import Groups, group_by, offsets
+from detmap.data.coordinates import CoordinateUnits, in_stated_units, scaled
 from detmap.engine.curves import Curves, Scope, SortedMatches
 from detmap.engine.matching import BitLayout, Matches
 from detmap.engine.ranking import SPECS_AT_ONCE, CurveSpec, Ranking
 from detmap.engine.summary import CONFIDENCES, at_confidences, needs_confidences
-from detmap.formats import shards
-from detmap.joining.coordinates import scaled
+from detmap.formats import records, shards
 from detmap.native import Flags, FloatGrid, Indices, IntGrid, Ints, chunk_ranges
 from detmap.options import Options
 from detmap.pipeline import (
@@ -32,6 +32,7 @@ from detmap.pipeline import (
     spread_regions,
 )
 from detmap.protocols import Protocol
+from detmap.run import option
 from detmap.utils import InputError, InputWarning
 
 TOTALS = -1  # the entry that goes to the client
@@ -56,7 +57,13 @@ class Band(NamedTuple):
 
 def read_shard(options: Options, sampled_share: float, path: str) -> dict[int, Any]:
     """Read a shard. The client gets its summary, and its rows wait as entry 0."""
-    shard = shards.read_shard(path, options)
+    shard = (
+        shards.read_shard(path, options)
+        if options.dt_fields is None
+        else records.read(path, "dt", options)
+    )
+    if options.dt_units is not None:
+        shard = in_stated_units(shard, options.dt_units, option("dt_units"))
     require_scores(shard)
     return {TOTALS: ShardSummary.of(shard, sampled_share), 0: (shard.table, len(shard.images.ids))}
 
@@ -76,7 +83,9 @@ def split_shard(
             f"{settings.paths[shard]} changed during the run. Wait until it is written."
         )
     block_of = (block_starts.searchsorted(image_of, "right") - 1).astype(np.int32)
-    kept = np.flatnonzero(label_of[table.label] >= 0).astype(np.int32)
+    kept = np.flatnonzero((label_of[table.label] >= 0) & (image_of[table.image] >= 0)).astype(
+        np.int32
+    )
     rows, starts = group_by(block_of[table.image], len(block_starts) - 1, kept)
     table = table.renumbered(image_of, label_of)
     return {
@@ -95,9 +104,11 @@ def match_block(
     numbers = np.concatenate([np.empty(0, np.int64), *by_part])
     ties = settings.ties(table.image, table.label, numbers)
     table = replace(table, image=table.image - first_image)
-    if settings.normalized:
-        assert block.images.sizes is not None
-        table = scaled(table, block.images.sizes)
+    units = CoordinateUnits.parse(options.dt_units or "pixels")
+    if settings.normalized or units.depends_on_proportions:
+        sizes = block.images.sizes
+        assert sizes is not None
+        table = scaled(table, sizes) if settings.normalized else units.restored(table, sizes)
     origin = block.detection_origin._replace(place=functools.partial(settings.locate, numbers))
     prepared = prepare(replace(block, detections=table, detection_origin=origin), options)
     unfiltered = spread_regions(post_process(prepared, options))

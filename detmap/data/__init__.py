@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from detmap.data.columns import Column, Ragged, concatenate, number_distinct, renumber
-from detmap.keywords import BoxFormat, ScorePosition, choices_of
+from detmap.keywords import BoxFormat, BoxLayout, ScorePosition, choices_of
 from detmap.native import (
     Bytes,
     Flags,
@@ -28,6 +28,8 @@ Id: TypeAlias = int | str
 # category id, an index or an id ("number"), or any of these where the format does not say.
 ClassNumbers: TypeAlias = Literal["name", "index", "category_id", "number", "any"]
 BOX_FORMATS = choices_of(BoxFormat)
+# Where x1, y1, x2 and y2 stand in the other orders of corners. Each is its own inverse.
+CORNER_ORDERS = {"yxyx": [1, 0, 3, 2], "xxyy": [0, 2, 1, 3]}
 
 # Bits of `Table.flags`. A protocol decides what each one means.
 CROWD, DIFFICULT, IGNORE, GROUP_OF, UNLABELLED = 1, 2, 4, 8, 16
@@ -161,6 +163,13 @@ def convert_boxes(boxes: FloatGrid, source: BoxFormat, target: BoxFormat) -> Flo
     return np.hstack([corner + size / 2 if target == "cxcywh" else corner, size])
 
 
+def in_box_format(numbers: FloatGrid, layout: BoxLayout) -> tuple[FloatGrid, BoxFormat]:
+    """Give a file's boxes in one of a table's formats. At most the numbers' order changes."""
+    if layout == "yxyx" or layout == "xxyy":
+        return numbers.take(CORNER_ORDERS[layout], axis=1), "xyxy"
+    return numbers, layout
+
+
 class IntegerIds(list[Id]):
     """Ids that are all integers. Work on thousands of them is quicker on their `array`."""
 
@@ -290,6 +299,9 @@ class Origin(NamedTuple):
     names_corners: bool = False  # the format names each coordinate, so no box format can be chosen
     score_position: ScorePosition | None = None  # where a text line's score was taken from
     in_pixels: bool = True  # False for map coordinates
+    corner_order: BoxLayout | None = None  # the source's, if its table has another
+    in_fractions: bool = False  # the source had those, and the join has scaled them
+    crs: frozenset[str] = frozenset()  # the coordinate systems that a map states
     image_entry: str | None = None  # what a benchmark wants even for an empty image, as a "file"
     mixes_splits: bool = False  # it holds every split's images, and does not say which is which
 
@@ -313,6 +325,8 @@ class Annotations(NamedTuple):
     notes: tuple[InputWarning, ...] = ()  # what the reader skipped or assumed
     sigmas: tuple[float, ...] | None = None  # of OKS, where the ground truth states its keypoints
     document: Callable[[], Mapping[str, Any]] | None = None  # a COCO source in full, on demand
+    other_splits: Callable[[], list[str]] | None = None  # the images that `split` left out
+    class_aliases: Mapping[str, str] = {}  # between the releases of one data set
 
 
 @dataclass(frozen=True, eq=False)

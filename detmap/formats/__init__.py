@@ -24,7 +24,8 @@ from detmap.utils import InputWarning
 LABELME = rb'"shapes"\s*:\s*\[|"imageData"'
 GEOJSON = rb'"type"\s*:\s*"Feature(Collection)?"'
 CVAT = rb"<annotations[\s>]"
-JSON_START = rb'\A\s*(```\w*\s*[\[{]|\[\s*[\[\]{]|\[\s*$|\{\s*["}])'
+ANSWER = rb"""```(json)?\s*[\[{]|b?box_2d\\?["']\s*:|<loc_?\d+>|<\|box_start\|>"""  # a model's
+JSON_START = rb'\A\s*(\[\s*[\[\]{]|\[\s*$|\{\s*["}])|' + ANSWER
 DOTA = (
     rb"""(?i)\A\s*(['"]?(imagesource|gsd|acquisition dates?)['"]?:"""
     rb"|([-+.,\de]+[ \t]+){8}[^-+.\d\s]|([-+.\de]+[,;] *){8}[^-+.\d\s])"
@@ -35,8 +36,14 @@ KERAS_YOLO = rb"(?m)\.[A-Za-z]\w{2,3}[ \t]+" + KERAS_BOX.encode() + rb"(\s|$)"
 DARKNET_IMAGE = r": Predicted in [\d.]+ (milli-)?seconds"
 DARKNET_LOG = DARKNET_IMAGE.encode()
 KITTI = (
-    rb"(?m)\A\s*[A-Za-z]\S*[ \t]+(-1|0|1)([.,]\d*)?[ \t]+(-1|[0-3])([.,]0*)?"
+    rb"(?m)\A\s*[^-+.\d\s][^\r\n]{0,100}?[ \t]+(-1|0|1)([.,]\d*)?[ \t]+(-1|[0-3])([.,]0*)?"
     rb"[ \t]+-?(10|\d)([.,]\d*)?(e-\d+)?([ \t]+[-+.,\de]+){11,12}\s*$"
+)
+DEEPSTREAM = rb"\A\s*[^\r\n]{1,120}? 0\.0 0 0\.0( -?[\d.]+){4} 0\.0 0\.0 0\.0 "
+LIDAR = rb"(?m)\A\s*([-+.\de]+[ \t]+){7}[^-+.\d\s][^\r\n]{0,100}$"
+WIDER_RESULTS = (
+    rb"\A\s*\S{1,300}[ \t]*[\r\n]+"
+    rb"(0\s*\Z|\d+[ \t]*[\r\n]+([-+.\de]+[ \t]+){4}[-+.\de]+[ \t]*(\r|\n|\Z))"
 )
 ODGT = rb'"[gd]tboxes"\s*:'
 NUSCENES = rb'"sample_token"\s*:|"use_lidar"\s*:|"results"\s*:\s*\{\s*"[0-9a-f]{32}"'
@@ -115,6 +122,12 @@ def is_retinanet(head: bytes) -> bool:
     ) and not has_table_header(head)
 
 
+def is_deepstream(head: bytes) -> bool:
+    """Tell whether a line has DeepStream's zeros around its box, and then a score."""
+    found = re.match(DEEPSTREAM, head)
+    return bool(found) and len(head[found.end() :].partition(b"\n")[0].split()) in (5, 8)  # type: ignore[union-attr]
+
+
 def is_visdrone(head: bytes) -> bool:
     rows = _without_closing_separator(number_rows(head)) if b"," in head else []
     return any(max(row[2:4], default=0) > 1 for row in rows) and most(
@@ -167,9 +180,10 @@ class Reader(NamedTuple):
 
 JSON = (".json", ".jsonl", ".ndjson", ".manifest")
 TEXT, CSV, PARQUET = (".txt",), (".csv", ".tsv"), (".parquet", ".pq")
-TOOLS = (  # those of tools/layouts.py, which "json" tells apart
+TOOLS = (  # those of records/layouts.py, which "json" tells apart
     *("label-studio", "via", "sagemaker", "huggingface", "bdd100k", "createml", "darknet"),
-    *("darkflow", "ultralytics-json", "roboflow", "transformers", "gemini", "qwen", "qwen3"),
+    *("darkflow", "ultralytics-json", "roboflow", "transformers", "tensorflow", "florence-2"),
+    *("rekognition", "google-vision", "vertex", "azure", "gemini", "qwen", "qwen3"),
 )
 READERS = {
     "labelme": Reader("formats.labelme", (".json",), LABELME, has_folders=True),
@@ -180,19 +194,22 @@ READERS = {
     "nuscenes": Reader(
         "challenges.nuscenes.reading", (".json",), NUSCENES, has_folders=True, has_splits=True
     ),
-    "json": Reader("formats.tools", JSON + TEXT, JSON_START, has_folders=True),
-    **dict.fromkeys(TOOLS, Reader("formats.tools")),
+    "json": Reader("formats.records", JSON + TEXT, JSON_START, has_folders=True),
+    **dict.fromkeys(TOOLS, Reader("formats.records")),
     "cvat": Reader("formats.cvat", (".xml",), CVAT, has_splits=True),
     "voc": Reader("formats.voc", (".xml",), has_folders=True, has_splits=True),
     "data-yaml": Reader("formats.yolo.data_yaml", (".yaml", ".yml"), has_splits=True),
     "darknet-log": Reader("formats.box_lists", TEXT, DARKNET_LOG),
     "wider-face": Reader("formats.box_lists", TEXT, WIDER_FACE),
+    "wider-results": Reader("formats.wider_results", TEXT, WIDER_RESULTS, has_folders=True),
     "keras-yolo": Reader("formats.box_lists", TEXT, KERAS_YOLO),
     "retinanet": Reader("formats.box_lists", CSV + TEXT, is_retinanet),
+    "deepstream": Reader("formats.deepstream", TEXT, is_deepstream, has_folders=True),
     "kitti": Reader("challenges.kitti", TEXT, KITTI, has_folders=True, has_splits=True),
     "visdrone": Reader("challenges.visdrone", TEXT, is_visdrone, has_folders=True),
     "mot": Reader("formats.mot", TEXT + CSV, is_mot, has_folders=True),
     "dota": Reader("formats.dota", TEXT, DOTA, has_folders=True),
+    "lidar": Reader("formats.lidar", TEXT, LIDAR, has_folders=True),
     "table": Reader("formats.table", CSV + TEXT, has_table_header),
     "text": Reader("formats.yolo", TEXT, has_folders=True),
     "yolo": Reader("formats.yolo"),

@@ -9,11 +9,13 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from detmap.data import (
+    CORNER_ORDERS,
     CROWD,
     DIFFICULT,
     GROUP_OF,
@@ -25,6 +27,7 @@ from detmap.data import (
     Images,
     Origin,
     Table,
+    in_box_format,
 )
 from detmap.data.columns import Column, concatenate, number_distinct, offsets
 from detmap.data.ids import canonical_ids, number_ids
@@ -33,6 +36,7 @@ from detmap.geometry import geometry
 from detmap.native import Indices, Ints, parallel_map
 from detmap.native.threads import ROWS_PER_TASK
 from detmap.options import Options, Side
+from detmap.run import current_run
 from detmap.utils import InputError, as_array
 
 # ---- Attributes ----------------------------------------------------------------------------------
@@ -222,6 +226,8 @@ def with_classes_of(gt: Annotations, dt: Annotations) -> Annotations:
 
 CORNERS = "xyxyxyxy"  # both libraries' name for a rotated box
 CLASS_NAME = "class_name"  # in `Detections.data`
+SHAPE_KEYS = {"boxes", "masks", "keypoints", "polygons"}
+RESULTS_FIELDS = ("boxes", "obb", "masks", "keypoints", "names", "path", "orig_shape")
 RAW_SEGMENTATION = "coco_raw_segmentation"
 ARRAY_PATH = re.compile(r"image\d+\.jpg")  # Ultralytics' path for an image that came from no file
 
@@ -231,12 +237,14 @@ def is_result_object(value: Any) -> bool:
 
 
 def holds_result_objects(source: Any) -> bool:
-    """Tell whether this is one such object, a list of them, or a dict of them by image."""
-    if isinstance(source, Mapping):
-        source = next(iter(source.values()), None)
-    elif isinstance(source, list | tuple):
-        source = source[0] if source else None
-    return is_result_object(source)
+    """Tell whether this is one such object or a list of them, or a dict of them by image.
+
+    A dict by image may also hold dicts of arrays.
+    """
+    first: Any = next(iter(listed(source)), None)
+    if isinstance(source, Mapping) and isinstance(first, Mapping):
+        return "labels" in first and not SHAPE_KEYS.isdisjoint(first)
+    return is_result_object(first)
 
 
 def _is_detections(value: Any) -> bool:
@@ -248,9 +256,30 @@ def _is_results(value: Any) -> bool:
 
 
 def listed(source: Any) -> list[Any]:
-    if isinstance(source, Mapping):
-        return list(source.values())
-    return list(source) if isinstance(source, list | tuple) else [source]
+    """Give a value for each image. In `{name: model(name)}`, each is in a list of its own."""
+    if not isinstance(source, Mapping):
+        return list(source) if isinstance(source, list | tuple) else [source]
+    values = (items_of(each) for each in source.values())
+    return [
+        each[0] if isinstance(each, list | tuple) and len(each) == 1 else each for each in values
+    ]
+
+
+def items_of(value: Any) -> Any:
+    """Take a generator's items, once in a run, since some commands read a source twice."""
+    if not isinstance(value, Iterator):
+        return value
+    taken = current_run().iterators
+    if id(value) not in taken:
+        taken[id(value)] = value, [*map(_without_picture, value)]
+    return taken[id(value)][1]
+
+
+def _without_picture(value: Any) -> Any:
+    """Keep only what is scored of Ultralytics' `Results`, so that a video's frames are freed."""
+    if not _is_results(value):
+        return value
+    return SimpleNamespace(**{name: getattr(value, name, None) for name in RESULTS_FIELDS})
 
 
 def records_of_objects(source: Any, side: Side, name: str, options: Options) -> list[Any]:
@@ -328,11 +357,13 @@ def _from_results(results: Any, place: str, iou_type: str) -> dict[str, Any]:
     return record
 
 
-def _from_corners(boxes: np.ndarray, box_format: str | None) -> np.ndarray:
-    if box_format in (None, "xyxy"):
+def _from_corners(boxes: np.ndarray, layout: str | None) -> np.ndarray:
+    if layout in (None, "xyxy"):
         return boxes
+    if layout in CORNER_ORDERS:
+        return boxes[:, CORNER_ORDERS[layout]]
     start, stop = np.split(boxes.astype(float), 2, axis=1)
-    return np.hstack([start if box_format == "xywh" else (start + stop) / 2, stop - start])
+    return np.hstack([start if layout == "xywh" else (start + stop) / 2, stop - start])
 
 
 # ---- Dicts of arrays -----------------------------------------------------------------------------
@@ -377,8 +408,8 @@ class BatchColumns(NamedTuple):
         return BatchColumns(counts, _join_columns(columns, counts.sum() >= ROWS_PER_TASK))
 
 
-def read(source: Any, side: Side, options: Options) -> Annotations:
-    name = SIDE_NAMES[side]
+def read(source: Any, side: Side, options: Options, name: str = "") -> Annotations:
+    name = name or SIDE_NAMES[side]
     records = as_records(source, side, name, options)
     ids = stated_ids(records, name)
     if ids is not None and len(set(canonical_ids(ids))) < len(ids):
@@ -685,8 +716,7 @@ def annotate(
     area = columns.get("area")
     table = Table(
         *own,
-        columns["boxes"],
-        options.boxes(side) or "xyxy",
+        *in_box_format(columns["boxes"], options.boxes(side) or "xyxy"),
         scores=columns.get("scores"),
         area=np.where(area > 0, area, np.nan) if area is not None and (area > 0).any() else None,
         flags=columns.get("flags"),

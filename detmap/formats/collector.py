@@ -67,6 +67,7 @@ class Collector:
         self._groups: dict[tuple[Any, ...], int] = {}  # the row of each group
         self._more_parts: dict[int, list[Sequence[float]]] = {}  # by row
         self._masks: dict[int, list[BitmapRuns]] = {}  # by row
+        self._rles: dict[int, Mapping[str, Any]] = {}  # by row
 
     @property
     def place(self) -> str:
@@ -115,7 +116,9 @@ class Collector:
         *,
         box: Sequence[float] = NO_BOX,
         outline: Sequence[float] = (),
+        more_outlines: Sequence[Sequence[float]] = (),
         bitmap: np.ndarray | None = None,
+        rle: Mapping[str, Any] | None = None,
         score: Any = None,
         flags: int = 0,
         group: Any = None,
@@ -123,8 +126,9 @@ class Collector:
     ) -> None:
         """Add an object with either a box, as corners, or an outline, as x, y, x, y and so on.
 
-        A `bitmap` is a mask that fills the rectangle of the outline. An image's outlines of one
-        `group`, class and score are the parts of one object.
+        A `bitmap` is a mask that fills the rectangle of the outline, and `rle` is COCO's mask of
+        the whole image. An image's outlines of one `group`, class and score are the parts of one
+        object, as are `more_outlines`.
         """
         if not isinstance(label, str | int) or not str(label).strip():
             raise InputError(f"{self.place}: the class name is missing")
@@ -149,13 +153,23 @@ class Collector:
         else:
             self._more_parts.setdefault(row, []).append(outline)
             self._flags[row] |= flags
+        if more_outlines:
+            self._more_parts.setdefault(row, []).extend(more_outlines)
+        if rle is not None:
+            self._rles[row] = rle
         if bitmap is not None:
             left, top, size = int(outline[0]), int(outline[1]), self._size_of(self._current)
             runs = placed_bitmap(bitmap, left, top, size, self.place)
             self._masks.setdefault(row, []).append(runs)
         self._end_record(attributes)
 
-    def add_boxes(self, images: list[int], counts: list[int], boxes: PlainBoxes) -> None:
+    def add_boxes(
+        self,
+        images: list[int],
+        counts: list[int],
+        boxes: PlainBoxes,
+        attributes: Sequence[Mapping[str, Any] | None] | None = None,
+    ) -> None:
         """Add many boxes as `add` does, `counts` of them to each of these images."""
         labels, corners, scores, flags = boxes
         count, first = len(labels), len(self._attributes)
@@ -168,7 +182,7 @@ class Collector:
         self._flags.fromlist(flags)
         self._positions.extend(range(first, first + count))
         self._record_images.fromlist(np.repeat(images, counts).tolist())
-        self._attributes += [None] * count
+        self._attributes += attributes or [None] * count
         for image, added in zip(images, counts, strict=True):
             self._counts[image] += added
 
@@ -197,10 +211,12 @@ class Collector:
         notes: tuple[InputWarning, ...] = (),
         listed: bool = False,
         is_text: bool = False,
+        own_keys: Sequence[str] = (),
     ) -> Annotations:
         """Build the side from all that was added.
 
-        With `is_text`, attributes that spell numbers or truth values become those.
+        With `is_text`, attributes that spell numbers or truth values become those. `own_keys` are
+        keys among the attributes that are none.
         """
         if options.boxes(side) not in (None, "xyxy"):
             raise InputError(
@@ -216,7 +232,7 @@ class Collector:
             points = np.concatenate([boxes[row], *parts]).reshape(-1, 2)
             boxes[row] = *points.min(axis=0), *points.max(axis=0)
         shapes = outline_shapes(outlines, options, self.source)
-        if shapes and (self._more_parts or self._masks):
+        if shapes and (self._more_parts or self._masks or self._rles):
             shapes = {"segmentation": self._as_coco_segmentations(image, outlines, boxes)}
         table = Table(
             image,
@@ -244,7 +260,7 @@ class Collector:
             self.source,
             self._format,
             functools.partial(_place_of_record, self._places, self._record_images),
-            functools.partial(as_columns, self._attributes, is_text=is_text),
+            functools.partial(as_columns, self._attributes, own_keys, is_text),
             class_numbers=self._class_numbers,
             names_corners=True,
         )
@@ -258,7 +274,9 @@ class Collector:
             shape: Any = [first, *self._more_parts.get(row, ())]
             if row in self._masks:
                 shape = as_rle(self._masks[row], self._size_of(image[row]))
-            texts.append(json.dumps(shape).encode())
+            if self._rles and not len(outlines[row]):
+                shape = self._rles.get(row)  # without one, the geometry tells of the box's use
+            texts.append(b"" if shape is None else json.dumps(shape).encode())
         return Ragged.from_rows(texts, np.uint8)
 
 

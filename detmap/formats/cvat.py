@@ -52,7 +52,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     tags = {tag.get("label", "") for tag in root.iterfind("image/tag")}
     images = annotations.images
     attributes = functools.partial(_with_absent_tags, images.ids, images.attributes(), sorted(tags))
-    return annotations._replace(images=images._replace(attributes=attributes))
+    others = [
+        each.get("name", "") for each in root.findall("image") if each.get("subset") not in subsets
+    ]
+    return annotations._replace(
+        images=images._replace(attributes=attributes), other_splits=others.copy if others else None
+    )
 
 
 def _chosen_subsets(

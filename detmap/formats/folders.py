@@ -1,5 +1,6 @@
 """Find the label files of a folder, and name the images that they describe."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Collection
@@ -36,6 +37,11 @@ class LabelFiles(NamedTuple):
     images: list[str]  # each path below the source, without its extension
     class_list: str | None = None
     notes: tuple[InputWarning, ...] = ()
+
+    def left_out_of(self, split: "LabelFiles") -> Callable[[], list[str]] | None:
+        """Make the `Annotations.other_splits` of a part of these files."""
+        others = set(self.images).difference(split.images)
+        return functools.partial(sorted, others) if others else None
 
 
 def walk(folder: str) -> list[str]:

@@ -17,6 +17,7 @@ from detmap.data.ids import image_name
 from detmap.formats import warn_of_scores
 from detmap.formats.attributes import as_columns, flatten
 from detmap.formats.collector import BOOLEAN_WORDS
+from detmap.formats.fields import require_fields, stated_fields
 from detmap.formats.folders import label_files
 from detmap.formats.names import number_labels
 from detmap.formats.outlines import extents
@@ -24,6 +25,7 @@ from detmap.geometry import geometry
 from detmap.geometry.regions import WKB
 from detmap.options import Options, Side
 from detmap.parsing import is_folder, read_json
+from detmap.parsing.json_records import pick
 from detmap.parsing.table_columns import FLAG_ROLES, find_roles, plain
 from detmap.run import option
 from detmap.utils import InputError, InputWarning, first_few
@@ -33,6 +35,9 @@ SINGLE_IMAGE, SINGLE_CLASS = "scene", "object"
 LITTLE_ENDIAN, POLYGON, MULTIPOLYGON = 1, 3, 6  # codes of well-known binary
 FEWEST_POINTS = 4  # of a closed ring
 NEAR_ANTIMERIDIAN = 170  # degrees of longitude, either way
+STATED_ROLES = {"image": "image_id", "class": "class", "score": "score", "crowd": "crowd"}
+CRS_NAME = ("crs", "properties", "name")  # which GeoJSON had until 2016, and GDAL still writes
+SAME_CRS = {"84": "4326", "900913": "3857"}
 
 
 class _Feature(NamedTuple):
@@ -56,14 +61,20 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         raise InputError(
             f"{name}: GeoJSON is not in pixels. Score it with {option('iou_type', 'polygon')}."
         )
-    features, skipped, places = [], [], []
+    fields = stated_fields(options, side)
+    require_fields(fields, STATED_ROLES, side, "GeoJSON")
+    stated = {
+        STATED_ROLES[name]: path.removeprefix("properties.") for name, (path,) in fields.items()
+    }
+    features, skipped, places, systems = [], [], [], set()
     properties: list[Mapping[str, Any] | None] = []
     images: dict[str, int] = {}
     for path, image, document in documents:
         listed = _features(document, path)
+        systems.add(_crs(getattr(source, "crs", None) or pick([document], CRS_NAME)[0]))
         for number, feature in enumerate(listed, 1):
             places.append(f"{path}, feature {number}")
-            if parsed := _read_feature(feature, places[-1], image):
+            if parsed := _read_feature(feature, places[-1], image, stated):
                 features.append(parsed)
                 images.setdefault(parsed.image, len(images))
             else:
@@ -71,6 +82,12 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
             properties.append(parsed.attributes if parsed else None)
         if not listed and image != SINGLE_IMAGE:
             images.setdefault(image, len(images))
+    for key in stated.values():
+        if features and not any(key in each.attributes for each in features):
+            raise InputError(
+                f"{option(f'{side}_fields')}: no feature of {name} has the property {key!r:.60}. "
+                f"The first has {first_few(features[0].attributes, 16)}."
+            )
     positions = None
     if skipped:
         message = f"{skipped[0]} has no polygon, and was left out ({len(skipped):,} in all)."
@@ -79,7 +96,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     notes += warn_of_scores([each.score for each in features], name) if side == "gt" else ()
     attributes = functools.partial(as_columns, properties)
     if not options.class_agnostic and all(each.label is None for each in features):
-        notes += warn_of_unread_classes(attributes(), name)
+        notes += warn_of_unread_classes(attributes(), name, side)
 
     label, classes = number_labels(np.arange(len(features), dtype=np.int32), _labels(features))
     unwrapped = [_unwrapped(each.polygons) for each in features]
@@ -88,7 +105,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         for each, moved in zip(features, unwrapped, strict=True)
     ]
     blobs = [
-        _as_wkb(moved or each.polygons)
+        as_wkb(moved or each.polygons)
         for each, moved in zip(features, unwrapped, strict=True)
         if not scored.is_box
     ]
@@ -103,7 +120,13 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         shapes={WKB: Ragged.from_rows(blobs, np.uint8)} if blobs else {},
     )
     origin = Origin(
-        name, "geojson", places.__getitem__, attributes, names_corners=True, in_pixels=False
+        name,
+        "geojson",
+        places.__getitem__,
+        attributes,
+        names_corners=True,
+        in_pixels=False,
+        crs=frozenset(filter(None, systems)),
     )
     return Annotations(origin, Images([*images]), classes, table, notes=notes)
 
@@ -121,6 +144,14 @@ def _documents(
     return files.source, zip(files.paths, images, documents, strict=True), files.notes
 
 
+def _crs(stated: Any) -> str | None:
+    """Give a coordinate system's usual name, such as EPSG:3857, however it is spelled."""
+    if not stated or isinstance(stated, list | dict):
+        return None
+    code = re.search(r"(?i)(?:EPSG\D{1,3}(?:[\d.]+[:/])?|CRS:?)(\d+)$", text := str(stated).strip())
+    return f"EPSG:{SAME_CRS.get(code[1], code[1])}" if code else text[:80]
+
+
 def _features(document: Any, path: str) -> list[Any]:
     if isinstance(document, Mapping) and document.get("type") == "Feature":
         return [document]
@@ -130,20 +161,23 @@ def _features(document: Any, path: str) -> list[Any]:
     return list(features)
 
 
-def _read_feature(feature: Any, place: str, image: str) -> _Feature | None:
+def _read_feature(
+    feature: Any, place: str, image: str, stated: Mapping[str, str]
+) -> _Feature | None:
     if not isinstance(feature, Mapping) or "geometry" not in feature:
         raise InputError(f'{place}: a feature is an object with a "geometry"')
-    if not (polygons := _polygons(feature["geometry"], place)):
+    if not (polygons := polygons_of(feature["geometry"], place)):
         return None
     properties = feature.get("properties") or {}
     if not isinstance(properties, Mapping):
         raise InputError(f'{place}: "properties" must be an object')
     attributes = properties_of(feature, properties)
     values = {role: attributes[key] for role, key in keys_by_role(tuple(attributes)).items()}
+    values |= {role: attributes.get(key) for role, key in stated.items()}
     if image == SINGLE_IMAGE:
         image = image_name(str(values.get("image_id", values.get("file", image))))
     flags = sum(
-        flag for role, flag in FLAG_ROLES.items() if _number(values.get(role, 0), role, place) > 0
+        flag for role, flag in FLAG_ROLES.items() if _number(values.get(role) or 0, role, place) > 0
     )
     score = _number(values.get("score", math.nan), "the score", place)
     label = values.get("class", values.get("class_id"))
@@ -169,7 +203,7 @@ def _labels(features: list[_Feature]) -> list[Any]:
     return [each.label for each in features]
 
 
-def _polygons(stated: Any, place: str) -> list[list[np.ndarray]]:
+def polygons_of(stated: Any, place: str) -> list[list[np.ndarray]]:
     """Give the polygons of a geometry, or of the members of a collection."""
     polygons, pending = [], [stated]
     try:
@@ -215,7 +249,7 @@ def _unwrapped(polygons: list[list[np.ndarray]]) -> list[list[np.ndarray]] | Non
     return [[ring + np.outer(ring[:, 0] < 0, (360, 0)) for ring in rings] for rings in polygons]
 
 
-def _as_wkb(polygons: list[list[np.ndarray]]) -> bytes:
+def as_wkb(polygons: list[list[np.ndarray]]) -> bytes:
     pieces = [struct.pack("<BII", LITTLE_ENDIAN, MULTIPOLYGON, len(polygons))]
     for rings in polygons:
         pieces.append(struct.pack("<BII", LITTLE_ENDIAN, POLYGON, len(rings)))
@@ -263,7 +297,7 @@ def keys_by_role(keys: tuple[str, ...]) -> dict[str, str]:
 
 
 def warn_of_unread_classes(
-    attributes: Mapping[str, list[Any]], source: str
+    attributes: Mapping[str, list[Any]], source: str, side: Side
 ) -> tuple[InputWarning, ...]:
     """Warn of a property that may be the class, since its values recur or its name suggests it."""
     for key in sorted(attributes, key=lambda key: not CLASS_WORDS.search(key.lower())):
@@ -275,8 +309,8 @@ def warn_of_unread_classes(
             message = (
                 f'{source}: no feature has a "class" or a "label", so all were scored as one '
                 f"class, but the property {key!r:.60} holds {first_few(distinct)}. If that is the "
-                'class, rename it "class". Otherwise confirm with '
-                f"{option('class_agnostic', True)}."
+                f"class, give {option(f'{side}_fields', f'class={key:.60}')}. Otherwise "
+                f"confirm with {option('class_agnostic', True)}."
             )
             return (InputWarning("class-property-not-read", message),)
     return ()

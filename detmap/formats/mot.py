@@ -7,11 +7,22 @@ import configparser
 import functools
 import math
 import os
+import re
 from typing import Any
 
 import numpy as np
 
-from detmap.data import EXCLUDED, Annotations, Classes, Id, Images, Origin, Table, pick
+from detmap.data import (
+    EXCLUDED,
+    Annotations,
+    Classes,
+    Id,
+    Images,
+    Origin,
+    Table,
+    in_box_format,
+    pick,
+)
 from detmap.data.columns import number_distinct
 from detmap.data.ids import number_ids
 from detmap.formats import NO_CLASS, SWAPPED
@@ -27,6 +38,7 @@ from detmap.utils import InputError
 FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
 PEDESTRIAN = 1
 DISTRACTORS = (2, 7, 8, 12)  # a person on a vehicle, a static person, a distractor, a reflection
+MOT20_DISTRACTOR = 6  # a vehicle without a motor, such as a pram
 STANDARD_FILES = {"gt": "gt", "dt": "det"}  # as in MOT17-02/gt/gt.txt
 FRAME_BITS = 31  # a key holds the frame in these, and the file above them
 FRAME_MASK = (1 << FRAME_BITS) - 1
@@ -50,13 +62,14 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         fields[:, CLASS:] = -1
     names = class_list_beside(files.paths[0]) if side == "gt" and files.paths else None
     is_counted = (fields[:, SCORE] != 0) | (side == "dt")
-    label, classes, is_kept = _classes(fields[:, CLASS], is_counted, side == "gt" and not names)
+    is_mot20 = np.array([*map(_is_mot20, files.paths)], bool)[lines.files()]
+    may_be_benchmark = side == "gt" and not names
+    label, classes, is_kept = _classes(fields[:, CLASS], is_counted, may_be_benchmark, is_mot20)
     image, images = _frames(lines, fields, files.paths, side)
     table = Table(
         image,
         label,
-        np.ascontiguousarray(fields[:, BOX]),
-        options.boxes(side) or "xywh",
+        *in_box_format(np.ascontiguousarray(fields[:, BOX]), options.boxes(side) or "xywh"),
         scores=fields[:, SCORE].copy() if side == "dt" else None,
         flags=~is_counted * np.uint8(EXCLUDED) if side == "gt" else None,
         shapes=outline_shapes(no_outlines(len(image)), options, files.source),
@@ -99,20 +112,29 @@ def _fields(lines: Lines) -> tuple[FloatGrid, bool]:
     return fields[:, :9], not are_whole.all()
 
 
+def _is_mot20(path: str) -> bool:
+    """Tell from the video's name, or else its data set's folder, whether a file is of MOT20."""
+    names = re.findall(r"(?i)MOT(\d\d)(?!\d)", os.path.abspath(path))
+    return names[-1:] == ["20"]
+
+
 def _classes(
-    numbers: np.ndarray, is_counted: Flags, may_be_benchmark: bool
+    numbers: np.ndarray, is_counted: Flags, may_be_benchmark: bool, is_mot20: Flags
 ) -> tuple[Indices, Classes, Flags]:
     """Give each row's class, the classes, and which rows to keep.
 
-    The benchmark scores pedestrians alone. Their look-alikes stay as objects that are not counted,
-    and its vehicles and occluders are no objects.
+    The benchmark scores pedestrians alone. Their look-alikes stay as objects that are not counted.
+    Its vehicles and occluders are no objects, and nor is a pedestrian that is not counted.
     """
     is_kept = np.ones(len(numbers), bool)
     if may_be_benchmark and is_counted.any() and (numbers[is_counted] == PEDESTRIAN).all():
-        is_kept = np.isin(numbers, (PEDESTRIAN, *DISTRACTORS))
+        is_kept = is_counted | np.isin(numbers, DISTRACTORS)
+        is_kept |= is_mot20 & (numbers == MOT20_DISTRACTOR)
     elif (numbers >= 0).any():
         label, ids = number_ids(numbers.astype(np.int64).tolist())
         return label, Classes(ids), is_kept
+    elif may_be_benchmark:  # MOT15, which has no classes
+        is_kept = is_counted
     return np.zeros(len(numbers), np.int32), Classes([NO_CLASS], [NO_CLASS]), is_kept
 
 

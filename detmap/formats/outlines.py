@@ -46,6 +46,11 @@ def ellipse(x: float, y: float, half_width: float, half_height: float, angle: fl
     return points.ravel().tolist()
 
 
+def as_points(outline: list[float]) -> list[list[float]]:
+    """Turn x, y, x, y and so on into a list of points."""
+    return [outline[start : start + 2] for start in range(0, len(outline), 2)]
+
+
 def extents(outlines: Ragged) -> FloatGrid:
     """Give x1, y1, x2, y2 around each outline, and NaN for an empty one."""
     boxes = np.empty((len(outlines), 4))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data import Annotations, Images, Origin, Table
+from detmap.data import Annotations, Images, Origin, Table, in_box_format
 from detmap.data.ids import image_name, number_ids
 from detmap.formats import PER_CLASS_FILE, SWAPPED
 from detmap.formats.folders import label_files, skipped
@@ -37,10 +37,10 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         "every line must be `image score x1 y1 x2 y2`, or every line an image, a score and four "
         "corners.",
     )
-    boxes, box_format = numbers.grid(width, skip=1), options.boxes(side) or "xyxy"
-    outlines = no_outlines(len(lines))
+    coordinates, outlines = numbers.grid(width, skip=1), no_outlines(len(lines))
+    boxes, box_format = in_box_format(coordinates, options.boxes(side) or "xyxy")
     if width == 8:
-        outlines = rings(boxes.reshape(-1, 4, 2))
+        outlines = rings(coordinates.reshape(-1, 4, 2))
         boxes, box_format = extents(outlines), "xyxy"
     codes, names = lines.texts(lines.first, name_end)
     image_of, image_ids = number_ids([image_name(name) for name in names])

@@ -1,10 +1,11 @@
 """Tell a file's or a folder's format from its name and its first bytes, and find a split in it."""
 
+import contextlib
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from detmap.data.ids import PICTURE_SUFFIXES
@@ -13,12 +14,14 @@ from detmap.formats import (
     PER_CLASS_FILE,
     READERS,
     SHARD_SUFFIXES,
+    TOOLS,
     by_suffix_and_mark,
     head_of,
 )
 from detmap.formats.folders import SPLITS, is_side_file, walk
 from detmap.options import Side
 from detmap.parsing import (
+    as_path,
     in_archive,
     is_file,
     is_folder,
@@ -27,7 +30,7 @@ from detmap.parsing import (
     suffix_by_content,
 )
 from detmap.run import option
-from detmap.utils import InputError, first_few
+from detmap.utils import InputError, UndescribedError
 
 DATASET_FILES = {"data.yaml", "data.yml", "dataset.yaml", "dataset.yml"}
 VALIDATION = ("val", "valid", "validation")
@@ -63,6 +66,50 @@ def locate(
 def recognise_path(path: str, side: Side) -> tuple[str, str]:
     """Find the format, and the path to read: the one given, or its one file that holds all."""
     return locate(path, side, None, None)[:2]
+
+
+def reader_of_fields(source: Any, side: Side, name: str | None) -> str:
+    """Give the reader of a source whose fields the caller states."""
+    if name in (*TOOLS, "geojson"):
+        return name
+    if name not in (None, "json", "table", "parquet", "shards"):
+        raise InputError(
+            f"{option(f'{side}_fields')} describes JSON or a table, and does not go with "
+            f"{option(f'{side}_format', name)}."
+        )
+    if not isinstance(source, str | os.PathLike):
+        kind = source.get("type") if isinstance(source, Mapping) else None
+        is_map = hasattr(type(source), "__geo_interface__") or kind in (
+            "Feature",
+            "FeatureCollection",
+        )
+        return "geojson" if is_map else "json"
+    path = as_path(source, "the source")
+    paths = [os.path.join(path, each) for each in walk(path)] if is_folder(path) else [path]
+    if not (paths := [each for each in paths if suffix(each) in LABEL_SUFFIXES or each == path]):
+        raise InputError(
+            f"{path} has no JSON or tables for {option(f'{side}_fields')} to describe."
+        )
+    if suffix(paths[0]) in (".xml", *READERS["data-yaml"].suffixes):
+        raise InputError(
+            f"{option(f'{side}_fields')} describes JSON or a table, and not {paths[0]}."
+        )
+    return "geojson" if READERS["geojson"].fits(head_of(paths[0])) else "json"
+
+
+def other_subsets(folder: str, chosen: str) -> list[str]:
+    """Give the paths of a folder's subsets, apart from that which holds the path `chosen`."""
+    folder, files = _contents(folder)
+    paths = set()
+    for split in _subsets(files):
+        with contextlib.suppress(InputError):
+            paths.add(_find_subset(folder, files, split))
+    return sorted(
+        path
+        for path in paths
+        if path
+        and not f"{chosen}/".replace(os.sep, "/").startswith(f"{path}/".replace(os.sep, "/"))
+    )
 
 
 def _nuscenes_tables(folder: str) -> str | None:
@@ -186,7 +233,7 @@ def _recognise_folder(folder: str, files: list[str], side: Side) -> tuple[str, s
     if len(paths) > 1:
         can_choose = side == "gt" and len(subsets) > 1
         choice = f", or choose {' or '.join(subsets)} with {option('split')}" if can_choose else ""
-        raise InputError(
+        raise (InputError if len(subsets) > 1 or name != "table" else UndescribedError)(
             f"{folder} has {len(paths):,} {first} files, such as {paths[0].removeprefix(prefix)}. "
             f"Name the one to read{choice}."
         )
@@ -198,7 +245,8 @@ def _commonest_format(paths: list[str]) -> str:
 
     A tie goes to one with a file per image, and then to one with a mark.
     """
-    filled = (path for path in paths if head_of(path).strip())
+    # A file without a number says nothing: it may be empty, or a model's "No objects".
+    filled = (path for path in paths if re.search(rb"\d", head_of(path)))
     found = [*map(_recognise_file, [*itertools.islice(filled, SAMPLED_FILES)] or paths[:1])]
     return max(
         found, key=lambda name: (found.count(name), READERS[name].has_folders, name != "text")
@@ -248,7 +296,6 @@ BY_KEYS = {
     "item annotations": f"V7 Darwin's JSON. {EXPORT}",
     "imageGcsUri": f"a Vertex AI data set. {EXPORT}",
     "samples": f"FiftyOne's JSON. {EXPORT}",
-    "boxes labels": "a dict of arrays per image. Load it in Python, and pass the list.",
 }
 
 
@@ -265,19 +312,6 @@ def refuse_unread(path: str, ending: str, head: bytes, pictures: bool = True) ->
         raise InputError(f"{path} is not read: it looks like {kind}")
 
 
-def unread_json(path: str, record: Any, is_lines: bool, side: str) -> InputError:
-    """Make the error for valid JSON in no known layout.
-
-    `record` is its first record, or all of it.
-    """
-    keys = [*record] if isinstance(record, Mapping) else []
-    for wanted, kind in BY_KEYS.items():
-        if set(wanted.split()) <= set(keys):
-            return InputError(f"{path} is not read: it looks like {kind}")
-    holds = f"the keys {first_few(keys, 8)}" if keys else f"{record!r:.60}"
-    return InputError(
-        f"{path} is valid JSON{' Lines' * is_lines}, but neither COCO nor another layout that is "
-        f"read: it starts with {holds}. A COCO result has image_id, category_id, bbox and score, "
-        'and a COCO dataset has "annotations". Name any other format with '
-        f"{option(f'{side}_format')}."
-    )
+def unread_kind(keys: Collection[str]) -> str | None:
+    """Say what JSON with these keys is, if it is of a known kind that has no reader."""
+    return next((kind for each, kind in BY_KEYS.items() if set(each.split()) <= set(keys)), None)

@@ -66,7 +66,8 @@ def upright_boxes(table: Table, origin: Origin, rows: np.ndarray, notes: Notes) 
     if len(rows) == len(table) > 0:
         message = (
             f"{origin.source} has only upright boxes, so they were scored as the shapes. Save the "
-            f"shapes too, or score boxes on both sides with {option('iou_type', 'bbox')}."
+            'shapes too, in COCO under "obb" or "segmentation", or score boxes on both sides with '
+            f"{option('iou_type', 'bbox')}."
         )
         notes.append(InputWarning("only-upright-boxes", message))
     return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]

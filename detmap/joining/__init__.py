@@ -36,12 +36,20 @@ def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
 
 
 def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
-    """Number both sides' images and classes alike. Every row stays, in its place."""
+    """Number both sides' images and classes alike.
+
+    Every row stays in its order, apart from detections on the images of another split.
+    """
     if challenge_of(options.protocol).needs_every_image or gt.origin.mixes_splits:
         from detmap.joining.images import images_to_score
 
         gt = images_to_score(gt, dt, options)
-    images = _check_unknown_images(gt, dt, _link_images(gt, dt, options))
+    images = _link_images(gt, dt, options)
+    if gt.other_splits is not None and not images.is_complete:
+        from detmap.joining.images import without_other_splits
+
+        dt, images = without_other_splits(gt, dt, images)
+    images = _check_unknown_images(gt, dt, images)
     if _share_class_ids(gt, dt, options) and not images.by_name:
         classes = link_ids(gt.classes.ids, dt.classes.ids)
     else:
@@ -86,7 +94,7 @@ def complete_join(
 
         dataset = across_antimeridian(dataset)
     has_sizes = options.images is not None or options.image_sizes is not None
-    if gt_normalized or dt_normalized or has_sizes:
+    if gt_normalized or dt_normalized or has_sizes or options.gt_units or options.dt_units:
         from detmap.joining.coordinates import in_pixels
 
         return in_pixels(dataset, gt_normalized, dt_normalized, options)
@@ -145,6 +153,8 @@ def _check_unknown_images(gt: Annotations, dt: Annotations, link: Link) -> Link:
     place = dt.origin.locate(dt.table.position_of(rows[0]))
     if gt.images.ids and (link.positions < 0).all():
         remedy = "Are both from the same split?"
+        if dt.origin.format == "deepstream":
+            remedy = "DeepStream names a file APP_STREAM_FRAME. Give one stream's, or rename them."
         if dt.origin.score_position and image in gt.classes.display_names():
             remedy = f"If each file holds one class, give {option('dt_format', 'per-class')}."
         raise InputError(

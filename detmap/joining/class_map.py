@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ def mentions(given: Any, classes: Classes) -> bool:
 
 
 class _ClassIndex:
-    """Finds classes by name, or else by id, or else by a slightly different spelling."""
+    """Finds classes by name, or else by id, a slightly different spelling or a pattern."""
 
     def __init__(self, classes: Classes) -> None:
         ids = [str(each) for each in classes.ids]
@@ -87,7 +88,14 @@ class _ClassIndex:
 
     def find(self, key: str) -> list[int]:
         loosely = self._by_folded_name.get(folded_name(key), [])
-        return self.by_name.get(key) or self.by_id.get(key) or loosely
+        return self.by_name.get(key) or self.by_id.get(key) or loosely or self._fitting(key)
+
+    def is_pattern(self, key: str) -> bool:
+        return key not in self.by_name and not set("*?[").isdisjoint(key)
+
+    def _fitting(self, key: str) -> list[int]:
+        names = enumerate(self.names if self.is_pattern(key) else ())
+        return [label for label, name in names if fnmatchcase(name.casefold(), key.casefold())]
 
 
 def _labels_by(keys: list[str]) -> dict[str, list[int]]:
@@ -104,11 +112,21 @@ def _map_classes(classes: Classes, given: Any, labelled: Collection[int]) -> Map
     """
     class_map, index = read_class_map(given), _ClassIndex(classes)
     new_names: dict[int, str | None] = {}
+    class_map = {
+        old: index.names[index.by_id[new][0]]
+        if new not in index.by_name and new in index.by_id
+        else new
+        for old, new in class_map.items()
+    }
+    patterns = [old for old in class_map if index.is_pattern(old)]
+    for old in reversed(patterns):  # the first that fits wins, and none moves the map's own targets
+        fitting = (
+            label for label in index.find(old) if index.names[label] not in class_map.values()
+        )
+        new_names |= dict.fromkeys(fitting, class_map[old])
     for old in sorted(class_map, key=lambda old: old in index.by_name):  # an exact name wins
-        new = class_map[old]
-        if new is not None and new not in index.by_name and new in index.by_id:
-            new = index.names[index.by_id[new][0]]
-        new_names |= dict.fromkeys(index.find(old), new)
+        if old not in patterns:
+            new_names |= dict.fromkeys(index.find(old), class_map[old])
     targets = set(new_names.values())
     groups: dict[str | int, list[int]] = {}  # by new name, or by label if the map leaves it alone
     for label, name in enumerate(index.names):

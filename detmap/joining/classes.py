@@ -58,7 +58,31 @@ def link_classes(
     if [NO_CLASS] in (gt.classes.ids, dt.classes.ids):
         gt, dt = _with_one_class(gt, dt, options), _with_one_class(dt, gt, options)
         return gt, dt, link_ids(gt.classes.ids, dt.classes.ids)
-    return gt, dt, _link(gt, dt, options)
+    if gt.class_aliases and dt.class_aliases and gt.classes.names and dt.classes.names:
+        dt = _with_aliases(dt, set(gt.classes.names))
+    try:
+        return gt, dt, _link(gt, dt, options)
+    except _NeedsNamesError:
+        if not options.class_agnostic or options.only_classes is not None:
+            raise
+    # All classes become one, so any that is scored will do.
+    label = 0 if gt.classes.listed is None else gt.classes.listed.argmax()
+    return gt, dt, Link(np.full(len(dt.classes.ids), label, np.int32), by_name=True)
+
+
+class _NeedsNamesError(InputError):
+    """One side has class numbers and the other names, and nothing pairs them."""
+
+
+def _with_aliases(dt: Annotations, known: set[str]) -> Annotations:
+    """Give the classes that the ground truth knows by another release's names those names."""
+    names = [
+        alias
+        if name not in known and (alias := dt.class_aliases.get(name, name)) in known
+        else name
+        for name in dt.classes.names or ()
+    ]
+    return dt._replace(classes=dt.classes._replace(names=names))
 
 
 def _with_one_class(side: Annotations, other: Annotations, options: Options) -> Annotations:
@@ -68,10 +92,11 @@ def _with_one_class(side: Annotations, other: Annotations, options: Options) -> 
     labels = np.unique(other.table.label)
     if len(labels) > 1 and len(side.table) and not options.class_agnostic:
         names = first_few(other.classes.take(labels).display_names())
+        keyword = "gt_fields" if side.table.scores is None else "dt_fields"
         raise InputError(
             f"{side.origin.source} states no classes, and {other.origin.source} has {names}. Give "
-            "its rows a class, in a table as a `label` column, or give "
-            f"{option('class_agnostic', True)}."
+            "its rows a class, in a table as a `label` column, or name its key with "
+            f"{option(keyword, 'class=KEY')}, or give {option('class_agnostic', True)}."
         )
     table = replace(side.table, label=np.full(len(side.table), labels[0], np.int32))
     return side._replace(classes=other.classes._replace(listed=None), table=table)
@@ -179,7 +204,7 @@ def _may_be_counted_otherwise(named: Annotations, numbered: Annotations) -> bool
 
 
 def _needs_names(numbered: Annotations, named: Annotations, remedy: str) -> InputError:
-    return InputError(
+    return _NeedsNamesError(
         f"{numbered.origin.source} gives classes as numbers, such as {numbered.classes.ids[0]}, "
         f"and {named.origin.source} has names, such as {named.classes.display_names()[0]!r}. "
         f"Say which number is which with {remedy}: a file with a name per line, or a data.yaml."

@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detmap.challenges import challenge_of
 from detmap.data import Dataset, Images, Origin, Table
 from detmap.data.columns import Ragged
+from detmap.data.coordinates import CoordinateUnits, scaled
 from detmap.formats.folders import picture_files
 from detmap.formats.pictures import picture_sizes, stated_sizes
 from detmap.geometry import geometry
@@ -25,29 +27,49 @@ from detmap.utils import InputError, InputWarning
 NOMINAL_SIDE = 1024.0
 
 
+class _Coordinates(NamedTuple):
+    """What one side's coordinates are."""
+
+    table: str  # this and the next are fields of `Dataset`
+    origin: str
+    normalized: bool
+    stated_units: str | None
+
+    @property
+    def units(self) -> CoordinateUnits:
+        return CoordinateUnits.parse(self.stated_units or "pixels")
+
+
 def in_pixels(
     dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
 ) -> Dataset:
-    sides = {
-        "objects": (dataset.objects, dataset.object_origin, gt_normalized),
-        "detections": (dataset.detections, dataset.detection_origin, dt_normalized),
-    }
-    fractions = {name: side[:2] for name, side in sides.items() if side[2] and len(side[0])}
-    has_pixels = any(len(table) and not normalized for table, _, normalized in sides.values())
+    """Scale fractions, and the pixels of resized images, to those of the images themselves."""
+    sides = (
+        _Coordinates("objects", "object_origin", gt_normalized, options.gt_units),
+        _Coordinates("detections", "detection_origin", dt_normalized, options.dt_units),
+    )
+    filled = [side for side in sides if len(getattr(dataset, side.table))]
+    relative = [side for side in filled if side.normalized or side.units.depends_on_proportions]
     is_needed = np.full(len(dataset.images.ids), geometry(dataset.iou_type).is_raster)
     is_needed |= challenge_of(options.protocol).needs_image_sizes
-    for table, _ in fractions.values():
-        is_needed[table.image] = True
+    for side in relative:
+        is_needed[getattr(dataset, side.table).image] = True
     sizes, notes = known_sizes(dataset.images, dataset.object_origin.source, is_needed, options)
     dataset = replace(dataset, notes=dataset.notes + notes)
+    are_fractions = bool(filled) and all(side.normalized for side in filled)
     sizes_were_given = options.images is not None or options.image_sizes is not None
-    if fractions and not has_pixels and not sizes_were_given and np.isnan(sizes[is_needed]).any():
+    if are_fractions and not sizes_were_given and np.isnan(sizes[is_needed]).any():
         sizes = np.full_like(sizes, NOMINAL_SIDE)
         dataset = replace(dataset, in_pixels=False)
-    for table, origin in fractions.values():
+    changes: dict[str, Any] = {}
+    for side in relative:
+        table, origin = getattr(dataset, side.table), getattr(dataset, side.origin)
         _require_sizes(dataset, sizes, table, origin)
-    tables = {name: scaled(table, sizes) for name, (table, _) in fractions.items()}
-    return replace(dataset, images=dataset.images._replace(sizes=sizes), **tables)  # type: ignore[arg-type]
+        changes[side.table] = (
+            scaled(table, sizes) if side.normalized else side.units.restored(table, sizes)
+        )
+        changes[side.origin] = origin._replace(in_fractions=side.normalized)
+    return replace(dataset, images=dataset.images._replace(sizes=sizes), **changes)
 
 
 def known_sizes(
@@ -107,23 +129,10 @@ def _require_sizes(dataset: Dataset, sizes: FloatGrid, table: Table, origin: Ori
         name = dataset.images.display_names()[table.image[rows[0]]]
         place = origin.locate(table.position_of(rows[0]))
         raise InputError(
-            f"{place}: the coordinates are fractions of the image, and the size of {name!r} is "
-            f"not known ({len(np.unique(table.image[rows])):,} images lack one). Give the sizes "
+            f"{place}: the coordinates are not the image's own pixels, and the size of {name!r} "
+            f"is not known ({len(np.unique(table.image[rows])):,} images lack one). Give the sizes "
             f"with {either_size_option()}."
         )
-
-
-def scaled(table: Table, sizes: FloatGrid) -> Table:
-    scale = np.tile(sizes, 2).take(table.image, axis=0)
-    shapes = dict(table.shapes)
-    if isinstance(outlines := shapes.get("outline"), Ragged):
-        points = outlines.values * scale[:, :2].repeat(outlines.lengths, axis=0)
-        shapes["outline"] = Ragged(points, outlines.starts)
-    if isinstance(keypoints := shapes.get("keypoints"), np.ndarray):
-        shapes["keypoints"] = np.dstack(
-            [keypoints[..., :2] * scale[:, None, :2], keypoints[..., 2]]
-        )
-    return replace(table, boxes=table.boxes * scale, shapes=shapes)
 
 
 # ---- Longitudes ----------------------------------------------------------------------------------

@@ -60,6 +60,9 @@ def name_different_videos(folder: str, other: str) -> bool:
 
 MAX_FOLDERS = 8  # how much of a path may serve to tell two images apart
 FRAME = re.compile(r"(frame[-_]?)?([0-9]{1,30})", re.IGNORECASE)
+DEEPSTREAM_FRAME = re.compile(
+    r"^(\d\d_)?\d{3}_(?=\d{6}$)"
+)  # the app and the stream, before the frame
 LABEL_STUDIO_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)")
 ROBOFLOW_SUFFIX = re.compile(
     r"(_(jpe?g|png|bmp|webp|tiff?|avif))?\.rf\.[0-9a-z]{16,40}$", re.IGNORECASE
@@ -142,6 +145,11 @@ def _pair_keys(keys: list[list[str]], sources: tuple[str, str], as_numbers: bool
     if not link.is_complete:
         has_frames = any(key.lower().startswith("frame") for side in keys for key in side)
         _link_rest(link.positions, keys, functools.partial(_as_frame, as_numbers or has_frames))
+    if not link.is_complete and any(DEEPSTREAM_FRAME.search(key) for key in keys[1]):
+        as_frame = functools.partial(_as_frame, True)
+        _link_rest(
+            link.positions, keys, as_frame, lambda key: as_frame(DEEPSTREAM_FRAME.sub("", key))
+        )
     for change, mark, loosen_known, loosen_wanted in (
         ("Roboflow's suffix", ROBOFLOW_SUFFIX, _without_suffix, _without_suffix),
         # A date is eight hex digits too, so two names with different prefixes stay apart.

@@ -9,7 +9,7 @@ from detmap.data import Annotations
 from detmap.data.ids import UNKNOWN, Link, both_have_ids, canonical_ids, image_name, look_up
 from detmap.formats import READERS
 from detmap.joining.evidence import SAME_OBJECT, ids_or_stems, sampled_overlaps
-from detmap.joining.file_names import SameNameError, frame_number, pair_names
+from detmap.joining.file_names import DEEPSTREAM_FRAME, SameNameError, frame_number, pair_names
 from detmap.options import Options
 from detmap.run import option
 from detmap.utils import InputError, InputWarning, first_few
@@ -95,7 +95,9 @@ def _frames(side: Annotations) -> list[int] | None:
     """Give the number of each image, if all are named as frames."""
     numbers = []
     for name in side.images.display_names():
-        if (number := frame_number(image_name(name).rpartition("/")[2])) is None:
+        if (
+            number := frame_number(DEEPSTREAM_FRAME.sub("", image_name(name).rpartition("/")[2]))
+        ) is None:
             return None
         numbers.append(number)
     return numbers if len(set(numbers)) == len(numbers) >= FEWEST_FRAMES else None
@@ -162,3 +164,32 @@ def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
         )
         notes += (InputWarning("scenes-partly-covered", message),)
     return gt._replace(images=gt.images.take(np.flatnonzero(is_named)), table=table, notes=notes)
+
+
+# ---- Other splits --------------------------------------------------------------------------------
+
+
+def without_other_splits(gt: Annotations, dt: Annotations, link: Link) -> tuple[Annotations, Link]:
+    """Leave out the detections' images that belong to another split of the ground truth.
+
+    If none is of the chosen split, they stay, and the join refuses them.
+    """
+    assert gt.other_splits is not None
+    others = {_stem(name) for name in gt.other_splits()} if link.linked else set()
+    names = dt.images.display_names()
+    is_kept = (link.positions != UNKNOWN) | np.array(
+        [_stem(each) not in others for each in names], bool
+    )
+    if is_kept.all():
+        return dt, link
+    table = dt.table.take(np.flatnonzero(is_kept[dt.table.image]))
+    table = replace(table, image=(is_kept.cumsum(dtype=np.int32) - 1)[table.image])
+    kept = np.flatnonzero(is_kept)
+    dt = dt._replace(images=dt.images.take(kept), table=table)
+    return dt, link._replace(positions=link.positions[kept])
+
+
+def _stem(name: str) -> str:
+    """Give a file's name without its folder, its extension and a number's leading zeros."""
+    stem = image_name(name).rpartition("/")[2]
+    return (stem.lstrip("0") or "0") if stem.isdecimal() else stem.casefold()

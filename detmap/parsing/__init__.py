@@ -262,6 +262,8 @@ def read_utf8(path: str) -> bytes:
 def suffix(path: str) -> str:
     """Give the extension in lower case, looking past ".gz"."""
     name = path.lower().removesuffix(".gz")
+    if name.endswith((".jpg.out", ".jpeg.out", ".png.out")):  # as SageMaker names its answers
+        return ".json"
     return name[name.rfind(".") :] if "." in name else ""
 
 

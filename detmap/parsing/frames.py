@@ -158,8 +158,9 @@ MAX_VALUES_PER_ROW = 10  # on average, at the limit on rows
 class ParquetSheet(ArrowSheet):
     """Columns that have no role stay in the files, as nulls here, until they are asked for."""
 
-    def __init__(self, paths: list[str], source: str) -> None:
-        super().__init__(_read_parquet(paths, source, _columns_with_roles), source)
+    def __init__(self, paths: list[str], source: str, wanted: Sequence[str] = ()) -> None:
+        choose = functools.partial(_columns_with_roles, wanted)
+        super().__init__(_read_parquet(paths, source, choose), source)
         self._files = paths, source
 
     def values(self, column: int) -> list[Any]:
@@ -173,9 +174,10 @@ class ParquetSheet(ArrowSheet):
         return functools.partial(_parquet_values, [*map(os.path.abspath, paths)], source, names)
 
 
-def _columns_with_roles(names: list[str]) -> list[str]:
-    with_roles = sorted(set(find_roles(names).values()))
-    return [names[column] for column in with_roles] if len(with_roles) > 2 else names
+def _columns_with_roles(wanted: Sequence[str], names: list[str]) -> list[str]:
+    with_roles = set(find_roles(names).values())
+    chosen = [name for column, name in enumerate(names) if column in with_roles or name in wanted]
+    return chosen if len(with_roles) > 2 else names
 
 
 def _parquet_values(paths: list[str], source: str, wanted: list[str]) -> dict[str, list[Any]]:

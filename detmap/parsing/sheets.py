@@ -15,7 +15,7 @@ from detmap.native import FloatGrid, Floats, Indices, Ints
 from detmap.parsing import read_utf8
 from detmap.parsing.lines import BLANKS, EMPTY, WORD, Lines
 from detmap.parsing.table_columns import is_header
-from detmap.utils import InputError
+from detmap.utils import InputError, UndescribedError
 
 # ---- Where a table starts ------------------------------------------------------------------------
 #
@@ -55,7 +55,7 @@ class Header(NamedTuple):
             is_comment = text.startswith("#") and separator == " "
             if not is_comment and self.fits(_cells(text, separator)):
                 return TableStart(position, _code(separator), True)
-        raise InputError(
+        raise UndescribedError(
             f"{path}: found no header with the columns of {self.subject}; the file starts "
             f"{lines[0][1][:80]!r}. Name the columns, for example {self.example}."
         )

@@ -36,6 +36,7 @@ ROLES = {
     "width": "width",
     "height": "height",
     "bbox": "bbox box boundingbox",
+    "wkt": "polygonwktpix wkt polygonwkt geometrywkt polygonwktgeo geometry geom thegeom polygon",
     "angle": "angle theta rotation",
     "image_width": "imagewidth imgwidth imgw imagew",
     "image_height": "imageheight imgheight imgh imageh",
@@ -69,4 +70,6 @@ def is_header(names: Sequence[object]) -> bool:
     roles = find_roles(names)
     if "predictions" in roles:
         return len(names) > 1
+    if "wkt" in roles and not {"image_id", "file"}.isdisjoint(roles):
+        return True
     return len(roles) >= 3 and not BOX_ROLES.isdisjoint(roles)

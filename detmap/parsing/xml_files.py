@@ -1,5 +1,6 @@
 """Parse XML from strangers: no entities, so that a file never expands, and bounded nesting."""
 
+import re
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -7,6 +8,7 @@ from detmap.parsing import read_bytes
 from detmap.utils import InputError
 
 MAX_DEPTH = 64
+DECLARES_UTF8 = re.compile(rb"""(?i)[^<]{0,100}<\?xml[^>]{0,40}encoding=["'](utf_?8|utf.8.sig)""")
 
 
 def read_xml(path: str) -> Element:
@@ -20,7 +22,8 @@ def parse_xml(content: bytes, path: str) -> Element:
     take three times as long as the two together.
     """
     builder, names, encodings = TreeBuilder(), dict[str, str](), []
-    parser = expat.ParserCreate(intern=names)
+    # Python's own writer declares "utf8" if it is given that spelling, which expat does not know.
+    parser = expat.ParserCreate("utf-8" if DECLARES_UTF8.match(content) else None, intern=names)
 
     def declare(*_: object) -> None:
         raise InputError(

@@ -27,6 +27,10 @@ class InputError(ValueError):
     """Input that has no right figure. The message names the place, the cause and the remedy."""
 
 
+class UndescribedError(InputError):
+    """A source whose fields were not found. The pipeline adds the options that would read it."""
+
+
 class InputWarning(NamedTuple):
     """A likely mistake in input that was scored as written. The code is stable."""
 

@@ -101,6 +101,8 @@ def verify(evaluation: Evaluation, gt: Any, dt: Any) -> Verification:
     try:
         if edits := sorted(evaluation.applied.keys() - NO_EDITS):
             raise reference.UnreadableError(f"it has no {option(edits[0])}")
+        if units := [name for name in ("gt_units", "dt_units") if getattr(options, name)]:
+            raise reference.UnreadableError(f"it has no {option(units[0])}")
         job = reference.original(gt, dt, dataset, request)
         theirs = reference.figures(job, metrics)
     except reference.UnreadableError as reason:

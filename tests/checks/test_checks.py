@@ -288,6 +288,9 @@ def test_mistakes_in_masks_and_poses(iou_type, side, step, change, code):
     gt, dt = scene(images=10)
     sides = gt["annotations"], dt = [[*map(with_shapes, each)] for each in (gt["annotations"], dt)]
     options = {"iou_type": iou_type} | ({"sigmas": [0.1, 0.1]} if iou_type == "keypoints" else {})
+    if iou_type == "keypoints":
+        assert [*warnings(gt, dt, **options)] == ["poses-without-area"]
+        options["allow"] = "poses-without-area"
     assert warnings(gt, dt, **options) == {}
     for record in sides[side][::step]:
         record.update(change(record))

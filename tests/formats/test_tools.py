@@ -9,7 +9,7 @@ import pytest
 import detmap
 from detmap import formats
 from detmap.data import CROWD, EXCLUDED
-from detmap.formats.tools import layouts
+from detmap.formats.records import layouts
 from detmap.options import Options
 from detmap.pipeline import read_side
 from tests.support import format_writers as to

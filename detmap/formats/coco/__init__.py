@@ -22,6 +22,7 @@ from detmap.data import (
     Origin,
     QuotedNames,
     Table,
+    in_box_format,
 )
 from detmap.data.columns import Column, Ragged, number_distinct, offsets, renumber
 from detmap.data.ids import canonical_ids, number_ids
@@ -33,11 +34,10 @@ from detmap.parsing import is_stream, opened, read_bytes
 from detmap.parsing.scanner import Document, Field, Source, blank_values, decode
 from detmap.parsing.scanner.records import ABSENT, BOX, INTEGER, NUMBER, RAW, READ, TEXT, list_of
 from detmap.run import option
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, UndescribedError
 
 # ---- The fields of records, from a file or from dicts --------------------------------------------
 
-NOT_COCO = "No record has one. If this is a tool's own JSON, export it as COCO or as a table."
 FLAG_WORDS = {"true": 1.0, "false": 0.0}
 
 
@@ -86,12 +86,18 @@ class RecordColumns:
     def has(self, key: str) -> bool:
         return bool(self._fields[key].states.any())
 
+    def is_unusual(self, key: str) -> bool:
+        """Tell whether any record's value is not of the kind that the key was read as."""
+        return bool(len(self._fields[key].raw))
+
     def ids(self, key: str) -> tuple[Indices, list[Id]]:
         """Give a dense code for each record, and the id of each code as it is spelled."""
         states, values, raw = self._fields[key]
         if not states.all():
-            remedy = "Add it." if states.any() else NOT_COCO
-            raise InputError(f'{self.locate(int(states.argmin()))}: there is no "{key}". {remedy}')
+            fault = f'{self.locate(int(states.argmin()))}: there is no "{key}"'
+            if states.any():
+                raise InputError(f"{fault}. Add it.")
+            raise UndescribedError(f"{fault}, nor has any other record one, so this is not COCO.")
         if not len(raw):
             codes, first_rows = number_distinct(values)
             return codes, IntegerIds(values[first_rows])
@@ -130,6 +136,8 @@ class RecordColumns:
         if len(raw):
             is_box = values.ndim == 2
             expected = "a list of four numbers" if is_box else "a number"
+            if is_box and raw[0].tobytes().count(b",") in (4, 7):
+                expected += f", unless rotated boxes are scored with {option('iou_type', 'obb')}"
             rows, codes, numbers = self._decode(key, _as_box if is_box else _as_number, expected)
             values[rows] = np.array(numbers)[codes]
         return values
@@ -260,6 +268,7 @@ RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score"
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}
 OBJECT_KEYS["attributes"] = TEXT  # for CVAT's rotation; `attributes_in` reads the others
 IMAGE_KEYS = {"id": INTEGER, "width": NUMBER, "height": NUMBER, "file_name": TEXT}
+WHOLE_BODY_KEYS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")
 FLAG_KEYS = {"iscrowd": CROWD, "ignore": IGNORE}
 
 
@@ -308,7 +317,9 @@ def _pose_keys(side: Side, options: Options) -> dict[str, int]:
     from detmap.geometry.keypoints import pose_width
 
     kinds = {"keypoints": list_of(pose_width(options.sigmas))}
-    return kinds | {"num_keypoints": NUMBER} if side == "gt" else kinds
+    if side == "dt":
+        return kinds
+    return kinds | {"num_keypoints": NUMBER} | dict.fromkeys(WHOLE_BODY_KEYS, NUMBER)
 
 
 def _poses(records: RecordColumns, read_members: _MembersReader) -> Column:
@@ -327,9 +338,8 @@ def _read(
 ) -> Annotations:
     members = read_members(kinds)
     if members.annotations is None:
-        raise InputError(
-            f'{name} has no "annotations", so it is neither a COCO dataset nor COCO results. If '
-            f"it is in another format, name that with {option(f'{side}_format')}."
+        raise UndescribedError(
+            f'{name} has no "annotations", so it is neither a COCO dataset nor COCO results.'
         )
     origin = Origin(name, "coco", class_numbers="category_id", has_ids=True)
     records = RecordColumns(members.annotations, origin.locate)
@@ -350,9 +360,16 @@ def _read(
     if "num_keypoints" in kinds:
         shapes["num_keypoints"] = records.numbers("num_keypoints")
     columns = _object_columns(records) if side == "gt" else {"scores": records.numbers("score")}
-    box_format = options.boxes(side) or "xywh"
-    table = Table(image, label, records.numbers("bbox"), box_format, shapes=shapes, **columns)
     protocol, notes = options.protocol, image_notes + class_notes
+    key = None
+    if "obb" in shapes and len(records) and not any(map(records.has, ("obb", "rbox"))):
+        key, shapes["obb"], warnings = _other_rotated_boxes(records, read_members, origin)
+        notes += warnings
+    numbers = np.full((len(records), 4), np.nan) if key == "bbox" else records.numbers("bbox")
+    boxes = in_box_format(numbers, options.boxes(side) or "xywh")
+    table = Table(image, label, *boxes, shapes=shapes, **columns)
+    if side == "gt" and "keypoints" in kinds:
+        notes += _pose_notes(records, table, name, options)
     is_box = geometry(protocol.iou_type).is_box
     if side == "dt" and is_box and len(table) and np.isnan(table.boxes[0]).all():
         from detmap.formats.coco.shapes import SHAPE_KEYS, with_derived_boxes
@@ -361,6 +378,8 @@ def _read(
         fields = read_members(dict.fromkeys(SHAPE_KEYS, TEXT)).annotations or {}
         texts = {key: RecordColumns(fields, origin.locate).text(key) for key in SHAPE_KEYS}
         table, warnings = with_derived_boxes(table, texts, origin)
+        if not warnings and not records.has("bbox"):
+            raise UndescribedError(f'{name}: no record has a "bbox", so the bbox is missing.')
         notes += warnings if options.iou_type is None else ()
     elif side == "gt" and records.has("attributes"):
         from detmap.formats.coco.shapes import with_cvat_rotations
@@ -379,6 +398,41 @@ def _read(
             non_exhaustive=_listed_classes(annotations, "not_exhaustive_category_ids"),
         )
     return annotations
+
+
+def _other_rotated_boxes(
+    records: RecordColumns, read_members: _MembersReader, origin: Origin
+) -> tuple[str | None, Ragged, _Notes]:
+    """Look for rotated boxes under other keys, in a second reading that outlines are spared."""
+    from detmap.formats.coco import shapes
+
+    has_outlines = shapes.is_stated(records.text("segmentation"), 0)
+    if has_outlines and not records.is_unusual("bbox"):
+        return None, records.text("obb"), ()
+    fields = read_members(dict.fromkeys(shapes.OTHER_ROTATED_KEYS, TEXT)).annotations or {}
+    texts = {key: RecordColumns(fields, origin.locate).text(key) for key in fields}
+    return shapes.other_rotated_boxes(texts, origin, has_outlines)
+
+
+def _pose_notes(records: RecordColumns, table: Table, name: str, options: Options) -> _Notes:
+    """Warn of poses whose own tools would give another figure."""
+    notes: _Notes = ()
+    if any(map(records.has, WHOLE_BODY_KEYS)):
+        message = (
+            f"{name} looks like COCO-WholeBody. Only the body's points were scored, as by "
+            f"pycocotools, and not those under {', '.join(WHOLE_BODY_KEYS)}. The whole body's "
+            "figure is usually lower."
+        )
+        notes += (InputWarning("looks-like-wholebody", message),)
+    count = len(table) if table.area is None else np.count_nonzero(np.isnan(table.area))
+    if count and options.protocol.oks_box_share is None:
+        message = (
+            f'{name}: {count:,} of the {len(table):,} poses have no "area", so OKS was scaled by '
+            "their whole boxes, which flatters the figures. CrowdPose's tool and Ultralytics take "
+            '0.53 of the box. To do the same, state that as the "area".'
+        )
+        notes += (InputWarning("poses-without-area", message),)
+    return notes
 
 
 def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:

@@ -17,6 +17,9 @@ from detmap.utils import InputError, InputWarning
 
 ROTATED_KEYS = ("obb", "rbox", "poly")
 SHAPE_KEYS = ("segmentation", "keypoints", *ROTATED_KEYS)
+# Where else tools keep a rotated box, and the keys of an angle beside a box of four numbers.
+OTHER_BOX_KEYS = ("bbox", "poly", "polygon", "rbbox", "rotated_bbox", "rotated_box", "corners")
+OTHER_ROTATED_KEYS = (*OTHER_BOX_KEYS, "points", "quad", "angle", "theta", "rotation", "bbox_mode")
 ROTATION = re.compile(rb'"rotation"\s*:\s*"?(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
 
 
@@ -27,7 +30,7 @@ def with_derived_boxes(
     from detmap.geometry.keypoints import boxes_of_keypoints
     from detmap.geometry.masks import boxes_of_masks
 
-    key = next((key for key in SHAPE_KEYS if _is_stated(texts[key], 0)), None)
+    key = next((key for key in SHAPE_KEYS if is_stated(texts[key], 0)), None)
     if key is None:
         return table, ()
     table = replace(table, shapes={key: texts[key]})
@@ -46,7 +49,7 @@ def with_derived_boxes(
     return table, (InputWarning("shapes-scored-as-boxes", message),)
 
 
-def _is_stated(text: Column, row: int) -> bool:
+def is_stated(text: Column, row: int) -> bool:
     return text[row].tobytes() not in (b"", b"null", b"[]")
 
 
@@ -55,7 +58,7 @@ def rotated_extents(table: Table, origin: Origin) -> FloatGrid:
     boxes = table.boxes_as("xyxy").copy()
     for text in (table.shapes[key] for key in ROTATED_KEYS if key in table.shapes):
         missing = np.flatnonzero(np.isnan(boxes[:, 0])).tolist()
-        rows = [row for row in missing if _is_stated(text, row)]
+        rows = [row for row in missing if is_stated(text, row)]
         corners = np.empty((len(rows), 4, 2))
         for number, row in enumerate(rows):
             try:
@@ -71,6 +74,57 @@ def rotated_extents(table: Table, origin: Origin) -> FloatGrid:
                 ) from None
         boxes[rows] = np.hstack([corners.min(axis=1), corners.max(axis=1)])
     return boxes
+
+
+def other_rotated_boxes(
+    texts: Mapping[str, Ragged], origin: Origin, has_outlines: bool
+) -> tuple[str | None, Ragged, tuple[InputWarning, ...]]:
+    """Find rotated boxes under another key than "obb". Give the key, and "obb" as it would be.
+
+    Only "bbox" itself takes the place of outlines.
+    """
+    no_boxes = Ragged(np.empty(0, np.uint8), np.zeros(len(texts["bbox"]) + 1, np.int64))
+    for key in ["bbox"] if has_outlines else [*OTHER_BOX_KEYS, "points", "quad"]:
+        count = texts[key][0].tobytes().count(b",") + 1
+        if count == 8:
+            return key, texts[key], ()
+        if count == 5:
+            return key, *_in_radians(texts, key, origin)
+    angles = [key for key in ("angle", "theta", "rotation") if texts[key].starts[-1]]
+    if angles and not has_outlines:
+        raise InputError(
+            f'{origin.source} has "{angles[0]}" beside "bbox", and tools differ in what the two '
+            'mean. Write each rotated box as "obb": [cx, cy, w, h, radians], clockwise.'
+        )
+    return None, no_boxes, ()
+
+
+def _in_radians(
+    texts: Mapping[str, Ragged], key: str, origin: Origin
+) -> tuple[Ragged, tuple[InputWarning, ...]]:
+    """Read an angle as detectron2's, in degrees anticlockwise, or else as MMRotate's radians."""
+    from detmap.geometry.quadrilaterals import read_number_lists
+
+    numbers, lengths = read_number_lists(texts[key], 8)
+    angles = np.abs(numbers[lengths == 5, 4])
+    are_degrees = (angles > 2 * math.pi + 0.01).any() or texts["bbox_mode"].starts[-1]
+    if key != "bbox" or (lengths != 5).any():
+        return texts[key], ()
+    if are_degrees:
+        numbers[:, 4] = -np.radians(numbers[:, 4] % 360)
+        return Ragged.from_rows(
+            [json.dumps(row).encode() for row in numbers[:, :5].tolist()], np.uint8
+        ), ()
+    message = (
+        f'{origin.source}: the fifth number of "bbox" was read as radians, clockwise, as MMRotate '
+        "writes it. It may also be a few degrees anticlockwise, as detectron2 writes it."
+    )
+    # Radians end at a right or a straight angle, where small angles in degrees would just thin out.
+    ends = np.array([0.25, 0.5, 0.75, 1, 2]) * math.pi
+    is_clear = (
+        not angles.any() or ((0.9 * ends < angles.max()) & (angles.max() < ends + 0.01)).any()
+    )
+    return texts[key], () if is_clear else (InputWarning("assumed-radians", message),)
 
 
 def with_cvat_rotations(
@@ -95,7 +149,7 @@ def with_cvat_rotations(
         return table, (InputWarning("rotation-not-applied", message),)
     texts = [stated[row].tobytes() for row in range(len(table))]
     for row, box in enumerate(table.boxes_as("cxcywh").tolist()):
-        has_outline = _is_stated(table.shapes["segmentation"], row)
+        has_outline = is_stated(table.shapes["segmentation"], row)
         if not texts[row] and (row in degrees_of or not has_outline):
             texts[row] = json.dumps([*box, math.radians(degrees_of.get(row, 0) % 360)]).encode()
     return replace(table, shapes={**table.shapes, "obb": Ragged.from_rows(texts, np.uint8)}), ()

@@ -2,19 +2,27 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data import Annotations, Id, Origin, Table
+from detmap.data import Annotations, Id, Origin, Table, in_box_format
 from detmap.data.columns import Column, Ragged
 from detmap.formats import SWAPPED, warn_of_scores
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
-from detmap.formats.folders import label_files
+from detmap.formats.fields import (
+    QUADRILATERAL,
+    box_layout,
+    centre_or_corner,
+    in_fractions,
+    stated_fields,
+)
+from detmap.formats.folders import label_files, walk
 from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.formats.table.columns import (
-    QUADRILATERAL,
+    BOX_LAYOUTS,
     ColumnsByRole,
     cuboid_columns,
     first_row_of_each,
@@ -25,29 +33,73 @@ from detmap.formats.table.columns import (
     unread_class_notes,
 )
 from detmap.formats.table.kaggle import unpack_predictions
-from detmap.formats.yolo.layouts import LARGEST_FRACTION
+from detmap.formats.table.wkt import holds_wkt, read_wkt
 from detmap.geometry import geometry
 from detmap.geometry.base import CUBOID
-from detmap.keywords import BoxFormat
+from detmap.keywords import BoxFormat, BoxLayout
 from detmap.native import FloatGrid, Indices, Ints
 from detmap.options import Options, Side
 from detmap.parsing import as_path, is_folder, read_head, suffix
 from detmap.parsing.frames import ArrowSheet, FrameSheet, ParquetSheet, objects
-from detmap.parsing.sheets import Attributes, DelimitedSheet, Sheet
+from detmap.parsing.sheets import BOX_HEADER, Attributes, DelimitedSheet, Sheet, TableFinder
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
-from detmap.run import option
-from detmap.utils import InputError
+from detmap.utils import InputError, UndescribedError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_MAGIC = b"PAR1"
 SCORED_ROLES = ("image_id", "file", "class_id", "class", "bbox", "image_width", "image_height")
+ROBOFLOW_COLUMNS = {"detection_id", "prediction_type"}  # beside which x and y are the centre
+# The role of each field that a caller can state, and those of a box's columns, by their number.
+STATED_ROLES = {"image": "file", "width": "image_width", "height": "image_height"}
+STATED_ROLES |= {name: name for name in ("class", "class_id", "score", "crowd", "video")}
+STATED_BOXES = {
+    0: [],
+    1: ["bbox"],
+    4: QUADRILATERAL[:4],
+    5: ["cx", "cy", "w", "h", "angle"],
+    8: QUADRILATERAL,
+}
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    name, sheet = _open(source, side)
+    name, sheet = open_sheet(source, side)
     if "predictions" in find_roles(sheet.names):
         return read_sheet(unpack_predictions(sheet, name, side, options), name, side, options)
     return read_sheet(sheet, name, side, options)
+
+
+def read_columns(
+    source: Any, side: Side, options: Options, finder: TableFinder
+) -> Annotations | None:
+    """Read a table whose stated fields are whole columns, with a row per box and its image.
+
+    Gives None for any other, such as one with lists in its cells, or a folder with one per image.
+    """
+    fields = stated_fields(options, side)
+    is_many = not is_data_frame(source) and is_folder(source) and not _is_parquet(os.fspath(source))
+    if is_many or fields.keys() - {*STATED_ROLES, "box"}:
+        return None
+    wanted = [path for paths in fields.values() for path in paths]
+    name, sheet = open_sheet(source, side, finder, wanted)
+    if not set(wanted) <= set(sheet.names):
+        return None
+    roles = [STATED_ROLES[field] for field in fields if field != "box"]
+    columns = [sheet.names.index(fields[field][0]) for field in fields if field != "box"]
+    box = [*map(sheet.names.index, fields.get("box", ()))]
+    if len(box) == 1 and holds_wkt(sheet, box[0]):
+        roles.append("wkt")
+    else:
+        roles += STATED_BOXES[len(box)]
+    found = ColumnsByRole(sheet, name, dict(zip(roles, columns + box, strict=True)))
+    try:
+        if not found.has("wkt"):
+            found.boxes()
+    except InputError:
+        return None
+    has_image = found.has("file") or found.has("image_id")
+    if not has_image or (side == "dt" and not found.has("score")):
+        return None
+    return _read_roles(found, side, options, "table")
 
 
 class _RowShapes(NamedTuple):
@@ -60,22 +112,40 @@ class _RowShapes(NamedTuple):
     box_format: BoxFormat
     shapes: Mapping[str, Column]
     normalized: bool = False
+    in_pixels: bool = True  # False on a map
 
 
 def read_sheet(
     sheet: Sheet, source: str, side: Side, options: Options, format_name: str = "table"
 ) -> Annotations:
     """Read a table. A row with an image and nothing else stands for an image without objects."""
-    columns = ColumnsByRole(sheet, source)
-    is_3d = geometry(options.protocol.iou_type).is_ground_plan
-    found = _cuboids(columns) if is_3d else _boxes(columns, side, options)
+    return _read_roles(ColumnsByRole(sheet, source), side, options, format_name)
+
+
+def _read_roles(
+    columns: ColumnsByRole, side: Side, options: Options, format_name: str
+) -> Annotations:
+    sheet, source = columns.sheet, columns.source
+    if geometry(options.protocol.iou_type).is_ground_plan:
+        found = _cuboids(columns)
+    elif _has_only_polygons(columns, options):
+        found = _polygons(columns, options)
+    else:
+        found = _boxes(columns, side, options)
     image, images = read_images(columns, found.layout)
     label, classes, class_numbers, is_object, notes = read_classes(columns, image, found.numbers)
     extra = _object_columns(columns, found.normalized) if side == "gt" else _score_column(columns)
     table = Table(image, label, found.boxes, found.box_format, shapes=found.shapes, **extra)
     if is_object is not None:
         table = table.take(np.flatnonzero(is_object))
-    origin = Origin(source, format_name, sheet.locate, class_numbers=class_numbers, has_ids=True)
+    origin = Origin(
+        source,
+        format_name,
+        sheet.locate,
+        class_numbers=class_numbers,
+        has_ids=True,
+        in_pixels=found.in_pixels,
+    )
     if others := _other_columns(columns, found.columns, side):
         attributes = sheet.later(others)
         origin = origin._replace(attributes=functools.partial(_object_attributes, attributes))
@@ -87,7 +157,7 @@ def read_sheet(
         values = {
             name: objects(each)[rows].tolist() for name, each in sheet.later(unknown)().items()
         }
-        notes += unread_class_notes(source, table.image, values)
+        notes += unread_class_notes(source, side, table.image, values)
     if side == "gt" and columns.has("score"):
         with contextlib.suppress(InputError):  # an annotator's "high" or "low" is no score
             notes += warn_of_scores(columns.numbers("score")[table.positions()], source)
@@ -95,26 +165,63 @@ def read_sheet(
 
 
 def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _RowShapes:
-    layout, box_format, numbers = columns.boxes()
+    layout, usual, numbers = columns.boxes()
     if layout[0] in ("x", "cx"):
         refuse_3d_boxes(columns.sheet, columns.source)
-    normalized = in_fractions(numbers)
-    if normalized and layout[0] in ("x", "bbox") and not options.boxes(side):
-        raise InputError(
-            f"{columns.source}: the layout is ambiguous. The boxes are fractions, and x and y may "
-            f"be a centre or a corner. Say which with {option(f'{side}_boxes', 'cxcywh')} or "
-            f"{option(f'{side}_boxes', 'xywh')}."
-        )
+    units = options.units(side)
+    normalized = in_fractions(numbers) if units is None else units == "fractions"
     outlines = _outlines(columns, layout, numbers, normalized)
+    if outlines is None:
+        stated = options.boxes(side) or _layout(columns, layout, usual, numbers, side, options)
+        boxes, box_format = in_box_format(numbers, stated)
+    else:
+        boxes, box_format = extents(outlines), "xyxy"
     return _RowShapes(
         layout=layout,
         columns=[columns.roles[role] for role in layout if role in columns.roles],
         numbers=numbers,
-        boxes=numbers if outlines is None else extents(outlines),
-        box_format=(options.boxes(side) or box_format) if outlines is None else "xyxy",
+        boxes=boxes,
+        box_format=box_format,
         shapes=outline_shapes(outlines or no_outlines(len(numbers)), options, columns.source),
         normalized=normalized,
     )
+
+
+def _layout(
+    columns: ColumnsByRole,
+    roles: list[str],
+    usual: BoxFormat,
+    numbers: FloatGrid,
+    side: Side,
+    options: Options,
+) -> BoxLayout:
+    """Tell what a box's numbers are, from the names of their columns where those say."""
+    stated = stated_fields(options, side).get("box")
+    if stated and columns.roles.keys() >= set(roles):
+        return box_layout(numbers, stated, columns.source, side, options)
+    if roles[0] == "x" and not ROBOFLOW_COLUMNS.isdisjoint(columns.sheet.names):
+        return "cxcywh"
+    if roles[0] in ("x", "bbox") and in_fractions(numbers):
+        raise centre_or_corner(columns.source, side)
+    return usual
+
+
+def _has_only_polygons(columns: ColumnsByRole, options: Options) -> bool:
+    """Tell whether to score a column of WKT. Boxes beside it serve where boxes are scored."""
+    if not columns.has("wkt"):
+        return False
+    if any(columns.has(*roles) for roles, _ in BOX_LAYOUTS):
+        is_box = geometry(options.protocol.iou_type).is_box
+        return not is_box and holds_wkt(columns.sheet, columns.roles["wkt"])
+    return True
+
+
+def _polygons(columns: ColumnsByRole, options: Options) -> _RowShapes:
+    column = columns.roles["wkt"]
+    boxes, shapes = read_wkt(columns.sheet, column, columns.source, options)
+    # A building is a small part of a degree wide, and many pixels.
+    in_pixels = not (boxes[:, 2] - boxes[:, 0] < 1).all() or not len(boxes)
+    return _RowShapes(["wkt"], [column], boxes, boxes, "xyxy", shapes, in_pixels=in_pixels)
 
 
 def _cuboids(columns: ColumnsByRole) -> _RowShapes:
@@ -123,18 +230,31 @@ def _cuboids(columns: ColumnsByRole) -> _RowShapes:
     return _RowShapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
 
 
-def _open(source: Any, side: Side) -> tuple[str, Sheet]:
+def is_data_frame(source: Any) -> bool:
+    return hasattr(source, "columns")
+
+
+def _is_parquet(path: str) -> bool:
+    if is_folder(path):
+        return any(suffix(name) in PARQUET_SUFFIXES for name in walk(path))
+    return suffix(path) in PARQUET_SUFFIXES or read_head(path, 4) == PARQUET_MAGIC
+
+
+def open_sheet(
+    source: Any, side: Side, finder: TableFinder = BOX_HEADER, wanted: Sequence[str] = ()
+) -> tuple[str, Sheet]:
+    """Give a table's name and its columns. `wanted` are needed, whatever their names suggest."""
     name = "the ground truth" if side == "gt" else "the detections"
     if hasattr(source, "column_names") and hasattr(source, "schema"):
         return name, ArrowSheet(source, name)
-    if hasattr(source, "columns"):
+    if is_data_frame(source):
         return name, FrameSheet(source, name)
     path = as_path(source, "a table that is not a data frame")
-    if is_folder(path) or suffix(path) in PARQUET_SUFFIXES or read_head(path, 4) == PARQUET_MAGIC:
+    if is_folder(path) or _is_parquet(path):
         if not (paths := label_files(path, PARQUET_SUFFIXES).paths):
             raise InputError(f"{path} has no Parquet files. Name the table's own file.")
-        return path, ParquetSheet(paths, path)
-    return path, DelimitedSheet(path)
+        return path, ParquetSheet(paths, path, wanted)
+    return path, DelimitedSheet(path, finder)
 
 
 def _other_columns(columns: ColumnsByRole, of_shapes: list[int], side: Side) -> list[int]:
@@ -167,13 +287,6 @@ def _image_attributes(
         each: {name: values[row] for name, values in constant.items()}
         for each, row in zip(ids, first_rows, strict=True)
     }
-
-
-def in_fractions(boxes: FloatGrid) -> bool:
-    """Tell whether boxes are fractions of the image. Whole numbers, however small, are pixels."""
-    if not len(boxes) or (boxes > LARGEST_FRACTION).any():
-        return False
-    return bool((boxes > np.floor(boxes)).any())
 
 
 def _outlines(
@@ -218,7 +331,7 @@ def _object_ids(columns: ColumnsByRole) -> Ints | None:
 def _score_column(columns: ColumnsByRole) -> dict[str, Any]:
     if not columns.has("score"):
         names = " or ".join(SPELLINGS["score"][:2])
-        raise InputError(f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}")
+        raise UndescribedError(f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}")
     scores = columns.numbers("score")
     if columns.has("group_of") and len(scores) and (scores == 1).all():
         raise InputError(f"{columns.source} looks like Open Images ground truth. {SWAPPED}")

@@ -10,40 +10,39 @@ from detmap.data import Classes, ClassNumbers, Id, Images
 from detmap.data.columns import number_distinct
 from detmap.data.ids import canonical_ids, folded_name, image_name, number_ids
 from detmap.formats import NO_CLASS
+from detmap.formats.fields import LARGEST_FRACTION, NAMED_BOXES
 from detmap.formats.names import normalized_name, number_labels
-from detmap.formats.yolo.layouts import LARGEST_FRACTION
 from detmap.keywords import BoxFormat
 from detmap.native import Flags, FloatGrid, Floats, Indices
+from detmap.options import Side
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles, plain
 from detmap.run import option
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, UndescribedError
 
 # ---- Roles ---------------------------------------------------------------------------------------
 
-QUADRILATERAL = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"]
-BOX_LAYOUTS: list[tuple[list[str], BoxFormat]] = [
-    (QUADRILATERAL, "xyxy"),
-    (["x0", "y0", "x1", "y1"], "xyxy"),
-    (["x1", "y1", "x2", "y2"], "xyxy"),
-    (["cx", "cy", "w", "h"], "cxcywh"),
-    (["x1", "y1", "w", "h"], "xywh"),
-    (["x0", "y0", "w", "h"], "xywh"),
-    (["x", "y", "w", "h"], "xywh"),
-    (["cx", "cy", "width", "height"], "cxcywh"),
-    (["x1", "y1", "width", "height"], "xywh"),
-    (["x0", "y0", "width", "height"], "xywh"),
-    (["x", "y", "width", "height"], "xywh"),
-    (["bbox"], "xywh"),
-]
+BOX_LAYOUTS: list[tuple[list[str], BoxFormat]] = [*NAMED_BOXES, (["bbox"], "xywh")]
+# The roles whose columns a stated one replaces.
+RIVAL_ROLES = (
+    {"image_id", "file"},
+    {"class", "class_id"},
+    {"angle", "wkt", *(role for roles, _ in BOX_LAYOUTS for role in roles)},
+)
 NAMED_NUMBER = re.compile(r"""(\w{1,40})['"]\s*:\s*([^,}]+)""")  # in the text of a dict
 
 
 class ColumnsByRole:
     """A sheet's columns by role."""
 
-    def __init__(self, sheet: Sheet, source: str) -> None:
-        self.sheet, self.source, self.roles = sheet, source, find_roles(sheet.names)
+    def __init__(self, sheet: Sheet, source: str, stated: Mapping[str, int] = {}) -> None:
+        """Find the roles by the columns' names, apart from those that are `stated`."""
+        replaced = set().union(*(roles for roles in RIVAL_ROLES if not roles.isdisjoint(stated)))
+        usual = find_roles(sheet.names).items()
+        roles = {
+            role: at for role, at in usual if role not in replaced and at not in stated.values()
+        }
+        self.sheet, self.source, self.roles = sheet, source, roles | dict(stated)
         self._unpacked: dict[str, Floats] = {}  # from a column of dicts
         for column in self.roles.values():
             if sheet.names.count(sheet.names[column]) > 1:
@@ -61,7 +60,7 @@ class ColumnsByRole:
         return all(role in self.roles or role in self._unpacked for role in roles)
 
     def missing(self, what: str, examples: str) -> InputError:
-        return InputError(
+        return UndescribedError(
             f"{self.source} has no {what}. Its columns are {', '.join(self.sheet.names)[:300]}; "
             f"name {examples}."
         )
@@ -320,7 +319,7 @@ def _objects(
 
 
 def unread_class_notes(
-    source: str, image: Indices, others: Mapping[str, Sequence[Any]]
+    source: str, side: Side, image: Indices, others: Mapping[str, Sequence[Any]]
 ) -> tuple[InputWarning, ...]:
     """Warn if a table has no class column, but another column looks like one."""
     has_several_rows = len(image) > len(np.unique(image))
@@ -330,11 +329,14 @@ def unread_class_notes(
         codes, distinct = number_ids([str(value) for value in values])
         is_of_image = has_several_rows and is_constant_within(image, codes)
         repeats = 1 < len(distinct) <= min(len(values) / 2, MOST_CLASS_NUMBERS)
-        if repeats and not is_of_image and "track" not in name.lower():
+        # Such as SpaceNet's BuildingId, which numbers the objects of each image.
+        is_once_per_image = len(np.unique(np.column_stack([image, codes]), axis=0)) == len(image)
+        counts_objects = has_several_rows and is_once_per_image and name.lower().endswith("id")
+        if repeats and not is_of_image and not counts_objects and "track" not in name.lower():
             message = (
                 f"{source} has no column for the class, so all its boxes are of one class. If "
-                f"{name!r:.60}, with values such as {distinct[0]!r:.40}, is the class, rename it "
-                "to label."
+                f"{name!r:.60}, with values such as {distinct[0]!r:.40}, is the class, give "
+                f"{option(f'{side}_fields', f'class={name:.60}')}."
             )
             return (InputWarning("one-class-assumed", message),)
     return ()

@@ -50,8 +50,8 @@ def unpack_predictions(sheet: Sheet, source: str, side: Side, options: Options) 
     order = _field_order(sheet, counts, numbers, side, options)
     numbers = numbers.reshape(-1, order.width)
     boxes = numbers[:, order.box : order.box + 4]
-    box_format = options.boxes(side) or _box_format(boxes, order, source, side)
-    columns = dict(zip(HEADINGS[box_format].split(), boxes.T, strict=True))
+    layout = options.boxes(side) or _box_format(boxes, order, source, side)
+    columns = dict(zip(HEADINGS.get(layout, HEADINGS["xyxy"]).split(), boxes.T, strict=True))
     if order.score is not None:
         columns["score"] = numbers[:, order.score]
     if order.label is not None:

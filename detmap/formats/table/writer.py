@@ -11,7 +11,8 @@ from detmap.data.ids import image_name
 from detmap.display.rows import NUMBER_TYPES, csv_cell, csv_text
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
 from detmap.formats.export import Columns, Export, Written, lost_attributes, numbers, whole_ids
-from detmap.formats.table.columns import CUBOID_SPELLINGS, QUADRILATERAL
+from detmap.formats.fields import QUADRILATERAL
+from detmap.formats.table.columns import CUBOID_SPELLINGS
 from detmap.geometry import geometry
 from detmap.parsing.table_columns import find_roles, plain
 

@@ -32,7 +32,7 @@ from detmap.utils.progress import track
 # Read one tag from many small XML files at once, without a Python object for each element.
 
 UTF8_START = re.compile(
-    rb"""(\xef\xbb\xbf)?(<\?xml version=(["'])1\.0\3( encoding=(["'])(?i:utf-8)\5)? ?\?>)?"""
+    rb"""(\xef\xbb\xbf)?(<\?xml version=(["'])1\.0\3( encoding=(["'])(?i:utf-?8)\5)? ?\?>)?"""
 )
 # A comment, a declaration, or a tag that `parse_xml` would respell.
 UNUSUAL_MARKUP = re.compile(rb"<(?![-a-z0-9_./]+[\s>])")
@@ -110,7 +110,7 @@ class _PlainBatch(NamedTuple):
 
 @gc_paused()
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    files = label_files(source, [".xml"], functools.partial(_states_its_path, source))
+    files = every = label_files(source, [".xml"], functools.partial(_states_its_path, source))
     if side == "gt" and options.split is not None:
         files = _of_split(files, options.split)
     contents = [read_bytes(path) for path in track(files.paths, "reading")]
@@ -140,7 +140,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     notes = (skipped(files.source, others, "without an <annotation>"),) if others else ()
     labels = collector.finish(side, options, files.notes + notes)
     attributes = functools.partial(_attributes_in, contents)
-    return labels._replace(origin=labels.origin._replace(attributes=attributes))
+    origin = labels.origin._replace(attributes=attributes)
+    return labels._replace(origin=origin, other_splits=every.left_out_of(files))
 
 
 def _objects(root: Element) -> list[Element]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from detmap.data import DIFFICULT, Annotations, Images, Origin, Table
+from detmap.formats.fields import LARGEST_FRACTION
 from detmap.formats.folders import FOUR_NUMBERS, LabelFiles, label_files, skipped
 from detmap.formats.names import is_yaml, number_labels, read_names, read_yaml, with_names
 from detmap.formats.yolo.layouts import (
     COCO_KEYPOINTS,
-    LARGEST_FRACTION,
     NumberFields,
     TextOptions,
     interpret,

@@ -1,5 +1,6 @@
 """One split of a YOLO dataset, found through its data.yaml."""
 
+import contextlib
 import functools
 import os
 from dataclasses import replace
@@ -31,7 +32,9 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if side == "dt":
         raise InputError(f"{path} describes ground truth. {SWAPPED}")
     settings = read_yaml(path)
-    places = [_find(entry, settings, path) for entry in _entries(settings, path, options)]
+    places = [
+        _find(entry, settings, path) for entry in _entries(settings, path, options.split or "val")
+    ]
     pictures = list(dict.fromkeys(picture for place in places for picture in _pictures(place)))
     request = TextOptions(path, side, options, "yolo", keypoint_shape(settings, path))
     if pictures:
@@ -42,15 +45,28 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         paths = [each for folder in folders for each in folder.paths]
         images = [each for folder in folders for each in folder.images]
         annotations = read_files(LabelFiles(path, paths, images), request)
-    annotations = with_sigmas(annotations, settings, path, options)
+    others = functools.partial(_other_images, settings, path, options.split or "val")
+    annotations = with_sigmas(annotations, settings, path, options)._replace(other_splits=others)
     if "names" in settings and options.names is None:
         return with_names(annotations, read_names(path), path)
     return annotations
 
 
-def _entries(settings: dict[str, Any], path: str, options: Options) -> list[str]:
+def _other_images(settings: dict[str, Any], path: str, chosen: str) -> list[str]:
+    """List the images of the other splits, as far as they are on this machine."""
+    images: list[str] = []
+    for split in set(SPLITS) - {split_name(chosen)}:
+        with contextlib.suppress(InputError):
+            for place in (
+                _find(entry, settings, path) for entry in _entries(settings, path, split)
+            ):
+                pictures = [picture.as_posix() for picture in _pictures(place)]
+                images += pictures or label_files(_labels_of(place), [".txt"]).images
+    return images
+
+
+def _entries(settings: dict[str, Any], path: str, split: str) -> list[str]:
     """Give the folders or lists of the chosen split, however the file spells its name."""
-    split = options.split or "val"
     keys = [key for key in settings if key == split]
     keys += [key for key in settings if split_name(key) == split_name(split)]
     entry: Any = settings[keys[0]] if keys else None
@@ -78,7 +94,11 @@ def _find(entry: str, settings: dict[str, Any], path: str) -> Path:
         for each in roots
         for spelling in (entry, entry.removeprefix("../"))
     ]
-    for place in tried + _moved_to(home, entry):
+    # YOLOv5 keeps its YAML files in data/, and counts from the project's root, where it is run.
+    projects = [home.parent] * (home.name == "data") + [Path.cwd()]
+    below = root if isinstance(root, str) else ""
+    in_project = [Path(os.path.normpath(each / below / entry)) for each in projects]
+    for place in tried + _moved_to(home, entry) + in_project:
         if _is_there(place):
             return place
     raise InputError(f'{path}: {tried[0]} does not exist. Correct "path" or the split\'s entry.')

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data import convert_boxes
+from detmap.data import convert_boxes, in_box_format
 from detmap.data.columns import Column, Ragged, offsets
 from detmap.formats import SWAPPED
+from detmap.formats.fields import LARGEST_FRACTION
 from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.geometry import geometry
 from detmap.keywords import BoxFormat, ScorePosition
@@ -17,7 +18,6 @@ from detmap.parsing.lines import Lines
 from detmap.run import option
 from detmap.utils import InputWarning
 
-LARGEST_FRACTION = 2.0  # a box may reach past the edge of its image
 EDGE_TOLERANCE = 0.02
 COCO_KEYPOINTS = 17
 
@@ -54,6 +54,11 @@ class TextOptions(NamedTuple):
         """Tell whether five numbers are a centre, a size and an angle."""
         scored = geometry(self.options.protocol.iou_type)
         return not (normalized or scored.is_box or scored.is_pose or scored.is_raster)
+
+    def boxes(self, numbers: FloatGrid, normalized: bool) -> tuple[FloatGrid, BoxFormat]:
+        """Take four numbers in the stated layout, or else in the one that is usual for the unit."""
+        stated = self.options.boxes(self.side)
+        return in_box_format(numbers, stated or ("cxcywh" if normalized else "xyxy"))
 
 
 class ParsedLines(NamedTuple):
@@ -145,6 +150,8 @@ def _expected_box(side: Side) -> str:
 
 def _in_fractions(numbers: NumberFields, request: TextOptions) -> bool:
     """Tell whether lines are in fractions, by the three numbers that are never the score."""
+    if (units := request.options.units(request.side)) is not None:
+        return units == "fractions" or request.format.startswith("yolo")  # whose layout it is
     first, values = numbers.first, numbers.lines.values
     largest = np.maximum(np.maximum(values[first + 1], values[first + 2]), values[first + 3])
     is_small = largest <= LARGEST_FRACTION
@@ -212,8 +219,7 @@ def _difficult(numbers: NumberFields, width: int) -> Flags:
 
 def _boxes(numbers: NumberFields, request: TextOptions, normalized: bool) -> ParsedLines:
     coordinates, scores = _split_score(numbers, request, normalized)
-    boxes = coordinates.grid(4)
-    box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
+    boxes, box_format = request.boxes(coordinates.grid(4), normalized)
     shapes = outline_shapes(no_outlines(len(boxes)), request.options, request.source)
     parsed = ParsedLines(boxes, box_format, shapes, normalized, scores)
     if scores is None:
@@ -222,7 +228,7 @@ def _boxes(numbers: NumberFields, request: TextOptions, normalized: bool) -> Par
         normalized
         and not request.options.score_position
         and _fraction_inside(boxes, box_format) < 0.9
-        and _fraction_inside(numbers.grid(4, skip=1), box_format) > 0.98
+        and _fraction_inside(*request.boxes(numbers.grid(4, skip=1), normalized)) > 0.98
     ):
         message = (
             f"{request.source}: read as `class box score`, many boxes leave their image, and as "
@@ -276,8 +282,8 @@ def _polygons(numbers: NumberFields, request: TextOptions, normalized: bool) -> 
     outlines = Ragged(numbers.lines.numbers(fields).reshape(-1, 2), starts // 2)
     boxes = extents(outlines)
     if is_box.any():
-        box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
-        boxes[is_box] = convert_boxes(coordinates.grid(4)[is_box], box_format, "xyxy")
+        stated, box_format = request.boxes(coordinates.grid(4)[is_box], normalized)
+        boxes[is_box] = convert_boxes(stated, box_format, "xyxy")
     shapes = outline_shapes(outlines, request.options, request.source)
     return ParsedLines(boxes, "xyxy", shapes, normalized, scores)
 
@@ -298,8 +304,7 @@ def _poses(numbers: NumberFields, request: TextOptions, normalized: bool) -> Par
             is_labelled = (keypoints >= 0).all(axis=2) & keypoints.any(axis=2)
             keypoints = np.dstack([keypoints, 2.0 * is_labelled])
         shapes["keypoints"] = keypoints
-    box_format = request.options.boxes(request.side) or ("cxcywh" if normalized else "xyxy")
-    return ParsedLines(coordinates.grid(4), box_format, shapes, normalized, scores)
+    return ParsedLines(*request.boxes(coordinates.grid(4), normalized), shapes, normalized, scores)
 
 
 def _keypoint_shape(coordinates: NumberFields, side: Side) -> tuple[int, int]:
