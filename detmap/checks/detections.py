@@ -16,6 +16,7 @@ from detmap.checks.evidence import (
     LEAST_EFFECT,
     LEAST_NEW_TP,
     MANY_ROWS,
+    STANDARD_DEVIATIONS,
     TRIAL_DETECTIONS,
     Evidence,
     Hypothesis,
@@ -492,7 +493,7 @@ NEVER_PREDICTED = "classes-never-predicted"
 MOST_NAMED = 40
 WORSE_RECALL = 0.75  # of a rare class, as a share of the others'
 UNLIKELY = 0.02
-NEAR_ZERO = 0.01  # as AP
+NEAR_ZERO, MOST_BY_CHANCE = 0.01, 0.1  # as AP; the second where objects are large and central
 FEW_MATCHES = 0.15  # as a share; so many images with the right id still leave AP near zero
 
 
@@ -514,7 +515,7 @@ def nothing_matches(evidence: Evidence) -> Warnings:
     """Warn of a figure near zero that no hypothesis explains."""
     scoring, classes = evidence.scoring, evidence.unfiltered.classes
     objects, detections = scoring.ranking.objects[0], scoring.ranking.detections
-    if not (scoring.summary.map < NEAR_ZERO or evidence.is_poor) or not detections.any():
+    if not scoring.summary.map < MOST_BY_CHANCE or not detections.any():
         return
     if not (objects * detections).any():
         names = classes.names or classes.ids
@@ -532,7 +533,7 @@ def nothing_matches(evidence: Evidence) -> Warnings:
     possible, tp = min(objects.sum(), detections.sum()), count_tp(scoring)
     is_next_to_none = scoring.summary.map < NEAR_ZERO and tp <= FEW_MATCHES * possible
     if possible >= FEWEST_MISSES and (is_next_to_none or _matches_only_by_chance(evidence)):
-        how_many = "" if is_next_to_none else ", about as many as would on other images"
+        how_many = "" if is_next_to_none else ", and on most images no more than chance gives"
         yield InputWarning(
             "nothing-matches",
             f"{tp:,} of the {detections.sum():,} detections match an object{how_many}. Unless the "
@@ -543,18 +544,25 @@ def nothing_matches(evidence: Evidence) -> Warnings:
 
 
 def _matches_only_by_chance(evidence: Evidence) -> bool:
-    """Tell whether the detections match about as often on other images as on their own.
+    """Tell whether the detections of most images match about as often on other images.
 
-    In crowded or centred scenes, chance alone gives a figure well above zero.
+    In crowded or centred scenes, chance alone gives a figure well above zero. So do a few images
+    that happen to have the right id, which are set aside.
     """
     dataset, as_written = evidence.trial
+    scored, count = as_written.dataset, len(as_written.dataset.images.ids)
+    loosest = int(np.argmin(as_written.protocol.iou_thresholds))
+    found = np.bincount(as_written.matches.image[as_written.matches.hits(loosest)], minlength=count)
+    objects = count_keys(scored.objects.image, count)
+    is_right = (found >= 2) & (4 * found >= 3 * objects)
     images = np.unique(dataset.detections.image)
-    if len(images) < 2 * FEWEST_IMAGES:
+    if len(images) < 2 * FEWEST_IMAGES or 3 * np.count_nonzero(is_right) > len(images):
         return False
     image_of = np.arange(len(dataset.images.ids), dtype=np.int32)
     image_of[images] = np.roll(images, len(images) // 2)
-    own, by_chance = count_tp(as_written), evidence.count_matches(_moved(dataset, image_of))
-    return own <= by_chance + min(2 * math.sqrt(own + by_chance), by_chance)
+    own, by_chance = found[~is_right].sum(), evidence.count_matches(_moved(dataset, image_of))
+    margin = min(STANDARD_DEVIATIONS * math.sqrt(own + by_chance), by_chance)
+    return bool(own <= by_chance + max(margin, found[is_right].sum() / 10))
 
 
 def few_images(evidence: Evidence) -> Warnings:

@@ -60,9 +60,12 @@ def _squares(evidence: Evidence) -> list[Hypothesis]:
     if (sizes := _known_sizes(evidence)) is None:
         return []
     # The boxes reach the square's edge, or else go as far in it as the objects do in their images.
-    reach = _reach(evidence, evidence.dt.table, np.ones(len(sizes)))
-    share = _reach(evidence, evidence.gt.table, sizes.max(axis=1))
-    sides = [each for each in USUAL_SIDES if reach <= each * OVERHANG]
+    corners, own_sizes = _far_corners(evidence, evidence.dt.table, sizes)
+    furthest = _reach(corners.max(axis=1))
+    sides = [each for each in USUAL_SIDES if furthest <= each * OVERHANG]
+    reach = _reach(_along_longer_side(corners, own_sizes))  # which has no padding
+    corners, own_sizes = _far_corners(evidence, evidence.gt.table, sizes)
+    share = _reach(_along_longer_side(corners / own_sizes, own_sizes))
     likeliest = sides[:1] + sorted(sides, key=lambda each: abs(each * share - reach))[:1]
     return [
         _in_units(units, way, evidence.dt.origin.source, sizes)
@@ -93,11 +96,19 @@ def _shift_explains(evidence: Evidence, resized_map: float) -> bool:
     )
 
 
-def _reach(evidence: Evidence, table: Table, units: Floats) -> float:
-    """Find how far right or down all but a few boxes go, in each image's unit."""
+def _far_corners(evidence: Evidence, table: Table, sizes: FloatGrid) -> tuple[FloatGrid, FloatGrid]:
+    """Give x2 and y2 of a sample of the boxes, and the sizes of their images."""
     corners = convert_boxes(evidence.sample(table.boxes), table.box_format, "xyxy")
-    furthest = corners[:, 2:].max(axis=1) / units[evidence.sample(table.image)]
-    return float(np.sort(furthest)[len(furthest) * 99 // 100])
+    return corners[:, 2:], sizes[evidence.sample(table.image)]
+
+
+def _along_longer_side(points: FloatGrid, sizes: FloatGrid) -> Floats:
+    return np.where(sizes[:, 0] >= sizes[:, 1], points[:, 0], points[:, 1])
+
+
+def _reach(values: Floats) -> float:
+    """Find how far all but a few of the values go."""
+    return float(np.sort(values)[len(values) * 99 // 100])
 
 
 # ---- Qwen2.5-VL ----------------------------------------------------------------------------------

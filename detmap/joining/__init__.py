@@ -58,7 +58,9 @@ def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         gt, dt, classes = link_classes(gt, dt, images, options)
 
     all_images, image_of = _merge_images(gt.images, dt.images, images)
-    all_classes, label_of = _merge_classes(gt.classes, dt.classes, classes)
+    # By id, a class that the labels do not list is left out even as one class, as in pycocotools.
+    lists_all = bool(options.class_agnostic) and classes.by_name
+    all_classes, label_of = _merge_classes(gt.classes, dt.classes, classes, lists_all)
     image_order = _order(all_images.ids, [] if images.by_name else dt.images.ids)
     class_order = _order(all_classes.ids, [] if classes.by_name else dt.classes.ids)
     image_number, class_number = _inverse(image_order), _inverse(class_order)
@@ -230,7 +232,9 @@ def _merge_images(gt: Images, dt: Images, link: Link) -> tuple[Images, Indices]:
     return merged, positions
 
 
-def _merge_classes(gt: Classes, dt: Classes, link: Link) -> tuple[Classes, Indices]:
+def _merge_classes(
+    gt: Classes, dt: Classes, link: Link, lists_all: bool
+) -> tuple[Classes, Indices]:
     positions, added = _append(link, len(gt.ids))
     extra = dt.take(added)
     names = gt.names and gt.names + (extra.names or [str(each) for each in extra.ids])
@@ -240,7 +244,9 @@ def _merge_classes(gt: Classes, dt: Classes, link: Link) -> tuple[Classes, Indic
     merged = Classes(
         gt.ids + _new_ids(extra, link),
         names,
-        None if gt.listed is None else np.pad(gt.listed, (0, len(added))),
+        None
+        if gt.listed is None
+        else np.pad(gt.listed, (0, len(added)), constant_values=lists_all),
         gt.frequencies and gt.frequencies + [""] * len(added),
     )
     return merged, positions

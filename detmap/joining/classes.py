@@ -65,9 +65,7 @@ def link_classes(
     except _NeedsNamesError:
         if not options.class_agnostic or options.only_classes is not None:
             raise
-    # All classes become one, so any that is scored will do.
-    label = 0 if gt.classes.listed is None else gt.classes.listed.argmax()
-    return gt, dt, Link(np.full(len(dt.classes.ids), label, np.int32), by_name=True)
+    return gt, dt, Link(np.full(len(dt.classes.ids), UNKNOWN, np.int32), by_name=True)
 
 
 class _NeedsNamesError(InputError):

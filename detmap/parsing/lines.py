@@ -272,7 +272,12 @@ class Lines:
         # Were the points decimal, each line's four coordinates would nearly always have one.
         return bool((self.count(self.kinds == GROUPED | WITH_POINT) < 4).mean() > 0.5)
 
-    def refuse(self, is_wrong: np.ndarray, cause: str | Callable[[int], str]) -> None:
+    def refuse(
+        self,
+        is_wrong: np.ndarray,
+        cause: str | Callable[[int], str],
+        kind: type[InputError] = InputError,
+    ) -> None:
         """Raise for the first flagged line, if there is one."""
         if is_wrong.any():
             line = int(is_wrong.argmax())
@@ -281,7 +286,7 @@ class Lines:
             reason = cause if isinstance(cause, str) else cause(line)
             if self._looks_cut(line):
                 reason += " The file ends within this line, so it may be truncated."
-            raise InputError(f"{self.locate(line)} ({shown!r}): {reason}")
+            raise kind(f"{self.locate(line)} ({shown!r}): {reason}")
 
     def _looks_cut(self, line: int) -> bool:
         """Tell whether the line has no line end, and fewer fields than another."""

@@ -20,6 +20,9 @@ from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS, SIZES
 EITHER_SIDE = [by.label_studio, by.via, by.sagemaker, by.huggingface, by.bdd100k, by.createml]
 OF_MODELS = [by.darknet, by.darkflow, by.ultralytics_json, by.ultralytics_by_name, by.roboflow]
 OF_MODELS += [by.transformers, by.qwen, by.gemini, by.supervision, by.kaggle]
+OF_MODELS += [by.florence, by.rekognition, by.google_vision, by.vertex, by.roboflow_workflow]
+OF_MODELS += [by.azure_custom_vision, by.azure_vision_3, by.azure_vision_4, by.azure_automl]
+OF_MODELS += [by.sagemaker_batch, by.jumpstart, by.deepstream]
 
 
 def read(source, side="gt", **options):
@@ -50,6 +53,15 @@ def test_ground_truth(writer, tmp_path):
 @pytest.mark.parametrize("writer", EITHER_SIDE + OF_MODELS)
 def test_detections(writer, tmp_path):
     assert_right(to.dataset(OBJECTS), writer(tmp_path / "dt", DETECTIONS), dt_names=NAMES)
+
+
+def test_tensorflows_classes_are_the_ids_of_its_label_map(tmp_path):
+    assert_right(to.dataset(OBJECTS), by.tensorflow(tmp_path / "dt", DETECTIONS))
+
+
+def test_rekognitions_scores_end_at_one(tmp_path):
+    scores = read(by.rekognition(tmp_path / "dt", DETECTIONS), "dt").table.scores
+    assert sorted(scores) == pytest.approx(sorted(box.score for box in DETECTIONS))
 
 
 def test_a_keras_list_takes_the_names_beside_it(tmp_path):

@@ -188,6 +188,147 @@ def gemini(place, boxes):
     return _per_image(place, boxes, found)
 
 
+def _answers(place, boxes, answer):
+    files = {f"{name[:-4]}.json": json.dumps(answer(own)) for name, own in _images(boxes)}
+    return write_all(place, files)
+
+
+def _shares(box, order="x1 y1 x2 y2"):
+    shares = [each / side for each, side in zip(box.corners, [WIDTH, HEIGHT] * 2, strict=True)]
+    named = _keyed(CORNERS, shares) | {"w": shares[2] - shares[0], "h": shares[3] - shares[1]}
+    return [named[key] for key in order.split()]
+
+
+def tensorflow(place, boxes):
+    """As a SavedModel gives it: with a batch's axis, floats throughout, and padding."""
+
+    def answer(own):
+        return {
+            "num_detections": [float(len(own))],
+            "detection_boxes": [[_shares(box, "y1 x1 y2 x2") for box in own] + [[0, 0, 1, 1]]],
+            "detection_classes": [[box.label + 1.0 for box in own] + [1.0]],
+            "detection_scores": [[box.score for box in own] + [0.99]],
+            "raw_detection_boxes": [[[0, 0, 1, 1]] * 3],
+        }
+
+    return _answers(place, boxes, answer)
+
+
+def florence(place, boxes):
+    def answer(own):
+        found = {"bboxes": [box.corners for box in own], "bboxes_labels": [b.name for b in own]}
+        return {"<OPEN_VOCABULARY_DETECTION>": found | {"scores": [box.score for box in own]}}
+
+    return _answers(place, boxes, answer)
+
+
+def rekognition(place, boxes):
+    def label(box):
+        bounds = _keyed("Left Top Width Height", _shares(box, "x1 y1 w h"))
+        instance = {"BoundingBox": bounds, "Confidence": 100 * box.score}
+        return {"Name": box.name, "Confidence": 50, "Instances": [instance]}
+
+    scene = {"Name": "Outdoors", "Confidence": 99, "Instances": []}
+    return _answers(place, boxes, lambda own: {"Labels": [scene, *map(label, own)]})
+
+
+def google_vision(place, boxes):
+    def annotation(box):
+        corners = (_shares(box, each) for each in ("x1 y1", "x2 y1", "x2 y2", "x1 y2"))
+        points = [{key: at for key, at in _keyed("x y", each).items() if at} for each in corners]
+        return {
+            "name": box.name,
+            "score": box.score,
+            "boundingPoly": {"normalizedVertices": points},
+        }
+
+    def answer(own):
+        return {
+            "responses": [{"localizedObjectAnnotations": [*map(annotation, own)]} if own else {}]
+        }
+
+    return _answers(place, boxes, answer)
+
+
+def vertex(place, boxes):
+    lines = [
+        {
+            "instance": {"content": f"gs://bucket/{name}", "mimeType": "image/jpeg"},
+            "prediction": {
+                "ids": [str(9000 - box.label) for box in own],
+                "displayNames": [box.name for box in own],
+                "confidences": [box.score for box in own],
+                "bboxes": [_shares(box, "x1 x2 y1 y2") for box in own],
+            },
+        }
+        for name, own in _images(boxes)
+    ]
+    return _lines(place, lines)
+
+
+def azure_custom_vision(place, boxes):
+    def found(box):
+        bounds = _keyed("left top width height", _shares(box, "x1 y1 w h"))
+        return {"probability": box.score, "tagId": "t", "tagName": box.name, "boundingBox": bounds}
+
+    return _answers(place, boxes, lambda own: {"id": "a", "predictions": [*map(found, own)]})
+
+
+def azure_vision_3(place, boxes):
+    def found(box):
+        parent = {"object": "thing", "confidence": 1}
+        own = {"object": box.name, "confidence": box.score, "parent": parent}
+        return {"rectangle": _keyed("x y w h", box.xywh), **own}
+
+    return _answers(place, boxes, lambda own: {"objects": [*map(found, own)]})
+
+
+def azure_vision_4(place, boxes):
+    def found(box):
+        tags = [{"name": box.name, "confidence": box.score}]
+        return {"boundingBox": _keyed("x y w h", box.xywh), "tags": tags}
+
+    return _answers(place, boxes, lambda own: {"objectsResult": {"values": [*map(found, own)]}})
+
+
+def azure_automl(place, boxes):
+    def found(box):
+        bounds = _keyed("topX topY bottomX bottomY", _shares(box))
+        return {"box": bounds, "label": box.name, "score": box.score}
+
+    lines = [{"filename": name, "boxes": [*map(found, own)]} for name, own in _images(boxes)]
+    return _lines(place, lines)
+
+
+def sagemaker_batch(place, boxes):
+    files = {
+        f"{name}.out": json.dumps(
+            {"prediction": [[b.label + 0.0, b.score, *_shares(b)] for b in own]}
+        )
+        for name, own in _images(boxes)
+    }
+    return write_all(place, files)
+
+
+def jumpstart(place, boxes):
+    def answer(own):
+        found = {"normalized_boxes": [*map(_shares, own)], "classes": [box.label for box in own]}
+        return found | {"scores": [box.score for box in own], "labels": NAMES}
+
+    return _answers(place, boxes, answer)
+
+
+def roboflow_workflow(place, boxes):
+    def found(box):
+        return _centred(box) | {"confidence": box.score, "class": box.name, "detection_id": "d"}
+
+    def answer(own):
+        size = {"width": str(WIDTH), "height": None}
+        return {"outputs": [{"my_model": {"image": size, "predictions": [*map(found, own)]}}]}
+
+    return _answers(place, boxes, answer)
+
+
 def supervision(place, boxes):
     rows = [
         _keyed("x_min y_min x_max y_max", box.corners)
@@ -273,3 +414,23 @@ def wider_face(place, boxes):
         faces = [_joined([*map(round, box.xywh), *[0] * 6, ""]) for box in own]
         lines += [f"0--Parade/{name}", str(len(own)), *(faces or [_joined([0] * 10)])]
     return write(place.with_suffix(".txt"), "\n".join(lines))
+
+
+def deepstream(place, boxes):
+    """The tracker's longest lines."""
+    ids = iter(range(len(boxes)))
+    zeros = ["0.0"] * 7
+    return per_image(
+        place,
+        boxes,
+        lambda b: [b.name, next(ids), "0.0 0 0.0", *b.corners, *zeros, b.score + 0, 0.5, 10, 20],
+    )
+
+
+def wider_results(place, boxes):
+    def text(name, own):
+        return "\n".join(
+            [f"event/{name}", str(len(own)), *(_joined([*b.xywh, b.score + 0]) for b in own)]
+        )
+
+    return write_all(place, {f"{name[:-4]}.txt": text(name, own) for name, own in _images(boxes)})

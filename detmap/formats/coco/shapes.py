@@ -86,6 +86,11 @@ def other_rotated_boxes(
     no_boxes = Ragged(np.empty(0, np.uint8), np.zeros(len(texts["bbox"]) + 1, np.int64))
     for key in ["bbox"] if has_outlines else [*OTHER_BOX_KEYS, "points", "quad"]:
         count = texts[key][0].tobytes().count(b",") + 1
+        if count == 8 and texts[key][0].tobytes().count(b"[") > 1:  # four points
+            flat = (
+                texts[key][row].tobytes().translate(None, b"[]") for row in range(len(no_boxes))
+            )
+            return key, Ragged.from_rows([b"[%b]" % each for each in flat], np.uint8), ()
         if count == 8:
             return key, texts[key], ()
         if count == 5:

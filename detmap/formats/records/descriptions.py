@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from detmap.data.ids import image_name
+from detmap.formats import most
 from detmap.formats.fields import NAMED_BOXES, Fields, parse_fields
 from detmap.formats.records.layouts import Layout
 from detmap.parsing.json_records import EVERY_KEY, KeyTree, Path
@@ -108,13 +109,17 @@ def named_numbers(tree: KeyTree) -> list[KeyTree] | None:
     return named and [*filter(None, (tree.child(keys[roles[role]]) for role in named))]  # type: ignore[return-value]
 
 
+def _is_four(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 4
+
+
 def named_boxes(root: KeyTree) -> list[list[KeyTree]]:
     """Find the boxes that have usual names."""
     found = []
     for tree in root.walk():
         if (parts := named_numbers(tree)) and single_values(parts[0]):
             found.append(parts)
-        elif has_box_name(tree) and (tree.row_length == 4 or holds_points(tree)):
+        elif has_box_name(tree) and (most(map(_is_four, tree.values)) or holds_points(tree)):
             found.append([tree])
     return found
 

@@ -8,19 +8,37 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from detmap.formats import ANSWER, CSV, JSON, PARQUET, TEXT
+from detmap.formats.fields import Fields
 from detmap.formats.folders import label_files, walk
-from detmap.formats.records.answers import Faults, objects_in
+from detmap.formats.records.answers import Faults, find_answers, objects_in
+from detmap.formats.records.descriptions import (
+    are_numbers,
+    describe,
+    locate,
+    named_boxes,
+    single_values,
+)
+from detmap.formats.records.layouts import DESCRIBED
 from detmap.formats.table import is_data_frame, open_sheet
 from detmap.options import Side
 from detmap.parsing import input_suffix, is_folder, read_head, read_utf8, suffix
-from detmap.parsing.json_records import as_json, parse_documents
+from detmap.parsing.json_records import (
+    KeyTree,
+    UnevenListsError,
+    as_json,
+    parse_documents,
+    pick,
+    unnest,
+)
 from detmap.parsing.sheets import AnyColumns, Sheet
-from detmap.utils import InputError, InputWarning
+from detmap.run import option
+from detmap.utils import InputError, InputWarning, UndescribedError
 from detmap.utils.progress import track
 
 FENCED = re.compile(r"```[a-z]{0,20}(.*)```", re.DOTALL)  # as language models wrap their answers
 NAMES_IMAGES = re.compile(r'"(image|img|file)_?(id|name|path)?"\s*:')
 DARKNET_PATH = re.compile(r'(?m)^ "filename":"[^"\n]*')
+SAMPLED_VALUES = 2000  # at each path
 LONGEST_LITERAL = 1 << 20  # characters of a cell that Python's own parser is given
 
 
@@ -49,6 +67,20 @@ class Records(NamedTuple):
 
     def every_record(self) -> list[Any]:
         return [record for file in self.files for record in file.records]
+
+    @property
+    def needs_image(self) -> bool:
+        """Whether the records must name their images, since no file is one image's."""
+        return self.is_one_file or any(file.is_lines for file in self.files)
+
+    def survey(self) -> KeyTree:
+        """Sample the records. If none of the first has an object, take them all."""
+        every = self.every_record()
+        root = KeyTree(every, SAMPLED_VALUES)
+        if len(every) <= SAMPLED_VALUES or not any(tree.is_empty_list for tree in root.walk()):
+            return root
+        has_numbers = any(are_numbers(single_values(tree)) for tree in root.walk() if tree.lists)
+        return root if has_numbers else KeyTree(every, len(every))
 
 
 def side_name(side: Side) -> str:
@@ -144,6 +176,63 @@ def _images_in(document: Any) -> list[Any]:
     values = [*images.values()] if isinstance(images, Mapping) else [None]
     is_via = all(isinstance(each, Mapping) and "regions" in each for each in values)
     return values if is_via else [document]
+
+
+# ---- Answers -------------------------------------------------------------------------------------
+
+
+def with_answers_parsed(records: Records, stated: Fields, side: Side) -> Records:
+    """Replace records such as `{image, response}` by a record of each image's objects."""
+    root, what = records.survey(), option(f"{side}_fields")
+    if "answer" in stated:
+        answers = locate(root, stated["answer"][0], what)
+    elif side == "gt" or named_boxes(root) or (answers := find_answers(root)) is None:  # type: ignore[assignment]
+        return records
+    if "image" in stated:
+        image = locate(root, stated["image"][0], what).path
+    else:
+        found = describe(root, "json", DESCRIBED, {"box": [answers]}, records.needs_image)
+        image = found.paths.get("image", ())
+    faults = Faults()
+    files = [_parsed_answers(file, image, answers.path, faults) for file in records.files]
+    return records._replace(files=files, faults=faults, is_table=False)
+
+
+def _parsed_answers(file: RecordFile, image: Any, answer: Any, faults: Faults) -> RecordFile:
+    """Gather each image's objects. It may have several answers, as with a prompt per class."""
+    if not image and len(file.records) > 1:
+        raise UndescribedError(
+            f"{file.path} has a model's answers, and no usual key for their images."
+        )
+    columns = {"answer": pick(file.records, answer)}
+    columns["image"] = (
+        pick(file.records, image, keys=True) if image else [file.image] * len(file.records)
+    )
+    try:
+        unnest(columns, "image", lambda value: isinstance(value, list))
+    except UnevenListsError:
+        raise InputError(f"{file.path}: its answers and its images differ in number") from None
+    by_image: dict[Any, list[Any]] = {}
+    for name, given in zip(columns["image"], columns["answer"], strict=True):
+        if not isinstance(name, str | int):
+            raise InputError(f"{file.path}: an answer has {name!r:.40} for {'.'.join(image)}")
+        is_wrapped = isinstance(given, list) and len(given) == 1 and isinstance(given[0], str)
+        found, fault = objects_in(given[0] if is_wrapped else given)
+        faults.add(fault, name)
+        earlier = by_image.setdefault(name, [])
+        if earlier and not _labels(earlier).isdisjoint(_labels(found)):
+            raise InputError(
+                f"{file.path}: the image {name!r:.80} has two answers with the same class. Was a "
+                "second run added to the first?"
+            )
+        earlier += found
+    parsed = [{"image": name, "objects": found} for name, found in by_image.items()]
+    return file._replace(records=parsed, is_answer_list=True)
+
+
+def _labels(found: list[Any]) -> set[str]:
+    texts = (value for each in found for value in each.values())
+    return {each for each in texts if isinstance(each, str)}
 
 
 # ---- Tables --------------------------------------------------------------------------------------

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     top_score: float = 1
     has_ids: bool = False  # a class's number is a category's id, and not an index from 0
     lists_images: bool = False  # those without objects too
-    labels_images: bool = False  # so that a label without a box is no object
+    omits_boxes: bool = False  # of labels for a whole image, which are thus no objects
     is_unscored: bool = False  # its detections may lack scores
     scores_labels: bool = False  # its ground truth may have confidences
     is_answer: bool = False  # a language model wrote it, so a faulty box is no faulty file
@@ -207,7 +207,7 @@ ROBOFLOW = Layout(
     "mask=points|rle|rle_mask,width=image.width,height=image.height",
     "cxcywh",
 )
-REKOGNITION = Layout(boxes="xywh", units="fractions", top_score=100, labels_images=True)
+REKOGNITION = Layout(boxes="xywh", units="fractions", top_score=100, omits_boxes=True)
 QWEN = Layout("box=bbox_2d", "xyxy", marks=("bbox_2d",), is_unscored=True, is_answer=True)
 FLORENCE_TASKS = (
     "<OD>|<OPEN_VOCABULARY_DETECTION>|<CAPTION_TO_PHRASE_GROUNDING>|<DENSE_REGION_CAPTION>|"
@@ -311,7 +311,7 @@ TOOLS: dict[str, list[Layout]] = {
     "google-vision": [Layout(
         "box=boundingPoly|bounding_poly.normalizedVertices|normalized_vertices,class=name,"
         "score=score",
-        "xyxy", "fractions", GOOGLE_OBJECTS, (GOOGLE_OBJECTS,),
+        "xyxy", "fractions", GOOGLE_OBJECTS, (GOOGLE_OBJECTS,), omits_boxes=True,
     )],
     "vertex": [Layout(
         "box=bboxes,class=displayNames|display_names,score=confidences", "xxyy", "fractions",

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.data import Annotations, in_box_format
+from detmap.data import Annotations, Classes, in_box_format
 from detmap.data.coordinates import FAR_EDGES, in_stated_units
-from detmap.formats import records
+from detmap.formats import NO_CLASS, records
 from detmap.formats.fields import Fields, are_in_order, fields_text, in_fractions, stated_fields
+from detmap.formats.records.answers import find_answers
 from detmap.formats.records.descriptions import (
     BoxContext,
     are_numbers,
@@ -76,9 +77,9 @@ def _candidates(source: Any, side: Side, options: Options) -> Iterator[Guesses]:
     """Guess the fields around each thing that may be the box. What the caller stated stays."""
     stated = stated_fields(options, side)
     loaded = load_records(source, side)
-    root = records.survey(loaded)
-    needs_image = records.needs_image(loaded)
-    if side == "dt" and not named_boxes(root) and (answers := records.find_answers(root)):
+    root = loaded.survey()
+    needs_image = loaded.needs_image
+    if side == "dt" and not named_boxes(root) and (answers := find_answers(root)):
         images = _guesses(BoxContext(root, [answers], with_rows=True), True)["image"]
         yield {"image": images, "answer": [[str(answers)]]}
         return
@@ -243,6 +244,9 @@ class _Search:
         if (found := self._read(trial.fields)) is None or self._scorer is None:
             return 0
         options = self._options._replace(class_agnostic=class_agnostic)
+        if class_agnostic:  # also where the join would leave out unknown classes
+            table = replace(found.table, label=np.zeros_like(found.table.label))
+            found = found._replace(table=table, classes=Classes([NO_CLASS], [NO_CLASS]))
         try:
             if "box" in trial.fields:
                 boxes, box_format = in_box_format(found.table.boxes, trial.layout)

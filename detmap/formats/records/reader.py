@@ -85,6 +85,8 @@ class RecordReader:
             self._faults = self._faults or Faults()
         units = found.layout.units if options.units(side) is None else None
         self._far_edge = FAR_EDGES.get(units or "")  # None for pixels, or fractions that look so
+        is_unnamed = "image" not in found.paths or self._faults is not None
+        self._has_file_per_image = is_unnamed and not records.is_one_file
         self._has_numbers = False  # where the class's name should be
         self._goes_by_position = False
         self._has_outline: list[bool] = []
@@ -141,7 +143,7 @@ class RecordReader:
                 [any(each not in (None, []) for each in row) for row in zip(*own, strict=True)],
             )
         self._unnest(rows, lead, self._holds_boxes, record_of.__getitem__)
-        if self._layout.labels_images:
+        if self._layout.omits_boxes:
             rows = _where(rows, [box is not None for box in rows[lead]])
         return entries, _without_padding(rows) if "count" in rows else rows
 
@@ -215,7 +217,7 @@ class RecordReader:
         is_named = "image" in self._found.paths and self._records.is_one_file
         if len(file.records) == 1 or (is_flat and not is_named):
             return file.image
-        if self._faults is not None and not self._records.is_one_file:
+        if self._has_file_per_image:
             return file.image
         if self._found.name == "json" and self._records.is_one_file and not is_named:
             self._goes_by_position = True
@@ -249,7 +251,7 @@ class RecordReader:
         return numbers
 
     def _may_recur(self, entry: _Entry) -> bool:
-        return self._faults is not None and entry.image == self._file_of(entry.record)[0].image
+        return self._has_file_per_image and entry.image == self._file_of(entry.record)[0].image
 
     def _add_image(self, entry: _Entry) -> int:
         name, file = str(entry.image), self._file_of(entry.record)[0]

@@ -28,7 +28,7 @@ from detmap.options import Options, Side
 from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import BLANKS, EMPTY, WHOLE, WORD, Lines
 from detmap.run import option
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, UndescribedError
 from detmap.utils.progress import track
 
 FIRST_LINE = re.compile(rb"\S[^\r\n]*")
@@ -182,6 +182,7 @@ def end_of_name(lines: Lines, stop: Ints) -> Ints:
                 f"expected a name and then numbers, but {lines.text(end[line])!r} is not "
                 "a finite number. If the line is a header or a title, start it with #."
             ),
+            UndescribedError if (is_long & has_decimal).all() else InputError,
         )
     return end
 
@@ -307,8 +308,8 @@ def refuse_class_last(numbers: NumberFields, request: TextOptions) -> None:
         numbers.lines.refuse(
             numbers.counts > 0,
             "the layout looks like a box and then its class, as in a model's raw rows. A line "
-            "starts with its class, so move the last number to the front, or save a table with "
-            "named columns.",
+            "starts with its class, so move the last number to the front, or describe the lines.",
+            UndescribedError,
         )
 
 
