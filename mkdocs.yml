@@ -55,6 +55,7 @@ nav:
   - Tutorial: tutorial.md
   - Jobs:
       - Score a model: eval.md
+      - Score a model's own output: own-output.md
       - Check the input: warnings.md
       - Choose what counts: options.md
       - Find where mAP is lost: errors.md
