@@ -20,6 +20,7 @@ from detmap.formats.recognition import recognise_path
 from detmap.keywords import Keywords
 from detmap.native.threads import thread_count
 from detmap.options import Options, public_function
+from detmap.parsing import is_folder
 from detmap.pipeline import recorded_options, resolve_options
 from detmap.run import current_run, option
 from detmap.utils import InputError, import_extra, whole_number
@@ -75,7 +76,9 @@ def evaluate_on_cluster(
 
 def _require_shards(folder: Any, options: Options) -> None:
     name = options.dt_format
-    if name is None and isinstance(folder, str | os.PathLike):
+    if name is None and options.dt_fields is not None and isinstance(folder, str | os.PathLike):
+        name = "shards" if is_folder(folder) else None  # their keys are not a tool's
+    elif name is None and isinstance(folder, str | os.PathLike):
         name, _ = recognise_path(os.fspath(folder), "dt")
     if name != "shards":
         raise InputError(

@@ -37,10 +37,10 @@ DARKNET_IMAGE = r": Predicted in [\d.]+ (milli-)?seconds"
 DARKNET_LOG = DARKNET_IMAGE.encode()
 KITTI = (
     rb"(?m)\A\s*[^-+.\d\s][^\r\n]{0,100}?[ \t]+(-1|0|1)([.,]\d*)?[ \t]+(-1|[0-3])([.,]0*)?"
-    rb"[ \t]+-?(10|\d)([.,]\d*)?(e-\d+)?([ \t]+[-+.,\de]+){11,12}\s*$"
+    rb"[ \t]+-?(10|\d)([.,]\d*)?(e-\d+)?([ \t]+[-+.,\de]+){11,12}[ \t]*(\r|$)"
 )
-DEEPSTREAM = rb"\A\s*[^\r\n]{1,120}? 0\.0 0 0\.0( -?[\d.]+){4} 0\.0 0\.0 0\.0 "
-LIDAR = rb"(?m)\A\s*([-+.\de]+[ \t]+){7}[^-+.\d\s][^\r\n]{0,100}$"
+DEEPSTREAM = rb"\A\s*[^\r\n]{1,120}? 0\.0 0 0\.0( -?[\d.]+){4} 0\.0 0\.0 0\.0 ([^\r\n]*)"
+LIDAR = rb"\A\s*([-+.\de]+[ \t]+){7}[^-+.\d\s]"
 WIDER_RESULTS = (
     rb"\A\s*\S{1,300}[ \t]*[\r\n]+"
     rb"(0\s*\Z|\d+[ \t]*[\r\n]+([-+.\de]+[ \t]+){4}[-+.\de]+[ \t]*(\r|\n|\Z))"
@@ -125,7 +125,7 @@ def is_retinanet(head: bytes) -> bool:
 def is_deepstream(head: bytes) -> bool:
     """Tell whether a line has DeepStream's zeros around its box, and then a score."""
     found = re.match(DEEPSTREAM, head)
-    return bool(found) and len(head[found.end() :].partition(b"\n")[0].split()) in (5, 8)  # type: ignore[union-attr]
+    return found is not None and len(found[2].split()) in (5, 8)
 
 
 def is_visdrone(head: bytes) -> bool:

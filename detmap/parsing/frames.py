@@ -12,7 +12,7 @@ from detmap.data.columns import number_distinct
 from detmap.native import FloatGrid, Floats, Indices
 from detmap.parsing import is_stream, limit_expansion, opened
 from detmap.parsing.sheets import Attributes, as_numbers, not_a_box, values_by_name
-from detmap.parsing.table_columns import find_roles
+from detmap.parsing.table_columns import find_roles, plain
 from detmap.utils import InputError, import_extra
 
 
@@ -176,7 +176,11 @@ class ParquetSheet(ArrowSheet):
 
 def _columns_with_roles(wanted: Sequence[str], names: list[str]) -> list[str]:
     with_roles = set(find_roles(names).values())
-    chosen = [name for column, name in enumerate(names) if column in with_roles or name in wanted]
+    chosen = [
+        name
+        for column, name in enumerate(names)
+        if column in with_roles or plain(name) in map(plain, wanted)
+    ]
     return chosen if len(with_roles) > 2 else names
 
 

@@ -1,11 +1,14 @@
-"""JSON that is parsed by the standard library: its records, their keys, and paths into them."""
+"""JSON that is parsed whole: its records, their keys, and paths into them."""
 
+import contextlib
 import functools
 import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
+
+import orjson
 
 from detmap.data.ids import image_name
 from detmap.parsing import read_json
@@ -14,6 +17,11 @@ from detmap.utils import InputError
 
 def parse_documents(text: str, path: str) -> list[Any]:
     """Parse the file's JSON value, or each of those in JSON Lines."""
+    # orjson is three times as fast. Python's parser takes NaN, and says where a fault is.
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return [orjson.loads(text)]
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return [orjson.loads(line) for line in text.split("\n") if line]
     decoder, blanks = json.JSONDecoder(), re.compile(r"\s*")
     documents, position, text = [], 0, text.strip()
     try:
@@ -95,12 +103,20 @@ class UnevenListsError(ValueError):
         self.row, self.name, self.length, self.expected = row, name, length, expected
 
 
-def unnest(columns: dict[str, list[Any]], lead: str, is_list: Callable[[Any], bool]) -> None:
+def _find_lists(values: list[Any]) -> list[bool]:
+    return [isinstance(value, list) for value in values]
+
+
+def unnest(
+    columns: dict[str, list[Any]],
+    lead: str,
+    find_lists: Callable[[list[Any]], list[bool]] = _find_lists,
+) -> None:
     """Make a row of each item in the lists of the column `lead`, at any depth.
 
     The other columns' lists run alongside, and their single values are repeated.
     """
-    while any(are_lists := [*map(is_list, columns[lead])]):
+    while any(are_lists := find_lists(columns[lead])):
         pairs = zip(columns[lead], are_lists, strict=True)
         counts = [len(value) if is_one else None for value, is_one in pairs]
         columns |= {name: _items(values, counts, name) for name, values in columns.items()}
@@ -174,6 +190,14 @@ class KeyTree:
 
     def _every_value(self) -> Iterator[Any]:
         return (value for each in self._objects for value in each.values())
+
+    @functools.cached_property
+    def singles(self) -> list[Any]:
+        """Some of the numbers and texts here, alone or in lists. Empty if there are others."""
+        lists = (each if isinstance(each, list) else [each] for each in self.values)
+        filled = (value for each in lists for value in each if value is not None)
+        values = [*itertools.islice(filled, self._limit)]
+        return values if all(isinstance(each, str | int | float) for each in values) else []
 
     @property
     def row_length(self) -> int:

@@ -163,6 +163,38 @@ def test_names_fractions_and_empty_shards(client, tmp_path):
     assert dict(found.warnings)["unknown-classes"].startswith("Among the images ")
 
 
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+@pytest.mark.parametrize(("units", "scale"), [("thousandths", 5), ("longer-side:400", 2)])
+def test_described_shards_with_another_splits_images(client, tmp_path, suffix, units, scale):
+    gt, dt = busy_set(22)
+    images = [
+        each | {"file_name": f"p{each['id']}.jpg", "width": 200, "height": 200}
+        for each in gt["images"]
+    ]
+    chosen = {each["id"] for each in images[:8]}
+    (tmp_path / "gt").mkdir()
+    for split, is_chosen in (("val", True), ("train", False)):
+        own = {
+            "images": [each for each in images if (each["id"] in chosen) == is_chosen],
+            "annotations": [
+                each for each in gt["annotations"] if (each["image_id"] in chosen) == is_chosen
+            ],
+        }
+        (tmp_path / f"gt/{split}.json").write_text(json.dumps(gt | own))
+    records = [
+        {"pic": f"p{each['image_id']}.jpg", "k": each["category_id"], "p": each["score"]}
+        | {"at": [number * scale for number in each["bbox"]]}
+        for each in dt
+    ]
+    folder = write_shards(tmp_path / "dt", records, suffix=suffix)
+    options = {"dt_fields": "image=pic,class=k,score=p,box=at", "dt_boxes": "xywh", "split": "val"}
+    found, _ = check(client, tmp_path / "gt", folder, len(dt) // 3, dt_units=units, **options)
+    plain = detmap.evaluate(
+        tmp_path / "gt/val.json", [each for each in dt if each["image_id"] in chosen]
+    )
+    assert found.map == pytest.approx(plain.map, abs=0.01) and found.map > 0
+
+
 @pytest.mark.parametrize("emptied", ["detections", "objects", "both"])
 def test_nothing_to_score(client, tmp_path, emptied):
     gt, dt = random_coco(0)

@@ -260,6 +260,16 @@ def test_stated_fields_of_parquet(name, tmp_path):
     assert_right(LABELS, tmp_path / "dt.parquet", dt_fields=fields)
 
 
+def test_a_stated_column_may_be_in_any_letter_case(tmp_path):
+    content, fields, _ = OWN["table"]
+    assert_right(LABELS, save(tmp_path, content.rename(columns=str.upper)), dt_fields=fields)
+
+
+def test_no_records_are_no_detections_whatever_the_fields(tmp_path):
+    result = detmap.evaluate(LABELS, save(tmp_path, []), dt_fields=OWN["lists"][1])
+    assert (result.map, [*dict(result.warnings)]) == (0, ["no-detections"])
+
+
 def proposed(error):
     return shlex.split(re.search(r"fit best with (.*), which gives", error)[1])
 

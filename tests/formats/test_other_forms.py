@@ -10,6 +10,7 @@ import shapely
 
 import detmap
 from detmap.data import EXCLUDED
+from detmap.formats import by_suffix_and_mark
 from detmap.options import Options
 from detmap.pipeline import read_side
 from tests.support import format_writers as to
@@ -59,6 +60,20 @@ def test_a_deepstream_class_may_end_in_a_number(tmp_path):
     assert read(to.write_all(tmp_path, {"a.txt": "\n".join(lines)}), "dt").classes.names == [
         "limit 30"
     ]
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("a b 0.0 0 0.0 1 2 9 9" + " 0.0" * 7 + " 0.5", "deepstream"),
+        ("a b -1 -1 0.1 1 2 9 9" + " 1.5" * 7 + " 0.5", "kitti"),
+        ("1 2 0 4 2 1.5 0.3 van 0.5", "lidar"),
+        ("a{0}1{0}1 2 9 9 0.5", "wider-results"),
+    ],
+)
+def test_lines_are_recognised_with_any_line_ends(line, name, end):
+    assert by_suffix_and_mark(".txt", (line.format(end) + end).encode() * 2) == name
 
 
 def test_wider_results_score_as_one_class(tmp_path):

@@ -23,7 +23,6 @@ from detmap.formats.records.descriptions import (
     has_box_name,
     keys_seen,
     named_boxes,
-    single_values,
     stated_trees,
 )
 from detmap.formats.records.files import (
@@ -54,6 +53,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if stated and is_table(source) and (table := read_columns(source, side, options, ANY_TABLE)):
         return table
     records = load_records(source, side)
+    stated = stated if records.every_record() else {}
     records = with_answers_parsed(records if "box" in stated else unwrapped(records), stated, side)
     if records.faults is not None and records.files[0].is_answer_list:
         stated = {name: paths for name, paths in stated.items() if name not in ("image", "answer")}
@@ -99,7 +99,7 @@ def _doubtful_field(
     """Name a field that was not found, though a value of another name may be it."""
     context, paths = BoxContext(root, box_parts(box)), found.paths
     own, shared = (
-        [single_values(tree) for tree in trees if tree.path not in paths.values()]
+        [tree.singles for tree in trees if tree.path not in paths.values()]
         for trees in (context.of_objects(), context.of_images())
     )
     is_one_image = len(records.every_record()) == 1 and context.depth < 2

@@ -76,13 +76,6 @@ def has_box_name(tree: KeyTree) -> bool:
 # ---- What the sampled values are -----------------------------------------------------------------
 
 
-def single_values(tree: KeyTree) -> list[Any]:
-    """Give the sampled numbers and texts, whether alone or in lists. Empty if there are others."""
-    lists = (each if isinstance(each, list) else [each] for each in tree.values)
-    values = [value for each in lists for value in each if value is not None]
-    return values if all(isinstance(each, str | int | float) for each in values) else []
-
-
 def are_numbers(values: Sequence[Any]) -> bool:
     return bool(values) and all(type(each) in (int, float) for each in values)
 
@@ -117,7 +110,7 @@ def named_boxes(root: KeyTree) -> list[list[KeyTree]]:
     """Find the boxes that have usual names."""
     found = []
     for tree in root.walk():
-        if (parts := named_numbers(tree)) and single_values(parts[0]):
+        if (parts := named_numbers(tree)) and parts[0].singles:
             found.append(parts)
         elif has_box_name(tree) and (most(map(_is_four, tree.values)) or holds_points(tree)):
             found.append([tree])
@@ -161,7 +154,7 @@ class BoxContext:
         ]
         self.others = sorted(others, key=lambda tree: -self._shared_steps(tree))
         self._single_valued = [
-            tree for tree in self.others if single_values(tree) and _key(tree) != EVERY_KEY
+            tree for tree in self.others if tree.singles and _key(tree) != EVERY_KEY
         ]
 
     def _shared_steps(self, tree: KeyTree) -> int:
@@ -201,14 +194,14 @@ class BoxContext:
         elif field in ("width", "height"):  # beside a box, they are its own
             among = [each for each in among if depth(each) < self.depth or "im" in _key(each)]
         elif field == "class":
-            among = [tree for tree in among if not are_pictures(single_values(tree))]
+            among = [tree for tree in among if not are_pictures(tree.singles)]
         ranks = {tree: rank for tree in among if (rank := _rank(tree, field)) is not None}
         if field == "class":  # a name says more than a number
-            return sorted(ranks, key=lambda tree: (are_numbers(single_values(tree)), ranks[tree]))
+            return sorted(ranks, key=lambda tree: (are_numbers(tree.singles), ranks[tree]))
         return sorted(ranks, key=lambda tree: (len(tree.path), ranks[tree]))
 
     def pictures(self) -> list[KeyTree]:
-        return [tree for tree in self.of_images() if are_pictures(single_values(tree))]
+        return [tree for tree in self.of_images() if are_pictures(tree.singles)]
 
 
 def _usual_image(context: BoxContext, is_needed: bool) -> KeyTree | None:

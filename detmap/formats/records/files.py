@@ -16,7 +16,6 @@ from detmap.formats.records.descriptions import (
     describe,
     locate,
     named_boxes,
-    single_values,
 )
 from detmap.formats.records.layouts import DESCRIBED
 from detmap.formats.table import is_data_frame, open_sheet
@@ -79,7 +78,7 @@ class Records(NamedTuple):
         root = KeyTree(every, SAMPLED_VALUES)
         if len(every) <= SAMPLED_VALUES or not any(tree.is_empty_list for tree in root.walk()):
             return root
-        has_numbers = any(are_numbers(single_values(tree)) for tree in root.walk() if tree.lists)
+        has_numbers = any(are_numbers(tree.singles) for tree in root.walk() if tree.lists)
         return root if has_numbers else KeyTree(every, len(every))
 
 
@@ -209,7 +208,7 @@ def _parsed_answers(file: RecordFile, image: Any, answer: Any, faults: Faults) -
         pick(file.records, image, keys=True) if image else [file.image] * len(file.records)
     )
     try:
-        unnest(columns, "image", lambda value: isinstance(value, list))
+        unnest(columns, "image")
     except UnevenListsError:
         raise InputError(f"{file.path}: its answers and its images differ in number") from None
     by_image: dict[Any, list[Any]] = {}

@@ -19,7 +19,6 @@ from detmap.formats.records.descriptions import (
     holds_points,
     is_usual,
     named_boxes,
-    single_values,
 )
 from detmap.formats.records.files import load_records
 from detmap.keywords import BoxLayout, choices_of
@@ -96,24 +95,22 @@ def _boxes(root: KeyTree) -> Iterator[list[KeyTree]]:
     taken = {part.path for box in named for part in box}
     others = [tree for tree in root.walk() if tree.path not in taken and not is_usual(tree)]
     for tree in others:
-        is_list = tree.row_length in (4, 8) and are_numbers(single_values(tree))
+        is_list = tree.row_length in (4, 8) and are_numbers(tree.singles)
         if tree.path and (is_list or holds_points(tree)):
             yield [tree]
     windows = []
     for tree in others:
         steps = tree.keys or [*map(str, range(tree.row_length * (tree.row_length > 4)))]
         parts = [part for step in steps if (part := tree.child(step)) and part.path not in taken]
-        numbers = [
-            each for each in parts if are_numbers(single_values(each)) and not is_usual(each)
-        ]
+        numbers = [each for each in parts if are_numbers(each.singles) and not is_usual(each)]
         windows += [numbers[start : start + 4] for start in range(len(numbers) - 3)]
     yield from sorted(windows, key=_unevenness)
 
 
 def _unevenness(parts: list[KeyTree]) -> float:
     """Measure how unlike four columns are. A score or a class has a smaller range than a box."""
-    largest = [max(map(abs, single_values(part))) + 1e-9 for part in parts]
-    are_whole = {all(each % 1 == 0 for each in single_values(part)) for part in parts}
+    largest = [max(map(abs, part.singles)) + 1e-9 for part in parts]
+    are_whole = {all(each % 1 == 0 for each in part.singles) for part in parts}
     return math.log(max(largest) / min(largest)) + len(are_whole)
 
 
@@ -122,17 +119,15 @@ def _guesses(context: BoxContext, needs_image: bool) -> Guesses:
     own, shared = context.of_objects(), context.of_images()
 
     def of_kind(trees: list[KeyTree], is_kind: Callable[[list[Any]], bool]) -> list[KeyTree]:
-        return [tree for tree in trees if not is_usual(tree) and is_kind(single_values(tree))]
+        return [tree for tree in trees if not is_usual(tree) and is_kind(tree.singles)]
 
     pictures = context.pictures()
     scores = context.named("score") + sorted(
         of_kind(own, lambda values: are_numbers(values) and any(each % 1 for each in values)),
-        key=lambda tree: max(single_values(tree)) > 1,
+        key=lambda tree: max(tree.singles) > 1,
     )
     labels = [tree for tree in of_kind(shared, _are_labels) if tree not in pictures]
-    labels.sort(
-        key=lambda tree: (tree not in own, are_numbers(single_values(tree)), _variety(tree))
-    )
+    labels.sort(key=lambda tree: (tree not in own, are_numbers(tree.singles), _variety(tree)))
     classes = context.named("class") + context.named("class_id") + labels + context.keys()
     images = pictures + context.named("image") if needs_image else []
     if needs_image:
@@ -155,7 +150,7 @@ def _are_labels(values: list[Any]) -> bool:
 
 def _variety(tree: KeyTree) -> float:
     """Give the number of distinct values. A constant is seldom a class, and so comes last."""
-    count = len(set(single_values(tree)))
+    count = len(set(tree.singles))
     return count if count > 1 else math.inf if tree.lists else 0
 
 

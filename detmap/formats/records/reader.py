@@ -1,11 +1,13 @@
 """Turn described records into annotations."""
 
 import bisect
+import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ from detmap.utils import InputError, InputWarning, UndescribedError
 MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
 Columns = dict[str, list[Any]]
 OWNER = "owner"  # the column that says which record, or which entry, a row came from
+NUMBERS = {int, float}
 UPRIGHT, CENTRED, CORNERED = 4, 5, 8  # how many numbers each form of box has
 
 
@@ -129,7 +132,8 @@ class RecordReader:
         }
         rows[OWNER] = [*range(len(records))]
         if "image" in rows:
-            self._unnest(rows, "image", lambda value: isinstance(value, list), lambda at: at)
+            with self._explaining_uneven_lists(rows, "image", range(len(records))):
+                unnest(rows, "image")
         of_images = {name: rows.pop(name) for name in OF_IMAGES if name in rows}
         record_of, lead = rows[OWNER], self._parts[0]
         are_flat = [box is not None and not self._holds_boxes(box) for box in rows[lead]]
@@ -142,7 +146,8 @@ class RecordReader:
                 rows,
                 [any(each not in (None, []) for each in row) for row in zip(*own, strict=True)],
             )
-        self._unnest(rows, lead, self._holds_boxes, record_of.__getitem__)
+        with self._explaining_uneven_lists(rows, lead, record_of):
+            unnest(rows, lead, self._find_lists_of_boxes)
         if self._layout.omits_boxes:
             rows = _where(rows, [box is not None for box in rows[lead]])
         return entries, _without_padding(rows) if "count" in rows else rows
@@ -157,18 +162,26 @@ class RecordReader:
             return self._found.lists_boxes
         return isinstance(value[0], list | dict) and not _is_point(value[0])
 
-    def _unnest(
-        self,
-        rows: Columns,
-        lead: str,
-        is_list: Callable[[Any], bool],
-        record_of: Callable[[int], int],
-    ) -> None:
+    def _find_lists_of_boxes(self, values: list[Any]) -> list[bool]:
+        """Apply `_holds_boxes`, or give no flags if a glance shows that each value is one box."""
+        types = {*map(type, values)}
+        with contextlib.suppress(IndexError):
+            is_single = types == {list} and len(self._parts) == 1
+            if (
+                is_single and {*map(type, map(itemgetter(0), values))} <= NUMBERS
+            ) or types <= NUMBERS:
+                return []
+        return [*map(self._holds_boxes, values)]
+
+    @contextlib.contextmanager
+    def _explaining_uneven_lists(
+        self, rows: Columns, lead: str, record_of: Sequence[int]
+    ) -> Iterator[None]:
         try:
-            unnest(rows, lead, is_list)
+            yield
         except UnevenListsError as error:
             paths = self._found.paths | dict(zip(self._parts, self._found.box, strict=True))
-            place = self._place(record_of(rows[OWNER][error.row]))
+            place = self._place(record_of[rows[OWNER][error.row]])
             raise InputError(
                 f"{place}: {'.'.join(paths[error.name]):.60} has {error.length:,} values, but "
                 f"{'.'.join(paths[lead]):.60} has {error.expected:,}. They must go together."

@@ -81,11 +81,17 @@ def read_columns(
         return None
     wanted = [path for paths in fields.values() for path in paths]
     name, sheet = open_sheet(source, side, finder, wanted)
-    if not set(wanted) <= set(sheet.names):
+    column_of = {
+        key: at for spell in (plain, str) for at, key in enumerate(map(spell, sheet.names))
+    }
+    found_at: dict[str, Any] = {
+        path: column_of.get(path, column_of.get(plain(path) or path)) for path in wanted
+    }
+    if None in found_at.values():
         return None
     roles = [STATED_ROLES[field] for field in fields if field != "box"]
-    columns = [sheet.names.index(fields[field][0]) for field in fields if field != "box"]
-    box = [*map(sheet.names.index, fields.get("box", ()))]
+    columns = [found_at[fields[field][0]] for field in fields if field != "box"]
+    box = [found_at[path] for path in fields.get("box", ())]
     if len(box) == 1 and holds_wkt(sheet, box[0]):
         roles.append("wkt")
     else:
