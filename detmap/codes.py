@@ -127,6 +127,7 @@ SUBJECTS = {
     "The files belong to another protocol": {
         "looks-like-lvis": "The labels list the classes that each image was checked for.",
         "looks-like-wholebody": "The poses have feet, faces and hands, which were not scored.",
+        "assumed-mot17": "MOT's labels have class 6, and their path names no release.",
         "looks-like-kitti": "They have objects for which KITTI has its own rules.",
         "looks-like-nuscenes": "The same for nuScenes.",
         "looks-like-crowdhuman": "The same for CrowdHuman.",

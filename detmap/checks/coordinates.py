@@ -128,7 +128,7 @@ LAYOUT_CODES = (
     THOUSANDTHS,
 )
 BESIDE_SHAPES = "Beside masks and keypoints, boxes decide the size ranges and what is ignored"
-LARGEST_FRACTION = 1.5  # unclipped boxes overhang the image
+LIKELY_FRACTION = 1.5  # unclipped boxes overhang the image
 NEARLY_ALL = 0.98
 ENOUGH_BOXES = 10
 
@@ -151,7 +151,7 @@ def layouts(evidence: Evidence) -> Warnings:
     if is_suspect and len(overflowing) < 2:
         hypotheses += [*_other_layouts(evidence, sides), *_with_score_moved(evidence)]
     hypotheses += thousandths(evidence)
-    if evidence.is_poor or evidence.dt.origin.format == "qwen":
+    if evidence.is_poor or evidence.dt.origin.is_answer:
         from detmap.checks.resizing import best_with_resizings
 
         best = best_with_resizings(evidence, hypotheses)
@@ -324,7 +324,7 @@ def _fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
 def looks_like_fractions(evidence: Evidence, side: SideTable) -> bool:
     if not evidence.unfiltered.in_pixels:
         return False
-    return bool(0 < evidence.sampled_boxes(side).max() <= LARGEST_FRACTION)
+    return bool(0 < evidence.sampled_boxes(side).max() <= LIKELY_FRACTION)
 
 
 def _fractions(evidence: Evidence, sides: Sequence[SideTable], are_all_sides: bool) -> Warnings:
@@ -446,9 +446,9 @@ def _in_fractions(
     is_tiny = np.asarray(((boxes > 0) & (boxes < 1)).all(axis=1))
     if "keypoints" in table.shapes:
         poses = rows(table.shapes["keypoints"])
-        near = np.flatnonzero((poses[:, :1, 0] <= LARGEST_FRACTION).all(axis=1))
+        near = np.flatnonzero((poses[:, :1, 0] <= LIKELY_FRACTION).all(axis=1))
         furthest = poses[near, :, :2].max(axis=(1, 2), initial=0)
-        is_tiny[near] |= (furthest > 0) & (furthest <= LARGEST_FRACTION)
+        is_tiny[near] |= (furthest > 0) & (furthest <= LIKELY_FRACTION)
     return is_tiny
 
 

@@ -567,6 +567,8 @@ def _matches_only_by_chance(evidence: Evidence) -> bool:
 
 def few_images(evidence: Evidence) -> Warnings:
     labelled, counts = evidence.objects_per_image > 0, evidence.detections_per_image
+    if evidence.dt.origin.answers_every_image:
+        return
     if not counts.any() or not _may_be_partial(counts[labelled]):
         return
     dataset, unfiltered = evidence.scoring.dataset, evidence.unfiltered

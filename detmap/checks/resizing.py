@@ -126,7 +126,7 @@ def _as_qwen(evidence: Evidence, rival: Scoring) -> tuple[Hypothesis, Scoring] |
 
     They may differ so little that most boxes still match, so each box's overlap is compared.
     """
-    if evidence.dt.origin.format != "qwen" or (sizes := _known_sizes(evidence)) is None:
+    if not evidence.dt.origin.is_answer or (sizes := _known_sizes(evidence)) is None:
         return None
     table = evidence.dt.table
     sample = table.take(np.arange(0, len(table), len(table) // SAMPLED_BOXES + 1))

@@ -300,6 +300,8 @@ class Origin(NamedTuple):
     score_position: ScorePosition | None = None  # where a text line's score was taken from
     in_pixels: bool = True  # False for map coordinates
     corner_order: BoxLayout | None = None  # the source's, if its table has another
+    is_answer: bool = False  # a language model wrote it
+    answers_every_image: bool = False  # so that one without detections was not left out
     in_fractions: bool = False  # the source had those, and the join has scaled them
     crs: frozenset[str] = frozenset()  # the coordinate systems that a map states
     image_entry: str | None = None  # what a benchmark wants even for an empty image, as a "file"

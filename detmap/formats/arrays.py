@@ -227,6 +227,7 @@ def with_classes_of(gt: Annotations, dt: Annotations) -> Annotations:
 CORNERS = "xyxyxyxy"  # both libraries' name for a rotated box
 CLASS_NAME = "class_name"  # in `Detections.data`
 SHAPE_KEYS = {"boxes", "masks", "keypoints", "polygons"}
+PATH_KEYS = ("file_name", "filename", "image_path", "img_path", "image", "file", "path")
 RESULTS_FIELDS = ("boxes", "obb", "masks", "keypoints", "names", "path", "orig_shape")
 RAW_SEGMENTATION = "coco_raw_segmentation"
 ARRAY_PATH = re.compile(r"image\d+\.jpg")  # Ultralytics' path for an image that came from no file
@@ -308,9 +309,16 @@ def file_names(source: Any) -> list[str] | None:
     """
     if isinstance(source, Mapping):
         return None
-    paths = [str(getattr(value, "path", None) or "") for value in listed(source)]
+    paths = [str(_path_of(value) or "") for value in listed(source)]
     are_files = all(path and not ARRAY_PATH.fullmatch(path) for path in paths)
     return paths if are_files and len(set(paths)) == len(paths) else None
+
+
+def _path_of(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return getattr(value, "path", None)
+    stated = (value.get(key) for key in PATH_KEYS)
+    return next((each for each in stated if isinstance(each, str | os.PathLike)), None)
 
 
 def _from_detections(detections: Any, place: str, iou_type: str) -> dict[str, Any]:
@@ -420,7 +428,7 @@ def read(source: Any, side: Side, options: Options, name: str = "") -> Annotatio
         )
     parts = stack(records, side, name, options)
     annotations = annotate(parts, ids or list(range(len(records))), side, name, options)
-    if records is source:
+    if records is source and ids is not None:
         return annotations
     images = annotations.images._replace(names=file_names(source))
     return annotations._replace(images=images)

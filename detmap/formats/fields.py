@@ -15,7 +15,7 @@ from detmap.utils import InputError, UndescribedError
 Fields: TypeAlias = dict[str, list[str]]  # a dotted path for each field, or several for the box
 FIELD_NAMES = (
     *("image", "class", "box", "score", "class_id", "mask"),
-    *("width", "height", "crowd", "track", "video", "answer"),
+    *("width", "height", "crowd", "difficult", "track", "video", "answer"),
 )
 BOX_PARTS = (1, 4, 5, 8)  # a list; four numbers; a centre, a size and an angle; four corners
 EXAMPLE = "image=file,class=objects.label,box=objects.bbox,score=objects.conf"

@@ -33,7 +33,7 @@ from detmap.native import Flags, FloatGrid, Indices, Ints
 from detmap.options import Options, Side
 from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import BLANKS, EMPTY, WORD, Lines
-from detmap.utils import InputError
+from detmap.utils import InputError, InputWarning
 
 FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
 PEDESTRIAN = 1
@@ -62,9 +62,18 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         fields[:, CLASS:] = -1
     names = class_list_beside(files.paths[0]) if side == "gt" and files.paths else None
     is_counted = (fields[:, SCORE] != 0) | (side == "dt")
-    is_mot20 = np.array([*map(_is_mot20, files.paths)], bool)[lines.files()]
+    release = np.array([*map(_release, files.paths)], np.int64)[lines.files()]
     may_be_benchmark = side == "gt" and not names
-    label, classes, is_kept = _classes(fields[:, CLASS], is_counted, may_be_benchmark, is_mot20)
+    label, classes, is_kept = _classes(
+        fields[:, CLASS], is_counted, may_be_benchmark, release == 20
+    )
+    notes = files.notes
+    if (is_doubtful := ~is_kept & (fields[:, CLASS] == MOT20_DISTRACTOR) & (release == 0)).any():
+        message = (
+            f"{lines.locate(int(is_doubtful.argmax()))}: class 6 is no object, as in MOT17. MOT20 "
+            "excuses detections on it. For that rule, put MOT20 in the file's name or a folder's."
+        )
+        notes += (InputWarning("assumed-mot17", message),)
     image, images = _frames(lines, fields, files.paths, side)
     table = Table(
         image,
@@ -77,7 +86,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     attributes = functools.partial(_attributes, fields[:, [TRACK, VISIBILITY]], side)
     origin = Origin(files.source, "mot", lines.locator(), attributes, class_numbers="number")
     annotations = Annotations(
-        origin, images, classes, table.take(np.flatnonzero(is_kept)), notes=files.notes
+        origin, images, classes, table.take(np.flatnonzero(is_kept)), notes=notes
     )
     if names and options.names is None and classes.names is None:  # CVAT's, counted from 1
         return with_names(annotations, dict(enumerate(read_names(names).values(), 1)), names)
@@ -112,10 +121,9 @@ def _fields(lines: Lines) -> tuple[FloatGrid, bool]:
     return fields[:, :9], not are_whole.all()
 
 
-def _is_mot20(path: str) -> bool:
-    """Tell from the video's name, or else its data set's folder, whether a file is of MOT20."""
-    names = re.findall(r"(?i)MOT(\d\d)(?!\d)", os.path.abspath(path))
-    return names[-1:] == ["20"]
+def _release(path: str) -> int:
+    """Give the year in the video's name or its data set's, such as 20 for MOT20; or else 0."""
+    return int([0, *re.findall(r"(?i)MOT(\d\d)(?!\d)", os.path.abspath(path))][-1])
 
 
 def _classes(

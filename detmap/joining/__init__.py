@@ -50,6 +50,8 @@ def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
 
         dt, images = without_other_splits(gt, dt, images)
     images = _check_unknown_images(gt, dt, images)
+    if dt.origin.is_answer and images.linked == len(gt.images.ids):
+        dt = dt._replace(origin=dt.origin._replace(answers_every_image=True))
     if _share_class_ids(gt, dt, options) and not images.by_name:
         classes = link_ids(gt.classes.ids, dt.classes.ids)
     else:

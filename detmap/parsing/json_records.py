@@ -1,18 +1,23 @@
 """JSON that is parsed whole: its records, their keys, and paths into them."""
 
+import ast
 import contextlib
 import functools
 import itertools
 import json
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
 from detmap.data.ids import image_name
 from detmap.parsing import read_json
 from detmap.utils import InputError
+
+LONGEST_LITERAL = 1 << 20  # characters that Python's own parser is given
 
 
 def parse_documents(text: str, path: str) -> list[Any]:
@@ -38,10 +43,23 @@ def parse_documents(text: str, path: str) -> list[Any]:
     return documents
 
 
+def parse_literal(text: str, **hooks: Any) -> Any:
+    """Parse JSON, or else Python's spelling of it, with single quotes. None if it is neither."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text, **hooks)
+    errors = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+    with contextlib.suppress(*errors), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of unknown escapes
+        return as_json(ast.literal_eval(text[:LONGEST_LITERAL]))
+    return None
+
+
 def as_json(value: Any) -> Any:
     """Turn a caller's arrays, tensors, tuples and mappings into lists and dicts."""
     if isinstance(value, str | int | float | None):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Mapping):
         return {str(key): as_json(each) for key, each in value.items()}
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -139,8 +157,16 @@ def _items(values: list[Any], counts: list[int | None], name: str) -> list[Any]:
 # ---- The keys of a sample ------------------------------------------------------------------------
 
 MAX_DEPTH = 8
-MAX_KEYS = 200  # of one object, beyond which they are data and not names
+MAX_KEYS = 200  # of one object, beyond which they are data; each name may become a column
 LONGEST_ROW = 12  # of values whose places may be fields, as in [x1, y1, x2, y2, score, class]
+
+
+class Sampling(NamedTuple):
+    """How a `KeyTree` looks at the records."""
+
+    limit: int = 0  # of the values at each path
+    # Those of an object's keys that a search passes over. A path may still name them.
+    hidden_keys: Callable[[list[str]], Collection[str]] = lambda _keys: ()
 
 
 class KeyTree:
@@ -149,8 +175,10 @@ class KeyTree:
     `lists` counts those that were opened on the way from the record.
     """
 
-    def __init__(self, values: list[Any], limit: int, path: Path = (), lists: int = 0) -> None:
-        self.path, self.lists, self._limit = path, lists, limit
+    def __init__(
+        self, values: list[Any], sampling: Sampling, path: Path = (), lists: int = 0
+    ) -> None:
+        self.path, self.lists, self._sampling, limit = path, lists, sampling, sampling.limit
         self._children: dict[str, KeyTree | None] = {}
         filled = (each for each in values if each is not None and each != [])
         self.values = [*itertools.islice(filled, limit)]
@@ -173,7 +201,10 @@ class KeyTree:
     @functools.cached_property
     def keys(self) -> list[str]:
         """The steps that lead on: the objects' keys, or `*` where those are data."""
-        return [EVERY_KEY] if self._has_data_for_keys() else self.stated_keys
+        if self._has_data_for_keys():
+            return [EVERY_KEY]
+        hidden = self._sampling.hidden_keys(self.stated_keys)
+        return [key for key in self.stated_keys if key not in hidden]
 
     def _has_data_for_keys(self) -> bool:
         """Tell whether the keys are images or classes, each with the same kind of content."""
@@ -181,12 +212,14 @@ class KeyTree:
         contents = [*itertools.islice(self._every_value(), MAX_KEYS)]
         if len(keys) > MAX_KEYS or not contents:
             return bool(contents)
-        if not all(isinstance(each, list | dict | None) for each in contents):
-            return all(image_name(key) != key for key in keys)
-        if all(key.isdecimal() or image_name(key) != key for key in keys):
+        if 2 * sum(image_name(key) != key for key in keys) > len(keys):
             return True
-        outlines = {_structure(each) for each in contents} - {None}
-        return len(keys) > 1 and len(outlines) == 1 and _holds_rows(contents)
+        if not all(isinstance(each, list | dict | None) for each in contents):
+            return False
+        is_alike = len({_structure(each) for each in contents if each}) == 1
+        return all(map(str.isdecimal, keys)) or (
+            len(keys) > 1 and is_alike and _holds_rows(contents)
+        )
 
     def _every_value(self) -> Iterator[Any]:
         return (value for each in self._objects for value in each.values())
@@ -196,7 +229,7 @@ class KeyTree:
         """Some of the numbers and texts here, alone or in lists. Empty if there are others."""
         lists = (each if isinstance(each, list) else [each] for each in self.values)
         filled = (value for each in lists for value in each if value is not None)
-        values = [*itertools.islice(filled, self._limit)]
+        values = [*itertools.islice(filled, self._sampling.limit)]
         return values if all(isinstance(each, str | int | float) for each in values) else []
 
     @property
@@ -214,16 +247,19 @@ class KeyTree:
     def _make_child(self, step: str) -> "KeyTree | None":
         path = (*self.path, step)
         if step == EVERY_KEY and self._objects:
-            return KeyTree([*self._every_value()], self._limit, path, self.lists + 1)
-        if any(key in self.stated_keys for key in step.split("|")):
-            return KeyTree(pick(self._objects, (step,)), self._limit, path, self.lists)
+            return KeyTree([*self._every_value()], self._sampling, path, self.lists + 1)
+        present = [key for key in step.split("|") if key in self.stated_keys]
+        if "|" in step and len(present) == 1:
+            return self.child(present[0])
+        if present:
+            return KeyTree(pick(self._objects, (step,)), self._sampling, path, self.lists)
         if not step.isdecimal():
             return None
         if self._objects and self.own_lists:  # one object of a list
-            return KeyTree(self._objects, self._limit, path, self.lists - 1)
+            return KeyTree(self._objects, self._sampling, path, self.lists - 1)
         rows = [each for each in self.values if isinstance(each, list) and len(each) > int(step)]
         items = [row[int(step)] for row in rows]
-        return KeyTree(items, self._limit, path, self.lists) if rows else None
+        return KeyTree(items, self._sampling, path, self.lists) if rows else None
 
     def at(self, dotted: str) -> "KeyTree | None":
         """Follow a dotted path. A key may itself have dots, as those of flattened records do."""
@@ -253,12 +289,12 @@ def _holds_containers(value: Any) -> bool:
     return isinstance(value[0], dict) or _holds_only_lists(value)
 
 
-def _structure(value: Any) -> Any:
-    """Sum up a value as its depth in lists, and its keys or its length. None if it is empty."""
+def _structure(value: Any) -> tuple[int, Any]:
+    """Sum up a value as its depth in lists, and its keys or its length."""
     depth = 0
     while _holds_containers(value):
-        value, depth = value[0], depth + 1
-    return (depth, frozenset(value) if isinstance(value, dict) else len(value)) if value else None
+        value, depth = next(filter(None, value), []), depth + 1
+    return depth, frozenset(value) if isinstance(value, dict) else len(value)
 
 
 def _holds_rows(values: list[Any]) -> bool:

@@ -53,7 +53,8 @@ class Header(NamedTuple):
         lines = _first_lines(content[:MAX_HEADER_BYTES], path)
         for (position, text), separator in itertools.product(lines, SEPARATORS + " "):
             is_comment = text.startswith("#") and separator == " "
-            if not is_comment and self.fits(_cells(text, separator)):
+            has_records = "[{" in text  # whose keys would pass for columns
+            if not is_comment and not has_records and self.fits(_cells(text, separator)):
                 return TableStart(position, _code(separator), True)
         raise UndescribedError(
             f"{path}: found no header with the columns of {self.subject}; the file starts "

@@ -29,6 +29,9 @@ TEXT = json.dumps(CAT)
         (str([CAT]), 1, None),
         (f"[{TEXT[:-1]},}},]", 1, None),
         (f"<think>Perhaps {TEXT}?</think>[{TEXT}]", 1, None),
+        (f"[{TEXT[:-1]}, {TEXT[1:]}]", 2, None),
+        ({"raw_response": f"[{TEXT}, {TEXT[:9]}"}, 1, CUT_SHORT),
+        (f"<think>Perhaps {TEXT}, or", 0, CUT_SHORT),
         ("```json\n[]\n```", 0, None),
         ([CAT], 1, None),
         ("There are no objects in the image.", 0, NO_BOX),
@@ -39,7 +42,7 @@ TEXT = json.dumps(CAT)
         (f'[{TEXT}, {{"bbox_2d": [x1, y1, x2, y2], "label": "dog"}}]', 1, UNSOUND_BOX),
         ("{" * 50_000 + '{"a":' * 50_000, 0, CUT_SHORT),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_the_sound_objects_of_an_answer(answer, count, fault):
     assert objects_in(answer) == ([CAT] * count, fault)
@@ -112,6 +115,60 @@ def test_untidy_answers_lose_only_what_is_unsound(writer, key, tmp_path):
     assert [*said] == ["untidy-answers", "no-scores"]
     assert "4 of 12 answers" in said["untidy-answers"]
     assert re.findall(r"'(\d{6})", said["untidy-answers"]) == [IMAGES[at] for at in (0, 2, 3, 4)]
+
+
+def answer_with(boxes, image, key="bbox_2d"):
+    return json.dumps(
+        [{key: box.corners, "label": box.name} for box in boxes if box.image == image]
+    )
+
+
+UNSCORED = reference_stats(OBJECTS, [box._replace(score=1) for box in DETECTIONS])[0]
+
+
+@pytest.mark.parametrize(
+    ("truth", "output"), [("ground_truth", "text"), ("label", "predict"), ("answer", "response")]
+)
+def test_the_labels_in_a_log_are_not_taken_for_the_answers(truth, output):
+    log = [
+        {"image": each, truth: answer_with(OBJECTS, each), output: answer_with(DETECTIONS, each)}
+        for each in IMAGES
+    ]
+    assert detmap.evaluate(LABELS, log).map == pytest.approx(UNSCORED)
+
+
+def test_two_texts_that_may_be_the_answer_are_refused():
+    log = [
+        {"image": each, "a": answer_with(OBJECTS, each), "b": answer_with(DETECTIONS, each)}
+        for each in IMAGES
+    ]
+    with pytest.raises(detmap.InputError, match="One may be the labels"):
+        detmap.evaluate(LABELS, log)
+    assert detmap.evaluate(LABELS, log, dt_fields="answer=b").map == pytest.approx(UNSCORED)
+
+
+def test_a_model_may_vary_its_keys_and_wrappers(tmp_path):
+    forms = [
+        lambda image: answer_with(DETECTIONS, image),
+        lambda image: answer_with(DETECTIONS, image).replace(
+            '"label"', '"confidence": "high", "label"'
+        ),
+        lambda image: answer_with(DETECTIONS, image, "bbox").replace('"label"', '"name"'),
+        lambda image: f'{{"objects": {answer_with(DETECTIONS, image)}}}',
+        lambda image: json.dumps({"raw_response": answer_with(DETECTIONS, image)}),
+        lambda image: f'{{"image": "{image}.jpg", "found": {answer_with(DETECTIONS, image)}}}',
+    ]
+    answers = {image: forms[at % len(forms)](image) for at, image in enumerate(IMAGES)}
+    result = detmap.evaluate(LABELS, as_files(tmp_path, answers, ".json"))
+    assert (result.map, [*dict(result.warnings)]) == (pytest.approx(UNSCORED), ["no-scores"])
+
+
+def test_answers_without_boxes_are_not_taken_for_a_partial_run(tmp_path):
+    answers = dict.fromkeys(IMAGES, "No objects.") | {
+        each: answer_with(DETECTIONS, each) for each in IMAGES[-3:]
+    }
+    said = dict(detmap.evaluate(LABELS, as_files(tmp_path, answers)).warnings)
+    assert "9 of 12 answers" in said["untidy-answers"] and "results-cover-few-images" not in said
 
 
 def test_answers_under_a_services_own_keys_are_proposed(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,24 @@ USUAL = {
             | {"labels": [b.name for b in own], "scores": [b.score for b in own]}
         )
     ),
+    "a list of images": {
+        "images": [name for name, _ in by_image()],
+        **{
+            key: [lists(own)[key] for _, own in by_image()] for key in ("boxes", "labels", "scores")
+        },
+    },
+    "by image, beside settings": {"model": "small"}
+    | {name: lists(own) for name, own in by_image()},
+    "beside all the classes": [
+        {"image": name, "class_names": NAMES, **lists(own)} for name, own in by_image()
+    ],
+    "the same frame throughout": files(lambda own: {"frame": 0, **lists(own)}),
+    "pandas' columns": json.loads(
+        pd.DataFrame(
+            {"image": b.image + ".jpg", **record(b, "bbox label score", layout="xywh")}
+            for b in DETECTIONS
+        ).to_json()
+    ),
     "columns": {"files": [f"{b.image}.jpg" for b in DETECTIONS], **lists(DETECTIONS)},
 }
 
@@ -169,6 +188,38 @@ OWN = {
     "rows by image": (
         {name: [[b.name, b.score, *b.corners] for b in own] for name, own in by_image()},
         "image=*,class=*.0,score=*.1,box=*.2,*.3,*.4,*.5",
+        {},
+    ),
+    "rows by class and image": (
+        {name: {image: by_class(own)[name] for image, own in by_image()} for name in NAMES},
+        "class=*,image=*.*,box=*.*.0,*.*.1,*.*.2,*.*.3,score=*.*.4",
+        {},
+    ),
+    "an id of another name, out of order": (
+        [{"name": name[:-4], **lists(own)} for name, own in by_image()[::-1]],
+        "image=name",
+        {},
+    ),
+    "a score in each box": (
+        [
+            {
+                "image": name,
+                "boxes": [[*b.corners, b.score] for b in own],
+                "labels": [b.name for b in own],
+            }
+            for name, own in by_image()
+        ],
+        "box=boxes.0,boxes.1,boxes.2,boxes.3,score=boxes.4",
+        {},
+    ),
+    "names with spaces": (
+        files(
+            lambda own: "".join(
+                f"{' '.join(map(str, b.corners))} {b.score} {b.name}\n" for b in own
+            ),
+            ".txt",
+        ),
+        "box=0,1,2,3,score=4,class=5",
         {},
     ),
     "rows by class": (files(by_class), "class=*,box=*.0,*.1,*.2,*.3,score=*.4", {}),
@@ -305,6 +356,62 @@ def test_the_ground_truth_is_described_by_the_detections(tmp_path, cli):
     assert cli("eval", gt, dt, *options, "--json").json["map"] == pytest.approx(expected()[0])
     ignored = cli("eval", gt, dt, *options, "--ignore", "hidden", "--json").json
     assert [each["objects"] for each in ignored["per_class"] if each["name"] == NAMES[0]] == [0]
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        lambda own, found: {
+            "ground_truth": [record(box, "bbox label") for box in own],
+            "predictions": [record(box, "bbox label score") for box in found],
+        },
+        lambda own, found: (
+            lists(own, "gt_boxes gt_labels") | lists(found, "pred_boxes pred_labels pred_scores")
+        ),
+        lambda own, found: (
+            lists(own, "boxes labels") | lists(found, "pred_boxes pred_labels pred_scores")
+        ),
+    ],
+    ids=["records", "prefixes", "one prefix"],
+)
+def test_a_log_of_both_sides_gives_each_its_own(both, tmp_path):
+    pairs = zip(by_image(OBJECTS), by_image(), strict=True)
+    log = save(tmp_path, [{"image": name} | both(own, found) for (name, own), (_, found) in pairs])
+    assert_right(log, log)
+
+
+def test_dicts_that_name_their_images_do_not_go_by_position():
+    dt = [{"image": Path(name), **lists(own)} for name, own in by_image()[::-1]]
+    assert_right(LABELS, dt)
+
+
+def test_nested_records_keep_their_flags_and_angles(tmp_path):
+    rows = [
+        dict(zip(("cx", "cy", "w", "h"), numbers(box, "cxcywh"), strict=True))
+        | {"angle": at / 30, "label": box.name, "difficult": int(at % 5 == 0), "image": box.image}
+        for at, box in enumerate(OBJECTS)
+    ]
+    nested = [
+        {
+            "image": each,
+            "objects": [
+                {key: row[key] for key in row if key != "image"}
+                for row in rows
+                if row["image"] == each
+            ],
+        }
+        for each in IMAGES
+    ]
+    dt, options = to.text(tmp_path / "dt", DETECTIONS), {"protocol": "voc12", "iou_type": "obb"}
+    as_table = detmap.evaluate(pd.DataFrame(rows), dt, **options).map
+    assert detmap.evaluate(save(tmp_path, nested, "gt.json"), dt, **options).map == as_table
+    assert detmap.evaluate(pd.DataFrame(rows).assign(difficult=0), dt, **options).map != as_table
+
+
+def test_a_layout_that_the_columns_spell_out_may_also_be_stated():
+    rows = [[box.image, box.name, box.score, *numbers(box, "yxyx")] for box in DETECTIONS]
+    table = pd.DataFrame(rows, columns=["file", "label", "score", "ymin", "xmin", "ymax", "xmax"])
+    assert_right(LABELS, table, dt_boxes="yxyx")
 
 
 def test_no_layout_is_claimed_where_none_fits(tmp_path):

@@ -42,6 +42,11 @@ def test_only_mot20_excuses_class_six(path, excused, tmp_path):
     assert table.flagged(EXCLUDED).tolist() == [False] + [True] * excused
 
 
+def test_class_six_of_no_known_release_gets_a_warning(tmp_path):
+    found = read(to.write(tmp_path / "gt.txt", "1,1,9,9,9,9,1,1,1\n1,2,30,9,9,9,0,6,1"))
+    assert (len(found.table), [*dict(found.notes)]) == (1, ["assumed-mot17"])
+
+
 def test_mot15_has_no_object_where_the_flag_is_zero(tmp_path):
     text = "1,1,9,9,9,9,1,-1,-1,-1\n1,2,30,9,9,9,0,-1,-1,-1"
     assert len(read(to.write(tmp_path / "a.txt", text)).table) == 1

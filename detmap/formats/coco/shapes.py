@@ -18,8 +18,11 @@ from detmap.utils import InputError, InputWarning
 ROTATED_KEYS = ("obb", "rbox", "poly")
 SHAPE_KEYS = ("segmentation", "keypoints", *ROTATED_KEYS)
 # Where else tools keep a rotated box, and the keys of an angle beside a box of four numbers.
-OTHER_BOX_KEYS = ("bbox", "poly", "polygon", "rbbox", "rotated_bbox", "rotated_box", "corners")
-OTHER_ROTATED_KEYS = (*OTHER_BOX_KEYS, "points", "quad", "angle", "theta", "rotation", "bbox_mode")
+OTHER_BOX_KEYS = (
+    *("bbox", "poly", "polygon", "rbbox", "rotated_bbox", "rotated_box", "corners"),
+    *("points", "quad"),
+)
+OTHER_ROTATED_KEYS = (*OTHER_BOX_KEYS, "angle", "theta", "rotation", "bbox_mode")
 ROTATION = re.compile(rb'"rotation"\s*:\s*"?(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
 
 
@@ -84,7 +87,7 @@ def other_rotated_boxes(
     Only "bbox" itself takes the place of outlines.
     """
     no_boxes = Ragged(np.empty(0, np.uint8), np.zeros(len(texts["bbox"]) + 1, np.int64))
-    for key in ["bbox"] if has_outlines else [*OTHER_BOX_KEYS, "points", "quad"]:
+    for key in OTHER_BOX_KEYS[:1] if has_outlines else OTHER_BOX_KEYS:
         count = texts[key][0].tobytes().count(b",") + 1
         if count == 8 and texts[key][0].tobytes().count(b"[") > 1:  # four points
             flat = (

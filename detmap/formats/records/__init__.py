@@ -1,6 +1,7 @@
 """Records that keep their values anywhere: a tool's JSON, a model's own, or a described table.
 
-files         a source as plain records, with `answers` for a language model's text
+files         a source as plain records
+responses     a language model's, with `answers` for their text
 descriptions  the paths of the fields in some records
 layouts       the tools' descriptions, with `label_studio` for the most involved
 tools         which of those some records have
@@ -9,15 +10,18 @@ reader        described records as annotations
 proposals     the options that would read a source which was refused
 """
 
-import os
+from collections.abc import Mapping
 from typing import Any
 
 from detmap.data import Annotations
+from detmap.formats.arrays import SIDE_NAMES
 from detmap.formats.fields import Fields, stated_fields
 from detmap.formats.recognition import unread_kind
 from detmap.formats.records.descriptions import (
     BoxContext,
     Description,
+    are_labels,
+    are_numbers,
     box_parts,
     describe,
     has_box_name,
@@ -31,17 +35,16 @@ from detmap.formats.records.files import (
     is_table,
     load_records,
     unwrapped,
-    with_answers_parsed,
 )
 from detmap.formats.records.layouts import DESCRIBED, TOOLS
 from detmap.formats.records.plain import is_coco_dataset, read_plain
 from detmap.formats.records.reader import RecordReader
+from detmap.formats.records.responses import with_answers_parsed
 from detmap.formats.records.tools import as_tool, not_that_tool, without_strays
 from detmap.formats.table import read_columns
 from detmap.options import Options, Side
 from detmap.parsing import gc_paused
-from detmap.parsing.json_records import KeyTree
-from detmap.run import option
+from detmap.parsing.json_records import KeyTree, Path
 from detmap.utils import InputError, UndescribedError
 
 LISTS_OF_OBJECTS = ("detections", "predictions", "objects", "results", "annotations")
@@ -54,9 +57,9 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         return table
     records = load_records(source, side)
     stated = stated if records.every_record() else {}
-    records = with_answers_parsed(records if "box" in stated else unwrapped(records), stated, side)
-    if records.faults is not None and records.files[0].is_answer_list:
-        stated = {name: paths for name, paths in stated.items() if name not in ("image", "answer")}
+    records, stated = with_answers_parsed(
+        records if "box" in stated else unwrapped(records), stated
+    )
     root, named = records.survey(), options.format(side)
     is_dataset = records.is_one_file and not stated and is_coco_dataset(root)
     if not is_dataset and (found := as_tool(records, root, stated, side, named)):
@@ -65,13 +68,13 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         raise not_that_tool(records, root, side, named)
     if not stated and (plain := read_plain(source, records, root, side, options)):
         return plain
-    described = _described(records, root, stated, side)
+    described = _described(records, root, stated)
     return RecordReader(without_strays(records, described), described, side, options).read()
 
 
-def _described(records: Records, root: KeyTree, stated: Fields, side: Side) -> Description:
+def _described(records: Records, root: KeyTree, stated: Fields) -> Description:
     """Describe the records as the caller does, and by usual names. Refuse them if in doubt."""
-    fields = stated_trees(root, stated, option(f"{side}_fields"))
+    fields = stated_trees(root, stated, records.describing_option)
     if not stated and (kind := unread_kind(root.stated_keys)):
         raise UndescribedError(f"{records.source} is not read as it is: it looks like {kind}")
     if "box" not in fields:
@@ -80,9 +83,8 @@ def _described(records: Records, root: KeyTree, stated: Fields, side: Side) -> D
             raise _undescribed(records, root, "is not under one usual name", "box")
         fields["box"] = boxes[0]
     found = describe(root, "json", DESCRIBED, fields, records.needs_image)
-    if "box" not in stated and (
-        field := _doubtful_field(records, root, found, fields["box"], side)
-    ):
+    context = BoxContext(root, box_parts(fields["box"]))
+    if "box" not in stated and (field := _doubtful_field(records, context, found.paths)):
         raise _undescribed(records, root, "is not under a usual name", field)
     return found
 
@@ -93,33 +95,26 @@ def _lists_without_objects(root: KeyTree) -> list[list[KeyTree]]:
     return [[each] for each in empty if has_box_name(each) or each.path[-1] in LISTS_OF_OBJECTS]
 
 
-def _doubtful_field(
-    records: Records, root: KeyTree, found: Description, box: list[KeyTree], side: Side
-) -> str | None:
-    """Name a field that was not found, though a value of another name may be it."""
-    context, paths = BoxContext(root, box_parts(box)), found.paths
-    own, shared = (
-        [tree.singles for tree in trees if tree.path not in paths.values()]
-        for trees in (context.of_objects(), context.of_images())
-    )
+def _doubtful_field(records: Records, context: BoxContext, paths: Mapping[str, Path]) -> str | None:
+    """Name a field that was not found, though a value that has no other use may be it."""
+    of_objects = [tree for tree in context.of_objects() if tree.path not in paths.values()]
     is_one_image = len(records.every_record()) == 1 and context.depth < 2
-    may_go_by_position = len(shared) == len(own) and context.depth == 1
+    may_go_by_position = context.depth == 1 and not context.identifiers()
     if "image" not in paths and records.needs_image and not (is_one_image or may_go_by_position):
         return "image"
-    are_fractions = [any(isinstance(each, float) and each % 1 for each in values) for values in own]
-    has_spare_keys = any(tree.path != paths.get("image") for tree in context.keys())  # noqa: SIM118
-    if paths.keys().isdisjoint(("class", "class_id")) and (
-        has_spare_keys or not all(are_fractions)
-    ):
+    keys = [tree for tree in context.keys() if tree.path != paths.get("image")]  # noqa: SIM118
+    has_labels = keys or any(are_labels(tree.singles) for tree in of_objects)
+    if has_labels and "class" not in paths and "class_id" not in paths:
         return "class"
-    return "score" if side == "dt" and "score" not in paths and any(are_fractions) else None
+    numbers = [
+        each for each in of_objects if are_numbers(each.singles) and not str(each).endswith("id")
+    ]
+    return "score" if numbers and records.side == "dt" and "score" not in paths else None
 
 
 def _undescribed(records: Records, root: KeyTree, cause: str, field: str) -> InputError:
     first = next((file for file in records.files if file.records), records.files[0])
     kind = "a table" if records.is_table else f"valid JSON{' Lines' * first.is_lines}"
-    is_path = os.path.splitext(first.path)[1] != ""
-    return UndescribedError(
-        f"{first.path} is {kind if is_path else 'not COCO'}, but its {field} {cause}. It has "
-        f"{keys_seen(root)}."
-    )
+    is_value = records.source in SIDE_NAMES.values()
+    start = f"{first.path}: the" if is_value else f"{first.path} is {kind}, but its"
+    return UndescribedError(f"{start} {field} {cause}. The records have {keys_seen(root)}.")

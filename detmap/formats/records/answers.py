@@ -1,24 +1,23 @@
 """Language models' answers: the sound boxes in text that may be chatty, cut short or malformed."""
 
-import ast
-import json
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from detmap.parsing.json_records import KeyTree
-from detmap.parsing.table_columns import BOX_ROLES, find_roles, plain
+from detmap.parsing.json_records import parse_literal
+from detmap.parsing.table_columns import BOX_ROLES, find_roles
 from detmap.utils import InputWarning, first_few
 
 NO_BOX, CUT_SHORT, UNSOUND_BOX = "held no list of boxes", "were cut short", "had an unsound box"
 BOX_KEY = r"""["']\w{0,20}box\w{0,20}["']\s{0,20}:"""
-HOLDS_BOX = re.compile(BOX_KEY + r"\s*[\[{][\s\[]*[-\d\"']|<loc_?\d|<\|box_start\|>")
-USUAL_KEYS = ("response", "answer", "output", "prediction", "completion", "content", "text")
+CORNER_KEY = r"""["']x_?(1|min)["']\s{0,20}:\s*[-\d]"""
+HOLDS_BOX = re.compile(
+    BOX_KEY + r"""\s*[\[{][\s\[]*[-\d"']|<loc_?\d|<\|box_start\|>|""" + CORNER_KEY
+)
 INNERMOST_OBJECT = re.compile(r"\{[^{}]*\}")
 OBJECT = re.compile(r"\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}")  # its box may be an object too
+NAMED_CORNERS = BOX_ROLES - {"bbox"}
 EMPTY_LIST = re.compile(r"\[\s*\]")
-LONGEST_LITERAL = 10_000  # characters that Python's own parser is given
 
 
 class Faults:
@@ -46,27 +45,18 @@ class Faults:
         return (InputWarning("untidy-answers", message),) if faulty else ()
 
 
-def find_answers(root: KeyTree) -> KeyTree | None:
-    """Find the text in some records that holds boxes. A prompt may too, but is always the same."""
-    found = [
-        tree
-        for tree in root.walk()
-        if any(isinstance(each, str) and HOLDS_BOX.search(each) for each in tree.values)
-    ]
-
-    def merit(tree: KeyTree) -> tuple[int, bool]:
-        is_usual = any(word in plain(str(tree)) for word in USUAL_KEYS)
-        return len(set(map(str, tree.values))), is_usual
-
-    return max((tree for tree in found if tree.path), key=merit, default=None)
-
-
 def objects_in(answer: Any) -> tuple[list[Any], str | None]:
     """Give the objects of an answer, and what was wrong with the rest of it."""
     if not isinstance(answer, str):  # it was parsed before it was saved, or the call failed
+        values = [*answer.values()] if isinstance(answer, dict) else [answer]
         objects = [*_boxed(answer)]
-        return objects, None if objects or answer == [] else NO_BOX
+        texts = [each for each in values if isinstance(each, str) and HOLDS_BOX.search(each)]
+        if texts and not objects:  # it was saved as it came, since it did not parse
+            return objects_in(texts[-1])
+        return objects, None if objects or [] in values else NO_BOX
     text = answer.rpartition("</think>")[2]  # a model's reasoning has drafts of its boxes
+    if "<think>" in text:
+        return [], CUT_SHORT
     for mark, parse in TOKEN_FORMS.items():
         if re.search(mark, text):
             objects, leftovers = parse(text)
@@ -74,37 +64,29 @@ def objects_in(answer: Any) -> tuple[list[Any], str | None]:
     objects = [each for found in OBJECT.findall(text) for each in _objects_of_literal(found)]
     if text.count("[") > text.count("]") or text.count("{") > text.count("}"):
         return objects, CUT_SHORT
-    if not objects and EMPTY_LIST.search(text):
-        return [], None
     if objects:
-        return objects, UNSOUND_BOX if _has_unparsed_box(text) else None
+        boxed = (each for each in INNERMOST_OBJECT.findall(text) if re.search(BOX_KEY, each))
+        return objects, UNSOUND_BOX if any(parse_literal(each) is None for each in boxed) else None
+    if EMPTY_LIST.search(text):
+        return [], None
     return [], UNSOUND_BOX if re.search(BOX_KEY, text) else NO_BOX
-
-
-def _has_unparsed_box(text: str) -> bool:
-    innermost = INNERMOST_OBJECT.findall(text)
-    return any(re.search(BOX_KEY, each) and _parsed(each) is None for each in innermost)
 
 
 def _objects_of_literal(text: str) -> list[Any]:
     """Parse an object. If it is malformed, those inside it may still be sound."""
-    if (value := _parsed(text)) is None:
-        value = [*map(_parsed, INNERMOST_OBJECT.findall(text[1:]))]
+    if (value := parse_literal(text, object_pairs_hook=_split_at_repeats)) is None:
+        value = [*map(parse_literal, INNERMOST_OBJECT.findall(text[1:]))]
     return [*_boxed(value)]
 
 
-def _parsed(text: str) -> Any:
-    """Parse JSON, or else Python's spelling of it, with single quotes or a last comma."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of unknown escapes
-            return json.loads(json.dumps(ast.literal_eval(text[:LONGEST_LITERAL])))
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
+def _split_at_repeats(pairs: list[tuple[str, Any]]) -> Any:
+    """Make an object, or several where a model ran on and repeated its keys."""
+    objects: list[dict[str, Any]] = [{}]
+    for key, value in pairs:
+        if key in objects[-1]:
+            objects.append({})
+        objects[-1][key] = value
+    return objects if len(objects) > 1 else objects[0]
 
 
 def _boxed(value: Any) -> Iterator[dict[str, Any]]:
@@ -112,19 +94,29 @@ def _boxed(value: Any) -> Iterator[dict[str, Any]]:
     pending = [value]
     while pending:
         value = pending.pop()
-        if isinstance(value, dict) and _has_box(value):
-            yield value
-        elif isinstance(value, dict | list):
-            pending += reversed([*value.values()] if isinstance(value, dict) else value)
+        if isinstance(value, list):
+            pending += reversed(value)
+        elif isinstance(value, dict):
+            if box_key(value) or not NAMED_CORNERS.isdisjoint(find_roles([*value])):
+                yield dict(value)
+            else:
+                pending += reversed(value.values())
 
 
-def _has_box(record: dict[str, Any]) -> bool:
-    def is_box(key: str, value: Any) -> bool:
-        is_wrapper = isinstance(value, list) and (not value or isinstance(value[0], dict))
-        return "box" in key.lower() and not (is_wrapper and len(record) == 1)
+def box_key(record: dict[str, Any]) -> str | None:
+    """Give the key that is named as a box, or else the one that has four numbers."""
 
-    is_named = not (BOX_ROLES - {"bbox"}).isdisjoint(find_roles([*record]))
-    return is_named or any(is_box(*each) for each in record.items())
+    def lists_objects(value: Any) -> bool:
+        return isinstance(value, list) and (
+            isinstance(value[0], dict) if value else len(record) == 1
+        )
+
+    def is_four_numbers(value: Any) -> bool:
+        is_four = isinstance(value, list) and len(value) == 4
+        return is_four and all(isinstance(each, int | float) for each in value)
+
+    named = (key for key in record if "box" in key.lower() and not lists_objects(record[key]))
+    return next(named, None) or next((key for key in record if is_four_numbers(record[key])), None)
 
 
 # ---- Boxes as special tokens ---------------------------------------------------------------------

@@ -1,19 +1,21 @@
 """Find where records keep their values: as stated, by a tool's layout, or by the keys' names."""
 
+import functools
+import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from detmap.data.ids import image_name
 from detmap.formats import most
 from detmap.formats.fields import NAMED_BOXES, Fields, parse_fields
 from detmap.formats.records.layouts import Layout
-from detmap.parsing.json_records import EVERY_KEY, KeyTree, Path
-from detmap.parsing.table_columns import SPELLINGS, find_roles, plain
+from detmap.parsing.json_records import EVERY_KEY, KeyTree, Path, Sampling, pick
+from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
 from detmap.utils import InputError, first_few
 
 OF_IMAGES = ("image", "width", "height", "video", "versions", "image_attributes")  # fields
-MOST_KEYS_SHOWN = 16
+MOST_KEYS_SHOWN, RECORDS_COMPARED = 16, 50
 
 
 class Description(NamedTuple):
@@ -30,14 +32,15 @@ class Description(NamedTuple):
 # ---- Usual names ---------------------------------------------------------------------------------
 
 PREFIX = re.compile(r"^(pred(icted|iction)?|det(ected|ection)?|obj(ect)?|gt|text)(?=...)")
-BOX_WORD = re.compile(r"(b|bounding|bnd)?box(es)?(xyxy|yxyx|cxcywh|xywh)?|xyxy|rect(angle)?s?")
+BOX_WORD = re.compile(r"(b|bounding|bnd)?box(es)?(2d|xyxy|yxyx|cxcywh|xywh)?|xyxy|rect(angle)?s?")
+ROTATED_WORDS = ("obb", "rbox", "poly", "rbbox", "rotatedbox", "rotatedbbox", "corners", "quad")
 WORDS = {
     "image": [*SPELLINGS["file"], *SPELLINGS["image_id"]],
     "class": [*SPELLINGS["class"], "displayname", "phrase"],
     "class_id": SPELLINGS["class_id"],
     "score": SPELLINGS["score"],
-    "mask": ["mask", "segmentation", "segment", "rle", "polygon"],
-    "crowd": SPELLINGS["crowd"],
+    "mask": ["mask", "segmentation", "segment", "rle", "polygon", *ROTATED_WORDS],
+    **{role: SPELLINGS[role] for role in FLAG_ROLES},
     "track": ["trackid", "trackerid"],
     "video": SPELLINGS["video"],
     "width": [*SPELLINGS["image_width"], "width"],
@@ -49,6 +52,7 @@ def _key(tree: KeyTree) -> str:
     return tree.path[-1] if tree.path else ""
 
 
+@functools.lru_cache(maxsize=1024)
 def _spellings(key: str) -> list[str]:
     """Give a key as written, without a prefix such as `pred_`, and each in the singular."""
     stems = plain(key), PREFIX.sub("", plain(key))
@@ -56,16 +60,23 @@ def _spellings(key: str) -> list[str]:
     return [re.sub(ending, new, stem) for stem in stems for ending, new in endings]
 
 
-def _rank(tree: KeyTree, field: str) -> int | None:
+def _rank(key: str, field: str) -> int | None:
     """Give the place of a key among a field's usual names, or None if it is not one of them."""
-    words = WORDS[field]
-    return next((words.index(each) for each in _spellings(_key(tree)) if each in words), None)
+    return next(
+        (WORDS[field].index(each) for each in _spellings(key) if each in WORDS[field]), None
+    )
+
+
+def field_keys(record: Mapping[str, Any], field: str) -> Iterator[str]:
+    """Give the keys of an object that are a field's usual names, the best first."""
+    ranks = {key: rank for key in record if (rank := _rank(key, field)) is not None}
+    return iter(sorted(ranks, key=ranks.__getitem__))
 
 
 def is_usual(tree: KeyTree) -> bool:
     """Tell whether a key is the usual name of something other than a box."""
     return any(
-        _rank(tree, field) is not None for field in WORDS if field not in ("width", "height")
+        _rank(_key(tree), field) is not None for field in WORDS if field not in ("width", "height")
     )
 
 
@@ -78,6 +89,11 @@ def has_box_name(tree: KeyTree) -> bool:
 
 def are_numbers(values: Sequence[Any]) -> bool:
     return bool(values) and all(type(each) in (int, float) for each in values)
+
+
+def are_labels(values: Sequence[Any]) -> bool:
+    """Tell whether values may be classes or images: texts, or whole numbers."""
+    return all(isinstance(each, str) or each % 1 == 0 for each in values)
 
 
 def are_pictures(values: Sequence[Any]) -> bool:
@@ -95,32 +111,37 @@ def holds_points(tree: KeyTree) -> bool:
     return tree.own_lists > 0 and (tree.row_length == 2 or are_named)
 
 
-def named_numbers(tree: KeyTree) -> list[KeyTree] | None:
-    """Give the numbers of a box, if the objects here have them under their usual names."""
-    roles = find_roles(keys := tree.stated_keys)
-    named = next((each for each, _ in NAMED_BOXES if roles.keys() >= set(each)), None)
-    return named and [*filter(None, (tree.child(keys[roles[role]]) for role in named))]  # type: ignore[return-value]
-
-
-def _is_four(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 4
+def named_numbers(tree: KeyTree) -> list[KeyTree]:
+    """Give the numbers of a box, with any angle, if the objects here have their usual names."""
+    roles = find_roles(keys := tree.keys)
+    named = next((each for each, _ in NAMED_BOXES if roles.keys() >= set(each)), [])
+    parts = [tree.child(keys[roles[role]]) for role in [*named, "angle"] if role in roles]
+    is_turned = len(named) == 4 and len(parts) == 5 and any(parts[-1].singles if parts[-1] else ())
+    return [*filter(None, parts[: len(named) + is_turned])]
 
 
 def named_boxes(root: KeyTree) -> list[list[KeyTree]]:
-    """Find the boxes that have usual names."""
-    found = []
+    """Find the boxes that have usual names. Rotated ones count where there are no others."""
+    upright, rotated = [], []
     for tree in root.walk():
+        lengths = (len(each) if isinstance(each, list) else 0 for each in tree.values)
+        is_shape = most(length in (4, 5, 8) for length in lengths) or holds_points(tree)
         if (parts := named_numbers(tree)) and parts[0].singles:
-            found.append(parts)
-        elif has_box_name(tree) and (most(map(_is_four, tree.values)) or holds_points(tree)):
-            found.append([tree])
-    return found
+            upright.append(parts)
+        elif is_shape and has_box_name(tree):
+            upright.append([tree])
+        elif is_shape and not set(_spellings(_key(tree))).isdisjoint(ROTATED_WORDS):
+            rotated.append([tree])
+    return upright or rotated
 
 
 def keys_seen(root: KeyTree) -> str:
     """Say which keys the records have, as the paths that lead to their values."""
     ends = [str(tree) for tree in root.walk() if tree.path and not tree.keys]
-    if ends:
+    if root.keys == [EVERY_KEY]:
+        examples = first_few(root.stated_keys, 2)
+        return f"the keys {first_few(ends, MOST_KEYS_SHOWN)}, where * is {examples}"
+    if ends := ends + [key for key in root.stated_keys if key not in root.keys]:
         return f"the keys {first_few(ends, MOST_KEYS_SHOWN)}"
     return f"no keys, and values such as {next(iter(root.values), [])!r:.60}"
 
@@ -131,31 +152,38 @@ def keys_seen(root: KeyTree) -> str:
 class BoxContext:
     """The values of some records that may belong to one box."""
 
-    def __init__(self, root: KeyTree, box: list[KeyTree], with_rows: bool = False) -> None:
-        """Gather them. `with_rows` adds the other places of a list that the box is part of."""
-        self.box, first = box, box[0]
+    def __init__(self, root: KeyTree, box: list[KeyTree], trees: Iterable[KeyTree] = ()) -> None:
+        """Gather them from `trees`, or by default from all the keys."""
+        self._root, self.box, first = root, box, box[0]
         self.depth = depth(first) if len(box) > 1 else first.lists - holds_points(first)
         taken = [part.path for part in box]
-        trees = [*root.walk()]
-        for row in [tree for tree in trees if with_rows and tree.path == first.path[:-1]]:
-            places = filter(None, (row.child(str(at)) for at in range(row.row_length)))
-            trees = [
-                *places,
-                *(
-                    tree
-                    for tree in trees
-                    if tree is not row or not row.row_length or _key(row) == EVERY_KEY
-                ),
-            ]
-        others = [
+        others = (
             tree
-            for tree in trees
+            for tree in trees or root.walk()
             if tree.path and not any(tree.path[: len(path)] == path for path in taken)
-        ]
+        )
         self.others = sorted(others, key=lambda tree: -self._shared_steps(tree))
         self._single_valued = [
-            tree for tree in self.others if tree.singles and _key(tree) != EVERY_KEY
+            tree
+            for tree in self.others
+            if tree.singles and _key(tree) != EVERY_KEY and self._runs_alongside(tree)
         ]
+
+    def _runs_alongside(self, tree: KeyTree) -> bool:
+        """Tell whether a value's lists are the box's own, or as long, unlike one of all classes."""
+        if not (levels := min(depth(tree), self.depth) - self._root.lists):
+            return True
+        records = self._root.values
+        both = zip(pick(records, tree.path), pick(records, self.box[0].path), strict=True)
+        pairs = [*itertools.islice((pair for pair in both if pair[1]), RECORDS_COMPARED)]
+        shared = self._lists_at(tree.path[: self._shared_steps(tree)])
+        is_in_other_list = tree.lists - tree.own_lists > shared
+        return not is_in_other_list and (
+            not pairs or most(_are_as_long(*pair, levels) for pair in pairs)
+        )
+
+    def _lists_at(self, path: Path) -> int:
+        return next((tree.lists for tree in self._root.walk() if tree.path == path), self.depth)
 
     def _shared_steps(self, tree: KeyTree) -> int:
         pairs = zip(tree.path[:-1], self.box[0].path, strict=False)
@@ -167,11 +195,7 @@ class BoxContext:
 
     def of_images(self) -> list[KeyTree]:
         """Give the single values of which a box has one, though it may share it with others."""
-        return [
-            tree
-            for tree in self._single_valued
-            if depth(tree) <= self.depth and (not tree.lists or self._shared_steps(tree))
-        ]
+        return [tree for tree in self._single_valued if depth(tree) <= self.depth]
 
     def keys(self) -> list[KeyTree]:
         """Give the places on the way to the box where the keys are data."""
@@ -182,6 +206,10 @@ class BoxContext:
             for each in on_way
             if _key(each) == EVERY_KEY and path[: len(each.path)] == each.path
         ]
+
+    def keys_at(self, tree: KeyTree) -> list[str]:
+        """Give the keys that a `*` stands for."""
+        return next(each.stated_keys for each in self._root.walk() if each.path == tree.path[:-1])
 
     def named(self, field: str) -> list[KeyTree]:
         """Give the values that have one of a field's usual names, the best first."""
@@ -195,20 +223,39 @@ class BoxContext:
             among = [each for each in among if depth(each) < self.depth or "im" in _key(each)]
         elif field == "class":
             among = [tree for tree in among if not are_pictures(tree.singles)]
-        ranks = {tree: rank for tree in among if (rank := _rank(tree, field)) is not None}
+        ranks = {tree: rank for tree in among if (rank := _rank(_key(tree), field)) is not None}
         if field == "class":  # a name says more than a number
             return sorted(ranks, key=lambda tree: (are_numbers(tree.singles), ranks[tree]))
         return sorted(ranks, key=lambda tree: (len(tree.path), ranks[tree]))
+
+    def identifiers(self) -> list[KeyTree]:
+        """Give the values outside the objects that differ in every record, as images' ids do."""
+        outside = (tree for tree in self.of_images() if depth(tree) < self.depth)
+        return [
+            tree
+            for tree in outside
+            if are_labels(values := tree.singles) and len(set(values)) == len(values) > 1
+        ]
 
     def pictures(self) -> list[KeyTree]:
         return [tree for tree in self.of_images() if are_pictures(tree.singles)]
 
 
-def _usual_image(context: BoxContext, is_needed: bool) -> KeyTree | None:
+def _are_as_long(first: Any, second: Any, levels: int) -> bool:
+    if not (levels and isinstance(first, list) and isinstance(second, list)):
+        return True
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(_are_as_long(*pair, levels - 1) for pair in pairs)
+
+
+def usual_image(context: BoxContext, is_needed: bool) -> KeyTree | None:
     """Find the image by its key. Where a file's name cannot stand in, its values may tell."""
     named, pictures = context.named("image"), context.pictures() if is_needed else []
+    if not is_needed:  # such as "frame": 0 in every file
+        named = [tree for tree in named if len(tree.singles) == 1 or len(set(tree.singles)) > 1]
     files = [tree for tree in named if tree in pictures] or pictures * (len(pictures) == 1)
-    return next(iter(files + named + context.keys()), None)
+    keys = sorted(context.keys(), key=lambda tree: not are_pictures(context.keys_at(tree)))
+    return next(iter(files + named + keys), None)
 
 
 def _usual_fields(
@@ -216,7 +263,7 @@ def _usual_fields(
 ) -> dict[str, KeyTree]:
     """Find by their usual names the fields that are not known."""
     found = {field: next(iter(context.named(field)), None) for field in WORDS}
-    found["image"] = image = _usual_image(context, needs_image)
+    found["image"] = image = usual_image(context, needs_image)
     if image and layout.objects and not needs_image and depth(image):
         found["image"] = None  # a tool may note a temporary copy's name in each object
     if "class" in known or "class_id" in known:
@@ -252,14 +299,14 @@ def locate(root: KeyTree, dotted: str, what: str) -> KeyTree:
     steps = tuple(dotted.split("."))
     for tree in root.walk():
         if tree.is_empty_list and tree.path == steps[: len(tree.path)]:
-            return KeyTree([], 0, steps, tree.lists)
+            return KeyTree([], Sampling(), steps, tree.lists)
     raise InputError(f"{what}: there is no {dotted!r:.60}. The records have {keys_seen(root)}.")
 
 
 def _at(root: KeyTree, start: Path, dotted: str) -> KeyTree:
     """Follow a tool's path, which the sample need not show."""
     path = (*start, *dotted.split("."))
-    return root.at(".".join(path)) or KeyTree([], 0, path, len(path))
+    return root.at(".".join(path)) or KeyTree([], Sampling(), path, len(path))
 
 
 def tool_fields(root: KeyTree, anchor: Path, layout: Layout) -> dict[str, list[KeyTree]]:

@@ -1,44 +1,45 @@
 """A source as plain records, whether it is JSON, a table, a model's answers or a Python value."""
 
-import ast
-import json
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from detmap.formats import ANSWER, CSV, JSON, PARQUET, TEXT
-from detmap.formats.fields import Fields
+from detmap.formats.arrays import SIDE_NAMES
 from detmap.formats.folders import label_files, walk
-from detmap.formats.records.answers import Faults, find_answers, objects_in
+from detmap.formats.records.answers import Faults, objects_in
 from detmap.formats.records.descriptions import (
     are_numbers,
-    describe,
-    locate,
-    named_boxes,
 )
-from detmap.formats.records.layouts import DESCRIBED
 from detmap.formats.table import is_data_frame, open_sheet
 from detmap.options import Side
 from detmap.parsing import input_suffix, is_folder, read_head, read_utf8, suffix
 from detmap.parsing.json_records import (
     KeyTree,
-    UnevenListsError,
+    Sampling,
     as_json,
     parse_documents,
-    pick,
-    unnest,
+    parse_literal,
 )
-from detmap.parsing.sheets import AnyColumns, Sheet
+from detmap.parsing.sheets import AnyColumns, Sheet, plain_number
+from detmap.parsing.table_columns import is_header
 from detmap.run import option
-from detmap.utils import InputError, InputWarning, UndescribedError
+from detmap.utils import InputError, InputWarning
 from detmap.utils.progress import track
 
 FENCED = re.compile(r"```[a-z]{0,20}(.*)```", re.DOTALL)  # as language models wrap their answers
-NAMES_IMAGES = re.compile(r'"(image|img|file)_?(id|name|path)?"\s*:')
+STATED_IMAGE = re.compile(r'"(?:image|img|file)_?(?:id|name|path)?"\s*:\s*"?([^",}]*)')
+# Keys that say which side a value is of, in a file that may hold both.
+OF_TRUTH = re.compile(
+    r"(?i)(gt|ground.?truth|truth|true|target|solution|reference|expected)s?(_|$)"
+)
+OF_MODEL = re.compile(r"(?i)(pred(ict(ed|ion)?)?|det(ected|ection)?|response|output)s?(_|$)")
+OF_LABELS = ("annotations", "objects", "labels", "boxes", "bboxes", "label", "bbox")
 DARKNET_PATH = re.compile(r'(?m)^ "filename":"[^"\n]*')
+NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?(?!\S)"
+FIELD = re.compile(rf"({NUMBER})|(\S+(?: +(?!{NUMBER})\S+)*)")  # of a line; a name may have spaces
 SAMPLED_VALUES = 2000  # at each path
-LONGEST_LITERAL = 1 << 20  # characters of a cell that Python's own parser is given
 
 
 class RecordFile(NamedTuple):
@@ -47,7 +48,6 @@ class RecordFile(NamedTuple):
     records: list[Any]
     is_lines: bool = False
     is_list: bool = False
-    is_answer_list: bool = False  # each record is an image and the objects of its answers
 
     def place(self, position: int) -> str:
         return f"{self.path}, record {position + 1}" if len(self.records) > 1 else self.path
@@ -55,10 +55,12 @@ class RecordFile(NamedTuple):
 
 class Records(NamedTuple):
     source: str
+    side: Side
     files: list[RecordFile]
     notes: tuple[InputWarning, ...] = ()
-    faults: Faults | None = None  # None unless the files are a language model's answers
+    faults: Faults | None = None  # None unless the records are a language model's
     is_table: bool = False
+    are_answers: bool = False  # each file is such a model's answer about one image
 
     @property
     def is_one_file(self) -> bool:
@@ -75,15 +77,25 @@ class Records(NamedTuple):
     def survey(self) -> KeyTree:
         """Sample the records. If none of the first has an object, take them all."""
         every = self.every_record()
-        root = KeyTree(every, SAMPLED_VALUES)
+        root = KeyTree(every, Sampling(SAMPLED_VALUES, self.hidden_keys))
         if len(every) <= SAMPLED_VALUES or not any(tree.is_empty_list for tree in root.walk()):
             return root
         has_numbers = any(are_numbers(tree.singles) for tree in root.walk() if tree.lists)
-        return root if has_numbers else KeyTree(every, len(every))
+        return root if has_numbers else KeyTree(every, Sampling(len(every), self.hidden_keys))
 
+    def hidden_keys(self, keys: list[str]) -> list[str]:
+        """Give the keys of the other side's values. A log may hold labels and detections alike."""
+        own, other = (OF_TRUTH, OF_MODEL) if self.side == "gt" else (OF_MODEL, OF_TRUTH)
+        stems = {key[found.end() :] for key in keys if (found := own.match(key))}
+        # Labels may be a model's. Without labels beside them, its keys are theirs.
+        if self.side == "gt" and not stems and set(keys).isdisjoint(OF_LABELS):
+            return []
+        return [key for key in keys if other.match(key) or key in stems]
 
-def side_name(side: Side) -> str:
-    return "the ground truth" if side == "gt" else "the detections"
+    @property
+    def describing_option(self) -> str:
+        """The start of a message about the stated fields."""
+        return f"{self.source}, {option(f'{self.side}_fields')}"
 
 
 def file_suffixes(path: str) -> tuple[str, ...]:
@@ -106,39 +118,49 @@ def is_table(source: Any) -> bool:
 def load_records(source: Any, side: Side) -> Records:
     """Read a path, or take a value. A document that is a list holds a record in each item."""
     if not isinstance(source, str | os.PathLike):
-        name, is_frame = side_name(side), is_data_frame(source)
+        name, is_frame = SIDE_NAMES[side], is_data_frame(source)
         rows = _rows(open_sheet(source, side)[1]) if is_frame else _listed(as_json(source))
-        return Records(name, [RecordFile(name, "image", rows)], is_table=is_frame)
+        return Records(name, side, [RecordFile(name, "image", rows)], is_table=is_frame)
     found = label_files(source, file_suffixes(os.fspath(source)))
     paths = zip(track(found.paths, "reading"), found.images, strict=True)
     if is_table(source):
         files = [RecordFile(path, image, _rows_of_file(path, side)) for path, image in paths]
-        return Records(found.source, files, found.notes, is_table=True)
-    files, untidy, are_answers = [], {}, False
+        return Records(found.source, side, files, found.notes, is_table=True)
+    may_be_answers = side == "dt" and (is_folder(found.source) or suffix(found.source) in TEXT)
+    files, untidy, has_answer = [], {}, False
     for path, image in paths:
         text = read_utf8(path).decode().strip()
-        are_answers = are_answers or bool(re.search(ANSWER.decode(), text[: 1 << 16]))
+        has_answer = has_answer or bool(re.search(ANSWER.decode(), text[: 1 << 16]))
+        if may_be_answers and len({*STATED_IMAGE.findall(text[: 1 << 16])}) > 1:
+            may_be_answers = False
         try:
-            documents = parse_documents(_as_strict_json(text), path)
+            files.append(_parsed_file(path, image, text))
         except InputError as error:
-            is_of_one_image = is_folder(found.source) or suffix(path) in TEXT
-            if side == "gt" or not is_of_one_image or NAMES_IMAGES.search(text):
-                raise
-            documents, untidy[len(files)] = [], (text, error)
-        if len(documents) == 1 and isinstance(documents[0], str):  # an answer, saved as JSON
-            text = documents[0]
-            untidy[len(files)] = text, InputError(f"{path} holds only text: {text!r:.60}")
-        records = [record for document in documents for record in _listed(document)]
-        is_list = any(isinstance(each, list) for each in documents)
-        files.append(RecordFile(path, image, records, len(documents) > 1, is_list))
-    faults = Faults() if are_answers and untidy else None
-    for position, (text, failure) in untidy.items():
-        if faults is None:
+            untidy[len(files)] = text, error
+            files.append(RecordFile(path, image, []))
+    records = Records(found.source, side, files, found.notes)
+    if not (may_be_answers and has_answer):
+        for _, failure in untidy.values():
             raise failure
-        objects, fault = objects_in(text)
-        faults.add(fault, files[position].image)
-        files[position] = files[position]._replace(records=objects)
-    return Records(found.source, files, found.notes, faults)
+        return records
+    faults = Faults()
+    for position, (text, _) in untidy.items():
+        objects, fault = objects_in(parse_literal(text) if text.startswith('"') else text)
+        image = next(iter(STATED_IMAGE.findall(text)), files[position].image)
+        faults.add(fault, image)
+        files[position] = files[position]._replace(image=image, records=objects, is_list=True)
+    return records._replace(faults=faults, are_answers=True)
+
+
+def _parsed_file(path: str, image: str, text: str) -> RecordFile:
+    documents = parse_documents(_as_strict_json(text), path)
+    if len(documents) == 1 and isinstance(documents[0], str):  # an answer, saved as JSON
+        raise InputError(f"{path} holds only text: {text!r:.60}")
+    if text.count('box_2d":') > text.count("{") > 0:  # of which JSON would keep the last
+        raise InputError(f"{path} repeats the key of a box within one object")
+    records = [record for document in documents for record in _listed(document)]
+    is_list = any(isinstance(each, list) for each in documents)
+    return RecordFile(path, image, records, len(documents) > 1, is_list)
 
 
 def _as_strict_json(text: str) -> str:
@@ -158,7 +180,7 @@ def _listed(document: Any) -> list[Any]:
 
 
 def unwrapped(records: Records) -> Records:
-    """Open the documents of VIA and Scalabel, which hold a record for each image."""
+    """Open the documents of VIA, Scalabel and pandas, which hold their records in other ways."""
     files = [
         file._replace(records=_images_in(file.records[0])) if len(file.records) == 1 else file
         for file in records.files
@@ -171,67 +193,22 @@ def _images_in(document: Any) -> list[Any]:
         return [document]
     if "name" not in document and isinstance(document.get("frames"), list):
         return document["frames"]
+    if all(isinstance(document.get(key), list) for key in ("columns", "data")) and is_header(
+        document["columns"]
+    ):
+        return [
+            dict(zip(map(str, document["columns"]), _listed(row), strict=False))
+            for row in document["data"]
+        ]
+    if is_header([*document]) and all(
+        isinstance(each, dict) and "0" in each for each in document.values()
+    ):
+        rows = next(iter(document.values()))
+        return [{key: cells.get(row) for key, cells in document.items()} for row in rows]
     images = document.get("_via_img_metadata", document)
     values = [*images.values()] if isinstance(images, Mapping) else [None]
     is_via = all(isinstance(each, Mapping) and "regions" in each for each in values)
     return values if is_via else [document]
-
-
-# ---- Answers -------------------------------------------------------------------------------------
-
-
-def with_answers_parsed(records: Records, stated: Fields, side: Side) -> Records:
-    """Replace records such as `{image, response}` by a record of each image's objects."""
-    root, what = records.survey(), option(f"{side}_fields")
-    if "answer" in stated:
-        answers = locate(root, stated["answer"][0], what)
-    elif side == "gt" or named_boxes(root) or (answers := find_answers(root)) is None:  # type: ignore[assignment]
-        return records
-    if "image" in stated:
-        image = locate(root, stated["image"][0], what).path
-    else:
-        found = describe(root, "json", DESCRIBED, {"box": [answers]}, records.needs_image)
-        image = found.paths.get("image", ())
-    faults = Faults()
-    files = [_parsed_answers(file, image, answers.path, faults) for file in records.files]
-    return records._replace(files=files, faults=faults, is_table=False)
-
-
-def _parsed_answers(file: RecordFile, image: Any, answer: Any, faults: Faults) -> RecordFile:
-    """Gather each image's objects. It may have several answers, as with a prompt per class."""
-    if not image and len(file.records) > 1:
-        raise UndescribedError(
-            f"{file.path} has a model's answers, and no usual key for their images."
-        )
-    columns = {"answer": pick(file.records, answer)}
-    columns["image"] = (
-        pick(file.records, image, keys=True) if image else [file.image] * len(file.records)
-    )
-    try:
-        unnest(columns, "image")
-    except UnevenListsError:
-        raise InputError(f"{file.path}: its answers and its images differ in number") from None
-    by_image: dict[Any, list[Any]] = {}
-    for name, given in zip(columns["image"], columns["answer"], strict=True):
-        if not isinstance(name, str | int):
-            raise InputError(f"{file.path}: an answer has {name!r:.40} for {'.'.join(image)}")
-        is_wrapped = isinstance(given, list) and len(given) == 1 and isinstance(given[0], str)
-        found, fault = objects_in(given[0] if is_wrapped else given)
-        faults.add(fault, name)
-        earlier = by_image.setdefault(name, [])
-        if earlier and not _labels(earlier).isdisjoint(_labels(found)):
-            raise InputError(
-                f"{file.path}: the image {name!r:.80} has two answers with the same class. Was a "
-                "second run added to the first?"
-            )
-        earlier += found
-    parsed = [{"image": name, "objects": found} for name, found in by_image.items()]
-    return file._replace(records=parsed, is_answer_list=True)
-
-
-def _labels(found: list[Any]) -> set[str]:
-    texts = (value for each in found for value in each.values())
-    return {each for each in texts if isinstance(each, str)}
 
 
 # ---- Tables --------------------------------------------------------------------------------------
@@ -248,8 +225,16 @@ ANY_TABLE = AnyColumns(_is_header)
 
 
 def _rows_of_file(path: str, side: Side) -> list[Any]:
-    is_empty = not read_head(path, 4096).strip(b"\xef\xbb\xbf \t\r\n")
-    return [] if is_empty else _rows(open_sheet(path, side, ANY_TABLE)[1])
+    head = read_head(path, 4096).strip(b"\xef\xbb\xbf \t\r\n")
+    if head and suffix(path) in TEXT and not re.search(rb"[,;|\t]", head):
+        lines = (
+            line for line in read_utf8(path).decode().splitlines() if line.strip()[:1] not in "#"
+        )
+        return [
+            [name.strip('"') or plain_number(float(number)) for number, name in FIELD.findall(line)]
+            for line in lines
+        ]
+    return _rows(open_sheet(path, side, ANY_TABLE)[1]) if head else []
 
 
 def _rows(sheet: Sheet) -> list[Any]:
@@ -258,12 +243,6 @@ def _rows(sheet: Sheet) -> list[Any]:
 
 
 def _cell(value: Any) -> Any:
-    """Parse a list or a dict that a table holds as text, in JSON's spelling or in Python's."""
-    if not isinstance(value, str) or not value.startswith(("[", "{", "(")):
-        return as_json(value)
-    for parse in (json.loads, lambda text: ast.literal_eval(text[:LONGEST_LITERAL])):
-        try:
-            return as_json(parse(value))
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            pass
-    return value
+    """Parse a list or a dict that a table holds as text."""
+    is_literal = isinstance(value, str) and value.startswith(("[", "{", "("))
+    return parsed if is_literal and (parsed := parse_literal(value)) is not None else as_json(value)

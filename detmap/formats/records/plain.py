@@ -20,14 +20,13 @@ from detmap.formats.table import read_sheet
 from detmap.geometry import geometry
 from detmap.options import Options, Side
 from detmap.parsing.frames import FrameSheet, objects
-from detmap.parsing.json_records import KeyTree
+from detmap.parsing.json_records import MAX_KEYS, KeyTree
 from detmap.parsing.table_columns import find_roles, is_header
 from detmap.utils import InputError, UndescribedError
 
 COCO_KEYS = {"annotations", "categories", "info", "licenses"}
 EMPTY_TABLE = ["label", "score", "x1", "y1", "x2", "y2"]
 IMAGE_WORD = re.compile(r"(?i)im|pic|photo|file|frame|page|scene|sample")
-MOST_KEYS = 200  # each is a column as long as the table
 
 
 def read_plain(
@@ -43,7 +42,7 @@ def read_plain(
     is_flat = context is None or context.depth == 0
     if records.is_one_file and (not every or _is_coco(root, first, is_flat)):
         return coco.read(source, side, options)
-    if records.is_one_file and _are_arrays(records.files[0], first, context):
+    if records.is_one_file and _are_arrays(records.files[0], first, context, options):
         found = arrays.read(every, side, options, records.source)
         return found._replace(normalized=in_fractions(found.table.boxes))
     has_other_image = context and context.pictures() and not context.named("image")
@@ -76,12 +75,17 @@ def _is_coco(root: KeyTree, record: Mapping[str, Any], is_flat: bool) -> bool:
     return has_ids and is_flat and not is_listed and not (is_header([*record]) and is_other_table)
 
 
-def _are_arrays(file: RecordFile, first: Mapping[str, Any], context: BoxContext | None) -> bool:
+def _are_arrays(
+    file: RecordFile, first: Mapping[str, Any], context: BoxContext | None, options: Options
+) -> bool:
     """Tell whether a file is a saved list of the dicts that `evaluate` takes."""
-    others = (context.named("image") + context.pictures()) if context else []
+    others = context.named("image") + context.identifiers() if context else []
+    if context and context.box[0].row_length == 5 and geometry(options.protocol.iou_type).is_box:
+        return False  # each box has its score
     has_keys = isinstance(first.get("labels"), list) and not arrays.SHAPE_KEYS.isdisjoint(first)
     is_list = file.is_list or file.is_lines or "image_id" in first
-    return has_keys and is_list and all(tree.path == ("image_id",) for tree in others)
+    is_named_otherwise = any(tree.path != ("image_id",) for tree in others)
+    return has_keys and is_list and not is_named_otherwise
 
 
 def _read_rows(records: Records, side: Side, options: Options) -> Annotations:
@@ -101,8 +105,8 @@ def _read_rows(records: Records, side: Side, options: Options) -> Annotations:
             rows.append(record)
             places.append((file, position))
     keys = [*dict.fromkeys(key for row in rows for key in row)] or EMPTY_TABLE
-    if len(keys) > MOST_KEYS:
-        raise InputError(f"{source}: the records have more than {MOST_KEYS} keys, the limit")
+    if len(keys) > MAX_KEYS:
+        raise InputError(f"{source}: the records have more than {MAX_KEYS} keys, the limit")
     columns = {key: objects([_cell(row.get(key)) for row in rows]) for key in keys}
     roles, file_names = find_roles(keys), objects([file.image for file, _ in places])
     if (image := roles.get("image_id", roles.get("file"))) is None:

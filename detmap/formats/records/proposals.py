@@ -1,6 +1,7 @@
 """Propose the options that would read a refused source, and try them against the other side."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,15 +13,17 @@ from detmap.data import Annotations, Classes, in_box_format
 from detmap.data.coordinates import FAR_EDGES, in_stated_units
 from detmap.formats import NO_CLASS, records
 from detmap.formats.fields import Fields, are_in_order, fields_text, in_fractions, stated_fields
-from detmap.formats.records.answers import find_answers
 from detmap.formats.records.descriptions import (
     BoxContext,
+    are_labels,
     are_numbers,
+    are_pictures,
     holds_points,
     is_usual,
     named_boxes,
 )
 from detmap.formats.records.files import load_records
+from detmap.formats.records.responses import find_answers
 from detmap.keywords import BoxLayout, choices_of
 from detmap.options import Options, Side
 from detmap.parsing.json_records import KeyTree
@@ -47,20 +50,26 @@ def propose(source: Any, side: Side, options: Options, scorer: Scorer | None) ->
     candidates: list[Guesses] = []
     with contextlib.suppress(InputError):
         candidates = [*_candidates(source, side, options)][:MOST_BOXES]
-    if not candidates:
-        example = "image=PATH,class=PATH,box=PATH" + ",score=PATH" * (side == "dt")
-        return f"Say where its values lie with {option(f'{side}_fields', example)}."
-    search = _Search(source, side, options, scorer)
-    best = _Trial(0, {})
+    search, best = _Search(source, side, options, scorer), _Trial(0, {})
+    scores = candidates[0].get("score") if candidates else None
+    if side == "gt":
+        candidates = [guesses | {"score": []} for guesses in candidates]
     for guesses in candidates if scorer else ():
         best = max(best, search.best_for(guesses), key=lambda trial: trial.figure)
         if best.figure >= CLEAR_AP:
             break
     if best.figure >= CHANCE_AP:
         return search.verdict(best)
-    fields = option(f"{side}_fields", fields_text(_first(candidates[0])))
+    readable = (fields for fields in map(_first, candidates) if search.read(fields) is not None)
+    if (fields := next(readable, None)) is None:
+        example = "image=PATH,class=PATH,box=PATH" + ",score=PATH" * (side == "dt")
+        return f"Say where its values lie with {option(f'{side}_fields', example)}."
+    proposal = f"It may be read with {option(f'{side}_fields', fields_text(fields))}"
+    if side == "gt" and scorer is None and scores:
+        scored = option("dt_fields", fields_text(fields | {"score": scores[0]}))
+        proposal += f", or as detections with {scored}"
     return (
-        f"It may be read with {fields}. If need be, say what the numbers of a box are with "
+        f"{proposal}. If need be, say what the numbers of a box are with "
         f"{option(f'{side}_boxes')} and {option(f'{side}_units')}."
     )
 
@@ -78,32 +87,38 @@ def _candidates(source: Any, side: Side, options: Options) -> Iterator[Guesses]:
     loaded = load_records(source, side)
     root = loaded.survey()
     needs_image = loaded.needs_image
-    if side == "dt" and not named_boxes(root) and (answers := find_answers(root)):
-        images = _guesses(BoxContext(root, [answers], with_rows=True), True)["image"]
+    keyed = [*root.walk()]
+    rows = [tree for tree in keyed if tree.row_length > 4 or (tree.row_length and not tree.singles)]
+    in_rows = (row.child(str(at)) for row in rows for at in range(row.row_length))
+    trees = [*keyed, *filter(None, in_rows)]
+    for answers in find_answers(root)[:1] if side == "dt" and not named_boxes(root) else ():
+        images = _guesses(BoxContext(root, [answers]), True)["image"]
         yield {"image": images, "answer": [[str(answers)]]}
-        return
-    for box in _boxes(root):
-        guesses = _guesses(BoxContext(root, box, with_rows=True), needs_image)
-        if side == "gt":
-            del guesses["score"]
+    for box in _boxes(root, trees):
+        row = box[0].path[:-1]
+        places = [tree for tree in trees if tree.path[:-1] == row and tree not in keyed]
+        guesses = _guesses(BoxContext(root, box, [*places, *keyed]), needs_image)
         yield guesses | {field: [paths] for field, paths in stated.items() if field != "box"}
 
 
-def _boxes(root: KeyTree) -> Iterator[list[KeyTree]]:
+def _boxes(root: KeyTree, trees: list[KeyTree]) -> Iterator[list[KeyTree]]:
     """Find what may be a box: by its name, as a list, or as four numbers in a row."""
-    yield from (named := named_boxes(root))
+    named = [box for box in named_boxes(root) if box[0].row_length != 5]
+    yield from named
     taken = {part.path for box in named for part in box}
-    others = [tree for tree in root.walk() if tree.path not in taken and not is_usual(tree)]
+    others = [tree for tree in trees if tree.path not in taken and not is_usual(tree)]
     for tree in others:
         is_list = tree.row_length in (4, 8) and are_numbers(tree.singles)
         if tree.path and (is_list or holds_points(tree)):
             yield [tree]
-    windows = []
-    for tree in others:
-        steps = tree.keys or [*map(str, range(tree.row_length * (tree.row_length > 4)))]
-        parts = [part for step in steps if (part := tree.child(step)) and part.path not in taken]
-        numbers = [each for each in parts if are_numbers(each.singles) and not is_usual(each)]
-        windows += [numbers[start : start + 4] for start in range(len(numbers) - 3)]
+    numbers = [
+        tree
+        for tree in others
+        if tree.path and are_numbers(tree.singles) and not tree.row_length > 4
+    ]
+    by_owner = itertools.groupby(numbers, lambda tree: tree.path[:-1])
+    rows = [[*group] for _, group in by_owner]
+    windows = [row[start : start + 4] for row in rows for start in range(len(row) - 3)]
     yield from sorted(windows, key=_unevenness)
 
 
@@ -121,31 +136,32 @@ def _guesses(context: BoxContext, needs_image: bool) -> Guesses:
     def of_kind(trees: list[KeyTree], is_kind: Callable[[list[Any]], bool]) -> list[KeyTree]:
         return [tree for tree in trees if not is_usual(tree) and is_kind(tree.singles)]
 
+    keys = sorted(context.keys(), key=lambda tree: not are_pictures(context.keys_at(tree)))
     pictures = context.pictures()
     scores = context.named("score") + sorted(
-        of_kind(own, lambda values: are_numbers(values) and any(each % 1 for each in values)),
+        of_kind(own, lambda values: are_numbers(values) and not are_labels(values)),
         key=lambda tree: max(tree.singles) > 1,
     )
-    labels = [tree for tree in of_kind(shared, _are_labels) if tree not in pictures]
+    labels = [tree for tree in of_kind(shared, are_labels) if tree not in pictures]
     labels.sort(key=lambda tree: (tree not in own, are_numbers(tree.singles), _variety(tree)))
-    classes = context.named("class") + context.named("class_id") + labels + context.keys()
+    classes = context.named("class") + context.named("class_id") + labels + keys
     images = pictures + context.named("image") if needs_image else []
     if needs_image:
-        images += context.keys() + sorted(labels, key=lambda tree: (tree in own, -_variety(tree)))
+        images += keys + context.identifiers()
+        images += sorted(labels, key=lambda tree: (tree in own, -_variety(tree)))
+    images, classes = [*dict.fromkeys(images)], [*dict.fromkeys(classes)]
     if images and len(classes) > 1:
         classes = [tree for tree in classes if tree is not images[0]]
     elif classes and len(images) > 1:
         images = [tree for tree in images if tree is not classes[0]]
+    if not scores and classes:  # they may be in per cent
+        scores = [tree for tree in of_kind(own, are_numbers) if tree is not classes[0]]
     ranked = {"image": images, "class": classes, "score": scores}
     guesses = {
-        field: [[path] for path in dict.fromkeys(map(str, trees))][:MOST_GUESSES]
+        field: [[path] for path in map(str, trees)][:MOST_GUESSES]
         for field, trees in ranked.items()
     }
     return guesses | {"box": [[*map(str, context.box)]]}
-
-
-def _are_labels(values: list[Any]) -> bool:
-    return all(isinstance(each, str) or each % 1 == 0 for each in values)
 
 
 def _variety(tree: KeyTree) -> float:
@@ -203,7 +219,7 @@ class _Search:
         figure = self._figure(trial, class_agnostic)
         return trial._replace(figure=figure) if figure > best.figure else best
 
-    def _read(self, fields: Fields) -> Annotations | None:
+    def read(self, fields: Fields) -> Annotations | None:
         """Read the source with its numbers as they stand, or give None if that fails."""
         side, text = self._side, fields_text(fields)
         raw = {f"{side}_boxes": "xyxy", f"{side}_units": "pixels"} if "box" in fields else {}
@@ -218,7 +234,7 @@ class _Search:
 
     def _layouts(self, fields: Fields) -> Iterator[_Trial]:
         """List the layouts and units that the numbers allow."""
-        if (found := self._read(fields)) is None:
+        if (found := self.read(fields)) is None:
             return
         if "box" not in fields:
             yield _Trial(0, fields)
@@ -236,7 +252,7 @@ class _Search:
                     yield _Trial(0, fields, layout, units)  # type: ignore[arg-type]
 
     def _figure(self, trial: _Trial, class_agnostic: bool) -> float:
-        if (found := self._read(trial.fields)) is None or self._scorer is None:
+        if (found := self.read(trial.fields)) is None or self._scorer is None:
             return 0
         options = self._options._replace(class_agnostic=class_agnostic)
         if class_agnostic:  # also where the join would leave out unknown classes

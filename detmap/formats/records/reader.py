@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data import CORNER_ORDERS, CROWD, Annotations, Id, convert_boxes, in_box_format
+from detmap.data import CORNER_ORDERS, Annotations, Id, convert_boxes, in_box_format
 from detmap.data.coordinates import FAR_EDGES
 from detmap.data.ids import folded_name, image_name
 from detmap.formats import NO_CLASS, SWAPPED
 from detmap.formats.attributes import flatten
 from detmap.formats.collector import Collector, PlainBoxes
-from detmap.formats.fields import box_layout, in_fractions
+from detmap.formats.fields import box_layout, in_fractions, layout_by_names
 from detmap.formats.names import normalized_name
 from detmap.formats.outlines import rotated_corners
 from detmap.formats.records.answers import UNSOUND_BOX, Faults
@@ -28,6 +28,7 @@ from detmap.formats.table.columns import as_id
 from detmap.geometry import geometry
 from detmap.options import Options, Side
 from detmap.parsing.json_records import Each, UnevenListsError, pick, unnest
+from detmap.parsing.table_columns import FLAG_ROLES
 from detmap.run import option
 from detmap.utils import InputError, InputWarning, UndescribedError
 
@@ -84,12 +85,13 @@ class RecordReader:
         self._scored = geometry(options.protocol.iou_type)
         self._parts = [f"box {at}" for at in range(len(found.box))]  # the box's columns
         self._faults = records.faults
-        if found.layout.is_answer and side == "dt":
+        is_unscored = found.name == "json" and "score" not in found.paths  # so likely an answer
+        if side == "dt" and (found.layout.is_answer or is_unscored):
             self._faults = self._faults or Faults()
         units = found.layout.units if options.units(side) is None else None
         self._far_edge = FAR_EDGES.get(units or "")  # None for pixels, or fractions that look so
-        is_unnamed = "image" not in found.paths or self._faults is not None
-        self._has_file_per_image = is_unnamed and not records.is_one_file
+        self._has_file_per_image = "image" not in found.paths and not records.is_one_file
+        self._first_fault: InputError | None = None
         self._has_numbers = False  # where the class's name should be
         self._goes_by_position = False
         self._has_outline: list[bool] = []
@@ -113,6 +115,9 @@ class RecordReader:
                 row = dict(zip(rows, values, strict=True))
                 self._collector.return_to(numbers[row[OWNER]])
                 self._add_if_sound(row, entries[row[OWNER]].image, corners[row[OWNER]])
+            # No model is wrong in most of its boxes. Rather, these are not the boxes.
+            if self._first_fault and 2 * len(self._has_outline) < len(rows[OWNER]):
+                raise self._first_fault
         found = self._finish(notes)
         is_fraction = not has_sizes if self._far_edge else in_fractions(found.table.boxes)
         return found._replace(normalized=is_fraction)
@@ -135,6 +140,8 @@ class RecordReader:
             with self._explaining_uneven_lists(rows, "image", range(len(records))):
                 unnest(rows, "image")
         of_images = {name: rows.pop(name) for name in OF_IMAGES if name in rows}
+        if "class" in rows:  # a record may hold one class's objects
+            of_images["class"] = rows["class"]
         record_of, lead = rows[OWNER], self._parts[0]
         are_flat = [box is not None and not self._holds_boxes(box) for box in rows[lead]]
         entries = [*self._entries(of_images, record_of, are_flat)]
@@ -225,19 +232,25 @@ class RecordReader:
         return [f"{video}/{image}" for video, image in pairs] if recur else images
 
     def _unnamed_image(self, record: int, is_flat: bool) -> Id:
-        """Name a record's image after its file, or after its position in a list of images."""
+        """Name the image of a record that does not: after its file, or its position in a list.
+
+        Where others name theirs, it gets "", which is refused only if it has objects.
+        """
         file, position = self._file_of(record)
-        is_named = "image" in self._found.paths and self._records.is_one_file
-        if len(file.records) == 1 or (is_flat and not is_named):
+        others_have_names = "image" in self._found.paths and self._records.is_one_file
+        if (
+            len(file.records) == 1
+            or self._has_file_per_image
+            or (is_flat and not others_have_names)
+        ):
             return file.image
-        if self._has_file_per_image:
-            return file.image
-        if self._found.name == "json" and self._records.is_one_file and not is_named:
-            self._goes_by_position = True
-            return position
-        if is_flat or not is_named or self._records.is_table:
+        if others_have_names:
+            return ""
+        is_list_of_images = self._found.name == "json" or isinstance(file.records[position], list)
+        if not (self._records.is_one_file and is_list_of_images):
             raise UndescribedError(f"{file.place(position)} lacks 'image', or another key for it.")
-        return ""  # which is refused if it has objects
+        self._goes_by_position = True
+        return position
 
     # ---- Images ----------------------------------------------------------------------------------
 
@@ -246,25 +259,30 @@ class RecordReader:
         last = {each.image: at for at, each in enumerate(entries) if "versions" in each.values}
         number_of: dict[Id, int] = {}
         numbers: list[int | None] = []
+        seen: set[tuple[Id, Any]] = set()
         for at, entry in enumerate(entries):
             if entry.image == "" or last.get(entry.image, at) != at:
                 numbers.append(None)
                 continue
             if entry.image not in number_of:
                 number_of[entry.image] = self._add_image(entry)
-            elif not (entry.is_flat or self._records.is_table or self._may_recur(entry)):
+            elif not (entry.is_flat or self._records.is_table or self._may_recur(entry, seen)):
                 raise InputError(
                     f"{self._place(entry.record)}: the image {entry.image!r:.80} has an earlier "
                     "record too. Give each image one record, and each frame of a video a name."
                 )
             numbers.append(number_of[entry.image])
+            if not entry.is_flat and _is_class(label := entry.values.get("class")):
+                seen.add((entry.image, label))
         for file in self._records.files:
             if not file.records and file.image not in number_of:
                 self._collector.add_image(file.image, file.image, None, None, file.path)
         return numbers
 
-    def _may_recur(self, entry: _Entry) -> bool:
-        return self._has_file_per_image and entry.image == self._file_of(entry.record)[0].image
+    def _may_recur(self, entry: _Entry, seen: set[tuple[Id, Any]]) -> bool:
+        """Tell whether an entry is more of its file's image, or another of its image's classes."""
+        label = entry.values.get("class")
+        return self._has_file_per_image or (_is_class(label) and (entry.image, label) not in seen)
 
     def _add_image(self, entry: _Entry) -> int:
         name, file = str(entry.image), self._file_of(entry.record)[0]
@@ -315,7 +333,7 @@ class RecordReader:
     def _add_plain_boxes(self, rows: Columns, numbers: list[Any], corners: list[Any]) -> bool:
         """Add all the objects at once, as `_add_object` would, if they are sound upright boxes."""
         owners = rows[OWNER]
-        if any(any(rows.get(name, ())) for name in ("skipped", "crowd")) or "mask" in rows:
+        if any(any(rows.get(name, ())) for name in ("skipped", *FLAG_ROLES)) or "mask" in rows:
             return False
         try:
             parts = [rows[name] for name in self._parts]
@@ -371,9 +389,10 @@ class RecordReader:
                 raise
             except MALFORMED as error:
                 raise malformed(self._collector.place, self._found.name, error) from error
-        except InputError:
+        except InputError as error:
             if self._faults is None:
                 raise
+            self._first_fault = self._first_fault or error
             self._faults.add(UNSOUND_BOX, image)
             self._collector.pass_over()
 
@@ -386,6 +405,10 @@ class RecordReader:
         rle = None
         if isinstance(mask := row.get("mask"), dict) and "counts" in mask:
             rle = mask
+        elif (
+            isinstance(mask, list) and len(mask) == CENTRED and not isinstance(mask[0], list | dict)
+        ):
+            rings = [self._turned(self._numbers(mask))]
         elif mask is not None and not (len(rings) == 1 and len(rings[0]) == CORNERED):
             rings = [self._numbers(ring) for ring in _rings(mask) if len(ring) >= 6]
             rings = rings or [[0.0] * 6]  # an empty mask covers nothing, whatever its box
@@ -395,14 +418,18 @@ class RecordReader:
                 [each * corner[at % 2] / self._far_edge for at, each in enumerate(ring)]
                 for ring in rings
             ]
-        is_crowd = collector.is_set(row.get("crowd"), "the crowd flag")
+        flags = (
+            flag
+            for name, flag in FLAG_ROLES.items()
+            if name in row and collector.is_set(row[name], f"the {name} flag")
+        )
         is_classless = "class" not in row and "class_id" not in row
         collector.add(
             NO_CLASS if is_classless else self._label(row.get("class"), row.get("class_id")),
             **({"outline": rings[0], "more_outlines": rings[1:]} if rings else {"box": box}),
             rle=rle,
             score=row.get("score"),
-            flags=CROWD * is_crowd,
+            flags=sum(flags),
             attributes=_attributes(row.get("attributes"), row.get("track")),
         )
         self._has_outline.append(bool(rings))
@@ -428,14 +455,19 @@ class RecordReader:
                 f"numbers, but is {value!r:.60}."
             )
         numbers = self._numbers(value)
-        if len(numbers) != CENTRED:
-            return (numbers, []) if len(numbers) == UPRIGHT else ([], [numbers])
-        if abs(numbers[4]) > 2 * math.pi + 1e-3:
+        if len(numbers) == UPRIGHT:
+            return numbers, []
+        return [], [self._turned(numbers) if len(numbers) == CENTRED else numbers]
+
+    def _turned(self, numbers: list[float]) -> list[float]:
+        """Give the corners of a centre, a size and an angle."""
+        keys = [path[-1] for path in self._found.box[:UPRIGHT]] * (len(self._parts) == CENTRED)
+        if abs(numbers[4]) > 2 * math.pi + 1e-3 or layout_by_names(keys) in ("xyxy", "xywh"):
             raise InputError(
-                f"{self._collector.place}: the angle is more than a full turn. Write a rotated "
-                "box as cx, cy, w, h and radians, clockwise."
+                f"{self._collector.place}: a rotated box needs cx, cy, w and h, and then its "
+                "angle in radians, clockwise."
             )
-        return [], [rotated_corners(np.array([numbers])).ravel().tolist()]
+        return rotated_corners(np.array([numbers])).ravel().tolist()
 
     def _label(self, name: Any, index: Any) -> Any:
         """Give the class's number if it has one, whose name is noted."""
@@ -495,7 +527,8 @@ class RecordReader:
         origin = found.origin._replace(
             class_numbers="number" if has_numbers else "index" if names else "name",
             names_corners=names_corners,
-            has_ids=layout.has_ids,
+            has_ids=layout.has_ids or self._goes_by_position,
+            is_answer=self._faults is not None,
             is_per_image=self._goes_by_position,
         )
         return found._replace(

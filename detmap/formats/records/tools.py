@@ -40,7 +40,7 @@ def as_tool(
     if tool is None or (len(tool[2]) > 1 and "box" not in stated):
         return None
     name, layout, places = tool
-    what = option(f"{side}_fields")
+    what = records.describing_option
     if layout.adapt and "box" in stated and not is_named:
         return None
     if layout.adapt:

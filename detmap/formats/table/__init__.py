@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data import Annotations, Id, Origin, Table, in_box_format
+from detmap.data import CORNER_ORDERS, Annotations, Id, Origin, Table, in_box_format
 from detmap.data.columns import Column, Ragged
 from detmap.formats import SWAPPED, warn_of_scores
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
@@ -51,7 +51,9 @@ SCORED_ROLES = ("image_id", "file", "class_id", "class", "bbox", "image_width", 
 ROBOFLOW_COLUMNS = {"detection_id", "prediction_type"}  # beside which x and y are the centre
 # The role of each field that a caller can state, and those of a box's columns, by their number.
 STATED_ROLES = {"image": "file", "width": "image_width", "height": "image_height"}
-STATED_ROLES |= {name: name for name in ("class", "class_id", "score", "crowd", "video")}
+STATED_ROLES |= {
+    name: name for name in ("class", "class_id", "score", "crowd", "difficult", "video")
+}
 STATED_BOXES = {
     0: [],
     1: ["bbox"],
@@ -80,7 +82,10 @@ def read_columns(
     if is_many or fields.keys() - {*STATED_ROLES, "box"}:
         return None
     wanted = [path for paths in fields.values() for path in paths]
-    name, sheet = open_sheet(source, side, finder, wanted)
+    try:
+        name, sheet = open_sheet(source, side, finder, wanted)
+    except InputError:  # lines may differ in length, where names have spaces
+        return None
     column_of = {
         key: at for spell in (plain, str) for at, key in enumerate(map(spell, sheet.names))
     }
@@ -179,6 +184,8 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _RowShapes:
     outlines = _outlines(columns, layout, numbers, normalized)
     if outlines is None:
         stated = options.boxes(side) or _layout(columns, layout, usual, numbers, side, options)
+        if CORNER_ORDERS.get(stated) == _order_in_file(columns, layout, side, options):
+            stated = "xyxy"  # the columns' names say the same, and have been followed already
         boxes, box_format = in_box_format(numbers, stated)
     else:
         boxes, box_format = extents(outlines), "xyxy"
@@ -191,6 +198,15 @@ def _boxes(columns: ColumnsByRole, side: Side, options: Options) -> _RowShapes:
         shapes=outline_shapes(outlines or no_outlines(len(numbers)), options, columns.source),
         normalized=normalized,
     )
+
+
+def _order_in_file(
+    columns: ColumnsByRole, roles: list[str], side: Side, options: Options
+) -> list[int]:
+    """Give the order in which the columns of a box stand, if they were found by their names."""
+    if "box" in stated_fields(options, side):
+        return []
+    return np.argsort([columns.roles.get(role, 0) for role in roles], kind="stable").tolist()
 
 
 def _layout(
