@@ -7,12 +7,24 @@ a sample or from figures that scoring already has, and does more only on a suspi
 import numpy as np
 
 from detmap.checks import coordinates, detections, labels
-from detmap.checks.evidence import Evidence
+from detmap.checks.evidence import Evidence, Warnings
 from detmap.data import Dataset
 from detmap.data.ids import UNLABELLED_IMAGES
 from detmap.engine import Scoring
 from detmap.options import Options
 from detmap.utils import InputWarning
+
+
+def _synonyms(evidence: Evidence) -> Warnings:
+    """Load and run that check, if the detections name a class that has no objects."""
+    classes, ranking = evidence.unfiltered.classes, evidence.scoring.ranking
+    if evidence.dt.origin.class_numbers == "category_id" or not classes.names:
+        return
+    if len(classes.ids) > np.count_nonzero(ranking.objects[0]):
+        from detmap.checks.synonyms import synonyms
+
+        yield from synonyms(evidence)
+
 
 # These can explain a figure near zero, so they come first.
 ROOT_CAUSES = (
@@ -46,7 +58,7 @@ OF_DETECTIONS = (
     detections.unknown_classes,
     labels.placeholder_classes,
     detections.mixed_up_classes,
-    detections.synonyms,
+    _synonyms,
     detections.duplicates,
     detections.few_images,
     detections.unlabelled_images,

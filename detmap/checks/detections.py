@@ -4,7 +4,6 @@ import functools
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -46,12 +45,6 @@ NO_CLASS = -1
 LEAST_VOTES, LEAST_SHARE = 4, 0.6
 FAILING_AP, SOUND_AP = 0.02, 0.2
 SYNONYMS = "classes-look-like-synonyms"
-# An unrelated name needs to find this many missed objects, with this share of its detections.
-FEWEST_SYNONYM_VOTES, SYNONYM_SHARE = 3, 0.3
-ARTICLES = ("a", "an", "the")
-IRREGULAR_PLURALS = {"people": "person", "men": "man", "women": "woman", "children": "child"}
-IRREGULAR_PLURALS |= {"mice": "mouse", "knives": "knife", "shelves": "shelf", "leaves": "leaf"}
-PLURAL_ENDING = re.compile(r"(?<=..)(ies|y|ie|s*es?|s+)$")
 
 
 def class_numbering(evidence: Evidence) -> Warnings:
@@ -114,18 +107,18 @@ def _remedy(evidence: Evidence, dataset: Dataset, label_of: Mapping[int, int]) -
         )
         unscored = own.keys() - set(ids)
         others = {each: own[each] if each in unscored else f"class {each}" for each in detected}
-        return _give("dt_names", dict(sorted((others | meant).items())))
+        return give_mapping("dt_names", dict(sorted((others | meant).items())))
     if labelled.isdisjoint(moved):  # a class map renames on both sides
         from detmap.formats.names import read_class_map
 
         given = (
             {} if evidence.options.class_map is None else read_class_map(evidence.options.class_map)
         )
-        return _give("class_map", given | moved)
+        return give_mapping("class_map", given | moved)
     return f"Correct the detections' class names, or their order in {option('dt_names')}."
 
 
-def _give(keyword: str, mapping: Mapping[Any, str | None]) -> str:
+def give_mapping(keyword: str, mapping: Mapping[Any, str | None]) -> str:
     """Spell an option whose value is this mapping, as JSON that a shell leaves whole."""
     text = json.dumps(mapping, ensure_ascii=False).replace("'", "\\u0027")
     return f"Give {option(keyword, text)}"
@@ -159,21 +152,21 @@ def _schemes(dataset: Dataset) -> list[Hypothesis]:
         labels = tuple(label_of.get(new_id.get(each, ""), NO_CLASS) for each in ids)
         if labels not in seen:
             seen.add(labels)
-            apply = functools.partial(_relabel, np.array(labels, np.int32))
+            apply = functools.partial(relabel, np.array(labels, np.int32))
             hypotheses.append(Hypothesis(code, claim, "", apply))
     return hypotheses
 
 
-def _relabel(label_of: Indices, dataset: Dataset) -> Dataset:
+def relabel(label_of: Indices, dataset: Dataset) -> Dataset:
     table = replace(dataset.detections, label=label_of[dataset.detections.label])
     return replace(dataset, detections=table.take(np.flatnonzero(table.label != NO_CLASS)))
 
 
 def _relabel_by_votes(protocol: Protocol, dataset: Dataset) -> Dataset:
-    return _relabel(_vote(protocol, dataset), dataset)
+    return relabel(_vote(protocol, dataset), dataset)
 
 
-def _as_one_class(dataset: Dataset) -> Dataset:
+def as_one_class(dataset: Dataset) -> Dataset:
     objects, detections = (
         replace(table, label=np.zeros_like(table.label))
         for table in (dataset.objects, dataset.detections)
@@ -181,7 +174,7 @@ def _as_one_class(dataset: Dataset) -> Dataset:
     return replace(dataset, objects=objects, detections=detections)
 
 
-def _matched_objects(protocol: Protocol, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+def matched_objects(protocol: Protocol, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Give the rows of the detections that match at an overlap of 0.5, and of their objects."""
     at_half = replace(protocol, iou_thresholds=(0.5,), size_ranges=ANY_SIZE, verified_only=False)
     matched_object = match(dataset, at_half, with_matched_objects=True).matched_object
@@ -193,7 +186,7 @@ def _matched_objects(protocol: Protocol, dataset: Dataset) -> tuple[np.ndarray, 
 def _vote(protocol: Protocol, dataset: Dataset) -> Indices:
     """Map each detected class to the class of the objects that its detections mostly lie on."""
     objects, detections = dataset.objects, dataset.detections
-    rows, found = _matched_objects(protocol, _as_one_class(dataset))
+    rows, found = matched_objects(protocol, as_one_class(dataset))
     count = len(dataset.classes.ids)
     dt_label, gt_label = detections.label[rows].astype(np.int64), objects.label[found]
     pairs, votes = np.unique(dt_label * count + gt_label, return_counts=True)
@@ -232,7 +225,7 @@ def mixed_up_classes(evidence: Evidence) -> Warnings:
     )
     if not len(moved := np.flatnonzero(label_of != np.arange(len(label_of)))):
         return
-    other = score(_relabel(label_of, dataset), protocol)
+    other = score(relabel(label_of, dataset), protocol)
     if len(moved := moved[other.summary.class_ap[label_of[moved]] >= SOUND_AP]):
         names = dataset.classes.display_names()
         written, meant = (
@@ -246,88 +239,6 @@ def mixed_up_classes(evidence: Evidence) -> Warnings:
             f"lie on the objects of {meant}. If those classes are meant, "
             f"{evidence.would_be(other)}. {_remedy(evidence, dataset, corrected)}",
         )
-
-
-def synonyms(evidence: Evidence) -> Warnings:
-    """Warn of detected names that the labels lack, such as `chairs` or `wooden chair` for `chair`.
-
-    A plural is surely the same class. Any other name must find objects that are otherwise missed.
-    """
-    unfiltered, source = evidence.unfiltered, evidence.dt.origin.source
-    if evidence.dt.origin.class_numbers == "category_id" or evidence.is_class_agnostic:
-        return
-    has_other_classes = evidence.challenge.keeps_other_classes or evidence.protocol.verified_only
-    if not unfiltered.classes.names or has_other_classes:
-        return
-    names = unfiltered.classes.display_names()
-    objects, detections = (
-        count_keys(side.table.label, len(names)) for side in (evidence.gt, evidence.dt)
-    )
-    is_known = objects > 0 if unfiltered.classes.listed is None else unfiltered.classes.listed
-    is_stray = (detections > 0) & ~is_known & [not name.isdecimal() for name in names]
-    if not is_stray.any() or not objects.any():
-        return
-    by_words = {_singular_words(names[label]): label for label in np.flatnonzero(objects).tolist()}
-    found = _objects_found(evidence, is_stray)
-    label_of, is_spelled_alike = np.arange(len(names), dtype=np.int32), False
-    for stray in np.flatnonzero(is_stray).tolist():
-        words, (target, votes) = _singular_words(names[stray]), found.get(stray, (stray, 0))
-        own, meant = set(words), set(_singular_words(names[target]))
-        is_part = target != stray and (own <= meant or meant <= own)
-        if words in by_words:
-            label_of[stray] = by_words[words]
-        elif is_part or votes >= max(FEWEST_SYNONYM_VOTES, SYNONYM_SHARE * detections[stray]):
-            label_of[stray] = target
-        is_spelled_alike |= words in by_words or is_part
-    moved = np.flatnonzero(label_of != np.arange(len(names))).tolist()
-    # `mixed_up_classes` tells of a class that is only ever detected by another name.
-    is_renaming = all(
-        not detections[label_of[each]] and detections[each] >= LEAST_VOTES for each in moved
-    )
-    if not moved or (is_renaming and not is_spelled_alike):
-        return
-    class_map = {
-        names[each]: names[label_of[each]]
-        for each in sorted(moved, key=lambda each: -detections[each])
-    }
-    if evidence.options.class_map is not None:
-        from detmap.formats.names import read_class_map
-
-        class_map = read_class_map(evidence.options.class_map) | class_map
-    scoring = evidence.rescore(_relabel(label_of, unfiltered))
-    yield InputWarning(
-        SYNONYMS,
-        f"{detections[moved].sum():,} detections of {source} have names that the labels lack, but "
-        f"that seem to mean their classes, such as {names[moved[0]]!r:.60} for "
-        f"{names[label_of[moved[0]]]!r:.60}. With them, {count_tp(scoring):,} objects would be "
-        f"found rather than {count_tp(evidence.scoring):,}, and {evidence.would_be(scoring)}. "
-        "Check this map, whose keys may also be patterns such as *chair*. "
-        + _give("class_map", class_map),
-    )
-
-
-def _singular_words(name: str) -> tuple[str, ...]:
-    """Give a name's words in a form that its plural shares, though that may be no real word."""
-    words = [each for each in re.findall(r"[^\W_]+", name.casefold()) if each not in ARTICLES]
-    words = [IRREGULAR_PLURALS.get(word, word) for word in words] or [name]
-    return tuple(PLURAL_ENDING.sub("", word) if len(word) > 2 else word for word in words)
-
-
-def _objects_found(evidence: Evidence, is_stray: Flags) -> dict[int, tuple[int, int]]:
-    """Give the class whose missed objects each stray class finds most, and how many it finds."""
-    dataset = evidence.unfiltered
-    objects, detections = dataset.objects, dataset.detections
-    strays = detections.take(np.flatnonzero(is_stray[detections.label])[:TRIAL_DETECTIONS])
-    in_images = np.isin(detections.image, strays.image)
-    own = replace(dataset, detections=detections.take(np.flatnonzero(in_images)))
-    is_missed = np.isin(objects.image, strays.image)
-    is_missed[_matched_objects(evidence.protocol, own)[1]] = False
-    missed = objects.take(np.flatnonzero(is_missed))
-    rows, found = _matched_objects(
-        evidence.protocol, _as_one_class(replace(dataset, objects=missed, detections=strays))
-    )
-    votes = Counter(zip(strays.label[rows].tolist(), missed.label[found].tolist(), strict=True))
-    return {stray: (target, count) for (stray, target), count in reversed(votes.most_common())}
 
 
 def one_class(evidence: Evidence) -> Warnings:
