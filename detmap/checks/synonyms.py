@@ -62,16 +62,14 @@ def synonyms(evidence: Evidence) -> Warnings:
             label_of[stray] = target
         is_spelled_alike |= words in by_words or is_part
     moved = np.flatnonzero(label_of != np.arange(len(names))).tolist()
+    moved.sort(key=lambda label: -detections[label])
     # `mixed_up_classes` tells of a class that is only ever detected by another name.
     is_renaming = all(
         not detections[label_of[each]] and detections[each] >= LEAST_VOTES for each in moved
     )
     if not moved or (is_renaming and not is_spelled_alike):
         return
-    class_map = {
-        names[each]: names[label_of[each]]
-        for each in sorted(moved, key=lambda each: -detections[each])
-    }
+    class_map = {names[each]: names[label_of[each]] for each in moved}
     if evidence.options.class_map is not None:
         from detmap.formats.names import read_class_map
 
@@ -79,7 +77,7 @@ def synonyms(evidence: Evidence) -> Warnings:
     scoring = evidence.rescore(relabel(label_of, unfiltered))
     yield InputWarning(
         SYNONYMS,
-        f"{detections[moved].sum():,} detections of {source} have names that the labels lack, but "
+        f"{source}: {detections[moved].sum():,} detections have names that the labels lack, but "
         f"that seem to mean their classes, such as {names[moved[0]]!r:.60} for "
         f"{names[label_of[moved[0]]]!r:.60}. With them, {count_tp(scoring):,} objects would be "
         f"found rather than {count_tp(evidence.scoring):,}, and {evidence.would_be(scoring)}. "

@@ -552,7 +552,9 @@ class RecordReader:
             if is_missing.all()
             else "they rank last, with 0"
         )
-        note = InputWarning("no-scores", f"{self._records.source} has {which}, so {outcome}.")
+        note = InputWarning(
+            "no-scores", f"{self._records.source}: there are {which}, so {outcome}."
+        )
         return found._replace(table=replace(table, scores=scores), notes=(*found.notes, note))
 
     def _with_box_format(self, found: Annotations) -> Annotations:
