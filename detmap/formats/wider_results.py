@@ -29,6 +29,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     is_count = (widths == 1) & (lines.kinds[lines.first] == WHOLE)
     is_face = (widths == NUMBERS) & (lines.count(lines.kinds > WORD) == NUMBERS)
     lines.refuse(np.where(place_in_file == 1, ~is_count, (place_in_file > 1) & ~is_face), LAYOUT)
+    lines.refuse(np.bincount(image)[image] == 1, f"no count follows the first line. {LAYOUT}")
     lines.keep(place_in_file > 1)
     fields = lines.numbers(lines.first[:, None] + np.arange(NUMBERS))
     table = Table(

@@ -55,8 +55,10 @@ def test_plain_boxes_of_every_reader_keep_their_figures(name, side, target, tmp_
         for each in ("gt", "dt")
     )
     options = {"image_sizes": SIZES} | ({} if has_own_classes else {"names": NAMES})
-    if name == "wider-face":
+    if name in ("wider-face", "wider-results"):
         options["class_agnostic"] = True
+    if name == "tensorflow":  # its label maps count from 1
+        options["dt_names"] = dict(enumerate(NAMES, 1))
     is_kept, losses = round_trip(gt, dt, target, tmp_path, **options)
     assert is_kept, losses
 

@@ -24,7 +24,7 @@ from tests.support.format_writers import DETECTIONS, NAMES, OBJECTS
 
 # Lines of bare numbers fit several layouts. Naming one of these says what the numbers mean.
 NUMBER_LINES = {"text", "yolo", "yolo-segment", "yolo-pose", "dota", "per-class", "mot"}
-KIN = [NUMBER_LINES | {"kitti", "visdrone"}, {"qwen", "qwen3"}]
+KIN = [NUMBER_LINES | {"kitti", "deepstream", "visdrone"}, {"qwen", "qwen3"}]
 
 
 def read(source, side, name=None):
@@ -112,7 +112,9 @@ def test_damaged_files_are_read_or_refused_and_never_crash(name, side, tmp_path)
         start, stop = rng.choice(places).span()
         file.write_bytes(content[:start] + rng.choice(values) + content[stop:])
         try:
-            read(source, side).origin.attributes()
+            found = read(source, side)
+            found.origin.attributes()
+            refusals += "untidy-answers" in dict(found.notes)  # the damaged part alone is left out
         except detmap.InputError:
             refusals += 1
     assert refusals

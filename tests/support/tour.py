@@ -48,6 +48,8 @@ COMMANDS = [
     "matches roofs.geojson found.geojson --iou-type polygon",
     "matches shapes/gt.json halfway.json",
     "matches shapes/gt.json triples.json --iou-type keypoints",
+    "matches lidar/gt lidar/dt --iou-type 3d",
+    "matches shapes/wider.txt wider --class-agnostic",
     "matches formats/mot-0/labels formats/mot-1/labels",
 ]
 BENCHMARKS = {
@@ -128,6 +130,10 @@ def write_tour(folder):
     files["found.geojson"] = feature_collection(dt[:20])
     for name, document in files.items():
         write(folder / name, json.dumps(document))
+    write(folder / "lidar/gt/a.txt", "1 2 0 4 2 1.5 0.3 van\n")
+    write(folder / "lidar/dt/a.txt", "1.2 2 0.1 4 2 1.5 0.35 van 0.9\n")
+    write(folder / "shapes/wider.txt", "face 10 10 40 50\n")
+    write(folder / "wider/wider.txt", "event/wider.jpg\n1\n11 10 30 41 0.9\n")
     write(folder / "halfway.json", halfway_scores(dt))
     maps = np.random.default_rng(2).integers(0, 4, (2, 6, 5), np.uint8).repeat(9, axis=2)
     for side, labels in zip(("gt", "dt"), maps, strict=True):
