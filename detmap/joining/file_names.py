@@ -63,6 +63,8 @@ FRAME = re.compile(r"(frame[-_]?)?([0-9]{1,30})", re.IGNORECASE)
 DEEPSTREAM_FRAME = re.compile(
     r"^(\d\d_)?\d{3}_(?=\d{6}$)"
 )  # the app and the stream, before the frame
+VIDEO_AND_FRAME = re.compile(r"\A(.+)[/_]0*([0-9]{1,18})\Z")
+MOT_FRAMES = "/img1/"  # where a video's folder has its pictures, which its labels do not say
 LABEL_STUDIO_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)")
 ROBOFLOW_SUFFIX = re.compile(
     r"(_(jpe?g|png|bmp|webp|tiff?|avif))?\.rf\.[0-9a-z]{16,40}$", re.IGNORECASE
@@ -90,14 +92,22 @@ def pair_names(
     Folders count where names would collide without them, or where both lists use them. A name with
     no exact match may have one that a tool changed, or with `as_numbers` one with leading zeros.
     """
-    paths = [[image_name(name.strip()) for name in names] for names in (known, wanted)]
+    paths = [
+        [image_name(name.strip()).replace(MOT_FRAMES, "/") for name in names]
+        for names in (known, wanted)
+    ]
+
+    def pair_flattened() -> Link:
+        link = _pair_flattened(paths)
+        return link if link.linked or not as_numbers else _pair_videos_frames(paths)
+
     try:
         link = _without_conflicts(_pair_ends(known, wanted, paths, sources, as_numbers), paths)
     except SameNameError:
-        if not (flattened := _pair_flattened(paths)).linked:
+        if not (flattened := pair_flattened()).linked:
             raise
         return flattened
-    if not link.is_complete and (flattened := _pair_flattened(paths)).linked > link.linked:
+    if not link.is_complete and (flattened := pair_flattened()).linked > link.linked:
         return flattened
     return link
 
@@ -143,7 +153,7 @@ def _pair_keys(keys: list[list[str]], sources: tuple[str, str], as_numbers: bool
     _link_rest(link.positions, keys, _folded)
     _link_rest(link.positions, keys, lambda key: _folded(unquote(key)))
     if not link.is_complete:
-        has_frames = any(key.lower().startswith("frame") for side in keys for key in side)
+        has_frames = any("/frame" in f"/{key.lower()}" for side in keys for key in side)
         _link_rest(link.positions, keys, functools.partial(_as_frame, as_numbers or has_frames))
     if not link.is_complete and any(DEEPSTREAM_FRAME.search(key) for key in keys[1]):
         as_frame = functools.partial(_as_frame, True)
@@ -185,14 +195,24 @@ def _pair_flattened(paths: list[list[str]]) -> Link:
     return Link(look_up(known, flattened[1]), by_name=True)
 
 
+def _pair_videos_frames(paths: list[list[str]]) -> Link:
+    """Pair clip/000007 with clip_7, which is Ultralytics' name for that frame of clip.mp4."""
+    known, wanted = (
+        [VIDEO_AND_FRAME.sub(r"\1_\2", _tail(path, 1)) for path in side] for side in paths
+    )
+    are_distinct = len(set(known)) == len(known) and len(set(wanted)) == len(wanted)
+    return Link(look_up(known if are_distinct else [], wanted), by_name=True)
+
+
 def frame_number(key: str) -> int | None:
     return int(match[2]) if (match := FRAME.fullmatch(key)) else None
 
 
 def _as_frame(as_numbers: bool, key: str) -> str:
     """Reduce a name to its frame: frame_000007 is 7, and so is 007 beside numbers or frames."""
-    match = FRAME.fullmatch(key)
-    return str(int(match[2])) if match and (match[1] or as_numbers) else key
+    folder, slash, name = key.rpartition("/")
+    match = FRAME.fullmatch(name)
+    return f"{folder}{slash}{int(match[2])}" if match and (match[1] or as_numbers) else key
 
 
 def _without_prefix(key: str) -> str:

@@ -42,14 +42,18 @@ def _names_agree(gt: Annotations, dt: Annotations, by_id: Link) -> bool:
     return dt.images.names == gt.images.take(by_id.positions).names
 
 
+def _has_numbers(side: Annotations) -> bool:
+    """Tell whether a side knows images by a number, alone or after their video, and not by file."""
+    if side.images.names or not (ids := side.images.ids):
+        return False
+    numbers = [str(ids[-1]).rpartition("/")[2], *ids]
+    return side.origin.format == "mot" or int in map(type, canonical_ids(numbers))
+
+
 def _link_sides(gt: Annotations, dt: Annotations) -> Link:
     sources = gt.origin.source, dt.origin.source
-    has_numbers = any(
-        not side.images.names and int in map(type, canonical_ids(side.images.ids))
-        for side in (gt, dt)
-    )
     names = gt.images.display_names(), dt.images.display_names()
-    return pair_names(*names, sources, as_numbers=has_numbers)
+    return pair_names(*names, sources, as_numbers=_has_numbers(gt) or _has_numbers(dt))
 
 
 # ---- Frames that count from 0 or 1 ---------------------------------------------------------------

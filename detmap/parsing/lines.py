@@ -8,16 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Ragged, gather_spans, number_distinct, offsets
-from detmap.native import Bytes, Floats, Indices, Ints, helper, kernel, parallel_map
+from detmap.native import Bytes, FloatGrid, Floats, Indices, Ints, helper, kernel, parallel_map
 from detmap.native.intrinsics import load_byte
 from detmap.parsing.scanner.values import (
+    EXACT_POWERS,
     MINUS,
     PADDING,
     PLUS,
     POINT,
+    SHORT_DIGITS,
     ZERO,
     Digits,
     digit_run,
+    is_digit,
     nearest_double,
     read_exponent,
 )
@@ -123,6 +126,36 @@ def _read_field(
     return position
 
 
+@helper
+def _read_short_numbers(
+    text: Bytes, position: int, separator: int, fields: Fields, field: int
+) -> tuple[int, int]:
+    """Fill in fields while each is a short decimal, with one separator before the next field.
+
+    Most are, and they get what `_read_field` would give them. Gives the next position and field.
+    """
+    mark = SPACE if separator == BLANKS else separator
+    while field + 1 < len(fields.kinds):
+        start = stop = position + (load_byte(text, position) == MINUS)
+        mantissa = 0
+        while is_digit(load_byte(text, stop)) and stop - start < SHORT_DIGITS:
+            mantissa, stop = mantissa * 10 + load_byte(text, stop) - ZERO, stop + 1
+        whole, kind = stop - start, WHOLE
+        if load_byte(text, stop) == POINT:
+            kind, stop = WITH_POINT, stop + 1
+            while is_digit(load_byte(text, stop)) and stop - start < SHORT_DIGITS:
+                mantissa, stop = mantissa * 10 + load_byte(text, stop) - ZERO, stop + 1
+        fraction = stop - start - whole - (kind == WITH_POINT)
+        if not whole or load_byte(text, stop) != mark or load_byte(text, stop + 1) <= SPACE:
+            break
+        kind |= GROUPED * ((fraction == 3) & (whole <= 3) & (load_byte(text, start) != ZERO))
+        value = mantissa / EXACT_POWERS[fraction]
+        fields.starts[field], fields.stops[field], fields.kinds[field] = position, stop, kind
+        fields.values[field] = -value if start > position else value
+        position, field = stop + 1, field + 1
+    return position, field
+
+
 @kernel
 def tokenize(
     text: Bytes, position: int, end: int, separator: int, fields: Fields, line_starts: Ints
@@ -141,6 +174,8 @@ def tokenize(
                 position += 1
         has_content, has_more = False, not _ends_line(load_byte(text, position))
         while has_more and position < end and field < len(fields.kinds):
+            position, next_field = _read_short_numbers(text, position, separator, fields, field)
+            has_content, field = has_content | (next_field > field), next_field
             position = _read_field(text, position, end, separator, fields, field)
             if position == OPEN_QUOTE:
                 return -1 - field
@@ -163,6 +198,13 @@ def tokenize(
 # The lines of one or many text files, as arrays of fields.
 
 BYTES_PER_PIECE = 1 << 20
+
+
+def whole_lines(text: bytes, size: int, end: int | None = None) -> list[tuple[int, int]]:
+    """Cut text, up to `end`, into byte ranges of whole lines that have about this size."""
+    end = len(text) if end is None else end
+    cuts = {text.find(b"\n", place, end) + 1 for place in range(size, end - 1, size)}
+    return list(itertools.pairwise([0, *sorted(cuts - {0, end}), end]))
 
 
 class Lines:
@@ -202,14 +244,9 @@ class Lines:
         self.stop = np.concatenate([each[1:] for each in bounds])
 
     def _pieces(self) -> list[tuple[int, int]]:
-        """Cut the text into byte ranges of whole lines, one per task.
-
-        Text with quotes stays in one.
-        """
+        """Cut the text into a piece per task. Text with quotes stays in one."""
         end = int(self._file_starts[-1])
-        places = () if b'"' in self._text else range(BYTES_PER_PIECE, end - 1, BYTES_PER_PIECE)
-        cuts = {self._text.index(b"\n", place) + 1 for place in places}
-        return list(itertools.pairwise([0, *sorted(cuts - {end}), end]))
+        return [(0, end)] if b'"' in self._text else whole_lines(self._text, BYTES_PER_PIECE, end)
 
     def _most_fields(self, piece: tuple[int, int]) -> int:
         text = self._bytes[slice(*piece)]
@@ -256,6 +293,14 @@ class Lines:
                 "thousands separator."
             )
         return self.values[fields]
+
+    def grid(self, width: int) -> FloatGrid:
+        """Give the values of each line's first fields, as `numbers` does."""
+        fields = len(self) * width
+        is_packed = fields and self.first[0] == 0 and self.first[-1] + width == fields
+        if is_packed and not self._ambiguous_kind:
+            return self.values[:fields].reshape(-1, width)
+        return self.numbers(self.first[:, None] + np.arange(width))
 
     @functools.cached_property
     def _ambiguous_kind(self) -> int | None:
