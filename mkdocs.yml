@@ -64,6 +64,7 @@ nav:
       - Choose a confidence: thresholds.md
       - Compare models: compare.md
       - Videos, copies and tiles: units.md
+      - Score a tracker: tracking.md
       - Share a report: report.md
       - Explain a disagreement: explain.md
       - Convert files: convert.md

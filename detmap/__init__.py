@@ -47,11 +47,16 @@ if TYPE_CHECKING:
     from detmap.api.result import BaseResult as BaseResult
     from detmap.api.result import Curve as Curve
     from detmap.api.result import Result as Result
+    from detmap.api.track import track as track
     from detmap.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.protocols import PROTOCOLS as PROTOCOLS
     from detmap.protocols import Protocol as Protocol
     from detmap.report import Report as Report
     from detmap.streaming import Evaluator as Evaluator
+    from detmap.tracking.compare import TrackerComparison as TrackerComparison
+    from detmap.tracking.events import TrackEvents as TrackEvents
+    from detmap.tracking.events import WorstTracks as WorstTracks
+    from detmap.tracking.result import Tracking as Tracking
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
@@ -83,6 +88,10 @@ _HOMES = {
     "Slices": "detmap.analysis.slices",
     "Survey": "detmap.analysis.explain",
     "Thresholds": "detmap.analysis.thresholds",
+    "TrackEvents": "detmap.tracking.events",
+    "TrackerComparison": "detmap.tracking.compare",
+    "Tracking": "detmap.tracking.result",
+    "WorstTracks": "detmap.tracking.events",
     "check": "detmap.api.check",
     "compare": "detmap.api.compare",
     "convert": "detmap.api.convert",
@@ -90,6 +99,7 @@ _HOMES = {
     "evaluate_on_cluster": "detmap.cluster",
     "explain": "detmap.api.explain",
     "rank": "detmap.api.compare",
+    "track": "detmap.api.track",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")
 __all__ = ["DetmapWarning", "InputError", "InputWarning", *_HOMES]

@@ -84,11 +84,13 @@ SUBJECTS = {
         "labels-cover-few-images": "Many images with detections are not among the labels.",
         "results-cover-few-images": "Most images, a video or a long run of them have no results.",
         "images-not-annotated": "The labelling tool marks some images as skipped or not done.",
+        "missing-videos": "A video has no tracks. This is an error, unless it is allowed.",
         "nothing-matches": "Few detections match, or no more than chance, for no known cause.",
     },
     "Something was left out": {
         "skipped-files": "A folder holds files that were not read.",
         "skipped-shapes": "A shape is empty, or of a kind that cannot be scored.",
+        "untracked-boxes": "Some of a tracker's boxes have no id.",
         "untidy-answers": "A language model's answer had no boxes, was cut short or was unsound.",
         "placeholder-rows": "A row without a real box was taken to mark an empty image.",
         "several-annotations": "An image was annotated more than once, and the last was read.",

@@ -20,11 +20,11 @@ else:
 COMMAND_KEYS = (
     *("fail_under", "fail_over", "fail_if_drop", "prove", "ci", "verify", "lrp", "froc"),
     *("resamples", "level", "seed", "group_by", "by", "tags", "top", "confidence", "thresholds"),
-    *("beta", "min_precision", "min_recall", "max_fppi", "assurance", "folds"),
+    *("beta", "min_precision", "min_recall", "max_fppi", "assurance", "folds", "seqmap"),
 )
 PATH_KEYS = (
     *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),
-    *("sigmas", "tags", "thresholds"),
+    *("sigmas", "tags", "thresholds", "seqmap"),
 )
 
 
@@ -36,7 +36,7 @@ def with_config(
 ) -> dict[str, Any]:
     """Add to a function's keywords those of its config file that it takes and was not given."""
     stored = read_config(given["config"])
-    if refused := [name for name in stored if name in OPTIONS and name not in known]:
+    if refused := [name for name in stored if name in OPTIONS and name not in (*known, *ignored)]:
         raise InputError(f"{given['config']}: {refused[0]} is for files, and does not apply here")
     taken = {name: each for name, each in stored.items() if name in known and name not in ignored}
     return taken | {name: value for name, value in given.items() if value is not None}

@@ -39,6 +39,8 @@ ProtocolName: TypeAlias = Literal[
     "visdrone",
 ]
 
+TrackingProtocol: TypeAlias = Literal["mot15", "mot17", "mot20", "plain"]
+
 COMMON, RULES, SUBSET = "common options", "rules", "what to score"
 INPUT, RUNNING = "reading the files", "running"
 GROUPS = (COMMON, SUBSET, RULES, INPUT, RUNNING)  # in the order of `--help`
@@ -257,3 +259,7 @@ SCORING_ONLY = (
     "shared_classes",
     "image_labels",
 )
+
+
+# The shared options that have no meaning for a tracker.
+NOT_FOR_TRACKS = ("max_dets", "sizes", "shared_classes", "image_labels", "hierarchy")

@@ -90,6 +90,7 @@ Side = Literal["gt", "dt"]
 
 _DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"protocol": COCO}
 _DEFAULTS["is_protocol_given"] = False  # if not, a saved result keeps its own
+_DEFAULTS["is_tracking"] = False  # then detections need no scores, and their attributes are read
 _named_tuple: Any = collections.namedtuple  # mypy cannot follow fields that are computed
 _Fields: Any = _named_tuple("_Fields", _DEFAULTS, defaults=_DEFAULTS.values())
 
@@ -200,18 +201,20 @@ def expand_values(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def public_function(
-    keywords: type, ignored_config_keys: Collection[str] = ()
+    keywords: type, ignored_config_keys: Collection[str] = (), omit: Collection[str] = ()
 ) -> Callable[[Function], Function]:
     """Make a function take the shared options in the TypedDict `keywords`, and give it a run.
 
     The function receives them with any config file merged in, and with files' values read.
-    `ignored_config_keys` are options that a config file may hold for other functions.
+    `ignored_config_keys` are options that a config file may hold for other functions. Those in
+    `omit` are not taken, unless the function declares its own of that name.
     """
+    shared = [name for name in keywords.__annotations__ if name not in omit]
 
     def decorate(function: Function) -> Function:
         declared = signature(function)
         parameters = [p for p in declared.parameters.values() if p.kind != Parameter.VAR_KEYWORD]
-        for name in keywords.__annotations__:
+        for name in shared:
             default = OPTIONS[name].default
             parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
         known = {parameter.name for parameter in parameters}
@@ -234,7 +237,7 @@ def public_function(
 
         call.__signature__ = declared.replace(parameters=parameters)  # type: ignore[attr-defined]
         if call.__doc__:
-            describe = functools.partial(_describe, keywords.__annotations__)
+            describe = functools.partial(_describe, shared)
             call.__doc__ = re.sub(r"( *)\*\*options\n +.*\n", describe, call.__doc__)
         return call  # type: ignore[return-value]
 

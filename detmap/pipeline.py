@@ -103,13 +103,19 @@ def read_side(source: Any, side: Side, options: Options, other: Any = None) -> A
 
         proposal = propose(source, side, options, _scorer_against(other, side, options))
         raise InputError(f"{error} {proposal}") from None
+    annotations = with_stated_coordinates(annotations, side, options)
+    return annotations._replace(other_splits=other_splits) if other_splits else annotations
+
+
+def with_stated_coordinates(annotations: Annotations, side: Side, options: Options) -> Annotations:
+    """Apply what the caller says of a side's units and of the order of its corners."""
     if (layout := options.boxes(side)) in CORNER_ORDERS:
         annotations = annotations._replace(origin=annotations.origin._replace(corner_order=layout))
     if (units := options.units(side)) is not None:
         from detmap.data.coordinates import in_stated_units
 
         annotations = in_stated_units(annotations, units, option(f"{side}_units"))
-    return annotations._replace(other_splits=other_splits) if other_splits else annotations
+    return annotations
 
 
 def _reader_for(source: Any, side: Side, options: Options) -> tuple[str, Any, str | None, Any]:

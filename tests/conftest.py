@@ -95,6 +95,8 @@ def tiny_tasks(monkeypatch):
         "parsing.scanner": {"CHUNK_BYTES": 1500},
         "native.threads": {"ROWS_PER_TASK": 16},
         "geometry": {"PAIRS_PER_BATCH": 4},
+        "formats.mot": {"BYTES_PER_PIECE": 300},
+        "tracking.frames": {"BOXES_PER_CHUNK": 16},
         "engine.matching": {"ROWS_PER_TASK": 16, "ROWS_PER_CLASS": 1, "PAIRS_AT_ONCE": 4},
         "engine.ranking": {
             "ROWS_PER_TASK": 16,

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from detmap import display
 from detmap.challenges import challenge_of
@@ -81,7 +81,10 @@ class Listing(Presentable):
         return [*self._summary(), *title, self._first_rows(count)]
 
 
-def showing(listing: Listing, top: int) -> Listing:
+Listed = TypeVar("Listed", bound=Listing)
+
+
+def showing(listing: Listed, top: int) -> Listed:
     """Copy a listing so that it prints this many rows."""
     shown = copy.copy(listing)
     object.__setattr__(shown, "_rows_shown", whole_number(top, "top", 0))

@@ -1,13 +1,15 @@
 """A small picture of each of a table's first rows, with its label and its detection drawn on."""
 
+import functools
 import io
+import itertools
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from detmap.analysis.matches import Subjects
 from detmap.data import Dataset, Table
@@ -15,7 +17,7 @@ from detmap.geometry import geometry
 from detmap.joining.pictures import PictureFolder
 from detmap.output import write_atomically
 from detmap.run import option
-from detmap.utils import InputError, InputWarning, whole_number
+from detmap.utils import InputError, InputWarning, escape_controls, whole_number
 
 CROPS = 50
 LONGEST_SIDE = 384  # of a crop, in pixels
@@ -23,7 +25,8 @@ MARGIN = 0.35  # around the shapes, as a share of their longer side
 SMALLEST_MARGIN = 16  # in the image's pixels
 OBJECT_COLOUR, DETECTION_COLOUR = "#00b4ff", "#ff7a00"  # told apart with any colour vision
 LINE_WIDTH = 2
-LONGEST_NAME = 100
+LONGEST_NAME, LONGEST_TITLE = 100, 60
+TITLE_SIZE, GAP = 15, 8  # in pixels
 
 
 def write_crops(
@@ -41,24 +44,36 @@ def write_crops(
     files, names = pictures.find(dataset.images), dataset.images.display_names()
     _make_empty_folder(Path(folder))
     digits = len(str(len(subjects.captions)))
-    for image in np.unique(subjects.image).tolist():  # so that each picture is opened once
-        if (picture := pictures.open(names[image], files[image])) is None:
-            continue
-        scale = _scale(dataset, image, picture)
-        for place in np.flatnonzero(subjects.image == image).tolist():
-            shapes = [
-                (colour, outline * scale)
-                for colour, side, row in (
-                    (OBJECT_COLOUR, dataset.objects, subjects.object_row[place]),
-                    (DETECTION_COLOUR, dataset.detections, subjects.detection_row[place]),
-                )
-                for outline in _outlines(dataset, side, int(row))
-            ]
+
+    @functools.lru_cache(maxsize=2)
+    def open_picture(image: int) -> Image.Image | None:
+        return pictures.open(names[image], files[image])
+
+    def cut(own: Subjects | None, place: int) -> Image.Image | None:
+        if (
+            own is None
+            or (image := int(own.image[place])) < 0
+            or not (picture := open_picture(image))
+        ):
+            return None
+        shapes = [
+            (colour, outline * _scale(dataset, image, picture))
+            for colour, side, row in (
+                (OBJECT_COLOUR, dataset.objects, own.object_row[place]),
+                (DETECTION_COLOUR, dataset.detections, own.detection_row[place]),
+            )
+            for outline in _outlines(dataset, side, int(row))
+        ]
+        crop = _draw(picture, shapes, geometry(dataset.iou_type).is_pose)
+        return crop if own.titles is None else _with_title(crop, own.titles[place])
+
+    for place in subjects.image.argsort(kind="stable").tolist():  # so that a picture stays open
+        if crops := [*filter(None, (cut(subjects.before, place), cut(subjects, place)))]:
             # A name from a label file must not choose where the crop goes.
-            words = re.sub(r"[^\w-]+", "_", f"{subjects.captions[place]}-{Path(names[image]).stem}")
+            stem = Path(names[subjects.image[place]]).stem
+            words = re.sub(r"[^\w-]+", "_", f"{subjects.captions[place]}-{stem}")
             name = words.encode()[:LONGEST_NAME].decode(errors="ignore")
-            crop = _draw(picture, shapes, geometry(dataset.iou_type).is_pose)
-            write_atomically(Path(folder, f"{place + 1:0{digits}}-{name}.jpg"), crop)
+            write_atomically(Path(folder, f"{place + 1:0{digits}}-{name}.jpg"), _as_jpeg(crops))
     return pictures.warnings()
 
 
@@ -87,7 +102,9 @@ def _outlines(dataset: Dataset, table: Table, row: int) -> list[np.ndarray]:
     return [each for each in finite if len(each)]
 
 
-def _draw(picture: Image.Image, shapes: list[tuple[str, np.ndarray]], as_points: bool) -> bytes:
+def _draw(
+    picture: Image.Image, shapes: list[tuple[str, np.ndarray]], as_points: bool
+) -> Image.Image:
     size = np.array(picture.size)
     points = np.vstack([outline for _, outline in shapes] or [np.array([(0, 0), size])]).clip(
         0, size
@@ -106,6 +123,25 @@ def _draw(picture: Image.Image, shapes: list[tuple[str, np.ndarray]], as_points:
                 pen.ellipse([*(point - LINE_WIDTH), *(point + LINE_WIDTH)], colour)
         else:
             pen.line(np.vstack([placed, placed[:1]]).ravel().tolist(), colour, LINE_WIDTH)
+    return crop
+
+
+def _with_title(crop: Image.Image, title: str) -> Image.Image:
+    font = ImageFont.load_default(TITLE_SIZE)
+    text = escape_controls(title)[:LONGEST_TITLE]
+    size = max(crop.width, round(font.getlength(text)) + GAP), crop.height + TITLE_SIZE + GAP
+    titled = Image.new("RGB", size, "white")
+    ImageDraw.Draw(titled).text((GAP // 2, GAP // 4), text, "black", font)
+    titled.paste(crop, ((titled.width - crop.width) // 2, TITLE_SIZE + GAP))
+    return titled
+
+
+def _as_jpeg(crops: list[Image.Image]) -> bytes:
+    """Put crops side by side."""
+    lefts = [0, *itertools.accumulate(crop.width + GAP for crop in crops)]
+    sheet = Image.new("RGB", (lefts[-1] - GAP, max(crop.height for crop in crops)), "white")
+    for crop, left in zip(crops, lefts, strict=False):
+        sheet.paste(crop, (left, 0))
     jpeg = io.BytesIO()
-    crop.save(jpeg, "JPEG", quality=90, subsampling=0)
+    sheet.save(jpeg, "JPEG", quality=90, subsampling=0)
     return jpeg.getvalue()

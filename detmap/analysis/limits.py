@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 # ---- Reading limits ------------------------------------------------------------------------------
 
+ERROR_COUNTS = ("idsw", "frag", "ml", "clr_fp", "clr_fn", "idfp", "idfn")  # of a tracker
+OTHER_COUNTS = ("mt", "pt", "clr_tp", "idtp", "ids", "dets")
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(
     {"fppi", "mr", "olrp", *(f"{mean}a{kind}e" for mean in ("", "m") for kind in "tsova")}
+    | {"mlr", "fp_per_frame", *ERROR_COUNTS}
 )
 
 
@@ -33,22 +36,25 @@ def is_lower_better(name: str) -> bool:
     return name.rpartition(".")[2].lower() in LOWER_IS_BETTER
 
 
-def parse_limits(given: Any, keyword: str) -> list[Limit]:
-    """Take a number for the mAP, text as on the command line, a dict by name, or a list of them."""
+def parse_limits(given: Any, keyword: str, headline: str = "AP") -> list[Limit]:
+    """Take a number for the headline, text as on the command line, a dict or a list."""
     if isinstance(given, list | tuple):
-        return [limit for each in given for limit in parse_limits(each, keyword)]
+        return [limit for each in given for limit in parse_limits(each, keyword, headline)]
     if isinstance(given, Mapping):
         entries = list(given.items())
     else:  # a class's name may hold a comma
         entries = [each.rpartition("=")[::2] for each in _split(str(given))]
     limits = []
     for name, number in entries:
-        limit = Limit(str(name).strip() or "AP", _number(number))
-        if not 0 <= limit.value <= (1e9 if is_lower_better(limit.name) else 1):
+        limit = Limit(str(name).strip() or headline, _number(number))
+        is_count = (
+            is_lower_better(limit.name) or limit.name.rpartition(".")[2].lower() in OTHER_COUNTS
+        )
+        if not 0 <= limit.value <= (1e9 if is_count else 1):
             entry = f"{name}={number}".removeprefix("=")
             raise InputError(
-                f"{option(keyword)} must be from 0 to 1, alone or after a name, as in AP=0.4; "
-                f"got {entry!r:.80}"
+                f"{option(keyword)} must be from 0 to 1, alone or after a name, as in "
+                f"{headline}=0.4; got {entry!r:.80}"
             )
         limits.append(limit)
     return limits
@@ -175,9 +181,11 @@ class BoundCheck(NamedTuple):
         )
 
 
-def parse_bounds(fail_under: Any, fail_over: Any) -> list[Bound]:
+def parse_bounds(fail_under: Any, fail_over: Any, headline: str = "AP") -> list[Bound]:
     given = {UNDER: fail_under, OVER: fail_over}
-    return [Bound(*limit, key) for key in given for limit in parse_limits(given[key], key)]
+    return [
+        Bound(*limit, key) for key in given for limit in parse_limits(given[key], key, headline)
+    ]
 
 
 class FigureFinder:

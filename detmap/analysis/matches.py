@@ -36,6 +36,8 @@ class Subjects(NamedTuple):
     image: np.ndarray
     detection_row: np.ndarray
     object_row: np.ndarray
+    titles: list[str] | None = None  # to write above each picture
+    before: "Subjects | None" = None  # to draw on the left, where its image is not -1
 
 
 def at_rows(values: np.ndarray, rows: np.ndarray, fill: Any = NO_ROW) -> np.ndarray:
@@ -179,7 +181,7 @@ class MatchTable(Listing):
         table = RowTable(self._columns()).take(slice(count))
         parts = zip(*map(table.column, ("outcome", "error", "class")), strict=True)
         captions = ["-".join(filter(None, each)) for each in parts]
-        rows = (each[:count] for each in (self.image, self.detection_row, self.object_row))
+        rows = self.image[:count], self.detection_row[:count], self.object_row[:count]
         return Subjects(self._dataset, captions, *rows)
 
     def _columns(self) -> dict[str, Any]:

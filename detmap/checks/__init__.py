@@ -67,6 +67,16 @@ OF_DETECTIONS = (
     detections.score_scales,
     detections.inverted_scores,
 )
+OF_TRACKS = (
+    coordinates.negative_sizes,
+    labels.no_objects,
+    labels.unlisted,
+    labels.placeholder_classes,
+    detections.no_detections,
+    detections.unknown_classes,
+    detections.mixed_up_classes,
+    _synonyms,
+)
 THOROUGH = (coordinates.outside_images, labels.repeated_objects)
 OF_UNSHARED_CLASSES = (detections.NEVER_PREDICTED, "unknown-classes")  # codes
 WHY_NEVER_PREDICTED = (detections.MIXED_UP, detections.SYNONYMS, "placeholder-class")  # codes
@@ -113,3 +123,14 @@ def find_warnings(
     if options.shared_classes:  # the caller is leaving those classes out
         others = [each for each in others if each.code not in OF_UNSHARED_CLASSES]
     return [*causes, *notes, *scoring.warnings, *others]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def find_track_warnings(
+    unfiltered: Dataset, scoring: Scoring, options: Options
+) -> list[InputWarning]:
+    """Run the checks that hold for a tracker's boxes too. Those on scores and caps do not."""
+    evidence = Evidence(unfiltered, scoring, options, False)
+    causes = [warning for check in ROOT_CAUSES for warning in check(evidence)]
+    others = [warning for check in OF_TRACKS for warning in check(evidence)]
+    return [*(causes or detections.nothing_matches(evidence)), *others]

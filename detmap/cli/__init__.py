@@ -43,6 +43,7 @@ COMMANDS = {
     "rank": ("compare", "many models or checkpoints in one table"),
     "explain": ("compare", "why two tools disagree"),
     "report": ("report", "one HTML file that a colleague can open"),
+    "track": ("track", "HOTA, MOTA and IDF1 of a tracker, or of two"),
     "convert": ("files", "labels or detections in another format"),
     "metrics": ("metrics", "segmentation, classification, generative, image and language metrics"),
 }
@@ -207,8 +208,16 @@ def _fail(message: str) -> int:
 
 # ---- Arguments that stand in files, and an early check of the outputs ----------------------------
 
-OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco")  # flags that name a file to write
-INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source")
+OUTPUTS = (
+    "output",
+    "csv",
+    "save",
+    "changes",
+    "plot",
+    "coco",
+    "worst",
+)  # flags that name a file to write
+INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source", "seqmap")
 
 
 def complete(

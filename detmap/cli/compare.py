@@ -5,15 +5,13 @@ import argparse
 import detmap
 from detmap.cli.shared import (
     DONE,
-    GATE_FAILED,
-    GATE_INCONCLUSIVE,
     add_inputs,
     add_options,
     add_resampling,
+    exit_status,
     resampling_keywords,
     shared_keywords,
     show,
-    tell,
 )
 from detmap.utils import InputError
 
@@ -71,12 +69,7 @@ def _compare(args: argparse.Namespace) -> int:
         counts = {name: getattr(changes, name) for name in names}
         parts.append(Part({"changes": counts}, [changes.summary()]))
     show(args, comparison, *parts)
-    if (gate := comparison.gate) is None or gate.passed:
-        return DONE
-    for check in gate.checks:
-        if check.outcome != "passed":
-            tell(f"{check.outcome}: {check}")
-    return GATE_FAILED if gate.outcome == "failed" else GATE_INCONCLUSIVE
+    return exit_status([], comparison.gate)
 
 
 def add_rank(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,14 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import detmap
-from detmap.cli.shared import DONE, add_inputs, add_options, shared_keywords, show
-from detmap.utils import whole_number
+from detmap.cli.shared import (
+    DONE,
+    add_inputs,
+    add_options,
+    check_table_outputs,
+    shared_keywords,
+    show,
+)
 
 if TYPE_CHECKING:
     from detmap.analysis import Listing
@@ -64,16 +70,6 @@ def _add_outputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _check_outputs(args: argparse.Namespace) -> None:
-    """Refuse before the work, and before anything is written."""
-    from detmap.display.rows import file_type
-
-    if args.output is not None:
-        file_type(args.output)
-    if args.top is not None:
-        whole_number(args.top, "--top", 0)
-
-
 def _save_and_show(args: argparse.Namespace, listing: "Listing") -> None:
     from detmap.analysis import showing
 
@@ -110,7 +106,7 @@ def add_matches(parser: argparse.ArgumentParser) -> None:
 
 
 def _matches(args: argparse.Namespace) -> int:
-    _check_outputs(args)
+    check_table_outputs(args, "output")
     result = detmap.evaluate(args.gt, args.dt, **shared_keywords(args))
     filters = {name: ",".join(given) for name in FILTERS if (given := getattr(args, name))}
     table = result.matches(confidence=args.confidence).filter(**filters)
@@ -133,7 +129,7 @@ def add_audit(parser: argparse.ArgumentParser) -> None:
 
 
 def _audit(args: argparse.Namespace) -> int:
-    _check_outputs(args)
+    check_table_outputs(args, "output")
     result = detmap.evaluate(args.gt, args.dt, **shared_keywords(args))
     audit = result.audit()
     if args.crops is not None:

@@ -5,22 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import detmap
 from detmap.cli.shared import (
-    DONE,
-    GATE_FAILED,
+    add_bounds,
     add_inputs,
     add_options,
     add_resampling,
+    bound_sections,
+    exit_status,
     resampling_keywords,
     shared_keywords,
     show,
-    tell,
 )
 from detmap.utils import InputError
 
 if TYPE_CHECKING:
     from detmap.analysis.limits import Bound, BoundCheck
     from detmap.api.result import BaseResult, Result
-    from detmap.display import Section
 
 ONE_PROCESS_OPTIONS = ("thresholds", "verify", "ci", "lrp", "froc", "by", "tags", "plots", "save")
 
@@ -34,21 +33,7 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plot-format", choices=("png", "svg", "pdf"), default="png", help="default: png"
     )
-    parser.add_argument(
-        "--fail-under",
-        metavar="AP=0.4",
-        action="append",
-        default=[],
-        help="exit with 1 if a figure is lower; or one of a class or a slice, as in car.AP=0.6, "
-        "*.AP=0.2 or lighting=night.AP=0.3",
-    )
-    parser.add_argument(
-        "--fail-over",
-        metavar="fppi=0.1",
-        action="append",
-        default=[],
-        help="likewise, if a figure is higher",
-    )
+    add_bounds(parser, "AP=0.4", "fppi=0.1", "car.AP=0.6, *.AP=0.2 or lighting=night.AP=0.3")
     parser.add_argument(
         "--by",
         metavar="A[,B]",
@@ -95,13 +80,15 @@ def _eval(args: argparse.Namespace) -> int:
         analyses["verify"] = verification = verify(evaluation_of(result), args.gt, args.dt)
         failures += [] if verification.passed else ["pycocotools does not confirm these figures"]
     _write_files(args, result)
-    heading = [Part({}, _markdown_heading(args, checks))] if args.markdown else []
+    heading = (
+        [Part({}, [f"{args.dt} against {args.gt}", *bound_sections(checks)])]
+        if args.markdown
+        else []
+    )
     # Slices stand at the top of the JSON, as `detmap errors` has them.
     parts = [each if key == "slices" else Part.under(key, each) for key, each in analyses.items()]
     show(args, *heading, result, *parts)
-    for failure in failures:
-        tell(f"failed: {failure}")
-    return GATE_FAILED if failures else DONE
+    return exit_status(failures)
 
 
 def _analyses(args: argparse.Namespace, result: "Result") -> dict[str, Any]:
@@ -176,12 +163,3 @@ def _write_files(args: argparse.Namespace, result: Any) -> None:
 
         figures = {kind: result.plot(kind) for kind in plots.kinds_under(result.protocol)}
         charts.save_all(figures, args.plots, args.plot_format)
-
-
-def _markdown_heading(args: argparse.Namespace, checks: list["BoundCheck"]) -> list["Section"]:
-    sections: list[Section] = [f"{args.dt} against {args.gt}"]
-    if checks:
-        verdict = "passed" if all(check.passed for check in checks) else "FAILED"
-        items = [f"{'passed' if check.passed else 'failed'}: {check}" for check in checks]
-        sections += [f"The gate {verdict}.", items]
-    return sections

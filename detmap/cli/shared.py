@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any
 from detmap.keywords import COMMON, GROUPS, OPTIONS, Option, flag_of
 from detmap.utils import (
     escape_controls,
+    whole_number,
 )
 
 if TYPE_CHECKING:
-    from detmap.display import Presentable
+    from detmap.analysis.compare.gate import Gate
+    from detmap.analysis.limits import BoundCheck
+    from detmap.display import Presentable, Section
 
 
 DONE, GATE_FAILED, BAD_INPUT, GATE_INCONCLUSIVE = 0, 1, 2, 3
@@ -116,3 +119,44 @@ def show(args: argparse.Namespace, result: "Presentable", *more: "Presentable") 
         sys.stdout.write(f"{display.text(sections)}\n")
     for warning in output.warnings:
         tell(str(warning))
+
+
+def check_table_outputs(args: argparse.Namespace, *names: str) -> None:
+    """Refuse a table's file name, or a count of rows, before the work and before any is written."""
+    from detmap.display.rows import file_type
+
+    for name in names:
+        if (path := getattr(args, name)) is not None:
+            file_type(path)
+    if args.top is not None:
+        whole_number(args.top, "--top", 0)
+
+
+# ---- Gates ---------------------------------------------------------------------------------------
+
+
+def add_bounds(parser: Any, under: str, over: str, of_parts: str) -> None:
+    """Add --fail-under and --fail-over, with an example of each and of a limit on a part."""
+    text = f"exit with 1 if a figure is lower; or one of a class or a slice, as in {of_parts}"
+    parser.add_argument("--fail-under", metavar=under, action="append", default=[], help=text)
+    text = "likewise, if a figure is higher"
+    parser.add_argument("--fail-over", metavar=over, action="append", default=[], help=text)
+
+
+def bound_sections(checks: list["BoundCheck"]) -> list["Section"]:
+    """Give the outcome of those limits, to head Markdown."""
+    verdict = "passed" if all(check.passed for check in checks) else "FAILED"
+    items = [f"{'passed' if check.passed else 'failed'}: {check}" for check in checks]
+    return [f"The gate {verdict}.", items] if checks else []
+
+
+def exit_status(failures: list[str], gate: "Gate | None" = None) -> int:
+    """Tell of each failure, and of each check of a gate that does not pass, and give the status."""
+    for failure in failures:
+        tell(f"failed: {failure}")
+    if gate is None or gate.passed:
+        return GATE_FAILED if failures else DONE
+    for check in gate.checks:
+        if check.outcome != "passed":
+            tell(f"{check.outcome}: {check}")
+    return GATE_FAILED if failures or gate.outcome == "failed" else GATE_INCONCLUSIVE

@@ -1,16 +1,17 @@
-"""Matplotlib figures in one style: curves, a confusion heat map, bars and intervals.
+"""Matplotlib figures in one style: curves, a heat map, bars, intervals and a timeline.
 
 Figures are made without pyplot, so they open no window, need no closing and leave no global
 state. They display in a notebook, and `save` writes them.
 """
 
 import io
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +33,7 @@ TITLE_SIZE, LABEL_SIZE, SMALL_SIZE = 12, 10, 9
 DOTS_PER_INCH = 150
 
 MAX_NAME_LENGTH = 40
+LETTERS_ACROSS = 130  # of a timeline's small text
 MAX_CURVE_POINTS = 4000
 MAX_CLASSES_WITH_COUNTS = 25
 MAX_CLASSES_WITH_NAMES = 100
@@ -227,6 +229,52 @@ def intervals(
     axes.set_yticks(range(len(names)), names, **_text(LABEL_SIZE))
     axes.set_ylim(len(names) - 0.4, -0.6)
     _add_legend(figure, axes, labelled)
+    return figure
+
+
+class Span(NamedTuple):
+    """Frames in which an object is followed by one track, or by none."""
+
+    first: int
+    last: int
+    track: Any
+    is_switch: bool
+
+
+def timeline(names: Sequence[str], rows: Sequence[Sequence[Span]], *, title: str) -> "Figure":
+    """Draw each object's spans in a row, in another colour for each of its tracks."""
+    figure, axes = _canvas(9, 1.6 + 0.2 * max(len(rows), 3), title, "Frame", "Object")
+    axes.grid(axis="x", color=GRID, linewidth=0.8)
+    frames = [frame for spans in rows for span in spans for frame in (span.first, span.last)]
+    letter_width = (max(frames, default=0) - min(frames, default=0) + 1) / LETTERS_ACROSS
+    for place, spans in enumerate(rows):
+        tracks = dict.fromkeys(span.track for span in spans if span.track is not None)
+        colour_of = dict(zip(tracks, itertools.cycle(COLOURS[:-1])))
+        extents = [(span.first - 0.5, span.last - span.first + 1) for span in spans]
+        colours = [colour_of.get(span.track, FAINT) for span in spans]
+        axes.broken_barh(extents, (place - 0.36, 0.72), facecolors=colours)
+        for span, (left, width) in zip(spans, extents, strict=True):
+            text = _shortened(span.track)
+            if span.track in tracks and width > (len(text) + 1) * letter_width:
+                del tracks[span.track]  # each is named once, where it first fits
+                style = _text(SMALL_SIZE - 2, "white")
+                axes.text(left + width / 2, place, text, ha="center", va="center", **style)
+    switches = [
+        (span.first - 0.5, at) for at, spans in enumerate(rows) for span in spans if span.is_switch
+    ]
+    (marks,) = axes.plot(
+        *np.reshape(switches, (-1, 2)).T, "|", color=INK, markersize=13, markeredgewidth=1.4
+    )
+    swatches = [
+        axes.plot([], [], color=each, linewidth=8, solid_capstyle="butt")[0]
+        for each in (*COLOURS[:2], FAINT)
+    ]
+    axes.set_yticks(range(len(names)), [*map(_shortened, names)], **_text(SMALL_SIZE - 1))
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    axes.locator_params(axis="x", integer=True)
+    axes.margins(x=0.01)
+    labels = ("its first track", "other colours: later ones", "not found", "switch")
+    _add_legend(figure, axes, [*zip([*swatches, marks], labels, strict=True)])
     return figure
 
 

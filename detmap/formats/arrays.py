@@ -336,6 +336,8 @@ def _from_detections(detections: Any, place: str, iou_type: str) -> dict[str, An
         record[LABEL_NAMES] = data[CLASS_NAME]
     if detections.confidence is not None:
         record["scores"] = detections.confidence
+    if getattr(detections, "tracker_id", None) is not None:
+        record["track_id"] = detections.tracker_id
     if geometry(iou_type).is_raster and detections.mask is not None:
         record["masks"] = detections.mask
     return record
@@ -350,6 +352,8 @@ def _from_results(results: Any, place: str, iou_type: str) -> dict[str, Any]:
         return {"labels": []}
     boxes = getattr(rows, CORNERS) if iou_type == "obb" and rotated is not None else rows.xyxy
     record = {"labels": rows.cls, "scores": rows.conf, "boxes": as_array(boxes, f"{place}, boxes")}
+    if getattr(rows, "id", None) is not None:
+        record["track_id"] = rows.id
     if names := getattr(results, "names", None):
         names = names if isinstance(names, Mapping) else dict(enumerate(names))
         record[LABEL_NAMES] = [str(names.get(label, "")) for label in rows.cls.tolist()]
@@ -517,11 +521,13 @@ def stack(records: Records, side: Side, name: str, options: Options) -> dict[str
     else:
         columns["boxes"] = reader.numbers("boxes", (4,))
     if side == "dt":
-        columns["scores"] = reader.numbers("scores")
+        columns["scores"] = reader.numbers(
+            "scores", default=np.nan if options.is_tracking else None
+        )
     else:
         columns["flags"], columns["area"] = reader.flags(), reader.numbers("area", default=np.nan)
-        if other_keys := reader.keys - KNOWN_KEYS:
-            columns |= attribute_columns(records, reader.counts, other_keys)
+    if (side == "gt" or options.is_tracking) and (other_keys := reader.keys - KNOWN_KEYS):
+        columns |= attribute_columns(records, reader.counts, other_keys)
 
     parts: dict[str, BatchColumns] = {side: BatchColumns(labelled.counts, columns)}
     if side == "gt":

@@ -1,7 +1,7 @@
 """The attributes of objects and images: records' extra fields, and each image's video."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from detmap.data import Dataset
@@ -85,10 +85,9 @@ def stated_videos(dataset: Dataset) -> list[str] | None:
     if file_format == "mot":
         return [folder_of(str(image)) for image in images.ids]
     records = images.attributes()
-    fields = {plain(str(key)): key for key in set().union(*records.values())}
     # In other files, `scene` is a kind of place, such as a highway.
     names = ("scene",) if file_format == "nuscenes" else FIELDS
-    if (key := next((fields[name] for name in names if name in fields), None)) is None:
+    if (key := find_attribute(set().union(*records.values()), names)) is None:
         return None
     videos = [_text(records.get(image, {}), key) for image in images.ids]
     # A frame that only the detections have has no record, but is in its video's folder.
@@ -108,3 +107,22 @@ def _text(record: Mapping[str, Any], key: str) -> str:
     value = record.get(key)
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     return "" if text in NO_VIDEO else text
+
+
+# ---- Tracks --------------------------------------------------------------------------------------
+
+TRACK_FIELDS = (
+    "trackid",
+    "trackids",
+    "trackerid",
+    "trackerids",
+    "trackingid",
+    "track",
+    "instanceid",
+)
+
+
+def find_attribute(attributes: Iterable[str], fields: Sequence[str]) -> str | None:
+    """Give the attribute that spells the earliest of these fields, whatever its case or marks."""
+    spelled = {plain(name): name for name in attributes}
+    return next((spelled[field] for field in fields if field in spelled), None)

@@ -13,8 +13,8 @@ from tests.conftest import ROOT
 LAYERS = [
     *("utils", "native", "protocols", "keywords", "codes", "run", "output", "rates", "data"),
     *("parsing", "config", "options", "geometry", "engine", "display", "formats", "challenges"),
-    *("joining", "pipeline", "checks", "analysis", "metrics", "report", "storage", "api"),
-    *("streaming", "cluster", "verification", "cocoapi", "torch", "cli", "__main__"),
+    *("joining", "pipeline", "checks", "analysis", "tracking", "metrics", "report", "storage"),
+    *("api", "streaming", "cluster", "verification", "cocoapi", "torch", "cli", "__main__"),
 ]
 # What each module loads by name, from a table, where no import statement shows it.
 LOADED_BY_NAME = {

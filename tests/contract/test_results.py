@@ -8,8 +8,10 @@ import pytest
 import detmap
 from detmap.cli import COMMANDS
 from detmap.display import Presentable
+from tests.conftest import FIXTURES
 from tests.support.surface import GT, A, B
 
+TRACKING = [FIXTURES / "tracking" / name for name in ("gt", "a", "b")]
 OPTIONS = {"min_score": 0.1}
 
 
@@ -28,7 +30,9 @@ def results(tmp_path_factory):
         "matches",
         "audit",
     )
+    trackers = detmap.track(*TRACKING, **OPTIONS)
     found = [
+        *(trackers, trackers.a, trackers.a.events(), trackers.b.worst_tracks()),
         *(result, comparison, comparison.changes(), result.matches().per_image()),
         *(getattr(result, name)() for name in analyses),
         *(result.slices("lighting"), result.intervals(resamples=8)),
@@ -87,6 +91,7 @@ def test_every_command_prints_markdown(cli, command, tmp_path):
         "rank": [GT, A, B, "--resamples=8"],
         "report": [GT, A, "--resamples=8", "-o", tmp_path / "report_1.html"],
         "convert": [GT, "--to=csv", "-o", tmp_path / "gt_1.csv"],
+        "track": TRACKING[:2],
         "metrics": ["psnr", GT.with_name("images"), GT.with_name("images")],
     }.get(command, [GT, A])
     run = cli(command, *words, "--markdown")

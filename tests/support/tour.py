@@ -48,6 +48,7 @@ COMMANDS = [
     "matches roofs.geojson found.geojson --iou-type polygon",
     "matches shapes/gt.json halfway.json",
     "matches shapes/gt.json triples.json --iou-type keypoints",
+    "track fixtures/tracking/gt fixtures/tracking/a fixtures/tracking/b",
     "matches lidar/gt lidar/dt --iou-type 3d",
     "matches shapes/wider.txt wider --class-agnostic",
     "matches formats/mot-0/labels formats/mot-1/labels",

@@ -59,13 +59,16 @@ class Check(NamedTuple):
         if math.isnan(self.drop):
             return f"{name} is undefined for {'B' if self.a == self.a else 'A'}."
         lower, higher = ("higher", "lower") if self._lower_is_better else ("lower", "higher")
-        moved = f"{lower if self.drop > 0 else higher} by {abs(self.drop):.4f}"
+        moved = f"{lower if self.drop > 0 else higher} by {self._amount(abs(self.drop))}"
         words = f"B's {name} is {moved if abs(self.drop) > ROUNDING else 'the same'}"
         if is_beyond := self.drop > self.allowed_drop + ROUNDING:
             words += f", and {self.allowed_drop:g} is allowed."
         else:
             words += f", within the {self.allowed_drop:g} allowed." if self.drop > 0 else "."
         return f"{words} {self._evidence(is_beyond)}"
+
+    def _amount(self, value: float) -> str:
+        return f"{value:,.0f}" if isinstance(self.a, int) else f"{value:.4f}"
 
     @property
     def _lower_is_better(self) -> bool:
@@ -76,16 +79,15 @@ class Check(NamedTuple):
         if math.isnan(self.possible_drop):
             what = "tell that from chance" if is_beyond else f"rule out any {loss}"
             least = self.groups.counted(MIN_UNITS)
-            return (
-                f"With {units}, there is too little data to {what}: an interval needs objects in "
-                f"{least}, and a class's in 10 images."
-            )
+            least += ", and a class's in 10 images" * ("." in self.name)
+            reason = f"an interval needs objects in {least}"
+            return f"With {units}, there is too little data to {what}: {reason}."
         if self.outcome == "failed":
             return f"On {units}, that is more than chance."
         if is_beyond:
             words = f"On {units}, that may be chance."
         elif self.possible_drop > 0:
-            words = f"{units} cannot rule out a {loss} of up to {self.possible_drop:.4f}."
+            words = f"{units} cannot rule out a {loss} of up to {self._amount(self.possible_drop)}."
         else:
             words = f"{units} rule out any {loss}."
         if self.units_needed is None:

@@ -135,6 +135,18 @@ class Deployed(NamedTuple):
         return self.threshold if math.isnan(own) else own
 
 
+def left_out_interval(difference: float, without: Floats, sizes: Floats, level: float) -> Interval:
+    """Make a difference's interval from its value without each unit, and the units' objects."""
+    if (labelled := int(np.count_nonzero(sizes))) < MIN_UNITS:
+        return Interval.around(difference, math.nan)
+    sizes = sizes.astype(float)
+    freedom = unit_freedom(np.array(labelled), sizes.sum(), np.sum(sizes**2))
+    variance = (len(without) - 1) * np.nan_to_num(without - difference).var()
+    # As for AP, allow for one more unit in which the models do not differ.
+    error = math.sqrt(variance + (difference / labelled) ** 2)
+    return Interval.around(difference, float(t_quantile((1 - level) / 2, freedom) * error))
+
+
 class RateCounter:
     """Two models' counts by unit, from which one unit at a time is left out."""
 
@@ -161,19 +173,12 @@ class RateCounter:
             self._counts(*each, threshold, name)
             for each in zip(self.models, self._unit_of, strict=True)
         ]
-        sizes = counts[0][2]
-        labelled = int(np.count_nonzero(sizes))
-        freedom = unit_freedom(np.array(labelled), sizes.sum(), np.sum(sizes**2))
-        reach = t_quantile((1 - level) / 2, freedom) if labelled >= MIN_UNITS else math.nan
         changes = {}
         for figure, rate in RATES.items():
             a, b = (float(rate(*each.sum(axis=1))) for each in counts)
             without = [rate(*(each.sum(axis=1, keepdims=True) - each)) for each in counts]
-            moves = np.nan_to_num(without[1] - without[0] - (b - a))
-            variance = (len(moves) - 1) * moves.var() if len(moves) else math.nan
-            # As for AP, allow for one more unit in which the models do not differ.
-            margin = float(reach * math.sqrt(variance + ((b - a) / max(labelled, 1)) ** 2))
-            changes[figure] = Change.of(figure, a, b, Interval.around(b - a, margin))
+            difference = left_out_interval(b - a, without[1] - without[0], counts[0][2], level)
+            changes[figure] = Change.of(figure, a, b, difference)
         return changes
 
     def _counts(

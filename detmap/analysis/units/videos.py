@@ -15,8 +15,8 @@ from detmap.analysis.units.names import VIDEO_WORD, by_pattern, natural_key, ser
 from detmap.data import IGNORE_REGION, Dataset
 from detmap.data.columns import offsets
 from detmap.data.ids import number_ids
+from detmap.formats.attributes import TRACK_FIELDS, find_attribute
 from detmap.native import Flags, FloatGrid, Floats, Ints, helper, kernel
-from detmap.parsing.table_columns import plain
 from detmap.utils import InputError
 
 # ---- Neighbours ----------------------------------------------------------------------------------
@@ -347,7 +347,6 @@ def _between_videos(
 # Objects that straddle two blocks make the variance too small, by a sixth at this length.
 LIFETIMES_PER_BLOCK = 2
 MOST_BLOCKS = 30  # more would hardly narrow an interval, and longer blocks allow for slow changes
-TRACK_ATTRIBUTES = ("trackid", "track", "instanceid")
 
 
 class BlockCutter:
@@ -402,8 +401,8 @@ def _track_numbers(dataset: Dataset) -> np.ndarray:
         attributes = dataset.object_origin.attributes()
     except InputError:  # a result that was saved without them
         attributes = {}
-    values = next((own for key, own in attributes.items() if plain(key) in TRACK_ATTRIBUTES), None)
-    if values is None:
+    if (key := find_attribute(attributes, TRACK_FIELDS)) is None:
         return np.full(len(dataset.objects), -1)
+    values = attributes[key]
     texts = [str(values[position]) for position in dataset.objects.positions().tolist()]
     return np.where(np.isin(texts, ("None", "-1")), -1, number_ids(texts)[0])

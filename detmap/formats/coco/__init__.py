@@ -258,7 +258,7 @@ def attributes_in_file(source: str | bytes, count: int) -> dict[str, list[Any]]:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         pass
-    name = "the ground truth" if isinstance(source, bytes) else source
+    name = "the piped file" if isinstance(source, bytes) else source
     raise InputError(f"cannot read the attributes of {name}. Has it changed since it was scored?")
 
 
@@ -279,6 +279,7 @@ class _Members(NamedTuple):
     images: dict[str, Field] | None = None
     categories: Any = None
     image_records: Callable[[], list[Any]] = list
+    videos: Any = None
 
 
 _Notes = tuple[InputWarning, ...]
@@ -292,7 +293,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
             text = Source(file, os.fspath(source))
             document = functools.partial(document_in_file, os.fspath(source))
             annotations = read(text, side, options)._replace(document=document)
-            if side == "dt":
+            if side == "dt" and not options.is_tracking:
                 return annotations
             # A pipe cannot be opened again.
             again = text.read(0, text.size) if is_stream(source) else os.path.abspath(source)
@@ -307,7 +308,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     name = "the ground truth" if side == "gt" else "the detections"
     annotations = _read(lambda keys: _take(source, keys, name), kinds, name, side, options)
     annotations = annotations._replace(document=functools.partial(as_document, source))
-    if side == "dt":
+    if side == "dt" and not options.is_tracking:
         return annotations
     attributes = functools.partial(attributes_in, source)
     return annotations._replace(origin=annotations.origin._replace(attributes=attributes))
@@ -353,6 +354,9 @@ def _read(
         lambda: _classes(records, members.categories, name),
         len(records),
     )
+    if options.is_tracking and isinstance(members.videos, list):
+        named = functools.partial(_with_video_names, images.attributes, members.videos)
+        images = images._replace(attributes=named)
     shape_keys = [key for key in kinds if kinds[key] == TEXT and key not in OBJECT_KEYS]
     shapes: dict[str, Column] = {key: records.text(key) for key in shape_keys}
     if "keypoints" in kinds:
@@ -452,8 +456,8 @@ def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:
                 text = source.read(start, document.position)
                 image_records = functools.partial(decode, text, source.name)
                 members = members._replace(images=images, image_records=image_records)
-            elif key == "categories":
-                members = members._replace(categories=document.value())
+            elif key in ("categories", "videos"):
+                members = members._replace(**{key: document.value()})
             else:
                 is_a_record |= key == "image_id"
                 document.skip()
@@ -472,6 +476,7 @@ def _take(source: Any, kinds: Mapping[str, int], name: str) -> _Members:
         None if images is None else fields_of_dicts(images, IMAGE_KEYS, f"{name}, images"),
         source.get("categories"),
         list if images is None else functools.partial(list, images),
+        source.get("videos"),
     )
 
 
@@ -533,6 +538,23 @@ def _repeated_ids(declared: list[Id], declaration: np.ndarray, what: str, name: 
 
 def _attributes(ids: list[Id], image_records: Callable[[], list[Any]]) -> dict[Id, Any]:
     return dict(zip(ids, image_records(), strict=True))
+
+
+def _with_video_names(
+    attributes: Callable[[], Mapping[Id, Any]], videos: list[Any]
+) -> Mapping[Id, Any]:
+    """Add to each image the name of its `video_id`, if every video has a name of its own."""
+    names = {
+        str(each.get("id")): each.get("name", each.get("file_name"))
+        for each in videos
+        if isinstance(each, Mapping)
+    }
+    if None in names.values() or len({*map(str, names.values())}) < len(names):
+        return attributes()
+    return {
+        image: {"video": names.get(str(own.get("video_id")), own.get("video_id")), **own}
+        for image, own in attributes().items()
+    }
 
 
 def _classes(records: RecordColumns, categories: Any, name: str) -> tuple[Indices, Classes, _Notes]:

@@ -148,7 +148,7 @@ BDD_ALIASES = {new: old for old, new in BDD_OLD_NAMES.items()} | BDD_OLD_NAMES
 BDD_ALIASES |= {"van": "car", "caravan": "car"}
 
 
-def _bdd100k(frame: Record, _side: Side) -> Record:
+def _bdd100k(frame: Record, side: Side) -> Record:
     """Rearrange a BDD100K frame.
 
     Its look-alike classes are crowds of the class that they resemble, as in its own scoring.
@@ -165,9 +165,13 @@ def _bdd100k(frame: Record, _side: Side) -> Record:
             "category": look_alikes.get(name, name),  # type: ignore[arg-type]
             "crowd": is_crowd or facts.get("ignored"),
             "skipped": None if label.get("box2d") else str(name),
+            # In still images, the labels' ids only count the boxes.
+            "track": label.get("id") if side == "dt" or frame.get("videoName") else None,
         }
 
     video = {"video": frame["videoName"]} if frame.get("videoName") else {}
+    if video and (index := frame.get("frameIndex", frame.get("index"))) is not None:
+        video["frame_index"] = index
     attributes = (frame.get("attributes") or {}) | video
     return {**frame, "labels": [*map(adapted, labels)], "attributes": attributes}
 
@@ -251,6 +255,7 @@ TOOLS: dict[str, list[Layout]] = {
     "bdd100k": [
         Layout(
             f"image=name,box=box2d.x1,box2d.y1,box2d.x2,box2d.y2,class=category,crowd=crowd,{SIZE},"
+            + "track=track,"
             + OF_A_LABELLING_TOOL,
             "xyxy", None, "labels", ("labels.box2d", "frames.objects.box2d"), adapt=_bdd100k,
             class_aliases=BDD_ALIASES,

@@ -86,6 +86,7 @@ class RecordReader:
         self._parts = [f"box {at}" for at in range(len(found.box))]  # the box's columns
         self._faults = records.faults
         is_unscored = found.name == "json" and "score" not in found.paths  # so likely an answer
+        is_unscored &= not options.is_tracking
         if side == "dt" and (found.layout.is_answer or is_unscored):
             self._faults = self._faults or Faults()
         units = found.layout.units if options.units(side) is None else None
@@ -229,6 +230,7 @@ class RecordReader:
             ]
         pairs = [*zip(map(str, videos or ()), map(str, images), strict=False)]
         recur = len(set(pairs)) > len({image for _, image in pairs})
+        recur |= bool(pairs) and are_frames and self._options.is_tracking
         return [f"{video}/{image}" for video, image in pairs] if recur else images
 
     def _unnamed_image(self, record: int, is_flat: bool) -> Id:
@@ -542,7 +544,7 @@ class RecordReader:
         table = replace(found.table, scores=found.table.scores / self._layout.top_score)
         is_missing = np.isnan(found.table.scores)
         lacks_scores = is_missing.all() or (self._faults is not None and is_missing.any())
-        if not (self._layout.is_unscored and lacks_scores):
+        if not (self._layout.is_unscored and lacks_scores) or self._options.is_tracking:
             return found._replace(table=table)
         which = "no scores" if is_missing.all() else f"{is_missing.sum():,} boxes without a score"
         scores = np.ones(len(table)) if is_missing.all() else np.nan_to_num(found.table.scores)

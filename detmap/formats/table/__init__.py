@@ -108,7 +108,7 @@ def read_columns(
     except InputError:
         return None
     has_image = found.has("file") or found.has("image_id")
-    if not has_image or (side == "dt" and not found.has("score")):
+    if not has_image or (side == "dt" and not found.has("score") and not options.is_tracking):
         return None
     return _read_roles(found, side, options, "table")
 
@@ -143,9 +143,13 @@ def _read_roles(
         found = _polygons(columns, options)
     else:
         found = _boxes(columns, side, options)
-    image, images = read_images(columns, found.layout)
+    image, images = read_images(columns, found.layout, options.is_tracking)
     label, classes, class_numbers, is_object, notes = read_classes(columns, image, found.numbers)
-    extra = _object_columns(columns, found.normalized) if side == "gt" else _score_column(columns)
+    extra = (
+        _object_columns(columns, found.normalized)
+        if side == "gt"
+        else _score_column(columns, len(image), options)
+    )
     table = Table(image, label, found.boxes, found.box_format, shapes=found.shapes, **extra)
     if is_object is not None:
         table = table.take(np.flatnonzero(is_object))
@@ -350,7 +354,9 @@ def _object_ids(columns: ColumnsByRole) -> Ints | None:
     return ids.astype(np.int64) if are_whole and len(np.unique(ids)) == len(ids) else None
 
 
-def _score_column(columns: ColumnsByRole) -> dict[str, Any]:
+def _score_column(columns: ColumnsByRole, rows: int, options: Options) -> dict[str, Any]:
+    if options.is_tracking and not columns.has("score"):
+        return {"scores": np.full(rows, np.nan)}
     if not columns.has("score"):
         names = " or ".join(SPELLINGS["score"][:2])
         raise UndescribedError(f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}")

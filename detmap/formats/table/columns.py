@@ -152,10 +152,13 @@ def first_row_of_each(codes: Indices, count: int) -> np.ndarray:
     return first
 
 
-def read_images(columns: ColumnsByRole, layout: list[str]) -> tuple[Indices, Images]:
+def read_images(
+    columns: ColumnsByRole, layout: list[str], is_tracking: bool
+) -> tuple[Indices, Images]:
     if not (roles := [role for role in ("image_id", "file") if columns.has(role)]):
         raise columns.missing("column for the image", "one image, image_id or filename")
-    codes, values = _with_videos(columns, *columns.labels(roles[0]))
+    are_frames = is_tracking and "frame" in plain(columns.sheet.names[columns.roles[roles[0]]])
+    codes, values = _with_videos(columns, *columns.labels(roles[0]), are_frames)
     stems = [image_name(each) if isinstance(each, str) else each for each in values]
     canonical = canonical_ids(stems)
     has_files = stems != values
@@ -181,14 +184,14 @@ def read_images(columns: ColumnsByRole, layout: list[str]) -> tuple[Indices, Ima
 
 
 def _with_videos(
-    columns: ColumnsByRole, codes: Indices, frames: list[Any]
+    columns: ColumnsByRole, codes: Indices, frames: list[Any], always: bool = False
 ) -> tuple[Indices, list[Any]]:
     """Tell apart frames that recur in several videos, by putting each in its video's folder."""
     if not columns.has("video"):
         return codes, frames
     video_codes, videos = columns.sheet.labels(columns.roles["video"])
     pairs, first_rows = number_distinct(video_codes.astype(np.int64) * len(frames) + codes)
-    if len(first_rows) == len(frames):
+    if len(first_rows) == len(frames) and not always:
         return codes, frames
     firsts = zip(video_codes[first_rows].tolist(), codes[first_rows].tolist(), strict=True)
     return pairs, [f"{as_id(videos[video])}/{frames[frame]}" for video, frame in firsts]

@@ -17,6 +17,7 @@ from detmap.formats.names import is_yaml, number_labels, read_names, read_yaml, 
 from detmap.formats.yolo.layouts import (
     COCO_KEYPOINTS,
     NumberFields,
+    ParsedLines,
     TextOptions,
     interpret,
     keypoint_count,
@@ -104,8 +105,11 @@ def read_files(files: LabelFiles, request: TextOptions) -> Annotations:
         lines.keep(positions)
         numbers = NumberFields(lines, numbers.first[positions], numbers.counts[positions])
         label_end, is_marked = label_end[positions], is_marked[positions]
-    numbers, track_ids = without_track_ids(without_leading_number(numbers, request), request)
-    parsed = interpret(numbers, request)
+    if request.options.is_tracking:
+        parsed, track_ids = _interpret_tracked(numbers, request)
+    else:
+        numbers, track_ids = without_track_ids(without_leading_number(numbers, request), request)
+        parsed = interpret(numbers, request)
     label, classes = number_labels(*lines.texts(lines.first, label_end))
     is_difficult = is_marked if parsed.difficult is None else is_marked | parsed.difficult
     table = Table(
@@ -223,6 +227,32 @@ def without_track_ids(
         if counts.max() > 5 or not (last[has_id] > 1).any():  # 0 and 1 are `difficult`
             return numbers, None
     return numbers._replace(counts=counts - has_id), np.where(has_id, last, np.nan)
+
+
+def _interpret_tracked(
+    numbers: NumberFields, request: TextOptions
+) -> tuple[ParsedLines, Floats | None]:
+    """Read lines that are to be scored as tracks, and give each one's id or NaN.
+
+    Here a whole number beside the shape can only be the id, and a score may be absent. The id comes
+    last, or as in FairMOT's labels before a box in fractions.
+    """
+    if not len(numbers.counts) or numbers.counts.min() < 4:
+        return interpret(numbers, request), None
+    first, last, counts = numbers.grid(1)[:, 0], numbers.last(), numbers.counts
+    rest = NumberFields(numbers.lines, numbers.first + 1, counts - 1)
+    has_id = (last == np.floor(last)) & (counts >= 5)
+    if counts.min() >= 5 and not has_id.all() and (first % 1 == 0).all() and _is_yolo(rest):
+        numbers, ids = rest, first
+    else:
+        files = numbers.lines.files()
+        has_id = (np.bincount(files, ~has_id) == 0)[files]  # a frame has ids throughout, or none
+        numbers, ids = numbers._replace(counts=counts - has_id), np.where(has_id, last, np.nan)
+    if request.side == "gt" or _have_scores(numbers.counts, request):
+        return interpret(numbers, request), ids
+    options = request.options._replace(gt_boxes=request.options.dt_boxes)
+    parsed = interpret(numbers, request._replace(side="gt", options=options))
+    return parsed._replace(scores=np.full(len(ids), np.nan)), ids
 
 
 def _is_yolo(numbers: NumberFields) -> bool:

@@ -1,0 +1,137 @@
+"""`detmap.track`."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+from detmap.analysis.limits import parse_limits
+from detmap.geometry import geometry
+from detmap.keywords import NOT_FOR_TRACKS, Keywords, PathLike, TrackingProtocol, choices_of
+from detmap.options import Options, public_function
+from detmap.pipeline import apply_selection, recorded_options, score
+from detmap.protocols import Protocol
+from detmap.run import current_run, option
+from detmap.tracking.reading import Loaded, load_tracks
+from detmap.tracking.result import Tracking
+from detmap.tracking.scoring import score_tracks
+from detmap.utils import InputError, InputWarning, as_list, fraction, positive_number
+
+if TYPE_CHECKING:
+    from detmap.tracking.compare import TrackerComparison
+
+USUAL_OVERLAP = 0.5
+POOR_RECALL = 0.2  # below it, even MOT's files are checked for misread boxes
+
+
+@overload
+def track(gt: Any, tracks: Any, b: None = None, **options: Any) -> Tracking: ...
+@overload
+def track(gt: Any, tracks: Any, b: object, **options: Any) -> "TrackerComparison": ...
+@public_function(Keywords, NOT_FOR_TRACKS, omit=(*NOT_FOR_TRACKS, "protocol", "iou"))
+def track(
+    gt: Any,
+    tracks: Any,
+    b: Any = None,
+    *,
+    protocol: TrackingProtocol | None = None,
+    seqmap: PathLike | None = None,
+    iou: float | None = None,
+    level: float = 0.95,
+    fail_if_drop: float | str | Mapping[str, float] | None = None,
+    prove: bool = False,
+    **options: Any,
+) -> "Tracking | TrackerComparison":
+    """Score a tracker by HOTA, CLEAR and Identity, or compare two.
+
+    Parameters
+    ----------
+    gt, tracks
+        Each is MOTChallenge's folder or file, or anything that `evaluate` takes, with a track id
+        for each box. A list has one video's frames, and a dict has such a list for each video.
+    b
+        A second tracker. The result is then a comparison, in which `tracks` is A.
+    protocol
+        "mot15", "mot17" or "mot20" for the benchmark's rules, or "plain" to score each class as it
+        is labelled. By default, the ground truth shows which.
+    seqmap
+        A file that lists the videos to score, one to a line.
+    iou
+        The overlap that CLEAR and Identity ask for, by default 0.5.
+    level, fail_if_drop, prove
+        For two trackers, as in `compare`. A limit without a name is one on HOTA.
+    **options
+        The shared options.
+
+    Examples
+    --------
+    >>> import detmap
+    >>> gt = [{"boxes": [[x, 0, x + 20, 40]], "track_id": [1]} for x in range(4)]
+    >>> tracks = [{**frame, "track_id": [7 if at < 2 else 8]} for at, frame in enumerate(gt)]
+    >>> summary = detmap.track(gt, tracks).summary
+    >>> summary["MOTA"], summary["IDF1"], summary["IDSW"]
+    (0.75, 0.5, 1)
+    """
+    rules = None if protocol is None else str(protocol).lower().replace("mot16", "mot17")
+    if rules not in (None, *choices_of(TrackingProtocol)):
+        choices = ", ".join(choices_of(TrackingProtocol))
+        raise InputError(f"unknown protocol {protocol!r:.60} for tracks; choose from {choices}")
+    level, threshold = positive_number(level, "level", below=1), _threshold(iou)
+    limits = None if fail_if_drop is None else parse_limits(fail_if_drop, "fail_if_drop", "HOTA")
+    if b is None and (limits is not None or prove) and options.get("config") is None:
+        name = option("fail_if_drop" if limits is not None else "prove")
+        raise InputError(f"{name} compares two trackers, so give a second one")
+    if prove and limits is None and b is not None:
+        raise InputError(f"{option('prove', True)} needs a limit: give {option('fail_if_drop')}")
+    resolved = Options.of(options)._replace(is_tracking=True)
+    current_run().record(recorded_options(resolved))
+
+    def result_of(source: Any) -> Tracking:
+        loaded = load_tracks(gt, source, rules, seqmap, resolved)
+        scoring = score_tracks(loaded.data, threshold)
+        named = Protocol(
+            loaded.protocol, iou_type=resolved.protocol.iou_type, iou_thresholds=(threshold,)
+        )
+        result = Tracking(
+            scoring, named, loaded.warnings, resolved.images or _own_frames(gt, loaded)
+        )
+        causes = _likely_mistakes(loaded, result.summary["CLR_Re"], resolved)
+        result.warnings = [*dict.fromkeys([*causes, *loaded.warnings])]
+        return result
+
+    if b is None:
+        return result_of(tracks)
+    from detmap.tracking.compare import compare_trackers
+
+    first, second = (current_run().finish(result_of(each)) for each in (tracks, b))
+    return compare_trackers(first, second, level, limits, prove)
+
+
+def _threshold(iou: Any) -> float:
+    if len(given := [USUAL_OVERLAP] if iou is None else as_list(iou)) != 1:
+        raise InputError(f"{option('iou')} takes one overlap for tracks. HOTA has its own 19.")
+    return positive_number(fraction(given[0], "iou"), "iou")
+
+
+def _own_frames(gt: Any, loaded: Loaded) -> str | None:
+    """Give MOTChallenge's folder, in which each video has its frames beside its labels."""
+    is_mot = loaded.unfiltered.object_origin.format == "mot" and os.path.isdir(gt)
+    return os.path.abspath(gt) if is_mot else None
+
+
+def _likely_mistakes(loaded: Loaded, recall: float, options: Options) -> list[InputWarning]:
+    """Run those checks of mAP that concern boxes, classes and images.
+
+    They need the boxes matched as detections, which MOT's files are spared unless little is found.
+    """
+    dataset = loaded.unfiltered
+    formats = {dataset.object_origin.format, dataset.detection_origin.format}
+    is_plain_mot = (
+        formats == {"mot"} and len(dataset.classes.ids) == 1 and geometry(dataset.iou_type).is_box
+    )
+    if is_plain_mot and recall >= POOR_RECALL:
+        return []
+    from detmap.checks import find_track_warnings
+
+    return find_track_warnings(
+        dataset, score(apply_selection(dataset, options), options.protocol), options
+    )

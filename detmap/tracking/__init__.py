@@ -1,0 +1,12 @@
+"""Score trackers by HOTA, CLEAR and Identity, exactly as TrackEval does.
+
+reading        both sides, through the readers and the join of mAP, with each box's id
+mot_challenge  that benchmark's folders, seqmaps and rules
+videos         each image's video and frame
+frames         the sparse overlaps of each frame, and the boxes that are pardoned
+assignment     the best one-to-one pairs, with SciPy's ties
+hota, clear    the three ways to match
+scoring        from those to the counts of each class in each video
+figures        from counts to figures
+result         one tracker's result, with its `events`; `compare` has that of two
+"""
