@@ -54,7 +54,7 @@ def population_counts(scene: Scene, population: int) -> list[figures.Counts]:
                 rows = crowds.follow(rng, people, crowds.Tracker(loses=rate, forgets=0.5))
                 crowds.write_tracks(folder / tracker, video, rows)
         results = (detmap.track(folder / "gt", folder / each, protocol="mot17") for each in "ab")
-        return [counts_by_video(each, None) for each in results]
+        return [counts_by_video(each, None)[1] for each in results]
 
 
 def coverage(scene: Scene, trials: int, population: int) -> dict[str, float]:

@@ -74,6 +74,7 @@ SUBJECTS = {
         "image-names-differ": "Names that seem to mean one image were not paired.",
         "image-ids-look-shifted": "The detections fit the image before or after their own.",
         "frames-look-shifted": "One side seems to count frames from 0 and the other from 1.",
+        "video-names-differ": "The labels and the tracks each state one video, by other names.",
         "image-ids-read-as-names": "The detections' image ids were read as file names.",
         "image-ids-look-like-names": "They were read as ids, and fit better as file names.",
         "image-sizes-differ": "A picture's own size replaced the one that is stated for it.",
@@ -90,6 +91,7 @@ SUBJECTS = {
     "Something was left out": {
         "skipped-files": "A folder holds files that were not read.",
         "skipped-shapes": "A shape is empty, or of a kind that cannot be scored.",
+        "unlabelled-videos": "A tracker's output has videos that the labels lack.",
         "untracked-boxes": "Some of a tracker's boxes have no id.",
         "untidy-answers": "A language model's answer had no boxes, was cut short or was unsound.",
         "placeholder-rows": "A row without a real box was taken to mark an empty image.",

@@ -5,22 +5,23 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 from detmap.analysis.limits import parse_limits
-from detmap.geometry import geometry
 from detmap.keywords import NOT_FOR_TRACKS, Keywords, PathLike, TrackingProtocol, choices_of
 from detmap.options import Options, public_function
-from detmap.pipeline import apply_selection, recorded_options, score
+from detmap.pipeline import recorded_options
 from detmap.protocols import Protocol
 from detmap.run import current_run, option
+from detmap.tracking.mistakes import find_mistakes
+from detmap.tracking.pairing import FrameChoices
 from detmap.tracking.reading import Loaded, load_tracks
 from detmap.tracking.result import Tracking
 from detmap.tracking.scoring import score_tracks
-from detmap.utils import InputError, InputWarning, as_list, fraction, positive_number
+from detmap.utils import InputError, as_list, fraction, positive_number, whole_number
 
 if TYPE_CHECKING:
     from detmap.tracking.compare import TrackerComparison
 
 USUAL_OVERLAP = 0.5
-POOR_RECALL = 0.2  # below it, even MOT's files are checked for misread boxes
+MOST_FRAMES = 1 << 31
 
 
 @overload
@@ -35,6 +36,8 @@ def track(
     *,
     protocol: TrackingProtocol | None = None,
     seqmap: PathLike | None = None,
+    frame_offset: int = 0,
+    labelled_frames: bool = False,
     iou: float | None = None,
     level: float = 0.95,
     fail_if_drop: float | str | Mapping[str, float] | None = None,
@@ -55,6 +58,10 @@ def track(
         is labelled. By default, the ground truth shows which.
     seqmap
         A file that lists the videos to score, one to a line.
+    frame_offset
+        What to add to the tracks' frame numbers, such as 1 if only they count from 0.
+    labelled_frames
+        Score only the frames that have a label, as where only some were annotated.
     iou
         The overlap that CLEAR and Identity ask for, by default 0.5.
     level, fail_if_drop, prove
@@ -83,10 +90,16 @@ def track(
     if prove and limits is None and b is not None:
         raise InputError(f"{option('prove', True)} needs a limit: give {option('fail_if_drop')}")
     resolved = Options.of(options)._replace(is_tracking=True)
-    current_run().record(recorded_options(resolved))
+    offset = whole_number(frame_offset, "frame_offset", -MOST_FRAMES, MOST_FRAMES)
+    own = {"frame_offset": offset, "labelled_frames": bool(labelled_frames)}
+    current_run().record(
+        recorded_options(resolved) | {key: each for key, each in own.items() if each}
+    )
 
     def result_of(source: Any) -> Tracking:
-        loaded = load_tracks(gt, source, rules, seqmap, resolved)
+        loaded = load_tracks(
+            gt, source, rules, FrameChoices(seqmap, offset, bool(labelled_frames)), resolved
+        )
         scoring = score_tracks(loaded.data, threshold)
         named = Protocol(
             loaded.protocol, iou_type=resolved.protocol.iou_type, iou_thresholds=(threshold,)
@@ -94,7 +107,8 @@ def track(
         result = Tracking(
             scoring, named, loaded.warnings, resolved.images or _own_frames(gt, loaded)
         )
-        causes = _likely_mistakes(loaded, result.summary["CLR_Re"], resolved)
+        recall = result.summary["CLR_Re"]
+        causes = find_mistakes(loaded.data, loaded.unfiltered, recall, offset, resolved)
         result.warnings = [*dict.fromkeys([*causes, *loaded.warnings])]
         return result
 
@@ -114,24 +128,8 @@ def _threshold(iou: Any) -> float:
 
 def _own_frames(gt: Any, loaded: Loaded) -> str | None:
     """Give MOTChallenge's folder, in which each video has its frames beside its labels."""
-    is_mot = loaded.unfiltered.object_origin.format == "mot" and os.path.isdir(gt)
-    return os.path.abspath(gt) if is_mot else None
-
-
-def _likely_mistakes(loaded: Loaded, recall: float, options: Options) -> list[InputWarning]:
-    """Run those checks of mAP that concern boxes, classes and images.
-
-    They need the boxes matched as detections, which MOT's files are spared unless little is found.
-    """
-    dataset = loaded.unfiltered
-    formats = {dataset.object_origin.format, dataset.detection_origin.format}
-    is_plain_mot = (
-        formats == {"mot"} and len(dataset.classes.ids) == 1 and geometry(dataset.iou_type).is_box
-    )
-    if is_plain_mot and recall >= POOR_RECALL:
-        return []
-    from detmap.checks import find_track_warnings
-
-    return find_track_warnings(
-        dataset, score(apply_selection(dataset, options), options.protocol), options
-    )
+    if loaded.unfiltered.object_origin.format != "mot":
+        return None
+    folder = os.path.abspath(gt if os.path.isdir(gt) else os.path.dirname(gt))
+    holds_frames = os.path.isdir(os.path.join(folder, os.pardir, "img1"))
+    return os.path.dirname(folder) if holds_frames else folder if os.path.isdir(gt) else None

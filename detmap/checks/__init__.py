@@ -69,7 +69,6 @@ OF_DETECTIONS = (
 )
 OF_TRACKS = (
     coordinates.negative_sizes,
-    labels.no_objects,
     labels.unlisted,
     labels.placeholder_classes,
     detections.no_detections,
@@ -127,10 +126,15 @@ def find_warnings(
 
 @np.errstate(over="ignore", invalid="ignore")
 def find_track_warnings(
-    unfiltered: Dataset, scoring: Scoring, options: Options
+    unfiltered: Dataset, scoring: Scoring, options: Options, is_explained: bool
 ) -> list[InputWarning]:
-    """Run the checks that hold for a tracker's boxes too. Those on scores and caps do not."""
+    """Run the checks that hold for a tracker's boxes too. Those on scores, caps and frames do not.
+
+    With `is_explained`, a cause for few matches is known already.
+    """
     evidence = Evidence(unfiltered, scoring, options, False)
-    causes = [warning for check in ROOT_CAUSES for warning in check(evidence)]
-    others = [warning for check in OF_TRACKS for warning in check(evidence)]
-    return [*(causes or detections.nothing_matches(evidence)), *others]
+    of_boxes = (each for each in ROOT_CAUSES if each is not detections.shifted_image_ids)
+    causes = [warning for check in of_boxes for warning in check(evidence)]
+    if not causes and not is_explained:
+        causes = [*detections.nothing_matches(evidence)]
+    return causes + [warning for check in OF_TRACKS for warning in check(evidence)]

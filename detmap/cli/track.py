@@ -35,7 +35,20 @@ def add_track(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(choices_of(TrackingProtocol))
     add("--protocol", metavar="NAME", help=f"one of {names} (default: what the labels show)")
     add("--seqmap", metavar="FILE", help="score the videos that this file lists")
-    add("--iou", metavar="T", help="the overlap that CLEAR and Identity ask for (default: 0.5)")
+    add(
+        "--frame-offset",
+        type=int,
+        default=0,
+        metavar="N",
+        help="add this to the tracks' frame numbers",
+    )
+    add("--labelled-frames", action="store_true", help="score only the frames that have a label")
+    add(
+        "--iou",
+        type=float,
+        metavar="T",
+        help="the overlap that CLEAR and Identity ask for (default: 0.5)",
+    )
     add = parser.add_argument_group("outputs, which with two trackers are B's").add_argument
     add("--csv", metavar="FILE", help="write every figure of each video: CSV, Parquet or JSON")
     add(
@@ -70,7 +83,9 @@ def _track(args: argparse.Namespace) -> int:
     if args.video is not None and args.plot is None:
         raise InputError("--video chooses what --plot draws. To score some videos, give --seqmap.")
     bounds = parse_bounds(args.fail_under, args.fail_over, "HOTA")
-    own: dict[str, Any] = {"seqmap": args.seqmap, "level": args.level}
+    own: dict[str, Any] = {
+        name: getattr(args, name) for name in ("seqmap", "frame_offset", "labelled_frames", "level")
+    }
     if args.b is not None or args.config is None:  # a config file's gate is for two trackers
         own |= {"fail_if_drop": args.fail_if_drop, "prove": args.prove}
     result: Any = detmap.track(args.gt, args.dt, args.b, **own, **shared_keywords(args))

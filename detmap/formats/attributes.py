@@ -75,7 +75,7 @@ def as_columns(
 #
 # Which video each image is a frame of, as far as the files state it.
 
-FIELDS = (*SPELLINGS["video"], "clip", "clipid", "scenetoken")
+FIELDS = (*SPELLINGS["video"], "clip", "clipid", "scenetoken", "seqid", "seqname", "sequencename")
 NO_VIDEO = ("None", "nan", "-1")  # what files give a still image
 
 

@@ -30,12 +30,14 @@ from detmap.utils import InputError
 FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 
-def join(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
-    """Make one dataset of two sides."""
-    return complete_join(link_sides(gt, dt, options), gt.normalized, dt.normalized, options)
+def join(gt: Annotations, dt: Annotations, options: Options, images: Link | None = None) -> Dataset:
+    """Make one dataset of two sides. `images` pairs their images, if that has been done."""
+    return complete_join(link_sides(gt, dt, options, images), gt.normalized, dt.normalized, options)
 
 
-def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
+def link_sides(
+    gt: Annotations, dt: Annotations, options: Options, images: Link | None = None
+) -> Dataset:
     """Number both sides' images and classes alike.
 
     Every row stays in its order, apart from detections on the images of another split.
@@ -44,12 +46,13 @@ def link_sides(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
         from detmap.joining.images import images_to_score
 
         gt = images_to_score(gt, dt, options)
-    images = _link_images(gt, dt, options)
-    if gt.other_splits is not None and not images.is_complete:
-        from detmap.joining.images import without_other_splits
+    if images is None:
+        images = pair_images(gt, dt, options)
+        if gt.other_splits is not None and not images.is_complete:
+            from detmap.joining.images import without_other_splits
 
-        dt, images = without_other_splits(gt, dt, images)
-    images = _check_unknown_images(gt, dt, images)
+            dt, images = without_other_splits(gt, dt, images)
+        images = _check_unknown_images(gt, dt, images)
     if dt.origin.is_answer and images.linked == len(gt.images.ids):
         dt = dt._replace(origin=dt.origin._replace(answers_every_image=True))
     if _share_class_ids(gt, dt, options) and not images.by_name:
@@ -105,7 +108,8 @@ def complete_join(
     return dataset
 
 
-def _link_images(gt: Annotations, dt: Annotations, options: Options) -> Link:
+def pair_images(gt: Annotations, dt: Annotations, options: Options) -> Link:
+    """Find each of the detections' images in the ground truth, by id or by name."""
     counts = len(gt.images.ids), len(dt.images.ids)
     if counts[0] != counts[1] and _goes_by_position(gt) and _goes_by_position(dt):
         raise InputError(

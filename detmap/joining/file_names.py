@@ -92,10 +92,7 @@ def pair_names(
     Folders count where names would collide without them, or where both lists use them. A name with
     no exact match may have one that a tool changed, or with `as_numbers` one with leading zeros.
     """
-    paths = [
-        [image_name(name.strip()).replace(MOT_FRAMES, "/") for name in names]
-        for names in (known, wanted)
-    ]
+    paths = [[image_name(name.strip()) for name in names] for names in (known, wanted)]
 
     def pair_flattened() -> Link:
         link = _pair_flattened(paths)
@@ -196,9 +193,10 @@ def _pair_flattened(paths: list[list[str]]) -> Link:
 
 
 def _pair_videos_frames(paths: list[list[str]]) -> Link:
-    """Pair clip/000007 with clip_7, which is Ultralytics' name for that frame of clip.mp4."""
+    """Pair clip/000007 with clip_7, as Ultralytics names that frame, or clip/img1/7."""
     known, wanted = (
-        [VIDEO_AND_FRAME.sub(r"\1_\2", _tail(path, 1)) for path in side] for side in paths
+        [VIDEO_AND_FRAME.sub(r"\1_\2", _tail(path.replace(MOT_FRAMES, "/"), 1)) for path in side]
+        for side in paths
     )
     are_distinct = len(set(known)) == len(known) and len(set(wanted)) == len(wanted)
     return Link(look_up(known if are_distinct else [], wanted), by_name=True)

@@ -35,7 +35,7 @@ def link_images(gt: Annotations, dt: Annotations, by_id: Link, options: Options)
     if not by_name.linked and by_id.linked and by_id.is_complete:
         message = f"{sources} have no file name in common, so their images were joined by id."
         return by_id.with_warning("images-joined-by-id", message)
-    return check_frame_numbers(gt, dt, by_name, options)
+    return by_name if options.is_tracking else check_frame_numbers(gt, dt, by_name, options)
 
 
 def _names_agree(gt: Annotations, dt: Annotations, by_id: Link) -> bool:

@@ -5,8 +5,8 @@ entries are zero and most optima are unique, so `assign` tries three ways, from 
 
 1. An entry that outweighs the best other in its row and the best other in its column together is
    in every optimum. That settles nearly all of a frame.
-2. What remains falls into small connected groups. Each is solved, and then solved again with its
-   chosen entries made slightly lighter. If the answer stays, it is the only optimum.
+2. What remains is solved along its entries alone, and then again with the chosen ones made
+   slightly lighter. If the answer stays, it is the only optimum.
 3. Otherwise there is a tie, and the whole matrix is solved in SciPy's order of steps, zeros
    included. Even then it is never built: one row at a time is spread out.
 """
@@ -31,78 +31,51 @@ class SparseMatrix(NamedTuple):
     weight: Floats
 
 
-class PathRoom(NamedTuple):
-    """Scratch for `_solve`."""
+class AssignmentRoom(NamedTuple):
+    """Scratch for `assign`."""
 
+    open_entries: Indices
+    # These three number the rows and then the columns together.
+    best: Floats
+    second: Floats  # the next greatest weight
+    is_taken: Flags
     first_entry: Indices  # of each row. With `next_entry`, it lists the row's entries.
     next_entry: Indices
     costs: Floats  # of one row, spread over the columns
     row_potential: Floats
     column_potential: Floats
-    distance: Floats  # of each column
+    distance: Floats  # of each column, from the row that is being added
     reached_from: Indices  # the row before each column on its shortest path
-    columns: Indices  # those not yet reached, and after them the others
+    columns: Indices  # a list of those in the search
     column_of: Indices
     row_of: Indices
 
 
-class AssignmentRoom(NamedTuple):
-    """Scratch for `assign`. Rows and then columns are numbered together, as nodes."""
-
-    open_entries: Indices
-    best: Floats  # the two greatest weights at each node
-    second: Floats
-    is_taken: Flags
-    parent: Indices  # leads to the node that stands for a connected group
-    first_entry: Indices  # of each group
-    next_entry: Indices
-    place: Indices  # of each node, in its group's matrix
-    group: SparseMatrix
-    answer: Flags
-    second_answer: Flags
-    paths: PathRoom
-
-
-def assignment_room(nodes: int, entries: int) -> AssignmentRoom:
-    """Make scratch for matrices with up to so many rows and columns together, and entries."""
-
-    def indices(count: int) -> Indices:
-        return np.empty(count, np.int32)
-
-    def floats(count: int) -> Floats:
-        return np.empty(count)
-
+def assignment_room(rows: int, columns: int, entries: int) -> AssignmentRoom:
+    """Make scratch for matrices with up to so many rows, columns and entries."""
+    side = max(rows, columns)  # since a matrix may be transposed
     return AssignmentRoom(
-        open_entries=indices(entries),
-        best=floats(nodes),
-        second=floats(nodes),
-        is_taken=np.empty(nodes, bool),
-        parent=indices(nodes),
-        first_entry=indices(nodes),
-        next_entry=indices(entries),
-        place=indices(nodes),
-        group=SparseMatrix(indices(entries), indices(entries), floats(entries)),
-        answer=np.empty(entries, bool),
-        second_answer=np.empty(entries, bool),
-        paths=PathRoom(
-            first_entry=indices(nodes),
-            next_entry=indices(entries),
-            costs=floats(nodes),
-            row_potential=floats(nodes),
-            column_potential=floats(nodes),
-            distance=floats(nodes),
-            reached_from=indices(nodes),
-            columns=indices(nodes),
-            column_of=indices(nodes),
-            row_of=indices(nodes),
-        ),
+        open_entries=np.empty(entries, np.int32),
+        best=np.empty(rows + columns),
+        second=np.empty(rows + columns),
+        is_taken=np.empty(rows + columns, bool),
+        first_entry=np.empty(side, np.int32),
+        next_entry=np.empty(entries, np.int32),
+        costs=np.empty(side),
+        row_potential=np.empty(side),
+        column_potential=np.empty(side),
+        distance=np.empty(side),
+        reached_from=np.empty(side, np.int32),
+        columns=np.empty(side, np.int32),
+        column_of=np.empty(side, np.int32),
+        row_of=np.empty(side, np.int32),
     )
 
 
 def best_assignment(matrix: SparseMatrix, rows: int, columns: int, as_scipy: bool) -> Flags:
     """Flag the entries of the best assignment. Without `as_scipy`, any of equal ones will do."""
     chosen = np.empty(len(matrix.weight), bool)
-    room = assignment_room(rows + columns, len(chosen))
+    room = assignment_room(rows, columns, len(chosen))
     _assign_once(matrix, rows, columns, as_scipy, room, chosen)
     return chosen
 
@@ -147,8 +120,8 @@ def assign(
         before, count = count, _take_dominant(matrix, rows, margin, count, room, chosen)
         if (before - count) * LEAST_PROGRESS < before:
             break
-    if count and not _solve_groups(matrix, rows, margin, count, room, chosen):
-        _solve(matrix, rows, columns, room.paths, chosen)
+    if count and not _solve_rest(matrix, margin, count, room, chosen):
+        _solve_whole(matrix, rows, columns, room, chosen)
 
 
 # ---- Step 1: entries that outweigh their rivals --------------------------------------------------
@@ -186,76 +159,111 @@ def _take_dominant(
     return kept
 
 
-# ---- Step 2: connected groups --------------------------------------------------------------------
-
-
-@helper
-def _group_of(node: int, parent: Indices) -> int:
-    while parent[node] != node:
-        parent[node] = parent[parent[node]]
-        node = parent[node]
-    return node
+# ---- Step 2: the rest, along its entries ---------------------------------------------------------
+#
+# This and step 3 add one row at a time, by the path of least cost that ends at a free column. A
+# cost is a negated weight, less the potentials of its row and column. Here a search visits only
+# the columns that entries lead to, and may instead end by leaving a row without a partner.
 
 
 @rare_helper
-def _solve_groups(
-    matrix: SparseMatrix, rows: int, margin: float, count: int, room: AssignmentRoom, chosen: Flags
+def _solve_rest(
+    matrix: SparseMatrix, margin: float, count: int, room: AssignmentRoom, chosen: Flags
 ) -> bool:
-    """Solve each connected group of the open entries. False if one has a tie within `margin`."""
-    entries, parent = room.open_entries[:count], room.parent
+    """Choose among the `count` open entries. False if another answer is within `margin`."""
+    entries = room.open_entries[:count]
     for entry in entries:
-        row, column = matrix.row[entry], rows + matrix.column[entry]
-        parent[row], parent[column] = row, column
-        room.first_entry[row] = room.place[row] = room.place[column] = NONE
+        room.first_entry[matrix.row[entry]] = NONE
     for entry in entries:
-        group = _group_of(matrix.row[entry], parent)  # so that a row stands for each group
-        parent[_group_of(rows + matrix.column[entry], parent)] = group
-    for entry in entries:
-        group = _group_of(matrix.row[entry], parent)
-        room.next_entry[entry], room.first_entry[group] = room.first_entry[group], entry
-    for entry in entries:
-        is_first = room.first_entry[_group_of(matrix.row[entry], parent)] == entry
-        if is_first and not _solve_group(matrix, rows, margin, entry, room, chosen):
-            return False
+        row = matrix.row[entry]
+        room.next_entry[entry], room.first_entry[row] = room.first_entry[row], entry
+    for attempt in range(2 if margin > 0 else 1):
+        for entry in entries:
+            row, column = matrix.row[entry], matrix.column[entry]
+            room.column_of[row] = room.row_of[column] = NONE
+            room.row_potential[row] = room.column_potential[column] = 0.0
+            room.distance[column] = np.inf
+        for entry in entries:
+            if room.first_entry[matrix.row[entry]] == entry:
+                _add_sparse_row(matrix, matrix.row[entry], margin, room, chosen)
+        for entry in entries:
+            is_pair = room.column_of[matrix.row[entry]] == matrix.column[entry]
+            if attempt and is_pair != chosen[entry]:
+                return False
+            chosen[entry] = is_pair
     return True
 
 
 @helper
-def _solve_group(
-    matrix: SparseMatrix, rows: int, margin: float, first: int, room: AssignmentRoom, chosen: Flags
-) -> bool:
-    """Solve the group whose list starts at the entry `first`, as a matrix of its own."""
-    place, entry, count, own_rows, own_columns = room.place, first, 0, 0, 0
-    while entry != NONE:
-        row, column = matrix.row[entry], rows + matrix.column[entry]
-        if place[row] == NONE:
-            place[row], own_rows = own_rows, own_rows + 1
-        if place[column] == NONE:
-            place[column], own_columns = own_columns, own_columns + 1
-        room.group.row[count], room.group.column[count] = place[row], place[column]
-        room.group.weight[count] = matrix.weight[entry]
-        entry, count = room.next_entry[entry], count + 1
-    group, entry = entries_between(room.group, 0, count), first
-    _solve(group, own_rows, own_columns, room.paths, room.answer)
-    for at in range(count):
-        chosen[entry], entry = room.answer[at], room.next_entry[entry]
-        group.weight[at] -= margin * room.answer[at]
-    if margin > 0:
-        _solve(group, own_rows, own_columns, room.paths, room.second_answer)
-        for at in range(count):
-            if room.answer[at] != room.second_answer[at]:
-                return False
-    return True
+def _add_sparse_row(
+    matrix: SparseMatrix, new_row: int, margin: float, room: AssignmentRoom, chosen: Flags
+) -> None:
+    """Add a row, with the `chosen` entries lighter by `margin`.
+
+    `room.columns` lists those that are settled, and after them those that are only reached.
+    """
+    columns, distance = room.columns, room.distance
+    row, settled, reached, length = new_row, 0, 0, 0.0
+    row_left_out, length_without, end = new_row, np.inf, NONE
+    while row != NONE:
+        start, entry = length - room.row_potential[row], room.first_entry[row]
+        if start < length_without:
+            row_left_out, length_without = row, start
+        while entry != NONE:
+            column = matrix.column[entry]
+            cost = margin * chosen[entry] - matrix.weight[entry] - room.column_potential[column]
+            # Rounding must not bring a column nearer than those that are settled.
+            through_row = max(start + cost, length) if settled else start + cost
+            if distance[column] == np.inf:
+                columns[reached], reached = column, reached + 1
+            if through_row < distance[column]:
+                distance[column], room.reached_from[column] = through_row, row
+            entry = room.next_entry[entry]
+        nearest, length = NONE, length_without
+        for at in range(settled, reached):
+            own, is_free = distance[columns[at]], room.row_of[columns[at]] == NONE
+            if own < length or (own == length and is_free):
+                nearest, length = at, own
+        row = end = NONE
+        if nearest != NONE:
+            end, columns[nearest] = columns[nearest], columns[settled]
+            columns[settled], settled, row = end, settled + 1, room.row_of[end]
+    _move_potentials(new_row, columns[:settled], length, room)
+    if end == NONE:
+        end, room.column_of[row_left_out] = room.column_of[row_left_out], NONE
+    _flip_path(end, room)
+    for column in columns[:reached]:
+        distance[column] = np.inf
 
 
-# ---- Step 3: shortest augmenting paths -----------------------------------------------------------
+@helper
+def _move_potentials(new_row: int, settled: Indices, length: float, room: AssignmentRoom) -> None:
+    """Make the costs along a path of this length zero, and leave no other negative."""
+    room.row_potential[new_row] += length
+    for column in settled:
+        room.column_potential[column] -= length - room.distance[column]
+        if room.row_of[column] != NONE:
+            room.row_potential[room.row_of[column]] += length - room.distance[column]
+
+
+@helper
+def _flip_path(column: int, room: AssignmentRoom) -> None:
+    """Go back from a column to the new row, giving each column the row that reached it."""
+    while column != NONE:
+        row = room.row_of[column] = room.reached_from[column]
+        column, room.column_of[row] = room.column_of[row], column
+
+
+# ---- Step 3: the whole matrix, as SciPy solves it ------------------------------------------------
 #
 # This is the method of Jonker and Volgenant, as Crouse gives it for rectangles. Which of several
 # optima it finds depends on the order of every step and every sum, so none may be changed.
 
 
 @rare_helper
-def _solve(matrix: SparseMatrix, rows: int, columns: int, room: PathRoom, chosen: Flags) -> None:
+def _solve_whole(
+    matrix: SparseMatrix, rows: int, columns: int, room: AssignmentRoom, chosen: Flags
+) -> None:
     """Give each row of the shorter side a partner, at the least total of the negated weights."""
     if columns < rows:
         matrix = SparseMatrix(matrix.column, matrix.row, matrix.weight)
@@ -278,7 +286,7 @@ def _solve(matrix: SparseMatrix, rows: int, columns: int, room: PathRoom, chosen
 
 
 @helper
-def _add_row(matrix: SparseMatrix, new_row: int, count: int, room: PathRoom) -> None:
+def _add_row(matrix: SparseMatrix, new_row: int, count: int, room: AssignmentRoom) -> None:
     """Find the shortest path from a row to a free one of `count` columns, and flip its pairs."""
     columns, distance = room.columns, room.distance
     for at in range(count):
@@ -291,19 +299,12 @@ def _add_row(matrix: SparseMatrix, new_row: int, count: int, room: PathRoom) -> 
         left -= 1
         columns[nearest], columns[left] = columns[left], columns[nearest]
         length, row = distance[columns[left]], room.row_of[columns[left]]
-    room.row_potential[new_row] += length
-    for column in columns[left:count]:
-        room.column_potential[column] -= length - distance[column]
-        if room.row_of[column] != NONE:
-            room.row_potential[room.row_of[column]] += length - distance[column]
-    column = columns[left]
-    while column != NONE:
-        row = room.row_of[column] = room.reached_from[column]
-        column, room.column_of[row] = room.column_of[row], column
+    _move_potentials(new_row, columns[left:count], length, room)
+    _flip_path(columns[left], room)
 
 
 @helper
-def _spread_row(matrix: SparseMatrix, row: int, factor: float, room: PathRoom) -> None:
+def _spread_row(matrix: SparseMatrix, row: int, factor: float, room: AssignmentRoom) -> None:
     entry = room.first_entry[row]
     while entry != NONE:
         room.costs[matrix.column[entry]] = factor * matrix.weight[entry]
@@ -311,7 +312,7 @@ def _spread_row(matrix: SparseMatrix, row: int, factor: float, room: PathRoom) -
 
 
 @helper
-def _nearest_column(row: int, length: float, count: int, room: PathRoom) -> int:
+def _nearest_column(row: int, length: float, count: int, room: AssignmentRoom) -> int:
     """Shorten the open columns' paths through a row, and give the nearest one's place in the list.
 
     Of equals, that is the last free one, or else the first.

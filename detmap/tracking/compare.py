@@ -137,23 +137,15 @@ def _whole(interval: Interval) -> list[str | None]:
 def compare_trackers(
     a: Tracking, b: Tracking, level: float, limits: list[Limit] | None, prove: bool
 ) -> TrackerComparison:
-    names = [[DETECTOR.sub("", name) for name in each.per_video] for each in (a, b)]
-    unit_of = {name: unit for unit, name in enumerate(dict.fromkeys([*names[0], *names[1]]))}
-    units = [np.array([unit_of[name] for name in own], np.int64) for own in names]
-
     def measure(subject: Subject) -> Measured:
         values = figure_of(a, subject), figure_of(b, subject)
-        counts = [
-            figures.pooled(counts_by_video(each, subject.class_name), own, len(unit_of))
-            for each, own in zip((a, b), units, strict=True)
-        ]
-        groups = UnitCount(VIDEO, int(np.count_nonzero(counts[0]["GT_Dets"])), "stated")
-        difference = difference_interval(counts[0], counts[1], subject.figure, level)
-        if subject.slice is not None:  # one video has no interval
-            groups, difference = (
-                groups._replace(count=1),
-                Interval.around(values[1] - values[0], math.nan),
-            )
+        groups = UnitCount(VIDEO, 1, "stated")  # for one video, which has no interval
+        difference = Interval.around(values[1] - values[0], math.nan)
+        if subject.slice is None:
+            first, second = _counts_by_unit(a, b, subject.class_name)
+            groups = groups._replace(count=int(np.count_nonzero(first["GT_Dets"])))
+            if groups.count:
+                difference = difference_interval(first, second, subject.figure, level)
         return Measured(subject, Change.of(subject.figure, *values, difference), groups, level)
 
     measured = {name: measure(Subject(name, name)) for name in OF_ROWS}
@@ -167,6 +159,18 @@ def compare_trackers(
     return TrackerComparison(a, b, changes, measured[HEADLINE].groups, level, gate, warnings)
 
 
+def _counts_by_unit(a: Tracking, b: Tracking, class_name: str | None) -> list[figures.Counts]:
+    found, unit_of = [counts_by_video(each, class_name) for each in (a, b)], dict[str, int]()
+    units = [
+        [unit_of.setdefault(DETECTOR.sub("", name), len(unit_of)) for name in names]
+        for names, _ in found
+    ]
+    return [
+        figures.pooled(counts, np.array(own, np.int64), len(unit_of))
+        for (_, counts), own in zip(found, units, strict=True)
+    ]
+
+
 def difference_interval(a: figures.Counts, b: figures.Counts, name: str, level: float) -> Interval:
     """Give B's figure minus A's, with its interval, from each one's counts by unit."""
     values, without = [], []
@@ -176,4 +180,6 @@ def difference_interval(a: figures.Counts, b: figures.Counts, name: str, level: 
         rest = figures.figures({key: overall[key] - each for key, each in counts.items()})[name]
         # A count, unlike a ratio, must be scaled up to all the units again.
         without.append(rest if rest.dtype.kind == "f" else rest * units / max(units - 1, 1))
-    return left_out_interval(values[1] - values[0], without[1] - without[0], a["GT_Dets"], level)
+    # Counting uneven videos more nearly alike, as for detectors, covered only 94% in simulations.
+    moved = without[1] - without[0]
+    return left_out_interval(values[1] - values[0], moved, a["GT_Dets"], level, goes_by_size=True)

@@ -124,7 +124,7 @@ def frame_room(
         chosen=np.empty(entries, bool),
         of_rows=np.empty(rows, np.int32),
         of_columns=np.empty(columns, np.int32),
-        assignment=assignment_room(rows + columns, entries),
+        assignment=assignment_room(rows, columns, entries),
     )
 
 

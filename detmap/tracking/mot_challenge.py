@@ -11,22 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.data import Annotations, Classes
-from detmap.data.columns import renumber
-from detmap.data.ids import link_ids, split_name
-from detmap.formats import NO_CLASS, SWAPPED, head_of, most, mot, number_rows
+from detmap.data.columns import count_keys
+from detmap.data.ids import split_name
+from detmap.formats import NO_CLASS, SWAPPED, has_table_header, head_of, most, mot, number_rows
 from detmap.formats.folders import LabelFiles, class_list_beside, is_side_file, skipped, walk
 from detmap.formats.mot import DISTRACTORS, MOT20_DISTRACTOR, PEDESTRIAN, SUFFIXES, MotRows
+from detmap.formats.names import read_names
 from detmap.native import Flags
 from detmap.options import Options, Side
 from detmap.parsing import as_path, input_suffix, is_file, is_folder, read_utf8, suffix
 from detmap.pipeline import with_stated_coordinates
 from detmap.run import current_run, option
+from detmap.tracking.pairing import offset_remedy
 from detmap.utils import InputError, first_few
 
 PLAIN, MOT15, MOT17, MOT20 = "plain", "mot15", "mot17", "mot20"
 RELEASES = {15: MOT15, 16: MOT17, 17: MOT17, 20: MOT20}
 LAST_CLASS = 13
 SAMPLED_FILES = 3
+PERSON = "person"
 PEDESTRIANS = Classes([PEDESTRIAN], ["pedestrian"], np.ones(1, bool))
 
 
@@ -45,11 +48,12 @@ def _text_files(source: Any, stated: str | None) -> list[str]:
 
 def _has_mot_lines(path: str) -> bool:
     """Tell whether a file's lines start with a frame, an id and a box. Ids are expected here."""
-    return most(
+    head = head_of(path)
+    return not has_table_header(head) and most(
         len(row) > mot.SCORE
         and not np.isnan(row[: mot.SCORE + 1]).any()
         and row[0] % 1 == row[1] % 1 == 0
-        for row in number_rows(head_of(path))
+        for row in number_rows(head)
     )
 
 
@@ -84,11 +88,11 @@ def truth_files(gt: Any, tracks: Any, seqmap: Any, options: Options) -> LabelFil
     """Find the file of each video to score, if the ground truth is MOT's. `images` names them."""
     paths = _text_files(gt, options.gt_format) if options.gt_fields is None else []
     standard = [path for path in paths if mot.stem_of(path) == "gt"]
-    has_layout = any(map(_is_in_gt_folder, standard))
+    has_layout = bool(standard) and not has_table_header(head_of(standard[0]))
     paths = (
         standard or [path for path in paths if "seqmap" not in os.path.relpath(path, gt)] or paths
     )
-    if not (has_layout and is_folder(gt)) and not _are_mot(paths, options.gt_format):
+    if not has_layout and not _are_mot(paths, options.gt_format):
         return None
     sets = defaultdict(list)  # by the folder that holds a set of videos
     for path in paths:
@@ -163,7 +167,10 @@ def track_files(
     paths = _text_files(tracks, options.dt_format) if options.dt_fields is None else []
     videos = set(truth.images if truth else map(mot.video_of, paths))
     own = [path for path in paths if mot.video_of(path) in videos]
-    is_named = truth is not None and any(suffix(path) == ".txt" for path in own)
+    is_named = truth is not None and any(
+        suffix(path) == ".txt" and not has_table_header(head_of(path))
+        for path in own[:SAMPLED_FILES]
+    )
     is_empty = bool(truth and paths) and len(paths) == 1 and not head_of(paths[0]).strip()
     if not is_named and not is_empty and not _are_mot(own or paths, options.dt_format):
         return None
@@ -210,7 +217,7 @@ def read_truth(files: LabelFiles, protocol: str | None, options: Options) -> Tru
     if 2 * np.count_nonzero(~is_flagged & (rows.score != 0)) > len(is_flagged) and not protocol:
         raise InputError(f"{files.source} has scores where MOT ground truth has a flag. {SWAPPED}")
     names = class_list_beside(files.paths[0])
-    is_named, has_classes = bool(names or options.names), _has_classes(rows)
+    is_named, has_classes = bool(names), _has_classes(rows)
     numbers = np.trunc(rows.label, out=rows.label)
     shown = protocol or _shown_release(files, is_flagged, numbers, has_classes, is_named)
     protocol, is_assumed = shown or MOT17, shown is None
@@ -237,7 +244,7 @@ def read_truth(files: LabelFiles, protocol: str | None, options: Options) -> Tru
         files = files._replace(notes=mot.assumed_mot17(rows, numbers == MOT20_DISTRACTOR, remedy))
     frames = dict(zip(files.images, _possible_frames(rows), strict=True))
     _require_frames(rows, [*frames.values()], files.images)
-    found = _annotate(rows, files, "gt", options, label, classes, is_flagged)
+    found = _annotate(rows, files, "gt", protocol, options, label, classes, is_flagged)
     if all(each.stop <= mot.FRAME_MASK for each in frames.values()):
         found = found._replace(
             images=found.images._replace(listed=np.ones(len(found.images.ids), bool))
@@ -289,26 +296,27 @@ def _possible_frames(rows: MotRows) -> list[range]:
     return found
 
 
-def _require_frames(rows: MotRows, possible: list[range], videos: list[str]) -> None:
+def _require_frames(
+    rows: MotRows, possible: list[range], videos: list[str], offset: int | None = None
+) -> None:
+    """Refuse a frame outside its video. `offset` is None for the ground truth."""
     for file, (frames, video) in enumerate(zip(possible, videos, strict=True)):
-        own = rows.frame[rows.starts[file] : rows.starts[file + 1]]
-        if len(own) and not (int(own.min()) in frames and int(own.max()) in frames):
-            row = int(((own < frames.start) | (own > frames.stop - 1)).argmax())
-            cause = (
-                f"is before the start of {video}, whose frames count from {frames.start}"
-                if own[row] < frames.start
-                else f"is past the end of {video}, whose seqLength is {len(frames):,}"
-            )
-            raise InputError(
-                f"{rows.locator()(rows.starts[file] + row)}: frame {own[row]} {cause}. Is it from "
-                "another video, or another part of it, or are its frames counted otherwise?"
-            )
+        own, shift = rows.frame[rows.starts[file] : rows.starts[file + 1]], offset or 0
+        if len(own) and not (int(own.min()) + shift in frames and int(own.max()) + shift in frames):
+            shifted = own.astype(np.int64) + shift
+            row = int(((shifted < frames.start) | (shifted >= frames.stop)).argmax())
+            cause = f"before the start of {video}, whose frames count from {frames.start}"
+            if (frame := int(shifted[row])) >= frames.start:
+                cause = f"past the end of {video}, whose seqLength is {len(frames):,}"
+            remedy = offset_remedy(frame, frames) if offset == 0 else ""
+            place = rows.locator()(rows.starts[file] + row)
+            raise InputError(f"{place}: frame {frame} is {cause}. {remedy}".strip())
 
 
-def read_tracks(files: LabelFiles, truth: Truth, options: Options) -> Annotations:
+def read_tracks(files: LabelFiles, truth: Truth, offset: int, options: Options) -> Annotations:
     rows = mot.read_rows(files.paths)
     if truth.frames:
-        _require_frames(rows, [truth.frames[name] for name in files.images], files.images)
+        _require_frames(rows, [truth.frames[name] for name in files.images], files.images, offset)
     has_classes, classes = _has_classes(rows), Classes([NO_CLASS], [NO_CLASS])
     numbers = np.trunc(rows.label, out=rows.label)
     label, is_other = np.zeros(len(numbers), np.int32), numbers > PEDESTRIAN
@@ -326,34 +334,31 @@ def read_tracks(files: LabelFiles, truth: Truth, options: Options) -> Annotation
             label, classes = mot.numbered_classes(numbers.clip(PEDESTRIAN))
     elif has_classes:
         label, classes = mot.numbered_classes(numbers)
-    return _annotate(rows, files, "dt", options, label, classes, np.empty(0, bool))
+    return _annotate(rows, files, "dt", truth.protocol, options, label, classes, np.empty(0, bool))
 
 
 def _annotate(
-    rows: MotRows, files: LabelFiles, side: Side, options: Options, *classes: Any
+    rows: MotRows, files: LabelFiles, side: Side, protocol: str, options: Options, *classes: Any
 ) -> Annotations:
     found = mot.annotate(rows, files, side, options, *classes)
     columns = {"track_id": np.trunc(rows.track, out=rows.track)}
     if side == "gt" and (rows.visibility >= 0).any():
         columns["visibility"] = rows.visibility
-    origin = found.origin._replace(attributes=functools.partial(dict, columns))
+    # Under the benchmark's rules, both sides' class numbers are its ids.
+    origin = found.origin._replace(
+        attributes=functools.partial(dict, columns), has_ids=protocol != PLAIN
+    )
     return with_stated_coordinates(found._replace(origin=origin), side, options)
 
 
-def on_same_frames(gt: Annotations, dt: Annotations) -> tuple[Annotations, Annotations]:
-    """Give two sides in MOT's format one list of images, so that the join has nothing to guess."""
-    positions = link_ids(gt.images.ids, dt.images.ids).positions
-    added = np.flatnonzero(positions < 0)
-    positions[added] = len(gt.images.ids) + np.arange(len(added))
-    images = gt.images
-    if len(added):
-        sizes = images.sizes
-        images = images._replace(
-            ids=images.ids + dt.images.take(added).ids,
-            sizes=None if sizes is None else np.vstack([sizes, np.full((len(added), 2), np.nan)]),
-        )
-    table = replace(dt.table, image=renumber(dt.table.image, positions))
-    return (
-        gt._replace(images=images, origin=gt.origin._replace(has_ids=True)),
-        dt._replace(images=images, origin=dt.origin._replace(has_ids=True), table=table),
-    )
+def with_pedestrians_paired(
+    gt: Annotations, dt: Annotations, options: Options
+) -> tuple[Annotations, Annotations]:
+    """Pair the benchmark's one class with the tracks' "person", or with their only class."""
+    listed = options.dt_names or options.names
+    if PERSON in (*dt.classes.display_names(), *(read_names(listed).values() if listed else ())):
+        gt = gt._replace(classes=gt.classes._replace(names=[PERSON]))
+    if np.count_nonzero(count_keys(dt.table.label, len(dt.classes.ids))) > 1:
+        return gt, dt
+    table = replace(dt.table, label=np.zeros(len(dt.table), np.int32))
+    return gt, dt._replace(classes=Classes([NO_CLASS], [NO_CLASS]), table=table)

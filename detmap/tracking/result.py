@@ -65,7 +65,9 @@ class Tracking(Presentable):
         self._scoring, self._images = scoring, images
         self.protocol, self.iou, self.warnings = protocol, protocol.iou_thresholds[0], warnings
         names, class_names = scoring.data.videos.names, scoring.data.dataset.classes.display_names()
-        self._by_video = by_video = self._counts_by_video(None)
+        by_video = figures.pooled(scoring.counts, scoring.video, len(names))
+        by_video["CLR_Frames"] = scoring.data.videos.lengths() * figures.has_both_sides(by_video)
+        self._by_video, self._label_of = by_video, {name: at for at, name in enumerate(class_names)}
         self.per_video = dict(
             zip(names, figures.as_rows(figures.video_figures(by_video)), strict=True)
         )
@@ -146,17 +148,6 @@ class Tracking(Presentable):
             charts.save(figure, os.fspath(path))
         return figure
 
-    def _counts_by_video(self, class_name: str | None) -> Counts:
-        """Give each video's counts, of all classes or of one."""
-        scoring, videos = self._scoring, self._scoring.data.videos
-        is_class = [
-            class_name in (None, each) for each in scoring.data.dataset.classes.display_names()
-        ]
-        rows = np.array(is_class, bool)[scoring.label]
-        own = {name: each[rows] for name, each in scoring.counts.items()}
-        counts = figures.pooled(own, scoring.video[rows], len(videos.names))
-        return counts | {"CLR_Frames": videos.lengths() * figures.has_both_sides(counts)}
-
     def _document(self) -> dict[str, Any]:
         def rows(by_name: Mapping[str, Any]) -> list[dict[str, Any]]:
             return [{"name": name, **row} for name, row in by_name.items()]
@@ -208,9 +199,15 @@ def _table_rows(by_name: Mapping[str, Mapping[str, Any]]) -> list[Sequence[Any]]
 # ---- For gates -----------------------------------------------------------------------------------
 
 
-def counts_by_video(result: Tracking, class_name: str | None) -> Counts:
-    is_all = class_name is None
-    return result._by_video if is_all else result._counts_by_video(class_name)
+def counts_by_video(result: Tracking, class_name: str | None) -> tuple[list[str], Counts]:
+    """Give the videos and each one's counts: all of them, or those in which one class has boxes."""
+    scoring = result._scoring
+    if class_name is None:
+        return scoring.data.videos.names, result._by_video
+    label = result._label_of.get(class_name, -1)
+    rows = slice(*scoring.label.searchsorted(np.array([label, label + 1], np.int32)))
+    names = [scoring.data.videos.names[video] for video in scoring.video[rows].tolist()]
+    return names, {name: each[rows] for name, each in scoring.counts.items()}
 
 
 def subjects_of(result: Tracking, name: str, keyword: str) -> list[Subject]:
@@ -231,7 +228,7 @@ def figure_of(result: Tracking, subject: Subject) -> float:
         else result.per_class.get(subject.class_name, {})
     )
     row = row if subject.slice is None else result.per_video.get(subject.slice[1], {})
-    return row.get(subject.figure, math.nan)
+    return row[subject.figure] if row.get("GT_Dets") else math.nan
 
 
 def check_bounds(result: Tracking, bounds: list[Bound]) -> list[BoundCheck]:

@@ -14,6 +14,7 @@ from detmap.native import (
     Ints,
     parallel_map,
 )
+from detmap.run import option
 from detmap.tracking.assignment import NONE
 from detmap.tracking.clear import Runs, find_runs
 from detmap.tracking.figures import MOSTLY_TRACKED, PARTLY_TRACKED, Counts, has_both_sides
@@ -34,6 +35,12 @@ class TrackIds(NamedTuple):
 
     numbers: Indices
     names: Sequence[Any] | None = None  # by number, where the ids are not these numbers
+
+    def of_rows(self, table: Table) -> "TrackIds":
+        """Turn ids by position in a source into ids by row of a table of it."""
+        return (
+            self if table.position is None else self._replace(numbers=self.numbers[table.position])
+        )
 
     def spelled(self, numbers: Indices) -> list[Any]:
         """Give the ids as the source has them."""
@@ -148,8 +155,10 @@ def _repeated_id(
     data: TrackedData, table: Table, origin: Origin, ids: TrackIds, row: int
 ) -> InputError:
     image, videos = table.image[row], data.videos
+    fields = "gt_fields" if table is data.dataset.objects else "dt_fields"
     return InputError(
         f"{origin.locate(table.position_of(row))}: the id {ids.spelled(ids.numbers[[row]])[0]!r} "
         f"comes twice in frame {videos.frame[image]} of {videos.names[videos.video[image]]}. An id "
-        "has one box in a frame. Was a second run appended to the file, or were ids merged?"
+        "has one box in a frame. Was a second run appended? If the file holds several videos, name "
+        f"their key with {option(fields, 'video=KEY')}."
     )

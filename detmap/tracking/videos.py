@@ -1,38 +1,61 @@
-"""Which video each image is a frame of, and in what order the frames stand."""
+"""Which video each image of one side is a frame of, and in what order the frames stand."""
 
-import itertools
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis.units.names import DIGITS, LONGEST_NAME, ROBOFLOW, natural_key
-from detmap.data import Annotations, Dataset, Id
+from detmap.analysis.units.names import DIGITS, LONGEST_NAME, MOST_NUMBERS, ROBOFLOW, natural_key
+from detmap.data import Annotations, Dataset
 from detmap.data.ids import folder_of, image_name
-from detmap.formats import NO_CLASS
-from detmap.formats.arrays import SHAPE_KEYS, file_names, is_result_object, items_of
-from detmap.formats.attributes import find_attribute, stated_videos
+from detmap.formats.attributes import FIELDS, find_attribute, stated_videos
+from detmap.joining.file_names import MOT_FRAMES
 from detmap.native import Flags, Indices, Ints
-from detmap.utils import InputError, first_few
+from detmap.utils import InputError
 
 ONLY_VIDEO = "video"  # the name of one that has none
 FRAME_FIELDS = ("frameid", "frameindex", "frameidx", "framenumber", "frame")
-LAST_NUMBER = re.compile(r"(.*[^0-9]|)([0-9]{1,18})([^0-9/]*)", re.DOTALL)
-# A name that ends in a time of day, or in seconds with a fraction. Its last number starts again.
-TIME = re.compile(r"((?<!\d)\d\d[-_:.]\d\d[-_:.]\d\d|(?<!\d)\d{8}[-_T]\d{6}|\d{9})([-_.]\d+)?\Z")
-FRAME_WORD = re.compile(r"[-_. ]*(frame|img|image)?[-_. /]*\Z", re.IGNORECASE)
+MOST_DIGITS = 18
+# The end of a name that is a date and a time, or seconds with a fraction. Its last number restarts.
+TIME = re.compile(
+    r"(?<!\d)(?P<clock>(\d{4}-?\d\d-?\d\d[-_T ])?\d\d[-_:.]\d\d[-_:.]\d\d|\d{8}[-_T]\d{6})"
+    r"([-_.]\d+)?\D?\Z"
+    r"|(?<!\d)(?P<seconds>\d+\.\d{1,3}|\d{9,}\.\d+|(?<![^/])\d+\.\d+)\D?\Z"
+)
+SECONDS = re.compile(r"([^.]*/)?\d+(\.\d+)?")  # in a table, where whole ones have no fraction
+CAMERA = re.compile(
+    r"((cam|camera|view)[-_ ]?|[-_]v)\Z", re.IGNORECASE
+)  # before a number that is no frame
+FRAME_WORD = re.compile(r"((^|[-_. /]+)(frame|img|image|f|t))?[-_. /]*\Z", re.IGNORECASE)
 
 
 class Videos(NamedTuple):
-    """The videos of a dataset's images."""
+    """The videos of some images."""
 
     names: list[str]
     video: Indices  # of each image
-    frame: Ints  # each image's number in its video, as the files have it
+    frame: Ints  # each image's number in its video
     order: np.ndarray  # the images, by video and then by time
+    are_numbered: bool = True  # the files have those numbers. If not, they are places in the order.
+    are_stated: bool = False  # the files say what video an image is of, other than by its name
+
+    @classmethod
+    def of(cls, videos: Sequence[str], frames: Sequence[int] | Ints) -> "Videos":
+        """Number the videos by name, and order the images, from each one's video and frame."""
+        names = sorted(set(videos), key=natural_key)
+        number_of = {name: number for number, name in enumerate(names)}
+        video, frame = (
+            np.array([number_of[each] for each in videos], np.int32),
+            np.array(frames, np.int64),
+        )
+        return cls(names, video, frame, np.lexsort((frame, video)))
+
+    def keys(self) -> list[tuple[str, int]]:
+        """Give each image's video and frame."""
+        pairs = zip(self.video.tolist(), self.frame.tolist(), strict=True)
+        return [(self.names[video], frame) for video, frame in pairs]
 
     def lengths(self) -> Ints:
         return np.bincount(self.video, minlength=len(self.names)).astype(np.int64)
@@ -40,158 +63,124 @@ class Videos(NamedTuple):
     def take(self, is_kept: Flags) -> "Videos":
         """Keep the flagged images, and the videos that have any."""
         used, video = np.unique(self.video[is_kept], return_inverse=True)
-        order = (is_kept.cumsum() - 1)[self.order[is_kept[self.order]]]
-        names = [self.names[each] for each in used.tolist()]
-        return Videos(names, video.astype(np.int32), self.frame[is_kept], order)
+        return self._replace(
+            names=[self.names[each] for each in used.tolist()],
+            video=video.astype(np.int32),
+            frame=self.frame[is_kept],
+            order=(is_kept.cumsum() - 1)[self.order[is_kept[self.order]]],
+        )
+
+
+def videos_of(side: Annotations) -> Videos:
+    return find_videos(Dataset(side.images, side.classes, side.table, side.table, side.origin))
 
 
 def find_videos(dataset: Dataset) -> Videos:
     """Take the videos and the frame numbers that the labels state, or else those in the names."""
     images = dataset.images
     names = [*map(str, images.ids)] if images.has_repeated_names() else images.display_names()
-    if dataset.object_origin.format != "mot":
-        names = [ROBOFLOW.sub("", image_name(name)[-LONGEST_NAME:]) for name in names]
-    numbered = [LAST_NUMBER.fullmatch(name) for name in names]
-    videos = stated_videos(dataset) or _videos_by_name(names, numbered)
-    known = sorted(set(videos) - {""}, key=natural_key)
-    # A table of labels has no row for an empty frame, and so states no video for it.
-    videos = [each or (known[0] if len(known) == 1 else ONLY_VIDEO) for each in videos]
-    known = sorted(set(videos), key=natural_key)
-    number_of = {name: number for number, name in enumerate(known)}
-    video = np.array([number_of[each] for each in videos], np.int32)
-    for numbers in (_stated_frames(dataset), _counted_frames(videos, numbered)):
-        if numbers is not None:
-            frame = np.array(numbers, np.int64)
-            order = np.lexsort((frame, video))
-            if (np.diff(frame[order]) | np.diff(video[order])).all():
-                return Videos(known, video, frame, order)
-    order = np.array(_order_by_name(dataset, names, video), np.int64)
-    frame = np.empty(len(order), np.int64)
-    frame[order] = np.arange(len(order)) - video[order].searchsorted(video[order]) + 1
-    return Videos(known, video, frame, order)
-
-
-def _videos_by_name(names: list[str], numbered: list[re.Match[str] | None]) -> list[str]:
-    """Give each name's folder. Where one holds series such as a_1 and b_1, give the series."""
-    folders = [*map(folder_of, names)]
-    series = [
-        folder if match is None or TIME.search(name) else FRAME_WORD.sub("", match[1], 1)
-        for name, folder, match in zip(names, folders, numbered, strict=True)
-    ]
-    series_in = defaultdict(list)
-    for folder, own in zip(folders, series, strict=True):
-        series_in[folder].append(own)
-    # Names that share nothing with each other, such as hashes, are no series.
-    is_named = {
-        folder: len(set(own)) <= len(own) / 2 and (len(set(own)) > 1 or not folder)
-        for folder, own in series_in.items()
-    }
-    return [
-        own if is_named[folder] else folder for folder, own in zip(folders, series, strict=True)
-    ]
-
-
-def _stated_frames(dataset: Dataset) -> list[int] | None:
-    records = dataset.images.attributes()
-    if (key := find_attribute(set().union(*records.values()), FRAME_FIELDS)) is None:
-        return None
-    values = [records.get(image, {}).get(key) for image in dataset.images.ids]
-    are_whole = all(
-        isinstance(each, int | float) and each % 1 == 0 and abs(each) < 2**53 for each in values
+    parts = (
+        [name.rpartition("/") for name in names] if dataset.object_origin.format == "mot" else []
     )
-    return values if are_whole else None  # type: ignore[return-value]
+    if parts and all(video and frame.isdecimal() for video, _, frame in parts):
+        return Videos.of([each[0] for each in parts], [int(each[2]) for each in parts])
+    names = [
+        ROBOFLOW.sub("", image_name(name)[-LONGEST_NAME:]).replace(MOT_FRAMES, "/")
+        for name in names
+    ]
+    if any("." in name for name in names) and all(map(SECONDS.fullmatch, names)):
+        names = [name if "." in name.rpartition("/")[2] else f"{name}.0" for name in names]
+    stated = stated_videos(dataset) or _videos_of_boxes(dataset)
+    videos = stated or _videos_by_name(names)
+    # A table of labels has no row for an empty frame, and so states no video for it.
+    blank = known.pop() if len(known := set(videos) - {""}) == 1 else ONLY_VIDEO
+    videos = [each or blank for each in videos]
+    for frames in _possible_frames(dataset, names, videos):
+        if len({*zip(videos, frames, strict=True)}) == len(frames):
+            return Videos.of(videos, frames)._replace(are_stated=bool(stated))
+    found = Videos.of(videos, _places_by_name(names, videos, dataset.object_origin.source))
+    return found._replace(are_numbered=False, are_stated=bool(stated))
 
 
-def _counted_frames(videos: list[str], numbered: list[re.Match[str] | None]) -> list[int] | None:
-    """Give the number that ends each name, if within a video nothing else differs."""
-    matches = [each for each in numbered if each]
-    if len(matches) < len(numbered):
+def _videos_of_boxes(dataset: Dataset) -> list[str] | None:
+    """Give each image's video, where COCO's annotations state it and its images do not."""
+    if dataset.object_origin.format != "coco":
         return None
-    series = {(video, each[1], each[3]) for video, each in zip(videos, matches, strict=True)}
-    return [int(each[2]) for each in matches] if len(series) == len(set(videos)) else None
+    attributes, objects = dataset.object_origin.attributes(), dataset.objects
+    if (key := find_attribute(attributes, FIELDS)) is None:
+        return None
+    videos = [""] * len(dataset.images.ids)
+    for image, position in zip(objects.image.tolist(), objects.positions().tolist(), strict=True):
+        videos[image] = videos[image] if (own := attributes[key][position]) is None else str(own)
+    for image in range(1, len(videos)):  # a frame without boxes is of the video before it
+        videos[image] = videos[image] or videos[image - 1]
+    return [each or next(filter(None, videos), "") for each in videos]
 
 
-def _order_by_name(dataset: Dataset, names: list[str], video: Indices) -> list[int]:
-    """Order each video's frames by their names, if these differ in their numbers alone."""
-    first_of: dict[int, str] = {}
-    for own, name in zip(video.tolist(), names, strict=True):
-        if DIGITS.sub("#", first := first_of.setdefault(own, name)) != DIGITS.sub("#", name):
-            raise InputError(
-                f"{dataset.object_origin.source}: cannot tell the order of the frames from names "
-                f"such as {first!r:.60} and {name!r:.60}. Number them, as in clip/000001.jpg, or "
-                "give each image a video_id and a frame_id."
-            )
-    return sorted(range(len(names)), key=lambda at: (video[at], natural_key(names[at])))
-
-
-# ---- Frames in memory ----------------------------------------------------------------------------
-
-
-def as_images(source: Any, truth: Annotations | None) -> Any:
-    """Turn a list of frames, or a dict of such lists by video, into a dict of frames by image.
-
-    The frames count from 1, or take the ids of the ground truth's. Any other source stays as it is.
-    """
-    if isinstance(source, str | os.PathLike) or not (lists := _lists_of_frames(source)):
-        return source
-    known: dict[str, dict[int, Id]] = defaultdict(dict)
-    if truth is not None:
-        videos = find_videos(
-            Dataset(truth.images, truth.classes, truth.table, truth.table, truth.origin)
-        )
-        for image in videos.order.tolist():
-            known[videos.names[videos.video[image]]][int(videos.frame[image])] = truth.images.ids[
-                image
+def _series(names: list[str]) -> Iterator[tuple[list[str], list[int]]]:
+    """Give the names without a number, and that number, for each that might count the frames."""
+    parts = [DIGITS.split(name) for name in names]  # with the numbers at the odd places
+    for place in range(-2, -2 * min(min(map(len, parts), default=0) // 2, MOST_NUMBERS) - 1, -2):
+        if not any(len(each[place]) > MOST_DIGITS for each in parts) and not CAMERA.search(
+            parts[0][place - 1]
+        ):
+            series = [
+                FRAME_WORD.sub("", "".join(each[:place]), 1) + "".join(each[place + 1 :])
+                for each in parts
             ]
-        if not isinstance(source, Mapping) and len(known) > 1:
-            raise InputError(
-                f"{truth.origin.source} has {len(known):,} videos, so give the tracks as a dict "
-                f"with a list of frames for each: {first_few(known)}."
+            yield series, [int(each[place]) for each in parts]
+
+
+def _videos_by_name(names: list[str]) -> list[str]:
+    """Give each name's folder. Where one holds series such as a_1 and b_1, give the series."""
+    places_in, videos = defaultdict(list), [*map(folder_of, names)]
+    for place, folder in enumerate(videos):
+        places_in[folder].append(place)
+    for folder, places in places_in.items():
+        own = [names[place] for place in places]
+        options = (series for series, _ in _series(own))
+        if all(map(TIME.search, own)):
+            options = (
+                each for each in [[FRAME_WORD.sub("", TIME.sub("", name), 1) for name in own]]
             )
-        lists = (
-            dict(zip(known, lists.values(), strict=True))
-            if len(known) == len(lists) == 1
-            else lists
-        )
-    images = {}
-    for video, frames in lists.items():
-        own = known[video]
-        numbers: Iterable[int] = own if len(own) == len(frames) else itertools.count(min([1, *own]))
-        if truth and own and len(own) != len(frames) and truth.images.listed is not None:
+        # Names that share nothing with each other, such as hashes, are no series.
+        series = next((each for each in options if len(set(each)) <= len(each) / 2), None)
+        if series and (len(set(series)) > 1 or not folder):
+            for place, name in zip(places, series, strict=True):
+                videos[place] = name
+    return videos
+
+
+def _possible_frames(dataset: Dataset, names: list[str], videos: list[str]) -> Iterator[list[int]]:
+    """Give the stated frame numbers, and then any number in which alone a video's names differ."""
+    records = dataset.images.attributes()
+    if (key := find_attribute(set().union(*records.values()), FRAME_FIELDS)) is not None:
+        values = [records.get(image, {}).get(key) for image in dataset.images.ids]
+        whole = [int(each) for each in values if isinstance(each, int | float) and each % 1 == 0]
+        if len(whole) == len(values) and max(map(abs, whole)) < 10**MOST_DIGITS:
+            yield whole
+    for series, numbers in () if any(map(TIME.search, names)) else _series(names):
+        if len({*zip(videos, series, strict=True)}) == len(set(videos)):
+            yield numbers
+
+
+def _places_by_name(names: list[str], videos: list[str], source: str) -> list[int]:
+    """Give each frame's place in its video, if the names there differ in their numbers alone."""
+    keys: dict[str, list[tuple[object, int]]] = defaultdict(list)
+    first_of: dict[str, tuple[str, str]] = {}
+    for place, (video, name) in enumerate(zip(videos, names, strict=True)):
+        seconds = (time := TIME.search(name)) and time["seconds"]
+        pattern = DIGITS.sub("#", name.replace(seconds, "0") if seconds else name)
+        if (first := first_of.setdefault(video, (pattern, name)))[0] != pattern:
             raise InputError(
-                f"the tracks have {len(frames):,} frames of {video}, and {truth.origin.source} has "
-                f"{len(own):,}. Give each frame an entry, empty if need be."
+                f"{source}: cannot tell the order of the frames from names such as "
+                f"{first[1]!r:.60} and {name!r:.60}. Number them, as in clip/000001.jpg, or give "
+                "each image a video_id and a frame_id."
             )
-        for number, frame in zip(numbers, frames, strict=False):
-            images[own.get(number, f"{video}/{number}")] = _with_classes(frame)
-    return images
-
-
-def _lists_of_frames(source: Any) -> dict[str, Any]:
-    """Give each video's frames, unless they are none, or say themselves which image they are."""
-
-    def are_frames(own: Any) -> bool:
-        is_arrays = (
-            isinstance(own[0], Mapping)
-            and not SHAPE_KEYS.isdisjoint(own[0])
-            and "image_id" not in own[0]
-        )
-        return is_arrays or is_result_object(own[0])
-
-    by_video = source if isinstance(source, Mapping) else {ONLY_VIDEO: source}
-    lists = {str(video): items_of(frames) for video, frames in by_video.items()}
-    if not all(isinstance(each, list | tuple) for each in lists.values()):
-        return {}
-    if not any(each and are_frames(each) for each in lists.values()):
-        return {}
-    if isinstance(source, Mapping):  # in `{name: model(name)}`, each image has a list of its own
-        return lists if max(map(len, lists.values())) > 1 else {}
-    return {} if file_names(lists[ONLY_VIDEO]) else lists
-
-
-def _with_classes(frame: Any) -> Any:
-    """Give a dict of arrays one class, if it states none, as many trackers' do not."""
-    if not isinstance(frame, Mapping) or "labels" in frame:
-        return frame
-    shapes = next((frame[key] for key in sorted(SHAPE_KEYS) if key in frame), ())
-    return {**frame, "labels": [NO_CLASS] * len(shapes)}
+        whole, _, fraction = name.rpartition(".") if seconds else (name, "", "")
+        keys[video].append(((natural_key(whole), fraction), place))  # so that 0.25 is before 0.5
+    places = [0] * len(names)
+    for own in keys.values():
+        for number, (_, place) in enumerate(sorted(own), 1):
+            places[place] = number
+    return places

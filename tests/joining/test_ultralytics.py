@@ -175,3 +175,19 @@ def test_its_presets_drop_duplicate_labels(tmp_path):
     for protocol, is_same in (("ultralytics-8.4.176", True), ("coco", False)):
         clean, other = (detmap.evaluate(each, dt, protocol=protocol).map for each in (gt, doubled))
         assert (clean == other) == is_same
+
+
+@pytest.mark.parametrize(
+    ("known", "wanted", "as_numbers"),
+    [
+        ("{}/000007", "{}/7", True),
+        ("{}/000007", "{}_7", True),
+        ("{}/img1/00000007.jpg", "{}/000007", True),
+        ("{}/img1/000007.jpg", "{}_img1_000007.jpg", False),
+    ],
+)
+def test_a_videos_frames_pair_across_formats(known, wanted, as_numbers):
+    from detmap.joining.file_names import pair_names
+
+    names = [known.format(video) for video in "ab"], [wanted.format(video) for video in "ba"]
+    assert pair_names(*names, ("gt", "dt"), as_numbers).positions.tolist() == [1, 0]

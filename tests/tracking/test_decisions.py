@@ -38,6 +38,21 @@ def test_limits_set_the_exit_status(flag, limit, status, cli):
     assert run.err.startswith("failed: ") == (status == 1)
 
 
+def test_no_limit_is_met_without_objects(cli):
+    run = cli("track", GT, A, "--ignore", "height>1", "--fail-over", "IDSW=1")
+    assert (run.status, "[no-objects]" in run.err, "IDSW is undefined" in run.err) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_the_command_takes_another_overlap(cli):
+    expected = detmap.track(GT, A, iou=0.8).summary
+    assert cli("track", GT, A, "--iou", "0.8", "--json").json["summary"] == expected
+    assert expected["MOTA"] < detmap.track(GT, A).summary["MOTA"]
+
+
 def test_the_interval_is_the_jackknifes_over_videos(tmp_path):
     from scipy import stats
 
@@ -48,7 +63,7 @@ def test_the_interval_is_the_jackknifes_over_videos(tmp_path):
         moves.append(detmap.track(GT, A, B, seqmap=seqmap).difference.value)
     value, low, high = comparison.difference
     sizes = np.array([row["GT_Dets"] for row in comparison.a.per_video.values()])
-    freedom = math.sqrt(6 * sizes.sum() ** 2 / (sizes**2).sum()) - 1
+    freedom = sizes.sum() ** 2 / (sizes**2).sum() - 1
     margin = stats.t.ppf(0.975, freedom) * math.sqrt(5 * np.var(moves) + (value / 6) ** 2)
     assert value == comparison.b.hota - comparison.a.hota
     assert (low, high) == pytest.approx((value - margin, value + margin), abs=1e-4)

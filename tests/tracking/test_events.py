@@ -93,7 +93,8 @@ def test_crops_show_the_frame_before_beside_the_frame_after(digits, folders, tmp
             Image.new("RGB", (300, 90), (20 * frame, 0, blue)).save(
                 gt / video / f"img1/{frame:0{digits}}.png"
             )
-    run = cli("track", gt, tracks, "--crops", tmp_path / "crops")
+    # The tracks are one pixel ahead, which is just how far the objects move in a frame.
+    run = cli("track", gt, tracks, "--crops", tmp_path / "crops", "--allow=frames-look-shifted")
     assert (run.status, run.err) == (0, "")
     paths = sorted((tmp_path / "crops").iterdir())
     assert [path.name.split("-")[1] for path in paths] == [

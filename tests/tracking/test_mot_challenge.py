@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import detmap
+from benchmarks.crowds import write_tracks
 from tests.support.format_writers import write
 from tests.support.tracking import slow_score, walking, write_videos
 
@@ -116,6 +117,16 @@ def test_tracks_as_they_are_saved(change, folders, tiny_tasks):
     assert identified(*folders) == IDTP
 
 
+@pytest.mark.parametrize("name", ["tracks.csv", f"{FIRST}.txt"])
+def test_the_same_numbers_under_a_header_are_a_table(name, folders, tmp_path):
+    path = tmp_path / name
+    np.savetxt(path, VIDEOS[FIRST][1], "%g", ",", header="frame,id,x,y,w,h,score", comments="")
+    assert identified(folders[0] / FIRST, path) == {FIRST: IDTP[FIRST]}
+    header = "frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n"
+    write(path, header + (folders[1] / f"{FIRST}.txt").read_text())
+    assert identified(folders[0] / FIRST, path) == {FIRST: IDTP[FIRST]}
+
+
 def labelled(label, flag=0):
     """A person, and beside them something of another class. The tracker follows both."""
     labels = np.array([[1, 1, 10, 10, 20, 40, 1, 1, 1], [1, 2, 90, 10, 20, 40, flag, label, 1]])
@@ -181,6 +192,24 @@ def test_tracks_of_other_classes_are_refused_with_remedies_that_work(tmp_path):
     for options, false in (({"only_classes": "pedestrian"}, 0), ({"class_agnostic": True}, 1)):
         summary = detmap.track(gt, tracks, **options, strict=True).summary
         assert (summary["CLR_TP"], summary["CLR_FP"]) == (1, false)
+
+
+@pytest.mark.parametrize("options", [{"names": "coco80"}, {"dt_names": "coco80"}])
+def test_a_models_person_is_the_benchmarks_pedestrian(options, tmp_path):
+    gt, _ = write_videos(tmp_path, {"square": labelled(3)})
+    frames = [
+        {"boxes": [[10, 10, 30, 50], [90, 10, 110, 50]], "labels": [0, 2], "track_id": [1, 2]}
+    ]
+    result = detmap.track(gt, frames, only_classes="person", **options, strict=True)
+    assert (result.protocol.name, result.hota) == ("mot17", 1)
+
+
+def test_tracks_from_frame_0_take_an_offset(folders, cli):
+    for name, (_, rows) in VIDEOS.items():
+        write_tracks(folders[1], name, rows - np.eye(1, 7))
+    assert "--frame-offset 1" in cli("track", *folders).err
+    run = cli("track", *folders, "--frame-offset", "1", "--strict", "--json")
+    assert run.json["summary"]["IDTP"] == sum(IDTP.values())
 
 
 def test_frames_in_memory_get_the_benchmarks_rules(folders):

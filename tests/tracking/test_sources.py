@@ -83,7 +83,7 @@ def coco(boxes, key="track_id", with_frames=True):
         | scored(box)
         for box in boxes
     ]
-    if boxes is not OBJECTS:
+    if boxes[0] not in OBJECTS:
         return records
     images = [
         {"id": number, "video_id": VIDEOS.index(video) + 1}
@@ -265,7 +265,9 @@ def test_a_stated_field_names_any_column(tmp_path):
     assert_right(detmap.track(gt, dt, dt_fields="track=who"))
 
 
-@pytest.mark.parametrize("name", ["{}/{}", "{}/frame_{:06d}", "{}-{:04d}_jpg.rf.0123456789abcdef"])
+@pytest.mark.parametrize(
+    "name", ["{}/{}", "{}/frame_{:06d}", "{}-{:04d}_jpg.rf.0123456789abcdef", "{}/img1/{:06d}"]
+)
 @pytest.mark.parametrize("id_first", [False, True])
 def test_yolo_under_other_names(name, id_first, tmp_path):
     result = detmap.track(
@@ -280,6 +282,9 @@ def test_yolo_under_other_names(name, id_first, tmp_path):
     [
         lambda frame: f"cam_2024-05-01_12-{(frame + 50) // 60:02d}-{(frame + 50) % 60:02d}",
         lambda frame: f"{1700000000 + frame // 4}.{frame % 4 * 250:03d}",
+        lambda frame: f"north/{frame / 8:g}" + ".0" * (frame % 8 == 0),
+        lambda frame: f"north_t{frame / 10:.2f}",
+        lambda frame: f"north/2024-01-01T10-00-{frame // 10:02d}.{frame % 10}00Z",
         lambda frame: f"20240501_1200{frame // 5:02d}_{frame % 5}",
     ],
 )
@@ -290,6 +295,14 @@ def test_times_in_names_are_one_video(name, tmp_path):
         for side, boxes in (("gt", OBJECTS), ("dt", TRACKS))
     )
     assert_right(detmap.track(gt, dt), ["cam2"])
+
+
+def test_a_table_may_have_seconds_for_frames(tmp_path):
+    gt, dt = (
+        table(tmp_path / side, [box._replace(frame=box.frame / 6) for box in boxes])
+        for side, boxes in (("gt", OBJECTS), ("dt", TRACKS))
+    )
+    assert_right(detmap.track(gt, dt))
 
 
 def test_names_without_an_order_are_refused(tmp_path):
@@ -362,6 +375,7 @@ def cvat(place, boxes):
         for at, ((label, _), own) in enumerate(tracks.items())
     )
     task = "<name>cam2</name><mode>interpolation</mode>"
+    task += f"<original_size><width>{SIDE}</width><height>{SIDE}</height></original_size>"
     task += f"<start_frame>0</start_frame><stop_frame>{FRAMES - 1}</stop_frame>"
     return write(
         place.with_suffix(".xml"),
@@ -373,6 +387,152 @@ def test_cvat_for_video(tmp_path):
     gt = cvat(tmp_path / "gt", OBJECTS)
     assert_right(detmap.track(gt, cvat(tmp_path / "dt", TRACKS)), ["cam2"])
     assert_right(detmap.track(gt, by_video(arrays, TRACKS)["cam2"], dt_names=CLASSES), ["cam2"])
+
+
+@pytest.mark.parametrize("name", ["{}_f{}_cam3", "{1:06d}_{0}"])
+def test_a_camera_after_the_frames_number_is_part_of_the_video(name, tmp_path):
+    gt, dt = (yolo(tmp_path / side, boxes, name) for side, boxes in (("g", OBJECTS), ("d", TRACKS)))
+    assert_right(detmap.track(gt, dt))
+
+
+def test_stated_keys_leave_the_rest_of_a_coco_file_as_it_is():
+    gt, dt = coco(OBJECTS, "who"), coco(TRACKS, "who")
+    for image in gt["images"]:
+        image["take"] = image.pop("video_id")
+    result = detmap.track(gt, dt, gt_fields="track=who,video=take", dt_fields={"track": "who"})
+    assert_right(result)
+    assert [*result.per_class] == [*CLASSES]
+    with pytest.raises(detmap.InputError, match="has no 'whom' for gt_fields"):
+        detmap.track(gt, dt, gt_fields="track=whom")
+
+
+def test_cocos_video_may_stand_on_its_annotations():
+    gt = coco(OBJECTS)
+    video_of = {image["id"]: image.pop("video_id") for image in gt["images"]}
+    for record in gt["annotations"]:
+        record["video_id"] = video_of[record["image_id"]]
+    assert_right(detmap.track(gt, coco(TRACKS)))
+
+
+@pytest.mark.parametrize("scores", [[0.9], []])
+def test_yolo_poses_with_or_without_scores(scores, tmp_path):
+    def lines(mark, ends):
+        points = (
+            np.column_stack([np.linspace(0.3, 0.6, 17)] * 2 + [np.full(17, mark)]).ravel().tolist()
+        )
+        return {
+            f"a_{n}.txt": " ".join(map(str, [0, 0.45, 0.45, 0.3, 0.3, *points, *ends(n)]))
+            for n in range(1, 5)
+        }
+
+    gt = write_all(tmp_path / "gt", lines(2, lambda _: [3]))
+    dt = write_all(tmp_path / "dt", lines(0.75, lambda frame: [*scores, 1 + frame // 3]))
+    for iou_type in ("bbox", "keypoints"):
+        sizes = {f"a_{n}": (SIDE, SIDE) for n in range(1, 5)}
+        summary = detmap.track(gt, dt, iou_type=iou_type, image_sizes=sizes).summary
+        assert (summary["CLR_TP"], summary["IDSW"]) == (4, 1)
+
+
+def test_frames_without_classes_or_boxes():
+    gt = [{"boxes": [[x, 0, x + 5, 9]], "track_id": [1]} for x in range(0, 60, 10)]
+    bare = [
+        SimpleNamespace(
+            xyxy=np.array(f["boxes"]), class_id=None, confidence=None, tracker_id=[4], data={}
+        )
+        for f in gt
+    ]
+    for tracks in ([{}, *gt[1:]], [{}, *bare[1:]]):
+        summary = detmap.track(gt, tracks).summary
+        assert (summary["IDTP"], summary["CLR_FP"]) == (5, 0)
+
+
+def test_data_frames_and_bare_arrays(tmp_path):
+    import pandas as pd
+    import polars as pl
+
+    gt, dt = table(tmp_path / "gt", OBJECTS), table(tmp_path / "dt", TRACKS)
+    assert_right(detmap.track(pd.read_csv(gt), pl.scan_csv(dt)))
+    for tracks in (np.ones((5, 10)), [np.ones((2, 5))] * 3, {"cam2": pd.read_csv(dt)}):
+        with pytest.raises(detmap.InputError, match="give each frame as a dict of arrays"):
+            detmap.track(gt, tracks)
+
+
+# ---- Frames --------------------------------------------------------------------------------------
+
+
+def moved(boxes, by):
+    return [box._replace(frame=box.frame + by) for box in boxes]
+
+
+@pytest.mark.parametrize("writer", [table, mot])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_frames_a_step_apart_get_a_warning_with_the_offset_that_mends_them(writer, shift, tmp_path):
+    gt, dt = writer(tmp_path / "gt", OBJECTS), writer(tmp_path / "dt", moved(TRACKS, shift))
+    with pytest.warns(detmap.DetmapWarning, match=f"frames-look-shifted.*frame_offset={-shift}"):
+        detmap.track(
+            writer(tmp_path / "g", moved(OBJECTS, 5)),
+            writer(tmp_path / "d", moved(TRACKS, 5 + shift)),
+        )
+    assert_right(detmap.track(gt, dt, frame_offset=-shift))
+
+
+@pytest.mark.parametrize("writer", [mot, yolo, table])
+def test_cvats_frames_from_0_meet_a_trackers_from_1(writer, tmp_path):
+    gt, dt = (
+        cvat(tmp_path / "gt", OBJECTS),
+        writer(tmp_path / "dt", [b for b in TRACKS if b.video == "cam2"]),
+    )
+    options = {"dt_names": dict(enumerate(CLASSES, writer is mot))} if writer is not table else {}
+    with pytest.raises(
+        detmap.InputError, match=r"frame 24 is past the end of cam2.*frame_offset=-1"
+    ):
+        detmap.track(gt, dt, **options)
+    assert_right(detmap.track(gt, dt, frame_offset=-1, **options), ["cam2"])
+
+
+@pytest.mark.parametrize("writer", [table, mot, yolo])
+def test_labels_on_every_third_frame(writer, tmp_path):
+    objects, tracks = ([box for box in boxes if box.frame % 3 == 0] for boxes in (OBJECTS, TRACKS))
+    gt, dt = writer(tmp_path / "gt", objects), writer(tmp_path / "dt", TRACKS)
+    with pytest.warns(detmap.DetmapWarning, match="labels are on one frame in 3.*labelled_frames"):
+        detmap.track(gt, dt)
+    expected = figures(detmap.track(gt, writer(tmp_path / "few", tracks), strict=True))
+    assert figures(detmap.track(gt, dt, labelled_frames=True, strict=True)) == expected
+    with pytest.warns(detmap.DetmapWarning, match="tracks are on one frame in 3"):
+        detmap.track(writer(tmp_path / "all", OBJECTS), writer(tmp_path / "few", tracks))
+
+
+@pytest.mark.parametrize(("starts", "offset"), [((1, 0), 1), ((0, 1), -1)])
+def test_frames_from_0_are_noticed_where_nothing_moves(starts, offset, tmp_path):
+    gt, dt = (
+        table(tmp_path / side, [OBJECTS[0]._replace(frame=start + n) for n in range(10)])
+        for side, start in zip(("gt", "dt"), starts, strict=True)
+    )
+    with pytest.warns(detmap.DetmapWarning, match=f"frames-look-shifted.*frame_offset={offset}"):
+        detmap.track(gt, dt)
+    assert detmap.track(gt, dt, frame_offset=offset, strict=True).hota == 1
+
+
+def test_a_frame_without_labels_keeps_its_place(tmp_path):
+    objects = [box for box in OBJECTS if box.frame != 12]
+    named = lambda own: arrays(own) | {"labels": [CLASSES[box.label] for box in own]}  # noqa: E731
+    expected = figures(detmap.track(coco(objects), coco(TRACKS)))
+    for tracks in (table(tmp_path / "dt", TRACKS), by_video(named, TRACKS)):
+        assert figures(detmap.track(table(tmp_path / "gt", objects), tracks)) == expected
+
+
+def test_tracks_of_other_videos(tmp_path):
+    gt = table(tmp_path / "gt", [box for box in OBJECTS if box.video == "cam2"])
+    with pytest.warns(detmap.DetmapWarning, match="left out 1 video without labels: 'cam10'"):
+        found = detmap.track(gt, table(tmp_path / "dt", TRACKS))
+    assert found.summary["Dets"] == sum(box.video == "cam2" for box in TRACKS)
+    other = table(
+        tmp_path / "other", [box._replace(video="yard") for box in TRACKS if box.video == "cam2"]
+    )
+    with pytest.warns(detmap.DetmapWarning, match="video-names-differ"):
+        detmap.track(gt, other)
+    with pytest.raises(detmap.InputError, match="no video in common"):
+        detmap.track(table(tmp_path / "both", OBJECTS), other)
 
 
 # ---- Options -------------------------------------------------------------------------------------
@@ -411,8 +571,16 @@ def test_a_class_map_drops_and_merges(tmp_path):
         for at, boxes in enumerate(apart)
     ]
     assert merged.summary == detmap.track(*one).summary
-    with pytest.raises(detmap.InputError, match="comes twice in frame"):
-        detmap.track(gt, dt, class_agnostic=True)
+    # In these files each class counts its own ids, which the merge must keep apart.
+    assert detmap.track(gt, dt, class_agnostic=True).summary == pytest.approx(merged.summary)
+
+
+def test_a_track_that_changes_its_class_stays_one_under_a_merge():
+    gt = [{"boxes": [[0, 0, 9, 9]], "labels": ["car"], "track_id": [1]}] * 6
+    tracks = [
+        frame | {"labels": [name]} for frame, name in zip(gt, ["car", "van"] * 3, strict=True)
+    ]
+    assert detmap.track(gt, tracks, class_map={"van": "car"}).hota == 1
 
 
 def test_an_ignored_object_pardons_its_box():

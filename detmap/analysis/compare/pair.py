@@ -135,12 +135,20 @@ class Deployed(NamedTuple):
         return self.threshold if math.isnan(own) else own
 
 
-def left_out_interval(difference: float, without: Floats, sizes: Floats, level: float) -> Interval:
-    """Make a difference's interval from its value without each unit, and the units' objects."""
+def left_out_interval(
+    difference: float, without: Floats, sizes: Floats, level: float, goes_by_size: bool = False
+) -> Interval:
+    """Make a difference's interval from its value without each unit, and the units' objects.
+
+    With `goes_by_size`, a large unit is taken to be no surer than a small one, only weightier.
+    """
     if (labelled := int(np.count_nonzero(sizes))) < MIN_UNITS:
         return Interval.around(difference, math.nan)
     sizes = sizes.astype(float)
-    freedom = unit_freedom(np.array(labelled), sizes.sum(), np.sum(sizes**2))
+    total, squares = sizes.sum(), np.sum(sizes**2)
+    freedom = unit_freedom(
+        total**2 / squares if goes_by_size else np.array(labelled), total, squares
+    )
     variance = (len(without) - 1) * np.nan_to_num(without - difference).var()
     # As for AP, allow for one more unit in which the models do not differ.
     error = math.sqrt(variance + (difference / labelled) ** 2)

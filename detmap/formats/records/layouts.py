@@ -154,6 +154,7 @@ def _bdd100k(frame: Record, side: Side) -> Record:
     Its look-alike classes are crowds of the class that they resemble, as in its own scoring.
     """
     labels = frame["frames"][0]["objects"] if "frames" in frame else frame.get("labels") or []
+    video_name = frame.get("videoName") or frame.get("video_name")
     is_official = "timestamp" in frame or "videoName" in frame  # elsewhere a trailer is a class
     look_alikes = BDD_LOOK_ALIKES | ({"trailer": "truck"} if is_official else {})
 
@@ -166,10 +167,10 @@ def _bdd100k(frame: Record, side: Side) -> Record:
             "crowd": is_crowd or facts.get("ignored"),
             "skipped": None if label.get("box2d") else str(name),
             # In still images, the labels' ids only count the boxes.
-            "track": label.get("id") if side == "dt" or frame.get("videoName") else None,
+            "track": label.get("id") if side == "dt" or video_name else None,
         }
 
-    video = {"video": frame["videoName"]} if frame.get("videoName") else {}
+    video = {"video": video_name} if video_name else {}
     if video and (index := frame.get("frameIndex", frame.get("index"))) is not None:
         video["frame_index"] = index
     attributes = (frame.get("attributes") or {}) | video

@@ -274,7 +274,8 @@ def open_sheet(
     if hasattr(source, "column_names") and hasattr(source, "schema"):
         return name, ArrowSheet(source, name)
     if is_data_frame(source):
-        return name, FrameSheet(source, name)
+        is_lazy = type(source).__name__ == "LazyFrame"
+        return name, FrameSheet(source.collect() if is_lazy else source, name)
     path = as_path(source, "a table that is not a data frame")
     if is_folder(path) or _is_parquet(path):
         if not (paths := label_files(path, PARQUET_SUFFIXES).paths):

@@ -250,8 +250,9 @@ def _interpret_tracked(
         numbers, ids = numbers._replace(counts=counts - has_id), np.where(has_id, last, np.nan)
     if request.side == "gt" or _have_scores(numbers.counts, request):
         return interpret(numbers, request), ids
-    options = request.options._replace(gt_boxes=request.options.dt_boxes)
-    parsed = interpret(numbers, request._replace(side="gt", options=options))
+    # The field after the shape stands in for the score.
+    request = request._replace(options=request.options._replace(score_position="last"))
+    parsed = interpret(numbers._replace(counts=numbers.counts + 1), request)
     return parsed._replace(scores=np.full(len(ids), np.nan)), ids
 
 
