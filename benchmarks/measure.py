@@ -140,7 +140,9 @@ class _Runner:
         return seconds
 
     def _keep_figures(self, figures: Any) -> None:
-        values = list(figures.values()) if isinstance(figures, dict) else figures
+        values = figures
+        if isinstance(figures, dict):
+            values = [figures[name] for name in self.workload.figures or figures]
         self.row.figures.append(np.nan_to_num(np.array(values, float).ravel(), nan=UNDEFINED))
 
 

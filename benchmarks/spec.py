@@ -70,4 +70,5 @@ class Workload:
     load: Callable[[Path], tuple[Any, ...]] = coco_paths  # untimed, in each tool's process
     options: Mapping[str, Any] = field(default_factory=dict)  # keywords for every tool
     tolerance: float = 1e-12  # the largest difference in a figure that counts as agreement
+    figures: Sequence[str] = ()  # those to compare, where a tool gives more by name
     on_request: Collection[str] = ()  # tools that take minutes here, so run only when named

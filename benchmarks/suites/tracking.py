@@ -37,8 +37,7 @@ def load(folder: Path) -> tuple[str, str]:
 def with_detmap(gt: str, tracks: str, *, threads: int) -> Any:
     import detmap
 
-    summary = detmap.track(gt, tracks, threads=threads).summary
-    return [summary[name] for name in FIGURES]
+    return detmap.track(gt, tracks, threads=threads).summary
 
 
 def detmap_command(tool: Tool, gt: str, tracks: str, *, threads: int) -> list[str]:
@@ -111,8 +110,9 @@ WORKLOADS = [
             Tool("trackeval", with_trackeval, command=minimal_script, once=True),
         ],
         2_400_000,
-        [Target("process", faster=12), Target("peak", at_most=1 / 3)],
+        [Target("process", faster=12), Target("peak", at_most=0.333)],
         load=load,
         tolerance=1e-9,
+        figures=FIGURES,
     )
 ]
