@@ -130,12 +130,16 @@ SUBJECTS = {
     },
     "The files belong to another protocol": {
         "looks-like-lvis": "The labels list the classes that each image was checked for.",
+        "looks-like-lvis-fixed": "Most classes have the same large number of detections.",
+        "looks-like-crowdpose": "The images have a `crowdIndex`, or the poses CrowdPose's points.",
         "looks-like-wholebody": "The poses have feet, faces and hands, which were not scored.",
         "assumed-mot17": "MOT's labels have class 6, and their path names no release.",
         "looks-like-kitti": "They have objects for which KITTI has its own rules.",
         "looks-like-nuscenes": "The same for nuScenes.",
         "looks-like-crowdhuman": "The same for CrowdHuman.",
         "looks-like-visdrone": "The same for VisDrone.",
+        "looks-like-widerface": "The same for WIDER FACE.",
+        "looks-like-citypersons": "The same for CityPersons.",
     },
     "A benchmark's rules will lower or skew the figure": {
         "too-few-objects": "With so few objects, even a perfect detector falls short.",
@@ -145,7 +149,10 @@ SUBJECTS = {
         "scenes-partly-covered": "The results leave out some samples of a scene.",
         "detections-out-of-range": "Every detection is too far from the vehicle to count.",
         "scores-not-positive": "nuScenes takes a score of 0 for a recall that was not reached.",
-        "unsorted-detections": "VisDrone's caps take the first lines, which are not the best.",
+        "unsorted-detections": "The benchmark's tool takes lines as they come, and not by score.",
+        "classes-under-cap": "Some classes have fewer detections than fixed AP expects.",
+        "unread-results": "WIDER FACE's tool finds no detections in a missing or malformed file.",
+        "miss-rate-too-low": "A false positive ranks first, among too few images for CityPersons.",
         "image-sizes-unknown": "Boxes or regions could not be cut at an image's border.",
     },
     "An option names nothing in the data": {

@@ -26,6 +26,7 @@ ProtocolName: TypeAlias = Literal[
     "voc07",
     "voc12",
     "lvis",
+    "lvis-fixed",
     "openimages",
     "dota",
     "ultralytics-8.0",
@@ -37,6 +38,11 @@ ProtocolName: TypeAlias = Literal[
     "crowdhuman",
     "crowdhuman-head",
     "visdrone",
+    "widerface",
+    "widerface-python",
+    "citypersons",
+    "crowdpose",
+    "wholebody",
 ]
 
 TrackingProtocol: TypeAlias = Literal["mot15", "mot17", "mot20", "plain"]

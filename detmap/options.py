@@ -91,6 +91,8 @@ Side = Literal["gt", "dt"]
 _DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"protocol": COCO}
 _DEFAULTS["is_protocol_given"] = False  # if not, a saved result keeps its own
 _DEFAULTS["is_tracking"] = False  # then detections need no scores, and their attributes are read
+_DEFAULTS["text_keys"] = ()  # further keys of COCO records, which arrive in `Table.shapes` as JSON
+_DEFAULTS["number_keys"] = ()  # and as numbers
 _named_tuple: Any = collections.namedtuple  # mypy cannot follow fields that are computed
 _Fields: Any = _named_tuple("_Fields", _DEFAULTS, defaults=_DEFAULTS.values())
 

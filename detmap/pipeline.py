@@ -26,9 +26,8 @@ from detmap.data import (
     Origin,
     Table,
 )
-from detmap.data.columns import Ragged, group_by
+from detmap.data.columns import Ragged, among_best, group_by
 from detmap.formats import READERS, by_suffix_and_mark, head_of
-from detmap.geometry import geometry
 from detmap.joining import join
 from detmap.keywords import (
     OPTIONS,
@@ -60,8 +59,9 @@ if TYPE_CHECKING:
 def resolve_options(keywords: Mapping[str, Any]) -> Options:
     """Check a caller's keywords, and refuse those that have no meaning under the protocol."""
     options = Options.of(keywords)
-    challenge_of(options.protocol).require_options(options)
-    return options
+    challenge = challenge_of(options.protocol)
+    challenge.require_options(options)
+    return challenge.with_defaults(options)
 
 
 # ---- Read and join -------------------------------------------------------------------------------
@@ -266,7 +266,7 @@ def prepare(joined: Dataset, options: Options) -> Dataset:
         object_origin=_by_row(joined.object_origin, joined.objects),
         detection_origin=_by_row(joined.detection_origin, joined.detections),
     )
-    dataset = geometry(options.protocol.iou_type).prepare(by_row, options)
+    dataset = challenge_of(options.protocol).prepare(by_row, options)
     return replace(
         dataset,
         objects=_with_missing_areas(dataset.objects),
@@ -387,10 +387,21 @@ def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
     return merge_classes(dataset) if options.class_agnostic else dataset
 
 
+def _as_submitted(dataset: Dataset, protocol: Protocol) -> Dataset:
+    """Apply the rules that take the detections as a whole, before anything is left out."""
+    detections = dataset.detections
+    if protocol.sizes_from_masks and "pixels" in detections.shapes:
+        detections = replace(detections, area=np.asarray(detections.shapes["pixels"], float))
+    if protocol.max_per_class:
+        detections = _best_per_group(detections, detections.label, protocol.max_per_class)
+    return dataset if detections is dataset.detections else replace(dataset, detections=detections)
+
+
 def select(
     dataset: Dataset, protocol: Protocol, images: Flags | None = None, classes: Flags | None = None
 ) -> Dataset:
     """Keep the flagged images and classes. None keeps them all."""
+    dataset = _as_submitted(dataset, protocol)
     if protocol.drop_duplicates:
         from detmap.engine.edits import without_duplicate_objects
 
@@ -405,7 +416,8 @@ def select(
         return dataset
     if protocol.max_per_image and not classes.all():
         # The classes that go have still used up their places under the cap.
-        dataset = replace(dataset, detections=_best_per_image(dataset, protocol.max_per_image))
+        best = _best_per_group(dataset.detections, dataset.detections.image, protocol.max_per_image)
+        dataset = replace(dataset, detections=best)
     chosen_from = dataset.images.chosen_from or dataset.images.ids
     return dataset.renumber(
         _new_numbers(images),
@@ -419,11 +431,11 @@ def _new_numbers(kept: Flags) -> Indices:
     return np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
 
 
-def _best_per_image(dataset: Dataset, cap: int) -> Table:
-    order = np.lexsort((-dataset.scores, dataset.detections.image))
-    image = dataset.detections.image[order]
-    place = np.arange(len(order)) - image.searchsorted(image)
-    return dataset.detections.take(np.sort(order[place < cap]))
+def _best_per_group(detections: Table, groups: Indices, cap: int) -> Table:
+    """Keep the best detections of each image or class. Of equal scores, the earlier is better."""
+    assert detections.scores is not None
+    is_kept = among_best(groups, detections.scores, cap)
+    return detections if is_kept is None else detections.take(np.flatnonzero(is_kept))
 
 
 def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:

@@ -86,6 +86,11 @@ CHOICES = {
         "crowdhuman",
         "crowdhuman-head",
         "visdrone",
+        "widerface",
+        "widerface-python",
+        "citypersons",
+        "crowdpose",
+        "wholebody",
     ),
 }
 ROLES = ("crowd", "difficult", "ignore", "group_of")
@@ -109,6 +114,10 @@ class Protocol:
     max_dets, max_per_image
         Caps per image and class, and one per image. None is no cap. Most figures use the third
         of `max_dets`, or the largest of fewer.
+    max_per_class
+        A cap on each class over all images, which comes before any other rule.
+    sizes_from_masks
+        A detection's size is its mask's area, even if the results have boxes too.
     min_score
         Scores must be above it.
     drop_empty
@@ -128,6 +137,8 @@ class Protocol:
         A box's side is max - min + 1.
     oks_box_share
         OKS is scaled by this share of the box's area. None uses the stated area.
+    probiou
+        Rotated boxes match by ProbIoU, in place of their exact overlap.
     iou_thresholds, strict
         The thresholds, and whether an overlap must be above them.
     matching, ties
@@ -165,6 +176,7 @@ class Protocol:
     # Which detections take part
     max_dets: tuple[int | None, ...] = (None,)  # caps per image and class; None is no cap
     max_per_image: int | None = None
+    max_per_class: int | None = None
     min_score: float = -math.inf  # scores must be above it
     drop_empty: Literal["never", "area", "sides"] = "never"
     verified_only: bool = False
@@ -177,6 +189,7 @@ class Protocol:
     union_epsilon: float = 0.0
     float32: bool = False
     oks_box_share: float | None = None  # OKS scales by this share of the box, not the stated area
+    probiou: bool = False
 
     # Matching
     iou_thresholds: tuple[float, ...] = (0.5,)
@@ -190,6 +203,7 @@ class Protocol:
     ignore: Role = ORDINARY
     group_of: Role = ORDINARY
     size_ranges: tuple[SizeRange, ...] = ANY_SIZE
+    sizes_from_masks: bool = False
 
     # Ranking
     score_ties: Literal["image", "input"] = "image"  # the order of detections with equal scores
@@ -210,7 +224,8 @@ class Protocol:
         for name in FRACTIONS:
             _fractions([getattr(self, name) or 0], f"the values of {name}")
         store("max_dets", as_list(self.max_dets))
-        caps = [cap for cap in (*self.max_dets, self.max_per_image) if cap is not None]
+        caps = [*self.max_dets, self.max_per_image, self.max_per_class]
+        caps = [cap for cap in caps if cap is not None]
         if not len(self.max_dets) or not all(_is_count(cap) for cap in caps):
             raise InputError(f"caps must be whole numbers from 1, or all; got {caps}")
         distinct_caps = {cap and int(cap) for cap in self.max_dets}
@@ -431,6 +446,9 @@ LVIS = COCO.derive(
         *_by_size("AR", SIZES, "@{max_per_image}"),
     ),
 )
+LVIS_FIXED = LVIS.derive(
+    "lvis-fixed", max_per_image=None, max_per_class=10_000, sizes_from_masks=True
+)
 OPEN_IMAGES = Protocol(
     "openimages",
     max_dets=(10_000,),
@@ -446,6 +464,7 @@ ULTRALYTICS = Protocol(
     union_epsilon=1e-7,
     float32=True,
     oks_box_share=0.53,
+    probiou=True,
     iou_thresholds=COCO.iou_thresholds,
     crowd=DISCARDED,
     drop_duplicates=True,
@@ -494,6 +513,19 @@ VISDRONE = Protocol(
     crowd=COCO.crowd,
     ignore=COCO.crowd,
 )
+WIDER_FACE = VOC12.derive("widerface", benchmark="widerface", score_ties="image")
+CITYPERSONS = Protocol(
+    "citypersons",
+    benchmark="citypersons",
+    box_format="xywh",
+    matching="best-free",
+    ties="last",
+    crowd=COCO.crowd,
+)
+CROWDPOSE = COCO_KEYPOINTS.derive(
+    "crowdpose", benchmark="crowdpose", oks_box_share=0.53, size_ranges=COCO.size_ranges[:1]
+)
+WHOLE_BODY = COCO_KEYPOINTS.derive("wholebody", benchmark="wholebody")
 
 PROTOCOLS = MappingProxyType(
     {
@@ -503,6 +535,7 @@ PROTOCOLS = MappingProxyType(
             VOC07,
             VOC12,
             LVIS,
+            LVIS_FIXED,
             OPEN_IMAGES,
             DOTA,
             ULTRALYTICS,
@@ -514,6 +547,11 @@ PROTOCOLS = MappingProxyType(
             CROWDHUMAN,
             CROWDHUMAN.derive("crowdhuman-head", benchmark="crowdhuman-head"),
             VISDRONE,
+            WIDER_FACE,
+            WIDER_FACE.derive("widerface-python", benchmark="widerface-python"),
+            CITYPERSONS,
+            CROWDPOSE,
+            WHOLE_BODY,
         )
     }
 )
@@ -547,12 +585,13 @@ def resolve_protocol(
         changes["iou_thresholds"] = as_list(iou)
     if max_dets is not None:
         caps = [_cap(cap) for cap in as_list(max_dets)]
-        if protocol.max_per_image is None:
+        scope = "class" if protocol.max_per_class else "image" if protocol.max_per_image else None
+        if scope is None:
             changes["max_dets"] = caps
         elif len(caps) == 1:
-            changes["max_per_image"] = caps[0]
+            changes[f"max_per_{scope}"] = caps[0]
         else:
-            raise InputError(f"{protocol.name} has one cap, per image; got max_dets {max_dets}")
+            raise InputError(f"{protocol.name} has one cap, per {scope}; got max_dets {max_dets}")
     return replace(protocol, **changes) if changes else protocol
 
 
@@ -587,7 +626,11 @@ def protocol_from_document(document: Mapping[str, Any]) -> Protocol:
     """Rebuild a stored protocol. Fields that came after it was written take their defaults."""
     if missing := {"max_dets", "iou_thresholds", "summary", *ROLES} - document.keys():
         raise ValueError(f"its protocol has no {min(missing)}")
-    return Protocol(**fields_from_document(document))
+    stored = Protocol(**fields_from_document(document))
+    if "probiou" not in document and stored.iou_type != "obb" and stored.name in PROTOCOLS:
+        # It has no effect on these shapes, and keeps the protocol equal to today's preset.
+        return replace(stored, probiou=PROTOCOLS[stored.name].probiou)
+    return stored
 
 
 def fields_from_document(document: Mapping[str, Any]) -> dict[str, Any]:

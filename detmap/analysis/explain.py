@@ -10,7 +10,7 @@ import numpy as np
 from detmap import display
 from detmap.display import Presentable
 from detmap.engine import Scoring
-from detmap.geometry import geometry
+from detmap.geometry import geometry, overlap_name
 from detmap.protocols import ORDINARY, MetricSpec, Protocol, Role
 from detmap.run import option
 from detmap.utils import InputError, InputWarning
@@ -61,6 +61,24 @@ def _image_cap(protocol: Protocol) -> str:
     if protocol.max_per_image:
         return f"Only the best {protocol.max_per_image:,} detections of an image count."
     return "There is no cap on an image's detections across classes."
+
+
+def _file_cap(protocol: Protocol) -> str:
+    if protocol.max_per_class:
+        return f"Only a class's best {protocol.max_per_class:,} detections over all images count."
+    return "There is no cap on a class's detections over all images."
+
+
+def _rotated_overlap(protocol: Protocol) -> str:
+    if overlap_name(protocol) == "ProbIoU":
+        return "Rotated boxes match by ProbIoU, the likeness of two Gaussians, which runs higher."
+    return "Rotated boxes match by the exact overlap of their outlines."
+
+
+def _mask_sizes(protocol: Protocol) -> str:
+    if protocol.sizes_from_masks and geometry(protocol.iou_type).is_raster:
+        return "A detection's size is its mask's area."
+    return "A detection's size is its box's area, if the results have boxes."
 
 
 def _min_score(protocol: Protocol) -> str:
@@ -120,6 +138,7 @@ def _integration(protocol: Protocol) -> str:
 # In the order in which they act on the data.
 RULES = (
     Rule("geometry", ("iou_type",), lambda rules: f"Overlap is that of {rules.iou_type} shapes."),
+    Rule("file-cap", ("max_per_class",), _file_cap),
     Rule("image-cap", ("max_per_image",), _image_cap),
     Rule("class-cap", ("max_dets", "summary"), _cap),
     Rule("min-score", ("min_score",), _min_score),
@@ -158,6 +177,7 @@ RULES = (
     ),
     Rule("arithmetic", ("box_format", "union_epsilon", "float32"), _arithmetic),
     Rule("pose-scale", ("oks_box_share",), _pose_scale),
+    Rule("probiou", ("probiou",), _rotated_overlap),
     Rule("thresholds", ("iou_thresholds",), _thresholds),
     _either(
         "strict",
@@ -180,6 +200,7 @@ RULES = (
     _role("ignore", "Objects marked ignore"),
     _role("group_of", "Group-of boxes"),
     Rule("sizes", ("size_ranges",), _sizes),
+    Rule("mask-sizes", ("sizes_from_masks",), _mask_sizes),
     _one_of(
         "score_ties",
         "score-ties",

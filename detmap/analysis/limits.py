@@ -23,6 +23,7 @@ OTHER_COUNTS = ("mt", "pt", "clr_tp", "idtp", "ids", "dets")
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(
     {"fppi", "mr", "olrp", *(f"{mean}a{kind}e" for mean in ("", "m") for kind in "tsova")}
+    | {f"mr_{setup}" for setup in ("reasonable", "reasonable_small", "heavy", "all")}
     | {"mlr", "fp_per_frame", *ERROR_COUNTS}
 )
 
@@ -181,10 +182,13 @@ class BoundCheck(NamedTuple):
         )
 
 
-def parse_bounds(fail_under: Any, fail_over: Any, headline: str = "AP") -> list[Bound]:
-    given = {UNDER: fail_under, OVER: fail_over}
+def parse_bounds(
+    fail_under: Any, fail_over: Any, headline: str = "AP", over: str | None = None
+) -> list[Bound]:
+    """Read both options. A bare number is for `headline`, or in `fail_over` for `over`."""
+    given = (UNDER, fail_under, headline), (OVER, fail_over, over or headline)
     return [
-        Bound(*limit, key) for key in given for limit in parse_limits(given[key], key, headline)
+        Bound(*limit, key) for key, text, bare in given for limit in parse_limits(text, key, bare)
     ]
 
 

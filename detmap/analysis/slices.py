@@ -17,7 +17,7 @@ from detmap.data import EXCLUDED, Dataset
 from detmap.display import Presentable, Section, long_table
 from detmap.engine import Scoring
 from detmap.engine.edits import object_attribute
-from detmap.geometry import geometry
+from detmap.geometry import overlap_name
 from detmap.pipeline import score as score_dataset
 from detmap.pipeline import select
 from detmap.protocols import Protocol
@@ -103,10 +103,7 @@ class Slices(Presentable):
         thresholds = self.protocol.iou_thresholds
         if not challenge_of(self.protocol).can_be_narrowed or len(thresholds) == 1:
             return ""
-        return (
-            f" over {geometry(self.protocol.iou_type).overlap_name} {min(thresholds):g} to "
-            f"{max(thresholds):g}"
-        )
+        return f" over {overlap_name(self.protocol)} {min(thresholds):g} to {max(thresholds):g}"
 
 
 def _cells(figures: Slice, with_one_iou: bool) -> tuple[float, ...]:

@@ -18,6 +18,11 @@ CHALLENGES = {
     "crowdhuman": "crowdhuman",
     "crowdhuman-head": "crowdhuman",
     "visdrone": "visdrone",
+    "widerface": "widerface",
+    "widerface-python": "widerface",
+    "citypersons": "citypersons",
+    "crowdpose": "crowdpose",
+    "wholebody": "wholebody",
 }
 
 
@@ -39,3 +44,8 @@ def supports(protocol: Protocol, feature: str) -> bool:
 def require_support(protocol: Protocol, feature: str, called: str | None = None) -> None:
     """Refuse a feature by name. `called` is what the caller asked for, if it needs the feature."""
     challenge_of(protocol).require_support(protocol, feature, called)
+
+
+def compared_figure(protocol: Protocol) -> str:
+    """Name the figure that intervals, verdicts, rankings and a gate's bare limit are of."""
+    return challenge_of(protocol).loss or "mAP"

@@ -3,20 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from detmap.data import Dataset
+from detmap.data import Dataset, Id, Origin
 from detmap.display import Section, TextTable, long_table
-from detmap.geometry import geometry
+from detmap.geometry import geometry, overlap_name
 from detmap.native import Flags, Floats
 from detmap.options import Options
 from detmap.protocols import Protocol
 from detmap.run import option
-from detmap.utils import InputError, first_few, pluralize
+from detmap.utils import InputError, InputWarning, first_few, pluralize
 
 if TYPE_CHECKING:
     from detmap.engine import Scoring
     from detmap.engine.summary import MetricValue
 
-# From a flag per image to each class's AP, and the mAP, on the flagged images.
+# From a flag per image to each class's AP, and the mAP, on the flagged images. A challenge with a
+# `loss` gives 1 less that figure.
 Resampler: TypeAlias = Callable[[Flags], tuple[Floats, float]]
 ClassRows: TypeAlias = Mapping[str, Mapping[str, Any]]
 
@@ -36,6 +37,8 @@ class Challenge:
     needs_every_image = False  # on both sides, even where an image is empty
     needs_image_sizes = False
     ap_moves_in_steps = False  # so that leaving out one unit does not measure a slope
+    own_warnings: tuple[str, ...] = ()  # codes that say no more than that the files are its own
+    loss: str | None = None  # compares models in place of the mAP: a fraction, better when lower
 
     # Refusals
 
@@ -52,6 +55,10 @@ class Challenge:
 
     # Reading
 
+    def with_defaults(self, options: Options) -> Options:
+        """Fill in what the challenge's files need and the caller did not state."""
+        return options
+
     def reader_for(self, recognised: str) -> str:
         """Choose the reader for a source that looks like this format."""
         return recognised
@@ -59,6 +66,16 @@ class Challenge:
     def scored_classes(self, names: Sequence[str]) -> set[str]:
         """Find the names that the challenge knows. None of a general protocol's are special."""
         return set()
+
+    def without_results(
+        self, images: Sequence[Id], origin: Origin, options: Options
+    ) -> tuple[InputWarning, ...]:
+        """Warn of labelled images that the detections do not name, or refuse them."""
+        return ()
+
+    def prepare(self, dataset: Dataset, options: Options) -> Dataset:
+        """Validate a joined dataset's shapes, and put them in working form."""
+        return geometry(options.protocol.iou_type).prepare(dataset, options)
 
     # Scoring
 
@@ -75,20 +92,21 @@ class Challenge:
 
     def threshold_text(self, protocol: Protocol, threshold: float) -> str:
         """Say what a match needs at one of the protocol's thresholds, such as "IoU 0.5"."""
-        return f"{geometry(protocol.iou_type).overlap_name} {threshold:g}"
+        return f"{overlap_name(protocol)} {threshold:g}"
 
     def summary_table(self, protocol: Protocol, values: Sequence["MetricValue"]) -> TextTable:
         thresholds = protocol.iou_thresholds
         every = ":".join(f"{each:.2f}" for each in sorted({min(thresholds), max(thresholds)}))
-        per_image = f"{protocol.max_per_image} per image" if protocol.max_per_image else "all"
+        wider_cap = f"{protocol.max_per_image} per image" if protocol.max_per_image else "all"
+        if protocol.max_per_class and not protocol.max_per_image:
+            wider_cap = f"{protocol.max_per_class} per class"
         rows = []
         for name, spec, cap, value in values:
             iou = 0.5 if spec.measure in ("P", "R") else spec.iou
             objects = spec.size or FREQUENCIES.get(spec.frequency or "", "all")
             overlap = every if iou is None else f"{iou:.2f}"
-            rows.append((name, value, overlap, objects, cap or per_image))
-        overlap_name = geometry(protocol.iou_type).overlap_name
-        return TextTable(("figure", "value", overlap_name, "objects", "max dets"), rows)
+            rows.append((name, value, overlap, objects, cap or wider_cap))
+        return TextTable(("figure", "value", overlap_name(protocol), "objects", "max dets"), rows)
 
     def class_sections(
         self, protocol: Protocol, per_class: ClassRows, most_rows: int | None

@@ -29,6 +29,8 @@ from detmap.utils import InputError, InputWarning
 
 BY_OVERLAP = ("errors", "confusion", "audit")  # the analyses that need matching by overlap
 CLASSES_DIFFER = {"class_agnostic": "its rules differ by class"}
+# Where a log-average miss rate is read, rounded as the tools write it.
+FALSE_POSITIVES_PER_IMAGE = (0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1.0)
 KEYWORD_OF_FIELD = {
     "iou_thresholds": "iou",
     "max_dets": "max_dets",
@@ -87,7 +89,7 @@ class OwnRules(Challenge):
 
 
 class OwnSummary(Summary):
-    """A challenge's figures. The first of `figures` is the mAP.
+    """A challenge's figures. The mAP is that named `map_name`, or else the first.
 
     `is_scored` flags the classes that count, and `weights` are theirs in the mean. `columns` are
     further figures per class.
@@ -100,13 +102,15 @@ class OwnSummary(Summary):
         is_scored: Flags,
         columns: Mapping[str, Floats],
         weights: Ints | None = None,
+        map_name: str | None = None,
     ) -> None:
         values = [
             MetricValue(name, MetricSpec(name), None, float(figures[name])) for name in figures
         ]
         stats = np.nan_to_num([each.value for each in values], nan=-1.0)
         class_ap50 = columns.get("AP50", np.full(len(class_ap), np.nan))
-        super().__init__(values, values[0].value, stats, class_ap, class_ap50)
+        mean = figures[map_name] if map_name else values[0].value
+        super().__init__(values, mean, stats, class_ap, class_ap50)
         self._is_scored, self._columns, self._weights = is_scored, columns, weights
 
     def mean_of(self, class_ap: Floats) -> float:
@@ -201,6 +205,34 @@ class FinishedRanking(Ranking):
 def chosen_classes(dataset: Dataset) -> Flags:
     listed = dataset.classes.listed
     return np.ones(len(dataset.classes.ids), bool) if listed is None else listed
+
+
+def with_attribute_columns(
+    dataset: Dataset, keys: Sequence[str], is_needed: Flags, remedy: str
+) -> Dataset:
+    """Copy attributes of the objects into `Table.shapes` as numbers, which scoring again reuses.
+
+    The objects that `is_needed` flags must have them.
+    """
+    objects, origin = dataset.objects, dataset.object_origin
+    if all(key in objects.shapes for key in keys):
+        return dataset
+    attributes, shapes = origin.attributes(), dict(objects.shapes)
+    for key in keys:
+        values = attributes.get(key)
+        own = (values and values[position] for position in objects.positions().tolist())
+        shapes[key] = numbers = np.array([*map(_as_number, own)], float)
+        if (lacks := np.isnan(numbers) & is_needed).any():
+            place = origin.locate(objects.position_of(int(lacks.argmax())))
+            raise InputError(f'{place}: "{key}" is missing, or is not a number. {remedy}')
+    return replace(dataset, objects=replace(objects, shapes=shapes))
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
 
 
 def match_rows(

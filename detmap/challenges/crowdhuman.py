@@ -10,6 +10,7 @@ import numpy as np
 
 from detmap.challenges.base import Resampler
 from detmap.challenges.common import (
+    FALSE_POSITIVES_PER_IMAGE,
     FinishedRanking,
     OwnRules,
     OwnScoring,
@@ -189,8 +190,6 @@ def _lines(ids: list[Id]) -> dict[Id, dict[str, int]]:
 
 # ---- Scoring -------------------------------------------------------------------------------------
 
-# Rounded as the tool writes them.
-FALSE_POSITIVES_PER_IMAGE = (0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1.0)
 FEW_OBJECTS = 100
 
 

@@ -63,6 +63,7 @@ OF_DETECTIONS = (
     detections.few_images,
     detections.unlabelled_images,
     detections.cap,
+    detections.cap_per_class,
     detections.score_range,
     detections.score_scales,
     detections.inverted_scores,
@@ -121,7 +122,8 @@ def find_warnings(
     notes = [note for note in unfiltered.notes if note.code not in confirmed]
     if options.shared_classes:  # the caller is leaving those classes out
         others = [each for each in others if each.code not in OF_UNSHARED_CLASSES]
-    return [*causes, *notes, *scoring.warnings, *others]
+    found = [*causes, *notes, *scoring.warnings, *others]
+    return [each for each in found if each.code not in evidence.challenge.own_warnings]
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -398,6 +398,7 @@ LONG_GAP = 10  # images in a row
 LARGE_SHARE = 0.1  # of the images
 FEW_IMAGES = "results-cover-few-images"
 SMALLEST_USUAL_CAP = 20  # a smaller cap is meant to cut detections off
+SMALLEST_CLASS_CAP = 1000  # under which equal counts may be chance
 MOST_TO_RESCORE = 100_000  # detections; crowded sets are common, and must not take twice as long
 MOST_PAIRS_TO_RESCORE = 50_000_000  # in one image, the work grows with objects times detections
 NEVER_PREDICTED = "classes-never-predicted"
@@ -618,6 +619,32 @@ def cap(evidence: Evidence) -> Warnings:
             "effect."
         )
     yield InputWarning("cap-cuts-detections", message)
+
+
+def cap_per_class(evidence: Evidence) -> Warnings:
+    """Warn if results were cut per image and the protocol cuts per class, or the reverse."""
+    protocol, unfiltered = evidence.protocol, evidence.unfiltered
+    limit, per_image = protocol.max_per_class, protocol.verified_only and protocol.max_per_image
+    if not limit and not (per_image and evidence.detections_per_image.max(initial=0) > per_image):
+        return
+    source = evidence.dt.origin.source
+    counts = count_keys(unfiltered.detections.label, len(unfiltered.classes.ids))
+    if limit and len(unfiltered.detections) and (short := np.count_nonzero(counts < limit)):
+        yield InputWarning(
+            "classes-under-cap",
+            f"{short:,} of {len(counts):,} classes have fewer than {limit:,} detections in "
+            f"{source}. {protocol.name} expects that many of each. If the results were cut by "
+            "score or per image, the figures are lower than the model's.",
+        )
+    most = counts.max(initial=0)
+    full = np.count_nonzero(counts == most)
+    if not limit and most >= SMALLEST_CLASS_CAP and full > max(len(counts) / 2, 1):
+        yield InputWarning(
+            "looks-like-lvis-fixed",
+            f"{full:,} classes have exactly {most:,} detections in {source}, as results for fixed "
+            f"AP do. {protocol.name} keeps {per_image:,} per image, which gives another figure. "
+            f"For fixed AP, give {option('protocol', 'lvis-fixed')}.",
+        )
 
 
 def never_predicted(evidence: Evidence) -> Warnings:

@@ -205,7 +205,7 @@ def federated_labels(evidence: Evidence) -> Warnings:
             "looks-like-lvis",
             f"{source} looks like LVIS, where an image is labelled for only some classes. Under "
             f"{protocol.name}, right detections of the others count as false. Give "
-            f"{option('protocol', 'lvis')}.",
+            f"{option('protocol', 'lvis')}, or lvis-fixed for fixed AP.",
         )
     if protocol.verified_only and unfiltered.verified is None:
         yield InputWarning(

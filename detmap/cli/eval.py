@@ -64,8 +64,12 @@ def _eval(args: argparse.Namespace) -> int:
     bounds = []
     if args.fail_under or args.fail_over:
         from detmap.analysis.limits import parse_bounds
+        from detmap.challenges import challenge_of
+        from detmap.protocols import resolve_protocol
 
-        bounds = parse_bounds(args.fail_under, args.fail_over)  # before any work
+        # Before any work. A bare limit from above is for a challenge's loss, if it has one.
+        loss = challenge_of(resolve_protocol(shared_keywords(args).get("protocol", "coco"))).loss
+        bounds = parse_bounds(args.fail_under, args.fail_over, over=loss)
     if args.scheduler is None:
         result: Any = detmap.evaluate(args.gt, args.dt, **shared_keywords(args))
     else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from detmap.native import (
     Bytes,
+    Flags,
     Floats,
     IndexGrid,
     Indices,
@@ -466,6 +467,18 @@ def group_best_first(
     room = sort_scratch(np.diff(groups.starts).max(initial=0))
     parallel_for(len(cuts) - 1, partial(_sort_groups, groups, cuts, scores, room))
     return groups
+
+
+def among_best(keys: Indices, scores: Floats, cap: int) -> Flags | None:
+    """Flag the `cap` best rows of each group, the earlier of equals. None if that is every row."""
+    group_count = int(keys.max(initial=0)) + 1
+    if count_keys(keys, group_count).max() <= cap:
+        return None
+    rows, starts = group_best_first(keys, group_count, scores)
+    is_kept = np.ones(len(keys), bool)
+    for group in np.flatnonzero(np.diff(starts) > cap).tolist():
+        is_kept[rows[starts[group] + cap : starts[group + 1]]] = False
+    return is_kept
 
 
 @kernel

@@ -201,7 +201,8 @@ READERS = {
     "data-yaml": Reader("formats.yolo.data_yaml", (".yaml", ".yml"), has_splits=True),
     "darknet-log": Reader("formats.box_lists", TEXT, DARKNET_LOG),
     "wider-face": Reader("formats.box_lists", TEXT, WIDER_FACE),
-    "wider-results": Reader("formats.wider_results", TEXT, WIDER_RESULTS, has_folders=True),
+    "wider-results": Reader("challenges.widerface", TEXT, WIDER_RESULTS, has_folders=True),
+    "wider-mat": Reader("challenges.widerface"),
     "keras-yolo": Reader("formats.box_lists", TEXT, KERAS_YOLO),
     "retinanet": Reader("formats.box_lists", CSV + TEXT, is_retinanet),
     "deepstream": Reader("formats.deepstream", TEXT, is_deepstream, has_folders=True),
@@ -228,6 +229,7 @@ FALLBACKS = {
     ".geojson": "geojson",
 }
 SHARD_SUFFIXES = (*PARQUET, ".jsonl", ".ndjson")  # in a folder of detections
+WIDER_LEVELS = {level: f"wider_{level}_val.mat" for level in ("easy", "medium", "hard")}
 NO_CLASS = "(no class)"  # the one class of a side that states none
 HEAD_BYTES = 1 << 16  # how far into a file its mark may be
 

@@ -15,6 +15,7 @@ from detmap.formats import (
     READERS,
     SHARD_SUFFIXES,
     TOOLS,
+    WIDER_LEVELS,
     by_suffix_and_mark,
     head_of,
 )
@@ -43,6 +44,8 @@ def locate(
     path: str, side: Side, name: str | None, split: str | None
 ) -> tuple[str, str, str | None]:
     """Find the format, the path to read, and the split if the reader has yet to apply it."""
+    if name is None and (levels := _wider_levels(path)):
+        return "wider-mat", levels, split
     if not is_folder(path):
         return name or _recognise_file(path), path, split
     if name and not split and not _is_one_file(name):
@@ -123,6 +126,16 @@ def _nuscenes_tables(folder: str) -> str | None:
     if len(found) > 1:
         raise InputError(f"{folder} has several releases of nuScenes. Name one, as {found[1]}.")
     return found[0] if found else None
+
+
+def _wider_levels(path: str) -> str | None:
+    """Give the place of WIDER FACE's MAT files: the path, or a folder in it, as in eval_tools."""
+    if not is_folder(path):
+        return path if re.fullmatch(r"wider_\w+_val\.mat", os.path.basename(path)) else None
+    below = ("", "ground_truth", "eval_tools/ground_truth")
+    places = (os.path.join(path, each) if each else path for each in below)
+    names = WIDER_LEVELS.values()
+    return next((at for at in places if any(is_file(os.path.join(at, n)) for n in names)), None)
 
 
 def _is_one_file(name: str) -> bool:

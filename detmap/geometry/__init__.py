@@ -183,6 +183,10 @@ class PairFinder:
     ) -> None:
         objects, detections = dataset.objects, dataset.detections
         shapes = geometry(dataset.iou_type)
+        if protocol.probiou and dataset.iou_type == "obb":
+            from detmap.geometry import probiou
+
+            shapes, dataset = probiou.GEOMETRY, probiou.with_gaussians(dataset)
         if protocol.oks_box_share is not None and shapes.is_pose:
             scale = protocol.oks_box_share * replace(objects, area=None).areas()
             dataset = replace(dataset, objects=replace(objects, area=scale))
@@ -392,3 +396,10 @@ def geometry(iou_type: str) -> Geometry:
     if iou_type not in GEOMETRIES:
         raise InputError(f"unknown iou_type {iou_type!r}; choose from {', '.join(GEOMETRIES)}")
     return importlib.import_module(GEOMETRIES[iou_type]).GEOMETRY
+
+
+def overlap_name(protocol: Protocol) -> str:
+    """Name the measure by which a protocol matches, such as "IoU"."""
+    if protocol.probiou and protocol.iou_type == "obb":
+        return "ProbIoU"
+    return geometry(protocol.iou_type).overlap_name

@@ -276,15 +276,25 @@ def pose_width(sigmas: Any) -> int:
     return 3 * min(len(read_sigmas(sigmas)), MAX_KEYPOINTS)
 
 
-def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
-    """Read a table's keypoints. An object that has none is a pose with none labelled."""
-    given = table.shapes.get("keypoints", table.shapes.get("points"))
+def read_poses(
+    table: Table,
+    origin: Origin,
+    *,
+    are_objects: bool,
+    key: str = "keypoints",
+    is_exact: bool = False,
+) -> Poses:
+    """Read a table's keypoints. An object that has none is a pose with none labelled.
+
+    A detection's third numbers are passed over, unless the reading `is_exact`.
+    """
+    given = table.shapes.get(key, table.shapes.get("points"))
     if not len(table):
         return np.empty((0, 0, 3))
     if isinstance(given, np.ndarray) and given.size:
         return np.ascontiguousarray(given, float)
     if not isinstance(given, Ragged):
-        raise _no_keypoints(origin.source)
+        raise _no_keypoints(origin.source, key)
     is_text = given.values.dtype == np.uint8
     lengths = _listed_lengths(given) if is_text else given.lengths * 3
     first = int((lengths > 0).argmax())
@@ -292,17 +302,19 @@ def read_poses(table: Table, origin: Origin, *, are_objects: bool) -> Poses:
     if width > 3 * MAX_KEYPOINTS:
         raise InputError(f"{origin.locate(first)}: the limit is {MAX_KEYPOINTS:,} keypoints a pose")
     if not is_text:
-        _require_lengths(lengths, origin, are_objects)
+        _require_lengths(lengths, origin, are_objects, key)
         return np.ascontiguousarray(given.values).reshape(len(table), -1, 3)
 
     numbers = np.zeros((len(table), width))
 
     def read_rows(chunk: tuple[int, int]) -> None:
         rows = slice(*chunk)
-        read_lists(*padded_rows(given, *chunk), are_objects, numbers[rows], lengths[rows])
+        read_lists(
+            *padded_rows(given, *chunk), are_objects or is_exact, numbers[rows], lengths[rows]
+        )
 
     parallel_map(read_rows, chunk_ranges(given.starts, BYTES_PER_TASK), "reading keypoints")
-    _require_lengths(lengths, origin, are_objects)
+    _require_lengths(lengths, origin, are_objects, key)
     return numbers.reshape(len(table), -1, 3)
 
 
@@ -317,9 +329,9 @@ def _listed_lengths(text: Ragged) -> Ints:
     return lengths
 
 
-def _require_lengths(lengths: Ints, origin: Origin, are_objects: bool) -> None:
+def _require_lengths(lengths: Ints, origin: Origin, are_objects: bool, key: str) -> None:
     if not lengths.any():
-        raise _no_keypoints(origin.source)
+        raise _no_keypoints(origin.source, key)
     width = lengths[(lengths != 0).argmax()]
     wrong = (lengths % 3 != 0) | (lengths != width)
     if are_objects:
@@ -334,14 +346,14 @@ def _require_lengths(lengths: Ints, origin: Origin, are_objects: bool) -> None:
         else:
             cause = f"there are {length // 3} points, where other records have {width // 3}"
         raise InputError(
-            f'{origin.locate(row)}: "keypoints" must have an x, a y and a visibility for each '
+            f'{origin.locate(row)}: "{key}" must have an x, a y and a visibility for each '
             f"point of one skeleton, but {cause}."
         )
 
 
-def _no_keypoints(source: str) -> InputError:
+def _no_keypoints(source: str, key: str) -> InputError:
     return InputError(
-        f'{source}: no record has "keypoints". To score boxes, use {option("iou_type", "bbox")}.'
+        f'{source}: no record has "{key}". To score boxes, use {option("iou_type", "bbox")}.'
     )
 
 
@@ -392,7 +404,7 @@ def _prepare(dataset: Dataset, options: Options) -> Dataset:
             raise InputError(
                 f"{origin.source}: each pose has {read.shape[1]} keypoints, but {whose} "
                 f"{len(sigmas)} sigmas. Give one sigma per keypoint with {option('sigmas')}, and "
-                "use one skeleton on both sides."
+                f"use one skeleton on both sides.{_whose_skeleton(read.shape[1])}"
             )
         return read.reshape(len(table), len(sigmas), 3)
 
@@ -404,6 +416,11 @@ def _prepare(dataset: Dataset, options: Options) -> Dataset:
         detections=_as_detections(detections, poses(detections, origin, False), origin),
         constants={**dataset.constants, "sigmas": sigmas},
     )
+
+
+def _whose_skeleton(points: int) -> str:
+    preset = {14: "crowdpose", 133: "wholebody"}.get(points)
+    return f" {option('protocol', preset)} has sigmas for {points}." if preset else ""
 
 
 def boxes_of_keypoints(table: Table, origin: Origin) -> Table:

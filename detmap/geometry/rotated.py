@@ -138,7 +138,7 @@ def _quads(table: Table) -> Quads:
     return Quads(*(np.asarray(table.shapes[key]) for key in ("corners", REGION_AREA, "convex")))
 
 
-def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
+def measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, by_area: Flags) -> Floats:
     dt, gt = _quads(dataset.detections), _quads(dataset.objects)
     shared = np.empty(len(dt_rows))
     shared_areas(dt, dt_rows, gt, gt_rows, clipping_scratch(), shared)
@@ -173,7 +173,7 @@ def _from_arrays(record: Mapping[str, Any], place: str) -> Mapping[str, Column]:
 GEOMETRY = Geometry(
     prepare=_prepare,
     outlines=_outlines,
-    measure=_measure,
+    measure=measure,
     coco_keys=(*BOX_KEYS, "segmentation"),
     from_arrays=_from_arrays,
 )

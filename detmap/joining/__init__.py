@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 
 from detmap.challenges import challenge_of
-from detmap.data import Annotations, Classes, Dataset, Id, ImageClassPairs, Images
+from detmap.data import Annotations, Classes, Dataset, Id, ImageClassPairs, Images, pick
 from detmap.data.ids import (
     UNLABELLED_IMAGES,
     Link,
@@ -42,7 +42,8 @@ def link_sides(
 
     Every row stays in its order, apart from detections on the images of another split.
     """
-    if challenge_of(options.protocol).needs_every_image or gt.origin.mixes_splits:
+    challenge = challenge_of(options.protocol)
+    if challenge.needs_every_image or gt.origin.mixes_splits:
         from detmap.joining.images import images_to_score
 
         gt = images_to_score(gt, dt, options)
@@ -53,6 +54,10 @@ def link_sides(
 
             dt, images = without_other_splits(gt, dt, images)
         images = _check_unknown_images(gt, dt, images)
+    if dt.origin.image_entry and not gt.origin.image_entry and images.linked < len(gt.images.ids):
+        left_out = pick(gt.images.ids, np.setdiff1d(range(len(gt.images.ids)), images.positions))
+        notes = challenge.without_results(left_out or [], dt.origin, options)
+        images = images._replace(notes=images.notes + notes)
     if dt.origin.is_answer and images.linked == len(gt.images.ids):
         dt = dt._replace(origin=dt.origin._replace(answers_every_image=True))
     if _share_class_ids(gt, dt, options) and not images.by_name:

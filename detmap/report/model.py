@@ -16,7 +16,7 @@ from detmap.analysis.intervals import Interval
 from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import Units
-from detmap.challenges import challenge_of, supports
+from detmap.challenges import challenge_of, compared_figure, supports
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import FloatGrid
 from detmap.pipeline import Evaluation, score, select
@@ -55,6 +55,7 @@ class Model:
         self.protocol, summary = self.scoring.protocol, self.scoring.summary
         self.metrics = summary.by_name()
         self.per_class = summary.class_rows(self.scoring.counts())
+        self.figure = compared_figure(self.protocol)  # of the intervals
         self.interval, self.class_intervals, self.without_rare_classes = intervals
         self.summary = challenge_of(self.protocol).summary_table(
             self.protocol, summary.metric_values

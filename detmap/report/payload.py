@@ -14,7 +14,7 @@ from detmap.analysis.slices import image_groups
 from detmap.analysis.tags import image_attributes
 from detmap.challenges import challenge_of
 from detmap.data import Dataset, Images
-from detmap.geometry import geometry
+from detmap.geometry import geometry, overlap_name
 from detmap.joining.pictures import PictureFolder
 from detmap.native import FloatGrid, Floats
 from detmap.report import shapes
@@ -114,7 +114,7 @@ class Payload:
         fingerprint = "".join(own.fingerprint for own in self.findings)
         return {
             "id": hashlib.sha256(fingerprint.encode(errors="replace")).hexdigest()[:16],
-            "overlapName": self.shape.overlap_name,
+            "overlapName": overlap_name(first.protocol),
             "iou": first.at_iou.iou,
             "curveIous": first.curve_ious,
             "curveNames": [
@@ -136,7 +136,9 @@ class Payload:
             "sizes": [size._asdict() for size in first.sizes],
             "slices": [{"name": name, "images": self._members(name)} for name in self.slice_names],
             "models": list(map(self._model, range(len(sources)), sources, detections)),
-            "difference": comparison and self._difference(comparison),
+            "difference": self._difference(comparison)
+            if comparison and self._has_ap_bounds
+            else None,
             "errorTypes": {
                 kind: {"name": ERROR_NAMES[kind], "meaning": ERROR_MEANINGS[kind]}
                 for kind in ERROR_KINDS
@@ -148,6 +150,11 @@ class Payload:
             "auditNote": TRAINING_IMAGES,
             "findingHeader": self.findings[0].header,
         }
+
+    @property
+    def _has_ap_bounds(self) -> bool:
+        """Whether the intervals are of AP, which is what the explorer computes."""
+        return self.models[0].figure == "mAP"
 
     def _unit_numbers(self) -> np.ndarray:
         keys = np.empty(len(self.page.image_names), object)
@@ -170,6 +177,7 @@ class Payload:
     def _bounds(self, per_class: Mapping[str, Any], overall: Any) -> dict[str, np.ndarray]:
         intervals = [*per_class.values(), overall]
         values = np.array([[each.low, each.high] for each in intervals], float).T
+        values = values if self._has_ap_bounds else np.full_like(values, np.nan)
         return dict(zip(("low", "high"), self._per_class(list(per_class), values), strict=True))
 
     def _difference(self, comparison: Comparison) -> dict[str, Any]:

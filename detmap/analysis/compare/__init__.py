@@ -33,7 +33,7 @@ from detmap.analysis.limits import figures_of, find_subjects, parse_limits
 from detmap.analysis.slices import SliceFinder, slices_to_make
 from detmap.analysis.thresholds.result import mismatch_warnings, read_saved
 from detmap.analysis.units import Grouping, UnitCount, Units
-from detmap.challenges import challenge_of
+from detmap.challenges import challenge_of, compared_figure
 from detmap.display import (
     Presentable,
     Section,
@@ -135,7 +135,7 @@ class Comparison(Presentable):
 
     Notes
     -----
-    `to_dict()` and `--json` have `resamples`, `level` and `seed`, and these keys:
+    `to_dict()` and `--json` have `resamples`, `level`, `seed` and `figure`, and these keys:
 
     - `a`, `b` and `difference`, each with `value`, `low` and `high`. The difference is B minus
       A.
@@ -182,13 +182,22 @@ class Comparison(Presentable):
         """B's mAP minus A's."""
         return self.overall.difference
 
+    @property
+    def figure(self) -> str:
+        """What the contrasts are of: "mAP", or under citypersons "MR_reasonable"."""
+        return compared_figure(self.protocol)
+
+    @property
+    def _headline(self) -> str:
+        return self.figure.removeprefix("m")
+
     @public_method
     def passes(self, allowed_drop: Any, *, prove: bool = False) -> bool:
         """Tell whether the gate passes, with limits as `fail_if_drop` takes them."""
         return self._gate(allowed_drop, prove).passed
 
     def _gate(self, limits: Any, prove: bool) -> Gate:
-        return judge(parse_limits(limits, LIMIT_KEYWORD), self._measure, prove)
+        return judge(parse_limits(limits, LIMIT_KEYWORD, self._headline), self._measure, prove)
 
     def _measure(self, name: str) -> list[Measured]:
         """Measure the changes that a limit's name stands for, or take them from the tables."""
@@ -207,8 +216,10 @@ class Comparison(Presentable):
             if subject.slice is not None:
                 pair = pair.of_slice(models.slices, *subject.slice)
                 shown = self.by.get(subject.slice[0], {}).get(subject.slice[1])
-            if shown is not None and subject.figure.lower() in ("ap", "map"):
-                change = Change.of("AP", shown.a.value, shown.b.value, shown.difference)
+            if shown is not None and subject.figure.lower() in map(
+                str.lower, (self.figure, self._headline)
+            ):
+                change = Change.of(self._headline, shown.a.value, shown.b.value, shown.difference)
             else:
                 change = pair.change(subject.figure, subject.class_name, among)
             groups = (
@@ -243,6 +254,7 @@ class Comparison(Presentable):
         return {
             **self.resampling._asdict(),
             "names": dict(zip("ab", self.names, strict=True)),
+            "figure": self.figure,
             **contrast_json(self.overall),
             "groups": self.groups._asdict(),
             "at_threshold": self.at_threshold and self.at_threshold.to_dict(),
@@ -279,12 +291,12 @@ class Comparison(Presentable):
         detail = curves
         if overall.reason:
             conclusion = "there is no verdict"
-            detail = f"The mAP has {overall.reason}.{few_units_advice(self.groups)}"
+            detail = f"The {self.figure} has {overall.reason}.{few_units_advice(self.groups)}"
         models = [("A", *overall.a), ("B", *overall.b), ("B - A", *signed(overall.difference))]
         sections: list[Section] = [
             *self._name_sections(),
             f"{conclusion[0].upper()}{conclusion[1:]}. {detail}",
-            TextTable(("model", "mAP", "low", "high"), models),
+            TextTable(("model", self.figure, "low", "high"), models),
             *self._without_sections(),
             *(self.at_threshold.sections() if self.at_threshold else []),
         ]

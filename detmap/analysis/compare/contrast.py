@@ -5,10 +5,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.intervals import Interval, Resampling, as_intervals, reasons_for_no_bounds
+from detmap.analysis.intervals import (
+    Interval,
+    Resampling,
+    as_compared,
+    as_intervals,
+    reasons_for_no_bounds,
+)
 from detmap.analysis.intervals.estimates import Estimates, shared_level
 from detmap.analysis.intervals.jackknife import estimate
 from detmap.analysis.units import Units
+from detmap.challenges import challenge_of
 from detmap.data.columns import offsets
 from detmap.engine import Scoring
 from detmap.engine.ranking import CurveSpec
@@ -98,11 +105,12 @@ class Contrast(NamedTuple):
     encloses: Enclosing
     images: int
     reason: str | None
+    lower_is_better: bool = False
 
     @property
     def verdict(self) -> Verdict:
         """What can be said of B: "unclear" unless the difference's interval excludes zero."""
-        return verdict_of(self.difference)
+        return verdict_of(self.difference, self.lower_is_better)
 
 
 def verdict_of(difference: Interval, lower_is_better: bool = False) -> Verdict:
@@ -113,7 +121,8 @@ def verdict_of(difference: Interval, lower_is_better: bool = False) -> Verdict:
 
 def contrast_json(contrast: Contrast) -> dict[str, Any]:
     intervals = {key: getattr(contrast, key)._asdict() for key in ("a", "b", "difference")}
-    return contrast._asdict() | intervals | {"verdict": contrast.verdict}
+    others = {key: getattr(contrast, key) for key in ("encloses", "images", "reason", "verdict")}
+    return intervals | others
 
 
 def signed(interval: Interval) -> list[str | None]:
@@ -145,11 +154,12 @@ def find_contrasts(
     class_level = shared_level(resampling.level, int(np.sum(change.variance[means:] >= 0)))
     of_means = ap_differences(change, mean_level or resampling.level)[:means]
     columns = (
-        as_intervals(of_a.value, of_a.ap_bounds(resampling.level)),
-        as_intervals(of_b.value, of_b.ap_bounds(resampling.level)),
-        of_means + ap_differences(change, class_level)[means:],
+        as_compared(as_intervals(of_a.value, of_a.ap_bounds(resampling.level)), a.protocol),
+        as_compared(as_intervals(of_b.value, of_b.ap_bounds(resampling.level)), a.protocol),
+        as_compared(of_means + ap_differences(change, class_level)[means:], a.protocol, whole=0),
         find_enclosing(a, b, subsets),
         change.support.images.tolist(),
         reasons_for_no_bounds(change, units),
     )
-    return list(map(Contrast._make, zip(*columns, strict=True)))
+    is_loss = bool(challenge_of(a.protocol).loss)
+    return [Contrast._make((*row, is_loss)) for row in zip(*columns, strict=True)]

@@ -26,7 +26,7 @@ from detmap.engine import Scoring
 from detmap.engine.summary import MetricValue, class_mean
 from detmap.native import Flags, FloatGrid, Floats
 from detmap.pipeline import score, select
-from detmap.protocols import MetricSpec
+from detmap.protocols import MetricSpec, Protocol
 from detmap.rates import ratio
 from detmap.utils import InputError, InputWarning
 
@@ -300,10 +300,12 @@ class Pair:
     def _with_headline(self, figure: str) -> tuple[Scoring, ...] | None:
         protocol, metrics = self.scorings[0].protocol, self.scorings[0].summary.metric_values
         metric = next((each for each in metrics if each.name == figure), None)
+        if challenge_of(protocol).loss:  # which is what its resampler gives
+            return None
         if metric is None or metric.spec == protocol.headline:
             return self.scorings if metric or figure in ("AP", "mAP") else None
         spec = metric.spec
-        is_ap = challenge_of(protocol).can_be_narrowed and spec.measure == "AP"
+        is_ap = _is_engines(protocol, spec) and spec.measure == "AP"
         if not is_ap or spec.frequency or math.isnan(metric.value):
             return None
         sizes = [each for each in protocol.size_ranges if spec.size in (None, each.name)]
@@ -333,12 +335,17 @@ class Pair:
         return Change.of(figure, float(a.value[0]), float(b.value[0]), difference)
 
 
+def _is_engines(protocol: Protocol, spec: MetricSpec) -> bool:
+    """Tell whether a figure is all that its spec says, and not a challenge's own."""
+    return challenge_of(protocol).can_be_narrowed and spec in protocol.summary
+
+
 def _rescorer(scoring: Scoring, figure: str, class_name: str | None) -> Callable[[Flags], float]:
     """Give a function that scores the flagged images afresh, and picks out the figure."""
     dataset, protocol = scoring.dataset, scoring.protocol
     metric = next((each for each in scoring.summary.metric_values if each.name == figure), None)
     is_ar = metric and metric.spec.measure == "AR" and not metric.spec.frequency
-    if metric and is_ar and challenge_of(protocol).can_be_narrowed and not math.isnan(metric.value):
+    if metric and is_ar and _is_engines(protocol, metric.spec) and not math.isnan(metric.value):
         return _recall_counter(scoring, metric, class_name)
     if class_name is not None:
         is_class = np.array(dataset.classes.display_names()) == class_name

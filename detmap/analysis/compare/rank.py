@@ -14,6 +14,7 @@ from detmap.analysis.compare.contrast import ap_differences, signed, verdict_of
 from detmap.analysis.intervals import (
     Interval,
     Resampling,
+    as_compared,
     checked_resampling,
     class_names,
     few_units_advice,
@@ -23,6 +24,7 @@ from detmap.analysis.intervals.estimates import Estimates, shared_level
 from detmap.analysis.intervals.jackknife import estimate
 from detmap.analysis.intervals.rare_classes import ClassCounts
 from detmap.analysis.units import MIN_UNITS, Grouping, UnitCount
+from detmap.challenges import challenge_of, compared_figure
 from detmap.display import Presentable, Section, long_table
 from detmap.display.rows import RowTable
 from detmap.pipeline import Evaluation
@@ -58,9 +60,15 @@ class Leaderboard(Presentable):
     warnings: list[InputWarning]
     groups: UnitCount
 
+    @property
+    def figure(self) -> str:
+        """What each `map` holds: "mAP", or under citypersons "MR_reasonable"."""
+        return compared_figure(self.protocol)
+
     def _document(self) -> dict[str, Any]:
         rows = [each._asdict() | {"difference": each.difference._asdict()} for each in self.models]
-        return {**self.resampling._asdict(), "groups": self.groups._asdict(), "models": rows}
+        own = {"figure": self.figure, "groups": self.groups._asdict(), "models": rows}
+        return self.resampling._asdict() | own
 
     @public_method
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -93,8 +101,9 @@ class Leaderboard(Presentable):
             notes=[f"{each.map:.3f}" for each in self.models],
             is_marked=[each.verdict != "worse" for each in self.models],
             labels=("Best, or cannot be told from it", "Worse"),
-            title=f"Models by mAP, on {self.groups.counted()}",
-            x_label=f"mAP minus the best's, with {self.resampling.level * 100:g}% intervals",
+            title=f"Models by {self.figure}, on {self.groups.counted()}",
+            x_label=f"{self.figure} minus the best's, with {self.resampling.level * 100:g}% "
+            "intervals",
         )
         if path is not None:
             charts.save(figure, path)
@@ -110,14 +119,15 @@ class Leaderboard(Presentable):
         elif not close:
             conclusion = "Every other model is worse."
         has_rare = any(abs(each.map - each.map_without_rare_classes) > 0 for each in self.models)
-        header = ("model", "mAP", "difference", "low", "high", "verdict", "without rare")
+        header = ("model", self.figure, "difference", "low", "high", "verdict", "without rare")
         rows = [
             (name, value, *(["", "", ""] if verdict == "best" else signed(gap)), verdict, common)
             for name, value, gap, verdict, common in self.models
         ]
+        extreme = "lowest" if challenge_of(self.protocol).loss else "highest"
         width = len(header) if has_rare else len(header) - 1
         return [
-            f"{best.name} has the highest mAP. {conclusion}",
+            f"{best.name} has the {extreme} {self.figure}. {conclusion}",
             *long_table(header[:width], [row[:width] for row in rows], most_rows),
             f"{self.protocol.name}, {self.protocol.iou_type}. "
             f"{self.resampling.describe(self.groups)}, paired, and widened for the choice of the "
@@ -158,8 +168,10 @@ def rank_evaluations(
         warnings.append((name, evaluation.warnings))
         del evaluation, scoring  # or they would be held while the next model is read
     models = rank_estimates(names, estimates, resampling.level)
+    if challenge_of(protocol).loss:
+        models = [_by_loss(each, protocol) for each in models]
     merged = merge_warnings(warnings)
-    if rare_classes.can_tell(units, models[0].difference.low):
+    if rare_classes.can_tell(units, models[0].difference.low) and not challenge_of(protocol).loss:
         merged += _rare_class_warnings(models, is_common, groups)
     return Leaderboard(models, protocol, resampling, merged, groups)
 
@@ -185,6 +197,12 @@ def rank_estimates(
             model = model._replace(verdict="worse")
         models.append(model)
     return models
+
+
+def _by_loss(model: RankedModel, protocol: Protocol) -> RankedModel:
+    (difference,) = as_compared([model.difference], protocol, whole=0)
+    common = 1 - model.map_without_rare_classes
+    return model._replace(map=1 - model.map, difference=difference, map_without_rare_classes=common)
 
 
 def _rare_class_warnings(

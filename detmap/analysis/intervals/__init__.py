@@ -12,9 +12,11 @@ from detmap.analysis.intervals.estimates import Estimates
 from detmap.analysis.intervals.jackknife import FEW_UNITS, estimate
 from detmap.analysis.intervals.rare_classes import MIN_CLASS_IMAGES, ClassCounts
 from detmap.analysis.units import IMAGE, MIN_UNITS, VIDEO, UnitCount, Units, count_units
+from detmap.challenges import challenge_of, compared_figure
 from detmap.display import Presentable
 from detmap.engine import Scoring
 from detmap.native import Floats
+from detmap.protocols import Protocol
 from detmap.utils import InputWarning, positive_number, whole_number
 
 MAX_RESAMPLES = 100_000
@@ -65,6 +67,17 @@ def as_intervals(values: Floats, bounds: tuple[Floats, Floats]) -> list[Interval
     ]
 
 
+def as_compared(intervals: list[Interval], protocol: Protocol, whole: float = 1) -> list[Interval]:
+    """Turn intervals of what was resampled into those of the compared figure.
+
+    A loss is resampled as 1 less itself, which behaves as an AP. For differences, `whole` is 0.
+    """
+    if not challenge_of(protocol).loss:
+        return intervals
+    values, lows, highs = whole - np.array(intervals, float).reshape(-1, 3).T
+    return as_intervals(values, (highs, lows))
+
+
 def reasons_for_no_bounds(estimates: Estimates, units: Units) -> list[str | None]:
     """Say why each figure has no interval, or give None where it has one."""
     means, reasons = estimates.deviations.shape[1], []
@@ -94,6 +107,8 @@ class Intervals(Presentable):
     Attributes
     ----------
     map : Interval
+    figure : str
+        What the intervals are of: "mAP", or under citypersons "MR_reasonable".
     per_class : dict of str to Interval
         The classes that have objects. A rare one, in fewer than 10 images or 5 units, has NaN
         bounds.
@@ -108,7 +123,7 @@ class Intervals(Presentable):
     Notes
     -----
     `to_dict()`, which is `ci` in the JSON of `detmap eval`, has `value`, `low`, `high`,
-    `groups`, `without_rare_classes` and `per_class`.
+    `figure`, `groups`, `without_rare_classes` and `per_class`.
     """
 
     map: Interval
@@ -119,6 +134,7 @@ class Intervals(Presentable):
     warnings: list[InputWarning]
     groups: UnitCount
     _reasons: list[str | None]  # for the mAP, and then each class
+    figure: str = "mAP"
 
     def _document(self) -> dict[str, Any]:
         per_class = [
@@ -128,11 +144,11 @@ class Intervals(Presentable):
         without_rare = self.without_rare_classes and self.without_rare_classes._asdict()
         details = {"without_rare_classes": without_rare, "per_class": per_class}
         document = {**self.map._asdict(), **self.resampling._asdict(), **details}
-        return document | {"groups": self.groups._asdict()}
+        return document | {"figure": self.figure, "groups": self.groups._asdict()}
 
     def _sections(self, most_rows: int | None) -> list[display.Section]:
         if math.isnan(self.map.low):
-            why = f"The mAP has {self._reasons[0]}.{few_units_advice(self.groups)}"
+            why = f"The {self.figure} has {self._reasons[0]}.{few_units_advice(self.groups)}"
             return [f"No intervals. {why} {self.groups.describe()}"]
         rows: list[tuple[Any, ...]] = [("(mean)", *self.map)]
         if self.without_rare_classes:
@@ -141,7 +157,9 @@ class Intervals(Presentable):
         sections = [
             f"{self.resampling.describe(self.groups)}, for the figure expected on test sets of "
             "this size:",
-            *display.long_table(("class", "AP", "low", "high"), rows + common, most_rows),
+            *display.long_table(
+                ("class", self.figure.removeprefix("m"), "low", "high"), rows + common, most_rows
+            ),
         ]
         if rare := len(self.per_class) - len(common):
             description = rare_classes.describe(rare, len(self.per_class), self.groups)
@@ -160,8 +178,8 @@ def find_intervals(scoring: Scoring, units: Units, resampling: Resampling) -> In
     is_common, groups = ClassCounts.of(scoring, units).is_common, units.groups(scoring.dataset)
     subsets = [np.ones(len(names), bool), is_common]
     (estimates,) = estimate([scoring], subsets, units, resampling.resamples, resampling.seed)
-    overall, common, *per_class = as_intervals(
-        estimates.value, estimates.ap_bounds(resampling.level)
+    overall, common, *per_class = as_compared(
+        as_intervals(estimates.value, estimates.ap_bounds(resampling.level)), scoring.protocol
     )
     rare, warnings = int(np.sum(~is_common)), []
     matter = rare_classes.are_many(is_common) or abs(common.value - overall.value) > _margin(common)
@@ -182,6 +200,7 @@ def find_intervals(scoring: Scoring, units: Units, resampling: Resampling) -> In
         warnings=warnings,
         groups=groups,
         _reasons=reasons[:1] + reasons[len(subsets) :],
+        figure=compared_figure(scoring.protocol),
     )
 
 

@@ -241,6 +241,10 @@ class _ChallengeJackknife(Jackknife):
     ) -> None:
         super().__init__(scoring, subsets, units)
         self._figures = figures
+        if challenge_of(scoring.protocol).loss:
+            ap, mean = figures(np.ones(len(scoring.dataset.images.ids), bool))
+            self._class_ap = ap[self._labels]
+            self._means = np.array([mean if subset.any() else np.nan for subset in subsets])
 
     def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         return np.array([*map(self._moves_on, kept)])

@@ -268,6 +268,8 @@ RESULT_KEYS = {"image_id": INTEGER, "category_id": INTEGER, "bbox": BOX, "score"
 OBJECT_KEYS = RESULT_KEYS | {"id": INTEGER, "area": NUMBER, "iscrowd": NUMBER, "ignore": NUMBER}
 OBJECT_KEYS["attributes"] = TEXT  # for CVAT's rotation; `attributes_in` reads the others
 IMAGE_KEYS = {"id": INTEGER, "width": NUMBER, "height": NUMBER, "file_name": TEXT}
+IMAGE_KEYS["im_name"] = TEXT  # CityPersons' word for the file's name
+CROWDPOSE_POINTS = 14
 WHOLE_BODY_KEYS = ("foot_kpts", "face_kpts", "lefthand_kpts", "righthand_kpts")
 FLAG_KEYS = {"iscrowd": CROWD, "ignore": IGNORE}
 
@@ -303,6 +305,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     kinds = (OBJECT_KEYS if side == "gt" else RESULT_KEYS) | dict.fromkeys(shape_keys, TEXT)
     if "keypoints" in shape_keys:
         kinds |= _pose_keys(side, options)
+    kinds |= dict.fromkeys(options.text_keys, TEXT) | dict.fromkeys(options.number_keys, NUMBER)
     if isinstance(source, Source):
         return _read(lambda keys: _scan(Document(source), keys), kinds, source.name, side, options)
     name = "the ground truth" if side == "gt" else "the detections"
@@ -359,7 +362,8 @@ def _read(
         images = images._replace(attributes=named)
     shape_keys = [key for key in kinds if kinds[key] == TEXT and key not in OBJECT_KEYS]
     shapes: dict[str, Column] = {key: records.text(key) for key in shape_keys}
-    if "keypoints" in kinds:
+    shapes |= {key: records.numbers(key) for key in options.number_keys if side == "dt"}
+    if "keypoints" in kinds and "keypoints" not in shapes:
         shapes["keypoints"] = _poses(records, read_members)
     if "num_keypoints" in kinds:
         shapes["num_keypoints"] = records.numbers("num_keypoints")
@@ -373,7 +377,9 @@ def _read(
     boxes = in_box_format(numbers, options.boxes(side) or "xywh")
     table = Table(image, label, *boxes, shapes=shapes, **columns)
     if side == "gt" and "keypoints" in kinds:
-        notes += _pose_notes(records, table, name, options)
+        notes += _pose_notes(records, members, table, name, options)
+    if side == "gt" and records.has("ignore"):
+        notes += _citypersons_notes(members, name)
     is_box = geometry(protocol.iou_type).is_box
     if side == "dt" and is_box and len(table) and np.isnan(table.boxes[0]).all():
         from detmap.formats.coco.shapes import SHAPE_KEYS, with_derived_boxes
@@ -418,16 +424,35 @@ def _other_rotated_boxes(
     return shapes.other_rotated_boxes(texts, origin, has_outlines)
 
 
-def _pose_notes(records: RecordColumns, table: Table, name: str, options: Options) -> _Notes:
+def _citypersons_notes(members: _Members, name: str) -> _Notes:
+    if members.images is None or not members.images["im_name"].states.any():
+        return ()
+    message = (
+        f"{name} looks like CityPersons, which counts pedestrians by their height and visibility, "
+        f"and reports miss rates. For its figures, give {option('protocol', 'citypersons')}."
+    )
+    return (InputWarning("looks-like-citypersons", message),)
+
+
+def _pose_notes(
+    records: RecordColumns, members: _Members, table: Table, name: str, options: Options
+) -> _Notes:
     """Warn of poses whose own tools would give another figure."""
     notes: _Notes = ()
     if any(map(records.has, WHOLE_BODY_KEYS)):
         message = (
             f"{name} looks like COCO-WholeBody. Only the body's points were scored, as by "
             f"pycocotools, and not those under {', '.join(WHOLE_BODY_KEYS)}. The whole body's "
-            "figure is usually lower."
+            f"figure is usually lower. For that, give {option('protocol', 'wholebody')}."
         )
         notes += (InputWarning("looks-like-wholebody", message),)
+    has_its_skeleton = getattr(table.shapes["keypoints"], "shape", ())[1:2] == (CROWDPOSE_POINTS,)
+    if has_its_skeleton and any("crowdIndex" in each for each in members.image_records()[:1]):
+        message = (
+            f"{name} looks like CrowdPose, which scales OKS by 0.53 of each box, and has figures "
+            f"by how crowded an image is. For those, give {option('protocol', 'crowdpose')}."
+        )
+        return (*notes, InputWarning("looks-like-crowdpose", message))
     count = len(table) if table.area is None else np.count_nonzero(np.isnan(table.area))
     if count and options.protocol.oks_box_share is None:
         message = (
@@ -517,8 +542,9 @@ def _images(records: RecordColumns, members: _Members, name: str) -> tuple[Indic
     are_as_declared = len(ids) == len(declared) and declaration.min(initial=0) == 0
     if not are_as_declared:
         sizes = np.vstack([sizes, [np.nan, np.nan]]).take(declaration, axis=0)
-    plain_names = listing.plain_strings("file_name") if are_as_declared else None
-    names = plain_names or _names(listing.objects("file_name"), declaration, ids)
+    key = "im_name" if listing.has("im_name") and not listing.has("file_name") else "file_name"
+    plain_names = listing.plain_strings(key) if are_as_declared else None
+    names = plain_names or _names(listing.objects(key), declaration, ids)
     attributes = functools.partial(_attributes, declared, members.image_records)
     images = Images(ids, names, sizes, declaration >= 0 if declared else None, attributes)
     return image, images, _repeated_ids(declared, declaration, "image", name)
