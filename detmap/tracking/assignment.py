@@ -99,7 +99,7 @@ def entries_between(matrix: SparseMatrix, first: int, stop: int) -> SparseMatrix
     )
 
 
-@rare_helper
+@helper
 def assign(
     matrix: SparseMatrix,
     rows: int,
