@@ -88,6 +88,10 @@ class Challenge:
         """Prepare to score subsets of the images. None where the engine's resampler serves."""
         return None
 
+    def unseen_step(self, scoring: "Scoring") -> float:
+        """Give how far one more miss would move the figure, where resampling cannot show that."""
+        return 0.0
+
     # Tables
 
     def threshold_text(self, protocol: Protocol, threshold: float) -> str:

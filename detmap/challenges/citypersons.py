@@ -119,11 +119,11 @@ def _warnings(wrapped: list[str], images: int) -> Iterator[InputWarning]:
 class CityPersons(OwnRules):
     refusals: ClassVar[Mapping[str, str]] = {**OwnRules.refusals, **CLASSES_DIFFER}
     meanings: ClassVar[Mapping[str, str]] = {
-        "MR_reasonable": "miss rate from 50 pixels high and 65% visible; lower is better",
-        "MR_reasonable_small": "the same, up to 75 pixels high",
-        "MR_heavy": "from 50 pixels high, 20% to 65% visible",
-        "MR_all": "from 20 pixels high and 20% visible",
-        "AP": "of the first setup, for the analyses; not a figure of the benchmark",
+        "MR_reasonable": "miss rate, so lower is better: 50+ px, 65%+ seen",
+        "MR_reasonable_small": "the same for 50 to 75 px, 65%+ seen",
+        "MR_heavy": "50+ px, 20% to 65% seen",
+        "MR_all": "20+ px, 20%+ seen",
+        "AP": "of the first setup, for the analyses",
     }
     own_warnings = ("looks-like-citypersons",)
     needs_every_image = False
@@ -168,6 +168,12 @@ class CityPersons(OwnRules):
             return np.where(is_class, found, np.nan), found
 
         return figures
+
+    def unseen_step(self, scoring: Scoring) -> float:
+        """Add a pedestrian who is missed. If none is, the mean is 0 on every subset too."""
+        is_tp, objects = scoring.ranking.tp_fp().is_tp, int(scoring.ranking.objects[0].sum())
+        images = len(scoring.dataset.images.ids)
+        return miss_rate(is_tp, objects + 1, images) - miss_rate(is_tp, objects, images)
 
 
 CHALLENGE = CityPersons()

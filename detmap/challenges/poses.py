@@ -1,6 +1,6 @@
 """What the challenges of poses share: COCO's keypoint rules, with further figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from detmap.challenges.base import Challenge
 from detmap.data import Dataset
+from detmap.display import TextTable
 from detmap.engine import Scoring, run_engine
 from detmap.engine.summary import MetricValue
 from detmap.options import Options
@@ -44,6 +45,15 @@ class PoseChallenge(Challenge):
             values = np.nan_to_num([each.value for each in further], nan=-1.0)
             summary.stats = np.append(summary.stats, values)
         return scoring
+
+    def summary_table(self, protocol: Protocol, values: Sequence[MetricValue]) -> TextTable:
+        """Name each further figure's part or level in the column of objects."""
+
+        def named(each: MetricValue) -> MetricValue:
+            return each._replace(spec=each.spec._replace(size=each.name.partition("_")[2]))
+
+        rows = [each if each.spec in protocol.summary else named(each) for each in values]
+        return super().summary_table(protocol, rows)
 
     def further_figures(self, dataset: Dataset, protocol: Protocol) -> list[MetricValue]:
         raise NotImplementedError

@@ -225,6 +225,8 @@ def _as_counted(
 def _stated_images(files: LabelFiles, lines: Lines, first_lines: Ints) -> list[str]:
     """Name each file's image by its folder and its first line, as the port does."""
     images = [*files.images]
+    if len(empty := np.setdiff1d(np.arange(len(images)), lines.files())):
+        raise InputError(f"{files.paths[empty[0]]} is empty, which fails the port. {LAYOUT}")
     codes, texts = lines.texts(lines.first[first_lines], lines.stop[first_lines] - 1)
     for file, code in zip(lines.files()[first_lines].tolist(), codes.tolist(), strict=True):
         stem = texts[code].replace("\\", "/").rpartition("/")[2].removesuffix(".jpg")

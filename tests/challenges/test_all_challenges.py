@@ -13,8 +13,8 @@ from detmap.challenges import challenge_of, supports
 from detmap.pipeline import score, select
 from tests.conftest import ROOT, SHARED
 
-LISTING = SHARED / "data" / "benchmark-checks.json"
-CHECKS = json.loads(LISTING.read_text()) if LISTING.exists() else []
+LISTINGS = [SHARED / "data" / f"{name}-checks.json" for name in ("benchmark", "further")]
+CHECKS = [check for each in LISTINGS if each.exists() for check in json.loads(each.read_text())]
 FOLDER = ROOT / "fixtures" / "driving"
 INPUTS = {
     "kitti": ("kitti/label_2", "kitti/results"),

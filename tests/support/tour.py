@@ -51,6 +51,12 @@ COMMANDS = [
     "track fixtures/tracking/gt fixtures/tracking/a fixtures/tracking/b",
     "matches lidar/gt lidar/dt --iou-type 3d",
     "matches shapes/wider.txt wider --class-agnostic",
+    f"eval {PAIR} --protocol ultralytics-8.4.176 --iou-type obb",
+    f"eval {PAIR} --protocol lvis-fixed --max-dets 9",
+    *(
+        f"eval {PAIR} --protocol {name}"
+        for name in ("widerface", "widerface-python", "citypersons")
+    ),
     "matches formats/mot-0/labels formats/mot-1/labels",
 ]
 BENCHMARKS = {
@@ -73,6 +79,8 @@ def every_shape():
         record["keypoints"] = np.column_stack([points, np.full(17, 2)]).ravel().tolist()
         record["obb"] = [x + width / 2, y + height / 2, width, height, angle]
         record["bbox3d"] = [x, y, rng.normal(0, 0.1), width, height, 2, angle]
+    for record in gt["annotations"]:
+        record |= {"easy": record["id"] % 2, "medium": 1, "hard": 1, "height": 60, "vis_ratio": 1}
     return gt, dt
 
 

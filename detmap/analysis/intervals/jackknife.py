@@ -246,6 +246,11 @@ class _ChallengeJackknife(Jackknife):
             self._class_ap = ap[self._labels]
             self._means = np.array([mean if subset.any() else np.nan for subset in subsets])
 
+    def estimates(self, sums: "_Sums") -> Estimates:
+        found = super().estimates(sums)
+        step = challenge_of(self._scoring.protocol).unseen_step(self._scoring)
+        return found._replace(variance=found.variance + step**2)
+
     def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         return np.array([*map(self._moves_on, kept)])
 
