@@ -77,6 +77,7 @@ nav:
       - Geometries: geometries.md
       - Protocols: protocols.md
       - Driving, crowds and drones: driving.md
+      - Faces, pedestrians and poses: people.md
       - Other metrics: metrics.md
       - Commands: commands.md
       - Python API: api.md

@@ -59,11 +59,10 @@ def with_vernier(gt: str, dt: str, *, threads: int, protocol: str) -> Any:
 
 
 def with_hotcoco(gt: str, dt: str, *, threads: int, protocol: str) -> Any:
-    from hotcoco import COCO, COCOeval
+    from hotcoco import LVIS, LVISeval, LVISResults
 
-    truth = COCO(gt)
-    evaluation = COCOeval(truth, truth.load_res(dt), "bbox", lvis_style=True)
-    evaluation.params.max_dets = [10_000]
+    truth = LVIS(gt)
+    evaluation = LVISeval(truth, LVISResults(truth, dt, max_dets=-1), "bbox")
     evaluation.run()
     return evaluation.stats
 

@@ -100,7 +100,9 @@ def _read_faces(path: str, options: Options) -> Annotations:
         shapes=outline_shapes(no_outlines(len(boxes)), options, path),
     )
     place = functools.partial(_place, paths[-1], ids, starts)
-    origin = Origin(path, "wider-mat", place, functools.partial(dict, levels), "name")
+    origin = Origin(
+        path, "wider-mat", place, functools.partial(dict, levels), "name", has_known_faults=True
+    )
     images = Images(ids, listed=np.ones(len(ids), bool))
     message = (
         f"{path} is WIDER FACE, whose levels each count only some of the faces. These figures "

@@ -371,7 +371,7 @@ def negative_sizes(evidence: Evidence) -> Warnings:
     for side in (evidence.gt, evidence.dt):
         table = side.table
         # Every row is read: a sample could miss the few that matter.
-        if not table.oddities & NEGATIVE_SIZE:
+        if not table.oddities & NEGATIVE_SIZE or side.origin.has_known_faults:
             continue
         rows = np.flatnonzero(_is_negative(table.boxes, table.box_format))
         remedy = "Put each box's left and top edges first"

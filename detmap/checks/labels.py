@@ -251,7 +251,11 @@ def placeholder_classes(evidence: Evidence) -> Warnings:
 def zero_boxes(evidence: Evidence) -> Warnings:
     """Warn of boxes of zeros, which converters write for an image without objects."""
     table = evidence.gt.table
-    if not evidence.geometry.is_box or table.boxes[:, 2].all():
+    if (
+        not evidence.geometry.is_box
+        or table.boxes[:, 2].all()
+        or evidence.gt.origin.has_known_faults
+    ):
         return
     is_zero = np.count_nonzero(table.boxes, axis=1) == 0
     if len(rows := np.flatnonzero(is_zero)):

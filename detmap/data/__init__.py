@@ -305,6 +305,7 @@ class Origin(NamedTuple):
     in_fractions: bool = False  # the source had those, and the join has scaled them
     crs: frozenset[str] = frozenset()  # the coordinate systems that a map states
     image_entry: str | None = None  # what a benchmark wants even for an empty image, as a "file"
+    has_known_faults: bool = False  # a benchmark published it so, and nobody should mend it
     mixes_splits: bool = False  # it holds every split's images, and does not say which is which
 
     def locate(self, position: int) -> str:

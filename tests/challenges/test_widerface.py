@@ -145,6 +145,14 @@ def test_without_scipy_the_error_names_the_extra(files, cli, monkeypatch):
     assert '".[mat]"' in cli("eval", *files, "--protocol", "widerface").err
 
 
+def test_the_published_labels_faults_are_not_warned_of_but_a_models_are(tmp_path):
+    boxes = np.array([[0, 0, 0, 0], [9, 9, -2, 9], [0, 0, 9, 9]])
+    for width, codes in ((9, set()), (-9, {"negative-box-size"})):
+        rows = np.array([[0, 0, 9, 9, 0.9], [30, 30, width, 9, 0.01]])
+        files = write_faces(tmp_path / str(width), {"e/a": (boxes, np.zeros(3), rows)})
+        assert set(dict(detmap.evaluate(*files, protocol="widerface").warnings)) == codes
+
+
 def test_another_protocol_gets_a_hint(files):
     assert "looks-like-widerface" in dict(detmap.evaluate(*files, class_agnostic=True).warnings)
     assert "looks-like-widerface" not in dict(

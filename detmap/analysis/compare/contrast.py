@@ -105,12 +105,19 @@ class Contrast(NamedTuple):
     encloses: Enclosing
     images: int
     reason: str | None
-    lower_is_better: bool = False
 
     @property
     def verdict(self) -> Verdict:
         """What can be said of B: "unclear" unless the difference's interval excludes zero."""
-        return verdict_of(self.difference, self.lower_is_better)
+        return verdict_of(self.difference)
+
+
+class LossContrast(Contrast):
+    """A contrast of a figure that is better when lower."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.difference, lower_is_better=True)
 
 
 def verdict_of(difference: Interval, lower_is_better: bool = False) -> Verdict:
@@ -121,8 +128,7 @@ def verdict_of(difference: Interval, lower_is_better: bool = False) -> Verdict:
 
 def contrast_json(contrast: Contrast) -> dict[str, Any]:
     intervals = {key: getattr(contrast, key)._asdict() for key in ("a", "b", "difference")}
-    others = {key: getattr(contrast, key) for key in ("encloses", "images", "reason", "verdict")}
-    return intervals | others
+    return contrast._asdict() | intervals | {"verdict": contrast.verdict}
 
 
 def signed(interval: Interval) -> list[str | None]:
@@ -161,5 +167,5 @@ def find_contrasts(
         change.support.images.tolist(),
         reasons_for_no_bounds(change, units),
     )
-    is_loss = bool(challenge_of(a.protocol).loss)
-    return [Contrast._make((*row, is_loss)) for row in zip(*columns, strict=True)]
+    kind = LossContrast if challenge_of(a.protocol).loss else Contrast
+    return list(map(kind._make, zip(*columns, strict=True)))
