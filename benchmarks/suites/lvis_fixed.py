@@ -82,7 +82,10 @@ WORKLOADS = [
     Workload(
         "lvis-fixed",
         write,
-        [DETMAP, *(Tool(name, run, command=minimal_script) for name, run in PEERS.items())],
+        [
+            DETMAP,
+            *(Tool(name, run, command=minimal_script, once=True) for name, run in PEERS.items()),
+        ],
         count=SHAPE.classes * CAP,
         targets=[Target(faster=6), Target("process", faster=6)],
         options={"protocol": "lvis-fixed"},

@@ -131,7 +131,7 @@ def test_a_bare_upper_limit_is_for_the_miss_rate(models, cli, tmp_path):
 
 def test_the_report_names_the_figure_of_its_intervals(models, tmp_path):
     a, b = (evaluate(models[0], dt) for dt in models[1:])
-    a.report(tmp_path / "report.html", other=b, resamples=8)
+    a.report(tmp_path / "report.html", other=b)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "MR_reasonable, where lower is better" in page
     assert "B is worse than A." in page
