@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 ERROR_COUNTS = ("idsw", "frag", "ml", "clr_fp", "clr_fn", "idfp", "idfn")  # of a tracker
 OTHER_COUNTS = ("mt", "pt", "clr_tp", "idtp", "ids", "dets")
+MISS_RATES = {"mr_reasonable", "mr_reasonable_small", "mr_heavy", "mr_all"}  # of CityPersons
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(
     {"fppi", "mr", "olrp", *(f"{mean}a{kind}e" for mean in ("", "m") for kind in "tsova")}
-    | {f"mr_{setup}" for setup in ("reasonable", "reasonable_small", "heavy", "all")}
+    | MISS_RATES
     | {"mlr", "fp_per_frame", *ERROR_COUNTS}
 )
 
@@ -182,14 +183,19 @@ class BoundCheck(NamedTuple):
         )
 
 
-def parse_bounds(
-    fail_under: Any, fail_over: Any, headline: str = "AP", over: str | None = None
-) -> list[Bound]:
-    """Read both options. A bare number is for `headline`, or in `fail_over` for `over`."""
-    given = (UNDER, fail_under, headline), (OVER, fail_over, over or headline)
-    return [
-        Bound(*limit, key) for key, text, bare in given for limit in parse_limits(text, key, bare)
+def parse_bounds(fail_under: Any, fail_over: Any, headline: str = "AP") -> list[Bound]:
+    """Read both options. A least miss rate is refused, since it would pass only worse models."""
+    given = {UNDER: fail_under, OVER: fail_over}
+    bounds = [
+        Bound(*limit, key) for key in given for limit in parse_limits(given[key], key, headline)
     ]
+    for name, limit, keyword in bounds:
+        if keyword == UNDER and name.rpartition(".")[2].lower() in MISS_RATES:
+            raise InputError(
+                f"{name} is a miss rate, so lower is better. In place of {option(UNDER)}, give "
+                f"{option(OVER, f'{name}={limit:g}')}."
+            )
+    return bounds
 
 
 class FigureFinder:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from detmap.challenges import challenge_of, require_support
 from detmap.data import Annotations, Dataset, Table
 from detmap.display import Presentable, Section
 from detmap.formats.export import (
@@ -244,10 +245,12 @@ def gather(
     given: Any, side: Side, gt: Any, to: str, options: Options
 ) -> tuple[Export, list[InputWarning]]:
     """Read the source as the writers take it, with the warnings about it so far."""
+    require_support(options.protocol, "convert")
     source = _Original(given, side, gt, options)
     if options.sigmas is None:
         options = options._replace(sigmas=source.sigmas)
-    dataset, notes = prepare(source.dataset, options), list(source.dataset.notes)
+    dataset, own = prepare(source.dataset, options), challenge_of(options.protocol).own_warnings
+    notes = [note for note in source.dataset.notes if note.code not in own]
     origin = dataset.object_origin if source.field == "objects" else dataset.detection_origin
     if not source.dataset.in_pixels and origin.in_pixels and to != "yolo":
         raise InputError(

@@ -1,8 +1,9 @@
 """COCO-WholeBody: poses of 133 points, scored as a whole and part by part."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -118,6 +119,10 @@ def _part_of(dataset: Dataset, number: int) -> Dataset:
 
 class WholeBody(PoseChallenge):
     sigmas = tuple(np.concatenate([part.sigmas for part in PARTS]).tolist())
+    refusals: ClassVar[Mapping[str, str]] = {
+        **PoseChallenge.refusals,
+        "convert": "it would write the whole body's points and score in place of the body's",
+    }
     own_warnings = ("looks-like-wholebody",)
 
     def with_defaults(self, options: Options) -> Options:

@@ -67,9 +67,8 @@ def _eval(args: argparse.Namespace) -> int:
         from detmap.challenges import challenge_of
         from detmap.protocols import resolve_protocol
 
-        # Before any work. A bare limit from above is for a challenge's loss, if it has one.
         loss = challenge_of(resolve_protocol(shared_keywords(args).get("protocol", "coco"))).loss
-        bounds = parse_bounds(args.fail_under, args.fail_over, over=loss)
+        bounds = parse_bounds(args.fail_under, args.fail_over, loss or "AP")  # before any work
     if args.scheduler is None:
         result: Any = detmap.evaluate(args.gt, args.dt, **shared_keywords(args))
     else:

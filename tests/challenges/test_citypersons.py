@@ -125,6 +125,9 @@ def test_a_bare_upper_limit_is_for_the_miss_rate(models, cli, tmp_path):
         limit = result.summary["MR_reasonable"] + change
         run = cli("eval", *paths, "--protocol", "citypersons", "--fail-over", limit)
         assert run.status == status
+    for limit in (0.1, "MR_heavy=0.1"):
+        run = cli("eval", *paths, "--protocol", "citypersons", "--fail-under", limit)
+        assert (run.status, "--fail-over" in run.err) == (2, True)
     result.save(tmp_path / "result.npz")
     assert detmap.Result.load(tmp_path / "result.npz").to_dict() == result.to_dict()
 
@@ -133,7 +136,7 @@ def test_the_report_names_the_figure_of_its_intervals(models, tmp_path):
     a, b = (evaluate(models[0], dt) for dt in models[1:])
     a.report(tmp_path / "report.html", other=b)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "MR_reasonable, where lower is better" in page
+    assert "MR_reasonable (lower is better)" in page
     assert "B is worse than A." in page
 
 

@@ -166,3 +166,15 @@ def test_other_shapes_and_rules_are_refused_by_name(protocol):
         detmap.evaluate(*files, protocol=protocol, iou_type="bbox")
     with pytest.raises(detmap.InputError, match=f"explain is not available under {protocol}"):
         detmap.explain(*files, protocol, "coco")
+
+
+def test_converted_results_keep_every_part(tmp_path):
+    gt, dt = poses(0, PARTS)
+    keywords = {"to": "coco", "output": tmp_path / "dt.json", "gt": gt}
+    with pytest.raises(detmap.InputError, match="convert is not available under wholebody"):
+        detmap.convert(dt, protocol="wholebody", **keywords)
+    detmap.convert(dt, iou_type="keypoints", **keywords)
+    converted = detmap.evaluate(gt, tmp_path / "dt.json", protocol="wholebody")
+    np.testing.assert_equal(
+        converted.summary, detmap.evaluate(gt, dt, protocol="wholebody").summary
+    )
