@@ -53,10 +53,8 @@ COMMANDS = [
     "matches shapes/wider.txt wider --class-agnostic",
     f"eval {PAIR} --protocol ultralytics-8.4.176 --iou-type obb",
     f"eval {PAIR} --protocol lvis-fixed --max-dets 9",
-    *(
-        f"eval {PAIR} --protocol {name}"
-        for name in ("widerface", "widerface-python", "citypersons")
-    ),
+    *(f"eval {PAIR} --protocol {name}" for name in ("widerface", "widerface-python")),
+    f"eval {PAIR} --protocol citypersons --class-map shapes/pedestrians.json",
     "matches formats/mot-0/labels formats/mot-1/labels",
 ]
 BENCHMARKS = {
@@ -135,6 +133,7 @@ def write_tour(folder):
     files["triples.json"] = [
         each | {"keypoints": np.reshape(each["keypoints"], (-1, 3)).tolist()} for each in dt[:20]
     ]
+    files["shapes/pedestrians.json"] = {gt["categories"][0]["name"]: "person"}
     files["roofs.geojson"] = feature_collection(gt["annotations"][:8])
     files["found.geojson"] = feature_collection(dt[:20])
     for name, document in files.items():
