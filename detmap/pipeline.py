@@ -327,7 +327,10 @@ def apply_edits(dataset: Dataset, options: Options) -> Dataset:
     is_kept = np.ones(len(dataset.classes.ids), bool)
     is_kept[dataset.objects.label[is_region]] = False
     is_kept[dataset.objects.label[~is_region]] = True
-    return select(spread_regions(dataset), options.protocol, classes=is_kept)
+    protocol = options.protocol
+    if not protocol.max_per_image:  # the cap per class can wait, so that the checks see every score
+        protocol = replace(protocol, max_per_class=None)
+    return select(spread_regions(dataset), protocol, classes=is_kept)
 
 
 def flag_regions(dataset: Dataset, classes: Any) -> Dataset:
@@ -387,7 +390,7 @@ def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
     return merge_classes(dataset) if options.class_agnostic else dataset
 
 
-def _as_submitted(dataset: Dataset, protocol: Protocol) -> Dataset:
+def as_submitted(dataset: Dataset, protocol: Protocol) -> Dataset:
     """Apply the rules that take the detections as a whole, before anything is left out."""
     detections = dataset.detections
     if protocol.sizes_from_masks and "pixels" in detections.shapes:
@@ -401,7 +404,7 @@ def select(
     dataset: Dataset, protocol: Protocol, images: Flags | None = None, classes: Flags | None = None
 ) -> Dataset:
     """Keep the flagged images and classes. None keeps them all."""
-    dataset = _as_submitted(dataset, protocol)
+    dataset = as_submitted(dataset, protocol)
     if protocol.drop_duplicates:
         from detmap.engine.edits import without_duplicate_objects
 

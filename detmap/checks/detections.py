@@ -28,7 +28,7 @@ from detmap.data.columns import count_keys
 from detmap.data.ids import COCO_IDS, UNLABELLED_IMAGES, canonical_ids, image_name, number_ids
 from detmap.engine import Scoring
 from detmap.engine.matching import NOT_SCORED, match
-from detmap.native import Flags, Indices
+from detmap.native import Flags, Indices, Ints
 from detmap.pipeline import merge_classes, score, select
 from detmap.protocols import ANY_SIZE, Protocol
 from detmap.run import option
@@ -399,6 +399,7 @@ LARGE_SHARE = 0.1  # of the images
 FEW_IMAGES = "results-cover-few-images"
 SMALLEST_USUAL_CAP = 20  # a smaller cap is meant to cut detections off
 SMALLEST_CLASS_CAP = 1000  # under which equal counts may be chance
+UNDER_CAP = "classes-under-cap"
 MOST_TO_RESCORE = 100_000  # detections; crowded sets are common, and must not take twice as long
 MOST_PAIRS_TO_RESCORE = 50_000_000  # in one image, the work grows with objects times detections
 NEVER_PREDICTED = "classes-never-predicted"
@@ -629,13 +630,7 @@ def cap_per_class(evidence: Evidence) -> Warnings:
         return
     source = evidence.dt.origin.source
     counts = count_keys(unfiltered.detections.label, len(unfiltered.classes.ids))
-    if limit and len(unfiltered.detections) and (short := np.count_nonzero(counts < limit)):
-        yield InputWarning(
-            "classes-under-cap",
-            f"{short:,} of {len(counts):,} classes have fewer than {limit:,} detections in "
-            f"{source}. {protocol.name} expects that many of each. If the results were cut by "
-            "score or per image, the figures are lower than the model's.",
-        )
+    yield from classes_under_cap(counts, protocol, source)
     most = counts.max(initial=0)
     full = np.count_nonzero(counts == most)
     if not limit and most >= SMALLEST_CLASS_CAP and full > max(len(counts) / 2, 1):
@@ -644,6 +639,18 @@ def cap_per_class(evidence: Evidence) -> Warnings:
             f"{full:,} classes have exactly {most:,} detections in {source}, as results for fixed "
             f"AP do. {protocol.name} keeps {per_image:,} per image, which gives another figure. "
             f"For fixed AP, give {option('protocol', 'lvis-fixed')}.",
+        )
+
+
+def classes_under_cap(counts: Ints, protocol: Protocol, source: str) -> Warnings:
+    """Warn if `counts`, the detections of each class, fall short of the protocol's cap."""
+    limit = protocol.max_per_class
+    if limit and counts.any() and (short := np.count_nonzero(counts < limit)):
+        yield InputWarning(
+            UNDER_CAP,
+            f"{short:,} of {len(counts):,} classes have fewer than {limit:,} detections in "
+            f"{source}. {protocol.name} expects that many of each. If the results were cut by "
+            "score or per image, the figures are lower than the model's.",
         )
 
 

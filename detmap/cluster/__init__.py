@@ -66,11 +66,6 @@ def evaluate_on_cluster(
     """
     rows_per_task, resolved = whole_number(rows_per_task, "rows_per_task"), resolve_options(options)
     require_support(resolved.protocol, "cluster", "evaluate_on_cluster")
-    if resolved.protocol.max_per_class:
-        raise InputError(
-            f"the cluster is not available under {resolved.protocol.name}: its cap per class needs "
-            "every detection in one place. Score it in one process."
-        )
     _require_shards(dt, resolved)
     current_run().record(recorded_options(resolved))
     with running_on(client):

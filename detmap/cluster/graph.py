@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from detmap.api.result import BaseResult
+from detmap.checks.detections import classes_under_cap
 from detmap.cluster import tasks
 from detmap.cluster.plan import (
     MEMORY_ADVICE,
@@ -26,7 +27,7 @@ from detmap.cluster.plan import (
     for_workers,
     make_plan,
 )
-from detmap.cluster.tasks import TOTALS, BlockTotals
+from detmap.cluster.tasks import TOTALS, BlockTotals, ClassCuts
 from detmap.data import Table
 from detmap.data.columns import Ragged
 from detmap.engine.curves import Curves
@@ -119,7 +120,9 @@ def run_on_cluster(
     submitter = _Submitter(client)
     try:
         plan, rows = _read(gt, folder, options, submitter, rows_per_task)
-        blocks = list(_match(plan, rows, submitter))
+        inputs = _deal(plan, rows, submitter)
+        cuts = _cut_classes(plan, inputs, submitter)
+        blocks = list(_match(plan, inputs, cuts, submitter))
         totals = list(submitter.results([each.pop(TOTALS) for each in blocks], "matching"))
         objects = np.sum([each.objects for each in totals], axis=0)
         # All that `BaseResult` may ask for, since the cluster may be gone by then.
@@ -141,7 +144,7 @@ def run_on_cluster(
     detections = np.sum([each.detections for each in totals], axis=0)
     names = plan.classes.display_names()
     counts = DatasetCounts(int(plan.kept_images.sum()), names, objects[0], detections)
-    return BaseResult(protocol, summary, counts, curves_for, _warnings(plan, totals))
+    return BaseResult(protocol, summary, counts, curves_for, _warnings(plan, totals, cuts))
 
 
 def _read(
@@ -161,8 +164,8 @@ def _read(
     return plan, [each[0] for each in read]
 
 
-def _match(plan: Plan, rows: list[Future], submitter: _Submitter) -> Iterator[dict[int, Future]]:
-    """Have each block matched, and give its entries. `rows` is emptied, so that they are freed."""
+def _deal(plan: Plan, rows: list[Future], submitter: _Submitter) -> list[list[Future]]:
+    """Have the shards' rows dealt to the blocks. `rows` is emptied, so that they are freed."""
     settings, starts = plan.settings, plan.block_starts
     inputs: list[list[Future]] = [[] for _ in starts[1:]]
     for shard, numbering in enumerate(plan.numberings):
@@ -173,12 +176,43 @@ def _match(plan: Plan, rows: list[Future], submitter: _Submitter) -> Iterator[di
         touched = np.flatnonzero(np.bincount(starts.searchsorted(images, "right") - 1)).tolist()
         for block, part in submitter.entries(split, touched).items():
             inputs[block].append(part)
+    return inputs
+
+
+def _cut_classes(plan: Plan, inputs: list[list[Future]], submitter: _Submitter) -> ClassCuts | None:
+    """Find where a cap per class cuts each class, which no block can know by itself."""
+    settings, starts, groups = plan.settings, plan.block_starts, range(len(inputs))
+    if not (cap := settings.options.protocol.max_per_class):
+        return None
+    blocks = [
+        submitter.entries(
+            submitter.run(tasks.best_of_block, settings, labels, first, len(groups), after=parts),
+            groups,
+        )
+        for labels, first, parts in zip(
+            blocks_of(plan.dataset, starts), starts[:-1].tolist(), inputs, strict=True
+        )
+    ]
+    classes = len(plan.dataset.classes.ids)
+    pending = [
+        submitter.run(tasks.find_cuts, cap, classes, after=[each.pop(group) for each in blocks])
+        for group in groups
+    ]
+    counts, last_keys = zip(*submitter.results(pending, "cutting classes"), strict=True)
+    return ClassCuts(np.sum(counts, axis=0), np.sum(last_keys, axis=0))
+
+
+def _match(
+    plan: Plan, inputs: list[list[Future]], cuts: ClassCuts | None, submitter: _Submitter
+) -> Iterator[dict[int, Future]]:
+    """Have each block matched, and give its entries. `inputs` is emptied, so that it is freed."""
+    settings, starts = plan.settings, plan.block_starts
     for labels, (first, stop) in zip(
         blocks_of(plan.dataset, starts), itertools.pairwise(starts.tolist()), strict=True
     ):
         kept = plan.kept_images[first:stop]
         matched = submitter.run(
-            tasks.match_block, settings, labels, first, kept, after=inputs.pop(0)
+            tasks.match_block, settings, labels, first, kept, cuts, after=inputs.pop(0)
         )
         yield submitter.entries(matched, range(TOTALS, len(settings.portions)))
 
@@ -217,7 +251,7 @@ def _look_up(curves: dict[Any, Curves], specs: Sequence[CurveSpec]) -> list[Curv
     return [curves[spec[:2]] for spec in specs]
 
 
-def _warnings(plan: Plan, totals: list[BlockTotals]) -> list[InputWarning]:
+def _warnings(plan: Plan, totals: list[BlockTotals], cuts: ClassCuts | None) -> list[InputWarning]:
     """Give each code once, from the first block that gave it, with that block's counts."""
     ids, starts = plan.dataset.images.ids, plan.block_starts
     first_of: dict[str, InputWarning] = {}
@@ -227,4 +261,7 @@ def _warnings(plan: Plan, totals: list[BlockTotals]) -> list[InputWarning]:
                 span = f"{ids[starts[block]]!r} to {ids[starts[block + 1] - 1]!r}"
                 message = f"Among the images {span}: {message}"
             first_of.setdefault(code, InputWarning(code, message))
+    if cuts is not None:
+        protocol, source = plan.settings.options.protocol, plan.dataset.detection_origin.source
+        first_of |= {each.code: each for each in classes_under_cap(cuts.counts, protocol, source)}
     return [*first_of.values(), *(n for n in plan.dataset.notes if n.code not in first_of)]

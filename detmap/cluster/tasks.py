@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detmap.checks import find_warnings
+from detmap.checks.detections import UNDER_CAP
 from detmap.cluster.plan import FIRST_KEY, BlockSettings, Portion, ShardSummary, ranking_keys
 from detmap.data import Dataset, Table
 from detmap.data.columns import Groups, group_by, offsets
 from detmap.data.coordinates import CoordinateUnits, in_stated_units, scaled
+from detmap.engine import Scoring
 from detmap.engine.curves import Curves, Scope, SortedMatches
 from detmap.engine.matching import BitLayout, Matches
 from detmap.engine.ranking import SPECS_AT_ONCE, CurveSpec, Ranking
@@ -23,6 +25,7 @@ from detmap.formats import records, shards
 from detmap.native import Flags, FloatGrid, Indices, IntGrid, Ints, chunk_ranges
 from detmap.options import Options
 from detmap.pipeline import (
+    as_submitted,
     merge_classes,
     post_process,
     prepare,
@@ -42,6 +45,13 @@ class BlockTotals(NamedTuple):
     objects: IntGrid  # (size ranges, classes)
     detections: Ints
     warnings: list[InputWarning]
+
+
+class ClassCuts(NamedTuple):
+    """What a cap per class leaves of each class."""
+
+    counts: Ints
+    last_keys: np.ndarray  # of `ranking_keys`, with the detections' numbers for ties
 
 
 class Band(NamedTuple):
@@ -94,11 +104,14 @@ def split_shard(
     }
 
 
-def match_block(
-    settings: BlockSettings, block: Dataset, first_image: int, kept_images: Flags, *parts: Any
-) -> dict[int, Any]:
-    """Score and check a block as one process would, and deal its outcomes to the portions."""
-    options, protocol = settings.options, settings.options.protocol
+def _post_processed(
+    settings: BlockSettings, block: Dataset, first_image: int, parts: Sequence[tuple[Table, int]]
+) -> tuple[Dataset, Ints, Ints]:
+    """Join a block's rows to its ground truth, and apply the least score and NMS.
+
+    Each row's number and key for ties come too. Look them up by the detections' positions.
+    """
+    options = settings.options
     table = Table.concatenate([block.detections, *(rows for rows, _ in parts)])
     by_part = [rows.positions().astype(np.int64) + first for rows, first in parts]
     numbers = np.concatenate([np.empty(0, np.int64), *by_part])
@@ -111,11 +124,65 @@ def match_block(
         table = scaled(table, sizes) if settings.normalized else units.restored(table, sizes)
     origin = block.detection_origin._replace(place=functools.partial(settings.locate, numbers))
     prepared = prepare(replace(block, detections=table, detection_origin=origin), options)
-    unfiltered = spread_regions(post_process(prepared, options))
-    dataset = select(unfiltered, protocol, kept_images, settings.kept_classes)
-    scoring = score(merge_classes(dataset) if options.class_agnostic else dataset, protocol)
+    return post_process(prepared, options), numbers, ties
+
+
+def best_of_block(
+    settings: BlockSettings, block: Dataset, first_image: int, groups: int, *parts: Any
+) -> dict[int, tuple[Indices, np.ndarray]]:
+    """Deal the classes and keys of a block's rows into groups of classes, for `find_cuts`.
+
+    A row that misses the cap per class within its block misses it overall, and is left out.
+    """
+    dataset, numbers, _ = _post_processed(settings, block, first_image, parts)
+    best = as_submitted(dataset, settings.options.protocol)
+    labels = best.detections.label
+    keys = ranking_keys(best.scores, numbers[best.detections.positions()])
+    rows, starts = group_by(labels % np.int32(groups), groups)
+    return dict(enumerate((labels[own], keys[own]) for own in np.split(rows, starts[1:-1])))
+
+
+def find_cuts(cap: int, classes: int, *by_block: Any) -> ClassCuts:
+    """Find where the cap per class cuts each class of one group. Other classes get zeros."""
+    labels, keys = (np.concatenate(column) for column in zip(*by_block, strict=True))
+    rows, starts = group_by(labels, classes)
+    kept, last_keys = np.minimum(np.diff(starts), cap), np.zeros(classes, complex)
+    for label in np.flatnonzero(kept).tolist():
+        own, last = keys[rows[starts[label] : starts[label + 1]]], kept[label] - 1
+        last_keys[label] = np.partition(own, last)[last]
+    return ClassCuts(kept, last_keys)
+
+
+def match_block(
+    settings: BlockSettings,
+    block: Dataset,
+    first_image: int,
+    kept_images: Flags,
+    cuts: ClassCuts | None,
+    *parts: Any,
+) -> dict[int, Any]:
+    """Score and check a block as one process would, and deal its outcomes to the portions.
+
+    The checks come before the cuts, since they compare the scoring with trials on all the rows.
+    """
+    options, protocol = settings.options, settings.options.protocol
+
+    def score_chosen(dataset: Dataset) -> Scoring:
+        dataset = select(dataset, protocol, kept_images, settings.kept_classes)
+        return score(merge_classes(dataset) if options.class_agnostic else dataset, protocol)
+
+    processed, numbers, ties = _post_processed(settings, block, first_image, parts)
+    unfiltered = spread_regions(processed)
+    scoring = score_chosen(unfiltered)
     is_left_out = len(kept_images) > 0 and not kept_images.any()
-    warnings = [] if is_left_out else find_warnings(unfiltered, scoring, options)
+    found = [] if is_left_out else find_warnings(unfiltered, scoring, options)
+    warnings = [each for each in found if each.code != UNDER_CAP]  # the client has the full counts
+    if cuts is not None:
+        table = unfiltered.detections
+        keys = ranking_keys(unfiltered.scores, numbers[table.positions()])
+        kept = np.flatnonzero(keys <= cuts.last_keys[table.label])
+        if len(kept) < len(table):
+            scoring = score_chosen(replace(unfiltered, detections=table.take(kept)))
     outcomes = _by_portion(scoring.matches, ties[scoring.dataset.detections.positions()], settings)
     totals = BlockTotals(scoring.ranking.objects, scoring.ranking.detections, warnings)
     return {TOTALS: totals, **dict(enumerate(outcomes))}

@@ -65,6 +65,37 @@ def test_every_protocol(client, tmp_path, seed, options):
     assert found.map > 0
 
 
+@pytest.mark.parametrize(
+    ("levels", "options"),
+    [
+        (1, {}),
+        (7, {}),
+        (1000, {"max_dets": 30}),
+        (7, {"nms": 0.3, "min_score": 0.2}),
+        (7, {"class_agnostic": True}),
+        (7, {"class_map": {"a": "b", "c": None}}),
+        (7, {"only_images": "every other", "only_classes": ["b", "d"]}),
+    ],
+    ids=str,
+)
+def test_a_cap_per_class_cuts_across_the_blocks(client, tmp_path, levels, options):
+    gt, dt = busy_set(24, levels)
+    for category, name in zip(gt["categories"], "abcd", strict=True):
+        category["name"] = name
+    options = {"protocol": "lvis-fixed", "max_dets": 8} | options
+    if "only_images" in options:
+        options["only_images"] = [each["id"] for each in gt["images"][::2]]
+    folder = write_shards(tmp_path / "dt", dt)
+    found, expected = check(client, gt, folder, len(dt) // 4, **options)
+    assert found.map != detmap.evaluate(gt, folder, **options | {"max_dets": len(dt)}).map
+    under_cap = [dict(each.warnings).get("classes-under-cap") for each in (found, expected)]
+    assert under_cap[0] == under_cap[1]
+    added = dict(found.warnings).keys() - dict(expected.warnings).keys()
+    assert not any(code.startswith(("class-ids-", "scores-")) for code in added)
+    if options["max_dets"] == 30:  # more than the two rare classes have
+        assert under_cap[0].startswith("2 of 4 classes")
+
+
 @pytest.mark.parametrize("protocol", ["coco", "lvis"])
 def test_chosen_images_and_classes(client, tmp_path, protocol):
     gt, dt = busy_set(20)
@@ -195,12 +226,13 @@ def test_described_shards_with_another_splits_images(client, tmp_path, suffix, u
     assert found.map == pytest.approx(plain.map, abs=0.01) and found.map > 0
 
 
+@pytest.mark.parametrize("protocol", ["coco", "lvis-fixed"])
 @pytest.mark.parametrize("emptied", ["detections", "objects", "both"])
-def test_nothing_to_score(client, tmp_path, emptied):
+def test_nothing_to_score(client, tmp_path, emptied, protocol):
     gt, dt = random_coco(0)
     gt = {"objects": gt | {"annotations": []}, "both": {"annotations": []}}.get(emptied, gt)
     folder = write_shards(tmp_path / "dt", dt if emptied == "objects" else [])
-    found, expected = check(client, gt, folder, 1000)
+    found, expected = check(client, gt, folder, 1000, protocol=protocol)
     assert found.warnings == expected.warnings != []
 
 
@@ -210,6 +242,12 @@ def test_nothing_to_score(client, tmp_path, emptied):
         ("coco-segm/gt.json", "coco-segm/dt.json", {"iou_type": "segm"}),
         ("coco-segm/gt.json", "coco-segm/dt.json", {"iou_type": "polygon", "iou": 0.5}),
         ("lvis/gt.json", "lvis/dt_bbox.json", {"protocol": "lvis"}),
+        ("lvis/gt.json", "lvis/dt_bbox.json", {"protocol": "lvis-fixed", "max_dets": 5}),
+        (
+            "coco-segm/gt.json",
+            "coco-segm/dt.json",
+            {"protocol": "lvis-fixed", "max_dets": 5, "iou_type": "segm"},
+        ),
         (
             "coco-keypoints/four-images/gt.json",
             "coco-keypoints/four-images/dt.json",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import detmap
+from tests.support.oracles import random_coco
 from tests.support.random_shapes import random_masks
 
 
@@ -73,3 +74,12 @@ def test_explain_names_the_cap_and_two_caps_are_refused():
     assert [step.rule for step in steps] == ["file-cap", "image-cap", "mask-sizes"]
     with pytest.raises(detmap.InputError, match="one cap, per class"):
         detmap.evaluate(gt, dt, protocol="lvis-fixed", max_dets=[1, 2])
+
+
+def test_ignore_regions_do_not_make_the_scores_look_cut():
+    gt, dt = random_coco(3, images=30, classes=5, objects=200, detections=3000)
+    dt = [each | {"score": row % 2} for row, each in enumerate(dt)]
+    options = {"protocol": "lvis-fixed", "ignore_regions": gt["categories"][0]["name"]}
+    cut, whole = (detmap.evaluate(gt, dt, max_dets=cap, **options) for cap in (20, len(dt)))
+    assert cut.map != whole.map
+    assert "scores-all-equal" not in dict(cut.warnings)
