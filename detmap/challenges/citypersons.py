@@ -138,7 +138,7 @@ class CityPersons(OwnRules):
             is_class[dataset.objects.label] & ~dataset.objects.flagged(IGNORE),
             "CityPersons' val_gt.json has it, and the setups go by it.",
         )
-        takes_part, figures, wrapped, stages = _within_cap(dataset, is_class), {}, [], []
+        takes_part, figures, wrapped = _within_cap(dataset, is_class), {}, []
         for name, setup in SETUPS.items():
             own = _in_setup(dataset, setup)
             matches, ranking = _rank(own, protocol, setup, is_class, takes_part)
@@ -146,9 +146,10 @@ class CityPersons(OwnRules):
             figures[name] = miss_rate(is_tp, objects, images)
             if objects and (~is_tp[:1]).any() and 1 / images > FALSE_POSITIVES_PER_IMAGE[0]:
                 wrapped.append(name)
-            stages.append((own, matches, ranking))
+            if name == HEADLINE:  # the analyses take this one
+                analysed = own, matches, ranking
 
-        dataset, matches, ranking = stages[0]
+        dataset, matches, ranking = analysed
         (curves,) = ranking.curves([CurveSpec(0, None)])
         ap = curves.for_all_classes(curves.ap[0])
         columns = {name: np.where(is_class, value, np.nan) for name, value in figures.items()}

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from detmap.challenges.base import Challenge
-from detmap.data import Dataset
+from detmap.data import Dataset, Id
 from detmap.data.columns import Groups, group_best_first
 from detmap.display import TextTable
 from detmap.engine import Scoring
@@ -28,6 +28,11 @@ from detmap.run import option
 from detmap.utils import InputError, InputWarning
 
 BY_OVERLAP = ("errors", "confusion", "audit")  # the analyses that need matching by overlap
+RULES_BEYOND_FIELDS = {
+    "explain": "its rules cannot be changed one at a time",
+    "cluster": "the cluster has only the rules that a Protocol's fields state",
+    "verify": "pycocotools does not have its rules",
+}
 CLASSES_DIFFER = {"class_agnostic": "its rules differ by class"}
 # Where a log-average miss rate is read, rounded as the tools write it.
 FALSE_POSITIVES_PER_IMAGE = (0.01, 0.0178, 0.0316, 0.0562, 0.1, 0.1778, 0.3162, 0.5623, 1.0)
@@ -43,12 +48,10 @@ class OwnRules(Challenge):
     """A challenge with a scorer of its own, which follows few of a protocol's fields."""
 
     refusals: ClassVar[Mapping[str, str]] = {
-        "explain": "its rules cannot be changed one at a time",
+        **RULES_BEYOND_FIELDS,
         "Evaluator": (
             "it needs more than a batch of arrays holds, so save the files and evaluate those"
         ),
-        "cluster": "the cluster has only the rules that a Protocol's fields state",
-        "verify": "pycocotools does not have its rules",
         "sizes": "it has no size ranges",
         "lrp": "its matches are not those that LRP is defined for",
     }
@@ -200,6 +203,20 @@ class FinishedRanking(Ranking):
         self, specs: Sequence[CurveSpec], pending: Matching | None = None
     ) -> Iterator[Curves]:
         return iter(self.curves(specs))
+
+
+def with_own_ap(ranking: Ranking, ap: Floats) -> FinishedRanking:
+    """Keep the engine's curves, with each class's AP as a challenge has computed it."""
+    (curves,) = ranking.curves([CurveSpec(0, None, with_scores=True)])
+    return FinishedRanking(ranking, curves._replace(ap=ap[None, curves.defined]))
+
+
+def locate_in_image(
+    path: str, ids: list[Id], starts: Ints, row: int, image: str = "image", box: str = "box"
+) -> str:
+    """Say where a row stands in a file that lists boxes by image, in that file's words for both."""
+    at = int(starts.searchsorted(row, "right")) - 1
+    return f"{path}, {image} {ids[at]!r}, {box} {row - starts[at] + 1}"
 
 
 def chosen_classes(dataset: Dataset) -> Flags:

@@ -11,15 +11,16 @@ import numpy as np
 from detmap.challenges.base import Resampler
 from detmap.challenges.common import (
     FALSE_POSITIVES_PER_IMAGE,
-    FinishedRanking,
     OwnRules,
     OwnScoring,
     OwnSummary,
     as_matches,
     chosen_classes,
+    locate_in_image,
     match_rows,
     other_rules_warning,
     rank_in_order,
+    with_own_ap,
 )
 from detmap.data import (
     CROWD,
@@ -35,7 +36,6 @@ from detmap.data import (
 )
 from detmap.data.columns import offsets
 from detmap.engine import Scoring
-from detmap.engine.ranking import CurveSpec
 from detmap.engine.summary import class_mean
 from detmap.formats import SWAPPED
 from detmap.formats.outlines import no_outlines, outline_shapes
@@ -65,7 +65,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     origin = Origin(
         path,
         "odgt",
-        functools.partial(_place, path, ids, starts),
+        functools.partial(locate_in_image, path, ids, starts),
         class_numbers="name",
         image_entry="line",
     )
@@ -175,11 +175,6 @@ def _sizes(records: list[Any]) -> FloatGrid | None:
     return None if np.isnan(sizes).all() else np.array(sizes, float)
 
 
-def _place(path: str, ids: list[Id], starts: Ints, row: int) -> str:
-    image = int(starts.searchsorted(row, "right")) - 1
-    return f"{path}, image {ids[image]!r}, box {row - starts[image] + 1}"
-
-
 def _lines(ids: list[Id]) -> dict[Id, dict[str, int]]:
     """Record each image's line, by which CrowdHuman ranks equal scores.
 
@@ -280,8 +275,7 @@ class CrowdHuman(OwnRules):
         if protocol.threshold_index(0.5) is not None:
             columns["AP50"] = ap
         summary = OwnSummary(figures, ap, chosen, columns)
-        (curves,) = ranking.curves([CurveSpec(0, None, with_scores=True)])
-        ranking = FinishedRanking(ranking, curves._replace(ap=ap[None, curves.defined]))
+        ranking = with_own_ap(ranking, ap)
         warnings = _warnings(dataset, sizes, int(counts.sum()))
         return OwnScoring(dataset, matches, ranking, summary, warnings, class_ap)
 

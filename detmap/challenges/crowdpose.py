@@ -30,13 +30,12 @@ class CrowdPose(PoseChallenge):
     def further_figures(self, dataset: Dataset, protocol: Protocol) -> list[MetricValue]:
         """Score each level's images. If an image has no level, the levels are undefined."""
         indices, figures = _crowd_indices(dataset), []
+        levels, are_known = np.digitize(indices, LEVEL_STARTS), not np.isnan(indices).any()
         every_class = np.arange(len(dataset.classes.ids), dtype=np.int32)
         for level, name in enumerate(LEVELS):
-            is_kept = (np.digitize(indices, LEVEL_STARTS) == level) & ~np.isnan(indices).any()
-            numbers = np.where(is_kept, np.arange(len(indices)), -1).astype(np.int32)
-            (figure,) = figures_on(
-                dataset.renumber(numbers, every_class), protocol, MetricSpec(f"AP_{name}")
-            )
+            numbers = np.where((levels == level) & are_known, np.arange(len(indices)), -1)
+            own = dataset.renumber(numbers.astype(np.int32), every_class)
+            (figure,) = figures_on(own, protocol, MetricSpec(f"AP_{name}"))
             figures.append(figure._replace(value=round(figure.value, DECIMALS)))
         return figures
 

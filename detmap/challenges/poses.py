@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from detmap.challenges.base import Challenge
+from detmap.challenges.common import RULES_BEYOND_FIELDS
 from detmap.data import Dataset
 from detmap.display import TextTable
 from detmap.engine import Scoring, run_engine
@@ -20,11 +21,7 @@ from detmap.utils import InputError
 class PoseChallenge(Challenge):
     """A challenge that the engine scores, and that adds figures to the protocol's summary."""
 
-    refusals: ClassVar[Mapping[str, str]] = {
-        "explain": "its rules cannot be changed one at a time",
-        "cluster": "the cluster has only the rules that a Protocol's fields state",
-        "verify": "pycocotools does not have its rules",
-    }
+    refusals: ClassVar[Mapping[str, str]] = RULES_BEYOND_FIELDS
     sigmas: tuple[float, ...]
 
     def require_options(self, options: Options) -> None:

@@ -14,15 +14,16 @@ import numpy as np
 from detmap.challenges.base import Resampler
 from detmap.challenges.common import (
     NO_MATCH,
-    FinishedRanking,
     OwnMatches,
     OwnRules,
     OwnScoring,
     OwnSummary,
     as_matches,
     chosen_classes,
+    locate_in_image,
     rank_in_order,
     with_attribute_columns,
+    with_own_ap,
 )
 from detmap.data import (
     DIFFICULT,
@@ -38,7 +39,6 @@ from detmap.data import (
 )
 from detmap.data.columns import Groups, group_best_first, group_by, offsets
 from detmap.engine import Scoring
-from detmap.engine.ranking import CurveSpec
 from detmap.formats import NO_CLASS, SWAPPED, WIDER_LEVELS
 from detmap.formats.folders import LabelFiles, label_files
 from detmap.formats.outlines import no_outlines, outline_shapes
@@ -99,7 +99,7 @@ def _read_faces(path: str, options: Options) -> Annotations:
         "xywh",
         shapes=outline_shapes(no_outlines(len(boxes)), options, path),
     )
-    place = functools.partial(_place, paths[-1], ids, starts)
+    place = functools.partial(locate_in_image, paths[-1], ids, starts, box="face")
     origin = Origin(
         path, "wider-mat", place, functools.partial(dict, levels), "name", has_known_faults=True
     )
@@ -152,11 +152,6 @@ def _counted_faces(starts: Ints, numbers: Any) -> list[bool]:
     if ((rows < 0) | (rows >= np.diff(starts).repeat(lengths))).any():
         raise ValueError("it lists a face that its image does not have")
     return np.isin(np.arange(starts[-1]), rows + starts[:-1].repeat(lengths)).tolist()
-
-
-def _place(path: str, ids: list[Id], starts: Ints, row: int) -> str:
-    image = int(starts.searchsorted(row, "right")) - 1
-    return f"{path}, image {ids[image]!r}, face {row - starts[image] + 1}"
 
 
 # ---- Reading the results -------------------------------------------------------------------------
@@ -436,8 +431,7 @@ class WiderFace(OwnRules):
         columns = {name: np.where(is_face, value, np.nan) for name, value in figures.items()}
         ap = columns["AP_hard"]
         summary = OwnSummary(figures, ap, is_face, columns | {"AP50": ap}, map_name="AP_hard")
-        (curves,) = ranking.curves([CurveSpec(0, None, with_scores=True)])
-        ranking = FinishedRanking(ranking, curves._replace(ap=ap[None, curves.defined]))
+        ranking = with_own_ap(ranking, ap)
         warnings = _order_warnings(dataset, order) if is_port else ()
         scoring = WiderScoring(dataset, matches, ranking, summary, warnings)
         scoring.cuts = cuts

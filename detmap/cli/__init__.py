@@ -208,15 +208,8 @@ def _fail(message: str) -> int:
 
 # ---- Arguments that stand in files, and an early check of the outputs ----------------------------
 
-OUTPUTS = (
-    "output",
-    "csv",
-    "save",
-    "changes",
-    "plot",
-    "coco",
-    "worst",
-)  # flags that name a file to write
+# Flags that name a file to write.
+OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco", "worst")
 INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source", "seqmap")
 
 

@@ -129,8 +129,7 @@ def frame_room(
 
 
 def room_for(chunk: Chunk, objects: FrameRows, tracks: FrameRows) -> FrameRoom:
-    stop = chunk.first_frame + len(chunk.starts) - 1
-    return frame_room(objects, tracks, chunk.first_frame, stop, int(np.diff(chunk.starts).max()))
+    return frame_room(objects, tracks, *frames_of(chunk), int(np.diff(chunk.starts).max()))
 
 
 @helper

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detmap.analysis.limits import Bound, BoundCheck, Subject, find_subjects, look_up
+from detmap.analysis.units import VIDEO
 from detmap.display import Presentable, Section, TextTable, long_table
 from detmap.keywords import PathLike
 from detmap.protocols import Protocol
@@ -28,7 +29,6 @@ from detmap.utils import InputError, InputWarning, first_few, pluralize, whole_n
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-VIDEO = "video"
 RATIOS = ("HOTA", "DetA", "AssA", "LocA", "MOTA", "MOTP", "IDF1")
 COUNTS = ("IDSW", "Frag", "MT", "ML", "CLR_FP", "CLR_FN")
 OF_ROWS = ("HOTA", "DetA", "AssA", "MOTA", "IDF1", "IDSW", "Frag")

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.challenges.common import other_rules_warning
+from detmap.challenges.common import locate_in_image, other_rules_warning
 from detmap.data import Annotations, Classes, Id, Images, Origin, Table
 from detmap.data.columns import Ragged, concatenate, number_distinct, offsets
 from detmap.formats import SWAPPED
 from detmap.geometry import geometry
 from detmap.geometry.base import CUBOID
-from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, IntGrid, Ints, kernel
+from detmap.native import Bytes, Flags, FloatGrid, Floats, Indices, IntGrid, kernel
 from detmap.native.intrinsics import load_byte
 from detmap.options import Options, Side
 from detmap.parsing import as_path, is_file, is_folder, opened, read_json
@@ -419,7 +419,7 @@ def read_results(path: str, options: Options) -> Annotations:
         )
     boxes = np.broadcast_to(np.nan, (count, 4))  # the geometry fills these in
     table = Table(image, label, boxes, "xyxy", scores, shapes=columns)
-    place = functools.partial(_place_of_box, path, tokens, offsets(counts))
+    place = functools.partial(locate_in_image, path, tokens, offsets(counts), image="sample")
     origin = Origin(path, "nuscenes", place, class_numbers="name", names_corners=True)
     return Annotations(origin, Images(tokens), Classes([*CLASSES], [*CLASSES]), table)
 
@@ -538,8 +538,3 @@ def _columns(batch: SampleBoxes, numbers: dict[Id, int], path: str) -> dict[str,
 
 def _scan(array: Bytes, name: str) -> dict[str, Field]:
     return Document(Source.holding(array, name)).array_fields(FIELDS)
-
-
-def _place_of_box(path: str, tokens: list[Id], starts: Ints, row: int) -> str:
-    sample = int(starts.searchsorted(row, "right")) - 1
-    return f"{path}, sample {tokens[sample]!r}, box {row - starts[sample] + 1}"

@@ -102,7 +102,7 @@ def _doubtful_field(records: Records, context: BoxContext, paths: Mapping[str, P
     may_go_by_position = context.depth == 1 and not context.identifiers()
     if "image" not in paths and records.needs_image and not (is_one_image or may_go_by_position):
         return "image"
-    keys = [tree for tree in context.keys() if tree.path != paths.get("image")]  # noqa: SIM118
+    keys = [tree for tree in context.data_keys() if tree.path != paths.get("image")]
     has_labels = keys or any(are_labels(tree.singles) for tree in of_objects)
     if has_labels and "class" not in paths and "class_id" not in paths:
         return "class"

@@ -197,19 +197,20 @@ class BoxContext:
         """Give the single values of which a box has one, though it may share it with others."""
         return [tree for tree in self._single_valued if depth(tree) <= self.depth]
 
-    def keys(self) -> list[KeyTree]:
-        """Give the places on the way to the box where the keys are data."""
+    def data_keys(self) -> list[KeyTree]:
+        """Give the places on the way to the box where the keys are data, with pictures first."""
+
+        def has_pictures(tree: KeyTree) -> bool:
+            owner = next(each for each in self._root.walk() if each.path == tree.path[:-1])
+            return are_pictures(owner.stated_keys)
+
         path = self.box[0].path
-        on_way = [*self.others, *self.box]
-        return [
+        on_way = [
             each
-            for each in on_way
+            for each in (*self.others, *self.box)
             if _key(each) == EVERY_KEY and path[: len(each.path)] == each.path
         ]
-
-    def keys_at(self, tree: KeyTree) -> list[str]:
-        """Give the keys that a `*` stands for."""
-        return next(each.stated_keys for each in self._root.walk() if each.path == tree.path[:-1])
+        return sorted(on_way, key=has_pictures, reverse=True)
 
     def named(self, field: str) -> list[KeyTree]:
         """Give the values that have one of a field's usual names, the best first."""
@@ -254,8 +255,7 @@ def usual_image(context: BoxContext, is_needed: bool) -> KeyTree | None:
     if not is_needed:  # such as "frame": 0 in every file
         named = [tree for tree in named if len(tree.singles) == 1 or len(set(tree.singles)) > 1]
     files = [tree for tree in named if tree in pictures] or pictures * (len(pictures) == 1)
-    keys = sorted(context.keys(), key=lambda tree: not are_pictures(context.keys_at(tree)))
-    return next(iter(files + named + keys), None)
+    return next(iter(files + named + context.data_keys()), None)
 
 
 def _usual_fields(

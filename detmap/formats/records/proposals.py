@@ -17,7 +17,6 @@ from detmap.formats.records.descriptions import (
     BoxContext,
     are_labels,
     are_numbers,
-    are_pictures,
     holds_points,
     is_usual,
     named_boxes,
@@ -136,7 +135,7 @@ def _guesses(context: BoxContext, needs_image: bool) -> Guesses:
     def of_kind(trees: list[KeyTree], is_kind: Callable[[list[Any]], bool]) -> list[KeyTree]:
         return [tree for tree in trees if not is_usual(tree) and is_kind(tree.singles)]
 
-    keys = sorted(context.keys(), key=lambda tree: not are_pictures(context.keys_at(tree)))
+    keys = context.data_keys()
     pictures = context.pictures()
     scores = context.named("score") + sorted(
         of_kind(own, lambda values: are_numbers(values) and not are_labels(values)),
