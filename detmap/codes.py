@@ -118,7 +118,7 @@ SUBJECTS = {
         "scores-look-inverted": "Wrong detections score higher than right ones.",
         "scores-look-mixed": "Some seem to run to 1 and others to 100.",
         "scores-all-equal": "All are the same, so AP follows the order of the records.",
-        "no-scores": "The format has none, so each is 1.",
+        "no-scores": "The detections have none, so only precision, recall and F1 mean much.",
         "ground-truth-has-scores": "The labels have scores, so the arguments may be swapped.",
     },
     "A label's fields are doubtful, or have no effect": {
@@ -164,6 +164,7 @@ SUBJECTS = {
     "An analysis is unsure": {
         "rare-classes": "Classes in few images decide much of the mAP, or the verdict.",
         "classes-lost": "Sharing classes hides from the gate one that B never predicts.",
+        "fixes-decide": "The verdict differs without the labels' fixes, or that cannot be told.",
         "scores-shifted": "B needs another confidence threshold than A.",
         "saved-options-differ": "The models were scored with another least score or NMS.",
         "target-unreachable": "No threshold meets the goal, overall or for a class.",

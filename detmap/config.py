@@ -25,7 +25,7 @@ COMMAND_KEYS = (
 )
 PATH_KEYS = (
     *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),
-    *("sigmas", "tags", "thresholds", "seqmap"),
+    *("sigmas", "tags", "thresholds", "seqmap", "fixes"),
 )
 
 

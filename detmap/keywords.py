@@ -180,6 +180,9 @@ class Keywords(ScoringKeywords, total=False):
     """Every shared option."""
 
     images: Annotated[PathLike | None, Option(COMMON, "FOLDER", "the images, for their sizes")]
+    fixes: Annotated[
+        Any, Option(SUBSET, "FILE", "apply to the labels the audit's findings that are accepted")
+    ]
     gt_format: Annotated[
         str | None, Option(INPUT, "NAME", "the ground truth's format, if it is not recognised")
     ]
@@ -244,6 +247,7 @@ RECORDED = (
     "min_score",
     "nms",
     "allow",
+    "fixes",
 )
 LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
@@ -268,4 +272,4 @@ SCORING_ONLY = (
 
 
 # The shared options that have no meaning for a tracker.
-NOT_FOR_TRACKS = ("max_dets", "sizes", "shared_classes", "image_labels", "hierarchy")
+NOT_FOR_TRACKS = ("max_dets", "sizes", "shared_classes", "image_labels", "hierarchy", "fixes")

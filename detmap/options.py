@@ -4,6 +4,7 @@
 """
 
 import collections
+import contextlib
 import functools
 import json
 import math
@@ -87,10 +88,13 @@ def _limits(name: Any, given: Any) -> tuple[float, float]:
 # ---- Options -------------------------------------------------------------------------------------
 
 Side = Literal["gt", "dt"]
+SIDE_NAMES = {"gt": "the ground truth", "dt": "the detections"}  # of sources that have no path
+OF_EACH_SIDE = ("format", "fields", "boxes", "units")  # after gt_ or dt_
 
 _DEFAULTS = {name: each.default for name, each in OPTIONS.items()} | {"protocol": COCO}
 _DEFAULTS["is_protocol_given"] = False  # if not, a saved result keeps its own
 _DEFAULTS["is_tracking"] = False  # then detections need no scores, and their attributes are read
+_DEFAULTS["needs_labels"] = True  # if not, a list of images and classes will do as ground truth
 _DEFAULTS["text_keys"] = ()  # further keys of COCO records, which arrive in `Table.shapes` as JSON
 _DEFAULTS["number_keys"] = ()  # and as numbers
 _named_tuple: Any = collections.namedtuple  # mypy cannot follow fields that are computed
@@ -130,6 +134,23 @@ class Options(_Fields):
     def units(self, side: Side) -> str | None:
         """Give the units that the caller stated for one side's coordinates."""
         return self.gt_units if side == "gt" else self.dt_units
+
+    @contextlib.contextmanager
+    def describing(self, gt: Side, dt: Side) -> Iterator["Options"]:
+        """Give options in which each side is described as the caller described the one named.
+
+        That lets detections be read as labels, or the reverse. Meanwhile, messages name the
+        options that the caller would give.
+        """
+        roles = {"gt": gt, "dt": dt}.items()
+        aliases = {f"{new}_{key}": f"{old}_{key}" for new, old in roles for key in OF_EACH_SIDE}
+        values = {name: getattr(self, given) for name, given in aliases.items()}
+        if gt == "dt" and self.dt_names is not None:
+            values["names"], aliases["names"] = self.dt_names, "dt_names"
+        if dt == "gt":
+            values["dt_names"], aliases["dt_names"] = None, "names"
+        with Run(aliases=aliases):
+            yield self._replace(**values)
 
     def validate(self) -> None:
         for name, declared in OPTIONS.items():

@@ -1,5 +1,6 @@
 """Write files and folders whole or not at all, and never over an input."""
 
+import io
 import os
 import stat
 import sys
@@ -124,6 +125,20 @@ def _move_into(target: Path, partial: Path) -> None:
         unfinished.rename(partial)
         raise
     unfinished.rmdir()
+
+
+def as_zip(files: Mapping[str, bytes | str], level: int = 6) -> bytes:
+    """Pack files, by relative path. The same files always give the same bytes."""
+    import zipfile
+
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, data in files.items():
+            member = zipfile.ZipInfo(as_bytes(name).decode())
+            member.external_attr = (stat.S_IFREG | 0o644) << 16
+            method = zipfile.ZIP_DEFLATED if level else zipfile.ZIP_STORED
+            archive.writestr(member, as_bytes(data), method, level)
+    return packed.getvalue()
 
 
 def as_bytes(data: bytes | str) -> bytes:

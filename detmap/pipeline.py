@@ -8,7 +8,8 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,8 +19,10 @@ from detmap.challenges import challenge_of
 from detmap.data import (
     CORNER_ORDERS,
     IGNORE_REGION,
+    MERGED_CLASS,
     NOT_FINITE_SCORE,
     Annotations,
+    AppliedFixes,
     Classes,
     Dataset,
     Images,
@@ -27,7 +30,13 @@ from detmap.data import (
     Table,
 )
 from detmap.data.columns import Ragged, among_best, group_by
-from detmap.formats import READERS, by_suffix_and_mark, head_of
+from detmap.formats import (
+    READERS,
+    by_suffix_and_mark,
+    has_no_scores,
+    head_of,
+    with_equal_scores,
+)
 from detmap.joining import join
 from detmap.keywords import (
     OPTIONS,
@@ -36,6 +45,7 @@ from detmap.keywords import (
 from detmap.native import Flags, Indices, parallel_map
 from detmap.options import (
     LISTS,
+    SIDE_NAMES,
     Options,
     Side,
     plain_ids,
@@ -47,6 +57,7 @@ from detmap.run import option
 from detmap.utils import (
     InputError,
     InputWarning,
+    NoScoresError,
     UndescribedError,
     first_few,
     values_of,
@@ -74,7 +85,7 @@ def load(
     if _is_json_file(gt) and _is_json_file(dt):
         tasks: list[Callable[[], Any]] = [
             lambda: read_side(gt, "gt", options, dt),
-            lambda: read_side(dt, "dt", options, gt),
+            lambda: _read_with_scores(dt, options, gt),
             *filter(None, [meanwhile]),
         ]
         objects, detections, *_ = parallel_map(lambda task: task(), tasks, None)
@@ -102,7 +113,8 @@ def read_side(source: Any, side: Side, options: Options, other: Any = None) -> A
         from detmap.formats.records.proposals import propose
 
         proposal = propose(source, side, options, _scorer_against(other, side, options))
-        raise InputError(f"{error} {proposal}") from None
+        kind = NoScoresError if isinstance(error, NoScoresError) else InputError
+        raise kind(f"{error} {proposal}") from None
     annotations = with_stated_coordinates(annotations, side, options)
     return annotations._replace(other_splits=other_splits) if other_splits else annotations
 
@@ -116,6 +128,10 @@ def with_stated_coordinates(annotations: Annotations, side: Side, options: Optio
 
         annotations = in_stated_units(annotations, units, option(f"{side}_units"))
     return annotations
+
+
+class OneSetError(InputError):
+    """A split was asked of a source that has none."""
 
 
 def _reader_for(source: Any, side: Side, options: Options) -> tuple[str, Any, str | None, Any]:
@@ -138,7 +154,7 @@ def _reader_for(source: Any, side: Side, options: Options) -> tuple[str, Any, st
         name = "kitti" if (side, name) == ("gt", "deepstream") else name  # with a constant score
         name = challenge_of(options.protocol).reader_for(name)
     if split is not None and not READERS[name].has_splits:
-        raise InputError(
+        raise OneSetError(
             f"{option('split')} needs a data.yaml, a CVAT project, or a folder or a zip with "
             f"subsets. The ground truth is one set, in the format {name}."
         )
@@ -233,7 +249,7 @@ def _is_json_file(source: Any) -> bool:
 
 
 def read_detections(dt: Any, gt: Annotations, options: Options) -> Annotations:
-    return read_side(dt, "dt", with_stated_sigmas(gt, options), gt)
+    return _read_with_scores(dt, with_stated_sigmas(gt, options), gt)
 
 
 def with_stated_sigmas(gt: Annotations, options: Options) -> Options:
@@ -256,8 +272,17 @@ def without_rows(side: Annotations) -> Annotations:
 def assemble(gt: Annotations, dt: Annotations, options: Options) -> Dataset:
     """Join two sides and validate them. Later stages trust the result."""
     require_scores(dt)
+    if gt.has_unread_scores and has_no_scores(dt.notes, dt.table):
+        raise InputError(
+            f"there are scores in {gt.origin.source}, and none in {dt.origin.source}. Are the "
+            "arguments swapped? `evaluate` takes the ground truth first, as each command does."
+        )
     options = with_stated_sigmas(gt, options)
-    return prepare(join(gt, dt, options), options)
+    dataset = prepare(join(gt, dt, options), options)
+    if dataset.fixes is None:
+        return dataset
+    undone = functools.partial(assemble, gt, dt, options._replace(fixes=None))
+    return replace(dataset, fixes=dataset.fixes._replace(undone=undone))
 
 
 def prepare(joined: Dataset, options: Options) -> Dataset:
@@ -292,7 +317,8 @@ def require_scores(dt: Annotations) -> None:
         raise InputError(
             f"{dt.origin.source}: no detection has a finite score. If this is ground truth, "
             'the arguments are swapped: the detections come second. Otherwise give each a "score", '
-            f"or name its key with {option('dt_fields', 'score=KEY')}."
+            f"or name its key with {option('dt_fields', 'score=KEY')}. Two sets of labels are "
+            "compared by `detmap agree`."
         )
     place = _by_row(dt.origin, dt.table).locate(int(is_finite.argmin()))
     raise InputError(
@@ -307,6 +333,69 @@ def _with_missing_areas(objects: Table) -> Table:
     return replace(
         objects, area=np.where(missing, replace(objects, area=None).areas(), objects.area)
     )
+
+
+# ---- Detections without scores -------------------------------------------------------------------
+#
+# Every format can hold labels, which are boxes without scores. So such detections are read as
+# labels, unless anything in them may be a score after all.
+
+SCORE_WORDS = r"(?i)score|(?<![a-z])(conf|prob)(idence|ability|a)?s?(?![a-z])"
+# Attributes of labels whose values could pass for scores.
+MEASURES = r"(?i)visib|vis_|trunc|occlu|rotat|angle|alpha|yaw|area|width|height|dist|time|iou"
+HIGHEST_SCORE = 100
+OF_GROUND_TRUTH_ONLY = ("looks-like-", "poses-without-area", "assumed-sigmas")  # codes' starts
+
+
+def _read_with_scores(source: Any, options: Options, gt: Any) -> Annotations:
+    """Read detections. If none has a score, each gets 1."""
+    try:
+        found = read_side(source, "dt", options, gt)
+    except NoScoresError:
+        if (scoreless := _as_scoreless(source, options)) is None:
+            raise
+        return scoreless
+    if len(scores := np.asarray(found.table.scores)) and np.isnan(scores[0]):
+        return (np.isnan(scores).all() and _as_scoreless(source, options)) or found
+    return found
+
+
+def _as_scoreless(source: Any, options: Options) -> Annotations | None:
+    try:
+        with options.describing(gt="dt", dt="dt") as own:
+            labels = read_labels_of_any_split(source, own)
+            if not len(labels.table) or _may_have_scores(labels):
+                return None
+    except InputError:
+        return None
+    notes = tuple(each for each in labels.notes if not each.code.startswith(OF_GROUND_TRUTH_ONLY))
+    origin = labels.origin
+    if origin.source == SIDE_NAMES["gt"]:
+        origin = origin._replace(source=SIDE_NAMES["dt"])
+    return with_equal_scores(labels._replace(origin=origin, notes=notes))
+
+
+def read_labels_of_any_split(source: Any, options: Options) -> Annotations:
+    """Read labels, in the chosen split if they have splits."""
+    try:
+        return read_side(source, "gt", options)
+    except OneSetError:
+        return read_side(source, "gt", options._replace(split=None))
+
+
+def _may_have_scores(labels: Annotations) -> bool:
+    """Tell whether what was read as labels has a number that the caller may mean as the score."""
+    if labels.has_unread_scores:
+        return True
+    return any(
+        re.search(SCORE_WORDS, name) or (not re.search(MEASURES, name) and _are_like_scores(values))
+        for name, values in labels.origin.attributes().items()
+    )
+
+
+def _are_like_scores(values: Sequence[Any]) -> bool:
+    is_in_range = (isinstance(each, int | float) and 0 <= each <= HIGHEST_SCORE for each in values)
+    return all(is_in_range) and any(each % 1 for each in values)
 
 
 # ---- Edits, as if the files had been changed -----------------------------------------------------
@@ -378,8 +467,6 @@ def spread_regions(dataset: Dataset) -> Dataset:
 
 
 # ---- Select images and classes -------------------------------------------------------------------
-
-MERGED_CLASS = "object"
 
 
 def apply_selection(unfiltered: Dataset, options: Options) -> Dataset:
@@ -530,10 +617,20 @@ class Evaluation(NamedTuple):
         options = self.options._replace(only_classes=None)
         return score(apply_selection(self.unfiltered, options), self.scoring.protocol)
 
+    def without_fixes(self) -> "Scoring | None":
+        """Score against the labels as they were read. None without fixes, or once it is saved."""
+        if (fixes := self.unfiltered.fixes) is None or fixes.undone is None:
+            return None
+        edited = apply_edits(fixes.undone(), self.options)
+        return score(apply_selection(edited, self.options), self.scoring.protocol)
 
-def recorded_options(options: Options) -> dict[str, Any]:
-    """Give those of `RECORDED` that were given, as plain values that can be given again."""
-    given = {name: getattr(options, name) for name in RECORDED}
+
+def recorded_options(options: Options, fixes: AppliedFixes | None = None) -> dict[str, Any]:
+    """Give those of `RECORDED` that were given, as plain values that can be given again.
+
+    Of `fixes`, it gives what they did.
+    """
+    given = {name: getattr(options, name) for name in RECORDED} | {"fixes": fixes and fixes.summary}
     record = {
         name: value
         for name, value in given.items()
@@ -552,6 +649,6 @@ def recorded_options(options: Options) -> dict[str, Any]:
             record[name] = list(value) if isinstance(value, list | tuple) else [value]
         elif name in ("ignore_regions", "allow"):
             record[name] = [str(each) for each in values_of(value)]
-        else:
+        elif name != "fixes":
             record[name] = True if OPTIONS[name].default is False else float(value)
     return record

@@ -43,7 +43,8 @@ class Run:
     """A context in which detmap works. One that starts inside another shares that one's files.
 
     `threads`, `allow` and `strict` are the shared options of those names, and where they are None
-    the enclosing run's apply.
+    the enclosing run's apply. `aliases` gives, for an option that was filled from another, the one
+    that messages are to name.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Run:
         strict: bool | None = None,
         *,
         is_command: bool = False,
+        aliases: Mapping[str, str] = {},
     ) -> None:
         self._outer = outer = _current.get()
         self._settings = threads, allow, strict
@@ -60,6 +62,11 @@ class Run:
         self.applied: dict[str, Any] = {}
         self.warnings: dict[InputWarning, None] = {}  # of the calls that have ended inside
         self.is_command: bool = is_command or (outer is not None and outer.is_command)
+        known: Mapping[str, str] = outer.aliases if outer else {}
+        self.aliases: Mapping[str, str] = {
+            **known,
+            **{name: known.get(given, given) for name, given in aliases.items()},
+        }
         self.threads: int | None = outer.threads if outer else None
         self.allow: list[str] = outer.allow if outer else []
         self.strict: bool = outer.strict if outer else False
@@ -167,7 +174,9 @@ def option(keyword: str, value: Any = None) -> str:
     the value True.
     """
     text = f"{value:g}" if isinstance(value, float) else repr(value)
-    if (run := _current.get()) is None or not run.is_command:
+    if (run := _current.get()) is not None:
+        keyword = run.aliases.get(keyword, keyword)
+    if run is None or not run.is_command:
         return f"{keyword}={'' if value is None else text}"
     if value is None or value is True:
         return flag_of(keyword)

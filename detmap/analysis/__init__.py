@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from detmap import display
 from detmap.challenges import challenge_of
 from detmap.data import Dataset
+from detmap.data.coordinates import NOMINAL_SIDE
 from detmap.display import Presentable, Section, TextTable
 from detmap.display.rows import RowTable
 from detmap.protocols import Protocol
@@ -115,4 +116,5 @@ def box_text(dataset: Dataset, corners: Sequence[float | None]) -> str | None:
     digits, numbers = 0 if dataset.in_pixels else 3, [each for each in corners if each is not None]
     if len(numbers) < len(corners):
         return None
+    numbers = [each / NOMINAL_SIDE for each in numbers] if dataset.has_nominal_sizes else numbers
     return " ".join(f"{round(each, digits) + 0.0:.{digits}f}" for each in numbers)  # never -0

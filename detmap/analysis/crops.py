@@ -91,8 +91,6 @@ def _make_empty_folder(folder: Path) -> None:
 def _scale(dataset: Dataset, image: int, picture: Image.Image) -> np.ndarray:
     """Give the factors from the labels' coordinates to the picture's, which may be resized."""
     size, sizes = np.array(picture.size, float), dataset.images.sizes
-    if not dataset.in_pixels:
-        return size
     return size / sizes[image] if sizes is not None and (sizes[image] > 0).all() else np.ones(2)
 
 

@@ -80,7 +80,7 @@ def evaluate_dataset(
     """
     from detmap.checks import find_warnings
 
-    applied = recorded_options(options)
+    applied = recorded_options(options, dataset.fixes)
     unfiltered = apply_edits(dataset, options)
     scoring = score(apply_selection(unfiltered, options), options.protocol)
     # Before classes are left out, since a mistake in their names makes them look unshared.

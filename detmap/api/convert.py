@@ -1,10 +1,10 @@
 """`detmap.convert`."""
 
 import functools
+import gzip
 import importlib
 import os
 import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from detmap.challenges import challenge_of, require_support
-from detmap.data import Annotations, Dataset, Table
+from detmap.data import Annotations, AppliedFixes, Dataset, Table
 from detmap.display import Presentable, Section
 from detmap.formats.export import (
     CLASS_LISTS,
     Export,
+    Shapes,
     Written,
     find_shapes,
     image_attributes,
@@ -24,11 +25,12 @@ from detmap.formats.export import (
     without_shape_columns,
 )
 from detmap.geometry import geometry
+from detmap.geometry.rotated import BOX_KEYS
 from detmap.joining import join
 from detmap.joining.coordinates import known_sizes
 from detmap.keywords import SCORING_ONLY, WRITERS, Keywords, PathLike
 from detmap.options import Options, Side, public_function
-from detmap.output import as_bytes, write_atomically, write_folder
+from detmap.output import as_bytes, as_zip, write_atomically, write_folder
 from detmap.parsing import gc_paused
 from detmap.pipeline import (
     apply_selection,
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
 
 DETECTION_LAYOUT = ("dt_format", "dt_fields", "dt_boxes", "dt_units", "score_position")
 DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
+SHAPE_KEYS = ("segmentation", "keypoints", "num_keypoints", "bbox3d", *BOX_KEYS)  # of COCO records
 HOLD_3D = ("coco", "csv")
 
 
@@ -96,6 +99,7 @@ def convert(
         The labels or the detections, as `evaluate` takes them.
     to, output
         "coco" and "csv" write a file. "yolo" and "voc" write a folder, which must be new or empty.
+        Either is packed into a zip if the name ends in .zip.
     side
         "gt" for labels or "dt" for detections. By default, whatever has scores is detections.
     gt
@@ -116,7 +120,11 @@ def convert(
         side = side or ("dt" if gt is not None else _guess_side(source, resolved))
         if side == "gt":  # so that one config can serve both sides
             resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
-        export, notes = gather(source, side, gt, to, resolved)
+        elif resolved.fixes is not None:
+            if resolved.config is None:
+                raise InputError(f"{option('fixes')} changes labels, and these are detections")
+            resolved = resolved._replace(fixes=None)
+        export, notes, fixes = gather(source, side, gt, to, resolved)
         written = importlib.import_module(f"detmap.formats.{WRITERS[to]}.writer").write(export)
         misread = differences(export, written)
         counts = {"images": len(export.images.ids), "classes": len(export.classes.ids)}
@@ -126,12 +134,30 @@ def convert(
     losses += [f"detmap would read this {to} back {each}." for each in misread]
     notes += [InputWarning(NOT_CONVERTED, each) for each in losses]
     warnings = current_run().screen(notes)
-    if isinstance(written.content, Mapping):
-        write_folder(output, written.content)
-    else:
-        write_atomically(output, written.content)
-    current_run().record(recorded_options(resolved))
+    _write(written, output)
+    current_run().record(recorded_options(resolved, fixes))
     return Conversion(os.fspath(output), to, side, counts, warnings)
+
+
+def _write(written: Written, output: PathLike) -> None:
+    """Write a file or a folder, packed if its name ends in .zip or .gz.
+
+    A zip holds a file under its own name, since servers read the challenge from that.
+    """
+    content, (stem, ending) = written.content, os.path.splitext(os.path.basename(output))
+    if ending.lower() == ".zip":
+        if isinstance(content, str):
+            content = {stem.removesuffix(written.suffix) + written.suffix: content}
+        write_atomically(output, as_zip(content))
+    elif isinstance(content, str):
+        is_packed = ending.lower() == ".gz"
+        write_atomically(
+            output, gzip.compress(as_bytes(content), 6, mtime=0) if is_packed else content
+        )
+    elif ending.lower() == ".gz":
+        raise InputError(f"{output}: this format is a folder, which can be packed as a .zip")
+    else:
+        write_folder(output, content)
 
 
 def _check_arguments(to: str, side: str | None, options: Options) -> None:
@@ -202,7 +228,10 @@ class _Original:
         # Readers take LVIS's lists of classes only under rules that use them.
         is_first = iou_type == self._options.protocol.iou_type
         protocol = replace(self._options.protocol, iou_type=iou_type, verified_only=is_first)
-        options = self._options._replace(protocol=protocol)
+        fixes = self._options.fixes if is_first else None
+        options = self._options._replace(
+            protocol=protocol, fixes=fixes, needs_labels=self._gt is None
+        )
         if self._gt is not None:
             labels = read_side(self._gt, "gt", options)
             require_scores(own := read_detections(self._source, labels, options))
@@ -222,8 +251,11 @@ class _Original:
         if (found := self._reads[iou_type]) is None:
             return None
         read = getattr(found, self.field)
-        if np.array_equal(held := read.positions(), wanted := table.positions()):
+        held, wanted = read.positions(), table.positions()
+        if np.array_equal(held, wanted):
             return read
+        if self.dataset.fixes and found is not self.dataset:  # any row can stand in for a new one
+            wanted = np.where(wanted < self.dataset.fixes.first_added, wanted, held[:1].sum())
         row_of = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
         row_of[held] = np.arange(len(read))
         return None if ((rows := row_of[wanted]) < 0).any() else read.take(rows)
@@ -243,7 +275,7 @@ class _Original:
 
 def gather(
     given: Any, side: Side, gt: Any, to: str, options: Options
-) -> tuple[Export, list[InputWarning]]:
+) -> tuple[Export, list[InputWarning], AppliedFixes | None]:
     """Read the source as the writers take it, with the warnings about it so far."""
     require_support(options.protocol, "convert")
     source = _Original(given, side, gt, options)
@@ -262,7 +294,9 @@ def gather(
         sizes = known_sizes(dataset.images, origin.source, every, options)[0]
         dataset = replace(dataset, images=dataset.images._replace(sizes=sizes))
     if source.field == "detections":
-        dataset = _known_to(load_ground_truth(gt, options), dataset, to, options, notes)
+        dataset = _known_to(
+            load_ground_truth(gt, options._replace(needs_labels=False)), dataset, to, options, notes
+        )
     elif side == "dt":
         dataset = replace(dataset, objects=dataset.detections, detections=dataset.objects)
     dataset = apply_selection(post_process(dataset, options) if side == "dt" else dataset, options)
@@ -272,6 +306,8 @@ def gather(
     document = source.own.document() if source.own.document and to == "coco" else None
     keeps_records = document is not None
     shapes = find_shapes(table, dataset.iou_type, read_as, is_coco=source.own.document is not None)
+    if dataset.fixes is not None:
+        shapes, document = _as_fixed(dataset.fixes, table, shapes, document, notes)
     if keeps_records or geometry(dataset.iou_type).is_ground_plan:
         table = _with_stated_boxes(table, read_as(dataset.iou_type), dataset.iou_type)
     attributes = (
@@ -299,7 +335,43 @@ def gather(
     )
     if to == "coco" and not keeps_records and dataset.iou_type == "bbox" and shapes.masks:
         notes += _areas_of_boxes(dataset, table, read_as("segm"), options)
-    return export, notes
+    return export, notes, dataset.fixes
+
+
+def _as_fixed(
+    fixes: AppliedFixes,
+    table: Table,
+    shapes: Shapes,
+    document: Mapping[str, Any] | None,
+    notes: list[InputWarning],
+) -> tuple[Shapes, Mapping[str, Any] | None]:
+    """Leave the added and moved labels nothing but their boxes, since old shapes would not fit."""
+    redrawn = set(np.flatnonzero(np.isin(table.positions(), fixes.redrawn)).tolist())
+    columns: dict[str, Any] = {
+        kind: [None if row in redrawn else value for row, value in enumerate(column)]
+        for kind in ("masks", "keypoints", "cuboids")
+        if redrawn and (column := getattr(shapes, kind))
+    }
+    if redrawn and (columns or shapes.has_rotated_boxes):
+        message = (
+            f"The other labels have shapes beside their boxes, but a fix has only a box. So "
+            f"{pluralize(len(redrawn), 'label')} that the fixes added or moved can have none."
+        )
+        notes.append(InputWarning(NOT_CONVERTED, message))
+    if shapes.keypoint_counts is not None:
+        counts = enumerate(shapes.keypoint_counts)
+        columns["keypoint_counts"] = [0.0 if row in redrawn else each for row, each in counts]
+    if document is not None:
+        records = list(document["annotations"][: fixes.first_added])
+        records += [{}] * fixes.summary["add"]
+        # pycocotools needs these two keys in every record of poses.
+        width = next((len(pose) for pose in shapes.keypoints or () if pose), 0)
+        no_pose = {"keypoints": [0] * width, "num_keypoints": 0} if width else {}
+        for at in fixes.redrawn.tolist():
+            kept = {key: each for key, each in records[at].items() if key not in SHAPE_KEYS}
+            records[at] = kept | no_pose
+        document = {**document, "annotations": records}
+    return shapes._replace(**columns), document
 
 
 def _with_stated_boxes(table: Table, stated: Table | None, iou_type: str) -> Table:
@@ -397,13 +469,11 @@ def differences(export: Export, written: Written) -> list[str]:
 
 
 def _save(content: str | Mapping[str, str], path: str) -> None:
-    if isinstance(content, str):
-        with open(path, "wb") as file:
+    with open(path, "wb") as file:
+        if isinstance(content, str):
             file.write(as_bytes(content))
-    else:  # a zip is read as a folder, and is far quicker to write
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, text in content.items():
-                archive.writestr(f"output/{name}", as_bytes(text))
+        else:  # a zip is read as a folder, and is far quicker to write
+            file.write(as_zip({f"output/{name}": text for name, text in content.items()}, level=0))
 
 
 def _differences(

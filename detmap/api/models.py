@@ -1,6 +1,7 @@
 """Evaluate several models on one ground truth. Some may be finished results already."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,10 @@ def _evaluate_again(
     old: Evaluation, options: Options, shared: Collection[str] | None
 ) -> Evaluation:
     """Score a finished evaluation under the caller's options. Its own hold where none is given."""
+    if options.fixes is not None and "fixes" not in old.applied:
+        raise InputError(
+            f"{option('fixes')} cannot be applied to a finished result. Score it again."
+        )
     defaults = Options()
     given = {
         name: value
@@ -131,7 +136,8 @@ def _evaluate_again(
     again = old.options._replace(protocol=protocol, threads=options.threads)
     challenge_of(protocol).require_options(again := again._replace(**UNEDITED | given))
     with Run(allow=again.allow, strict=again.strict):
-        evaluation = evaluate_dataset(old.unfiltered, again, shared)
+        # Without the earlier edits among the options, undoing the fixes would undo those too.
+        evaluation = evaluate_dataset(replace(old.unfiltered, fixes=None), again, shared)
     current_run().record(evaluation.applied)
     applied = old.applied | evaluation.applied
     if "ignore" in asked:  # the earlier rules still hold

@@ -45,7 +45,7 @@ from detmap.parsing import as_path, read_utf8
 from detmap.parsing.json_records import parse_documents
 from detmap.protocols import Protocol
 from detmap.run import option
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, NoScoresError
 
 # ---- Reading -------------------------------------------------------------------------------------
 #
@@ -113,7 +113,8 @@ def _image_ids(records: list[Any], path: str) -> list[Id]:
 def _boxes_of(record: Mapping[str, Any], side: Side, place: str) -> list[Any]:
     key = LIST_KEYS[side]
     if key not in record and not set(LIST_KEYS.values()).isdisjoint(record):
-        raise InputError(f'{place}: there is no "{key}". {SWAPPED}')
+        kind = NoScoresError if side == "dt" else InputError
+        raise kind(f'{place}: there is no "{key}". {SWAPPED}')
     boxes = record.get(key) or []
     if not isinstance(boxes, list) or not all(isinstance(box, dict) for box in boxes):
         raise InputError(f'{place}: "{key}" must be a list of JSON objects')

@@ -63,7 +63,7 @@ from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import WORD, Lines
 from detmap.protocols import Protocol
 from detmap.run import option
-from detmap.utils import InputError, InputWarning, first_few
+from detmap.utils import InputError, InputWarning, NoScoresError, first_few
 
 # ---- Reading -------------------------------------------------------------------------------------
 #
@@ -208,7 +208,7 @@ def _fields(lines: Lines, name_end: Ints, side: Side, source: str) -> FloatGrid:
     """Give the numbers after each line's class."""
     counts = lines.stop - name_end - 1
     if side == "dt" and len(counts) and (counts == SCORE).all():
-        raise InputError(f"{source} holds KITTI labels, which have no scores. {SWAPPED}")
+        raise NoScoresError(f"{source} holds KITTI labels, which have no scores. {SWAPPED}")
     width = SCORE + (side == "dt")
     lines.refuse((counts < width) | (counts > SCORE + 1), LAYOUT)
     fields = lines.numbers(name_end[:, None] + np.arange(1, width + 1))

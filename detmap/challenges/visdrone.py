@@ -47,7 +47,7 @@ from detmap.options import Options, Side
 from detmap.parsing.lines import EMPTY, Lines
 from detmap.protocols import Protocol
 from detmap.run import either_size_option
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, NoScoresError
 
 # ---- Reading -------------------------------------------------------------------------------------
 #
@@ -110,7 +110,7 @@ def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
     if side == "gt":
         lines.refuse(~is_flag, f"the fifth number of a label is 0 or 1, not a score. {SWAPPED}")
     elif is_flag.all() and (fields[:, CLASS] == REGION).any():
-        raise InputError(f"{source} holds VisDrone labels, with ignored regions. {SWAPPED}")
+        raise NoScoresError(f"{source} holds VisDrone labels, with ignored regions. {SWAPPED}")
     return fields
 
 

@@ -59,7 +59,7 @@ from detmap.parsing import as_path, is_file, is_folder, read_bytes
 from detmap.parsing.lines import WHOLE, WORD, Lines
 from detmap.protocols import Protocol
 from detmap.run import option
-from detmap.utils import InputError, InputWarning, first_few, import_extra
+from detmap.utils import InputError, InputWarning, NoScoresError, first_few, import_extra
 
 FACE, OFFICIAL, PORT = "face", "widerface", "widerface-python"
 LEVELS = tuple(WIDER_LEVELS)
@@ -70,7 +70,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     path = as_path(source, "WIDER FACE's files")
     if is_mat != (side == "gt"):
         held = "ground truth" if is_mat else "results"
-        raise InputError(f"{path} holds WIDER FACE's {held}. {SWAPPED}")
+        kind = NoScoresError if side == "dt" else InputError
+        raise kind(f"{path} holds WIDER FACE's {held}. {SWAPPED}")
     return _read_faces(path, options) if is_mat else _read_results(path, options)
 
 

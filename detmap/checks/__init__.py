@@ -64,6 +64,7 @@ OF_DETECTIONS = (
     detections.unlabelled_images,
     detections.cap,
     detections.cap_per_class,
+    detections.no_scores,
     detections.score_range,
     detections.score_scales,
     detections.inverted_scores,

@@ -22,12 +22,14 @@ from detmap.checks.evidence import (
     Warnings,
     count_tp,
     finds_more_objects,
+    format_figure,
 )
 from detmap.data import Dataset, convert_boxes
 from detmap.data.columns import count_keys
 from detmap.data.ids import COCO_IDS, UNLABELLED_IMAGES, canonical_ids, image_name, number_ids
 from detmap.engine import Scoring
 from detmap.engine.matching import NOT_SCORED, match
+from detmap.formats import NO_SCORES, has_no_scores
 from detmap.native import Flags, Indices, Ints
 from detmap.pipeline import merge_classes, score, select
 from detmap.protocols import ANY_SIZE, Protocol
@@ -714,13 +716,32 @@ DUPLICATE_SHARE = 0.3  # of an image's best detections; models with NMS have alm
 LEAST_GAIN, LEAST_RATIO = 0.02, 1.1  # of AP
 
 
+def no_scores(evidence: Evidence) -> Warnings:
+    """Add to the reader's note the figures that need no ranking."""
+    notes, scoring = evidence.unfiltered.notes, evidence.scoring
+    if not has_no_scores(notes, evidence.dt.table):
+        return
+    protocol, objects = scoring.protocol, int(scoring.ranking.objects[0].sum())
+    is_tp = scoring.ranking.tp_fp(protocol.operating_threshold, cap=protocol.main_cap).is_tp
+    found = np.count_nonzero(is_tp)
+    precision, recall, f1 = (
+        format_figure(found / total if total else math.nan)
+        for total in (len(is_tp), objects, (len(is_tp) + objects) / 2)
+    )
+    iou = protocol.iou_thresholds[protocol.operating_threshold]
+    yield InputWarning(
+        NO_SCORES,
+        f"{dict(notes)[NO_SCORES]} AP then follows the boxes' order, and means little. At "
+        f"{evidence.challenge.threshold_text(protocol, iou)}, precision is {precision}, recall "
+        f"{recall} and F1 {f1}, and those hold. If neither side is the truth, use `detmap agree`.",
+    )
+
+
 def score_range(evidence: Evidence) -> Warnings:
     all_scores, source = evidence.unfiltered.scores, evidence.dt.origin.source
-    if len(all_scores) < ENOUGH_ROWS:
+    if len(all_scores) < ENOUGH_ROWS or NO_SCORES in dict(evidence.unfiltered.notes):
         return
     sample = evidence.sample(all_scores)
-    if "no-scores" in dict(evidence.unfiltered.notes):
-        return
     if np.ptp(sample) == 0 and np.ptp(all_scores) == 0:
         yield InputWarning(
             "scores-all-equal",

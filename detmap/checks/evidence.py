@@ -10,7 +10,7 @@ import numpy as np
 
 from detmap.challenges import challenge_of
 from detmap.challenges.base import Challenge
-from detmap.data import IGNORE_REGION, Classes, Dataset, Images, Origin, Table
+from detmap.data import IGNORE_REGION, MERGED_CLASS, Classes, Dataset, Images, Origin, Table
 from detmap.data.columns import count_keys
 from detmap.engine import Scoring
 from detmap.engine.matching import match
@@ -18,7 +18,7 @@ from detmap.geometry import geometry
 from detmap.keywords import BoxLayout
 from detmap.native import Flags, FloatGrid, Ints
 from detmap.options import Options
-from detmap.pipeline import MERGED_CLASS, merge_classes, score, select
+from detmap.pipeline import merge_classes, score, select
 from detmap.protocols import Protocol
 from detmap.utils import InputWarning
 

@@ -210,7 +210,7 @@ def _fail(message: str) -> int:
 
 # Flags that name a file to write.
 OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco", "worst")
-INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source", "seqmap")
+INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source", "seqmap", "fixes")
 
 
 def complete(

@@ -34,7 +34,7 @@ def add_convert(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="PATH",
         required=True,
-        help="a file for coco and csv, or a new folder for yolo and voc",
+        help="a file for coco and csv, or a new folder for yolo and voc; or a .zip of either",
     )
     add("--side", choices=("gt", "dt"), help="labels or detections (default: dt if it has scores)")
     add("--gt", metavar="GT", help="give detections the ids, names and sizes of this ground truth")

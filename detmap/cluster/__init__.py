@@ -67,6 +67,11 @@ def evaluate_on_cluster(
     rows_per_task, resolved = whole_number(rows_per_task, "rows_per_task"), resolve_options(options)
     require_support(resolved.protocol, "cluster", "evaluate_on_cluster")
     _require_shards(dt, resolved)
+    if resolved.fixes is not None:
+        raise InputError(
+            f"{option('fixes')} is not applied on a cluster. Write the fixed labels with "
+            "`detmap convert`, and score against those."
+        )
     current_run().record(recorded_options(resolved))
     with running_on(client):
         from detmap.cluster.graph import run_on_cluster  # it needs Dask

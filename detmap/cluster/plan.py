@@ -14,7 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.data import EXCLUDED, Annotations, Classes, Dataset, ImageClassPairs, Origin, Table
+from detmap.data import (
+    EXCLUDED,
+    MERGED_CLASS,
+    Annotations,
+    Classes,
+    Dataset,
+    ImageClassPairs,
+    Origin,
+    Table,
+)
 from detmap.data.columns import group_by, number_distinct, offsets
 from detmap.engine.edits import with_ignored
 from detmap.formats import shards
@@ -25,7 +34,6 @@ from detmap.keywords import LEFT_OUT
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges
 from detmap.options import Options
 from detmap.pipeline import (
-    MERGED_CLASS,
     apply_edits,
     apply_selection,
     classes_on_both_sides,

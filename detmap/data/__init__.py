@@ -39,6 +39,7 @@ IGNORE_REGION = 64  # detections of any class that lie inside it and match nothi
 
 NOT_FINITE_BOX, NEGATIVE_SIZE, NOT_FINITE_SCORE = 1, 2, 4  # bits of `Table.oddities`
 
+MERGED_CLASS = "object"  # the one class under `class_agnostic`
 ROW_COLUMNS = ("image", "label", "boxes", "scores", "area", "flags", "ids", "position")
 
 
@@ -330,6 +331,21 @@ class Annotations(NamedTuple):
     document: Callable[[], Mapping[str, Any]] | None = None  # a COCO source in full, on demand
     other_splits: Callable[[], list[str]] | None = None  # the images that `split` left out
     class_aliases: Mapping[str, str] = {}  # between the releases of one data set
+    skips_scores: bool = False  # ground truth has some, as arrays may without a warning
+
+    @property
+    def has_unread_scores(self) -> bool:
+        """Whether this was read as ground truth, though it has scores."""
+        return self.skips_scores or "ground-truth-has-scores" in dict(self.notes)
+
+
+class AppliedFixes(NamedTuple):
+    """What `fixes` did to the objects."""
+
+    summary: dict[str, Any]  # the file's name, and how many there were of each fix and decision
+    first_added: int  # the position that added objects start from
+    redrawn: Indices  # the positions of those that were added or moved
+    undone: "Callable[[], Dataset] | None" = None  # gives the same dataset without the fixes
 
 
 @dataclass(frozen=True, eq=False)
@@ -348,6 +364,12 @@ class Dataset:
     non_exhaustive: ImageClassPairs | None = None
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # such as keypoint sigmas
     notes: tuple[InputWarning, ...] = ()  # what the readers and the join skipped or assumed
+    fixes: AppliedFixes | None = None
+
+    @property
+    def has_nominal_sizes(self) -> bool:
+        """Whether fractions were scaled to a square of a fixed side, for want of real sizes."""
+        return not self.in_pixels and self.object_origin.in_pixels
 
     @property
     def scores(self) -> Floats:

@@ -12,6 +12,10 @@ from detmap.data.columns import Ragged
 from detmap.native import FloatGrid
 from detmap.utils import InputError
 
+# The side of an image whose size is unknown, where both sides are in fractions. Overlap does not
+# depend on the scale, but a protocol's epsilon would be large beside fractions.
+NOMINAL_SIDE, NOMINAL_UNITS = 1024.0, "1024ths"
+
 FAR_EDGES = {"fractions": 1, "percent": 100, "thousandths": 1000}  # of the image, in each unit
 RESIZING = re.compile(r"(?:(letterbox|longer-side|qwen):)?([1-9]\d{0,8})(?:x([1-9]\d{0,8}))?")
 QWEN_PATCH = 28  # pixels; each side of the model's input is a multiple

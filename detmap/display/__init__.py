@@ -196,15 +196,35 @@ def _markdown_row(values: Sequence[Any]) -> str:
 
 
 MOST_SHOWN = 10  # of one option's values
+FIXES_MADE = {
+    "add": "added",
+    "change-class": "given another class",
+    "move": "moved",
+    "remove": "removed",
+}
 
 
 def option_sections(applied: Mapping[str, Any]) -> list[Section]:
-    texts = [_option_text(name, value) for name, value in applied.items() if name != LEFT_OUT]
+    texts = [
+        _option_text(name, value)
+        for name, value in applied.items()
+        if name not in (LEFT_OUT, "fixes")
+    ]
     sections: list[Section] = [f"Options: {'; '.join(texts)}."] if texts else []
     if left_out := applied.get(LEFT_OUT):
         count = pluralize(len(left_out), "class")
         sections.append(f"Left out {count} that the labels or a model lack: {', '.join(left_out)}.")
-    return sections
+    return [*sections, _fixes_text(applied["fixes"])] if "fixes" in applied else sections
+
+
+def _fixes_text(summary: Mapping[str, Any]) -> str:
+    made = {words: summary[fix] for fix, words in FIXES_MADE.items() if summary[fix]}
+    kinds = ", ".join(f"{count:,} {words}" for words, count in made.items())
+    return (
+        f"Applied {pluralize(sum(made.values()), 'fix')} from {summary['file']} to the labels"
+        f"{': ' if made else ''}{kinds}. Not applied: {summary['rejected']:,} rejected and "
+        f"{summary['undecided']:,} undecided."
+    )
 
 
 def _option_text(name: str, value: Any) -> str:

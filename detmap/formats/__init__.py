@@ -8,10 +8,12 @@ import codecs
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from detmap.data import Annotations, Table
 from detmap.parsing import (
     read_head,
 )
@@ -253,7 +255,23 @@ PER_CLASS_FILE = re.compile(
 )
 
 
-# ---- Ground truth with scores --------------------------------------------------------------------
+# ---- Ground truth with scores, and detections without --------------------------------------------
+
+NO_SCORES = "no-scores"
+
+
+def with_equal_scores(found: Annotations) -> Annotations:
+    """Make detections of boxes that have no scores. A check adds figures to the note."""
+    message = f"There are no scores in {found.origin.source}, so each box counts as 1."
+    if found.origin.format == "yolo":
+        message += " Ultralytics saves them with save_conf=True."
+    table = replace(found.table, scores=np.ones(len(found.table)), area=None, flags=None, ids=None)
+    return found._replace(table=table, notes=(*found.notes, InputWarning(NO_SCORES, message)))
+
+
+def has_no_scores(notes: Iterable[InputWarning], table: Table) -> bool:
+    """Tell whether a table's scores are those of `with_equal_scores`."""
+    return NO_SCORES in dict(notes) and bool(np.all(table.scores == 1))
 
 
 def warn_of_scores(scores: Any, source: str) -> tuple[InputWarning, ...]:

@@ -35,9 +35,9 @@ from detmap.formats.names import read_names
 from detmap.geometry import geometry
 from detmap.native import Indices, Ints, parallel_map
 from detmap.native.threads import ROWS_PER_TASK
-from detmap.options import Options, Side
+from detmap.options import SIDE_NAMES, Options, Side
 from detmap.run import current_run
-from detmap.utils import InputError, as_array
+from detmap.utils import InputError, NoScoresError, as_array
 
 # ---- Attributes ----------------------------------------------------------------------------------
 #
@@ -382,7 +382,6 @@ def _from_corners(boxes: np.ndarray, layout: str | None) -> np.ndarray:
 
 Records: TypeAlias = Sequence[Any]  # a dict per image, or another library's result object
 
-SIDE_NAMES = {"gt": "the ground truth", "dt": "the detections"}
 FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 CLASS_LISTS = {"neg_category_ids": "verified", "not_exhaustive_category_ids": "non_exhaustive"}
 KNOWN_KEYS = {
@@ -432,6 +431,8 @@ def read(source: Any, side: Side, options: Options, name: str = "") -> Annotatio
         )
     parts = stack(records, side, name, options)
     annotations = annotate(parts, ids or list(range(len(records))), side, name, options)
+    if side == "gt" and any("scores" in record for record in records):
+        annotations = annotations._replace(skips_scores=len(annotations.table) > 0)
     if records is source and ids is not None:
         return annotations
     images = annotations.images._replace(names=file_names(source))
@@ -664,7 +665,7 @@ def _join_columns(
 
 def _missing(record: Mapping[str, Any], place: str, key: str) -> InputError:
     message = f'{place}: there is no "{key}"; the keys are {list(record)}'
-    return InputError(f"{message}. {ORDER_OF_SIDES}" if key == "scores" else message)
+    return NoScoresError(f"{message}. {ORDER_OF_SIDES}") if key == "scores" else InputError(message)
 
 
 def _fit(values: np.ndarray, shape: tuple[int, ...], place: str, key: str) -> np.ndarray:

@@ -18,7 +18,7 @@ from detmap.options import Options, Side
 from detmap.parsing import as_path, read_utf8
 from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.sheets import AnyColumns, DelimitedSheet
-from detmap.utils import InputError
+from detmap.utils import InputError, NoScoresError
 
 DARKNET_DETECTION = re.compile(r"(.+): (\d+%)")
 DARKNET_BOX = re.compile(r"left_x: *(\S+) +top_y: *(\S+) +width: *(\S+) +height: *(\S+)\)")
@@ -102,7 +102,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     path, layout = as_path(source, f"a {name} list"), LISTS[name]
     if side != layout.side:
         held = "ground truth, and has no scores" if layout.side == "gt" else "detections"
-        raise InputError(f"{path} is a {name} list, which holds {held}. {SWAPPED}")
+        kind = NoScoresError if side == "dt" else InputError
+        raise kind(f"{path} is a {name} list, which holds {held}. {SWAPPED}")
     headings = layout.columns.split()
     if layout.rows is None:
         return read_sheet(_headerless(path, headings), path, side, options, name)

@@ -16,7 +16,7 @@ from detmap.formats.yolo import read_lines
 from detmap.formats.yolo.layouts import NumberFields
 from detmap.options import Options, Side
 from detmap.parsing.lines import WHOLE, WORD
-from detmap.utils import InputError
+from detmap.utils import NoScoresError
 
 HEADERS = ("imagesource", "gsd", "acquisition")
 CORNER_FIELDS = 8
@@ -41,7 +41,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     if side == "gt":
         lines.refuse(last != np.floor(last), f"{expected} This one ends in a score. {SWAPPED}")
     elif len(lines) and not (lines.kinds[lines.stop - 1] > WHOLE).any():
-        raise InputError(f"{files.source} holds DOTA labels, which have no scores. {SWAPPED}")
+        raise NoScoresError(f"{files.source} holds DOTA labels, which have no scores. {SWAPPED}")
 
     outlines = rings(corners.reshape(-1, 4, 2))
     label, classes = number_labels(

@@ -14,7 +14,7 @@ from detmap.geometry.base import CUBOID
 from detmap.options import Options, Side
 from detmap.parsing.lines import WHOLE, WORD
 from detmap.run import option
-from detmap.utils import InputError
+from detmap.utils import InputError, NoScoresError
 
 NUMBERS = 7  # before the class
 LAYOUT = "a lidar line is `x y z dx dy dz heading class`, and a detection adds its score."
@@ -39,7 +39,8 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     # In labels, a last whole number is part of the name.
     has_score = (last > name) & (lines.kinds[last] > (WORD if side == "dt" else WHOLE))
     if side == "dt":
-        lines.refuse(~has_score, f"there is no score: {LAYOUT} {SWAPPED}")
+        kind = InputError if has_score.any() else NoScoresError
+        lines.refuse(~has_score, f"there is no score: {LAYOUT} {SWAPPED}", kind)
     label, classes = number_labels(*lines.texts(name, last - has_score))
     scores = lines.numbers(last[has_score])
     table = Table(

@@ -34,7 +34,7 @@ from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, empty, parall
 from detmap.options import Options, Side
 from detmap.parsing import is_file, read_utf8
 from detmap.parsing.lines import BLANKS, EMPTY, LINE_FEED, RETURN, WORD, Lines, whole_lines
-from detmap.utils import InputError, InputWarning
+from detmap.utils import InputError, InputWarning, NoScoresError
 
 FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY = 0, 1, slice(2, 6), 6, 7, 8
 PLACES: tuple[int | slice, ...] = FRAME, TRACK, BOX, SCORE, CLASS, VISIBILITY  # of `MotRows`
@@ -182,7 +182,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     files = _files_of_side(label_files(source, SUFFIXES), side)
     rows = read_rows(files.paths, functools.partial(_require_detection_lines, side))
     if side == "dt" and (rows.score == 0).any() and np.isin(rows.score, (0, 1)).all():
-        raise InputError(f"{files.source} looks like MOT ground truth. {SWAPPED}")
+        raise NoScoresError(f"{files.source} looks like MOT ground truth. {SWAPPED}")
     if has_world_position(rows):
         rows = rows._replace(label=np.full_like(rows.label, -1), visibility=rows.visibility[:0])
     names = class_list_beside(files.paths[0]) if side == "gt" and files.paths else None

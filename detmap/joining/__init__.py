@@ -32,7 +32,17 @@ FEWEST_UNLABELLED = 2  # images, to be worth a warning
 
 def join(gt: Annotations, dt: Annotations, options: Options, images: Link | None = None) -> Dataset:
     """Make one dataset of two sides. `images` pairs their images, if that has been done."""
-    return complete_join(link_sides(gt, dt, options, images), gt.normalized, dt.normalized, options)
+    if options.fixes is None:
+        linked = link_sides(gt, dt, options, images)
+        return complete_join(linked, gt.normalized, dt.normalized, options)
+    from detmap.formats.decisions import read_decisions
+    from detmap.joining.fixes import with_fixed_images, with_fixes
+
+    # A fix needs pixels, and comes before a class map may drop its label.
+    decisions = read_decisions(options.fixes)
+    linked = link_sides(with_fixed_images(gt, decisions), dt, options, images)
+    placed = _in_one_system(linked, gt.normalized, dt.normalized, options)
+    return _with_final_classes(with_fixes(placed, decisions, options), options)
 
 
 def link_sides(
@@ -93,6 +103,11 @@ def complete_join(
     dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
 ) -> Dataset:
     """Apply the side files and the class map, and put both sides in one system of coordinates."""
+    mapped = _with_final_classes(dataset, options)
+    return _in_one_system(mapped, gt_normalized, dt_normalized, options)
+
+
+def _with_final_classes(dataset: Dataset, options: Options) -> Dataset:
     if options.image_labels is not None or options.hierarchy is not None:
         from detmap.joining.side_files import with_side_files
 
@@ -101,6 +116,12 @@ def complete_join(
         from detmap.joining.class_map import map_dataset
 
         dataset = map_dataset(dataset, options.class_map, options.protocol)
+    return dataset
+
+
+def _in_one_system(
+    dataset: Dataset, gt_normalized: bool, dt_normalized: bool, options: Options
+) -> Dataset:
     if not (dataset.object_origin.in_pixels or dataset.detection_origin.in_pixels):
         from detmap.joining.coordinates import across_antimeridian
 

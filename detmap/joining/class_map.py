@@ -70,6 +70,13 @@ def _without_copies(objects: Table) -> Table:
     return objects.take(np.sort(np.unique(pairs, axis=0, return_index=True)[1]))
 
 
+def mapped_names(classes: Classes, given: Any) -> list[str | None]:
+    """Give what each class is called under a class map, or None if it is dropped."""
+    mapped = _map_classes(classes, given, ())
+    names = mapped.classes.display_names()
+    return [None if label == DROPPED else names[label] for label in mapped.label_of.tolist()]
+
+
 def mentions(given: Any, classes: Classes) -> bool:
     """Tell whether a class map has an entry for any of these classes."""
     index = _ClassIndex(classes)

@@ -9,7 +9,7 @@ import numpy as np
 from detmap.challenges import challenge_of
 from detmap.data import Dataset, Images, Origin, Table
 from detmap.data.columns import Ragged
-from detmap.data.coordinates import CoordinateUnits, scaled
+from detmap.data.coordinates import NOMINAL_SIDE, CoordinateUnits, scaled
 from detmap.formats.folders import picture_files
 from detmap.formats.pictures import picture_sizes, stated_sizes
 from detmap.geometry import geometry
@@ -22,9 +22,6 @@ from detmap.run import either_size_option, option
 from detmap.utils import InputError, InputWarning
 
 # ---- Pixels --------------------------------------------------------------------------------------
-
-# Overlap does not depend on the scale, but a protocol's epsilon would be large beside fractions.
-NOMINAL_SIDE = 1024.0
 
 
 class _Coordinates(NamedTuple):

@@ -55,8 +55,8 @@ def findings(model: Model, rows: ModelRows) -> Findings:
     """List the first findings, each with the key of its decision.
 
     A browser stores decisions by row number, under a hash of the audit's table without the search
-    for habits. That table is therefore part of the stored format, and must not change. A finding
-    that it lacks has a key made of its kind, its label and its detection.
+    for habits, and without `units`. That table is therefore part of the stored format, and must not
+    change. A finding that it lacks has a key made of its kind, its label and its detection.
     """
     if not supports(model.protocol, "audit"):
         return Findings([], 0, "", "")
@@ -83,7 +83,7 @@ def findings(model: Model, rows: ModelRows) -> Findings:
                 csv=line,
             )
         )
-    return Findings(first, len(audit), header, "".join(_csv_lines(keyed)[1:]))
+    return Findings(first, len(audit), header, "".join(_csv_lines(keyed, "units")[1:]))
 
 
 def _suspects(audit: Audit) -> list[tuple]:
@@ -99,10 +99,10 @@ def _suspects(audit: Audit) -> list[tuple]:
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def _csv_lines(audit: Audit) -> list[str]:
+def _csv_lines(audit: Audit, *omitted: str) -> list[str]:
     """Give the header and the first findings, with no absolute path in the images' names."""
     table = audit.table.take(slice(MAX_FINDINGS))
-    cells = {name: table.column(name) for name in table.columns}
+    cells = {name: table.column(name) for name in table.columns if name not in omitted}
     cells["image"] = shown_names(cells["image"])
     ids = iter(shown_names([each for each in cells["image_id"] if isinstance(each, str)]))
     cells["image_id"] = [next(ids) if isinstance(each, str) else each for each in cells["image_id"]]

@@ -72,8 +72,8 @@ class Payload:
     def _frames(self) -> shapes.Frames:
         model = self.models[0]
         sizes = self.stated_sizes, self.pictures.sizes
-        in_pixels, is_plan = model.dataset.in_pixels, self.shape.is_ground_plan
-        return shapes.make_frames(*sizes, self.tables, in_pixels or is_plan, is_plan)
+        is_plan = self.shape.is_ground_plan or not model.dataset.object_origin.in_pixels
+        return shapes.make_frames(*sizes, self.tables, model.dataset.has_nominal_sizes, is_plan)
 
     def _object_shares(self) -> Floats:
         """Give each image's median object, as a share of its longer side. 0 where it has none."""

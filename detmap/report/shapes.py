@@ -49,18 +49,21 @@ def make_frames(
     sizes: FloatGrid,
     picture_sizes: FloatGrid,
     tables: Sequence[Rows],
-    in_pixels: bool,
+    are_nominal: bool,
     is_ground_plan: bool,
 ) -> Frames:
-    """Size each image as the labels state, or else as its picture, or else as its shapes."""
+    """Size each image as the labels state, or else as its picture, or else as its shapes.
+
+    Sizes that `are_nominal` scale the coordinates, and say nothing of the image's proportions.
+    """
     corner = np.zeros_like(sizes)
-    size = np.where(np.isnan(sizes), picture_sizes, sizes) if in_pixels else np.ones_like(sizes)
+    size = np.where(np.isnan(sizes), picture_sizes, sizes)
     if (unknown := np.isnan(size[:, 0]) | is_ground_plan).any():
         low, high = _bounds(tables, unknown)
         room = MARGIN * (high - low).max(axis=1, keepdims=True)
         room[room == 0] = 1
         corner[unknown], size[unknown] = low - room, high - low + 2 * room
-    shape = np.where(np.isnan(picture_sizes), size if in_pixels else USUAL_ASPECT, picture_sizes)
+    shape = np.where(np.isnan(picture_sizes), USUAL_ASPECT if are_nominal else size, picture_sizes)
     longer = shape.max(axis=1, keepdims=True)
     steps = np.clip(STEPS_PER_PIXEL * longer, FEWEST_STEPS, MOST_STEPS)
     size_in_steps = np.maximum(np.rint(shape / longer * steps), 1)

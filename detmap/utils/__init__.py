@@ -31,6 +31,10 @@ class UndescribedError(InputError):
     """A source whose fields were not found. The pipeline adds the options that would read it."""
 
 
+class NoScoresError(InputError):
+    """Boxes without scores, given as detections. The pipeline then reads them as labels."""
+
+
 class InputWarning(NamedTuple):
     """A likely mistake in input that was scored as written. The code is stable."""
 
@@ -164,7 +168,7 @@ def escape_controls(text: str) -> str:
 
 def pluralize(count: int, noun: str) -> str:
     """Count in words, such as "1 class" or "1,203 classes"."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
 STANDARD_STREAM = "-"  # in place of a path, standard input or output

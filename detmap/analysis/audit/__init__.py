@@ -20,6 +20,7 @@ from detmap.analysis.matches import (
 )
 from detmap.challenges import require_support
 from detmap.data import CROWD, IGNORE_REGION, Dataset, Table
+from detmap.data.coordinates import NOMINAL_UNITS
 from detmap.display import Section, TextTable, json_text, jsonable
 from detmap.display.rows import Lookup, RowTable
 from detmap.formats.export import coco_ids
@@ -107,6 +108,7 @@ class Audit(Listing):
     def _build_table(self) -> RowTable:
         dataset, suspects = self._dataset, self.suspects
         detections, rows = dataset.detections, suspects.detection_row
+        units = {"units": [NOMINAL_UNITS] * len(rows)} if dataset.has_nominal_sizes else {}
         return RowTable(
             {
                 **image_columns(dataset, suspects.image),
@@ -120,6 +122,7 @@ class Audit(Listing):
                 "score": Lookup(dataset.scores, rows),
                 "iou": self._overlap_of_suspects,
                 "duplicate_of": Lookup(dataset.objects.positions(), suspects.other_object_row),
+                **units,
             }
         )
 

@@ -65,6 +65,7 @@ MEAN_CURVES = {
 CLASS_CURVES = {"a": "A above", "b": "B above", "equal": "same", "neither": "cross"}
 COLUMNS = ("images", "A", "B", "B - A", "low", "high", "B is")
 MOST_NAMES = 20
+FIXES_FAVOUR = "Fixes favour the model that suggested them."
 
 
 class Request(NamedTuple):
@@ -121,6 +122,9 @@ class Comparison(Presentable):
         Under "a" and "b", those of them that the model never predicts.
     without_rare_classes, without_unpredicted_classes : Contrast or None
         The mean over the other classes. None if that would leave out none, or all.
+    without_fixes : Contrast or None
+        Under `fixes`, the mAPs on the labels as they were. Fixes favour the model that suggested
+        them.
     by : dict of str to dict of str to Contrast
         For each attribute that was asked for, the mAPs of each of its values. These intervals
         hold together too.
@@ -146,7 +150,8 @@ class Comparison(Presentable):
       they are.
     - `per_class` and `by`: rows with `name` and the keys above, for each class with an object,
       and by attribute for each slice.
-    - `without_rare_classes` and `without_unpredicted_classes`: the keys above, or None.
+    - `without_rare_classes`, `without_unpredicted_classes` and `without_fixes`: the keys above, or
+      None.
     - `names` and `unpredicted_classes`, each with `a` and `b`.
     - `groups`, with `unit`, `count` and `basis`.
     - `at_threshold`: `threshold`, `best_for_b`, and `precision`, `recall`, `f` and `fppi`, each
@@ -165,6 +170,7 @@ class Comparison(Presentable):
     groups: UnitCount
     at_threshold: AtThreshold | None = None
     gate: Gate | None = None
+    without_fixes: Contrast | None = None
     by: dict[str, dict[str, Contrast]] = field(default_factory=dict)
     names: tuple[str | None, str | None] = (None, None)
     _models: Any = field(default=None, compare=False)
@@ -262,6 +268,7 @@ class Comparison(Presentable):
             "without_rare_classes": rare and contrast_json(rare),
             "unpredicted_classes": self.unpredicted_classes,
             "without_unpredicted_classes": unpredicted and contrast_json(unpredicted),
+            "without_fixes": self.without_fixes and contrast_json(self.without_fixes),
             "per_class": rows(self.per_class),
             "by": {name: rows(slices) for name, slices in self.by.items()},
         }
@@ -316,12 +323,17 @@ class Comparison(Presentable):
         return [names] if names else []
 
     def _without_sections(self) -> list[Section]:
-        means = {"rare": self.without_rare_classes, "unpredicted": self.without_unpredicted_classes}
-        rows = [(f"{kind} classes", *_cells(each)[1:]) for kind, each in means.items() if each]
+        means = {
+            "the fixes": self.without_fixes,
+            "rare classes": self.without_rare_classes,
+            "unpredicted classes": self.without_unpredicted_classes,
+        }
+        rows = [(what, *_cells(each)[1:]) for what, each in means.items() if each]
         unpredicted = _describe_unpredicted(self)
         return [
+            *([FIXES_FAVOUR] if self.without_fixes else []),
             *([unpredicted] if unpredicted else []),
-            *long_table(("mAP without", *COLUMNS[1:]), rows, None),
+            *long_table((f"{self.figure} without", *COLUMNS[1:]), rows, None),
         ]
 
     def _class_sections(self, most_rows: int | None) -> list[Section]:
@@ -399,8 +411,18 @@ def compare_evaluations(a: Evaluation, b: Evaluation, request: Request) -> Compa
         warnings += mismatch_warnings(saved, pair.rates.models[0], a.applied.get("nms"))
     if request.fail_if_drop is not None and a.applied.get("shared_classes"):
         warnings += _lost_classes(a, b)
+    without_fixes = _without_fixes(a, b, units, resampling)
+    if without_fixes is None:
+        warnings += fixes_cannot_be_undone(a)
+    elif without_fixes.verdict != comparison.overall.verdict:
+        message = (
+            f"The verdict depends on the fixes. {FIXES_FAVOUR} Without them, B - A is "
+            f"{without_fixes.difference.value:+.3f}, and {CONCLUSIONS[without_fixes.verdict]}."
+        )
+        warnings.append(InputWarning("fixes-decide", message))
     comparison = replace(
         comparison,
+        without_fixes=without_fixes,
         by=_compare_slices(models),
         at_threshold=rates,
         warnings=warnings,
@@ -409,6 +431,24 @@ def compare_evaluations(a: Evaluation, b: Evaluation, request: Request) -> Compa
     if request.fail_if_drop is None:
         return comparison
     return replace(comparison, gate=comparison._gate(request.fail_if_drop, request.prove))
+
+
+def _without_fixes(
+    a: Evaluation, b: Evaluation, units: Units, resampling: Resampling
+) -> Contrast | None:
+    if (first := a.without_fixes()) is None or (second := b.without_fixes()) is None:
+        return None
+    every = np.ones(len(class_names(first)), bool)
+    return find_contrasts(first, second, [every], units, resampling)[0]
+
+
+def fixes_cannot_be_undone(evaluation: Evaluation) -> list[InputWarning]:
+    """Warn if a comparison on fixed labels has to go without the figures on the others."""
+    message = (
+        f"{FIXES_FAVOUR} A finished result has only the fixed labels, so their effect is not "
+        "shown. To see it, give the detections themselves."
+    )
+    return [InputWarning("fixes-decide", message)] if "fixes" in evaluation.applied else []
 
 
 def compare_scorings(

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.analysis.compare import merge_warnings, require_same_classes
+from detmap.analysis.compare import (
+    FIXES_FAVOUR,
+    fixes_cannot_be_undone,
+    merge_warnings,
+    require_same_classes,
+)
 from detmap.analysis.compare.comparable import GroundTruth
 from detmap.analysis.compare.contrast import ap_differences, signed, verdict_of
 from detmap.analysis.intervals import (
@@ -23,6 +28,7 @@ from detmap.analysis.intervals import (
 from detmap.analysis.intervals.estimates import Estimates, shared_level
 from detmap.analysis.intervals.jackknife import estimate
 from detmap.analysis.intervals.rare_classes import ClassCounts
+from detmap.analysis.limits import figures_of
 from detmap.analysis.units import MIN_UNITS, Grouping, UnitCount
 from detmap.challenges import challenge_of, compared_figure
 from detmap.display import Presentable, Section, long_table
@@ -51,7 +57,8 @@ class Leaderboard(Presentable):
     """Models on one ground truth, best first. The intervals hold together at the stated level.
 
     Each of `models` has a `name`, a `map`, its `difference` from the best, a `verdict` and a
-    `map_without_rare_classes`, in Python as in JSON. `groups` has the independent units.
+    `map_without_rare_classes`, in Python as in JSON. `groups` has the independent units. Under
+    `fixes`, `without_fixes` has each model's figure on the labels as they were.
     """
 
     models: list[RankedModel]
@@ -59,6 +66,7 @@ class Leaderboard(Presentable):
     resampling: Resampling
     warnings: list[InputWarning]
     groups: UnitCount
+    without_fixes: dict[str, float] | None = None
 
     @property
     def figure(self) -> str:
@@ -68,6 +76,7 @@ class Leaderboard(Presentable):
     def _document(self) -> dict[str, Any]:
         rows = [each._asdict() | {"difference": each.difference._asdict()} for each in self.models]
         own = {"figure": self.figure, "groups": self.groups._asdict(), "models": rows}
+        own |= {"without_fixes": self.without_fixes} if self.without_fixes else {}
         return self.resampling._asdict() | own
 
     @public_method
@@ -77,6 +86,7 @@ class Leaderboard(Presentable):
 
     def _table(self) -> RowTable:
         names, maps, differences, verdicts, without_rare = zip(*self.models, strict=True)
+        unfixed = self.without_fixes
         return RowTable(
             {
                 "name": list(names),
@@ -85,6 +95,7 @@ class Leaderboard(Presentable):
                 "verdict": list(verdicts),
                 "map_without_rare_classes": np.array(without_rare),
             }
+            | ({"map_without_fixes": [*map(unfixed.get, names)]} if unfixed else {})
         )
 
     @public_method
@@ -129,10 +140,17 @@ class Leaderboard(Presentable):
         return [
             f"{best.name} has the {extreme} {self.figure}. {conclusion}",
             *long_table(header[:width], [row[:width] for row in rows], most_rows),
+            *self._unfixed_sections(most_rows),
             f"{self.protocol.name}, {self.protocol.iou_type}. "
             f"{self.resampling.describe(self.groups)}, paired, and widened for the choice of the "
             f"best among {len(self.models):,}.",
         ]
+
+    def _unfixed_sections(self, most_rows: int | None) -> list[Section]:
+        if not (unfixed := self.without_fixes):
+            return []
+        rows = [(each.name, each.map, unfixed[each.name]) for each in self.models]
+        return [FIXES_FAVOUR, *long_table(("model", "with fixes", "without"), rows, most_rows)]
 
 
 def rank_evaluations(
@@ -148,7 +166,7 @@ def rank_evaluations(
     """
     resampling, warnings = checked_resampling(resampling), []
     estimates: list[Estimates] = []
-    remaining = iter(evaluations)
+    remaining, unfixed = iter(evaluations), {}
     for name in names:
         evaluation = next(remaining)
         scoring = evaluation.scoring
@@ -165,15 +183,21 @@ def rank_evaluations(
             units = units.joined(grouping.units(evaluation))
         (own,) = estimate([scoring], subsets, units, resampling.resamples, resampling.seed)
         estimates.append(own.means_only())
-        warnings.append((name, evaluation.warnings))
-        del evaluation, scoring  # or they would be held while the next model is read
+        if before := evaluation.without_fixes():
+            unfixed[name] = figures_of(before)[compared_figure(protocol)]
+        lacking = [] if before else fixes_cannot_be_undone(evaluation)
+        warnings.append((name, evaluation.warnings + lacking))
+        del evaluation, scoring, before  # or they would be held while the next model is read
     models = rank_estimates(names, estimates, resampling.level)
     if challenge_of(protocol).loss:
         models = [_by_loss(each, protocol) for each in models]
     merged = merge_warnings(warnings)
     if rare_classes.can_tell(units, models[0].difference.low) and not challenge_of(protocol).loss:
         merged += _rare_class_warnings(models, is_common, groups)
-    return Leaderboard(models, protocol, resampling, merged, groups)
+    is_complete = len(unfixed) == len(names)
+    return Leaderboard(
+        models, protocol, resampling, merged, groups, unfixed if is_complete else None
+    )
 
 
 def rank_estimates(

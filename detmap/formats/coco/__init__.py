@@ -29,7 +29,7 @@ from detmap.data.ids import canonical_ids, number_ids
 from detmap.geometry import geometry
 from detmap.native import Indices
 from detmap.native.threads import side_by_side
-from detmap.options import Options, Side
+from detmap.options import SIDE_NAMES, Options, Side
 from detmap.parsing import is_stream, opened, read_bytes
 from detmap.parsing.scanner import Document, Field, Source, blank_values, decode
 from detmap.parsing.scanner.records import ABSENT, BOX, INTEGER, NUMBER, RAW, READ, TEXT, list_of
@@ -308,7 +308,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
     kinds |= dict.fromkeys(options.text_keys, TEXT) | dict.fromkeys(options.number_keys, NUMBER)
     if isinstance(source, Source):
         return _read(lambda keys: _scan(Document(source), keys), kinds, source.name, side, options)
-    name = "the ground truth" if side == "gt" else "the detections"
+    name = SIDE_NAMES[side]
     annotations = _read(lambda keys: _take(source, keys, name), kinds, name, side, options)
     annotations = annotations._replace(document=functools.partial(as_document, source))
     if side == "dt" and not options.is_tracking:
@@ -341,6 +341,13 @@ def _read(
     read_members: _MembersReader, kinds: Mapping[str, int], name: str, side: Side, options: Options
 ) -> Annotations:
     members = read_members(kinds)
+    if members.annotations is None and members.images is not None and members.categories:
+        if options.needs_labels:
+            raise InputError(
+                f'{name} lists images and categories, but has no "annotations" to score against. '
+                "Before an upload, `detmap check` tests results against such a file."
+            )
+        members = members._replace(annotations=fields_of_dicts([], kinds, name))
     if members.annotations is None:
         raise UndescribedError(
             f'{name} has no "annotations", so it is neither a COCO dataset nor COCO results.'

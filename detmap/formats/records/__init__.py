@@ -14,7 +14,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from detmap.data import Annotations
-from detmap.formats.arrays import SIDE_NAMES
 from detmap.formats.fields import Fields, stated_fields
 from detmap.formats.recognition import unread_kind
 from detmap.formats.records.descriptions import (
@@ -42,7 +41,7 @@ from detmap.formats.records.reader import RecordReader
 from detmap.formats.records.responses import with_answers_parsed
 from detmap.formats.records.tools import as_tool, not_that_tool, without_strays
 from detmap.formats.table import read_columns
-from detmap.options import Options, Side
+from detmap.options import SIDE_NAMES, Options, Side
 from detmap.parsing import gc_paused
 from detmap.parsing.json_records import KeyTree, Path
 from detmap.utils import InputError, UndescribedError

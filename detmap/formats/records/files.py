@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from detmap.formats import ANSWER, CSV, JSON, PARQUET, TEXT
-from detmap.formats.arrays import SIDE_NAMES
 from detmap.formats.folders import label_files, walk
 from detmap.formats.records.answers import Faults, objects_in
 from detmap.formats.records.descriptions import (
     are_numbers,
 )
 from detmap.formats.table import is_data_frame, open_sheet
-from detmap.options import Side
+from detmap.options import SIDE_NAMES, Side
 from detmap.parsing import input_suffix, is_folder, read_head, read_utf8, suffix
 from detmap.parsing.json_records import (
     KeyTree,
@@ -119,7 +118,9 @@ def load_records(source: Any, side: Side) -> Records:
     """Read a path, or take a value. A document that is a list holds a record in each item."""
     if not isinstance(source, str | os.PathLike):
         name, is_frame = SIDE_NAMES[side], is_data_frame(source)
-        rows = _rows(open_sheet(source, side)[1]) if is_frame else _listed(as_json(source))
+        rows = (
+            _rows(open_sheet(source, SIDE_NAMES[side])[1]) if is_frame else _listed(as_json(source))
+        )
         return Records(name, side, [RecordFile(name, "image", rows)], is_table=is_frame)
     found = label_files(source, file_suffixes(os.fspath(source)))
     paths = zip(track(found.paths, "reading"), found.images, strict=True)

@@ -15,7 +15,7 @@ import numpy as np
 from detmap.data import CORNER_ORDERS, Annotations, Id, convert_boxes, in_box_format
 from detmap.data.coordinates import FAR_EDGES
 from detmap.data.ids import folded_name, image_name
-from detmap.formats import NO_CLASS, SWAPPED
+from detmap.formats import NO_CLASS, NO_SCORES, SWAPPED, with_equal_scores
 from detmap.formats.attributes import flatten
 from detmap.formats.collector import Collector, PlainBoxes
 from detmap.formats.fields import box_layout, in_fractions, layout_by_names
@@ -313,7 +313,10 @@ class RecordReader:
             counts[entry.image] += entry.values["versions"]
         source, what = self._records.source, "annotation" if self._side == "gt" else "prediction"
         if counts and not any(counts.values()):
-            raise InputError(f"{source}: no image has any {what}. {SWAPPED}")
+            raise InputError(
+                f"{source}: no image has any {what}. {SWAPPED} Two sets of labels are compared by "
+                "`detmap agree`."
+            )
         notes: tuple[InputWarning, ...] = ()
         if several := [image for image, count in counts.items() if count > 1]:
             message = (
@@ -546,18 +549,14 @@ class RecordReader:
         lacks_scores = is_missing.all() or (self._faults is not None and is_missing.any())
         if not (self._layout.is_unscored and lacks_scores) or self._options.is_tracking:
             return found._replace(table=table)
-        which = "no scores" if is_missing.all() else f"{is_missing.sum():,} boxes without a score"
-        scores = np.ones(len(table)) if is_missing.all() else np.nan_to_num(found.table.scores)
-        outcome = (
-            "each is 1 and AP depends on the order of the boxes. Precision, recall and F1 do not: "
-            "see `detmap thresholds`"
-            if is_missing.all()
-            else "they rank last, with 0"
+        if is_missing.all():
+            return with_equal_scores(found)
+        message = (
+            f"{self._records.source}: there are {is_missing.sum():,} boxes without a score, so "
+            "they rank last, with 0."
         )
-        note = InputWarning(
-            "no-scores", f"{self._records.source}: there are {which}, so {outcome}."
-        )
-        return found._replace(table=replace(table, scores=scores), notes=(*found.notes, note))
+        table = replace(table, scores=np.nan_to_num(found.table.scores))
+        return found._replace(table=table, notes=(*found.notes, InputWarning(NO_SCORES, message)))
 
     def _with_box_format(self, found: Annotations) -> Annotations:
         """Give the boxes their layout.

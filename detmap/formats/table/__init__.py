@@ -38,12 +38,12 @@ from detmap.geometry import geometry
 from detmap.geometry.base import CUBOID
 from detmap.keywords import BoxFormat, BoxLayout
 from detmap.native import FloatGrid, Indices, Ints
-from detmap.options import Options, Side
+from detmap.options import SIDE_NAMES, Options, Side
 from detmap.parsing import as_path, is_folder, read_head, suffix
 from detmap.parsing.frames import ArrowSheet, FrameSheet, ParquetSheet, objects
 from detmap.parsing.sheets import BOX_HEADER, Attributes, DelimitedSheet, Sheet, TableFinder
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
-from detmap.utils import InputError, UndescribedError
+from detmap.utils import InputError, NoScoresError, UndescribedError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_MAGIC = b"PAR1"
@@ -64,7 +64,7 @@ STATED_BOXES = {
 
 
 def read(source: Any, side: Side, options: Options) -> Annotations:
-    name, sheet = open_sheet(source, side)
+    name, sheet = open_sheet(source, SIDE_NAMES[side])
     if "predictions" in find_roles(sheet.names):
         return read_sheet(unpack_predictions(sheet, name, side, options), name, side, options)
     return read_sheet(sheet, name, side, options)
@@ -83,7 +83,7 @@ def read_columns(
         return None
     wanted = [path for paths in fields.values() for path in paths]
     try:
-        name, sheet = open_sheet(source, side, finder, wanted)
+        name, sheet = open_sheet(source, SIDE_NAMES[side], finder, wanted)
     except InputError:  # lines may differ in length, where names have spaces
         return None
     column_of = {
@@ -267,10 +267,12 @@ def _is_parquet(path: str) -> bool:
 
 
 def open_sheet(
-    source: Any, side: Side, finder: TableFinder = BOX_HEADER, wanted: Sequence[str] = ()
+    source: Any, name: str, finder: TableFinder = BOX_HEADER, wanted: Sequence[str] = ()
 ) -> tuple[str, Sheet]:
-    """Give a table's name and its columns. `wanted` are needed, whatever their names suggest."""
-    name = "the ground truth" if side == "gt" else "the detections"
+    """Give a table's path, or else `name`, and its columns.
+
+    `wanted` are needed, whatever their names suggest.
+    """
     if hasattr(source, "column_names") and hasattr(source, "schema"):
         return name, ArrowSheet(source, name)
     if is_data_frame(source):
@@ -355,13 +357,19 @@ def _object_ids(columns: ColumnsByRole) -> Ints | None:
     return ids.astype(np.int64) if are_whole and len(np.unique(ids)) == len(ids) else None
 
 
+class _NoScoreColumnError(UndescribedError, NoScoresError):
+    """The table has no scores, or has them under a name of its own."""
+
+
 def _score_column(columns: ColumnsByRole, rows: int, options: Options) -> dict[str, Any]:
     if options.is_tracking and not columns.has("score"):
         return {"scores": np.full(rows, np.nan)}
     if not columns.has("score"):
         names = " or ".join(SPELLINGS["score"][:2])
-        raise UndescribedError(f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}")
+        raise _NoScoreColumnError(
+            f"{columns.missing('column of scores', f'one {names}')} {SWAPPED}"
+        )
     scores = columns.numbers("score")
     if columns.has("group_of") and len(scores) and (scores == 1).all():
-        raise InputError(f"{columns.source} looks like Open Images ground truth. {SWAPPED}")
+        raise NoScoresError(f"{columns.source} looks like Open Images ground truth. {SWAPPED}")
     return {"scores": scores}

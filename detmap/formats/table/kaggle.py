@@ -14,7 +14,7 @@ from detmap.parsing.frames import FrameSheet, objects
 from detmap.parsing.sheets import Sheet
 from detmap.parsing.table_columns import find_roles
 from detmap.run import option
-from detmap.utils import InputError
+from detmap.utils import InputError, NoScoresError
 
 HEADINGS = {"xyxy": "x1 y1 x2 y2", "xywh": "x1 y1 w h", "cxcywh": "cx cy w h"}
 FEWEST_CORNER_BOXES = 3  # with fewer, a width may exceed its x by chance
@@ -86,6 +86,8 @@ def _field_order(
     fitting = [order for order in orders if _fits(order, counts, numbers)]
     if len({order.width for order in fitting}) == 1:
         return fitting[0]
+    if not fitting and any(_fits(order, counts, numbers) for order in UNSCORED):
+        raise NoScoresError(f"{sheet.locate(0)}: PredictionString has no scores from 0 to 1.")
     width = min((6, 5), key=lambda each: np.count_nonzero(counts % each))
     is_uneven = counts % width != 0
     row = int((is_uneven if is_uneven.any() else counts > 0).argmax())

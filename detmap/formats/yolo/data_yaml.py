@@ -20,7 +20,7 @@ from detmap.formats.yolo.layouts import TextOptions
 from detmap.options import Options, Side
 from detmap.parsing import as_path, exists, is_file, is_folder, read_utf8, suffix
 from detmap.run import option
-from detmap.utils import InputError
+from detmap.utils import InputError, NoScoresError
 
 SPLITS = ("train", "val", "test")
 MAX_FOLDERS = 8  # how much of a path from another machine is looked for here
@@ -30,7 +30,7 @@ NEED_PLUGINS = (".avif", ".dng", ".heic", ".heif")  # of Pillow; without one, th
 def read(source: Any, side: Side, options: Options) -> Annotations:
     path = as_path(source, "a data.yaml")
     if side == "dt":
-        raise InputError(f"{path} describes ground truth. {SWAPPED}")
+        raise NoScoresError(f"{path} describes ground truth. {SWAPPED}")
     settings = read_yaml(path)
     places = [
         _find(entry, settings, path) for entry in _entries(settings, path, options.split or "val")

@@ -16,7 +16,7 @@ from detmap.native import Flags, FloatGrid, Floats, Ints
 from detmap.options import Options, Side
 from detmap.parsing.lines import Lines
 from detmap.run import option
-from detmap.utils import InputWarning
+from detmap.utils import InputWarning, NoScoresError
 
 EDGE_TOLERANCE = 0.02
 COCO_KEYPOINTS = 17
@@ -75,11 +75,8 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     """Choose the layout from the geometry, the count of numbers and their size."""
     scored, counts = geometry(request.options.protocol.iou_type), numbers.counts
     box_count = 4 + (request.side == "dt")
-    if request.side == "dt" and len(counts) and (counts == 4).all():
-        numbers.lines.refuse(
-            counts == 4,
-            f"there is no score. {SWAPPED} Ultralytics saves scores with save_conf=True.",
-        )
+    if request.side == "dt" and len(counts) and _lack_scores(counts, request):
+        _refuse_unscored(numbers)
     numbers.refuse(counts < box_count, _expected_box(request.side))
     normalized = _in_fractions(numbers, request)
     has_only_boxes = not len(counts) or counts.max() <= 5
@@ -96,6 +93,22 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
         elif counts.min() == counts.max() != box_count + 4 and not _are_closed(numbers):
             return _poses_or_polygons(numbers, request)
     return _polygons(numbers, request, normalized)
+
+
+def _lack_scores(counts: Ints, request: TextOptions) -> bool:
+    """Tell whether every line is a box, or a box and the expected keypoints, and no more."""
+    is_pose = geometry(request.options.protocol.iou_type).is_pose
+    points = keypoint_count(request) or COCO_KEYPOINTS * is_pose
+    extras = (0, 2 * points, 3 * points) if points > 1 else (0,)
+    return any((counts == 4 + extra).all() for extra in extras)
+
+
+def _refuse_unscored(numbers: NumberFields) -> None:
+    numbers.lines.refuse(
+        numbers.counts > 0,
+        f"there is no score. {SWAPPED} Ultralytics saves scores with save_conf=True.",
+        NoScoresError,
+    )
 
 
 def _are_rotated_boxes(numbers: NumberFields, box_count: int) -> bool:
@@ -268,11 +281,13 @@ def _polygons(numbers: NumberFields, request: TextOptions, normalized: bool) -> 
 
     A line of only four coordinates among them is a box, as it is to Ultralytics.
     """
+    if request.side == "dt" and not (numbers.counts % 2).any():
+        _refuse_unscored(numbers)
     coordinates, scores = _split_score(numbers, request, normalized)
     numbers.refuse(
         coordinates.counts % 2 == 1,
-        "An outline is pairs of x and y, and a detection also has one score, which Ultralytics "
-        f"saves with save_conf=True. {SWAPPED} For keypoints, use "
+        "An outline is pairs of x and y, and a detection also has one score. "
+        f"{SWAPPED} For keypoints, use "
         f"{option(f'{request.side}_format', 'yolo-pose')}.",
     )
     is_box = coordinates.counts == 4
