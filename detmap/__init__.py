@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from detmap import metrics as metrics
     from detmap import protocols as protocols
     from detmap import torch as torch
+    from detmap.analysis.agreement.tables import Disagreements as Disagreements
+    from detmap.analysis.agreement.tables import ImageAgreement as ImageAgreement
     from detmap.analysis.audit import Audit as Audit
     from detmap.analysis.compare import Comparison as Comparison
     from detmap.analysis.compare.changes import Changes as Changes
@@ -34,10 +36,14 @@ if TYPE_CHECKING:
     from detmap.analysis.lrp import Lrp as Lrp
     from detmap.analysis.matches import ImageTable as ImageTable
     from detmap.analysis.matches import MatchTable as MatchTable
+    from detmap.analysis.runs import ResultsTable as ResultsTable
     from detmap.analysis.slices import Slices as Slices
     from detmap.analysis.thresholds.result import Thresholds as Thresholds
     from detmap.api import evaluate as evaluate
+    from detmap.api.agree import agree as agree
+    from detmap.api.agreement import Agreement as Agreement
     from detmap.api.check import Inspection as Inspection
+    from detmap.api.check import Submission as Submission
     from detmap.api.check import check as check
     from detmap.api.compare import compare as compare
     from detmap.api.compare import rank as rank
@@ -47,6 +53,7 @@ if TYPE_CHECKING:
     from detmap.api.result import BaseResult as BaseResult
     from detmap.api.result import Curve as Curve
     from detmap.api.result import Result as Result
+    from detmap.api.table import table as table
     from detmap.api.track import track as track
     from detmap.cluster import evaluate_on_cluster as evaluate_on_cluster
     from detmap.protocols import PROTOCOLS as PROTOCOLS
@@ -60,6 +67,7 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that `import detmap` costs nothing.
 _HOMES = {
+    "Agreement": "detmap.api.agreement",
     "Audit": "detmap.analysis.audit",
     "BaseResult": "detmap.api.result",
     "Calibration": "detmap.analysis.errors.calibration",
@@ -68,11 +76,13 @@ _HOMES = {
     "Confusion": "detmap.analysis.errors.confusion",
     "Conversion": "detmap.api.convert",
     "Curve": "detmap.api.result",
+    "Disagreements": "detmap.analysis.agreement.tables",
     "Errors": "detmap.analysis.errors",
     "Evaluator": "detmap.streaming",
     "Explanation": "detmap.analysis.explain",
     "Froc": "detmap.analysis.fppi",
     "Gate": "detmap.analysis.compare.gate",
+    "ImageAgreement": "detmap.analysis.agreement.tables",
     "ImageTable": "detmap.analysis.matches",
     "Inspection": "detmap.api.check",
     "Interval": "detmap.analysis.intervals",
@@ -85,13 +95,16 @@ _HOMES = {
     "Protocol": "detmap.protocols",
     "Report": "detmap.report",
     "Result": "detmap.api.result",
+    "ResultsTable": "detmap.analysis.runs",
     "Slices": "detmap.analysis.slices",
+    "Submission": "detmap.api.check",
     "Survey": "detmap.analysis.explain",
     "Thresholds": "detmap.analysis.thresholds",
     "TrackEvents": "detmap.tracking.events",
     "TrackerComparison": "detmap.tracking.compare",
     "Tracking": "detmap.tracking.result",
     "WorstTracks": "detmap.tracking.events",
+    "agree": "detmap.api.agree",
     "check": "detmap.api.check",
     "compare": "detmap.api.compare",
     "convert": "detmap.api.convert",
@@ -99,6 +112,7 @@ _HOMES = {
     "evaluate_on_cluster": "detmap.cluster",
     "explain": "detmap.api.explain",
     "rank": "detmap.api.compare",
+    "table": "detmap.api.table",
     "track": "detmap.api.track",
 }
 _SUBPACKAGES = ("cocoapi", "metrics", "protocols", "torch")

@@ -84,6 +84,7 @@ SUBJECTS = {
         "no-detections": "There is no detection to score.",
         "labels-cover-few-images": "Many images with detections are not among the labels.",
         "results-cover-few-images": "Most images, a video or a long run of them have no results.",
+        "images-on-one-side": "One of two sets of boxes lacks images that the other has boxes in.",
         "images-not-annotated": "The labelling tool marks some images as skipped or not done.",
         "missing-videos": "A video has no tracks. This is an error, unless it is allowed.",
         "nothing-matches": "Few detections match, or no more than chance, for no known cause.",
@@ -154,6 +155,15 @@ SUBJECTS = {
         "unread-results": "WIDER FACE's tool finds no detections in a missing or malformed file.",
         "miss-rate-too-low": "A false positive ranks first, among too few images for CityPersons.",
         "image-sizes-unknown": "Boxes or regions could not be cut at an image's border.",
+    },
+    "A server would reject a submission": {
+        "submission-form": "It is not one plain JSON list of COCO results.",
+        "submission-types": "Ids or numbers are written as text, or the reverse.",
+        "unknown-images": "It has results for images that the challenge does not list.",
+    },
+    "A table of runs is incomplete": {
+        "missing-runs": "A model lacks a seed or a set that another has.",
+        "runs-without-labels": "A run's test set has no ground truth.",
     },
     "An option names nothing in the data": {
         "ignore-matches-nothing": "No object fits an ignore rule.",

@@ -21,7 +21,7 @@ COMMAND_KEYS = (
     *("fail_under", "fail_over", "fail_if_drop", "prove", "ci", "verify", "lrp", "froc"),
     *("resamples", "level", "seed", "group_by", "by", "tags", "top", "confidence", "thresholds"),
     *("beta", "min_precision", "min_recall", "max_fppi", "assurance", "folds"),
-    *("seqmap", "frame_offset", "labelled_frames"),
+    *("seqmap", "frame_offset", "labelled_frames", "figures", "percent"),
 )
 PATH_KEYS = (
     *("names", "dt_names", "class_map", "images", "image_sizes", "image_labels", "hierarchy"),

@@ -249,6 +249,7 @@ RECORDED = (
     "allow",
     "fixes",
 )
+SET_PLACEHOLDER = "{set}"  # in an option of `table`, for each test set's name
 LEFT_OUT = "left_out_classes"  # recorded beside them under `shared_classes`
 
 
@@ -271,5 +272,9 @@ SCORING_ONLY = (
 )
 
 
+# The shared options that need one side to be the truth, or the other to be ranked.
+NOT_FOR_AGREEMENT = (
+    *("max_dets", "sizes", "ignore", "ignore_regions", "image_labels", "hierarchy", "fixes"),
+)
 # The shared options that have no meaning for a tracker.
 NOT_FOR_TRACKS = ("max_dets", "sizes", "shared_classes", "image_labels", "hierarchy", "fixes")

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from detmap.keywords import (
     OPTIONS,
+    SET_PLACEHOLDER,
     BoxLayout,
 )
 from detmap.parsing import is_stream, read_utf8
@@ -207,12 +208,13 @@ def expand_values(keywords: Mapping[str, Any]) -> dict[str, Any]:
         text = keywords.get(name)
         path = text[1:] if isinstance(text, str) and text.startswith("@") else ""
         # The name of an image or a class may itself begin with @.
-        if os.path.exists(path) or path.endswith(".txt") or is_stream(path):
+        is_file = os.path.exists(path) or path.endswith(".txt") or is_stream(path)
+        if is_file and SET_PLACEHOLDER not in path:
             lines = read_utf8(path).decode().splitlines()
             expanded[name] = [line.strip() for line in lines if line.strip()]
     for name in MAPPINGS:
         text = keywords.get(name)
-        if isinstance(text, str) and text.startswith("{") and not os.path.exists(text):
+        if isinstance(text, str) and re.match(r"\{(?!set\})", text) and not os.path.exists(text):
             try:
                 expanded[name] = json.loads(text)
             except (ValueError, RecursionError) as error:

@@ -219,7 +219,7 @@ def _recognise_value(source: Any) -> str:
     if holds_result_objects(source):
         return "arrays"
     if isinstance(source, Mapping):
-        if "annotations" in source:
+        if "annotations" in source or {"images", "categories"} <= source.keys():
             return "coco"
         if source.get("type") in ("Feature", "FeatureCollection"):
             return "geojson"
@@ -631,7 +631,7 @@ def recorded_options(options: Options, fixes: AppliedFixes | None = None) -> dic
     Of `fixes`, it gives what they did.
     """
     given = {name: getattr(options, name) for name in RECORDED} | {"fixes": fixes and fixes.summary}
-    record = {
+    record: dict[str, Any] = {
         name: value
         for name, value in given.items()
         if value is not None and (OPTIONS[name].default is None or value)

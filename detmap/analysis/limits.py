@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 # ---- Reading limits ------------------------------------------------------------------------------
 
 ERROR_COUNTS = ("idsw", "frag", "ml", "clr_fp", "clr_fn", "idfp", "idfn")  # of a tracker
-OTHER_COUNTS = ("mt", "pt", "clr_tp", "idtp", "ids", "dets")
+OTHER_COUNTS = ("matched", "mt", "pt", "clr_tp", "idtp", "ids", "dets")
 MISS_RATES = {"mr_reasonable", "mr_reasonable_small", "mr_heavy", "mr_all"}  # of CityPersons
 # These are not all fractions: they count false positives, metres, radians or metres a second.
 LOWER_IS_BETTER = frozenset(
     {"fppi", "mr", "olrp", *(f"{mean}a{kind}e" for mean in ("", "m") for kind in "tsova")}
     | MISS_RATES
-    | {"mlr", "fp_per_frame", *ERROR_COUNTS}
+    | {"only_a", "only_b", "mlr", "fp_per_frame", *ERROR_COUNTS}
 )
 
 

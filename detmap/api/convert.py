@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from detmap.api.sides import DETECTIONS_ONLY, read_as_described
 from detmap.challenges import challenge_of, require_support
 from detmap.data import Annotations, AppliedFixes, Dataset, Table
 from detmap.display import Presentable, Section
@@ -54,8 +55,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-DETECTION_LAYOUT = ("dt_format", "dt_fields", "dt_boxes", "dt_units", "score_position")
-DETECTIONS_ONLY = (*DETECTION_LAYOUT, "dt_names", "min_score", "nms")
 SHAPE_KEYS = ("segmentation", "keypoints", "num_keypoints", "bbox3d", *BOX_KEYS)  # of COCO records
 HOLD_3D = ("coco", "csv")
 
@@ -117,7 +116,11 @@ def convert(
     resolved = resolve_options(options)
     _check_arguments(to, side, resolved)
     with gc_paused():
-        side = side or ("dt" if gt is not None else _guess_side(source, resolved))
+        if side is None:
+            has_scores = (
+                gt is not None or read_as_described(source, resolved).table.scores is not None
+            )
+            side = "dt" if has_scores else "gt"
         if side == "gt":  # so that one config can serve both sides
             resolved = resolved._replace(**dict.fromkeys(DETECTIONS_ONLY))
         elif resolved.fixes is not None:
@@ -173,37 +176,6 @@ def _check_arguments(to: str, side: str | None, options: Options) -> None:
         )
     if geometry(options.protocol.iou_type).is_ground_plan and to not in HOLD_3D:
         raise InputError(f"{to} cannot hold 3D boxes. Convert them to {' or '.join(HOLD_3D)}.")
-
-
-def _guess_side(source: Any, options: Options) -> Side:
-    """Tell whether a source holds labels or detections.
-
-    If it is neither, the error is that of the side which the options describe.
-    """
-    has_layout = any(getattr(options, name) is not None for name in DETECTION_LAYOUT)
-    if has_layout and _has_scores(source, options):
-        return "dt"
-    try:
-        labels = read_side(source, "gt", options)
-    except InputError as as_labels:
-        try:
-            require_scores(read_side(source, "dt", options))
-        except InputError:
-            if any(getattr(options, name) is not None for name in DETECTIONS_ONLY):
-                raise
-            raise as_labels from None
-        return "dt"
-    if labels.origin.is_per_image and len(labels.table) and _has_scores(source, options):
-        return "dt"  # arrays' reader passes over the scores of labels without a note
-    return "dt" if "ground-truth-has-scores" in dict(labels.notes) else "gt"
-
-
-def _has_scores(source: Any, options: Options) -> bool:
-    try:
-        require_scores(read_side(source, "dt", options))
-    except InputError:
-        return False
-    return True
 
 
 # ---- Gathering the export ------------------------------------------------------------------------

@@ -15,12 +15,11 @@ from detmap.tracking.pairing import FrameChoices
 from detmap.tracking.reading import Loaded, load_tracks
 from detmap.tracking.result import Tracking
 from detmap.tracking.scoring import score_tracks
-from detmap.utils import InputError, as_list, fraction, positive_number, whole_number
+from detmap.utils import InputError, one_overlap, positive_number, whole_number
 
 if TYPE_CHECKING:
     from detmap.tracking.compare import TrackerComparison
 
-USUAL_OVERLAP = 0.5
 MOST_FRAMES = 1 << 31
 
 
@@ -82,7 +81,7 @@ def track(
     if rules not in (None, *choices_of(TrackingProtocol)):
         choices = ", ".join(choices_of(TrackingProtocol))
         raise InputError(f"unknown protocol {protocol!r:.60} for tracks; choose from {choices}")
-    level, threshold = positive_number(level, "level", below=1), _threshold(iou)
+    level, threshold = positive_number(level, "level", below=1), one_overlap(iou, option("iou"))
     limits = None if fail_if_drop is None else parse_limits(fail_if_drop, "fail_if_drop", "HOTA")
     if b is None and (limits is not None or prove) and options.get("config") is None:
         name = option("fail_if_drop" if limits is not None else "prove")
@@ -118,12 +117,6 @@ def track(
 
     first, second = (current_run().finish(result_of(each)) for each in (tracks, b))
     return compare_trackers(first, second, level, limits, prove)
-
-
-def _threshold(iou: Any) -> float:
-    if len(given := [USUAL_OVERLAP] if iou is None else as_list(iou)) != 1:
-        raise InputError(f"{option('iou')} takes one overlap for tracks. HOTA has its own 19.")
-    return positive_number(fraction(given[0], "iou"), "iou")
 
 
 def _own_frames(gt: Any, loaded: Loaded) -> str | None:

@@ -69,7 +69,7 @@ OF_DETECTIONS = (
     detections.score_scales,
     detections.inverted_scores,
 )
-OF_TRACKS = (
+OF_ANY_BOXES = (
     coordinates.negative_sizes,
     labels.unlisted,
     labels.placeholder_classes,
@@ -128,10 +128,10 @@ def find_warnings(
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def find_track_warnings(
+def find_box_warnings(
     unfiltered: Dataset, scoring: Scoring, options: Options, is_explained: bool
 ) -> list[InputWarning]:
-    """Run the checks that hold for a tracker's boxes too. Those on scores, caps and frames do not.
+    """Run the checks that hold for any two sets of boxes. Those on scores, caps and frames do not.
 
     With `is_explained`, a cause for few matches is known already.
     """
@@ -140,4 +140,4 @@ def find_track_warnings(
     causes = [warning for check in of_boxes for warning in check(evidence)]
     if not causes and not is_explained:
         causes = [*detections.nothing_matches(evidence)]
-    return causes + [warning for check in OF_TRACKS for warning in check(evidence)]
+    return causes + [warning for check in OF_ANY_BOXES for warning in check(evidence)]

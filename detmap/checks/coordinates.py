@@ -137,7 +137,7 @@ def layouts(evidence: Evidence) -> Warnings:
     """Warn of boxes in another layout or unit than the one they were read in."""
     sides = [side for side in (evidence.dt, evidence.gt) if len(side.table)]
     if not evidence.geometry.is_box:
-        if overflowing := [side for side in sides if _fits_only_as_corners(evidence, side)]:
+        if overflowing := [side for side in sides if fits_only_as_corners(evidence, side)]:
             code, claim, remedy, *_ = _in_layout(evidence, overflowing, "xyxy")
             yield InputWarning(code, f"{claim}. {BESIDE_SHAPES}; {remedy} they are read that way.")
         return
@@ -145,7 +145,7 @@ def layouts(evidence: Evidence) -> Warnings:
     if in_fractions:
         yield from _fractions(evidence, in_fractions, are_all_sides=len(in_fractions) == len(sides))
         return
-    overflowing = [side for side in sides if _fits_only_as_corners(evidence, side)]
+    overflowing = [side for side in sides if fits_only_as_corners(evidence, side)]
     is_suspect = evidence.is_poor or any(_suggests_other_layout(evidence, side) for side in sides)
     hypotheses = []
     if is_suspect and len(overflowing) < 2:
@@ -308,7 +308,7 @@ def _suggests_other_layout(evidence: Evidence, side: SideTable) -> bool:
     return _are_corners(evidence.sampled_boxes(side)) != (side.table.box_format == "xyxy")
 
 
-def _fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
+def fits_only_as_corners(evidence: Evidence, side: SideTable) -> bool:
     table, sizes = side.table, evidence.unfiltered.images.sizes
     boxes = evidence.sampled_boxes(side)
     if table.box_format == "xyxy" or sizes is None or len(boxes) < ENOUGH_BOXES:

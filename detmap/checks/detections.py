@@ -531,6 +531,13 @@ def _is_unlikely(gap: Any, missing: Any, others: Any, tries: int) -> Any:
     return ((missing + 1) / (others + 2)) ** gap * tries < UNLIKELY
 
 
+def seems_cut_short(counts: np.ndarray) -> bool:
+    """Tell from each image's count of detections whether the model has not seen them all."""
+    gap, missing = _longest_gap(counts), len(counts) - np.count_nonzero(counts)
+    is_long = gap > 1 and _is_unlikely(gap, missing - gap, len(counts) - gap, len(counts))
+    return bool(is_long or _looks_partial(counts))
+
+
 def _may_be_partial(counts: np.ndarray) -> bool:
     """Tell quickly whether results may be partial.
 

@@ -43,6 +43,8 @@ COMMANDS = {
     "rank": ("compare", "many models or checkpoints in one table"),
     "explain": ("compare", "why two tools disagree"),
     "report": ("report", "one HTML file that a colleague can open"),
+    "table": ("table", "models by test sets by seeds, for a paper"),
+    "agree": ("agree", "how far two sets of boxes agree, when neither is the truth"),
     "track": ("track", "HOTA, MOTA and IDF1 of a tracker, or of two"),
     "convert": ("files", "labels or detections in another format"),
     "metrics": ("metrics", "segmentation, classification, generative, image and language metrics"),
@@ -209,7 +211,7 @@ def _fail(message: str) -> int:
 # ---- Arguments that stand in files, and an early check of the outputs ----------------------------
 
 # Flags that name a file to write.
-OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco", "worst")
+OUTPUTS = ("output", "csv", "save", "changes", "plot", "coco", "worst", "report", "latex")
 INPUTS = ("gt", "dt", "dt2", "a", "b", "first", "second", "source", "seqmap", "fixes")
 
 

@@ -9,7 +9,8 @@ from detmap.keywords import SCORING_ONLY, WRITERS
 
 def add_check(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_check)
-    parser.add_argument("gt", metavar="GT", help="the ground truth: a file or a folder")
+    text = "the ground truth; before an upload, the list of test images, or the results alone"
+    parser.add_argument("gt", metavar="GT", help=text)
     parser.add_argument("dt", metavar="DT", nargs="?", help="the detections, if you have them")
     add_options(parser)
 
@@ -21,7 +22,7 @@ def _check(args: argparse.Namespace) -> int:
     if args.strict and inspection.warnings:
         tell("detmap: error: --strict allows no warnings")
         return BAD_INPUT
-    return DONE
+    return BAD_INPUT if getattr(inspection, "rejected", False) else DONE
 
 
 def add_convert(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,9 @@ from detmap.cli.shared import (
     DONE,
     add_inputs,
     add_options,
+    add_page_options,
     add_resampling,
+    page_keywords,
     resampling_keywords,
     shared_keywords,
     show,
@@ -21,19 +23,7 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", default="report.html", help="default: report.html"
     )
-    parser.add_argument("--title", metavar="TEXT", help="the page's heading")
-    parser.add_argument(
-        "--picture-budget",
-        type=float,
-        default=20,
-        metavar="MB",
-        help="how much of the page copies of pictures may take (default: 20)",
-    )
-    parser.add_argument(
-        "--link-images",
-        action="store_true",
-        help="link to the folder of --images instead, so that every image can be seen",
-    )
+    add_page_options(parser)
     parser.add_argument(
         "--by", metavar="A[,B]", help="image attributes to slice by (default: up to 3 of GT's own)"
     )
@@ -47,7 +37,6 @@ def _report(args: argparse.Namespace) -> int:
 
     models = [dt for dt in (args.dt, args.dt2) if dt is not None]
     first, *others = evaluate_together(args.gt, models, **shared_keywords(args))
-    names = ("title", "images", "picture_budget", "link_images", "by")
-    page = {name: getattr(args, name) for name in names} | resampling_keywords(args)
+    page = page_keywords(args) | resampling_keywords(args) | {"by": args.by}
     show(args, first.report(args.output, other=others[0] if others else None, **page))
     return DONE

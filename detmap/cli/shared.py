@@ -73,6 +73,28 @@ def add_resampling(parser: argparse.ArgumentParser, resamples: int | None = 1000
     add_group_by(group)
 
 
+def add_page_options(parser: Any) -> None:
+    parser.add_argument("--title", metavar="TEXT", help="the page's heading")
+    parser.add_argument(
+        "--picture-budget",
+        type=float,
+        default=20,
+        metavar="MB",
+        help="how much of the page copies of pictures may take (default: 20)",
+    )
+    parser.add_argument(
+        "--link-images",
+        action="store_true",
+        help="link to the folder of --images instead, so that every image can be seen",
+    )
+
+
+def page_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(args, name) for name in ("title", "images", "picture_budget", "link_images")
+    }
+
+
 def add_group_by(parser: Any) -> None:
     parser.add_argument(
         "--group-by",

@@ -39,7 +39,8 @@ NOTEBOOK_TEMPLATE = """<div class="tex2jax_ignore mathjax_ignore">
 <table><thead><tr>{% for title in section.header %}
 <th{% if loop.first %} style="text-align:left"{% endif %}>{{ title }}</th>{% endfor %}</tr></thead>
 <tbody>{% for row in section.rows %}<tr>{% for value in row %}
-<td style="text-align:{{ 'left' if loop.first else 'right' }}">{{ cell(value) }}</td>
+<td style="text-align:{{ 'left' if loop.first else 'right' }}">{{ value.MARK -}}
+{{ cell(value) }}</td>
 {% endfor %}</tr>{% endfor %}</tbody></table>
 {% endif %}
 {% endfor %}
@@ -49,6 +50,12 @@ NOTEBOOK_TEMPLATE = """<div class="tex2jax_ignore mathjax_ignore">
 class TextTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+
+class Strong(str):
+    """A cell that stands out: in bold where that exists, and otherwise with a mark."""
+
+    MARK = "*"
 
 
 Section: TypeAlias = str | list[str] | TextTable  # a paragraph, a list of them, or a table
@@ -82,7 +89,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Lay out aligned columns. The widest text is shortened until the table fits `WIDTH`."""
     columns = list(zip(header, *rows, strict=True))
     is_left = [index == 0 or is_text(column[1:]) for index, column in enumerate(columns)]
-    texts = [[cell(value) for value in column] for column in columns]
+    texts = [
+        [Strong.MARK * isinstance(value, Strong) + cell(value) for value in column]
+        for column in columns
+    ]
     widths = [max(map(_width, column)) for column in texts]
     text_columns = [index for index, left in enumerate(is_left) if left]
     widths = [min(width, WIDTH) for width in widths]
@@ -189,7 +199,12 @@ def _markdown_block(section: Section) -> str:
 
 
 def _markdown_row(values: Sequence[Any]) -> str:
-    return f"| {' | '.join(escape_markdown(cell(value)) for value in values)} |"
+    return f"| {' | '.join(map(_markdown_cell, values))} |"
+
+
+def _markdown_cell(value: Any) -> str:
+    text = escape_markdown(cell(value))
+    return f"**{text}**" if isinstance(value, Strong) else text
 
 
 # ---- The options that were applied ---------------------------------------------------------------

@@ -526,6 +526,36 @@ def _measure(dataset: Dataset, dt_rows: Indices, gt_rows: Indices, _by_area: Fla
     return similarity
 
 
+def mutual_oks(
+    dataset: Dataset, dt_rows: Indices, gt_rows: Indices, box_share: float | None
+) -> Floats:
+    """Give an OKS that treats both sides alike. It is NaN where neither pose has a point.
+
+    It is over the points that both poses have, and scaled by the mean of their areas.
+    """
+    sides = (dataset.detections, dt_rows), (dataset.objects, gt_rows)
+    areas = [
+        (table.areas() if box_share is None else box_share * replace(table, area=None).areas())[
+            rows
+        ]
+        for table, rows in sides
+    ]
+    scale = (areas[0] + areas[1] + 2 * AREA_EPSILON)[:, None] * (
+        2 * dataset.constants["sigmas"]
+    ) ** 2
+    poses = [np.asarray(table.shapes["keypoints"])[rows] for table, rows in sides]
+    # A model may put a point that it does not see at the origin.
+    has_point = [
+        pose[..., THIRD] > 0 if table.scores is None else pose[..., :THIRD].any(axis=2)
+        for pose, (table, _) in zip(poses, sides, strict=True)
+    ]
+    in_both, in_either = has_point[0] & has_point[1], has_point[0] | has_point[1]
+    with np.errstate(all="ignore"):
+        terms = np.exp(-np.square(poses[0] - poses[1])[..., :THIRD].sum(axis=2) / scale)
+    similarity = terms.sum(axis=1, where=in_both) / np.maximum(in_both.sum(axis=1), 1)
+    return np.where(in_either.any(axis=1), similarity, np.nan)
+
+
 def _outlines(table: Table, row: int) -> list[np.ndarray]:
     """Give an object's labelled points, or all of a detection's."""
     pose = table.shapes["keypoints"][row]

@@ -359,7 +359,7 @@ def with_fixes(dataset: Dataset, decisions: Decisions, options: Options) -> Data
 def _edited(table: Table, edits: _Edits, first_new: int) -> Table:
     """Give a copy of the table with the new classes and boxes, and the added labels at its end."""
     count, added, moves = len(table), [*edits.added], edits.by_row[MOVE]
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([column, np.zeros((len(added), *column.shape[1:]), column.dtype)])
         for name, column in (table.columns() | {"position": table.positions()}).items()
     }

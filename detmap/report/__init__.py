@@ -5,7 +5,9 @@ rows      every object and detection with its outcome
 findings  the likely label errors
 shapes    where to draw them all
 pictures  which images most need a picture, and those pictures
+scenes    the pictures and the shapes together
 payload   all of that as the script reads it
+agreement the page of two sets of boxes, which has only scenes
 page      the templates, with the script and the styles that explorer/ builds into static/
 """
 
@@ -22,21 +24,19 @@ from detmap.analysis.intervals import Resampling, checked_resampling, find_inter
 from detmap.analysis.slices import slices_to_make
 from detmap.analysis.units import Grouping, UnitCount
 from detmap.display import Presentable, option_sections
-from detmap.joining.pictures import PictureFolder
 from detmap.output import write_atomically
 from detmap.pipeline import Evaluation
 from detmap.report.model import Model, ModelIntervals
 from detmap.report.names import short_names, without_folders
 from detmap.report.page import render
 from detmap.report.payload import Payload, find_slices
-from detmap.report.pictures import link_prefix
-from detmap.run import current_run, option
-from detmap.utils import InputError, InputWarning, finite_number
+from detmap.report.pictures import PictureRequest
+from detmap.report.scenes import Scenes
+from detmap.run import current_run
+from detmap.utils import InputWarning
 
 RESAMPLES, FEWER_RESAMPLES = 1000, 200
 MANY_DETECTIONS = 100_000
-NO_PICTURES = "Write the report with {images} to see them on their pictures."
-GROUND_PLAN = "Boxes are drawn from above."
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +64,17 @@ class Report(Presentable):
     groups: UnitCount | None = None
     _note: str = ""
 
+    @classmethod
+    def of(
+        cls,
+        path: str | os.PathLike[str],
+        scenes: Scenes,
+        warnings: list[InputWarning],
+        groups: UnitCount | None = None,
+    ) -> "Report":
+        shown = sum(map(bool, scenes.pictures.addresses))
+        return cls(os.fspath(path), warnings, shown, scenes.pictures.left_out, groups, scenes.note)
+
     def _document(self) -> dict[str, Any]:
         document = {name: getattr(self, name) for name in ("path", "pictures", "pictures_left_out")}
         return document | {"groups": self.groups and self.groups._asdict()}
@@ -89,10 +100,7 @@ def write_report(
     group_by: str | None = None,
 ) -> Report:
     """Report on one model or two. `Result.report` documents the options."""
-    folder = None if images is None else PictureFolder(images)
-    if (budget := finite_number(picture_budget, option("picture_budget"))) < 0:
-        raise InputError(f"{option('picture_budget')} must be a size in MB from 0, not {budget:g}")
-    prefix = link_prefix(folder, path) if link_images else None
+    request = PictureRequest.of(images, picture_budget, link_images, path)
     by = slices_to_make(by, tags, group_by, evaluations[0].scoring.dataset)
     slices = [find_slices(each.scoring.dataset, by, tags) for each in evaluations]
 
@@ -103,27 +111,17 @@ def write_report(
     models, comparison, warnings = _models(evaluations, Grouping(group_by, tags), resampling)
     groups = models[0].units.groups(*(model.at_iou.dataset for model in models))
     payload = Payload(models, [own for own, _ in slices])
-    warnings = warnings + slices[0][1]
-    note = GROUND_PLAN if payload.shape.is_ground_plan else ""
-    if folder and not note:
-        payload.add_pictures(folder, budget, prefix)
-        warnings += folder.warnings()
-        note = payload.pictures.note(budget)
-    warnings = current_run().screen(warnings)
+    warnings = current_run().screen(warnings + slices[0][1] + payload.scenes.add_pictures(request))
 
     sources = [models[0].dataset.object_origin.source]
     sources += [model.dataset.detection_origin.source for model in models]
-    paths = [*sources, *current_run().files_read(), *([folder.folder] if folder else [])]
+    paths = [*sources, *current_run().files_read(), *request.paths]
     gt_name, *dt_names = short_names(sources)
     level_text = f"{100 * resampling.level:g}%"
     data = payload.document(comparison, dt_names)
     page = render(
-        data
-        | {
-            "level": level_text,
-            "units": groups.counted(),
-            "pictureNote": note or NO_PICTURES.format(images=option("images")),
-        },
+        "page.html",
+        data | {"level": level_text, "units": groups.counted()},
         title=title or ("Detection report" if len(models) == 1 else "Detector comparison"),
         models=models,
         comparison=comparison,
@@ -138,11 +136,10 @@ def write_report(
             without_folders(str(each), paths) for each in option_sections(evaluations[0].applied)
         ],
         warnings=[(code, without_folders(message, paths)) for code, message in warnings],
-        has_links=prefix is not None,
+        has_links=request.prefix is not None,
     )
     write_atomically(path, page)
-    shown = sum(map(bool, payload.pictures.addresses))
-    return Report(os.fspath(path), warnings, shown, payload.pictures.left_out, groups, note)
+    return Report.of(path, payload.scenes, warnings, groups)
 
 
 def _models(

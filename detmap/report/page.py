@@ -20,11 +20,11 @@ from detmap.native import parallel_map
 from detmap.utils import __version__, pluralize
 
 
-def render(data: dict[str, Any], **context: Any) -> str:
+def render(template: str, data: dict[str, Any], **context: Any) -> str:
     script = _static("explorer.js")
     return (
         _environment()
-        .get_template("page.html")
+        .get_template(template)
         .render(
             context,
             data=script_json(data),

@@ -14,19 +14,17 @@ from detmap.analysis.slices import image_groups
 from detmap.analysis.tags import image_attributes
 from detmap.challenges import challenge_of
 from detmap.data import Dataset, Images
-from detmap.geometry import geometry, overlap_name
-from detmap.joining.pictures import PictureFolder
-from detmap.native import FloatGrid, Floats
-from detmap.report import shapes
+from detmap.geometry import overlap_name
+from detmap.native import FloatGrid
 from detmap.report.findings import WORDING, findings
 from detmap.report.model import Model
 from detmap.report.names import shown_names
-from detmap.report.pictures import Pictures, gather, picture_order
-from detmap.report.rows import PageRows, Rows
+from detmap.report.pictures import picture_order
+from detmap.report.rows import PageRows
+from detmap.report.scenes import Scenes
 from detmap.run import option
 from detmap.utils import InputError, InputWarning, as_list
 
-SAME_PROPORTIONS = 0.02
 Slices = Mapping[str, Sequence[int]]
 
 
@@ -35,26 +33,11 @@ class Payload:
         self.models, self.slices, self.page = models, slices, PageRows(models)
         self.slice_names = list(dict.fromkeys(name for own in slices for name in own))
         self.findings = [findings(*each) for each in zip(models, self.page.models, strict=True)]
-        self.tables = [self.page.objects, *(each.detections for each in self.page.models)]
-        self.shape = geometry(models[0].dataset.iou_type)
-        self.pictures = Pictures.none(len(self.page.image_names))
-        self.stated_sizes = self._stated_sizes()
+        tables = [self.page.objects, *(each.detections for each in self.page.models)]
+        names, sizes = self.page.image_names, self._stated_sizes()
+        self.scenes = Scenes(models[0].dataset, names, sizes, tables, self._picture_order)
         self.class_names = [name or '""' for name in shown_names(self.page.classes)]
         self._label_of = {name: label for label, name in enumerate(self.page.classes)}
-
-    def add_pictures(self, folder: PictureFolder, budget: float, prefix: str | None) -> None:
-        names = self.page.image_names
-        files = folder.find(self.models[0].dataset.images)
-        files += folder.find(Images(list(names[len(files) :])))  # those that only B has
-        has_file = np.array([file is not None for file in files], bool)
-        for image in np.flatnonzero(~has_file).tolist():
-            folder.note("image-missing", names[image])
-        order = self._picture_order(has_file)
-        self.pictures = gather(folder, names, files, order, self._object_shares(), budget, prefix)
-        if self.models[0].dataset.in_pixels:
-            across, down = (self.pictures.sizes / self.stated_sizes).T
-            for image in np.flatnonzero(np.abs(across / down - 1) > SAME_PROPORTIONS).tolist():
-                folder.note("image-size-differs", names[image])
 
     def _picture_order(self, has_file: np.ndarray) -> np.ndarray:
         confidences = [model.confidence for model in self.models]
@@ -69,42 +52,12 @@ class Payload:
                 sizes[rows.image_of[is_known]] = own[is_known]
         return sizes
 
-    def _frames(self) -> shapes.Frames:
-        model = self.models[0]
-        sizes = self.stated_sizes, self.pictures.sizes
-        is_plan = self.shape.is_ground_plan or not model.dataset.object_origin.in_pixels
-        return shapes.make_frames(*sizes, self.tables, model.dataset.has_nominal_sizes, is_plan)
-
-    def _object_shares(self) -> Floats:
-        """Give each image's median object, as a share of its longer side. 0 where it has none."""
-        frames, objects = self._frames(), self.page.objects
-        boxes = shapes.box_columns(objects, frames)
-        sides = np.sqrt(boxes["width"].astype(float) * boxes["height"])
-        counts = np.bincount(objects.image, minlength=len(frames.size))
-        rising = np.append(sides[np.lexsort((sides, objects.image))], 0)
-        medians = np.where(counts, rising[counts.cumsum() - (counts + 1) // 2], 0)
-        return medians / frames.size.max(axis=1)
-
-    def _outlines(self, frames: shapes.Frames) -> list[dict[str, Any] | None]:
-        """Pack the outlines, starting with those that show by default on a picture."""
-        count = len(frames.size)
-        rank = np.zeros(count)
-        if not self.shape.is_box:
-            rank[self._picture_order(np.ones(count, bool))] = np.arange(count)
-            rank += 2 * count * np.isnan(self.pictures.sizes[:, 0])
-        urgency = [rank[self.page.objects.image]]
-        for model, rows in zip(self.models, self.page.models, strict=True):
-            urgency.append(rank[rows.detections.image] + count * (rows.score < model.confidence))
-        return shapes.outline_columns(self.tables, urgency, frames, self.shape)
-
     def document(self, comparison: Comparison | None, sources: Sequence[str]) -> dict[str, Any]:
-        page, first, frames = self.page, self.models[0], self._frames()
-
-        def table(rows: Rows, outlines: Any) -> dict[str, Any]:
-            columns = {"image": rows.image, "label": rows.label, "sizes": rows.sizes}
-            return columns | shapes.box_columns(rows, frames) | {"rings": outlines}
-
-        objects, *detections = map(table, self.tables, self._outlines(frames))
+        page, first, scenery = self.page, self.models[0], self.scenes.document()
+        scenery["images"]["unit"] = self._unit_numbers()
+        sides = zip(self.models, page.models, strict=True)
+        are_below = [rows.score < model.confidence for model, rows in sides]
+        objects, *detections = self.scenes.columns([False, *are_below])
         is_listed = np.zeros(len(page.classes), np.uint8)
         for model in self.models:
             used = [
@@ -124,14 +77,7 @@ class Payload:
             "hasErrorTypes": first.errors is not None,
             "classes": self.class_names,
             "isListed": is_listed,
-            "images": {
-                "names": shown_names(page.image_names),
-                "width": frames.size[:, 0],
-                "height": frames.size[:, 1],
-                "unit": self._unit_numbers(),
-            },
-            "pictures": self.pictures.addresses,
-            "skeleton": shapes.skeleton(self.shape, self.tables),
+            **scenery,
             "objects": objects | {"position": page.objects.table.positions()[page.objects.order]},
             "sizes": [size._asdict() for size in first.sizes],
             "slices": [{"name": name, "images": self._members(name)} for name in self.slice_names],

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +17,7 @@ from detmap.native import FloatGrid, Floats, Indices
 from detmap.report.findings import Finding
 from detmap.report.rows import ModelRows, PageRows, Status
 from detmap.run import option
-from detmap.utils import InputError, pluralize
+from detmap.utils import InputError, finite_number, pluralize
 from detmap.utils.progress import track
 
 # ---- Which images get a picture ------------------------------------------------------------------
@@ -131,7 +131,30 @@ class Pictures(NamedTuple):
         return " ".join(sentences)
 
 
-def link_prefix(folder: PictureFolder | None, page: str | os.PathLike[str]) -> str:
+class PictureRequest(NamedTuple):
+    """What the caller asks of a page's pictures."""
+
+    folder: PictureFolder | None
+    budget: float  # in MB
+    prefix: str | None  # of links. None for copies.
+
+    @classmethod
+    def of(
+        cls, images: Any, budget: float, link_images: bool, page: str | os.PathLike[str]
+    ) -> "PictureRequest":
+        folder = None if images is None else PictureFolder(images)
+        if (size := finite_number(budget, option("picture_budget"))) < 0:
+            raise InputError(
+                f"{option('picture_budget')} must be a size in MB from 0, not {size:g}"
+            )
+        return cls(folder, size, _link_prefix(folder, page) if link_images else None)
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.folder.folder] if self.folder else []
+
+
+def _link_prefix(folder: PictureFolder | None, page: str | os.PathLike[str]) -> str:
     """The way from the page to the folder, which is relative so that the two can move together."""
     if folder is None or not os.path.isdir(folder.folder):
         raise InputError(

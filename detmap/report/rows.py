@@ -129,7 +129,7 @@ class PageRows:
         order = np.argsort(-table.areas(), kind="stable").astype(np.int32)
         sizes = _size_bits(first, table.areas()[order])
         self.objects = Rows(table, order, table.image[order], table.label[order], sizes)
-        objects_of = [_places(order, len(table))]
+        objects_of = [places_of(order, len(table))]
         if len(models) == 2:
             in_a, in_b = align_objects(first.rows, models[1].rows)
             objects_of.append(np.full(len(datasets[1].objects) + 1, NO_ROW, np.int32))
@@ -143,7 +143,7 @@ class PageRows:
     ) -> ModelRows:
         at_iou, diagnosis, table = model.rows, model.diagnosis, model.dataset.detections
         order = np.argsort(-model.dataset.scores, kind="stable").astype(np.int32)
-        detection_of = _places(order, len(table))
+        detection_of = places_of(order, len(table))
         status, related = diagnosis.detection_kinds[order], diagnosis.related_object[order]
         status[status == Kind.UNTYPED] = Kind.BKG  # the page then calls it only false
         objects = object_of[related]
@@ -192,7 +192,7 @@ def _merged(lists: Sequence[Sequence[Hashable]]) -> tuple[list, list[Indices]]:
     return merged, [np.array([place[entry] for entry in each], np.int32) for each in lists]
 
 
-def _places(order: Indices, count: int) -> Indices:
+def places_of(order: Indices, count: int) -> Indices:
     """Give the inverse of an order, with one more entry so that `NO_ROW` gives `NO_ROW`."""
     places = np.full(count + 1, NO_ROW, np.int32)
     places[order] = np.arange(len(order))

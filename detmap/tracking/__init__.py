@@ -5,7 +5,6 @@ mot_challenge  that benchmark's folders, seqmaps and rules
 videos         each image's video and frame
 pairing        which frame of the labels each of the tracker's is
 frames         the sparse overlaps of each frame, and the boxes that are pardoned
-assignment     the best one-to-one pairs, with SciPy's ties
 hota, clear    the three ways to match
 scoring        from those to the counts of each class in each video
 figures        from counts to figures

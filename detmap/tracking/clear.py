@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.engine.assignment import NONE, SparseMatrix, assign
 from detmap.native import Flags, Floats, Indices, Ints, helper, kernel
-from detmap.tracking.assignment import NONE, SparseMatrix, assign
 from detmap.tracking.frames import (
     EPSILON,
     Chunk,

@@ -12,8 +12,8 @@ from detmap.data import Table
 from detmap.data.columns import number_distinct
 from detmap.display import Section, TextTable
 from detmap.display.rows import Lookup, RowTable
+from detmap.engine.assignment import NONE
 from detmap.native import Ints
-from detmap.tracking.assignment import NONE
 from detmap.tracking.frames import ID_BITS
 from detmap.tracking.scoring import TrackScoring
 from detmap.utils import pluralize

@@ -13,6 +13,14 @@ import numpy as np
 
 from detmap.data import Dataset, Table
 from detmap.data.columns import group_by, number_distinct, renumber
+from detmap.engine.assignment import (
+    NONE,
+    AssignmentRoom,
+    SparseMatrix,
+    assign,
+    assignment_room,
+    entries_between,
+)
 from detmap.geometry import ANY_OVERLAP, PairFinder, geometry, queue_between
 from detmap.native import (
     Bytes,
@@ -30,14 +38,6 @@ from detmap.native import (
 )
 from detmap.native.threads import chunk_ranges
 from detmap.protocols import Protocol
-from detmap.tracking.assignment import (
-    NONE,
-    AssignmentRoom,
-    SparseMatrix,
-    assign,
-    assignment_room,
-    entries_between,
-)
 
 EPSILON = 2.0**-52  # TrackEval's allowance at a threshold
 PARDON_OVERLAP = 0.5

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from detmap.data.columns import Groups, group_by, number_distinct, offsets, renumber
+from detmap.engine.assignment import NONE, SparseMatrix, assign, best_assignment
 from detmap.native import Flags, FloatGrid, Floats, Indices, Ints, helper, kernel, parallel_map
-from detmap.tracking.assignment import NONE, SparseMatrix, assign, best_assignment
 from detmap.tracking.frames import (
     EPSILON,
     ID_BITS,

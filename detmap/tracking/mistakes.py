@@ -43,10 +43,10 @@ def find_mistakes(
     is_plain = formats == {"mot"} and len(unfiltered.classes.ids) == 1
     if is_plain and geometry(unfiltered.iou_type).is_box and recall >= POOR_RECALL:
         return found
-    from detmap.checks import find_track_warnings
+    from detmap.checks import find_box_warnings
 
     scoring = score(apply_selection(unfiltered, options), options.protocol)
-    return found + find_track_warnings(unfiltered, scoring, options, is_explained=bool(found))
+    return found + find_box_warnings(unfiltered, scoring, options, is_explained=bool(found))
 
 
 def _no_objects(data: TrackedData) -> Iterator[InputWarning]:

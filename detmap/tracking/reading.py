@@ -19,6 +19,7 @@ from detmap.data import (
 )
 from detmap.data.columns import count_keys, number_distinct
 from detmap.data.ids import number_ids
+from detmap.engine.assignment import NONE
 from detmap.formats.attributes import TRACK_FIELDS, find_attribute
 from detmap.formats.fields import stated_fields
 from detmap.geometry import geometry
@@ -37,7 +38,6 @@ from detmap.pipeline import (
 )
 from detmap.run import current_run, option
 from detmap.tracking import mot_challenge
-from detmap.tracking.assignment import NONE
 from detmap.tracking.frames import BYSTANDER, COUNTED, DISTRACTOR, ID_BITS, REGION
 from detmap.tracking.mot_challenge import PLAIN, Truth
 from detmap.tracking.pairing import FrameChoices, Pairing, frames_as_images, pair_frames

@@ -8,6 +8,7 @@ import numpy as np
 
 from detmap.data import Dataset, Origin, Table
 from detmap.data.columns import count_keys, renumber
+from detmap.engine.assignment import NONE
 from detmap.native import (
     Bytes,
     Indices,
@@ -15,7 +16,6 @@ from detmap.native import (
     parallel_map,
 )
 from detmap.run import option
-from detmap.tracking.assignment import NONE
 from detmap.tracking.clear import Runs, find_runs
 from detmap.tracking.figures import MOSTLY_TRACKED, PARTLY_TRACKED, Counts, has_both_sides
 from detmap.tracking.frames import (

@@ -109,6 +109,13 @@ def fraction(value: Any, name: str) -> float:
     return number
 
 
+def one_overlap(value: Any, name: str) -> float:
+    """Check a single overlap threshold, by default 0.5."""
+    if len(given := [0.5] if value is None else as_list(value)) != 1:
+        raise InputError(f"{name} takes one overlap here")
+    return positive_number(fraction(given[0], name), name)
+
+
 def whole_number(value: Any, name: str, lowest: int = 1, highest: float = math.inf) -> int:
     if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
         limit = f" to {highest:,}" if highest < math.inf else ""

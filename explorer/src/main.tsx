@@ -1,5 +1,7 @@
 import { render } from "preact";
-import { readData } from "./model/data";
+import { Agreement } from "./agreement/Agreement";
+import type { AgreementData } from "./agreement/data";
+import { type Data, readData } from "./model/data";
 import { recall, remember } from "./model/storage";
 import { App } from "./ui/App";
 
@@ -21,7 +23,9 @@ for (const link of document.querySelectorAll(".overview a")) {
 
 readData(byId("data").textContent ?? "").then((data) => {
   explorer.replaceChildren();
-  render(<App data={data} />, explorer);
+  const page =
+    "pairs" in data ? <Agreement data={data as AgreementData} /> : <App data={data as Data} />;
+  render(page, explorer);
   // A shared link is about the explorer, not about the summary above it.
   if (location.hash && scrollY === 0) explorer.scrollIntoView();
 });

@@ -64,7 +64,7 @@ def test_so_they_do_in_frames_with_hundreds_of_boxes(seed, tmp_path):
 
 
 def test_rows_and_columns_are_summed_to_numpys_last_bit():
-    from detmap.tracking.assignment import SparseMatrix
+    from detmap.engine.assignment import SparseMatrix
     from detmap.tracking.frames import Chunk, FrameRows
     from detmap.tracking.hota import pair_ids
 

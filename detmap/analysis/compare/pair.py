@@ -290,36 +290,13 @@ class Pair:
     def _ap_estimates(self, figure: str) -> _ApEstimates | None:
         """Resample an AP as the mAP of a narrower protocol. None for any other kind of figure."""
         if figure not in self._ap:
-            if (scorings := self._with_headline(figure)) is None:
+            narrowed = (as_headline(each, figure) for each in self.scorings)
+            if len(scorings := [*filter(None, narrowed)]) < len(self.scorings):
                 return None
             classes, (resamples, _, seed) = class_names(scorings[0]), self.resampling
             found = estimate(scorings, [np.ones(len(classes), bool)], self.units, resamples, seed)
             self._ap[figure] = _ApEstimates(found, classes)
         return self._ap[figure]
-
-    def _with_headline(self, figure: str) -> tuple[Scoring, ...] | None:
-        protocol, metrics = self.scorings[0].protocol, self.scorings[0].summary.metric_values
-        metric = next((each for each in metrics if each.name == figure), None)
-        if challenge_of(protocol).loss:  # which is what its resampler gives
-            return None
-        if metric is None or metric.spec == protocol.headline:
-            return self.scorings if metric or figure in ("AP", "mAP") else None
-        spec = metric.spec
-        is_ap = _is_engines(protocol, spec) and spec.measure == "AP"
-        if not is_ap or spec.frequency or math.isnan(metric.value):
-            return None
-        sizes = [each for each in protocol.size_ranges if spec.size in (None, each.name)]
-        place = None if spec.iou is None else protocol.threshold_index(spec.iou)
-        narrow = protocol.derive(
-            protocol.name,
-            iou_thresholds=protocol.iou_thresholds[
-                slice(place, None if place is None else place + 1)
-            ],
-            size_ranges=sizes[:1],
-            max_dets=(metric.cap,),
-            summary=(MetricSpec("AP"),),
-        )
-        return tuple(score(each.dataset, narrow) for each in self.scorings)
 
     def _by_rescoring(self, figure: str, class_name: str | None, level: float) -> Change:
         classes = np.array([class_name in (None, each) for each in class_names(self.scorings[0])])
@@ -333,6 +310,30 @@ class Pair:
         a, b, change = resample_models(models, 1, resamples, self.resampling.seed)
         difference = as_intervals(change.value, change.difference_bounds(level))[0]
         return Change.of(figure, float(a.value[0]), float(b.value[0]), difference)
+
+
+def as_headline(scoring: Scoring, figure: str) -> Scoring | None:
+    """Give a scoring whose mAP is this figure, if the figure is an AP."""
+    protocol, metrics = scoring.protocol, scoring.summary.metric_values
+    metric = next((each for each in metrics if each.name == figure), None)
+    if challenge_of(protocol).loss:  # which is what its resampler gives
+        return None
+    if metric is None or metric.spec == protocol.headline:
+        return scoring if metric or figure in ("AP", "mAP") else None
+    spec = metric.spec
+    is_ap = _is_engines(protocol, spec) and spec.measure == "AP"
+    if not is_ap or spec.frequency or math.isnan(metric.value):
+        return None
+    sizes = [each for each in protocol.size_ranges if spec.size in (None, each.name)]
+    place = None if spec.iou is None else protocol.threshold_index(spec.iou)
+    narrow = protocol.derive(
+        protocol.name,
+        iou_thresholds=protocol.iou_thresholds[slice(place, None if place is None else place + 1)],
+        size_ranges=sizes[:1],
+        max_dets=(metric.cap,),
+        summary=(MetricSpec("AP"),),
+    )
+    return score(scoring.dataset, narrow)
 
 
 def _is_engines(protocol: Protocol, spec: MetricSpec) -> bool:

@@ -1,5 +1,6 @@
 """Figures with their variance and bias, and the intervals that follow from those."""
 
+import functools
 import math
 import sys
 from statistics import NormalDist
@@ -11,6 +12,7 @@ from detmap.native import FloatGrid, Floats, Ints
 
 # The estimate of a difference's bias scatters by about this many of its standard errors.
 BIAS_NOISE = 0.5
+FEW_DEGREES = 4  # of freedom. From here, the expansion is within 4% down to a tail of 0.0001.
 
 
 class Support(NamedTuple):
@@ -94,7 +96,10 @@ def unit_freedom(units: np.ndarray, total: np.ndarray, squares: np.ndarray) -> F
 
 
 def t_quantile(tail: float, freedom: Floats) -> Floats:
-    """Give the value that Student's t exceeds with probability `tail`, by Fisher's expansion."""
+    """Give the value that Student's t exceeds with probability `tail`.
+
+    Fisher's expansion gives it, but falls short with few degrees of freedom.
+    """
     z = -NormalDist().inv_cdf(max(tail, sys.float_info.epsilon))
     terms = [
         z,
@@ -103,4 +108,20 @@ def t_quantile(tail: float, freedom: Floats) -> Floats:
         (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
     ]
-    return np.polyval(terms[::-1], 1 / freedom)
+    quantiles = np.polyval(terms[::-1], 1 / freedom)
+    for few in np.unique(freedom[freedom < FEW_DEGREES]).tolist():
+        quantiles = np.where(freedom == few, _integrated_t(tail, few), quantiles)
+    return quantiles
+
+
+@functools.lru_cache(maxsize=256)
+def _integrated_t(tail: float, freedom: float) -> float:
+    """Find that value by integration.
+
+    With t as the root of the freedom over the tangent of an angle, the density is a power of that
+    angle's sine. The steps are of equal ratio, since a small tail lies at a small angle.
+    """
+    angles = np.geomspace(1e-17, math.pi / 2, 20_000)
+    density = np.sin(angles) ** (freedom - 1)
+    tails = np.cumsum((density[1:] + density[:-1]) * np.diff(angles))
+    return math.sqrt(freedom) / math.tan(np.interp(tail, tails / tails[-1] / 2, angles[1:]))

@@ -93,9 +93,21 @@ export interface Model {
   findingCount: number;
 }
 
-export interface Data {
-  id: string;
+/** What any page needs to draw its pictures. */
+export interface Scenery {
+  classes: string[];
   overlapName: string;
+  images: { names: string[]; width: Int16Array; height: Int16Array };
+  /** For each image, the address of its picture or null. */
+  pictures: (string | null)[];
+  pictureNote: string;
+  /** The pairs of keypoints to join, or null if the shapes are not poses. */
+  skeleton: [number, number][] | null;
+  objects: Objects;
+}
+
+export interface Data extends Scenery {
+  id: string;
   iou: number;
   curveIous: number[];
   /** Such as "IoU 0.5". */
@@ -103,18 +115,11 @@ export interface Data {
   /** False under a benchmark that has no error types, and so no confusion or audit. */
   hasErrorTypes: boolean;
   level: string;
-  classes: string[];
   /** Which classes were scored and occur. The others may still explain an error. */
   isListed: Uint8Array;
-  images: { names: string[]; width: Int16Array; height: Int16Array; unit: Int32Array };
+  images: Scenery["images"] & { unit: Int32Array };
   /** The independent units that `images.unit` numbers, such as "12 videos". */
   units: string;
-  /** For each image, the address of its picture or null. */
-  pictures: (string | null)[];
-  pictureNote: string;
-  /** The pairs of keypoints to join, or null if the shapes are not poses. */
-  skeleton: [number, number][] | null;
-  objects: Objects;
   sizes: { name: string; sides: string }[];
   slices: { name: string; images: Int32Array }[];
   models: [Model] | [Model, Model];
@@ -159,15 +164,15 @@ function outlinesOf({ ringCounts, pointCounts, moves: points }: Rings): Outlines
   return { firstRing: starts(ringCounts), firstPoint: starts(pointCounts), points };
 }
 
-export async function readData(json: string): Promise<Data> {
+export async function readData(json: string): Promise<Scenery> {
   const pending: Promise<unknown>[] = [];
+  const tables: Record<string, unknown>[] = [];
   const data = JSON.parse(json, function (this: Record<string, unknown>, key, value) {
     if (value?.planes) pending.push(unpack(value).then((array) => Reflect.set(this, key, array)));
+    if (key === "rings") tables.push(this);
     return value;
   });
   await Promise.all(pending);
-  for (const table of [data.objects, ...data.models.map((model: Model) => model.detections)]) {
-    table.outlines = table.rings && outlinesOf(table.rings);
-  }
+  for (const table of tables) table.outlines = table.rings && outlinesOf(table.rings as Rings);
   return data;
 }

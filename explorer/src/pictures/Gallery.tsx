@@ -2,20 +2,18 @@
 
 import { cellTitle, chosenCell } from "../model/confusion";
 import { count, ratesOf } from "../model/counting";
+import type { Decisions } from "../model/decisions";
 import { confidenceText, counted, figure, whole } from "../model/format";
 import { FINDING, IMAGE, type Item, rowOf, tokenOf, typeOf } from "../model/item";
 import { imageOf, type Listing } from "../model/lists";
 import { CORRECT, FALSE, isChange, MISSED } from "../model/outcomes";
-import { update } from "../model/state";
 import { SCORE_BINS } from "../model/thresholds";
 import { ALL, type Side, type View, withConfidence } from "../model/view";
 import { useView } from "../ui/context";
-import { Badge, IconButton, Link } from "../ui/controls";
-import { clamp, crop, frameOf } from "./geometry";
+import { Badge, Link } from "../ui/controls";
+import { Pager, Tile, type TilePane, usePaging } from "./Grid";
 import { imageMarks, itemMarks, type Mark, paneSides, relation } from "./marks";
-import { Scene } from "./Scene";
 
-const TILE_ASPECT = 4 / 3;
 const TALLIES = [
   { outcome: "tp", name: "correct", role: "correct", mask: CORRECT },
   { outcome: "fp", name: "false", role: "false", mask: FALSE },
@@ -42,87 +40,46 @@ function imageSummary(marks: Mark[]): string {
   return `${total("false")} false, ${total("missed")} missed`;
 }
 
-function Caption({
-  each,
-  side,
-  marks,
-  list,
-}: {
-  each: Item;
-  side: Side;
-  marks: Mark[];
-  list: Listing;
-}) {
-  const view = useView();
-  const { data, decisions } = view;
+function paneOf(view: View, decisions: Decisions, side: Side, each: Item, list: Listing): TilePane {
+  const { data, scope } = view;
   const row = rowOf(each);
-  let [title, role, detail] = [marks[0]?.name ?? "Nothing here", marks[0]?.role ?? "ignored", ""];
+  const badge = paneSides(view).length > 1 && <Badge model={side.model} />;
   if (typeOf(each) === IMAGE) {
-    [title, role, detail] = [data.images.names[row], "ignored", imageSummary(marks)];
-    if (!["errors", "fp", "fn"].includes(view.outcomeKey) && side === paneSides(view).at(-1)) {
-      detail = `${view.outcome.name}: ${whole(list.perImage[row])} · ${detail}`;
-    }
-  } else if (typeOf(each) === FINDING) {
-    const { kind, label, suspicion } = side.model.findings[row];
-    title = `${data.findingKinds[kind].name}: ${data.classes[label]}`;
-    detail = decisions.of(side.model, row)?.name ?? `Suspicion ${figure(suspicion)}`;
-  } else if (marks.length) {
-    detail = [
-      marks[0].role === "below" ? "Below the confidence" : marks[0].fate,
-      relation(data, side, marks),
-    ]
-      .filter(Boolean)
-      .join("\n");
+    const marks = imageMarks(view, side, row).filter(
+      ({ role, table, row }) =>
+        ["false", "missed", "correct"].includes(role) &&
+        (scope.label === ALL || table.label[row] === scope.label),
+    );
+    const hasCount =
+      !["errors", "fp", "fn"].includes(view.outcomeKey) && side === paneSides(view).at(-1);
+    const own = hasCount ? `${view.outcome.name}: ${whole(list.perImage[row])} · ` : "";
+    return { marks, badge, title: data.images.names[row], detail: own + imageSummary(marks) };
   }
-  return (
-    <span class="caption" title={`${title}\n${detail}`}>
-      <b>
-        {paneSides(view).length > 1 && <Badge model={side.model} />}
-        {typeOf(each) !== IMAGE && <i class={`swatch role-${role}`} />}
-        <bdi>{title}</bdi>
-      </b>
-      <small>{detail}</small>
-    </span>
-  );
+  const marks = itemMarks(view, side, each);
+  if (marks.length === 0)
+    return { marks, badge, role: "ignored", title: "Nothing here", detail: "" };
+  const [{ name, role, fate }] = marks;
+  if (typeOf(each) === FINDING) {
+    const { kind, label, suspicion } = side.model.findings[row];
+    const title = `${data.findingKinds[kind].name}: ${data.classes[label]}`;
+    const detail = decisions.of(side.model, row)?.name ?? `Suspicion ${figure(suspicion)}`;
+    return { marks, badge, role, title, detail };
+  }
+  const lines = [role === "below" ? "Below the confidence" : fate, relation(data, side, marks)];
+  return { marks, badge, role, title: name, detail: lines.filter(Boolean).join("\n") };
 }
 
-function Tile({ each, list }: { each: Item; list: Listing }) {
+function ItemTile({ each, list }: { each: Item; list: Listing }) {
   const view = useView();
-  const { data, scope } = view;
-  const image = imageOf(view, each) as number;
-  const isImage = typeOf(each) === IMAGE;
-  const isDrawn = ({ role, table, row }: Mark) =>
-    ["false", "missed", "correct"].includes(role) &&
-    (scope.label === ALL || table.label[row] === scope.label);
-  const panes = paneSides(view).map((side) => ({
-    side,
-    marks: isImage ? imageMarks(view, side, image).filter(isDrawn) : itemMarks(view, side, each),
-  }));
-  const region = crop(
-    isImage ? [] : panes.flatMap((pane) => pane.marks),
-    frameOf(data, image),
-    TILE_ASPECT,
-  );
-  const decision = typeOf(each) === FINDING && view.decisions.of(view.side.model, rowOf(each));
+  const { side, decisions } = view;
   return (
-    <li>
-      <Link to={{ open: tokenOf(each) }} class={decision ? "tile is-decided" : "tile"} stays>
-        {panes.map(({ side, marks }) => (
-          <span class="pane">
-            <span class="frame">
-              <Scene
-                data={data}
-                image={image}
-                view={region}
-                subjects={isImage ? [] : marks}
-                others={isImage ? marks : []}
-              />
-            </span>
-            <Caption each={each} side={side} marks={marks} list={list} />
-          </span>
-        ))}
-      </Link>
-    </li>
+    <Tile
+      token={tokenOf(each)}
+      image={imageOf(view, each) as number}
+      panes={paneSides(view).map((own) => paneOf(view, decisions, own, each, list))}
+      isWholeImage={typeOf(each) === IMAGE}
+      isDecided={typeOf(each) === FINDING && Boolean(decisions.of(side.model, rowOf(each)))}
+    />
   );
 }
 
@@ -164,10 +121,8 @@ function Empty() {
 export function Gallery({ list }: { list: Listing }) {
   const view = useView();
   const { data, state, scope, side, outcome, outcomeKey } = view;
-  const size = pageSize(view);
-  const pages = Math.ceil(list.items.length / size);
-  const page = clamp(Math.floor(Number(state.page)) || 1, 1, pages);
-  const shown = [...list.items.subarray((page - 1) * size, page * size)];
+  const page = usePaging(list.items.length, pageSize(view));
+  const shown = [...list.items.subarray(page.first, page.stop)];
   const filters = [
     data.classes[scope.label],
     data.sizes[scope.size]?.name,
@@ -178,12 +133,6 @@ export function Gallery({ list }: { list: Listing }) {
       confidenceText(side.confidence),
   ].filter(Boolean);
   const meaning = state.view === "images" ? "The images with the most of them" : outcome.meaning;
-
-  function turn(by: number) {
-    update({ page: String(page + by) });
-    const pictures = document.getElementById("pictures") as HTMLElement;
-    if (pictures.getBoundingClientRect().top < 0) pictures.scrollIntoView();
-  }
 
   return (
     <section class="card gallery" id="pictures" aria-labelledby="list-title">
@@ -220,28 +169,16 @@ export function Gallery({ list }: { list: Listing }) {
           class={`grid panes-${paneSides(view).length} ${state.view === "images" ? "of-images" : ""}`}
         >
           {shown.map((each) => (
-            <Tile key={each} each={each} list={list} />
+            <ItemTile key={each} each={each} list={list} />
           ))}
         </ul>
       )}
-      {pages > 1 && (
-        <nav class="pager" aria-label="Pages">
-          <IconButton
-            icon="previous"
-            label="Previous page"
-            isOff={page === 1}
-            onClick={() => turn(-1)}
-          />
-          {whole((page - 1) * size + 1)} to {whole((page - 1) * size + shown.length)} of{" "}
-          {state.view === "images" ? counted(list.items.length, "image") : whole(list.items.length)}
-          <IconButton
-            icon="next"
-            label="Next page"
-            isOff={page === pages}
-            onClick={() => turn(1)}
-          />
-        </nav>
-      )}
+      <Pager
+        page={page}
+        total={
+          state.view === "images" ? counted(list.items.length, "image") : whole(list.items.length)
+        }
+      />
       <p class="note legend">
         Detections are solid and objects dashed. Violet is a detection below the confidence.{" "}
         {data.pictureNote}

@@ -1,12 +1,12 @@
 /** A picture with its marks, as SVG in the image's own coordinates. */
 
 import { useMemo, useState } from "preact/hooks";
-import type { Data } from "../model/data";
+import type { Scenery } from "../model/data";
 import { frameOf, pathsOf, type Rect } from "./geometry";
 import type { Mark } from "./marks";
 
 interface SceneProps {
-  data: Data;
+  data: Scenery;
   image: number;
   view: Rect;
   /** Drawn boldly, over the rest. */
@@ -15,7 +15,7 @@ interface SceneProps {
 }
 
 /** One outline for each role, so that a crowded image of boxes is still a few elements. */
-function layers(data: Data, marks: Mark[], weight = "") {
+function layers(data: Scenery, marks: Mark[], weight = "") {
   const groups = new Map<string, { lines: string[]; points: string }>();
   for (const mark of [...marks].reverse()) {
     const key = `role-${mark.role} ${mark.table === data.objects ? "object" : "detection"}`;

@@ -1,7 +1,7 @@
 /** A scene that can be zoomed and dragged, by mouse or by touch. */
 
 import { useRef } from "preact/hooks";
-import { useView } from "../ui/context";
+import { usePage } from "../ui/context";
 import { useSize } from "../ui/useSize";
 import {
   around,
@@ -50,7 +50,7 @@ interface StageProps {
 }
 
 export function Stage({ image, region, look, subjects, others, named, onPick }: StageProps) {
-  const { data } = useView();
+  const { data } = usePage();
   const [ref, { width, height }] = useSize();
   const pointers = useRef(new Map<number, { x: number; y: number }>()).current;
   const travelled = useRef(0);

@@ -1,6 +1,6 @@
 /** Rectangles, outlines, and where names go. */
 
-import type { Data } from "../model/data";
+import type { Scenery } from "../model/data";
 import type { Mark } from "./marks";
 
 /** `UNLABELLED` in shapes.py: a keypoint that has no place. */
@@ -25,7 +25,7 @@ export const boxOf = ({ table, row }: Mark): Rect => ({
   height: table.height[row],
 });
 
-export const frameOf = ({ images }: Data, image: number): Rect => ({
+export const frameOf = ({ images }: Scenery, image: number): Rect => ({
   x: 0,
   y: 0,
   width: images.width[image],
@@ -98,7 +98,7 @@ export function lacksOutline({ table: { outlines }, row }: Mark): boolean {
 }
 
 /** SVG paths: the lines, and for a pose its keypoints as strokes of no length. */
-export function pathsOf(data: Data, mark: Mark): { lines: string; points: string } {
+export function pathsOf(data: Scenery, mark: Mark): { lines: string; points: string } {
   const { x, y, width, height } = boxOf(mark);
   const box = `M${x} ${y}h${width}v${height}h${-width}Z`;
   const { outlines } = mark.table;

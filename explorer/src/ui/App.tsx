@@ -1,9 +1,9 @@
-import { useLayoutEffect, useMemo, useReducer, useState } from "preact/hooks";
+import { useMemo, useReducer } from "preact/hooks";
 import type { Data } from "../model/data";
 import { Decisions } from "../model/decisions";
 import { listing } from "../model/lists";
 import { listOutcomes } from "../model/outcomes";
-import { address, type Patch, parse, patched, watch } from "../model/state";
+import { address, type Patch, patched } from "../model/state";
 import { resolve } from "../model/view";
 import { Classes } from "../panels/Classes";
 import { Compare } from "../panels/Compare";
@@ -14,7 +14,8 @@ import { Labels } from "../panels/Labels";
 import { Slices } from "../panels/Slices";
 import { Gallery } from "../pictures/Gallery";
 import { Viewer } from "../pictures/Viewer";
-import { ViewContext } from "./context";
+import { PageContext, ViewContext } from "./context";
+import { useAddress } from "./controls";
 import { Filters } from "./Filters";
 import { Unstored } from "./Unstored";
 
@@ -33,9 +34,8 @@ type PanelKey = keyof typeof PANELS;
 const OUTCOME_OF: Partial<Record<PanelKey, string>> = { compare: "lost", labels: "audit" };
 
 export function App({ data }: { data: Data }) {
-  const [state, setState] = useState(() => parse(location.hash));
+  const state = useAddress();
   const [, redraw] = useReducer<number, void>((count) => count + 1, 0);
-  useLayoutEffect(() => watch(setState), []);
   const outcomes = useMemo(() => listOutcomes(data), [data]);
   const decisions = useMemo(() => new Decisions(data, redraw), [data]);
   // One view for each state, so that a new decision leaves what was worked out from it valid.
@@ -66,25 +66,30 @@ export function App({ data }: { data: Data }) {
   };
   return (
     <ViewContext.Provider value={{ ...view, decisions }}>
-      <Filters />
-      <Unstored />
-      <div class="panes">
-        <section class="card panel" aria-labelledby="panel-title">
-          <h2 id="panel-title" class="unseen">
-            Counts and charts
-          </h2>
-          <nav class="tabs" aria-label="Panels">
-            {keys.map((key) => (
-              <a href={address(patched(state, tab(key)))} aria-current={key === panel || undefined}>
-                {key[0].toUpperCase() + key.slice(1)}
-              </a>
-            ))}
-          </nav>
-          <Panel />
-        </section>
-        <Gallery list={list} />
-      </div>
-      <Viewer list={list} />
+      <PageContext.Provider value={view}>
+        <Filters />
+        <Unstored />
+        <div class="panes">
+          <section class="card panel" aria-labelledby="panel-title">
+            <h2 id="panel-title" class="unseen">
+              Counts and charts
+            </h2>
+            <nav class="tabs" aria-label="Panels">
+              {keys.map((key) => (
+                <a
+                  href={address(patched(state, tab(key)))}
+                  aria-current={key === panel || undefined}
+                >
+                  {key[0].toUpperCase() + key.slice(1)}
+                </a>
+              ))}
+            </nav>
+            <Panel />
+          </section>
+          <Gallery list={list} />
+        </div>
+        <Viewer list={list} />
+      </PageContext.Provider>
     </ViewContext.Provider>
   );
 }

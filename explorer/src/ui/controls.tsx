@@ -1,10 +1,18 @@
 /** The small parts that every panel uses. */
 
 import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useState } from "preact/hooks";
 import type { Model } from "../model/data";
 import { figure, whole } from "../model/format";
-import { address, type Patch, patched, type State } from "../model/state";
-import { useView } from "./context";
+import { address, type Patch, parse, patched, type State, watch } from "../model/state";
+import { usePage, useView } from "./context";
+
+/** The state in the address, which redraws the page as it changes. */
+export function useAddress(): State {
+  const [state, setState] = useState(() => parse(location.hash));
+  useLayoutEffect(() => watch(setState), []);
+  return state;
+}
 
 /** Scroll to the pictures unless they are in sight, as they are beside the panel on a desk. */
 export function revealPictures(): void {
@@ -25,7 +33,7 @@ interface LinkProps {
 
 /** A real link to another state, so that it can also be copied or opened in a tab. */
 export function Link({ to, children, label, stays, ...rest }: LinkProps) {
-  const { state } = useView();
+  const { state } = usePage();
   const isCurrent = Object.entries(to).every(([key, value]) => state[key as keyof State] === value);
   return (
     <a

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from detmap.tracking.assignment import SparseMatrix, best_assignment
+from detmap.engine.assignment import SparseMatrix, best_assignment
 
 WEIGHTS = {
     "distinct": lambda rng, shape: rng.random(shape),
