@@ -63,6 +63,9 @@ nav:
       - Find wrong labels: audit.md
       - Choose a confidence: thresholds.md
       - Compare models: compare.md
+      - Measure agreement: agree.md
+      - Make a table for a paper: table.md
+      - Check before an upload: submission.md
       - Videos, copies and tiles: units.md
       - Score a tracker: tracking.md
       - Share a report: report.md

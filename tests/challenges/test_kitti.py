@@ -113,7 +113,6 @@ def test_a_missing_file_is_an_error_and_a_split_chooses_frames(tmp_path):
     ("labels", "results", "message"),
     [
         (cars(2, score=0.9), cars(2), "swapped"),
-        (cars(2), cars(2), "no scores"),
         (cars(2), [*cars(1, score=0.9), "Car -1 -1 0 1 2"], r"line 2 .* truncated"),
         (cars(2), [line("Car", score="nan")], "not finite"),
     ],

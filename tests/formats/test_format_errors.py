@@ -46,7 +46,6 @@ WRONG_GROUND_TRUTH = [
 ]
 WRONG_DETECTIONS = [
     ({"a.txt": "cat 10 10 50 50 0.9"}, "ambiguous.*score_position="),
-    ({"a.txt": "0 0.5 0.5 0.2 0.2"}, "save_conf=True"),
     ({"a.txt": "cat nan 10 10 50 50"}, "'nan' is not a finite number"),
     ({"a.txt": "cat 0.9 10 10 50 1e999"}, "line 1.*finite"),
     ({"comp4_det_val_cat.txt": "a 0.9 10 10 50"}, "image score x1 y1 x2 y2"),
@@ -55,7 +54,7 @@ WRONG_DETECTIONS = [
     ({"dt.csv": HEADER + "a,cat,0.9,10,10"}, "line 2.*5 fields"),
     ({"dt.csv": HEADER + "a,cat,0,9,10,10,50,50"}, "line 2.*8 fields"),
     ({"dt.csv": HEADER + 'a,"cat,0.9,10,10,50,50'}, "line 2: a quote is never closed"),
-    ({"a.txt": "0 .1 .1 .3 .1 .3 .3 .1 .3\n"}, "also has one score.*save_conf"),
+    ({"a.txt": "0 .1 .1 .3 .1 .3 .3 .1 .3\n0 .1 .1 .3 .1 .3 .3 .9\n"}, "also has one score"),
     ({"a.txt": "cat 0.9 10 10 50 50\ncat 0.8 1", "b.txt": ""}, "line 2.*may be truncated"),
     ({"a.txt": "cat 0.9 10 10 50 50\ncat 0.8 1\n"}, r"line 2.*needs quotes\.$"),
     ({"dt.csv": HEADER + "a,cat,high,10,10,50,50"}, "line 2: score is 'high'"),

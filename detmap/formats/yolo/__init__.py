@@ -21,6 +21,7 @@ from detmap.formats.yolo.layouts import (
     TextOptions,
     interpret,
     keypoint_count,
+    require_score_fields,
     score_position,
 )
 from detmap.geometry import geometry
@@ -108,6 +109,7 @@ def read_files(files: LabelFiles, request: TextOptions) -> Annotations:
     if request.options.is_tracking:
         parsed, track_ids = _interpret_tracked(numbers, request)
     else:
+        require_score_fields(numbers, request)
         numbers, track_ids = without_track_ids(without_leading_number(numbers, request), request)
         parsed = interpret(numbers, request)
     label, classes = number_labels(*lines.texts(lines.first, label_end))

@@ -75,8 +75,6 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     """Choose the layout from the geometry, the count of numbers and their size."""
     scored, counts = geometry(request.options.protocol.iou_type), numbers.counts
     box_count = 4 + (request.side == "dt")
-    if request.side == "dt" and len(counts) and _lack_scores(counts, request):
-        _refuse_unscored(numbers)
     numbers.refuse(counts < box_count, _expected_box(request.side))
     normalized = _in_fractions(numbers, request)
     has_only_boxes = not len(counts) or counts.max() <= 5
@@ -95,12 +93,13 @@ def interpret(numbers: NumberFields, request: TextOptions) -> ParsedLines:
     return _polygons(numbers, request, normalized)
 
 
-def _lack_scores(counts: Ints, request: TextOptions) -> bool:
-    """Tell whether every line is a box, or a box and the expected keypoints, and no more."""
+def require_score_fields(numbers: NumberFields, request: TextOptions) -> None:
+    """Refuse detections whose every line is a box, or a box and the expected keypoints, alone."""
     is_pose = geometry(request.options.protocol.iou_type).is_pose
     points = keypoint_count(request) or COCO_KEYPOINTS * is_pose
     extras = (0, 2 * points, 3 * points) if points > 1 else (0,)
-    return any((counts == 4 + extra).all() for extra in extras)
+    if request.side == "dt" and any((numbers.counts == 4 + extra).all() for extra in extras):
+        _refuse_unscored(numbers)
 
 
 def _refuse_unscored(numbers: NumberFields) -> None:
