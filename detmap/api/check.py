@@ -208,7 +208,7 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
         results = read_detections(dt, labels, resolved)
         if labels.document is not None and labels.images.ids and not len(labels.table):
             return _check_submission(results, labels, dt, resolved)
-    elif (labels := read_as_described(gt, lenient)).table.scores is not None:
+    elif (labels := _read_alone(gt, lenient)).table.scores is not None:
         return _check_submission(labels, None, gt, resolved)
     elif _is_bare_list(labels):
         return _check_submission(read_detections(gt, labels, resolved), None, gt, resolved)
@@ -219,6 +219,14 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
         raise InputError(f"{option('shared_classes', True)} needs detections")
     evaluation = evaluate_dataset(dataset, resolved, thorough=True, with_detections=with_detections)
     return Inspection(evaluation.scoring, evaluation.warnings, with_detections)
+
+
+def _read_alone(source: Any, options: Options) -> Annotations:
+    """Read a lone source as labels if it can be, since those may have scores too."""
+    try:
+        return read_side(source, "gt", options)
+    except InputError:
+        return read_as_described(source, options)
 
 
 def _is_bare_list(labels: Annotations) -> bool:

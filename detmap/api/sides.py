@@ -3,7 +3,10 @@
 import contextlib
 from typing import Any
 
+import numpy as np
+
 from detmap.data import Annotations
+from detmap.formats import NO_SCORES
 from detmap.options import Options
 from detmap.pipeline import (
     OneSetError,
@@ -27,12 +30,17 @@ def read_either(source: Any, options: Options, are_detections_likely: bool = Fal
     except OneSetError:
         raise
     except InputError as as_labels:
+        is_likely = are_detections_likely or "arguments swapped" in str(as_labels)
         try:
-            return _read_scored(source, options)
+            found = _read_scored(source, options)
         except InputError:
-            if are_detections_likely or "arguments swapped" in str(as_labels):
+            if is_likely:
                 raise
             raise as_labels from None
+        are_ones = len(found.table) and np.all(found.table.scores == 1)
+        if are_ones and not is_likely and NO_SCORES not in dict(found.notes):
+            raise  # faulty labels, with a flag where a score would be
+        return found
     return _read_scored(source, options) if labels.has_unread_scores else labels
 
 

@@ -31,7 +31,11 @@ def results(tmp_path_factory):
         "audit",
     )
     trackers = detmap.track(*TRACKING, **OPTIONS)
+    agreement = detmap.agree(A, B, **OPTIONS)
     found = [
+        *(agreement, agreement.disagreements(), agreement.per_image()),
+        detmap.table(GT, GT.with_name("{model}.json"), **OPTIONS),
+        detmap.check(A, **OPTIONS),
         *(trackers, trackers.a, trackers.a.events(), trackers.b.worst_tracks()),
         *(result, comparison, comparison.changes(), result.matches().per_image()),
         *(getattr(result, name)() for name in analyses),
@@ -92,6 +96,7 @@ def test_every_command_prints_markdown(cli, command, tmp_path):
         "report": [GT, A, "--resamples=8", "-o", tmp_path / "report_1.html"],
         "convert": [GT, "--to=csv", "-o", tmp_path / "gt_1.csv"],
         "track": TRACKING[:2],
+        "table": [GT, GT.with_name("{model}.json")],
         "metrics": ["psnr", GT.with_name("images"), GT.with_name("images")],
     }.get(command, [GT, A])
     run = cli(command, *words, "--markdown")

@@ -3,7 +3,7 @@
 import pytest
 
 import detmap
-from tests.report.test_browser import ESCAPE, FOLLOW_COUNTS, RIGHT, SAMPLE, total
+from tests.support.browsing import ESCAPE, FOLLOW_COUNTS, RIGHT, SAMPLE, total
 
 pytestmark = pytest.mark.heavy
 

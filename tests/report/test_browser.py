@@ -7,31 +7,21 @@ from urllib.parse import urlencode
 import pytest
 
 import detmap
-from tests.conftest import ROOT
+from tests.support.browsing import (
+    AXE,
+    ENTER,
+    ESCAPE,
+    FOLLOW_COUNTS,
+    LEFT,
+    PANELS,
+    RIGHT,
+    SAMPLE,
+    total,
+)
 from tests.support.clips import clips, coco, detections
 from tests.support.report_data import HOSTILE_NAMES, crowded, load, with_hostile_names
 
 pytestmark = pytest.mark.heavy
-
-ENTER, ESCAPE, LEFT, RIGHT = "\ue007", "\ue00c", "\ue012", "\ue014"
-SAMPLE = ROOT / "fixtures" / "sample"
-AXE = ROOT / "explorer" / "node_modules" / "axe-core" / "axe.min.js"
-PANELS = ("classes", "errors", "confusion", "confidence", "slices", "compare", "labels")
-# For each link with a count: the count, and the length of the list that it leads to.
-FOLLOW_COUNTS = """
-const [selector, done] = arguments;
-const links = [...document.querySelectorAll(selector)].map((a) => [a.textContent, a.hash]);
-(async () => {
-  const pairs = [];
-  for (const [text, hash] of links) {
-    history.replaceState(null, "", hash);
-    dispatchEvent(new Event("hashchange"));
-    await new Promise((resolve) => setTimeout(resolve));
-    pairs.push([hash, text, document.getElementById("list-total").textContent]);
-  }
-  done(pairs);
-})();
-"""
 
 
 def tallies(point):
@@ -39,10 +29,6 @@ def tallies(point):
     rates = (point.precision, point.recall, point.f)
     figures = ["\N{EN DASH}" if math.isnan(rate) else f"{rate:.3f}" for rate in rates]
     return [f"{count:,}" for count in (point.tp, point.fp, point.fn)] + figures
-
-
-def total(page):
-    return int(page.texts("#list-total")[0])
 
 
 @pytest.mark.parametrize(
