@@ -7,6 +7,7 @@ Unless a scene gives the first model a lead, all are equally good, and any mark 
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -89,6 +90,7 @@ def _measured(dataset, loss):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Precision loss")  # of SciPy's test, on equal seeds
     print("| Scene | The mean | Any one set | A t-test of seeds |\n|---|--:|--:|--:|")
     for title, own in SCENES.items():
         print(

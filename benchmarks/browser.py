@@ -53,6 +53,7 @@ CONSOLE_PREFERENCES = {
     "devtools.console.stdout.chrome": False,
 }
 # Its own modules still print some lines, which start with a name and a colon, or a special address.
+THUMB_PIXELS = 16
 FIREFOX_ERROR = re.compile(
     r"console\.(error|assert): (?![\w.-]+:)\S|JavaScript error: (file|blob|data):"
 )
@@ -187,8 +188,33 @@ class Page:
             webdriver.ActionChains(self.driver, duration=0).send_keys(key).perform()
             self.settle()
 
-    def double_click(self, selector):
-        webdriver.ActionChains(self.driver, duration=0).double_click(self.find(selector)).perform()
+    def press_with(self, modifier, key):
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.key_down(modifier).send_keys(key).key_up(modifier).perform()
+        self.settle()
+
+    def double_click(self, selector, pause=0):
+        """`pause` is the seconds between the clicks, in which the page may change."""
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.click(self.find(selector)).pause(pause).click().perform()
+        self.settle()
+
+    def click_at(self, selector, across, down):
+        """Click so far from an element's middle."""
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.move_to_element_with_offset(self.find(selector), int(across), int(down))
+        actions.click().perform()
+        self.settle()
+
+    def drag_and_return(self, selector, across):
+        """Drag a slider's thumb away and back."""
+        slider = self.find(selector)
+        self.run("arguments[0].scrollIntoView({block: 'center'})", slider)
+        share = int(slider.get_attribute("value")) / int(slider.get_attribute("max"))
+        thumb = round((share - 0.5) * (slider.size["width"] - THUMB_PIXELS))
+        actions = webdriver.ActionChains(self.driver, duration=0)
+        actions.move_to_element_with_offset(slider, thumb, 0).click_and_hold()
+        actions.move_by_offset(across, 0).pause(0.05).move_by_offset(-across, 0).release().perform()
         self.settle()
 
     def drag(self, selector, across, down):
@@ -215,7 +241,7 @@ class Page:
 
 
 def draw_picture_for_docs():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[1]
     sample = root / "fixtures" / "sample"
     with tempfile.TemporaryDirectory() as scratch:
         path, page = Path(scratch, "report.html"), start("chromium", scratch)

@@ -21,7 +21,7 @@ from detmap.keywords import (
 )
 from detmap.parsing import is_stream, read_utf8
 from detmap.protocols import COCO, MetricSpec, Protocol, SizeRange, resolve_protocol
-from detmap.run import Function, Run, option, require_known_keywords
+from detmap.run import Function, Run, current_run, option, require_known_keywords
 from detmap.utils import (
     InputError,
     as_list,
@@ -150,8 +150,9 @@ class Options(_Fields):
             values["names"], aliases["names"] = self.dt_names, "dt_names"
         if dt == "gt":
             values["dt_names"], aliases["dt_names"] = None, "names"
-        with Run(aliases=aliases):
+        with Run(aliases=aliases) as run:
             yield self._replace(**values)
+        current_run().record(run.applied)
 
     def validate(self) -> None:
         for name, declared in OPTIONS.items():

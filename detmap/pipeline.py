@@ -363,8 +363,8 @@ def _read_with_scores(source: Any, options: Options, gt: Any) -> Annotations:
 def _as_scoreless(source: Any, options: Options) -> Annotations | None:
     try:
         with options.describing(gt="dt", dt="dt") as own:
-            labels = read_labels_of_any_split(source, own)
-            if not len(labels.table) or _may_have_scores(labels):
+            labels = _read_labels_of_any_split(source, own)
+            if not len(labels.table) or labels.has_unread_scores or likely_score(labels):
                 return None
     except InputError:
         return None
@@ -375,7 +375,7 @@ def _as_scoreless(source: Any, options: Options) -> Annotations | None:
     return with_equal_scores(labels._replace(origin=origin, notes=notes))
 
 
-def read_labels_of_any_split(source: Any, options: Options) -> Annotations:
+def _read_labels_of_any_split(source: Any, options: Options) -> Annotations:
     """Read labels, in the chosen split if they have splits."""
     try:
         return read_side(source, "gt", options)
@@ -383,14 +383,15 @@ def read_labels_of_any_split(source: Any, options: Options) -> Annotations:
         return read_side(source, "gt", options._replace(split=None))
 
 
-def _may_have_scores(labels: Annotations) -> bool:
-    """Tell whether what was read as labels has a number that the caller may mean as the score."""
-    if labels.has_unread_scores:
-        return True
-    return any(
-        re.search(SCORE_WORDS, name) or (not re.search(MEASURES, name) and _are_like_scores(values))
-        for name, values in labels.origin.attributes().items()
-    )
+def likely_score(labels: Annotations) -> str | None:
+    """Name an attribute of what was read as labels that the caller may mean as the score."""
+    for name, values in labels.origin.attributes().items():
+        if re.search(SCORE_WORDS, name):
+            if any(each != 1 for each in values):  # Open Images' labels have a confidence of 1
+                return name
+        elif not re.search(MEASURES, name) and _are_like_scores(values):
+            return name
+    return None
 
 
 def _are_like_scores(values: Sequence[Any]) -> bool:

@@ -1,5 +1,6 @@
 """`detmap.agree`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,9 +13,10 @@ from detmap.api.sides import read_either
 from detmap.challenges import challenge_of
 from detmap.challenges.base import GENERAL
 from detmap.checks import find_box_warnings
-from detmap.data import Annotations, Dataset, Table, pick
-from detmap.data.ids import UNKNOWN, Link
+from detmap.data import Annotations, Dataset, Id, Table, pick
+from detmap.data.ids import UNKNOWN, Link, canonical_ids, has_indices
 from detmap.formats import NO_SCORES, has_no_scores
+from detmap.formats.names import read_names, with_names
 from detmap.geometry import geometry
 from detmap.joining import join, pair_images
 from detmap.keywords import LEFT_OUT, NOT_FOR_AGREEMENT, Keywords
@@ -24,6 +26,7 @@ from detmap.pipeline import (
     OneSetError,
     apply_selection,
     classes_on_both_sides,
+    likely_score,
     post_process,
     prepare,
     recorded_options,
@@ -75,6 +78,10 @@ def agree(
     if first.table.scores is None and second.table.scores is None:
         _refuse_options_for_scores({"confidence": least, **options})
         least = None
+    elif least is not None or resolved.min_score is not None:
+        _refuse_unread_scores(first, "gt_fields")
+        _refuse_unread_scores(second, "dt_fields")
+    first, second, resolved = _named_alike(first, second, resolved)
     # The join learns names, ids and sizes from its first side, so that is the better described.
     is_exchanged = resolved.dt_names is None and _description(second) > _description(first)
     sides: tuple[Side, Side] = ("dt", "gt") if is_exchanged else ("gt", "dt")
@@ -83,6 +90,9 @@ def agree(
     dataset = exchanged(dataset) if is_exchanged else dataset
     agreement = Agreement(dataset, resolved.protocol, threshold, least, resolved.images)
     agreement.warnings = [*dict.fromkeys(warnings)]
+    if math.isnan(agreement.f1):
+        message = "No box counts on either side. Check the paths and the confidence."
+        agreement.warnings.append(InputWarning("no-detections", message))
     return agreement
 
 
@@ -106,6 +116,49 @@ def _refuse_options_for_scores(given: dict[str, Any]) -> None:
             f"unusual key, name it with {option('gt_fields', 'score=KEY')} for A and "
             f"{option('dt_fields', 'score=KEY')} for B."
         )
+
+
+def _refuse_unread_scores(side: Annotations, keyword: str) -> None:
+    """Refuse to count all of a side's boxes, against the other's best, if it may have scores."""
+    if side.table.scores is None and (name := likely_score(side)):
+        raise InputError(
+            f"{side.origin.source} has no score by a usual name, but has {name!r:.60}. If that is "
+            f"it, give {option(keyword, f'score={name}')}. If not, remove it."
+        )
+
+
+def _named_alike(
+    first: Annotations, second: Annotations, options: Options
+) -> tuple[Annotations, Annotations, Options]:
+    """Name the classes of two lists of COCO results, which have only ids, in one way.
+
+    Ultralytics writes ids from 1 for names that count from 0. Labels would show whether it has, and
+    here only the range of the ids can.
+    """
+    sides, given = (first, second), [each for each in (options.names, options.dt_names) if each]
+    are_bare = all(
+        each.origin.class_numbers == "category_id" and not each.classes.names for each in sides
+    )
+    if not are_bare or len(given) != 1 or not all(map(has_indices, sides)):
+        return first, second, options
+    names, ids = read_names(given[0]), {*canonical_ids(first.classes.ids + second.classes.ids)}
+    from_one: dict[Id, str] = {key + 1: name for key, name in names.items() if isinstance(key, int)}
+    notes: tuple[InputWarning, ...] = ()
+    if 0 in names and ids <= from_one.keys():
+        if ids <= names.keys() and "ultralytics" not in (options.gt_format, options.dt_format):
+            message = (
+                "The class ids may count from 0 or from 1, and were named as from 0. That changes "
+                f"no figure. For ids from 1, give {option('dt_format', 'ultralytics')}."
+            )
+            notes = (InputWarning("class-ids-ambiguous", message),)
+        else:
+            names = from_one
+    first, second = (with_names(each, names, option("names")) for each in sides)
+    return (
+        first._replace(notes=first.notes + notes),
+        second,
+        options._replace(names=None, dt_names=None),
+    )
 
 
 def _read_both(a: Any, b: Any, options: Options) -> tuple[Annotations, Annotations]:
@@ -141,7 +194,9 @@ def _read_both(a: Any, b: Any, options: Options) -> tuple[Annotations, Annotatio
 
 def _description(side: Annotations) -> tuple[bool, ...]:
     """Rank a side by how much it says of its images and classes."""
-    return side.table.scores is None, bool(side.classes.names), bool(side.images.names)
+    has_sure_numbers = side.origin.class_numbers != "category_id"  # Ultralytics' ids are not
+    named = bool(side.classes.names), bool(side.images.names)
+    return side.table.scores is None, *named, has_sure_numbers
 
 
 def _load(

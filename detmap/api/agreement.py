@@ -262,6 +262,8 @@ class Agreement(Presentable):
                 f"you would deploy, give {option('confidence')}."
             )
         text = f"Boxes count from a score of {self.confidence:g}."
+        for name, table in zip("AB", tables, strict=True):
+            text += f" {name} has no scores, so all its boxes count." * (table.scores is None)
         if max(lowest) < self.confidence:
             return text
         return f"{text} A side has none under that, so boxes that slipped there look absent."

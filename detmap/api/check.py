@@ -17,6 +17,7 @@ from detmap.data.ids import UNKNOWN, link_ids
 from detmap.display import Presentable
 from detmap.engine import Scoring
 from detmap.formats import NO_SCORES
+from detmap.geometry import geometry
 from detmap.joining import join, pair_images
 from detmap.keywords import Keywords
 from detmap.options import Options, public_function
@@ -224,9 +225,11 @@ def check(gt: Any, dt: Any = None, **options: "Unpack[Keywords]") -> Inspection:
 def _read_alone(source: Any, options: Options) -> Annotations:
     """Read a lone source as labels if it can be, since those may have scores too."""
     try:
-        return read_side(source, "gt", options)
+        labels = read_side(source, "gt", options)
     except InputError:
         return read_as_described(source, options)
+    is_own_output = labels.has_unread_scores and labels.origin.format == "json"
+    return read_as_described(source, options) if is_own_output else labels
 
 
 def _is_bare_list(labels: Annotations) -> bool:
@@ -246,6 +249,7 @@ def _check_submission(
         *submission.form(results, listing, is_file),
         *submission.types(results, listing, is_file),
     ]
+    found += submission.shapes(results, geometry(options.protocol.iou_type).is_box)
     if listing is None:
         known = without_rows(results)
         known = known._replace(table=replace(known.table, scores=None))

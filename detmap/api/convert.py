@@ -393,6 +393,11 @@ def _known_to(
     gt: Dataset, dataset: Dataset, to: str, options: Options, notes: list[InputWarning]
 ) -> Dataset:
     """Keep only the ground truth's images and classes, so that both convert to the same numbers."""
+    from detmap.checks.submission import class_numbering
+
+    # Leaving out the unknown classes would remove the only sign of this.
+    for code, message in current_run().screen(class_numbering(dataset)):
+        raise InputError(f"{message} If the ids are right, give {option('allow', code)}.")
     image_ids = set(gt.images.ids)
     images = np.array([each in image_ids for each in dataset.images.ids], bool)
     images |= to != "coco"  # an image without labels has a name, but no id

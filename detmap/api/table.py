@@ -74,15 +74,19 @@ def table(
     can_mark = len(seeds) > 1 and min(map(len, seeds.values())) >= FEWEST_SEEDS
     measured: dict[str, dict[RunKey, Measurement]] = {}
     warnings: dict[str, dict[InputWarning, RunKey]] = {}
-    runs = _evaluations(layout, options | {"tags": tags}, group_by if can_mark else False)
+    runs = _evaluations(
+        layout, options | {"tags": tags}, group_by if can_mark or group_by or tags else False
+    )
     for key, evaluation, units in track(runs, "scoring", len(layout.runs)):
         scoring = evaluation.scoring
         for name, value in _chosen_figures(scoring, figures).items():
-            own = _measure(scoring, name, value, units, resampling)
+            own = _measure(scoring, name, value, units if can_mark else None, resampling)
             measured.setdefault(name, {})[key] = own
         for warning in evaluation.warnings:
             warnings.setdefault(warning.code, {}).setdefault(warning, key)
-    found = ResultsTable(measured, layout.left_out, scoring.protocol, resampling.level, percent)
+    found = ResultsTable(
+        measured, layout.left_out, scoring.protocol, resampling.level, percent, layout.empty_folders
+    )
     found.warnings += [*layout.warnings, *map(_first_of, warnings.values())]
     return found
 

@@ -36,6 +36,7 @@ class Challenge:
     reads_flags_itself = False  # such as `ignore`, whatever the protocol's roles say
     needs_every_image = False  # on both sides, even where an image is empty
     needs_image_sizes = False
+    needs_attributes = False  # of each object, such as its visibility, so that a box is not enough
     ap_moves_in_steps = False  # so that leaving out one unit does not measure a slope
     own_warnings: tuple[str, ...] = ()  # codes that say no more than that the files are its own
     loss: str | None = None  # compares models in place of the mAP: a fraction, better when lower

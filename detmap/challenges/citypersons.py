@@ -117,6 +117,7 @@ def _warnings(wrapped: list[str], images: int) -> Iterator[InputWarning]:
 
 
 class CityPersons(OwnRules):
+    needs_attributes = True
     refusals: ClassVar[Mapping[str, str]] = {**OwnRules.refusals, **CLASSES_DIFFER}
     meanings: ClassVar[Mapping[str, str]] = {
         "MR_reasonable": "miss rate, so lower is better: 50+ px, 65%+ seen",

@@ -379,6 +379,7 @@ def _order_warnings(dataset: Dataset, order: Indices) -> Iterator[InputWarning]:
 
 
 class WiderFace(OwnRules):
+    needs_attributes = True
     refusals: ClassVar[Mapping[str, str]] = {
         **OwnRules.refusals,
         "ignore_regions": "a detection is measured only against faces",

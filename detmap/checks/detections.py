@@ -729,6 +729,9 @@ def no_scores(evidence: Evidence) -> Warnings:
     if not has_no_scores(notes, evidence.dt.table):
         return
     protocol, objects = scoring.protocol, int(scoring.ranking.objects[0].sum())
+    if evidence.challenge.can_be_narrowed:  # a cap would keep boxes by their order
+        protocol = replace(protocol, max_dets=(None,), max_per_image=None)
+        scoring = score(scoring.dataset, protocol)
     is_tp = scoring.ranking.tp_fp(protocol.operating_threshold, cap=protocol.main_cap).is_tp
     found = np.count_nonzero(is_tp)
     precision, recall, f1 = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from detmap.checks import coordinates, detections
 from detmap.checks.evidence import ENOUGH_ROWS, OVERHANG, Evidence, Warnings
-from detmap.data import Annotations, convert_boxes, pick
+from detmap.data import Annotations, Dataset, convert_boxes, pick
 from detmap.data.ids import canonical_ids
 from detmap.formats import HEAD_BYTES, NO_SCORES
 from detmap.keywords import BoxFormat
@@ -39,7 +39,11 @@ def form(results: Annotations, listing: Annotations | None, is_file: bool) -> Wa
     """Warn of results that are not one plain JSON list."""
     source, faults = results.origin.source, []
     if results.document is None:
-        faults = ["is not COCO results"] if listing is not None else []
+        faults = (
+            ["is not COCO results"]
+            if listing is not None or results.origin.format == "json"
+            else []
+        )
     elif is_file:
         head = read_head(source, HEAD_BYTES)
         if head.startswith(codecs.BOM_UTF8):
@@ -85,6 +89,26 @@ def types(results: Annotations, listing: Annotations | None, is_file: bool) -> W
             f'{results.origin.locate(wrong[0])}: "{key}" is {value!r:.60}, and {wanted} {meant} '
             f"({len(wrong):,} of {len(records):,} records). {_converting(listing)}",
         )
+
+
+def shapes(results: Annotations, is_box: bool) -> Warnings:
+    """Warn of records that `loadRes` cannot take. The first record decides what all must have."""
+    if results.document is None or (is_box and "shapes-scored-as-boxes" not in dict(results.notes)):
+        return
+    records = results.document()["annotations"]
+    has_boxes = bool(records and records[0].get("bbox"))
+    for at, record in enumerate(records):
+        mask, pose = record.get("segmentation"), record.get("keypoints") or [0]
+        is_compressed = isinstance(mask, dict) and not isinstance(mask.get("counts"), list)
+        faults = {
+            'has no "bbox", though the first record has one': has_boxes and not record.get("bbox"),
+            'needs a "bbox", or its mask as compressed RLE': mask
+            and not (has_boxes or is_compressed),
+            "needs its keypoints as one flat list": isinstance(pose[0], list),
+        }
+        if fault := next(filter(faults.get, faults), None):
+            yield InputWarning(WRONG_FORM, f"{results.origin.locate(at)} {fault}.")
+            return
 
 
 def _are_texts(ids: list[Any]) -> bool:
@@ -135,23 +159,26 @@ def cut_short(evidence: Evidence) -> Warnings:
         )
 
 
-def class_numbering(evidence: Evidence) -> Warnings:
-    """Warn of category ids that fit the list only as places in it."""
-    classes, labels = evidence.unfiltered.classes, evidence.dt.table.label
+def class_numbering(dataset: Dataset) -> Warnings:
+    """Warn of category ids that fit the listed classes only as places in that list."""
+    classes = dataset.classes
     ids: list[Any] = canonical_ids(classes.ids)
     if classes.listed is None or {*map(type, ids)} != {int}:
         return
-    used = {ids[label] for label in np.unique(labels).tolist()}
+    used = {ids[label] for label in np.unique(dataset.detections.label).tolist()}
     listed = sorted(ids[label] for label in np.flatnonzero(classes.listed).tolist())
+    names = dict(zip(ids, classes.display_names(), strict=True))
     for first in () if used <= {*listed} else (0, 1):
         if used <= (meant := dict(enumerate(listed, first))).keys():
             old = min(each for each in used if meant[each] != each)
-            name = classes.display_names()[ids.index(meant[old])]
+            remedy = detections.give_mapping(
+                "dt_names", {at: names[meant[at]] for at in sorted(used)}
+            )
             yield InputWarning(
                 detections.RENUMBERED,
-                f"The category ids of {evidence.dt.origin.source} seem to count the classes from "
-                f"{first}, so that {old} means {meant[old]} ({name}). A server takes them as they "
-                f"stand, and those classes would score 0. Write the ids that are listed.",
+                f"The category ids of {dataset.detection_origin.source} seem to count the classes "
+                f"from {first}, so that {old} means {meant[old]} ({names[meant[old]]}). As they "
+                f"stand, those classes would score 0. {remedy} to `detmap convert`.",
             )
             return
 
@@ -203,8 +230,9 @@ def _share_outside(evidence: Evidence, layout: BoxFormat) -> float:
 def find_zero_scores(evidence: Evidence, has_list: bool) -> Iterator[InputWarning]:
     """Run the checks that need no objects. `has_list` is whether all the images are known."""
     yield from (layout := list(box_layout(evidence)))
+    yield from class_numbering(evidence.unfiltered) if has_list else ()
     of_boxes = () if layout else (coordinates.negative_sizes, coordinates.outside_images)
-    of_list = (cut_short, class_numbering, detections.unknown_classes) if has_list else ()
+    of_list = (cut_short, detections.unknown_classes) if has_list else ()
     of_scores = (detections.score_range, detections.score_scales, detections.duplicates)
     for check in (
         detections.no_detections,

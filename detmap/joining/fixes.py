@@ -168,7 +168,7 @@ class _Labels:
             return f"has {label} in {own!r:.80}, and not in {decision.image!r:.80}"
         if name is None or _loosely(name) != _loosely(decision.object_class):
             return f"has {label} as {name!r:.60}, and not as {decision.object_class!r:.60}"
-        if not self.is_at(row, box):
+        if not (self.is_at(row, box) if self._keeps_boxes else _may_be(self.boxes[row], box)):
             return f"has {label} at {_box_text(self.boxes[row])}, and not at {_box_text(box)}"
         own_id = math.nan if table.ids is None else float(table.ids[row])
         if abs(own_id) < LONG_ID and abs(own_id - decision.object_id) > 0:
@@ -180,8 +180,6 @@ class _Labels:
 
     def is_at(self, row: int, box: Floats) -> bool:
         own = self.boxes[row]
-        if not self._keeps_boxes:
-            return not _are_apart(own, box)
         on_map = ROUNDING_ON_A_MAP * (own[2:] - own[:2]).max()
         limit = ROUNDING if self.dataset.object_origin.in_pixels else on_map
         return bool((np.abs(own - box) <= limit).all())
@@ -211,6 +209,11 @@ class _Labels:
         return next((label for label in found if own[label] == wanted), found[0])
 
 
+def _may_be(box: Floats, other: Floats) -> bool:
+    """Tell whether `other` may be this box, cut at the border or drawn around its shape."""
+    return bool((other[2:] <= other[:2]).any()) or not _are_apart(box, other)
+
+
 def _are_apart(box: Floats, other: Floats) -> bool:
     return bool((box[:2] > other[2:]).any() or (other[:2] > box[2:]).any())
 
@@ -228,19 +231,21 @@ def _fitting_reading(labels: _Labels, decisions: Decisions, options: Options) ->
             return reading
         misfits.append(found)
     (row, cause), *others = min(misfits, key=len)
-    needs_sizes = labels.dataset.has_nominal_sizes and not decisions.says_nominal
-    hint = f", such as {either_size_option()}" if needs_sizes else ""
-    raise _other_labels(
-        f"{row.place}: {labels.source} {cause} ({len(others) + 1:,} of {len(decisions.rows):,} "
-        "rows do not fit)",
-        hint,
-    )
+    hint = ""
+    if options.hierarchy is not None:
+        hint = f" Audit without {option('hierarchy')}, whose parent classes are not labels."
+    elif all(each.fix == ADD for each in decisions.rows):
+        hint = " Keep the audit's other rows too, since they show which labels it was of."
+    elif labels.dataset.has_nominal_sizes and not decisions.says_nominal:
+        hint = f" Did the audit have {either_size_option()}?"
+    count = f"{len(others) + 1:,} of {len(decisions.rows):,} rows do not fit"
+    raise _other_labels(f"{row.place}: {labels.source} {cause} ({count})", hint)
 
 
 def _other_labels(fact: str, hint: str = "") -> InputError:
     return InputError(
         f"{fact}. These decisions were made on other labels, or have been applied already. Give "
-        f"the labels that were audited, with the same options{hint}."
+        f"the labels that were audited, with the same options.{hint}"
     )
 
 
@@ -256,7 +261,8 @@ class _Addition(NamedTuple):
 class _Edits:
     """The accepted fixes. One that several rows ask for is made once."""
 
-    def __init__(self, labels: _Labels, reading: _Reading) -> None:
+    def __init__(self, labels: _Labels, reading: _Reading, needs_attributes: bool) -> None:
+        self._needs_attributes = needs_attributes
         self._labels, self._reading = labels, reading
         self.added: dict[_Addition, str] = {}  # each with its place among the decisions
         self.by_row: dict[str, dict[int, Any]] = {CHANGE_CLASS: {}, MOVE: {}, REMOVE: {}}
@@ -268,6 +274,9 @@ class _Edits:
         if decision.fix == ADD:
             self.added.setdefault(self._addition(decision), decision.place)
             return
+        is_renamed = _loosely(decision.suggested_class) not in ("", _loosely(decision.object_class))
+        if decision.fix == MOVE and is_renamed:  # the reviewer has corrected the class too
+            self.accept(decision._replace(fix=CHANGE_CLASS))
         row = labels.row_of[decision.object_index]
         value: Any = None
         if decision.fix == CHANGE_CLASS:
@@ -316,7 +325,11 @@ class _Edits:
 
     def _require_plain_boxes(self, decision: Decision) -> None:
         dataset = self._labels.dataset
-        if dataset.objects.shapes or not geometry(dataset.iou_type).is_box:
+        if (
+            self._needs_attributes
+            or dataset.objects.shapes
+            or not geometry(dataset.iou_type).is_box
+        ):
             raise InputError(
                 f"{decision.place}: the fix `{decision.fix}` has only a box, and these labels need "
                 "more to be scored. Make it in a labelling tool and clear its decision, or score "
@@ -331,7 +344,8 @@ def with_fixes(dataset: Dataset, decisions: Decisions, options: Options) -> Data
     """Apply the accepted fixes to a dataset that is in pixels and still has its own classes."""
     require_support(options.protocol, "audit", option("fixes"))
     labels = _Labels(dataset, options)
-    edits = _Edits(labels, _fitting_reading(labels, decisions, options))
+    reading = _fitting_reading(labels, decisions, options)
+    edits = _Edits(labels, reading, challenge_of(options.protocol).needs_attributes)
     for decision in decisions.rows:
         if decision.decision == ACCEPTED:
             edits.accept(decision)

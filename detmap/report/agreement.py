@@ -14,7 +14,7 @@ from detmap.geometry import overlap_name
 from detmap.native import Flags, Indices
 from detmap.output import write_atomically
 from detmap.report import Report
-from detmap.report.names import short_names, shown_names, without_folders
+from detmap.report.names import short_names, shown_values, without_folders
 from detmap.report.page import render
 from detmap.report.pictures import PictureRequest
 from detmap.report.rows import Rows, places_of
@@ -67,7 +67,7 @@ def write_agreement(
     )
     pairs = {"cause": rows.outcome.astype(np.uint8), "a": a, "b": b, "overlap": rows.overlap}
     data = scenes.document() | {
-        "classes": [name or '""' for name in shown_names(dataset.classes.display_names())],
+        "classes": [name or '""' for name in shown_values(dataset.classes.display_names())],
         "overlapName": overlap_name(agreement.protocol),
         "objects": first,
         "others": second,

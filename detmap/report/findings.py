@@ -7,7 +7,7 @@ from detmap.analysis.audit.kinds import KINDS
 from detmap.challenges import supports
 from detmap.display.rows import csv_text
 from detmap.report.model import Model
-from detmap.report.names import shown_names
+from detmap.report.names import shown_names, shown_values
 from detmap.report.rows import NO_ROW, ModelRows
 
 MAX_FINDINGS = 2000
@@ -64,7 +64,7 @@ def findings(model: Model, rows: ModelRows) -> Findings:
     keyed = find_label_errors(model.at_iou, seeks_habits=False)
     keys = {each[:3]: str(row) for row, each in enumerate(_suspects(keyed))}
     header, *lines = _csv_lines(audit)
-    first, kinds, classes = [], list(KINDS), shown_names(model.rows.class_names)
+    first, kinds, classes = [], list(KINDS), shown_values(model.rows.class_names)
     for line, suspect in zip(lines, _suspects(audit), strict=True):
         kind, gt_row, dt_row, other_row, suspicion = suspect
         own, row = (dataset.detections, dt_row) if gt_row == NO_ROW else (dataset.objects, gt_row)

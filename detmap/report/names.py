@@ -14,5 +14,13 @@ def shown_names(names: Sequence[str]) -> list[str]:
     return [escape_controls(name) for name in paths.shorten_paths(names)]
 
 
+def shown_values(names: Sequence[str]) -> list[str]:
+    """Do the same for classes and attributes, where /m/02wbm or /vehicle/car is no path."""
+    shortened = zip(names, shown_names(names), strict=True)
+    return [
+        short if paths.is_on_a_disk(name) else escape_controls(name) for name, short in shortened
+    ]
+
+
 def without_folders(message: str, inputs: Iterable[str]) -> str:
     return escape_controls(paths.without_folders(message, inputs))

@@ -12,13 +12,14 @@ from detmap.analysis.errors.tide import ERROR_KINDS
 from detmap.analysis.plots import ERROR_MEANINGS, ERROR_NAMES
 from detmap.analysis.slices import image_groups
 from detmap.analysis.tags import image_attributes
+from detmap.analysis.thresholds.result import FEW_OBJECTS
 from detmap.challenges import challenge_of
 from detmap.data import Dataset, Images
 from detmap.geometry import overlap_name
 from detmap.native import FloatGrid
 from detmap.report.findings import WORDING, findings
 from detmap.report.model import Model
-from detmap.report.names import shown_names
+from detmap.report.names import shown_values
 from detmap.report.pictures import picture_order
 from detmap.report.rows import PageRows
 from detmap.report.scenes import Scenes
@@ -36,7 +37,7 @@ class Payload:
         tables = [self.page.objects, *(each.detections for each in self.page.models)]
         names, sizes = self.page.image_names, self._stated_sizes()
         self.scenes = Scenes(models[0].dataset, names, sizes, tables, self._picture_order)
-        self.class_names = [name or '""' for name in shown_names(self.page.classes)]
+        self.class_names = [name or '""' for name in shown_values(self.page.classes)]
         self._label_of = {name: label for label, name in enumerate(self.page.classes)}
 
     def _picture_order(self, has_file: np.ndarray) -> np.ndarray:
@@ -74,6 +75,7 @@ class Payload:
                 challenge_of(first.protocol).threshold_text(first.protocol, iou)
                 for iou in first.curve_ious
             ],
+            "fewObjects": FEW_OBJECTS,
             "hasErrorTypes": first.errors is not None,
             "classes": self.class_names,
             "isListed": is_listed,
@@ -140,6 +142,9 @@ class Payload:
         names, errors = model.at_iou.class_names, model.errors
         scopes = [None, *(self.slices[index].get(name, []) for name in self.slice_names)]
         losses = [*errors.per_class.values(), errors.errors] if errors else []
+        thresholds = model.thresholds
+        points = (*thresholds.per_class.values(), thresholds.overall)
+        held_out = [point.held_out or (np.nan,) * 3 for point in points]
         overlap = np.floor(1000 * np.nan_to_num(rows.overlap).clip(0, 1) + 0.5)
         return {
             "letter": model.letter,
@@ -159,6 +164,7 @@ class Payload:
             "confusions": rows.confusions._asdict(),
             "ap": self._per_class(names, np.array([model.ap_by_size(each) for each in scopes])),
             **self._bounds(model.class_intervals, model.interval),
+            "heldOut": list(self._per_class(list(thresholds.per_class), np.transpose(held_out))),
             "curveAp": list(self._per_class(names, model.curve_ap())),
             "costs": {
                 kind: self._per_class(list(errors.per_class), [each[kind].cost for each in losses])
@@ -191,8 +197,8 @@ def find_slices(
         )
     groups, warnings = image_groups(dataset, by, tags)
     slices = {}
-    for attribute, values in zip(shown_names(list(groups)), groups.values(), strict=True):
-        for value, members in zip(shown_names(list(values)), values.values(), strict=True):
+    for attribute, values in zip(shown_values(list(groups)), groups.values(), strict=True):
+        for value, members in zip(shown_values(list(values)), values.values(), strict=True):
             slices[f"{attribute}: {value}"] = sorted(set(members))
     return slices, warnings
 

@@ -5,7 +5,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -30,14 +29,19 @@ from detmap.protocols import protocol_from_document, protocol_to_document
 from detmap.run import Run
 from detmap.storage import Format, read_column, require
 from detmap.utils import InputError, InputWarning
-from detmap.utils.paths import is_absolute, short_names, shorten_paths, without_folders
+from detmap.utils.paths import (
+    is_absolute,
+    is_on_a_disk,
+    short_names,
+    shorten_paths,
+    without_folders,
+)
 
 RESULT = Format("detmap-result", 1, "Result.save", is_sealed=True)
 SIDES = {"objects": "object_origin", "detections": "detection_origin"}
 PAIRS = ("verified", "non_exhaustive")
 # The start of a zip file whose first member is the header.
 SIGNATURE = b"PK\x03\x04", b"header.npy"
-EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 def is_saved_result(source: Any) -> bool:
@@ -124,7 +128,7 @@ def _attributes(origin: Origin, paths: list[str]) -> dict[str, list[Any]] | str:
 
 def _short_files(values: Iterable[Any]) -> dict[str, str]:
     """Give a short name for each absolute path of a file. Open Images' /m/01g317 is none."""
-    files = [*{each for each in values if is_absolute(each) and EXTENSION.search(each)}]
+    files = [*{each for each in values if is_on_a_disk(each)}]
     return dict(zip(files, short_names(files), strict=True))
 
 

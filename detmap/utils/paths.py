@@ -10,11 +10,21 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file:/")
-FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=,])(?:[A-Za-z]:)?[/\\]+(?:[^\s/\\]+[/\\]+)+""")
+# A drive, a user's folder, four levels, or a file's extension.
+ON_A_DISK = re.compile(r"^[^/]|^/(home|Users|mnt|media|root)/|(/[^/]+){4}|\.[A-Za-z]\w{1,4}$")
+# Open Images has classes such as /m/02wbm.
+FOLDERS_OF_A_PATH = re.compile(
+    r"""(?<![^\s'"(=,])(?!/[mg]/\w+(?![\w/.]))(?:[A-Za-z]:)?[/\\]+(?:[^\s/\\]+[/\\]+)+"""
+)
 
 
 def is_absolute(value: Any) -> bool:
     return isinstance(value, str) and ABSOLUTE.match(value) is not None
+
+
+def is_on_a_disk(value: Any) -> bool:
+    """Tell whether a value that need not be a path is surely an absolute one."""
+    return is_absolute(value) and (bool(ON_A_DISK.search(value)) or os.path.exists(value))
 
 
 def short_names(paths: Sequence[str]) -> list[str]:

@@ -2,8 +2,10 @@ import { render } from "preact";
 import { Agreement } from "./agreement/Agreement";
 import type { AgreementData } from "./agreement/data";
 import { type Data, readData } from "./model/data";
+import { follow } from "./model/history";
 import { recall, remember } from "./model/storage";
 import { App } from "./ui/App";
+import { focusCrop, revealPictures } from "./ui/navigation";
 
 const byId = (id: string) => document.getElementById(id) as HTMLElement;
 const root = document.documentElement;
@@ -17,8 +19,14 @@ byId("theme").addEventListener("click", () => {
   remember("theme", root.dataset.theme);
 });
 
+function showExplorer(): void {
+  explorer.scrollIntoView();
+  revealPictures();
+}
+
+byId("skip").addEventListener("click", () => focusCrop());
 for (const link of document.querySelectorAll(".overview a")) {
-  link.addEventListener("click", () => explorer.scrollIntoView());
+  link.addEventListener("click", (event) => follow(event as MouseEvent, showExplorer));
 }
 
 readData(byId("data").textContent ?? "").then((data) => {
@@ -26,6 +34,4 @@ readData(byId("data").textContent ?? "").then((data) => {
   const page =
     "pairs" in data ? <Agreement data={data as AgreementData} /> : <App data={data as Data} />;
   render(page, explorer);
-  // A shared link is about the explorer, not about the summary above it.
-  if (location.hash && scrollY === 0) explorer.scrollIntoView();
 });

@@ -143,7 +143,7 @@ def test_any_geometry(iou_type):
     gt, dt = every_shape()
     for side in (gt, dt):
         same = detmap.agree(side, side, iou_type=iou_type)
-        assert same.f1 > 0.9
+        assert same.f1 == 1
         assert same.mean_iou == pytest.approx(1)
     for a, b in ((gt, dt), (dt[::2], dt[1::2])):
         assert 0 < assert_symmetric(a, b, iou_type=iou_type, iou=0.2).f1 < 1
@@ -241,3 +241,32 @@ def test_refusals(cli, sample, words, message):
     run = cli("agree", sample / "gt.json", sample / "gt.json", *words)
     assert run.status == 2
     assert message in run.err
+
+
+@pytest.mark.parametrize("options", [{}, {"names": to.NAMES}, {"dt_names": to.NAMES}])
+def test_the_predictions_of_ultralytics(options, tmp_path):
+    as_json, as_text = (
+        to.ultralytics(tmp_path / "a", to.DETECTIONS),
+        to.yolo(tmp_path / "b", to.DETECTIONS),
+    )
+    same = assert_symmetric(as_json, as_json, **options)
+    assert same.f1 == 1
+    assert not options or sorted(same.per_class) == sorted(to.NAMES)
+    if "dt_names" not in options:
+        assert assert_symmetric(as_json, as_text, image_sizes=to.SIZES, **options).f1 == 1
+
+
+def test_scores_under_another_key_are_not_passed_over():
+    _, dt = crowded(0)
+    renamed = [{"confidence" if key == "score" else key: each[key] for key in each} for each in dt]
+    with pytest.raises(detmap.InputError, match="gt_fields='score=confidence'"):
+        detmap.agree(renamed, dt, confidence=0.5)
+    assert detmap.agree(renamed, dt, confidence=0.5, gt_fields="score=confidence").f1 == 1
+
+
+def test_shapes_without_an_extent_agree_with_themselves(sample):
+    flat = [{"boxes": [[5, 5, 5, 9], [5, 5, 5, 9]], "labels": [1, 1]}]
+    assert detmap.agree(flat, flat).matched == 2
+    labels = sample.parent / "driving/kitti/label_2"
+    assert "DontCare" in (same := detmap.agree(labels, labels, iou_type="3d")).per_class
+    assert same.f1 == 1

@@ -160,3 +160,18 @@ def test_equal_models_are_seldom_marked(title):
 def test_a_real_lead_is_marked():
     scene = best_marks.Scene((0.01, 0.01), sets=4, lead=0.15)
     assert best_marks.mark_rates(scene, trials=20).mean >= 0.9
+
+
+def test_seeds_that_each_model_lost_and_folders_that_stayed_empty(runs):
+    for path in [*runs.glob("a_1_2_*"), *runs.glob("b_9_*")]:
+        path.unlink()
+    assert {(each["model"], each["seed"]) for each in detmap.table(*PATTERNS).missing} == {
+        ("a_1", "2"),
+        ("b", "9"),
+    }
+    for name in SETS:
+        write(runs / f"c/seed0/{name}.json", (runs / f"b_2_{name}.json").read_text())
+    for folder in ("c/seed1", "crashed/seed0"):
+        (runs / folder).mkdir(parents=True)
+    table = detmap.table(PATTERNS[0], "runs/{model}/seed{seed}/{set}.json")
+    assert "runs/c/seed1/, runs/crashed/seed0/" in dict(table.warnings)["missing-runs"]

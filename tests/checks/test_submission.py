@@ -139,3 +139,32 @@ def test_folders_are_zipped_and_files_gzipped(tmp_path):
     detmap.convert(GT, "coco", tmp_path / "gt.json.gz")
     assert len(json.loads(gzip.decompress((tmp_path / "gt.json.gz").read_bytes()))["images"]) == 40
     assert detmap.agree(tmp_path / "voc.zip", GT).f1 == 1
+
+
+def test_convert_does_not_hide_classes_that_count_from_0(cli, info, tmp_path):
+    results = write(tmp_path / "results.json", json.dumps(SCORED_LOW["classes from 0"][0]))
+    words = ("convert", results, "--to", "coco", "--gt", info, "-o", tmp_path / "mended.json")
+    refused = cli(*words)
+    assert refused.status == 2
+    assert cli(*words, "--dt-names", refused.err.split("'")[1]).status == 0
+    assert on_a_server(tmp_path / "mended.json", tmp_path) == detmap.evaluate(GT, DT).map
+
+
+@pytest.mark.parametrize(
+    ("iou_type", "shapes"),
+    [
+        ("segm", [{"segmentation": [[0, 0, 9, 0, 9, 9]]}]),
+        ("segm", [{"segmentation": {"size": SIZE[::-1], "counts": [0, SIZE[0] * SIZE[1]]}}]),
+        (
+            "segm",
+            [{"segmentation": [[0, 0, 9, 0, 9, 9]], **box} for box in ({"bbox": [0, 0, 9, 9]}, {})],
+        ),
+        ("keypoints", [{"keypoints": [[at, at, 1] for at in range(17)]}]),
+    ],
+)
+def test_shapes_that_a_server_rejects(iou_type, shapes, tmp_path):
+    records = [{"image_id": 1, "category_id": 1, "score": 0.1} | each for each in shapes]
+    results = write(tmp_path / "results.json", json.dumps(records))
+    with pytest.raises((TypeError, KeyError, ValueError)):
+        on_a_server(results, tmp_path)
+    assert detmap.check(INFO, results, iou_type=iou_type).rejected

@@ -63,3 +63,8 @@ def test_yolo_poses(tmp_path):
     result = detmap.evaluate(folder, folder, iou_type="keypoints", image_sizes={"a": (640, 480)})
     assert result.map == pytest.approx(1)
     assert "save_conf=True" in dict(result.warnings)["no-scores"]
+
+
+def test_the_cap_does_not_lower_the_figures_that_hold():
+    dense = [{"boxes": [[10 * at, 0, 10 * at + 9, 9] for at in range(300)], "labels": [1] * 300}]
+    assert "recall 1.000" in dict(detmap.evaluate(dense, dense).warnings)["no-scores"]

@@ -268,3 +268,21 @@ def test_commands_that_cannot_apply_them_say_so(cli, decisions, tmp_path):
     ]:
         run = cli(*words)
         assert (run.status, message in run.err) == (2, True), run.err
+
+
+def test_a_class_that_is_corrected_beside_a_move(decisions):
+    move = next(row for row in decisions if row["object_index"] == 87) | {"suggested_class": "car"}
+    expected = edited(LABELS, [move, move | {"fix": "change-class"}])
+    assert_same_arrays(detmap.evaluate(GT, DT, fixes=[move]), run_pycocotools(expected, RESULTS))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "paths"),
+    [("crowdhuman", ("gt.odgt", "dt.odgt")), ("visdrone", ("annotations", "results"))],
+)
+def test_a_challenge_takes_its_own_audit(protocol, paths):
+    gt, dt = (FIXTURES / "driving" / protocol / each for each in paths)
+    plain = detmap.evaluate(gt, dt, protocol=protocol)
+    assert (
+        detmap.evaluate(gt, dt, protocol=protocol, fixes=accepting(plain.audit())).map > plain.map
+    )

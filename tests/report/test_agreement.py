@@ -35,4 +35,4 @@ def test_the_viewer_steps_through_the_worst_first(page, agreement):
     page.press(RIGHT)
     assert page.texts("#viewer-title") == [second["image"]]
     page.press(ESCAPE)
-    page.wait("return !document.querySelector('.viewer[open]')")
+    page.wait(lambda: not page.texts("#viewer-title"))

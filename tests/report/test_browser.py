@@ -134,6 +134,8 @@ def test_targets_choose_what_the_library_chooses(page, visit):
                 page.fill(f"[name={rate}]", str(goal.get(rate, "")))
             page.press(ENTER)
             assert (page.texts("output") == [""]) == point.reached
+            if point.few_objects and not goal:  # the class then takes the overall confidence
+                point = result.thresholds(confidence=chosen.overall.threshold).per_class[name]
             assert not point.reached or page.texts("#tallies b") == tallies(point)
 
 
@@ -145,12 +147,12 @@ def test_the_confidence_under_a_class_is_that_class_s(page, reports, results):
         for name, point in results[0].thresholds(**goal).per_class.items():
             page.click(f"[name=class] option:nth-child({options.index(name) + 1})")
             assert page.texts(".panel h3")[0] == f"The confidence for {name}"
-            table = "#fitted-table" if goal else "#target-table"
+            table = "#fitted-table" if goal or point.few_objects else "#target-table"
             confidence, *cells = page.texts(f"{table} tbody tr > *")
             assert float(confidence) == pytest.approx(point.threshold, rel=1e-3)
             assert cells[3:] + cells[:3] == tallies(point)
             page.click(".targets button")  # which the next class must not inherit
-            assert goal or page.texts("#tallies b") == tallies(point)
+            assert table == "#fitted-table" or page.texts("#tallies b") == tallies(point)
 
 
 def test_the_report_assures_a_target_over_videos_as_the_library_does(page, visit):
@@ -264,12 +266,12 @@ def test_search_and_the_minimum_keep_the_chosen_class(page, visit):
     dt = {"boxes": [[0, 0, 9, 9]] * 2, "labels": ["dog", "ghost"], "scores": [0.5, 0.5]}
     visit(detmap.evaluate([gt], [dt]), "sort=-objects")
     names = "#class-table th bdi"
-    assert page.texts(names) == ["dog", "Café", "traffic_light"]
-    assert "3 classes, and 1 with no objects" in page.texts("#class-count")[0]
-    page.click("#class-count a")
-    assert page.texts(names)[-1] == "ghost"
+    assert page.texts(names) == ["dog", "Café", "traffic_light", "ghost"]
     page.fill("#min-objects", "2")
     assert page.texts(names) == ["dog", "Café"]
+    assert "2 classes, and 2 with too few objects" in page.texts("#class-count")[0]
+    page.click("#class-count a")
+    assert page.texts(names)[-1] == "ghost"
     page.fill("#min-objects", "1")
     page.fill("#class-search", "Traffic light")
     page.click("#class-table th a[href*='class=traffic']")

@@ -3,6 +3,7 @@
 from tests.conftest import ROOT
 
 ENTER, ESCAPE, LEFT, RIGHT = "\ue007", "\ue00c", "\ue012", "\ue014"
+TAB, SHIFT, UP, DOWN = "\ue004", "\ue008", "\ue013", "\ue015"
 SAMPLE = ROOT / "fixtures" / "sample"
 AXE = ROOT / "explorer" / "node_modules" / "axe-core" / "axe.min.js"
 PANELS = ("classes", "errors", "confusion", "confidence", "slices", "compare", "labels")

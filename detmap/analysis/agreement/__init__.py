@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.data import Dataset, Table
+from detmap.data import IGNORE_REGION, Dataset, Table
 from detmap.engine.assignment import SparseMatrix, best_assignment
 from detmap.geometry import PairFinder, Pairs, geometry
 from detmap.geometry.keypoints import mutual_oks
@@ -91,6 +91,9 @@ def _pair_in_rounds(
         found.append(Pairing(np.full(len(a), outcome, np.int32), a, b, overlap))
 
     pair_off(MATCHED, counts_a, counts_b, iou)
+    a, b = _empty_twins(dataset, counts_a & free_a, counts_b & free_b)
+    free_a[a] = free_b[b] = False
+    found.append(Pairing(np.full(len(a), MATCHED, np.int32), a, b, np.ones(len(a))))
     pair_off(OTHER_CLASS, counts_a, counts_b, iou)
     pair_off(SLIPPED, counts_a, ~counts_b, iou)
     pair_off(SLIPPED, ~counts_a, counts_b, iou)
@@ -101,6 +104,28 @@ def _pair_in_rounds(
     a[: len(alone_a)], b[len(alone_a) :] = alone_a, alone_b
     found.append(Pairing(np.full(count, ABSENT, np.int32), a, b, np.full(count, np.nan)))
     return Pairing._make(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _empty_twins(dataset: Dataset, among_a: Flags, among_b: Flags) -> tuple[Indices, Indices]:
+    """Pair equal boxes that have no extent, such as KITTI's regions in 3D. They overlap nothing."""
+    sides = []
+    for table, among in ((dataset.objects, among_a), (dataset.detections, among_b)):
+        is_empty = ~(table.areas() > 0)
+        if geometry(dataset.iou_type).is_ground_plan:
+            is_empty |= table.flagged(IGNORE_REGION)
+        rows = np.flatnonzero(among & is_empty)
+        keys = np.column_stack([table.image[rows], table.label[rows], table.boxes_as("xyxy")[rows]])
+        by_key: dict[tuple[float, ...], list[int]] = {}
+        for key, row in zip(keys.tolist(), rows.tolist(), strict=True):
+            by_key.setdefault(tuple(key), []).append(row)
+        sides.append(by_key)
+    pairs = [
+        pair
+        for key, rows in sides[0].items()
+        for pair in zip(rows, sides[1].get(key, ()), strict=False)
+    ]
+    a, b = np.array(pairs, np.int32).reshape(-1, 2).T
+    return a, b
 
 
 def _overlapping(

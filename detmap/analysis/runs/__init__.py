@@ -87,9 +87,10 @@ class ResultsTable(Presentable):
         protocol: Protocol,
         level: float,
         percent: bool,
+        empty_folders: Sequence[str] = (),
     ) -> None:
         self.protocol, self._level, self._percent = protocol, level, percent
-        self._measured, self._left_out = figures, left_out
+        self._measured, self._left_out, self._empty_folders = figures, left_out, empty_folders
         runs = next(iter(figures.values()))
         self.sets = in_natural_order({key.set for key in runs})
         self._seeds = {
@@ -109,10 +110,10 @@ class ResultsTable(Presentable):
         return [key._asdict() for key in self._missing]
 
     def _expected(self) -> Iterable[RunKey]:
-        """List each model's seeds on every set. It should also have any that a fuller model has."""
+        """List each model's seeds on every set. It should have those of any that shares a seed."""
         for model, own in self._seeds.items():
-            fuller = (seeds for seeds in self._seeds.values() if {*own} <= {*seeds})
-            for seed in in_natural_order(set().union(*fuller)):
+            related = (seeds for seeds in self._seeds.values() if {*own} & {*seeds})
+            for seed in in_natural_order(set().union(*related)):
                 yield from (RunKey(model, seed, name) for name in self.sets)
 
     def _defined_sets(self, measured: Mapping[RunKey, Measurement]) -> list[str]:
@@ -159,6 +160,9 @@ class ResultsTable(Presentable):
             notes.append(
                 f"No model has a run on these sets, so they are left out: {names_of_sets}."
             )
+        if self._empty_folders:
+            folders = first_few(self._empty_folders, MOST_NAMED, str)
+            notes.append(f"These folders have no run, so they are left out: {folders}.")
         return notes
 
     def _missing_names(self, keys: Sequence[RunKey]) -> list[str]:
@@ -258,7 +262,10 @@ class ResultsTable(Presentable):
 
         def missing(model: str) -> str | None:
             keys = [key for key in self._missing if key.model == model]
-            return "; ".join([*self._missing_names(keys), *self._left_out]) or None
+            return (
+                "; ".join([*self._missing_names(keys), *self._left_out, *self._empty_folders])
+                or None
+            )
 
         return RowTable.of_records(
             [

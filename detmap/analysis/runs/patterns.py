@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     ground_truth: dict[str, str]  # each set's path
     runs: dict[RunKey, str]
     left_out: list[str]  # sets that have a ground truth and no run
+    empty_folders: list[str]  # of a model or a seed, as a job that crashed leaves
     warnings: list[InputWarning]
 
 
@@ -46,6 +47,21 @@ class _Pattern:
         if not found:
             raise InputError(f"nothing fits {self.text}")
         return sorted(path.replace(os.sep, "/") for path in found)
+
+    def folders_without(self, files: list[str]) -> list[str]:
+        """Find the innermost folders of a model or a seed that hold none of these files."""
+        parts, found = self.text.split("/"), []
+        for depth, part in enumerate(parts[:-1], 1):
+            if "{model}" in part or "{seed}" in part:
+                literals = PLACEHOLDER.split("/".join(parts[:depth]))[::2]
+                found += glob.glob("*".join(map(glob.escape, literals)) + "/")
+        folders = sorted(each.replace(os.sep, "/") for each in found)
+        held = [*files, *folders]
+        return [
+            each
+            for each in folders
+            if not any(own.startswith(each) and own != each for own in held)
+        ]
 
     def values(self, path: str, known_set: str | None = None) -> dict[str, str] | None:
         """Give each field's text in a path. Where two could split it, the model takes the most."""
@@ -102,9 +118,9 @@ def find_layout(gt_pattern: object, dt_pattern: object) -> Layout:
     paths = {name: sets[name if gt.fields else ONLY_SET] for name in scored}
     left_out = in_natural_order(sets.keys() - paths.keys()) if gt.fields else []
     message = f"These runs have no ground truth that fits {gt.text}: {first_few(strays, 10, str)}."
-    return Layout(
-        paths, runs, left_out, [InputWarning("runs-without-labels", message)] * bool(strays)
-    )
+    warnings = [InputWarning("runs-without-labels", message)] if strays else []
+    empty = dt.folders_without([*runs.values(), *strays, *sets.values()])
+    return Layout(paths, runs, left_out, empty, warnings)
 
 
 def _same_name(path: str, other: str) -> bool:

@@ -2,12 +2,14 @@
 
 import { useMemo } from "preact/hooks";
 import { figure, whole } from "../model/format";
-import { type Patch, update } from "../model/state";
+import { update } from "../model/history";
+import type { Patch } from "../model/state";
 import { Pager, Tile, usePaging } from "../pictures/Grid";
 import { Lightbox, Modal, type Sight } from "../pictures/Lightbox";
 import { isSame } from "../pictures/marks";
 import { PageContext, usePage } from "../ui/context";
-import { CountCell, Head, Link, Section, Table, useAddress } from "../ui/controls";
+import { CountCell, Head, Link, Section, Table } from "../ui/controls";
+import { NotFound, useAddress } from "../ui/navigation";
 import {
   type AgreementData,
   CAUSE_NAMES,
@@ -30,7 +32,7 @@ function pairsIn(data: AgreementData, outcome: string, name: string, side: strin
     const own = data.pairs.cause[pair];
     if (cause < 0 ? own === MATCHED : own !== cause) return false;
     return labelsOf(data, pair).some(
-      (each, at) => each >= 0 && (!name || each === label) && (!side || SIDES[at] === side),
+      (each, at) => each >= 0 && (label < 0 || each === label) && (!side || SIDES[at] === side),
     );
   });
 }
@@ -51,7 +53,8 @@ const sum = (values: number[]) => values.reduce((total, each) => total + each, 0
 function Counts({ data }: { data: AgreementData }) {
   const { state } = usePage();
   const counts = useMemo(() => countBoxes(data), [data]);
-  const inScope = counts.filter((_, label) => !state.class || data.classes[label] === state.class);
+  const chosen = counts[data.classes.indexOf(state.class)];
+  const inScope = chosen ? [chosen] : counts;
   const cells = (totals: number[], to: Patch) =>
     totals.map((count, side) => <CountCell count={count} to={{ ...to, detail: SIDES[side] }} />);
   const figuresOf = (classes: number[][][]) => {
@@ -67,7 +70,7 @@ function Counts({ data }: { data: AgreementData }) {
     <section class="card panel" aria-label="Counts">
       <Section
         title={
-          state.class ? (
+          chosen ? (
             <>
               Why <bdi>{state.class}</bdi> differs
             </>
@@ -134,7 +137,7 @@ function Crops({ data, pairs, title }: ListProps) {
     <section class="card gallery" id="pictures" aria-labelledby="list-title">
       <div class="gallery-head">
         <div aria-live="polite">
-          <h2 id="list-title">
+          <h2 id="list-title" tabIndex={-1}>
             {title} <span id="list-total">{whole(pairs.length)}</span>
           </h2>
           <p class="note">{[order, state.class, side].filter(Boolean).join(" · ")}</p>
@@ -219,6 +222,7 @@ export function Agreement({ data }: { data: AgreementData }) {
   const isOpen = /^\d+$/.test(state.open) && Number(state.open) < data.pairs.cause.length;
   return (
     <PageContext.Provider value={{ data, state }}>
+      <NotFound missing={data.classes.includes(state.class) ? [] : ["class"]} />
       <div class="panes agreement">
         <Counts data={data} />
         <Crops data={data} pairs={pairs} title={title} />

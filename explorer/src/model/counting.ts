@@ -1,9 +1,9 @@
 /** Filter and count rows. The matching was done in Python; a confidence only cuts its result. */
 
 import { recent } from "./cache";
-import type { Data, Detections, Shapes } from "./data";
+import type { Data, Detections, Model, Shapes } from "./data";
 import { CORRECT, FALSE, has, MISSED, STATUS_COUNT, Status } from "./outcomes";
-import { ALL, type Scope, type Side } from "./view";
+import { ALL, EVEN_UNLISTED, type Scope, type Side } from "./view";
 
 const recentRows = recent<Int32Array>(24);
 const recentCounts = recent<Counts>(24);
@@ -56,12 +56,45 @@ export function keptRows(data: Data, { model, confidence }: Side, scope: Scope):
   return atLeast(model.detections, rowsIn(data, model.detections, scope), confidence);
 }
 
+const nearDetections = new Map<Model, Int32Array>();
+
+/** For each object, the best detection that has only the wrong class or place for it, or -1. */
+function nearDetectionsOf(model: Model): Int32Array {
+  const known = nearDetections.get(model);
+  if (known) return known;
+  const { status, object } = model.detections;
+  const near = new Int32Array(model.objectStatus.length).fill(-1);
+  for (let row = status.length - 1; row >= 0; row--) {
+    const isNear = status[row] === Status.cls || status[row] === Status.loc;
+    if (isNear && object[row] >= 0) near[object[row]] = row;
+  }
+  nearDetections.set(model, near);
+  return near;
+}
+
+/** An object found only below the confidence is nearly found if a kept detection comes near it. */
 export function objectStatus({ model, confidence }: Side, row: number): number {
-  const status = model.objectStatus[row];
-  if (status !== Status.found) return status;
-  return model.detections.score[model.objectDetection[row]] >= confidence
-    ? status
-    : Status.foundBelow;
+  const [status, { score }] = [model.objectStatus[row], model.detections];
+  if (status !== Status.found || score[model.objectDetection[row]] >= confidence) return status;
+  return score[nearDetectionsOf(model)[row]] >= confidence ? Status.nearlyFound : Status.foundBelow;
+}
+
+/** The detection that explains an object's status, or -1. */
+export function objectDetection(side: Side, row: number): number {
+  const isNear = objectStatus(side, row) === Status.nearlyFound;
+  return (isNear ? nearDetectionsOf(side.model) : side.model.objectDetection)[row];
+}
+
+/** The kept detections of the wrong class that either claim the scope's class or lie on it. */
+export function confusedRows(data: Data, side: Side, scope: Scope): Int32Array {
+  const { status, label, object } = side.model.detections;
+  const isChosen = (own: number) =>
+    scope.label === ALL ? data.isListed[own] : own === scope.label;
+  return keptRows(data, side, { ...scope, label: EVEN_UNLISTED }).filter(
+    (row) =>
+      status[row] === Status.cls &&
+      (isChosen(label[row]) || isChosen(data.objects.label[object[row]])),
+  );
 }
 
 /** How many rows have each status, in each of several groups. */

@@ -88,6 +88,8 @@ export interface Model {
   low: Float64Array;
   high: Float64Array;
   curveAp: Float64Array[];
+  /** Precision, recall and F1 at the best F1's confidence, by cross-validation. */
+  heldOut: Float64Array[];
   costs: Record<string, Float64Array>;
   findings: Finding[];
   findingCount: number;
@@ -115,6 +117,8 @@ export interface Data extends Scenery {
   /** False under a benchmark that has no error types, and so no confusion or audit. */
   hasErrorTypes: boolean;
   level: string;
+  /** With fewer objects, a confidence of their own is mostly chance. */
+  fewObjects: number;
   /** Which classes were scored and occur. The others may still explain an error. */
   isListed: Uint8Array;
   images: Scenery["images"] & { unit: Int32Array };

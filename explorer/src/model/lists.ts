@@ -2,7 +2,7 @@
 
 import { recent } from "./cache";
 import { cellItems } from "./confusion";
-import { atLeast, imagesIn, keptRows, objectStatus, rowsIn } from "./counting";
+import { atLeast, confusedRows, imagesIn, keptRows, objectStatus, rowsIn } from "./counting";
 import type { Finding, Shapes } from "./data";
 import { DETECTION, FINDING, IMAGE, type Item, item, OBJECT, rowOf, tokenOf, typeOf } from "./item";
 import { type Change, FALSE, has, isChange, MISSED, Status } from "./outcomes";
@@ -122,6 +122,8 @@ function findItems(view: View): ArrayLike<Item> {
   const { data, side, scope, state, outcomeKey } = view;
   if (isChange(outcomeKey)) return changeItems(view, outcomeKey, scope);
   if (outcomeKey === "cell") return cellItems(view);
+  if (outcomeKey === "confused")
+    return confusedRows(data, side, scope).map((row) => item(DETECTION, row));
   if (outcomeKey === "audit")
     return findingRows(view, state.detail).map((row) => item(FINDING, row));
   if (outcomeKey === "bin") {

@@ -70,7 +70,12 @@ export function listOutcomes(data: Data): Map<string, Outcome> {
       "A detection has the wrong class or place",
       bits(Status.nearlyFound),
     );
-    add("low", "Low confidence", "Found, but only below this confidence", bits(Status.foundBelow));
+    add(
+      "low",
+      "Low confidence",
+      "Found below this confidence, and nothing above it comes near",
+      bits(Status.foundBelow),
+    );
   }
 
   if (data.models.length === 2) {
@@ -86,6 +91,7 @@ export function listOutcomes(data: Data): Map<string, Outcome> {
     add("audit", "Suspect labels", "Labels that may be wrong, most suspect first");
 
   group = ""; // reached from a chart only
+  add("confused", "Wrong class", "A chosen class is taken for another, or another for it");
   add("cell", "Confusion", "A cell of the confusion matrix");
   add(
     "bin",

@@ -1,4 +1,4 @@
-/** The one state of the page. It lives in the address, so reload, Back and links keep it. */
+/** The one state of the page. It lives in the address. */
 
 export const DEFAULTS = {
   panel: "classes",
@@ -17,6 +17,8 @@ export const DEFAULTS = {
   search: "",
   minObjects: "1",
   sort: "ap",
+  sortChanges: "-lost",
+  sortSlices: "",
   // The pictures
   view: "objects",
   unpictured: "",
@@ -30,7 +32,18 @@ export type State = typeof DEFAULTS;
 export type Patch = Partial<State>;
 
 const KEYS = Object.keys(DEFAULTS) as (keyof State)[];
-const KEEP_THE_PAGE = new Set(["panel", "search", "minObjects", "sort", "page", "open", "layers"]);
+/** These change how the page looks, and not which items its list has. */
+export const OF_PRESENTATION = [
+  "panel",
+  "search",
+  "minObjects",
+  "sort",
+  "sortChanges",
+  "sortSlices",
+  "page",
+  "open",
+  "layers",
+];
 
 export function parse(hash: string): State {
   const given = new URLSearchParams(hash.slice(1));
@@ -46,32 +59,14 @@ export function address(state: State): string {
 }
 
 export function patched(state: State, patch: Patch): State {
-  const keepsPage = Object.keys(patch).every((key) => KEEP_THE_PAGE.has(key));
+  const keepsPage = Object.keys(patch).every((key) => OF_PRESENTATION.includes(key));
+  // A cell of the matrix names its own classes, so another class replaces it.
+  const leavesCell = state.outcome === "cell" && "class" in patch && patch.class !== state.class;
   return {
     ...state,
     ...(keepsPage ? {} : { page: "1" }),
+    ...(leavesCell ? { outcome: DEFAULTS.outcome, detail: "" } : {}),
     ...("outcome" in patch ? { detail: "" } : {}),
     ...patch,
   };
-}
-
-let current = parse(location.hash);
-let listener = (_state: State) => {};
-
-export function watch(onChange: (state: State) => void): void {
-  listener = onChange;
-  addEventListener("hashchange", () => {
-    current = parse(location.hash);
-    listener(current);
-  });
-  listener(current);
-}
-
-/** "push" makes a step that Back undoes. "preview" leaves the address alone, as during a drag. */
-export function update(patch: Patch, how: "push" | "replace" | "preview" = "push"): void {
-  current = patched(current, patch);
-  const hash = address(current);
-  if (how === "push" && hash !== location.hash) history.pushState(null, "", hash);
-  if (how === "replace") history.replaceState(null, "", hash);
-  listener(current);
 }

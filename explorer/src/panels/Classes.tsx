@@ -1,29 +1,30 @@
 import { useState } from "preact/hooks";
 import { count } from "../model/counting";
 import { counted, figure, searchable, signed, whole } from "../model/format";
+import { update } from "../model/history";
 import { countsByClass } from "../model/lists";
 import { CORRECT, FALSE, MISSED, OBJECTS } from "../model/outcomes";
-import { DEFAULTS, type Patch, update } from "../model/state";
+import { DEFAULTS, type Patch } from "../model/state";
 import { ALL, apOf, classEntry, isWhole, listedClasses, type View } from "../model/view";
 import { useView } from "../ui/context";
 import { Badge, bounds, CountCell, Link, Table, Whisker } from "../ui/controls";
+import { type Column, SortHead, sortedBy } from "../ui/sorting";
 import { PrecisionRecall } from "./PrecisionRecall";
 
 const ROWS_AT_ONCE = 50;
+const NO_FIT = 3;
 
-interface Column {
-  key: string;
-  name: string;
+interface Figures extends Column<number> {
   value: (label: number) => number;
   /** For a count: the outcome that it leads to. */
   to?: Patch;
 }
 
-function columnsOf(view: View): Column[] {
+function columnsOf(view: View): Figures[] {
   const { data, scope, side, sides, outcomeKey, outcome, state } = view;
   const everyClass = { ...scope, label: ALL };
   const [total, byClass] = [count(data, side, everyClass), count(data, side, everyClass, "label")];
-  const counts = (key: string, name: string, mask: number): Column => ({
+  const counts = (key: string, name: string, mask: number): Figures => ({
     key,
     name,
     to: { outcome: key },
@@ -34,7 +35,7 @@ function columnsOf(view: View): Column[] {
     counts("fp", "False", FALSE),
     counts("fn", "Missed", MISSED),
   ];
-  const isListed = ["errors", "objects", "fp", "fn", "tp", "cell"].includes(outcomeKey);
+  const isListed = ["errors", "objects", "fp", "fn", "tp", "cell", "confused"].includes(outcomeKey);
   if (!isListed && outcome.mask && outcomeKey !== "bin") {
     columns.splice(1, 0, { ...counts(outcomeKey, outcome.name, outcome.mask), key: "chosen" });
   } else if (!isListed) {
@@ -59,42 +60,10 @@ function columnsOf(view: View): Column[] {
   return [...columns, ...aps, { key: "change", name: "B − A", value: change }];
 }
 
-/** "ap" is the lowest first and "-ap" the highest. Undefined figures come last either way. */
-function sorted(labels: number[], names: string[], columns: Column[], sort: string): number[] {
-  const sign = sort.startsWith("-") ? -1 : 1;
-  const column = columns.find((each) => each.key === sort.replace("-", ""));
-  const { compare } = new Intl.Collator(undefined, { numeric: true });
-  if (!column) return labels.sort((a, b) => sign * compare(names[a], names[b]));
-  const keys = names
-    .map((_, label) => sign * column.value(label))
-    .map((key) => (Number.isNaN(key) ? Number.MAX_VALUE : key));
-  const objects = names.map((_, label) => columns[0].value(label));
-  return labels.sort((a, b) => keys[a] - keys[b] || objects[b] - objects[a] || a - b);
-}
-
-function SortHeading({
-  sortKey,
-  name,
-  isCount,
-}: {
-  sortKey: string;
-  name: string;
-  isCount?: boolean;
-}) {
-  const { sort } = useView().state;
-  const direction =
-    sort === sortKey ? "ascending" : sort === `-${sortKey}` ? "descending" : undefined;
-  const descends = direction ? direction === "ascending" : isCount;
-  return (
-    <th scope="col" aria-sort={direction}>
-      <button
-        type="button"
-        onClick={() => update({ sort: (descends ? "-" : "") + sortKey }, "replace")}
-      >
-        {name}
-      </button>
-    </th>
-  );
+/** How well a name fits a search: 0 for the name itself, then its start, a part, and no fit. */
+function distance(name: string, search: string): number {
+  const text = searchable(name);
+  return [text === search, text.startsWith(search), text.includes(search), true].indexOf(true);
 }
 
 function IntervalCell({ label }: { label: number }) {
@@ -117,14 +86,21 @@ export function Classes() {
   const [limit, setLimit] = useState(ROWS_AT_ONCE);
   const columns = columnsOf(view);
   const [search, fewest] = [searchable(state.search), Number(state.minObjects) || 0];
-  const found = listedClasses(data).filter(
-    (label) => !search || searchable(data.classes[label]).includes(search),
-  );
-  const listed = sorted(
-    found.filter((label) => columns[0].value(label) >= fewest),
-    data.classes,
-    columns,
-    state.sort,
+  const distances = data.classes.map((name) => (search ? distance(name, search) : 0));
+  const found = listedClasses(data).filter((label) => distances[label] < NO_FIT);
+  const objects = columns[0].value;
+  // Unless more are asked for, a class without objects is shown for its false detections.
+  const hasFalse = (label: number) =>
+    columns.some((each) => each.key === "fp" && each.value(label));
+  const isShown = (label: number) =>
+    objects(label) >= fewest || (fewest <= 1 && (Boolean(search) || hasFalse(label)));
+  const sortable: Column<number>[] = [
+    { key: "name", name: "Class", value: (label) => data.classes[label] },
+    ...columns.map((each) => ({ ...each, isCount: Boolean(each.to) })),
+  ];
+  const byObjects = found.filter(isShown).sort((a, b) => objects(b) - objects(a));
+  const listed = sortedBy(byObjects, sortable, state.sort).sort(
+    (a, b) => distances[a] - distances[b],
   );
   const shown = listed.slice(0, limit);
   if (scope.label !== ALL && !shown.includes(scope.label)) shown.unshift(scope.label);
@@ -175,19 +151,13 @@ export function Classes() {
           </label>
         </div>
         <Table label="Classes" id="class-table" class="tall">
-          <thead>
-            <tr>
-              <SortHeading sortKey="name" name="Class" />
-              {columns.map(({ key, name, to }) => (
-                <SortHeading sortKey={key} name={name} isCount={Boolean(to)} />
-              ))}
-              {hasIntervals && (
-                <th scope="col" class="interval">
-                  {data.level} interval
-                </th>
-              )}
-            </tr>
-          </thead>
+          <SortHead field="sort" columns={sortable}>
+            {hasIntervals && (
+              <th scope="col" class="interval">
+                {data.level} interval
+              </th>
+            )}
+          </SortHead>
           <tbody>{[ALL, ...shown].map(row)}</tbody>
         </Table>
         <p class="note" id="class-count">

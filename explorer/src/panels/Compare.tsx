@@ -4,25 +4,36 @@ import { countsByClass } from "../model/lists";
 import { CHANGES } from "../model/outcomes";
 import { ALL, apOf, classEntry, isWhole, listedClasses } from "../model/view";
 import { useView } from "../ui/context";
-import { bounds, CountCell, Head, Link, Section, Table } from "../ui/controls";
+import { bounds, CountCell, Link, Section, Table } from "../ui/controls";
+import { type Column, SortHead, sortedBy } from "../ui/sorting";
 
 const ROWS_AT_ONCE = 50;
 
 export function Compare() {
   const view = useView();
-  const { data, scope, sides, outcomes } = view;
+  const { data, state, scope, sides, outcomes } = view;
   const [limit, setLimit] = useState(ROWS_AT_ONCE);
   const counts = CHANGES.map((outcomeKey) =>
     countsByClass({ ...view, outcomeKey, scope: { ...scope, label: ALL } }),
   );
-  const [lost, gained] = counts;
   const change = (label: number) => {
     const [a, b] = sides.map(({ model }) => apOf(data, model, { ...scope, label }));
     return b - a;
   };
-  const listed = listedClasses(data)
-    .filter((label) => !Number.isNaN(change(label)) || counts.some((each) => each[label]))
-    .sort((a, b) => lost[b] - lost[a] || gained[a] - gained[b]);
+  const columns: Column<number>[] = [
+    { key: "name", name: "Class", value: (label) => data.classes[label] },
+    { key: "change", name: "AP, B − A", value: change },
+    ...CHANGES.map((key, at) => ({
+      key,
+      name: outcomes.get(key)?.name,
+      value: (label: number) => counts[at][label],
+      isCount: true,
+    })),
+  ];
+  const occurring = listedClasses(data).filter(
+    (label) => !Number.isNaN(change(label)) || counts.some((each) => each[label]),
+  );
+  const listed = sortedBy(sortedBy(occurring, columns, "gained"), columns, state.sortChanges);
   const difference = isWhole(scope) ? data.difference : null;
 
   const row = (label: number) => {
@@ -32,9 +43,6 @@ export function Compare() {
         <th scope="row">
           <Link to={{ class: name }}>{label === ALL ? <b>All classes</b> : <bdi>{name}</bdi>}</Link>
         </th>
-        {CHANGES.map((outcome, at) => (
-          <CountCell count={counts[at][entry]} to={{ class: name, outcome }} />
-        ))}
         <td class="explained">
           {["better", "worse"].includes(difference?.verdict[entry] ?? "") && (
             <span class={`verdict-${difference?.verdict[entry]}`}>
@@ -46,6 +54,9 @@ export function Compare() {
             <small>{bounds(difference.low[entry], difference.high[entry], signed)}</small>
           )}
         </td>
+        {CHANGES.map((outcome, at) => (
+          <CountCell count={counts[at][entry]} to={{ class: name, outcome }} />
+        ))}
       </tr>
     );
   };
@@ -65,7 +76,7 @@ export function Compare() {
         ))}
       </div>
       <Table label="Changes by class" id="change-table" class="tall">
-        <Head names={["Class", ...CHANGES.map((key) => outcomes.get(key)?.name), "AP, B − A"]} />
+        <SortHead field="sortChanges" columns={columns} />
         <tbody>{[ALL, ...listed.slice(0, limit)].map(row)}</tbody>
       </Table>
       <p class="note">

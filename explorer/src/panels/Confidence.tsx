@@ -2,8 +2,8 @@ import { useState } from "preact/hooks";
 import { assuredEntries } from "../model/assurance";
 import { count, ratesOf } from "../model/counting";
 import { counted, figure } from "../model/format";
+import { update } from "../model/history";
 import { CORRECT, FALSE, MISSED } from "../model/outcomes";
-import { update } from "../model/state";
 import {
   binBounds,
   choose,
@@ -17,7 +17,15 @@ import {
   scoreRange,
   sweepOf,
 } from "../model/thresholds";
-import { parseNumber, type Side, type View, withConfidence } from "../model/view";
+import {
+  ALL,
+  classEntry,
+  isWhole,
+  parseNumber,
+  type Side,
+  type View,
+  withConfidence,
+} from "../model/view";
 import { Chart, type Line, trace } from "../ui/Chart";
 import { useView } from "../ui/context";
 import { Badge, CountCell, Head, Section, Table } from "../ui/controls";
@@ -52,8 +60,12 @@ function meetTargets({ data, scope, sides }: View, texts: string[]) {
       ? choose(sweep, precision, recall, assuredEntries(data, model, scope, targets))
       : fits;
     const whose = sides.length > 1 ? ` for ${model.letter}` : "";
-    if (fits >= 0 && hasTarget) fitted.push({ model, confidence: quotable(sweep, fits) });
-    if (assured >= 0) answers.push({ model, confidence: quotable(sweep, assured) });
+    const isPart = scope.label !== ALL || !isWhole(scope);
+    const isChance = !hasTarget && isPart && sweep.objects < data.fewObjects;
+    if (fits >= 0 && (hasTarget || isChance))
+      fitted.push({ model, confidence: quotable(sweep, fits) });
+    if (isChance) answers.push({ model, confidence: model.best });
+    else if (assured >= 0) answers.push({ model, confidence: quotable(sweep, assured) });
     else if (fits < 0) problems.push(`No confidence meets that${whose}: ${whyUnreached(sweep)}.`);
     else
       problems.push(`No confidence assures that${whose}. Lower the target, or test on more data.`);
@@ -66,6 +78,7 @@ function Targets() {
   const view = useView();
   const [targets, setTargets] = useState({ precision: "", recall: "" });
   const { answers, fitted, problems } = meetTargets(view, [targets.precision, targets.recall]);
+  const objects = sweepOf(view.data, view.side.model, view.scope).objects;
 
   function apply(event: SubmitEvent) {
     event.preventDefault();
@@ -86,6 +99,7 @@ function Targets() {
       />
     </label>
   );
+  const isPlain = !(targets.precision.trim() || targets.recall.trim());
   return (
     <>
       <form class="targets" onSubmit={apply}>
@@ -98,7 +112,10 @@ function Targets() {
       </form>
       {answers.length > 0 && fitted.length > 0 && (
         <p class="note">
-          <b>To deploy.</b> This meets the target on 95% of new sets of {view.data.units}.
+          <b>To deploy.</b>{" "}
+          {isPlain
+            ? `A confidence chosen on ${counted(objects, "object")} is mostly chance, so this is the one for all classes and images.`
+            : `This meets the target on 95% of new sets of ${view.data.units}.`}
         </p>
       )}
       {answers.length > 0 && (
@@ -112,6 +129,41 @@ function Targets() {
           <CountsTable label="Counts that just fit" id="fitted-table" sides={fitted} />
         </>
       )}
+      {isPlain && <HeldOut />}
+    </>
+  );
+}
+
+/** What the best F1's confidence gives on images that had no part in choosing it. */
+function HeldOut() {
+  const { data, scope, sides } = useView();
+  if (!isWhole(scope))
+    return <p class="note">These figures are optimistic: no images were held out to test them.</p>;
+  const entry = classEntry(data, scope.label);
+  const measured = sides.filter(({ model }) => model.heldOut.some((rate) => rate[entry] >= 0));
+  if (measured.length === 0) return null;
+  return (
+    <>
+      <p class="note">
+        <b>Held out.</b> Expect these on new images, from the confidence that fits best. Each part
+        of the images was scored at a confidence tuned on the others.
+      </p>
+      <Table label="Held-out figures" id="held-out-table">
+        <Head names={["On", "Precision", "Recall", "F1"]} />
+        <tbody>
+          {measured.map(({ model }) => (
+            <tr>
+              <th scope="row">
+                <Badge model={model} />
+                new images
+              </th>
+              {model.heldOut.map((rate) => (
+                <td>{figure(rate[entry])}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </Table>
     </>
   );
 }

@@ -4,6 +4,8 @@ import { useView } from "../ui/context";
 import { Badge, CountCell, Head, Link, Section, Table } from "../ui/controls";
 
 const PAIRS_SHOWN = 12;
+const WRITTEN_DOWNWARDS =
+  /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{Emoji_Presentation}]/u;
 
 const cellState = (actual: number, predicted: number) => ({
   outcome: "cell",
@@ -54,7 +56,9 @@ export function Confusion() {
               <td />
               {columns.map((label) => (
                 <th scope="col">
-                  <bdi>{name(label)}</bdi>
+                  <bdi class={WRITTEN_DOWNWARDS.test(name(label)) ? "upright" : undefined}>
+                    {name(label)}
+                  </bdi>
                 </th>
               ))}
             </tr>

@@ -1,7 +1,7 @@
-import { count } from "../model/counting";
+import { confusedRows, count } from "../model/counting";
 import { confidenceText, figure } from "../model/format";
 import { ERROR_TYPES, MISSED, type Outcome } from "../model/outcomes";
-import { classEntry, isWhole, withConfidence } from "../model/view";
+import { ALL, classEntry, isWhole, withConfidence } from "../model/view";
 import { useView } from "../ui/context";
 import { Badge, Bar, CountCell, Head, Link, Section, Table } from "../ui/controls";
 
@@ -10,7 +10,13 @@ const WAYS_TO_MISS = ["miss", "near", "low"];
 export function Errors() {
   const { data, scope, side, sides, outcomes, outcomeKey } = useView();
   const now = count(data, side, scope);
-  const ever = count(data, { ...side, confidence: -Infinity }, scope);
+  // A class also loses AP when its objects get another's name, so those detections are counted too.
+  const hasOthers = scope.label !== ALL || data.isListed.includes(0);
+  const listOf = (key: string) => (key === "cls" && hasOthers ? "confused" : key);
+  const errors = (key: string, confidence: number) =>
+    listOf(key) === "confused"
+      ? confusedRows(data, { ...side, confidence }, scope).length
+      : count(data, { ...side, confidence }, scope).of(outcome(key).mask);
   const entry = classEntry(data, scope.label);
   const costs = sides.flatMap(({ model }) =>
     ERROR_TYPES.map((key) => model.costs[key][entry] || 0),
@@ -42,12 +48,12 @@ export function Errors() {
           <Head names={["Type", "At this confidence", "At any", isWhole(scope) && "Cost"]} />
           <tbody>
             {ERROR_TYPES.map((key) => (
-              <tr class={chosen(key)}>
-                {heading(key)}
-                <CountCell count={now.of(outcome(key).mask)} to={{ outcome: key }} />
+              <tr class={chosen(listOf(key))}>
+                {heading(listOf(key))}
+                <CountCell count={errors(key, side.confidence)} to={{ outcome: listOf(key) }} />
                 <CountCell
-                  count={ever.of(outcome(key).mask)}
-                  to={{ outcome: key, ...withConfidence(side.model, "any") }}
+                  count={errors(key, -Infinity)}
+                  to={{ outcome: listOf(key), ...withConfidence(side.model, "any") }}
                 />
                 {isWhole(scope) && (
                   <td>

@@ -5,7 +5,8 @@ import { CORRECT, FALSE, MISSED, OBJECTS } from "../model/outcomes";
 import type { Patch } from "../model/state";
 import { ALL, apOf, type Scope, type View } from "../model/view";
 import { useView } from "../ui/context";
-import { Badge, Bar, CountCell, Head, Link, Section, Table } from "../ui/controls";
+import { Badge, Bar, CountCell, Link, Section, Table } from "../ui/controls";
+import { type Column, SortHead, sortedBy } from "../ui/sorting";
 
 interface Group {
   name: string;
@@ -42,7 +43,7 @@ function sliceGroups({ data, side, scope }: View): Group[] {
 }
 
 function GroupTable({ id, name, groups }: { id: string; name: string; groups: Group[] }) {
-  const { data, scope, sides, outcomeKey, outcome } = useView();
+  const { data, state, scope, side, sides, outcomeKey, outcome } = useView();
   const isOwnColumn =
     outcome.mask && !["errors", "objects", "fp", "fn", "bin"].includes(outcomeKey);
   const columns: [string, ComponentChildren, number][] = [
@@ -51,13 +52,26 @@ function GroupTable({ id, name, groups }: { id: string; name: string; groups: Gr
     ["fp", "False", FALSE],
     ["fn", "Missed", MISSED],
   ];
+  const sortable: Column<Group>[] = [
+    { key: "name", name, value: (group) => group.name },
+    ...columns.map(([key, name, mask]) => ({
+      key,
+      name,
+      value: (group: Group) => group.count(mask),
+      isCount: true,
+    })),
+    {
+      key: "ap",
+      name: scope.label === ALL ? "mAP" : "AP",
+      value: (group) => apOf(data, side.model, group.scope),
+    },
+  ];
+  const [everything, ...parts] = groups;
   return (
     <Table label={`${name}s`} id={id} class="tall">
-      <Head
-        names={[name, ...columns.map((column) => column[1]), scope.label === ALL ? "mAP" : "AP"]}
-      />
+      <SortHead field="sortSlices" columns={sortable} />
       <tbody>
-        {groups.map((group) => (
+        {[everything, ...sortedBy(parts, sortable, state.sortSlices)].map((group) => (
           <tr
             class={
               group.scope.size === scope.size && group.scope.slice === scope.slice

@@ -138,7 +138,7 @@ export function Gallery({ list }: { list: Listing }) {
     <section class="card gallery" id="pictures" aria-labelledby="list-title">
       <div class="gallery-head">
         <div aria-live="polite">
-          <h2 id="list-title">
+          <h2 id="list-title" tabIndex={-1}>
             <bdi>{listTitle(view)}</bdi> <span id="list-total">{whole(list.total)}</span>
           </h2>
           <p class="note">{[meaning, ...filters].join(" · ")}</p>

@@ -2,9 +2,10 @@
 
 import type { ComponentChildren } from "preact";
 import { whole } from "../model/format";
-import { update } from "../model/state";
+import { update } from "../model/history";
 import { usePage } from "../ui/context";
 import { IconButton, Link } from "../ui/controls";
+import { revealPictures } from "../ui/navigation";
 import { clamp, crop, frameOf } from "./geometry";
 import type { Mark } from "./marks";
 import { Scene } from "./Scene";
@@ -35,7 +36,12 @@ export function Tile({ token, image, panes, isWholeImage, isDecided }: TileProps
   const region = crop(subjects, frameOf(data, image), TILE_ASPECT);
   return (
     <li>
-      <Link to={{ open: token }} class={isDecided ? "tile is-decided" : "tile"} stays>
+      <Link
+        to={{ open: token }}
+        class={isDecided ? "tile is-decided" : "tile"}
+        data-token={token}
+        stays
+      >
         {panes.map(({ marks, badge, role, title, detail }) => (
           <span class="pane">
             <span class="frame">
@@ -77,12 +83,7 @@ export function usePaging(items: number, size: number): Page {
 }
 
 export function Pager({ page, total }: { page: Page; total: string }) {
-  function turn(by: number) {
-    update({ page: String(page.number + by) });
-    const pictures = document.getElementById("pictures") as HTMLElement;
-    if (pictures.getBoundingClientRect().top < 0) pictures.scrollIntoView();
-  }
-
+  const turn = (by: number) => update({ page: String(page.number + by) }, "push", revealPictures);
   if (page.count < 2) return null;
   return (
     <nav class="pager" aria-label="Pages">

@@ -3,14 +3,16 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { whole } from "../model/format";
-import { update } from "../model/state";
+import { update } from "../model/history";
 import { usePage } from "../ui/context";
 import { IconButton } from "../ui/controls";
-import { crop, frameOf, lacksOutline, type Rect } from "./geometry";
+import { focusCrop } from "../ui/navigation";
+import { crop, frameOf, lacksOutline, type Rect, within } from "./geometry";
 import { isSame, type Mark, type Role } from "./marks";
 import { Stage, zoomed } from "./Stage";
 
 const ZOOM_STEP = 1.6;
+const PAN_STEP = 0.2; // of what is in sight
 const LISTED_MARKS = 100;
 const NAMES = "names";
 
@@ -129,9 +131,16 @@ export function Lightbox(props: LightboxProps) {
   const subjects = panes.flatMap((pane) => pane.subjects);
 
   const zoom = (factor: number) => look((now) => zoomed(now, frame, factor));
+  const pan = (across: number, down: number) =>
+    look((now) => {
+      const [x, y] = [now.x + across * PAN_STEP * now.width, now.y + down * PAN_STEP * now.height];
+      return within({ ...now, x, y }, frame);
+    });
   const actions = {
-    arrowleft: () => step(-1),
-    arrowright: () => step(1),
+    arrowleft: (event: KeyboardEvent) => (event.shiftKey ? pan(-1, 0) : step(-1)),
+    arrowright: (event: KeyboardEvent) => (event.shiftKey ? pan(1, 0) : step(1)),
+    arrowup: () => pan(0, -1),
+    arrowdown: () => pan(0, 1),
     "+": () => zoom(ZOOM_STEP),
     "=": () => zoom(ZOOM_STEP),
     "-": () => zoom(1 / ZOOM_STEP),
@@ -229,6 +238,9 @@ export function Lightbox(props: LightboxProps) {
           })}
           {layer(NAMES, "Names (L)")}
         </fieldset>
+        <p class="note" id="viewer-keys">
+          Shift and the arrow keys move a zoomed picture.
+        </p>
         {visible.length > 0 && (
           <div class="contents">
             <h3>In this image {listed.badge}</h3>
@@ -256,19 +268,39 @@ export function Lightbox(props: LightboxProps) {
 /** The dialog around a lightbox. It is open while it has one. */
 export function Modal({ children }: { children: ComponentChildren }) {
   const ref = useRef<HTMLDialogElement>(null);
+  const visit = useRef({ token: "", hasClick: false }).current;
   const isOpen = Boolean(children);
+  const { open } = usePage().state;
+  if (isOpen) visit.token = open;
   useLayoutEffect(() => {
-    if (!isOpen) return ref.current?.close();
-    ref.current?.showModal();
-    ref.current?.focus(); // rather than its first button, which Enter would press
+    const dialog = ref.current as HTMLDialogElement;
+    if (isOpen) {
+      visit.hasClick = false;
+      dialog.showModal();
+      dialog.focus(); // rather than its first button, which Enter would press
+    } else if (visit.token) {
+      dialog.close();
+      focusCrop(visit.token);
+    }
   }, [isOpen]);
+
+  /** The second half of a double click on a crop falls on whatever the viewer has put there. */
+  function dropStrayClick(event: MouseEvent) {
+    if (event.detail > 1 && !visit.hasClick) {
+      event.preventDefault();
+      event.stopPropagation();
+    } else if (event.type === "click") visit.hasClick = true;
+  }
+
   return (
     <dialog
       ref={ref}
       class="viewer"
       tabIndex={-1}
       aria-labelledby="viewer-title"
-      onClose={() => isOpen && update({ open: "" })}
+      onClose={() => isOpen && !ref.current?.open && update({ open: "" })}
+      onMouseDownCapture={dropStrayClick}
+      onClickCapture={dropStrayClick}
     >
       {children}
     </dialog>

@@ -3,16 +3,7 @@
 import { useRef } from "preact/hooks";
 import { usePage } from "../ui/context";
 import { useSize } from "../ui/useSize";
-import {
-  around,
-  boxOf,
-  clamp,
-  frameOf,
-  intersects,
-  placeNames,
-  type Rect,
-  within,
-} from "./geometry";
+import { around, clamp, frameOf, markAt, placeNames, type Rect, within } from "./geometry";
 import type { Mark } from "./marks";
 import { Scene } from "./Scene";
 
@@ -92,22 +83,23 @@ export function Stage({ image, region, look, subjects, others, named, onPick }: 
     });
   }
 
-  function release({ pointerId, offsetX, offsetY }: PointerEvent) {
-    if (!pointers.delete(pointerId) || travelled.current > TAP_PIXELS) return;
+  function pick({ clientX, clientY }: MouseEvent) {
+    if (travelled.current > TAP_PIXELS) return;
+    const { left, top } = (ref.current as HTMLElement).getBoundingClientRect();
     const scale = view.width / width;
-    const spot = { x: view.x + offsetX * scale, y: view.y + offsetY * scale, width: 0, height: 0 };
-    const area = (mark: Mark) => boxOf(mark).width * boxOf(mark).height;
-    const under = [...subjects, ...others].filter((mark) => intersects(boxOf(mark), spot));
-    onPick(under.sort((one, other) => area(one) - area(other))[0] ?? null);
+    const [x, y] = [view.x + (clientX - left) * scale, view.y + (clientY - top) * scale];
+    onPick(markAt(data, [...subjects, ...others], x, y, TAP_PIXELS * scale));
   }
 
   return (
+    // biome-ignore lint/a11y: the keyboard picks from the list beside the picture
     <div
       class="stage"
       ref={ref}
       onPointerDown={press}
       onPointerMove={drag}
-      onPointerUp={release}
+      onPointerUp={(event) => pointers.delete(event.pointerId)}
+      onClick={pick}
       onPointerCancel={(event) => pointers.delete(event.pointerId)}
       onWheel={(event) => {
         event.preventDefault();

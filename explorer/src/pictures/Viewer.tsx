@@ -2,6 +2,7 @@
 
 import { useMemo } from "preact/hooks";
 import { DECISIONS, UNDECIDED } from "../model/decisions";
+import { update } from "../model/history";
 import {
   DETECTION,
   FINDING,
@@ -14,7 +15,6 @@ import {
   typeOf,
 } from "../model/item";
 import { imageOf, type Listing } from "../model/lists";
-import { update } from "../model/state";
 import type { Side, View } from "../model/view";
 import { useView } from "../ui/context";
 import { Badge } from "../ui/controls";

@@ -152,6 +152,31 @@ export interface Name extends Rect {
 
 const ruler = document.createElement("canvas").getContext("2d") as CanvasRenderingContext2D;
 
+/**
+ * The mark that a click means: the smallest whose shape holds the point, or else whose line is
+ * within `reach`. A pose has no inside, so its box is the last resort.
+ */
+export function markAt(
+  data: Scenery,
+  marks: Mark[],
+  x: number,
+  y: number,
+  reach: number,
+): Mark | null {
+  const spot = { x: x - reach, y: y - reach, width: 2 * reach, height: 2 * reach };
+  const area = (mark: Mark) => boxOf(mark).width * boxOf(mark).height;
+  const near = marks
+    .filter((mark) => intersects(boxOf(mark), spot))
+    .sort((one, other) => area(one) - area(other))
+    .map((mark) => ({ mark, path: new Path2D(Object.values(pathsOf(data, mark)).join("")) }));
+  Object.assign(ruler, { lineWidth: 2 * reach, lineCap: "round" });
+  const holding = data.skeleton
+    ? undefined
+    : near.find(({ path }) => ruler.isPointInPath(path, x, y, "evenodd"));
+  const touched = holding ?? near.find(({ path }) => ruler.isPointInStroke(path, x, y));
+  return (touched ?? (data.skeleton ? near[0] : undefined))?.mark ?? null;
+}
+
 /** Names in screen pixels, in the marks' order. One that would hide another is left out. */
 export function placeNames(marks: Mark[], view: Rect, pixels: number): Name[] {
   ruler.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;

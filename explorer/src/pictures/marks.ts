@@ -1,7 +1,7 @@
 /** What to draw on an image, and what to say of an item. */
 
 import { confusedObject } from "../model/confusion";
-import { objectStatus } from "../model/counting";
+import { objectDetection, objectStatus } from "../model/counting";
 import type { Data, Shapes } from "../model/data";
 import { figure, scoreText } from "../model/format";
 import { DETECTION, FINDING, type Item, OBJECT, rowOf, typeOf } from "../model/item";
@@ -54,7 +54,6 @@ function detectionMark({ data }: View, { model, confidence }: Side, row: number)
 }
 
 const OBJECT_FATES: Record<number, string> = {
-  [Status.nearlyFound]: "Nearly found",
   [Status.foundBelow]: "Low confidence",
   [Status.found]: "Found",
   [Status.uncounted]: "Ignored",
@@ -62,12 +61,17 @@ const OBJECT_FATES: Record<number, string> = {
 
 function objectMark({ data }: View, side: Side, row: number): Mark {
   const status = objectStatus(side, row);
+  const cause = ERROR_TYPES[side.model.detections.status[objectDetection(side, row)]];
+  const missed = data.hasErrorTypes ? data.errorTypes.miss.name : "Missed";
   return {
     table: data.objects,
     row,
     role: has(MISSED, status) ? "missed" : status === Status.found ? "found" : "ignored",
     name: data.classes[data.objects.label[row]],
-    fate: OBJECT_FATES[status] ?? (data.hasErrorTypes ? data.errorTypes.miss.name : "Missed"),
+    fate:
+      status === Status.nearlyFound
+        ? data.errorTypes[cause].name
+        : (OBJECT_FATES[status] ?? missed),
   };
 }
 
@@ -110,8 +114,7 @@ export function itemMarks(view: View, side: Side, each: Item): Mark[] {
   const row = rowOf(each);
   const detection = (at: number) => (at >= 0 ? [detectionMark(view, side, at)] : []);
   const object = (at: number) => (at >= 0 ? [objectMark(view, side, at)] : []);
-  if (typeOf(each) === OBJECT)
-    return [...object(row), ...detection(side.model.objectDetection[row])];
+  if (typeOf(each) === OBJECT) return [...object(row), ...detection(objectDetection(side, row))];
   if (typeOf(each) === FINDING) {
     const finding = side.model.findings[row];
     return [

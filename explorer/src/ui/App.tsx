@@ -1,10 +1,11 @@
 import { useMemo, useReducer } from "preact/hooks";
 import type { Data } from "../model/data";
 import { Decisions } from "../model/decisions";
+import { follow } from "../model/history";
 import { listing } from "../model/lists";
 import { listOutcomes } from "../model/outcomes";
-import { address, type Patch, patched } from "../model/state";
-import { resolve } from "../model/view";
+import { address, OF_PRESENTATION, type Patch, patched } from "../model/state";
+import { ALL, resolve } from "../model/view";
 import { Classes } from "../panels/Classes";
 import { Compare } from "../panels/Compare";
 import { Confidence } from "../panels/Confidence";
@@ -15,8 +16,8 @@ import { Slices } from "../panels/Slices";
 import { Gallery } from "../pictures/Gallery";
 import { Viewer } from "../pictures/Viewer";
 import { PageContext, ViewContext } from "./context";
-import { useAddress } from "./controls";
 import { Filters } from "./Filters";
+import { NotFound, SkipLink, useAddress } from "./navigation";
 import { Unstored } from "./Unstored";
 
 const PANELS = {
@@ -42,13 +43,7 @@ export function App({ data }: { data: Data }) {
   const view = useMemo(() => resolve(data, outcomes, state), [state]);
   const listKey = address({
     ...state,
-    panel: "",
-    search: "",
-    minObjects: "",
-    sort: "",
-    page: "",
-    open: "",
-    layers: "",
+    ...Object.fromEntries(OF_PRESENTATION.map((key) => [key, ""])),
   });
   const list = useMemo(() => listing(view), [listKey]);
 
@@ -64,11 +59,19 @@ export function App({ data }: { data: Data }) {
     const outcome = OUTCOME_OF[key] ?? (view.outcomeKey === OUTCOME_OF[panel] ? "errors" : null);
     return outcome ? { panel: key, outcome } : { panel: key };
   };
+  const { label, size, slice } = view.scope;
+  const filters = [
+    ["class", label],
+    ["size", size],
+    ["slice", slice],
+  ] as const;
+  const unapplied = filters.filter(([, index]) => index === ALL).map(([key]) => key);
   return (
     <ViewContext.Provider value={{ ...view, decisions }}>
       <PageContext.Provider value={view}>
         <Filters />
         <Unstored />
+        <NotFound missing={unapplied} />
         <div class="panes">
           <section class="card panel" aria-labelledby="panel-title">
             <h2 id="panel-title" class="unseen">
@@ -79,11 +82,13 @@ export function App({ data }: { data: Data }) {
                 <a
                   href={address(patched(state, tab(key)))}
                   aria-current={key === panel || undefined}
+                  onClick={follow}
                 >
                   {key[0].toUpperCase() + key.slice(1)}
                 </a>
               ))}
             </nav>
+            <SkipLink />
             <Panel />
           </section>
           <Gallery list={list} />

@@ -1,9 +1,10 @@
 /** A line chart whose points lead to their pictures. */
 
 import { useState } from "preact/hooks";
-import { type Patch, update } from "../model/state";
+import { update } from "../model/history";
+import type { Patch } from "../model/state";
 import type { Sweep } from "../model/thresholds";
-import { revealPictures } from "./controls";
+import { revealPictures } from "./navigation";
 import { useSize } from "./useSize";
 
 const MARGIN = { left: 46, right: 14, top: 10, bottom: 40 };
@@ -82,8 +83,7 @@ export function Chart({ id, lines, xLabel, yLabel, xRange = [0, 1], hasDiagonal 
   function follow(event: MouseEvent) {
     const to = nearest([event.offsetX, event.offsetY])?.to;
     if (!to) return;
-    update(to);
-    revealPictures();
+    update(to, "push", revealPictures);
   }
 
   const hovered = pointer && nearest(pointer);

@@ -2,7 +2,8 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { DEFAULTS, update } from "../model/state";
+import { update } from "../model/history";
+import { DEFAULTS } from "../model/state";
 import { entryAt, quotable, scoreRange, sweepOf } from "../model/thresholds";
 import { ALL, listedClasses, parseNumber, withConfidence } from "../model/view";
 import { useView } from "./context";
@@ -17,6 +18,8 @@ interface SelectProps {
   children: ComponentChildren;
 }
 
+const showFirstCrops = () => document.getElementById("pictures")?.scrollTo({ top: 0 });
+
 function Select({ name, value, children }: SelectProps) {
   return (
     <label class={value === DEFAULTS[name] ? "field" : "field is-set"}>
@@ -24,7 +27,7 @@ function Select({ name, value, children }: SelectProps) {
       <select
         name={name}
         value={value}
-        onChange={(event) => update({ [name]: event.currentTarget.value })}
+        onChange={(event) => update({ [name]: event.currentTarget.value }, "push", showFirstCrops)}
       >
         {children}
       </select>
@@ -34,12 +37,17 @@ function Select({ name, value, children }: SelectProps) {
 
 const options = (names: string[]) => names.map((name) => <option value={name}>{name}</option>);
 
-function Confidence() {
+/** What is typed in the field and not yet in force, or null. */
+interface Draft {
+  draft: string | null;
+  setDraft: (text: string | null) => void;
+}
+
+function Confidence({ draft, setDraft }: Draft) {
   const { data, scope, side, sides } = useView();
   const { model, confidence } = side;
   const [low, high] = scoreRange(model);
   const shown = confidence === -Infinity ? "any" : String(confidence);
-  const [draft, setDraft] = useState<string | null>(null);
   useEffect(() => setDraft(null), [shown]);
 
   function slide(input: HTMLInputElement, how: "push" | "preview") {
@@ -74,6 +82,9 @@ function Confidence() {
           value={Math.max(0, SLIDER_STEPS * ((confidence - low) / (high - low)))}
           onInput={(event) => slide(event.currentTarget, "preview")}
           onChange={(event) => slide(event.currentTarget, "push")}
+          // A drag that ends where it began changes nothing for the browser, but has left a preview.
+          onPointerUp={() => update({})}
+          onBlur={() => update({})}
         />
         <IconButton icon="minus" label="Next lower score" onClick={() => step(1)} />
         <input
@@ -103,7 +114,14 @@ export function Filters() {
     [data],
   );
   const groups = [...new Set([...outcomes.values()].map((each) => each.group))].filter(Boolean);
-  const isFiltered = FILTERS.some((key) => state[key] !== DEFAULTS[key]);
+  const [draft, setDraft] = useState<string | null>(null);
+
+  function reset() {
+    setDraft(null);
+    update(Object.fromEntries(FILTERS.map((key) => [key, DEFAULTS[key]])));
+  }
+
+  const isFiltered = draft !== null || FILTERS.some((key) => state[key] !== DEFAULTS[key]);
   return (
     <section class="filters" aria-label="Filters">
       {sides.length > 1 && (
@@ -148,13 +166,8 @@ export function Filters() {
           {options(data.slices.map((slice) => slice.name))}
         </Select>
       )}
-      <Confidence />
-      <button
-        type="button"
-        class="reset"
-        aria-disabled={!isFiltered}
-        onClick={() => update(Object.fromEntries(FILTERS.map((key) => [key, DEFAULTS[key]])))}
-      >
+      <Confidence draft={draft} setDraft={setDraft} />
+      <button type="button" class="reset" aria-disabled={!isFiltered} onClick={reset}>
         Reset
       </button>
     </section>

@@ -1,25 +1,13 @@
 /** The small parts that every panel uses. */
 
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Model } from "../model/data";
 import { figure, whole } from "../model/format";
-import { address, type Patch, parse, patched, type State, watch } from "../model/state";
+import { follow } from "../model/history";
+import { address, type Patch, patched, type State } from "../model/state";
 import { usePage, useView } from "./context";
-
-/** The state in the address, which redraws the page as it changes. */
-export function useAddress(): State {
-  const [state, setState] = useState(() => parse(location.hash));
-  useLayoutEffect(() => watch(setState), []);
-  return state;
-}
-
-/** Scroll to the pictures unless they are in sight, as they are beside the panel on a desk. */
-export function revealPictures(): void {
-  const pictures = document.getElementById("pictures") as HTMLElement;
-  const { top, bottom } = pictures.getBoundingClientRect();
-  if (top > innerHeight * 0.6 || bottom < innerHeight * 0.4) pictures.scrollIntoView();
-}
+import { controlsIn, keepOneStop, moveInTable, revealPictures } from "./navigation";
 
 interface LinkProps {
   to: Patch;
@@ -27,7 +15,8 @@ interface LinkProps {
   class?: string;
   label?: string;
   style?: string;
-  /** It changes no picture, or stands among them, so the page should not scroll. */
+  "data-token"?: string;
+  /** It leaves the list of pictures as it is, so the page should not scroll. */
   stays?: boolean;
 }
 
@@ -41,7 +30,7 @@ export function Link({ to, children, label, stays, ...rest }: LinkProps) {
       aria-current={isCurrent || undefined}
       aria-label={label}
       title={label}
-      onClick={stays ? undefined : revealPictures}
+      onClick={(event) => follow(event, stays ? undefined : revealPictures)}
       {...rest}
     >
       {children}
@@ -99,17 +88,28 @@ export function Section(props: {
   );
 }
 
-/** A table that scrolls inside its panel, with its headings and its first column held in place. */
+/** A table that scrolls inside its panel, with its headings and its first column held in place.
+ * It is one stop for Tab, and the arrow keys move within it. */
 export function Table(props: {
   label: string;
   id: string;
   children: ComponentChildren;
   class?: string;
 }) {
+  const ref = useRef<HTMLElement>(null);
+  useLayoutEffect(() => {
+    const scroller = ref.current as HTMLElement;
+    keepOneStop(scroller);
+    scroller.tabIndex = controlsIn(scroller).length ? -1 : 0; // so that the keyboard can scroll it
+  });
   return (
-    // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
-    <section class="scroller" aria-label={props.label} tabIndex={0}>
-      <table id={props.id} class={props.class}>
+    <section class="scroller" aria-label={props.label} ref={ref}>
+      <table
+        id={props.id}
+        class={props.class}
+        onKeyDown={moveInTable}
+        onFocusIn={(event) => keepOneStop(event.currentTarget)}
+      >
         {props.children}
       </table>
     </section>
