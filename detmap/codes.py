@@ -4,10 +4,9 @@ The manual's list is made from this table, and `allow` is checked against it. A 
 released, it keeps its name.
 """
 
-import difflib
 from collections.abc import Iterable
 
-from detmap.utils import InputError
+from detmap.utils import InputError, did_you_mean
 
 SUBJECTS = {
     "A box's numbers may mean something else": {
@@ -205,6 +204,5 @@ def require_known_codes(codes: Iterable[object], allow: str) -> None:
     known = [*CODES, INCONCLUSIVE]
     for code in codes:
         if code not in known:
-            nearest = difflib.get_close_matches(str(code), known, 1)
-            hint = f"Did you mean {nearest[0]}?" if nearest else "A warning shows its code in [ ]."
-            raise InputError(f"{allow}: there is no warning {code!r:.60}. {hint}")
+            hint = did_you_mean(code, known) or " A warning shows its code in [ ]."
+            raise InputError(f"{allow}: there is no warning {code!r:.60}.{hint}")

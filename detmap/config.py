@@ -1,6 +1,5 @@
 """The `config` option: a TOML file with the keywords as its keys."""
 
-import difflib
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -9,7 +8,7 @@ from typing import Any
 from detmap.keywords import OPTIONS
 from detmap.parsing import as_path, read_utf8
 from detmap.protocols import Protocol, fields_from_document, resolve_protocol
-from detmap.utils import InputError
+from detmap.utils import InputError, did_you_mean
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -55,8 +54,7 @@ def read_config(source: Any) -> dict[str, Any]:
     for key, value in document.items():
         name = RENAMED_KEYS.get(key, key.replace("-", "_"))
         if name not in known:
-            nearest = difflib.get_close_matches(name, known, 1)
-            hint = f" Did you mean {nearest[0]}?" if nearest else ""
+            hint = did_you_mean(name, known)
             raise InputError(f"{path}: {key!r:.60} is no option that a config file can set.{hint}")
         if name in OPTIONS and OPTIONS[name].default is False and not isinstance(value, bool):
             raise InputError(f"{path}: {key} must be true or false, not {value!r:.60}")

@@ -179,7 +179,9 @@ class ScoringKeywords(SelectionKeywords, total=False):
 class Keywords(ScoringKeywords, total=False):
     """Every shared option."""
 
-    images: Annotated[PathLike | None, Option(COMMON, "FOLDER", "the images, for their sizes")]
+    images: Annotated[
+        PathLike | None, Option(COMMON, "FOLDER", "the pictures, for their sizes and to draw on")
+    ]
     fixes: Annotated[
         Any, Option(SUBSET, "FILE", "apply to the labels the audit's findings that are accepted")
     ]

@@ -25,6 +25,7 @@ from detmap.run import Function, Run, current_run, option, require_known_keyword
 from detmap.utils import (
     InputError,
     as_list,
+    did_you_mean,
     finite_number,
     fraction,
     whole_number,
@@ -158,7 +159,8 @@ class Options(_Fields):
         for name, declared in OPTIONS.items():
             if declared.choices and (value := getattr(self, name)) not in (None, *declared.choices):
                 choices = ", ".join(declared.choices)
-                raise InputError(f"{name} must be one of {choices}; got {value!r}")
+                hint = did_you_mean(value, declared.choices)
+                raise InputError(f"{name} must be one of {choices}; got {value!r}.{hint}")
         for name in ("gt_format", "dt_format"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{name} must be a reader's name; got {value!r:.80}")

@@ -59,6 +59,7 @@ from detmap.utils import (
     InputWarning,
     NoScoresError,
     UndescribedError,
+    did_you_mean,
     first_few,
     values_of,
 )
@@ -138,7 +139,8 @@ def _reader_for(source: Any, side: Side, options: Options) -> tuple[str, Any, st
     """Give the reader, what it is to read, any split to apply, and `Annotations.other_splits`."""
     name, split = options.format(side), options.split if side == "gt" else None
     if name is not None and name not in READERS:
-        raise InputError(f"unknown format {name!r}; choose from {', '.join(READERS)}")
+        hint = did_you_mean(name, READERS)
+        raise InputError(f"unknown format {name!r}; choose from {', '.join(READERS)}.{hint}")
     if options.fields(side) is not None:
         from detmap.formats.recognition import reader_of_fields
 
@@ -387,7 +389,9 @@ def likely_score(labels: Annotations) -> str | None:
     """Name an attribute of what was read as labels that the caller may mean as the score."""
     for name, values in labels.origin.attributes().items():
         if re.search(SCORE_WORDS, name):
-            if any(each != 1 for each in values):  # Open Images' labels have a confidence of 1
+            if any(
+                each not in (1, None) for each in values
+            ):  # Open Images' labels have a confidence of 1
                 return name
         elif not re.search(MEASURES, name) and _are_like_scores(values):
             return name
@@ -546,9 +550,10 @@ def selection_mask(among: Images | Classes, wanted: Any) -> Flags | None:
         positions = {str(key): place for each in lists for place, key in enumerate(each)}
         kind, found = "class", [positions.get(str(key)) for key in keys]
     if None in found:
+        key, names = keys[found.index(None)], among.display_names()
+        hint = did_you_mean(key, names) if kind == "class" else ""
         raise InputError(
-            f"there is no {kind} {keys[found.index(None)]!r} to choose. "
-            f"The first are: {', '.join(among.display_names()[:5])}"
+            f"there is no {kind} {key!r} to choose. The first are: {', '.join(names[:5])}.{hint}"
         )
     flags[np.array(found, np.intp)] = True
     return flags if among.listed is None else flags & among.listed

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from detmap.utils import InputError, as_list
+from detmap.utils import InputError, as_list, did_you_mean
 
 __all__ = ["PROTOCOLS", "MetricSpec", "Protocol", "Role", "SizeRange"]
 
@@ -566,13 +566,22 @@ VARIANTS = {(COCO, "keypoints"): COCO_KEYPOINTS}
 # ---- From a caller's options to a protocol -------------------------------------------------------
 
 
+YOLO_NAMES = ("yolo", "ultralytics", "yolov5", "yolov8", "yolo11", "yolov11", "yolo26")
+OTHER_NAMES = dict.fromkeys(YOLO_NAMES, ("ultralytics-8.4.176",)) | dict.fromkeys(
+    ("voc", "pascal"), ("voc12",)
+)
+
+
 def resolve_protocol(
     protocol: str | Protocol, iou_type: str | None = None, iou: Any = None, max_dets: Any = None
 ) -> Protocol:
     """Give a preset or the caller's own protocol, with any other geometry, thresholds and caps."""
     if not isinstance(protocol, Protocol):
         if str(protocol).lower() not in PROTOCOLS:
-            raise InputError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+            hint = did_you_mean(protocol, PROTOCOLS, OTHER_NAMES)
+            raise InputError(
+                f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}.{hint}"
+            )
         protocol = PROTOCOLS[protocol.lower()]
     iou_type = protocol.iou_type if iou_type is None else iou_type
     require_known_sizes(protocol)

@@ -19,6 +19,7 @@ from detmap.utils import (
     DetmapWarning,
     InputError,
     InputWarning,
+    did_you_mean,
     escape_controls,
     values_of,
     warn_caller,
@@ -211,11 +212,8 @@ def require_known_keywords(
     """Raise a `TypeError` that suggests the nearest keyword, which Python does only from 3.13."""
     if (name := next((each for each in given if each not in known), None)) is None:
         return
-    import difflib
-
     title = function.__qualname__.removesuffix(".__init__")
     message = f"detmap.{title}() got an unexpected keyword argument {name!r}."
     if name in OPTIONS:
         raise TypeError(f"{message} That option of detmap.evaluate does not apply here.")
-    nearest = difflib.get_close_matches(name, known, 1)
-    raise TypeError(f"{message} Did you mean {nearest[0]!r}?" if nearest else message)
+    raise TypeError(message + did_you_mean(name, known))

@@ -1,15 +1,12 @@
 """What to do about the figure. Each analysis starts from a `Scoring`."""
 
 import copy
-import decimal
 import functools
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from detmap import display
 from detmap.challenges import challenge_of
 from detmap.data import Dataset
 from detmap.data.coordinates import NOMINAL_SIDE
@@ -19,7 +16,6 @@ from detmap.protocols import Protocol
 from detmap.run import public_method
 from detmap.utils import whole_number
 
-SCORE_DIGITS = 4
 ROWS_SHOWN = 10
 
 
@@ -98,17 +94,6 @@ def ap_name(iou: float) -> str:
     It is not a protocol's mAP over several.
     """
     return f"AP{100 * iou:g}"
-
-
-def score_text(score: float) -> str:
-    """Format a score, rounded down.
-
-    A threshold copied from the screen then keeps the detection that set it.
-    """
-    if not math.isfinite(score):
-        return display.UNDEFINED
-    rounding = decimal.Context(SCORE_DIGITS, decimal.ROUND_FLOOR)
-    return f"{float(rounding.create_decimal(repr(float(score)))):#.{SCORE_DIGITS}g}".rstrip(".")
 
 
 def box_text(dataset: Dataset, corners: Sequence[float | None]) -> str | None:

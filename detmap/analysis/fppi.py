@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import overlap_text, score_text
+from detmap.analysis import overlap_text
 from detmap.analysis.at_iou import MatchesAtIou
-from detmap.display import Presentable, Section, TextTable, cell
+from detmap.display import Presentable, Section, TextTable, cell, score_text
 from detmap.native import Floats
 from detmap.protocols import Protocol
 from detmap.rates import Sweep, ratio

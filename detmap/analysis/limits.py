@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from detmap.engine import Scoring
 from detmap.pipeline import score, select
 from detmap.run import option
-from detmap.utils import InputError
+from detmap.utils import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from detmap.analysis.slices import SliceFinder
@@ -84,6 +85,11 @@ def _number(value: Any) -> float:
 # Find the figures that a gate names: overall, of a class as `car.AP`, or of a slice.
 
 EVERY = "*"
+OTHER_NAMES = {  # as other tools write them, without punctuation
+    **dict.fromkeys(("map50", "map05", "map5", "map_50", "ap05"), ("AP50",)),
+    **dict.fromkeys(("map75", "map075", "map_75"), ("AP75",)),
+    **dict.fromkeys(("map5095", "map05095", "map595", "ap5095"), ("AP",)),
+}
 Value = TypeVar("Value")
 # The values of one attribute, or for None those of each attribute that the caller slices by.
 SliceValues = Callable[[str | None], Mapping[str, Collection[str]]]
@@ -106,7 +112,7 @@ def find_subjects(
     slices: SliceValues,
 ) -> list[Subject]:
     """Expand a limit's name. `objects` counts each class's, and `figures` are the overall ones."""
-    if "." not in name or name.lower() in map(str.lower, figures):
+    if "." not in name or name.lower() in map(str.lower, figures) or re.match(r"m?AP@", name):
         return [Subject(name, name)]
     # Both a class's name and a figure's may hold dots.
     for dot in [at for at, letter in enumerate(name) if letter == "."][::-1]:
@@ -145,6 +151,7 @@ def look_up(name: str, figures: Mapping[str, Value], keyword: str, hint: str = "
     """Find a figure whatever its case."""
     by_lower_case = {key.lower(): each for key, each in figures.items()}
     if name.lower() not in by_lower_case:
+        hint = did_you_mean(re.sub(r"[^a-z0-9_]", "", name.lower()), figures, OTHER_NAMES) or hint
         raise InputError(
             f"{option(keyword)}: there is no figure {name!r:.60}; choose from "
             f"{', '.join(figures)}.{hint}"

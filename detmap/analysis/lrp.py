@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import overlap_text, score_text
+from detmap.analysis import overlap_text
 from detmap.challenges import require_support
-from detmap.display import Presentable, Section, TextTable, long_table
+from detmap.display import Presentable, Section, TextTable, class_table, score_text
 from detmap.engine import Scoring
 from detmap.engine.matching import match, object_roles
 from detmap.geometry import PairFinder, Queue
@@ -71,7 +71,7 @@ class Lrp(Presentable):
         return [
             f"Optimal LRP error at {overlap_text(self)}. Lower is better.",
             overall,
-            *long_table(("class", *header, "confidence"), rows, most_rows),
+            *class_table(("class", *header, "confidence"), rows, most_rows),
         ]
 
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import Listing, rules_text, score_text
+from detmap.analysis import Listing, rules_text
 from detmap.analysis.at_iou import Counts, MatchesAtIou
 from detmap.analysis.errors.tide import ERROR_KINDS, MEANINGS, Kind, diagnose
 from detmap.analysis.tags import image_attributes
 from detmap.challenges import require_support
 from detmap.data import Dataset, Table
 from detmap.data.columns import group_best_first
-from detmap.display import Section, TextTable, cell
+from detmap.display import Section, TextTable, cell, score_text
 from detmap.display.rows import Lookup, RowTable
 from detmap.native import Bytes, Flags, Floats, Indices
 from detmap.pipeline import selection_mask

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import overlap_text, score_text
+from detmap.analysis import overlap_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.errors import find_errors
 from detmap.analysis.errors.calibration import calibration
 from detmap.analysis.errors.confusion import BACKGROUND, Confusion, confusion
 from detmap.analysis.fppi import FROC_FPPI, within_budgets
 from detmap.challenges import require_support, supports
-from detmap.display import cell, charts
+from detmap.display import cell, charts, score_text
 from detmap.display.charts import Line
 from detmap.engine.ranking import CurveSpec
 from detmap.native import IntGrid

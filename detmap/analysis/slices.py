@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detmap.analysis import ap_name, overlap_text, score_text
+from detmap.analysis import ap_name, overlap_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.tags import Attributes, add_record, image_attributes, tagged_attributes
 from detmap.analysis.units import VIDEO, video_attribute
 from detmap.challenges import challenge_of, require_support
 from detmap.data import EXCLUDED, Dataset
-from detmap.display import Presentable, Section, long_table
+from detmap.display import Presentable, Section, long_table, score_text
 from detmap.engine import Scoring
 from detmap.engine.edits import object_attribute
 from detmap.geometry import overlap_name

@@ -88,7 +88,8 @@ def agree(
     with resolved.describing(*sides) as own:
         dataset, warnings = _load(*(second, first) if is_exchanged else (first, second), least, own)
     dataset = exchanged(dataset) if is_exchanged else dataset
-    agreement = Agreement(dataset, resolved.protocol, threshold, least, resolved.images)
+    pictures = resolved.images or first.origin.pictures or second.origin.pictures
+    agreement = Agreement(dataset, resolved.protocol, threshold, least, pictures)
     agreement.warnings = [*dict.fromkeys(warnings)]
     if math.isnan(agreement.f1):
         message = "No box counts on either side. Check the paths and the confidence."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import rules_text, score_text
+from detmap.analysis import rules_text
 from detmap.analysis.agreement import (
     MATCHED,
     OTHER_CLASS,
@@ -27,7 +27,7 @@ from detmap.analysis.agreement.tables import (
 from detmap.analysis.limits import Bound, BoundCheck, find_subjects, look_up
 from detmap.analysis.matches import image_columns
 from detmap.data import Dataset
-from detmap.display import Presentable, Section, TextTable, long_table
+from detmap.display import Presentable, Section, TextTable, class_table, long_table, score_text
 from detmap.display.rows import Lookup, RowTable
 from detmap.geometry import geometry, overlap_name
 from detmap.native import Floats
@@ -232,7 +232,7 @@ class Agreement(Presentable):
         names = [f"A: {dataset.object_origin.source}", f"B: {dataset.detection_origin.source}"]
         header = ("F1", "matched", "only A", "only B", overlap)
         by_f1 = sorted(self.per_class.items(), key=lambda item: item[1]["f1"])
-        classes = [(name, *row.values()) for name, row in by_f1] if len(by_f1) > 1 else []
+        classes = [(name, *row.values()) for name, row in by_f1]
         causes = [
             (cause, *counts.values(), MEANINGS[cause])
             for cause, counts in self.causes.items()
@@ -247,7 +247,7 @@ class Agreement(Presentable):
             *long_table(("cause", "only A", "only B", "meaning"), causes, None),
             *long_table(("class in A", "class in B", "boxes"), changes, None),
             *self._drift_sections(),
-            *long_table(("class", *header), classes, most_rows),
+            *class_table(("class", *header), classes, most_rows),
         ]
 
     def confidence_text(self) -> str:

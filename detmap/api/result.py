@@ -352,7 +352,10 @@ class Result(BaseResult):
         """
         from detmap.analysis.crops import write_crops
 
-        pictures = images or self._evaluation.options.images
+        evaluation = self._evaluation
+        pictures = (
+            images or evaluation.options.images or evaluation.unfiltered.object_origin.pictures
+        )
         return write_crops(table, folder, pictures, top)
 
     @public_method
@@ -583,6 +586,7 @@ class Result(BaseResult):
             A second model's result, on the same ground truth and under the same rules.
         images
             The folder of images, to show each error on its picture. Nothing outside it is read.
+            By default, those that a data.yaml names.
         picture_budget
             How many MB of the page copies of pictures may take.
         link_images
@@ -602,7 +606,9 @@ class Result(BaseResult):
         options: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
         options |= {"picture_budget": picture_budget, "link_images": link_images}
         options |= {"by": by, "tags": tags, "group_by": group_by}
-        return write_report(path, evaluations, images=images, title=title, **options)
+        named = self._evaluation.unfiltered.object_origin.pictures
+        pictures: Any = images or (named and (self._evaluation.options.images or named))
+        return write_report(path, evaluations, images=pictures, title=title, **options)
 
     @public_method
     def save(self, path: PathLike) -> None:

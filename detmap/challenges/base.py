@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from detmap.data import Dataset, Id, Origin
-from detmap.display import Section, TextTable, long_table
+from detmap.display import Section, TextTable, class_table
 from detmap.geometry import geometry, overlap_name
 from detmap.native import Flags, Floats
 from detmap.options import Options
@@ -121,7 +121,7 @@ class Challenge:
         if len(protocol.iou_thresholds) > 1 and protocol.threshold_index(0.5) is not None:
             columns.append("AP50")
         rows = [(name, *map(row.get, columns)) for name, row in per_class.items() if row["objects"]]
-        sections = long_table(("class", *columns), rows, most_rows)
+        sections = class_table(("class", *columns), rows, most_rows)
         unlabelled = [
             f"{name} ({row['detections']:,})"
             for name, row in per_class.items()

@@ -14,12 +14,13 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn, TextIO
 
 import detmap
 from detmap.cli.shared import (
     BAD_INPUT,
+    DONE,
 )
 from detmap.keywords import OPTIONS, flag_of
 from detmap.utils import (
@@ -44,11 +45,13 @@ COMMANDS = {
     "explain": ("compare", "why two tools disagree"),
     "report": ("report", "one HTML file that a colleague can open"),
     "table": ("table", "models by test sets by seeds, for a paper"),
-    "agree": ("agree", "how far two sets of boxes agree, when neither is the truth"),
+    "agree": ("agree", "how far two sets of boxes agree, if neither is the truth"),
     "track": ("track", "HOTA, MOTA and IDF1 of a tracker, or of two"),
     "convert": ("files", "labels or detections in another format"),
-    "metrics": ("metrics", "segmentation, classification, generative, image and language metrics"),
+    "metrics": ("metrics", "segmentation, classification, generative and other metrics"),
 }
+
+SHELLS = ("bash", "zsh", "fish", "tcsh", "powershell")
 
 CRASHED = 70  # not Python's usual 1, which a CI job would take for a failed gate
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
@@ -137,6 +140,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         try:
+            if words in ([], ["-h"], ["help"]):
+                from detmap.cli.help import overview
+
+                sys.stdout.write(overview({name: each[1] for name, each in COMMANDS.items()}))
+                return DONE
             parser = _parser(words)
             args = parser.parse_args(words)
             from detmap.run import Run
@@ -171,16 +179,41 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=any_width, **settings)
 
     def parse_known_args(self, *arguments: Any, **settings: Any) -> Any:
+        """Refuse what is left over here, where the command's own options are known."""
         self.formatter_class = argparse.HelpFormatter
-        return super().parse_known_args(*arguments, **settings)
+        args, others = super().parse_known_args(*arguments, **settings)
+        if others:
+            from detmap.cli.help import unknown_arguments
+
+            self.error(unknown_arguments(others, self))
+        return args, others
 
     def error(self, message: str) -> NoReturn:
-        """Report a usage error with control characters escaped, as it may quote a file name."""
+        from detmap.cli.help import usage_error
 
-        super().error(escape_controls(message))
+        self.exit(BAD_INPUT, usage_error(self, message))
 
 
-def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+class _Summary(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_given: Any) -> NoReturn:
+        from detmap.cli.help import summary
+
+        sys.stdout.write(summary(self.const, parser))
+        parser.exit()
+
+
+class _Completion(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, _args: Any, shell: Any, *_flag: Any
+    ) -> NoReturn:
+        from detmap.cli.help import completion_script
+
+        sys.stdout.write(completion_script(_parser([], COMMANDS), shell))
+        parser.exit()
+
+
+def _parser(words: Sequence[str], in_full: Collection[str] = ()) -> argparse.ArgumentParser:
+    """Declare the arguments of the command that `words` begin with, or of those `in_full`."""
     parser = _Parser(
         prog="detmap",
         description="Exact, fast mAP for object detection, from the files you have.",
@@ -189,18 +222,28 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         allow_abbrev=False,  # a later option must not break a command line that works now
     )
     parser.add_argument("--version", action="version", version=f"detmap {detmap.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    chosen = [name for name in COMMANDS if name in words[:1]]
+    text = "print the script that lets this shell complete commands and options"
+    parser.add_argument("--completion", action=_Completion, choices=SHELLS, help=text)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    if words and words[0] not in COMMANDS and not words[0].startswith("-"):
+        from detmap.cli.help import unknown_command
+
+        parser.error(unknown_command(words[0], [*COMMANDS]))
+    chosen = in_full or [name for name in COMMANDS if name in words[:1]]
     for name in chosen or COMMANDS:
         module, purpose = COMMANDS[name]
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, allow_abbrev=False, add_help=False
+        )
         if chosen:
+            add, hidden = command.add_argument, argparse.SUPPRESS
+            add("-h", action=_Summary, nargs=0, const=name, default=hidden, help="show examples")
+            add("--help", action="help", help="show every option")
             getattr(importlib.import_module(f"detmap.cli.{module}"), f"add_{name}")(command)
     return parser
 
 
 def _fail(message: str) -> int:
-
     # Under --strict each warning has a line. Any other line break comes from a name.
     lines = re.split(r"\n(?=\[[a-z0-9-]+\] )", message)
     with contextlib.suppress(OSError):
@@ -221,9 +264,10 @@ def complete(
     from detmap.options import expand_values
     from detmap.run import note_input
 
+    as_typed = args
     if getattr(args, "config", None) is not None:
         args = _with_config(args, words, parser)
-    args = argparse.Namespace(**expand_values(vars(args)))
+    args = argparse.Namespace(**expand_values(vars(args)), as_typed=as_typed)
     inputs, outputs = _paths(args, INPUTS), _paths(args, OUTPUTS)
     if list(inputs.values()).count(STANDARD_STREAM) > 1:
         raise InputError("only one input can be -, which is standard input")

@@ -1,6 +1,7 @@
 """`detmap eval`."""
 
 import argparse
+import sys
 from typing import TYPE_CHECKING, Any
 
 import detmap
@@ -90,7 +91,14 @@ def _eval(args: argparse.Namespace) -> int:
     )
     # Slices stand at the top of the JSON, as `detmap errors` has them.
     parts = [each if key == "slices" else Part.under(key, each) for key, each in analyses.items()]
-    show(args, *heading, result, *parts)
+    is_for_a_person = sys.stdout.isatty() and not (args.json or args.markdown or args.scheduler)
+    closing = []
+    if is_for_a_person:
+        from detmap.api.result import evaluation_of
+        from detmap.cli.guidance import guidance
+
+        closing = guidance(result, evaluation_of(result).scoring, args)
+    show(args, *heading, result, *parts, closing=closing)
     return exit_status(failures)
 
 

@@ -17,7 +17,7 @@ from detmap.cli.shared import (
 
 def add_report(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_report)
-    parser.epilog = "Give --images, so that each error is shown on its picture."
+    parser.epilog = "Give --images to see each error on its picture, unless a data.yaml names them."
     add_inputs(parser)
     parser.add_argument("dt2", metavar="DT2", nargs="?", help="a second model, to compare")
     parser.add_argument(

@@ -7,7 +7,7 @@ instant.
 import argparse
 import json
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from detmap.keywords import COMMON, GROUPS, OPTIONS, Option, flag_of
@@ -123,10 +123,16 @@ def tell(message: str) -> None:
     sys.stderr.write(f"{escape_controls(message)}\n")
 
 
-def show(args: argparse.Namespace, result: "Presentable", *more: "Presentable") -> None:
+def show(
+    args: argparse.Namespace,
+    result: "Presentable",
+    *more: "Presentable",
+    closing: Sequence["Section"] = (),
+) -> None:
     """Print results as one, in the form that was asked for, with the warnings of the whole run.
 
-    Warnings come last, where they are seen. An output named "-" takes the printout's place.
+    Warnings come last, where they are seen. An output named "-" takes the printout's place. Only
+    the plain printout has the `closing` sections.
     """
     from detmap import display
     from detmap.run import current_run
@@ -138,7 +144,7 @@ def show(args: argparse.Namespace, result: "Presentable", *more: "Presentable") 
         sys.stdout.write(f"{output.to_markdown()}\n")
     elif not args.writes_stdout:
         sections = [*display.sections_of(output), *display.option_sections(output.options)]
-        sys.stdout.write(f"{display.text(sections)}\n")
+        sys.stdout.write(f"{display.text([*sections, *closing])}\n")
     for warning in output.warnings:
         tell(str(warning))
 

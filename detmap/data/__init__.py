@@ -286,6 +286,13 @@ class ImageClassPairs(NamedTuple):
     label: Indices
 
 
+class ListedPictures(NamedTuple):
+    """The picture files that a source itself names."""
+
+    folder: str
+    files: list[str]  # from that folder
+
+
 class Origin(NamedTuple):
     """Where a table came from. Its records are numbered as in `Table.positions`."""
 
@@ -308,6 +315,7 @@ class Origin(NamedTuple):
     image_entry: str | None = None  # what a benchmark wants even for an empty image, as a "file"
     has_known_faults: bool = False  # a benchmark published it so, and nobody should mend it
     mixes_splits: bool = False  # it holds every split's images, and does not say which is which
+    pictures: ListedPictures | None = None
 
     def locate(self, position: int) -> str:
         return self.place(position) if self.place else f"{self.source}, record {position + 1}"

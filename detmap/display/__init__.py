@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 WIDTH = 80
 GAP = "  "
+SCORE_DIGITS = 4
 NARROWEST_TEXT = 12
 UNDEFINED = "-"
 # The two classes keep MathJax from reading dollar signs in a name as a formula.
@@ -58,6 +59,10 @@ class Strong(str):
     MARK = "*"
 
 
+class Verbatim(str):
+    """A line that is never wrapped, such as a command to copy."""
+
+
 Section: TypeAlias = str | list[str] | TextTable  # a paragraph, a list of them, or a table
 
 
@@ -69,6 +74,13 @@ def long_table(
     if most_rows is not None and len(rows) > most_rows:
         sections.append(f"print() shows {len(rows) - most_rows:,} more.")
     return sections
+
+
+def class_table(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], most_rows: int | None
+) -> list[Section]:
+    """Give a table with a row per class. A lone class would only repeat the overall figures."""
+    return long_table(header, rows, most_rows) if len(rows) > 1 else []
 
 
 def cell(value: Any, decimals: int = 3) -> str:
@@ -83,6 +95,19 @@ def cell(value: Any, decimals: int = 3) -> str:
 def is_text(column: Iterable[Any]) -> bool:
     """Tell whether a column holds text, which is left-aligned, rather than numbers."""
     return any(isinstance(value, str) and any(map(str.isalpha, value)) for value in column)
+
+
+def score_text(score: float) -> str:
+    """Format a score, rounded down.
+
+    A threshold copied from the screen then keeps the detection that set it.
+    """
+    if not math.isfinite(score):
+        return UNDEFINED
+    import decimal
+
+    rounding = decimal.Context(SCORE_DIGITS, decimal.ROUND_FLOOR)
+    return f"{float(rounding.create_decimal(repr(float(score)))):#.{SCORE_DIGITS}g}".rstrip(".")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -108,8 +133,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def paragraph(words: str, indent: str = "") -> str:
     """Wrap at spaces only, so that paths and options stay whole."""
-    words = escape_controls(words)
-    if len(words) <= WIDTH:
+    is_whole, words = isinstance(words, Verbatim), escape_controls(words)
+    if is_whole or len(words) <= WIDTH:
         return words
     import textwrap
 

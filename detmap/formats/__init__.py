@@ -258,13 +258,17 @@ PER_CLASS_FILE = re.compile(
 # ---- Ground truth with scores, and detections without --------------------------------------------
 
 NO_SCORES = "no-scores"
+YOLO_COMMAND = (
+    "`yolo val model=best.pt data=data.yaml save_txt=True save_conf=True` saves what detmap reads, "
+    "in runs/detect/val/labels."
+)
 
 
 def with_equal_scores(found: Annotations) -> Annotations:
     """Make detections of boxes that have no scores. A check adds figures to the note."""
     message = f"There are no scores in {found.origin.source}, so each box counts as 1."
     if found.origin.format == "yolo":
-        message += " Ultralytics saves them with save_conf=True."
+        message += f" {YOLO_COMMAND}"
     table = replace(found.table, scores=np.ones(len(found.table)), area=None, flags=None, ids=None)
     return found._replace(table=table, notes=(*found.notes, InputWarning(NO_SCORES, message)))
 

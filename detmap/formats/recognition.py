@@ -16,6 +16,7 @@ from detmap.formats import (
     SHARD_SUFFIXES,
     TOOLS,
     WIDER_LEVELS,
+    YOLO_COMMAND,
     by_suffix_and_mark,
     head_of,
 )
@@ -275,7 +276,9 @@ BY_SUFFIX = {
     (".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"): "an archive. Unpack it, or zip it.",
     (".zip",): "a zip inside a zip. Unpack the outer one.",
     (".xlsx", ".xls", ".ods", ".numbers"): "a workbook. Save the sheet as CSV.",
-    (".pkl", ".pickle", ".pt", ".pth", ".cache"): f"a pickle, which can run code. {EXPORT}",
+    (".pt",): f"a model's weights, or another pickle. detmap runs no model. {YOLO_COMMAND}",
+    (".onnx", ".engine", ".tflite"): f"a model, and detmap runs none. {YOLO_COMMAND}",
+    (".pkl", ".pickle", ".pth", ".cache"): f"a pickle, which can run code. {EXPORT}",
     (".npz",): "a saved result, which compare, rank and Result.load take, or a file of arrays.",
     (".npy", ".mat", ".h5"): "a file of arrays. Load it in Python, and pass the arrays.",
     (".tfrecord", ".record"): f"a TensorFlow record file. {EXPORT}",

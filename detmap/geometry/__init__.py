@@ -28,7 +28,7 @@ from detmap.native import (
 from detmap.native.intrinsics import SINGLES_AT_ONCE, count_ones, singles_at_most, trailing_zeros
 from detmap.options import Options
 from detmap.protocols import Protocol
-from detmap.utils import InputError
+from detmap.utils import InputError, did_you_mean
 
 # ---- Overlap, in each reference's arithmetic -----------------------------------------------------
 
@@ -379,6 +379,7 @@ def _find_next_pairs(
 # ---- The table of geometries ---------------------------------------------------------------------
 
 
+OTHER_NAMES = {"mask": ["segm"], "segment": ["segm"], "pose": ["keypoints"], "box": ["bbox"]}
 GEOMETRIES = {
     "bbox": "detmap.geometry",
     "obb": "detmap.geometry.rotated",
@@ -394,7 +395,10 @@ GEOMETRIES = {
 @functools.cache
 def geometry(iou_type: str) -> Geometry:
     if iou_type not in GEOMETRIES:
-        raise InputError(f"unknown iou_type {iou_type!r}; choose from {', '.join(GEOMETRIES)}")
+        hint = did_you_mean(iou_type, GEOMETRIES, OTHER_NAMES)
+        raise InputError(
+            f"unknown iou_type {iou_type!r}; choose from {', '.join(GEOMETRIES)}.{hint}"
+        )
     return importlib.import_module(GEOMETRIES[iou_type]).GEOMETRY
 
 

@@ -1,6 +1,5 @@
 """`--class-map`: merge, rename and drop classes."""
 
-import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -18,7 +17,7 @@ from detmap.formats.names import (
 from detmap.native import Indices
 from detmap.protocols import Protocol
 from detmap.run import option
-from detmap.utils import InputWarning, first_few
+from detmap.utils import InputWarning, did_you_mean, first_few
 
 DROPPED = -1
 FREQUENCIES = "fcr"  # LVIS's letters, commonest first. A merged class has its commonest member's.
@@ -191,10 +190,9 @@ def _warnings(
 ) -> tuple[InputWarning, ...]:
     notes = []
     if unmatched:
-        close = difflib.get_close_matches(unmatched[0], names, 1)
-        hint = f"Is {close[0]!r:.60} meant?" if close else f"The classes are {first_few(names, 8)}."
+        hint = did_you_mean(unmatched[0], names) or f" The classes are {first_few(names, 8)}."
         message = (
-            f"{option('class_map')} names {first_few(unmatched)}, which no class is called. {hint}"
+            f"{option('class_map')} names {first_few(unmatched)}, which no class is called.{hint}"
         )
         notes.append(InputWarning("class-map-unmatched", message))
     if unlabelled:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from detmap.data import Images
+from detmap.data import Images, ListedPictures
 from detmap.formats.folders import picture_files
 from detmap.formats.pictures import rgb_image, upright_size
 from detmap.joining.file_names import SameNameError, link_names
@@ -30,11 +30,12 @@ class PictureFolder:
     """A name from a label file only chooses among the folder's own files: it is never opened."""
 
     def __init__(self, folder: Any) -> None:
-        self.folder = as_path(folder, "images")
+        is_listed = isinstance(folder, ListedPictures)
+        self.folder = as_path(folder.folder if is_listed else folder, "images")
         if not is_folder(self.folder):
             raise InputError(f"{self.folder}: the images must be a folder")
         self._root = Path(os.path.realpath(self.folder))
-        self._files = picture_files(self.folder)
+        self._files = folder.files if is_listed else picture_files(self.folder)
         self._problems: dict[str, set[str]] = {code: set() for code in PROBLEMS}
 
     def find(self, images: Images) -> list[str | None]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detmap.analysis import SCORE_DIGITS
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.errors import Loss, find_errors
 from detmap.analysis.errors.tide import diagnose, mean_ap
@@ -17,6 +16,7 @@ from detmap.analysis.thresholds import choose_thresholds
 from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import Units
 from detmap.challenges import challenge_of, compared_figure, supports
+from detmap.display import SCORE_DIGITS
 from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.native import FloatGrid
 from detmap.pipeline import Evaluation, score, select

@@ -82,6 +82,7 @@ def encode(evaluation: Evaluation) -> bytes:
         columns |= {f"{side}/{key}": each for key, each in table.columns().items()}
         columns |= {f"{side}/shapes/{key}": each for key, each in table.shapes.items()}
         stored = origin._asdict() | {"source": source, "place": None}
+        del stored["pictures"]
         stored["attributes"] = _attributes(origin, paths)
         header[side] = {"origin": stored, "box_format": table.box_format, "shapes": [*table.shapes]}
     for name in PAIRS:

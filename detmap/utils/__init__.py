@@ -5,7 +5,7 @@ import importlib
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -130,6 +130,24 @@ def first_few(
     listed = list(values)
     rest = f" and {len(listed) - most:,} more" if most and len(listed) > most else ""
     return ", ".join(map(spell, listed[:most])) + rest
+
+
+def did_you_mean(
+    word: object, known: Iterable[str], other_names: Mapping[str, Sequence[str]] = {}
+) -> str:
+    """Give a sentence, after a space, with the nearest known spelling. Empty if none is near.
+
+    `other_names` has what words from other tools may mean here, the likeliest first.
+    """
+    import difflib
+
+    text, by_lower_case = str(word).lower()[:100], {each.lower(): each for each in known}
+    meant = [each.lower() for each in other_names.get(text, ()) if each.lower() in by_lower_case]
+    longer = [each for each in by_lower_case if len(text.lstrip("-")) > 2 and each.startswith(text)]
+    shorter = [each for each in by_lower_case if len(each) > 3 and text.startswith(each)]
+    close = difflib.get_close_matches(text, by_lower_case, 1, 0.7)
+    near = meant or sorted(longer, key=len) or close or sorted(shorter, key=len, reverse=True)
+    return f" Did you mean {by_lower_case[near[0]]}?" if near else ""
 
 
 def as_list(values: Any) -> list[Any]:

@@ -187,8 +187,8 @@ def test_a_model_against_itself_differs_by_nothing(sample):
 
 
 def test_names_stay_text_in_markdown():
-    gt = [{"boxes": [[0, 0, 9, 9]], "labels": ["<b>|[x](y)\n"]}]
-    dt = [gt[0] | {"scores": [0.5]}]
+    gt = [{"boxes": [[0, 0, 9, 9]] * 2, "labels": ["<b>|[x](y)\n", "a lone class has no row"]}]
+    dt = [gt[0] | {"scores": [0.5] * 2}]
     assert r"| \<b\>\|\[x\](y)\\n | 1 |" in detmap.compare(gt, dt, dt, resamples=2).to_markdown()
 
 

@@ -6,12 +6,12 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 import detmap
-from detmap.analysis import score_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.thresholds.tuning import Folds, chance_of_meeting, merit
 from detmap.analysis.units import Units
 from detmap.api.result import evaluation_of
+from detmap.display import score_text
 from tests.conftest import ROOT
 from tests.support.oracles import random_coco
 from tests.support.outcomes import count, outcomes

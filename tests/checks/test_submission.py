@@ -14,7 +14,10 @@ from tests.support.scenes import changed, scene
 
 pytestmark = pytest.mark.filterwarnings("ignore::detmap.DetmapWarning")
 GT, DT = scene(class_ids=(1, 2, 3, 7), images=40)
-GT["annotations"] = [each | {"iscrowd": 0, "area": 99} for each in GT["annotations"]]
+GT["annotations"] = [
+    each | {"iscrowd": 0, "area": 99, "keypoints": [9, 9, 2] * 17, "num_keypoints": 17}
+    for each in GT["annotations"]
+]
 INFO = {key: each for key, each in GT.items() if key != "annotations"}
 SIZE = GT["images"][0]["width"], GT["images"][0]["height"]
 
@@ -56,9 +59,9 @@ SCORED_LOW = {
 }
 
 
-def on_a_server(results, tmp_path):
+def on_a_server(results, tmp_path, iou_type="bbox"):
     labels = COCO(str(write(tmp_path / "hidden.json", json.dumps(GT | {"info": {}}))))
-    evaluation = COCOeval(labels, labels.loadRes(str(results)), "bbox")
+    evaluation = COCOeval(labels, labels.loadRes(str(results)), iou_type)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
@@ -163,8 +166,9 @@ def test_convert_does_not_hide_classes_that_count_from_0(cli, info, tmp_path):
     ],
 )
 def test_shapes_that_a_server_rejects(iou_type, shapes, tmp_path):
-    records = [{"image_id": 1, "category_id": 1, "score": 0.1} | each for each in shapes]
+    place = {key: GT["annotations"][0][key] for key in ("image_id", "category_id")}
+    records = [place | {"score": 0.1} | each for each in shapes]
     results = write(tmp_path / "results.json", json.dumps(records))
     with pytest.raises((TypeError, KeyError, ValueError)):
-        on_a_server(results, tmp_path)
+        on_a_server(results, tmp_path, iou_type)
     assert detmap.check(INFO, results, iou_type=iou_type).rejected

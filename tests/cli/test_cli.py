@@ -255,14 +255,14 @@ def test_an_empty_file_name_is_not_taken_for_no_option(cli, pair, words, tmp_pat
 
 
 def test_a_missing_command_lists_the_choices(cli):
-    for words, choice in (((), "thresholds"), (("metrics",), "perplexity")):
-        run = cli(*words)
-        assert run.status == 2 and choice in run.err
+    run = cli("metrics")
+    assert run.status == 2 and "perplexity" in run.err
 
 
 def test_options_cannot_be_abbreviated(cli, pair):
     for words in (("eval", *pair), ("metrics", "fid", "a.npy", "b.npy")):
-        assert "unrecognized arguments: --js" in cli(*words, "--js").err
+        run = cli(*words, "--js")
+        assert run.status == 2 and "there is no option --js here" in run.err
 
 
 def test_the_declared_choices_are_the_librarys():

@@ -42,12 +42,12 @@ def test_mypy_finds_a_users_mistakes_and_nothing_else(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: detmap.compare(1, 2, 3, max_det=3), r"detmap.compare\(\).*mean 'max_dets'"),
-        (lambda: detmap.check(1, gt_box="xyxy"), r"detmap.check\(\).*mean 'gt_boxes'"),
-        (lambda: detmap.explain(1, 2, ious=0.5), r"detmap.explain\(\).*mean 'iou'"),
-        (lambda: detmap.Evaluator(protcol="coco"), r"detmap.Evaluator\(\).*mean 'protocol'"),
+        (lambda: detmap.compare(1, 2, 3, max_det=3), r"detmap.compare\(\).*mean max_dets\?"),
+        (lambda: detmap.check(1, gt_box="xyxy"), r"detmap.check\(\).*mean gt_boxes\?"),
+        (lambda: detmap.explain(1, 2, ious=0.5), r"detmap.explain\(\).*mean iou\?"),
+        (lambda: detmap.Evaluator(protcol="coco"), r"detmap.Evaluator\(\).*mean protocol\?"),
         (lambda: detmap.Evaluator(split="val"), "'split'.*does not apply here"),
-        (lambda: detmap.evaluate([], []).errors(confidance=1), "Result.errors.*'confidence'"),
+        (lambda: detmap.evaluate([], []).errors(confidance=1), r"Result.errors.*mean confidence\?"),
     ],
 )
 def test_a_mistyped_keyword_names_the_function_and_the_nearest(call, message):

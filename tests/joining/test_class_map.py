@@ -101,7 +101,7 @@ def test_names_that_match_nothing_are_reported(tmp_path):
     dt = to.text(tmp_path / "dt", DETECTIONS)
     warnings = dict(detmap.evaluate(gt, dt, class_map={"clouds": None, "car": "tre"}).warnings)
     assert "'clouds'" in warnings["class-map-unmatched"]
-    assert "Is 'cloud' meant" in warnings["class-map-unmatched"]
+    assert "Did you mean cloud?" in warnings["class-map-unmatched"]
     assert "'tre'" in warnings["class-map-unlabelled"]
 
 

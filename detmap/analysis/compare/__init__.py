@@ -337,6 +337,8 @@ class Comparison(Presentable):
         ]
 
     def _class_sections(self, most_rows: int | None) -> list[Section]:
+        if len(self.per_class) == 1:
+            return []
         by_change = sorted(self.per_class.items(), key=lambda item: -item[1].difference.value)
         common = [
             (name, *_cells(each), CLASS_CURVES[each.encloses])

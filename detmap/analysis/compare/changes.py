@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import Listing, overlap_text, score_text
+from detmap.analysis import Listing, overlap_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.errors.tide import Kind, diagnose
 from detmap.analysis.matches import (
@@ -17,7 +17,7 @@ from detmap.analysis.matches import (
     object_id_columns,
 )
 from detmap.data import Classes, Dataset, Images, Table
-from detmap.display import Section, TextTable
+from detmap.display import Section, TextTable, score_text
 from detmap.display.rows import Lookup, RowTable
 from detmap.geometry import PairFinder
 from detmap.native import Floats

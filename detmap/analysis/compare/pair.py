@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import overlap_text, score_text
+from detmap.analysis import overlap_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.compare.contrast import Verdict, ap_differences, signed, verdict_of
 from detmap.analysis.fppi import froc
@@ -21,7 +21,7 @@ from detmap.analysis.thresholds.result import SavedThresholds
 from detmap.analysis.units import MIN_UNITS, Units
 from detmap.challenges import challenge_of
 from detmap.data import Id
-from detmap.display import Section, TextTable
+from detmap.display import Section, TextTable, score_text
 from detmap.engine import Scoring
 from detmap.engine.summary import MetricValue, class_mean
 from detmap.native import Flags, FloatGrid, Floats

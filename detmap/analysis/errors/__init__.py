@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import ap_name, box_text, rules_text, score_text
+from detmap.analysis import ap_name, box_text, rules_text
 from detmap.analysis.at_iou import Counts, MatchesAtIou
 from detmap.analysis.errors.calibration import Calibration, calibration
 from detmap.analysis.errors.confusion import Confusion, confusion
@@ -23,7 +23,7 @@ from detmap.analysis.errors.tide import (
 from detmap.analysis.fppi import MissRate, miss_rate
 from detmap.challenges import require_support
 from detmap.data import Dataset
-from detmap.display import Presentable, Section, TextTable, cell, long_table
+from detmap.display import Presentable, Section, TextTable, cell, class_table, score_text
 from detmap.native import Flags, Floats
 from detmap.protocols import Protocol
 from detmap.utils import InputError, whole_number
@@ -194,7 +194,7 @@ class Errors(Presentable):
             if not math.isnan(ap)
         ]
         rows.sort(key=lambda row: row[1])
-        return long_table(("cost by class", ap_name(self.iou), *ERROR_KINDS), rows, most_rows)
+        return class_table(("cost by class", ap_name(self.iou), *ERROR_KINDS), rows, most_rows)
 
     def _lists(self) -> list[Section]:
         sections: list[Section] = []

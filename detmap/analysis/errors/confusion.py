@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import overlap_text, score_text
+from detmap.analysis import overlap_text
 from detmap.analysis.at_iou import MatchesAtIou, matched_objects
 from detmap.challenges import require_support
 from detmap.data import Classes, Table
-from detmap.display import GAP, NARROWEST_TEXT, WIDTH, Presentable, Section, TextTable
+from detmap.display import GAP, NARROWEST_TEXT, WIDTH, Presentable, Section, TextTable, score_text
 from detmap.engine.matching import match
 from detmap.native import Indices, IntGrid
 from detmap.protocols import ANY_SIZE, Protocol

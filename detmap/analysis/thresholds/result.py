@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detmap.analysis import rules_text, score_text
+from detmap.analysis import rules_text
 from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.thresholds.goal import Goal
 from detmap.analysis.units import UnitCount
-from detmap.display import Presentable, Section, TextTable, long_table
+from detmap.display import Presentable, Section, TextTable, long_table, score_text
 from detmap.output import write_atomically
 from detmap.parsing import read_bytes
 from detmap.protocols import Protocol
@@ -165,6 +165,10 @@ class Thresholds(Presentable):
     def _is_tuned(self) -> bool:
         return self.source is None and self.goal.score is None
 
+    @property
+    def _has_one_class(self) -> bool:
+        return sum(row.tp + row.fp + row.fn > 0 for row in self.per_class.values()) == 1
+
     def _sections(self, most_rows: int | None) -> list[Section]:
         purpose = f"thresholds from {self.source}" if self.source else str(self.goal)
         sections: list[Section] = [f"{rules_text(self)}: {purpose}", self._pooled_table()]
@@ -192,7 +196,7 @@ class Thresholds(Presentable):
         points: dict[str, Point] = {}
         if self.overall.reached or not self.goal.has_target:
             points["one threshold"] = self.overall
-            if self.goal.score is None and self.goal.max_fppi is None:
+            if self.goal.score is None and self.goal.max_fppi is None and not self._has_one_class:
                 points["one per class"] = self.combined
         alternatives = {"nearest goal": self.nearest, "just fits": self.fitted}
         points |= {name: each for name, each in alternatives.items() if each and each.reached}
@@ -229,6 +233,8 @@ class Thresholds(Presentable):
 
     def _class_table(self, most_rows: int | None) -> list[Section]:
         points = [(name, row) for name, row in self.per_class.items() if row.tp + row.fn]
+        if self._has_one_class:
+            return []
         if not self._is_tuned:
             fallback = self.overall.threshold
             points = [

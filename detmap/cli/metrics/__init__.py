@@ -13,7 +13,7 @@ SOURCES = "A file is CSV, .npy or .npz. FILE:NAME picks a column or an array by 
 
 def add_metrics(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_metrics)
-    commands = parser.add_subparsers(dest="metric", required=True)
+    commands = parser.add_subparsers(dest="metric", metavar="METRIC", required=True)
 
     def command(name: str, measure: str, summary: str) -> argparse.ArgumentParser:
         """`measure` names a function in a module here, which loads only if it runs."""

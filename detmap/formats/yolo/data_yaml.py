@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data import Annotations, Images
+from detmap.data import Annotations, Images, ListedPictures
 from detmap.data.ids import image_name, split_name
 from detmap.formats import SWAPPED
 from detmap.formats.folders import LabelFiles, label_files, picture_files
@@ -168,7 +168,9 @@ def _read_beside(pictures: list[Path], request: TextOptions) -> Annotations:
     if not is_sized and exists(pictures[0]):
         paths = [str(picture) for picture in pictures]
         sizes = picture_sizes(paths, np.array([suffix(path) not in NEED_PLUGINS for path in paths]))
+    listed = ListedPictures(root, names) if exists(pictures[0]) else None
     return annotations._replace(
+        origin=annotations.origin._replace(pictures=listed),
         images=Images([*ids], names, sizes, np.ones(len(ids), bool)),
         table=replace(annotations.table, image=image_of[annotations.table.image]),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from detmap.data import convert_boxes, in_box_format
 from detmap.data.columns import Column, Ragged, offsets
-from detmap.formats import SWAPPED
+from detmap.formats import SWAPPED, YOLO_COMMAND
 from detmap.formats.fields import LARGEST_FRACTION
 from detmap.formats.outlines import extents, no_outlines, outline_shapes, rings, rotated_corners
 from detmap.geometry import geometry
@@ -105,7 +105,7 @@ def require_score_fields(numbers: NumberFields, request: TextOptions) -> None:
 def _refuse_unscored(numbers: NumberFields) -> None:
     numbers.lines.refuse(
         numbers.counts > 0,
-        f"there is no score. {SWAPPED} Ultralytics saves scores with save_conf=True.",
+        f"there is no score. {SWAPPED} {YOLO_COMMAND}",
         NoScoresError,
     )
 
