@@ -168,7 +168,9 @@ class ScoringKeywords(SelectionKeywords, total=False):
     ]
     threads: Annotated[
         int | None,
-        Option(RUNNING, "N", "default: all cores, within a container's CPU quota", parse=int),
+        Option(
+            RUNNING, "N", "how many (default: all cores, within a container's CPU quota)", parse=int
+        ),
     ]
 
     config: Annotated[

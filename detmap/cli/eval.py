@@ -32,7 +32,10 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
     parser.add_argument("--plots", metavar="DIR", help="draw the plots into this folder")
     parser.add_argument(
-        "--plot-format", choices=("png", "svg", "pdf"), default="png", help="default: png"
+        "--plot-format",
+        choices=("png", "svg", "pdf"),
+        default="png",
+        help="of the plots (default: png)",
     )
     add_bounds(parser, "AP=0.4", "fppi=0.1", "car.AP=0.6, *.AP=0.2 or lighting=night.AP=0.3")
     parser.add_argument(

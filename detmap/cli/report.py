@@ -21,7 +21,11 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("dt2", metavar="DT2", nargs="?", help="a second model, to compare")
     parser.add_argument(
-        "-o", "--output", metavar="FILE", default="report.html", help="default: report.html"
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="report.html",
+        help="the page (default: report.html)",
     )
     add_page_options(parser)
     parser.add_argument(

@@ -66,10 +66,18 @@ def _settings(option: Option) -> dict[str, Any]:
 
 def add_resampling(parser: argparse.ArgumentParser, resamples: int | None = 1000) -> None:
     group = parser.add_argument_group("intervals")
-    usual = f"default: {resamples or '1000, or 200 for a large set'}"
+    usual = f"more give steadier bounds (default: {resamples or '1000, or 200 for a large set'})"
     group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
-    group.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
-    group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    group.add_argument(
+        "--level",
+        type=float,
+        default=0.95,
+        metavar="P",
+        help="how often an interval holds (default: 0.95)",
+    )
+    group.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="of the resamples (default: 0)"
+    )
     add_group_by(group)
 
 

@@ -70,7 +70,13 @@ def add_track(parser: argparse.ArgumentParser) -> None:
     gates.add_argument(
         "--prove", action="store_true", help="pass only if the interval excludes such a drop"
     )
-    gates.add_argument("--level", type=float, default=0.95, metavar="P", help="default: 0.95")
+    gates.add_argument(
+        "--level",
+        type=float,
+        default=0.95,
+        metavar="P",
+        help="how often an interval holds (default: 0.95)",
+    )
     add_options(parser, omit=(*NOT_FOR_TRACKS, "protocol", "iou"))
 
 

@@ -56,14 +56,19 @@ def add_metrics(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, help="the lowest single score that is positive (default: 0.5)")
     add("--beta", type=float, default=1.0, help="how much recall weighs in F-beta (default: 1)")
     add("--plots", metavar="DIR", type=Path, help="draw the matrix and the curves into this folder")
-    add("--plot-format", choices=("png", "svg", "pdf"), default="png", help="default: png")
+    add(
+        "--plot-format",
+        choices=("png", "svg", "pdf"),
+        default="png",
+        help="of the plots (default: png)",
+    )
 
     score = command(
         "inception-score", "generative.inception_score", "IS, Mode Score, modified IS and AM Score"
     )
     score.add_argument("first", metavar="GENERATED", help="class probabilities, or an image folder")
     score.add_argument("second", metavar="REAL", nargs="?", help="the same for real images")
-    score.add_argument("--splits", type=int, default=10, help="default: 10")
+    score.add_argument("--splits", type=int, default=10, help="parts to score apart (default: 10)")
     score.add_argument("--seed", type=int, default=0, help="for shuffling the rows (default: 0)")
 
     fid = command("fid", "generative.fid", "Frechet distance between two sets of features")
@@ -72,21 +77,25 @@ def add_metrics(parser: argparse.ArgumentParser) -> None:
     for child in (fid, kid, mmd):
         child.add_argument("first", metavar="A", help="features, a row each, or an image folder")
         child.add_argument("second", metavar="B", help="the same for the other side")
-    kid.add_argument("--subsets", type=int, default=100, help="default: 100")
-    kid.add_argument("--subset-size", type=int, default=1000, help="default: 1000")
-    kid.add_argument("--seed", type=int, default=0, help="default: 0")
-    mmd.add_argument("--bandwidth", type=float, help="default: the median distance")
+    kid.add_argument("--subsets", type=int, default=100, help="how many to draw (default: 100)")
+    kid.add_argument("--subset-size", type=int, default=1000, help="rows in each (default: 1000)")
+    kid.add_argument("--seed", type=int, default=0, help="of the draws (default: 0)")
+    mmd.add_argument("--bandwidth", type=float, help="of the kernel (default: the median distance)")
 
     features = command(
         "features", "generative.features", "save an image folder's features for reuse"
     )
-    features.add_argument("first", metavar="FOLDER")
-    features.add_argument("-o", "--output", metavar="FILE.npz", required=True)
+    features.add_argument("first", metavar="FOLDER", help="the images")
+    features.add_argument(
+        "-o", "--output", metavar="FILE.npz", required=True, help="the file to write"
+    )
     for child in (score, fid, kid, mmd, features):
         network = child.add_argument_group("for image folders")
         network.add_argument("--model", help="a timm name (default: Inception V3)")
-        network.add_argument("--batch-size", type=int, default=32, help="default: 32")
-        network.add_argument("--device", help="default: cuda if there is one, otherwise cpu")
+        network.add_argument(
+            "--batch-size", type=int, default=32, help="images at a time (default: 32)"
+        )
+        network.add_argument("--device", help="for torch (default: cuda if there is one, else cpu)")
 
     psnr = command("psnr", "measures.quality", "peak signal-to-noise ratio of images")
     ssim = command("ssim", "measures.quality", "structural similarity of images")
