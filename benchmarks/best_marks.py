@@ -52,8 +52,8 @@ class Rates(NamedTuple):
     seeds_alone: float  # of trials in which Welch's test of the seeds parts the two best
 
 
-def mark_rates(scene: Scene, trials: int, population: int = 30_000) -> Rates:
-    people, rng = Population(population, classes=5), np.random.default_rng(1)
+def mark_rates(scene: Scene, trials: int) -> Rates:
+    people, rng = Population(30_000, classes=5), np.random.default_rng(1)
     models = [people.detect(Detector(seed)) for seed in range(len(scene.spreads))]
     drawn = people.test_sets(models, scene.images, trials * scene.sets)
     outcomes = []

@@ -90,10 +90,10 @@ class Population:
         return detections
 
     def test_sets(
-        self, models: Sequence[Table], images: int, trials: int, seed: int = 0
+        self, models: Sequence[Table], images: int, trials: int
     ) -> Iterator[list[Scoring]]:
         """Each model's scoring, on each of `trials` sets of images drawn with replacement."""
-        rng, tables = np.random.default_rng(seed), [self.objects, *models]
+        rng, tables = np.random.default_rng(0), [self.objects, *models]
         starts = [table.image.searchsorted(np.arange(self.images + 1)) for table in tables]
         for _ in range(trials):
             drawn = rng.integers(self.images, size=images)

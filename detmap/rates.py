@@ -74,11 +74,6 @@ class Sweep:
     def f_beta(self, beta: float = 1.0) -> np.ndarray:
         return f_beta_of_counts(self.tp, self.fp, self.fn, beta)
 
-    def counts_at(self, threshold: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Count TP and FP among scores of at least `threshold`, which may be an array."""
-        rows_kept = len(self) - np.searchsorted(self.thresholds[::-1], threshold)
-        return np.append(0, self.tp)[rows_kept], np.append(0, self.fp)[rows_kept]
-
     def break_even_row(self) -> int | None:
         """Give the row nearest to precision = recall, or None without rows or positives.
 

@@ -146,9 +146,9 @@ def group_by(keys: Indices, group_count: int, rows: Indices | None = None) -> Gr
     return Groups(grouped, starts)
 
 
-def count_keys(keys: Indices, group_count: int, rows: Indices | None = None) -> Ints:
+def count_keys(keys: Indices, group_count: int) -> Ints:
     """Give the sizes of the groups of `group_by`."""
-    counts = _count_in_parts(keys, group_count, rows).counts
+    counts = _count_in_parts(keys, group_count, None).counts
     return counts[:, :group_count].sum(axis=0, dtype=np.int64)
 
 

@@ -167,12 +167,7 @@ def confusion(
 
 
 def bars(
-    names: Sequence[str],
-    series: Mapping[str, ArrayLike],
-    *,
-    title: str,
-    x_label: str,
-    value_format: str = ".3f",
+    names: Sequence[str], series: Mapping[str, ArrayLike], *, title: str, x_label: str
 ) -> "Figure":
     """Draw horizontal bars from the top down, each with its value, or a dash for NaN.
 
@@ -189,7 +184,7 @@ def bars(
         centres = np.arange(len(names)) + (index - (len(series) - 1) / 2) * thickness
         colour = COLOURS[index % len(COLOURS)]
         drawn = axes.barh(centres, np.nan_to_num(values), thickness, color=colour)
-        texts = ["\N{EN DASH}" if np.isnan(v) else format(v, value_format) for v in values]
+        texts = ["\N{EN DASH}" if np.isnan(v) else f"{v:.3f}" for v in values]
         axes.bar_label(drawn, texts, padding=3, **_text(SMALL_SIZE))
         labelled.append((drawn, label))
     axes.set_yticks(range(len(names)), names, **_text(LABEL_SIZE))

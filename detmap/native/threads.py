@@ -328,13 +328,9 @@ def side_by_side(
 
 
 def parallel_map_in_order(
-    produce: Callable[[int], Result],
-    accept: Callable[[Result], bool],
-    count: int,
-    label: str,
-    finish: Callable[[Result], None] = lambda _: None,
+    produce: Callable[[int], Result], accept: Callable[[Result], bool], count: int, label: str
 ) -> None:
-    """Take `count` items through three steps, of which only `accept` is one at a time, in order.
+    """Produce `count` items on all threads, and `accept` them one at a time, in order.
 
     No more are accepted once it returns False. To bound memory, at most two items for each
     thread wait for their turn.
@@ -353,16 +349,13 @@ def parallel_map_in_order(
                     stopped |= pool.interrupts > earlier_interrupts  # an item may never come
                 if stopped:
                     return
-            ready[index], items = produce(index), []
+            ready[index] = produce(index)
             with turn:
                 while not stopped and accepted in ready:
-                    items.append(ready.pop(accepted))
                     stopped = True  # as it must stay if `accept` raises
-                    stopped = not accept(items[-1])
+                    stopped = not accept(ready.pop(accepted))
                     accepted += 1
                 turn.notify_all()
-            for item in items:
-                finish(item)
         except BaseException:
             with turn:
                 stopped = True

@@ -276,7 +276,9 @@ def test_an_assured_threshold_is_the_best_of_those_with_enough_chance(result, ta
             ** len(singles)
             >= 0.8
         ]
-        merits = merit(goal, *at_iou.sweep.counts_at(allowed), at_iou.objects.sum())
+        is_kept = at_iou.scores >= np.array(allowed)[:, None]
+        tp, fp = (is_kept & at_iou.is_tp).sum(axis=1), (is_kept & ~at_iou.is_tp).sum(axis=1)
+        merits = merit(goal, tp, fp, at_iou.objects.sum())
         point = chosen.overall if name is None else chosen.per_class[name]
         assert point.threshold == allowed[merits.argmax()]
     assert chosen.chance >= 0.8

@@ -35,11 +35,11 @@ def test_the_earliest_error_is_raised_and_no_thread_is_left():
     with use_threads(4):
         with pytest.raises(ValueError, match=r"^5$"):
             parallel_map(fail_from_five, range(100))
-        for failing in range(3):
-            steps = [lambda index: index, lambda _: True, lambda _: None]
+        for failing in range(2):
+            steps = [lambda index: index, lambda _: True]
             steps[failing] = lambda index: fail_from_five(index) or index or True
             with pytest.raises(ValueError):
-                parallel_map_in_order(*steps[:2], 100, "", steps[2])
+                parallel_map_in_order(*steps, 100, "")
     assert threading.active_count() <= before
 
 
@@ -142,17 +142,15 @@ def test_work_goes_on_when_no_more_threads_can_start(monkeypatch):
 
 
 def test_items_are_accepted_in_order_until_told_to_stop():
-    accepted, finished = [], []
+    accepted = []
 
     def produce(index):
         time.sleep(index * 7 % 3 / 1000)  # so that items are ready out of turn
         return index
 
     with use_threads(4):
-        parallel_map_in_order(
-            produce, lambda index: accepted.append(index) or index < 50, 100, "", finished.append
-        )
-    assert accepted == sorted(finished) == list(range(51))
+        parallel_map_in_order(produce, lambda index: accepted.append(index) or index < 50, 100, "")
+    assert accepted == list(range(51))
 
 
 def looking_up(codes, table, found):

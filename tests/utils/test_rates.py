@@ -24,16 +24,10 @@ def test_sweep_equals_counting_at_each_threshold(seed):
     np.testing.assert_array_equal(sweep.recall, sweep.tp / positives)
     np.testing.assert_allclose(sweep.f_beta(2), rates.f_beta(sweep.precision, sweep.recall, 2))
 
-    cuts = np.array([-9, 0, 0.3, 3 / 7, 9])
-    tp, fp = sweep.counts_at(cuts)
-    assert tp.tolist() == [hits[scores >= cut].sum() for cut in cuts]
-    assert fp.tolist() == [(~hits)[scores >= cut].sum() for cut in cuts]
-
 
 def test_an_empty_sweep_has_no_rows_and_no_break_even():
     sweep = rates.sweep(np.empty(0), np.empty(0, bool), 4)
     assert len(sweep) == len(sweep.precision) == 0
-    assert sweep.counts_at(0.5) == (0, 0)
     assert sweep.break_even_row() is None
     assert np.isnan(sweep.break_even())
 

@@ -118,7 +118,7 @@ class Jackknife:
             for subset in subsets
         ]
         self._means, self._class_ap = np.array(means, float), class_ap
-        self._support = self._find_support(units)
+        self._support = self._find_support()
 
     def moves(self, kept: Sequence[Flags]) -> FloatGrid:
         raise NotImplementedError
@@ -166,7 +166,7 @@ class Jackknife:
         """Spread a flag per class that has objects to a flag per class."""
         return np.isin(np.arange(len(self._counts.images)), self._labels[subset])
 
-    def _find_support(self, units: Units) -> Support:
+    def _find_support(self) -> Support:
         objects, counted = self._scoring.dataset.objects, self._scoring.matches.counted[0]
         of_class = np.array(self._counts, float)[:, self._labels]
         of_mean, weights = np.empty((len(of_class), len(self._subsets))), []
