@@ -274,7 +274,7 @@ class Agreement(Presentable):
             for name, each in self.drift.items()
             if each.max_abs
         ]
-        return long_table(("B - A", "mean", "mean size", "95% within", "greatest"), rows, None)
+        return long_table(("B - A", "mean", "mean absolute", "95% within", "greatest"), rows, None)
 
 
 def check_bounds(agreement: Agreement, bounds: list[Bound]) -> list[BoundCheck]:

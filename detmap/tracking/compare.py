@@ -182,4 +182,4 @@ def difference_interval(a: figures.Counts, b: figures.Counts, name: str, level: 
         without.append(rest if rest.dtype.kind == "f" else rest * units / max(units - 1, 1))
     # Counting uneven videos more nearly alike, as for detectors, covered only 94% in simulations.
     moved = without[1] - without[0]
-    return left_out_interval(values[1] - values[0], moved, a["GT_Dets"], level, goes_by_size=True)
+    return left_out_interval(values[1] - values[0], moved, a["GT_Dets"], level)

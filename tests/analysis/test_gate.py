@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import detmap
+from detmap.analysis.compare.pair import left_out_interval
 from detmap.analysis.limits import parse_limits
 from tests.conftest import ROOT
 from tests.support.clips import coco, detections, photos
@@ -193,9 +194,48 @@ def test_a_rate_s_interval_is_that_of_leaving_out_each_image():
     np.testing.assert_allclose([each[:2] for each in found.rates.values()], rates(everything).T)
     moves = [np.diff(rates(everything - {image}), axis=0)[0] for image in everything]
     margins = [each.difference.high - each.difference.value for each in found.rates.values()]
-    np.testing.assert_allclose(
-        margins, stats.t.isf(0.025, 39) * np.sqrt(39 * np.var(moves, axis=0)), rtol=0.01
-    )
+    own = detmap.evaluate(GT, BETTER).thresholds(confidence=found.threshold).overall
+    kept, objects = own.tp + own.fp, own.tp + own.fn
+    one_mistake = np.array([1 / kept, 1 / objects, 2 / (kept + objects), 1 / 40])
+    sizes = np.bincount([each["image_id"] for each in json.loads(GT.read_text())["annotations"]])
+    freedom = sizes.sum() ** 2 / np.sum(sizes**2) - 1
+    error = np.sqrt(39 * np.var(moves, axis=0) + 2 * one_mistake**2)
+    np.testing.assert_allclose(margins, stats.t.isf(0.025, freedom) * error, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("units", "objects", "unevenness", "lost", "gained", "likeness"),
+    [
+        (40, 5, 0.3, 0.01, 0, 1000),  # an exported model that loses two objects, or by chance none
+        (500, 7, 0.5, 0.001, 0, 1000),
+        (40, 5, 0.3, 0.02, 0, 5),  # the losses gather in a few images
+        (25, 300, 1.5, 0.1, 0.05, 10),  # very uneven videos
+    ],
+)
+def test_the_interval_of_a_change_in_recall_covers_it(
+    units, objects, unevenness, lost, gained, likeness
+):
+    rng, covered = np.random.default_rng(1), []
+    for _ in range(2000):
+        sizes = 1 + rng.poisson(objects * rng.lognormal(-(unevenness**2) / 2, unevenness, units))
+        gains, losses = (
+            rng.binomial(sizes, rng.beta(p * likeness, (1 - p) * likeness, units) if p else 0)
+            for p in (gained, lost)
+        )
+        change, total = gains - losses, sizes.sum()
+        without = (change.sum() - change) / (total - sizes)
+        found = left_out_interval(change.sum() / total, without, sizes, 0.95, 1 / total)
+        covered.append(found.low <= gained - lost <= found.high)
+    assert np.mean(covered) > 0.9
+
+
+def test_counts_that_agree_on_a_small_set_prove_no_tight_limit():
+    shifted = [each | {"score": each["score"] + 1e-9} for each in json.loads(BETTER.read_text())]
+    gates = [
+        detmap.compare(GT, BETTER, shifted, resamples=4, fail_if_drop=limit, prove=True).gate
+        for limit in ("recall=0.005", "recall=0.02")
+    ]
+    assert [gate.outcome for gate in gates] == ["inconclusive", "passed"]
 
 
 def test_more_false_positives_are_the_drop_in_fppi(candidate):

@@ -6,15 +6,22 @@ from typing import Any
 import numpy as np
 
 from detmap.analysis import Listing, rules_text
-from detmap.analysis.agreement import ABSENT, MATCHED, MOVED, NO_ROW, SLIPPED, Pairing
-from detmap.analysis.matches import Subjects, at_rows, box_columns, class_column, image_columns
+from detmap.analysis.agreement import ABSENT, MATCHED, MOVED, SLIPPED, Pairing
+from detmap.analysis.matches import (
+    NO_ROW,
+    Subjects,
+    at_rows,
+    box_columns,
+    class_column,
+    image_columns,
+)
 from detmap.data import Dataset, Table
 from detmap.display import Section, TextTable
 from detmap.display.rows import Lookup, RowTable
 from detmap.native import Floats, Indices
 from detmap.utils import pluralize
 
-OUTCOMES = ("matched", "other-class", "slipped", "moved", "absent")  # as `pairing` numbers them
+OUTCOMES = ("matched", "other-class", "slipped", "moved", "absent")  # by `Pairing.outcome`
 MEANINGS = {
     "absent": "the other has nothing there",
     "other-class": "the other has it as another class",
@@ -123,7 +130,7 @@ class Disagreements(Listing):
         return {}
 
     def _summary(self) -> list[Section]:
-        return [f"{pluralize(len(self), 'disagreement')}, the worst first."]
+        return [f"{pluralize(len(self), 'disagreement')}{', the worst first' * (len(self) > 1)}."]
 
     def _first_rows(self, count: int) -> TextTable:
         rows = [

@@ -136,20 +136,20 @@ class Deployed(NamedTuple):
 
 
 def left_out_interval(
-    difference: float, without: Floats, sizes: Floats, level: float, goes_by_size: bool = False
+    difference: float, without: Floats, sizes: Floats, level: float, step: float = 0
 ) -> Interval:
     """Make a difference's interval from its value without each unit, and the units' objects.
 
-    With `goes_by_size`, a large unit is taken to be no surer than a small one, only weightier.
+    A large unit is taken to be no surer than a small one, only weightier. Models that are nearly
+    the same may agree on a whole set by chance, so each is allowed one more mistake, which moves
+    the figure by `step`.
     """
     if (labelled := int(np.count_nonzero(sizes))) < MIN_UNITS:
         return Interval.around(difference, math.nan)
     sizes = sizes.astype(float)
     total, squares = sizes.sum(), np.sum(sizes**2)
-    freedom = unit_freedom(
-        total**2 / squares if goes_by_size else np.array(labelled), total, squares
-    )
-    variance = (len(without) - 1) * np.nan_to_num(without - difference).var()
+    freedom = unit_freedom(total**2 / squares, total, squares)
+    variance = (len(without) - 1) * np.nan_to_num(without - difference).var() + 2 * step**2
     # As for AP, allow for one more unit in which the models do not differ.
     error = math.sqrt(variance + (difference / labelled) ** 2)
     return Interval.around(difference, float(t_quantile((1 - level) / 2, freedom) * error))
@@ -185,7 +185,9 @@ class RateCounter:
         for figure, rate in RATES.items():
             a, b = (float(rate(*each.sum(axis=1))) for each in counts)
             without = [rate(*(each.sum(axis=1, keepdims=True) - each)) for each in counts]
-            difference = left_out_interval(b - a, without[1] - without[0], counts[0][2], level)
+            step = float(rate(*(counts[0].sum(axis=1) - (1, 0, 0, 0)))) - a
+            moved = without[1] - without[0]
+            difference = left_out_interval(b - a, moved, counts[0][2], level, step)
             changes[figure] = Change.of(figure, a, b, difference)
         return changes
 
