@@ -18,7 +18,7 @@ from detmap.formats.arrays import LABEL_NAMES, Records, as_records
 from detmap.geometry import PairFinder
 from detmap.keywords import BoxFormat
 from detmap.pipeline import Evaluation, score
-from detmap.protocols import COCO
+from detmap.protocols import COCO, SIZES
 from detmap.run import Run
 from detmap.streaming import Evaluator, ranks
 from detmap.streaming.trainer import TrainerMetrics
@@ -397,8 +397,6 @@ def _area(target: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 # ---- Figures under torchmetrics' keys ------------------------------------------------------------
-
-SIZES = ("small", "medium", "large")
 
 
 def summary_figures(result: Result) -> dict[str, float]:

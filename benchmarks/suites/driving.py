@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import nuscenes_devkit, streets
+from benchmarks.coco_tools import DETMAP
 from benchmarks.spec import Target, Tool, Workload
 
 FRAMES, DETECTIONS_PER_FRAME = 7500, 16
@@ -28,17 +29,6 @@ def nuscenes_paths(folder: Path) -> tuple[str, str]:
     return str(folder / streets.NUSCENES_RELEASE), str(folder / "results.json")
 
 
-def with_detmap(gt: str, dt: str, **options: Any) -> Any:
-    import detmap
-
-    return detmap.evaluate(gt, dt, **options).stats
-
-
-def detmap_command(_tool: Tool, gt: str, dt: str, **options: Any) -> list[str]:
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    return [sys.executable, "-m", "detmap", "eval", gt, dt, "--json", *flags]
-
-
 def with_devkit(gt: str, dt: str, **_options: Any) -> list[float]:
     return nuscenes_devkit.figures(gt, dt, streets.NUSCENES_SPLIT)
 
@@ -48,7 +38,6 @@ def devkit_command(_tool: Tool, gt: str, dt: str, **_options: Any) -> list[str]:
     return [python, nuscenes_devkit.__file__, gt, dt, streets.NUSCENES_SPLIT]
 
 
-DETMAP = Tool("detmap", with_detmap, command=detmap_command)
 DEVKIT = Tool(
     "nuscenes-devkit",
     with_devkit,

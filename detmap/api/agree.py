@@ -13,6 +13,8 @@ from detmap.api.sides import read_either
 from detmap.challenges import challenge_of
 from detmap.challenges.base import GENERAL
 from detmap.checks import find_box_warnings
+from detmap.checks.detections import NO_DETECTIONS
+from detmap.checks.labels import PLACEHOLDER_CLASS
 from detmap.data import Annotations, Dataset, Id, Table, pick
 from detmap.data.ids import UNKNOWN, Link, canonical_ids, has_indices
 from detmap.formats import NO_SCORES, has_no_scores
@@ -93,7 +95,7 @@ def agree(
     agreement.warnings = [*dict.fromkeys(warnings)]
     if math.isnan(agreement.f1):
         message = "No box counts on either side. Check the paths and the confidence."
-        agreement.warnings.append(InputWarning("no-detections", message))
+        agreement.warnings.append(InputWarning(NO_DETECTIONS, message))
     return agreement
 
 
@@ -271,7 +273,7 @@ def _mistakes(dataset: Dataset, confidence: float | None, options: Options) -> l
     trial = replace(dataset, objects=replace(first, scores=None), detections=_with_scores(second))
     scoring = score(apply_selection(trial, options), options.protocol)
     found = find_box_warnings(trial, scoring, options, is_explained=False)
-    return [each for each in found if each.code not in ("placeholder-class", "no-detections")]
+    return [each for each in found if each.code not in (PLACEHOLDER_CLASS, NO_DETECTIONS)]
 
 
 def _unshared_images(first: Annotations, second: Annotations, link: Link) -> Iterator[InputWarning]:

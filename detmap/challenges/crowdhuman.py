@@ -257,8 +257,7 @@ class CrowdHuman(OwnRules):
             raise InputError(
                 f"{protocol.name} has one threshold, so give {option('iou')} a single number"
             )
-        sizes, chosen = dataset.images.sizes, chosen_classes(dataset)
-        sizes = np.full((len(dataset.images.ids), 2), np.nan) if sizes is None else sizes
+        sizes, chosen = dataset.images.sizes_or_nan(), chosen_classes(dataset)
         objects, detections = _clipped(dataset.objects, sizes), _clipped(dataset.detections, sizes)
         dataset = replace(dataset, objects=objects, detections=detections)
         outcomes = match_rows(dataset, protocol, chosen[objects.label], chosen[detections.label])

@@ -100,7 +100,7 @@ def _fields(lines: Lines, side: Side, source: str) -> FloatGrid:
     counts = lines.stop - lines.first - (lines.kinds[lines.stop - 1] == EMPTY)
     width = FIELD_COUNT if side == "gt" else TRUNCATION
     lines.refuse((counts != FIELD_COUNT) & (counts != width), LAYOUT)
-    fields = lines.numbers(lines.first[:, None] + np.arange(width))
+    fields = lines.grid(width)
     lines.refuse(~np.isfinite(fields).all(axis=1), f"a number is not finite; {LAYOUT}")
     lines.refuse(
         ~np.isin(fields[:, CLASS], range(len(NAMES))),
@@ -140,7 +140,7 @@ def outside_regions(dataset: Dataset) -> tuple[Flags, Flags, list[int]]:
             f"image {images.display_names()[regions.lengths.argmax()]!r} has "
             f"{regions.lengths.max():,} ignored regions, and the limit is {MAX_REGIONS:,}"
         )
-    sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes
+    sizes = images.sizes_or_nan()
     with_regions = np.flatnonzero(regions.lengths).tolist()
     object_stays, detection_stays = ~is_region, np.ones(len(detections), bool)
     for table, stays in ((objects, object_stays), (detections, detection_stays)):

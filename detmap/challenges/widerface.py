@@ -183,7 +183,7 @@ def _read_results(path: str, options: Options) -> Annotations:
     if rules == PORT:
         images = _stated_images(files, lines, np.flatnonzero(place_in_file == 0))
     lines.keep(is_read)
-    fields = lines.numbers(lines.first[:, None] + np.arange(NUMBERS))
+    fields = lines.grid(NUMBERS)
     table = Table(
         lines.files(),
         np.zeros(len(fields), np.int32),

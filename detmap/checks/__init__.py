@@ -80,7 +80,7 @@ OF_ANY_BOXES = (
 )
 THOROUGH = (coordinates.outside_images, labels.repeated_objects)
 OF_UNSHARED_CLASSES = (detections.NEVER_PREDICTED, "unknown-classes")  # codes
-WHY_NEVER_PREDICTED = (detections.MIXED_UP, detections.SYNONYMS, "placeholder-class")  # codes
+WHY_NEVER_PREDICTED = (detections.MIXED_UP, detections.SYNONYMS, labels.PLACEHOLDER_CLASS)
 OF_MISREAD_BOXES = (coordinates.negative_sizes, coordinates.outside_images)
 
 

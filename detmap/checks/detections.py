@@ -410,6 +410,7 @@ WORSE_RECALL = 0.75  # of a rare class, as a share of the others'
 UNLIKELY = 0.02
 NEAR_ZERO, MOST_BY_CHANCE = 0.01, 0.1  # as AP; the second where objects are large and central
 FEW_MATCHES = 0.15  # as a share; so many images with the right id still leave AP near zero
+NO_DETECTIONS = "no-detections"
 
 
 def no_detections(evidence: Evidence) -> Warnings:
@@ -417,10 +418,10 @@ def no_detections(evidence: Evidence) -> Warnings:
         return
     if (least := evidence.options.min_score) is not None:
         message = f"{option('min_score', least)} leaves no detections, so every object is missed."
-        yield InputWarning("no-detections", message)
+        yield InputWarning(NO_DETECTIONS, message)
     else:
         yield InputWarning(
-            "no-detections",
+            NO_DETECTIONS,
             f"There are no detections in {evidence.dt.origin.source}, so every object is "
             "missed. Check the path, and the confidence threshold that was used when saving.",
         )

@@ -13,6 +13,7 @@ from detmap.protocols import LVIS, ORDINARY
 from detmap.run import either_size_option, option
 from detmap.utils import InputWarning, first_few
 
+PLACEHOLDER_CLASS = "placeholder-class"
 ENOUGH_OBJECTS = 5
 SMALL = 32**2  # a few placeholders matter if their objects are not small
 
@@ -241,7 +242,7 @@ def placeholder_classes(evidence: Evidence) -> Warnings:
             meaning, remedy = "marks regions to ignore", f"Give {option('ignore_regions', name)}"
         is_named = np.array([each == name for each in unfiltered.classes.names or ()])
         yield InputWarning(
-            "placeholder-class",
+            PLACEHOLDER_CLASS,
             f"{name!r} in {evidence.gt.origin.source} was scored as a class, with an AP of 0, but "
             f"such a name usually {meaning}. {remedy}."
             + _without(evidence, is_named[unfiltered.objects.label]),

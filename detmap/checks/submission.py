@@ -21,8 +21,8 @@ from detmap.run import option
 from detmap.utils import InputWarning, first_few, pluralize
 
 WRONG_FORM, WRONG_TYPES = "submission-form", "submission-types"
-UNKNOWN_IMAGES, NO_DETECTIONS = "unknown-images", "no-detections"
-REJECTIONS = (WRONG_FORM, WRONG_TYPES, UNKNOWN_IMAGES, NO_DETECTIONS, NO_SCORES)  # codes
+UNKNOWN_IMAGES = "unknown-images"
+REJECTIONS = (WRONG_FORM, WRONG_TYPES, UNKNOWN_IMAGES, detections.NO_DETECTIONS, NO_SCORES)
 QUOTED_NUMBER = rb'"(?:image_id|category_id|score)"\s*:\s*"|"bbox"\s*:\s*\[[^]"]*"'
 OUTSIDE_SHARE = 0.2  # of the boxes. A model that does not clip them has far fewer past the border.
 

@@ -36,6 +36,8 @@ CROWD, DIFFICULT, IGNORE, GROUP_OF, UNLABELLED = 1, 2, 4, 8, 16
 # These two mean the same under every protocol.
 EXCLUDED = 32  # not counted, and absorbs one detection, like an object outside a size range
 IGNORE_REGION = 64  # detections of any class that lie inside it and match nothing are not counted
+# What arrays and written tables call the flags.
+FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 
 NOT_FINITE_BOX, NEGATIVE_SIZE, NOT_FINITE_SCORE = 1, 2, 4  # bits of `Table.oddities`
 
@@ -230,6 +232,10 @@ class Images(NamedTuple):
             sizes=None if self.sizes is None else self.sizes.take(positions, axis=0),
             listed=None if self.listed is None else self.listed[positions],
         )
+
+    def sizes_or_nan(self) -> FloatGrid:
+        """Give `sizes`, or NaN for every image if the format states none."""
+        return np.full((len(self.ids), 2), np.nan) if self.sizes is None else self.sizes
 
     def display_names(self) -> list[str]:
         names = self.names.decoded if isinstance(self.names, QuotedNames) else self.names

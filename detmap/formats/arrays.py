@@ -16,10 +16,7 @@ import numpy as np
 
 from detmap.data import (
     CORNER_ORDERS,
-    CROWD,
-    DIFFICULT,
-    GROUP_OF,
-    IGNORE,
+    FLAG_KEYS,
     Annotations,
     Classes,
     Id,
@@ -382,7 +379,6 @@ def _from_corners(boxes: np.ndarray, layout: str | None) -> np.ndarray:
 
 Records: TypeAlias = Sequence[Any]  # a dict per image, or another library's result object
 
-FLAG_KEYS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 CLASS_LISTS = {"neg_category_ids": "verified", "not_exhaustive_category_ids": "non_exhaustive"}
 KNOWN_KEYS = {
     *("labels", "boxes", "scores", "area", "image_id", "masks", "keypoints", "polygons"),

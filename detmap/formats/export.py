@@ -289,11 +289,7 @@ class Export(NamedTuple):
 
     def sizes(self) -> list[tuple[int | float, ...] | None]:
         """Give each image's width and height, where they are known."""
-        sizes = (
-            np.full((len(self.images.ids), 2), np.nan)
-            if self.images.sizes is None
-            else self.images.sizes
-        )
+        sizes = self.images.sizes_or_nan()
         pairs = zip(numbers(sizes), np.isnan(sizes).any(axis=1).tolist(), strict=True)
         return [None if is_unknown else tuple(size) for size, is_unknown in pairs]
 

@@ -33,7 +33,7 @@ def read(source: Any, side: Side, options: Options) -> Annotations:
         )
     lines = read_lines(files.paths)
     lines.refuse(lines.stop - lines.first <= NUMBERS, LAYOUT)
-    cuboids = lines.numbers(lines.first[:, None] + np.arange(NUMBERS))
+    cuboids = lines.grid(NUMBERS)
     lines.refuse(~np.isfinite(cuboids).all(axis=1), LAYOUT)
     last, name = lines.stop - 1, lines.first + NUMBERS
     # In labels, a last whole number is part of the name.

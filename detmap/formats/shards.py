@@ -12,7 +12,7 @@ import numpy as np
 from detmap.data import Annotations, Classes, ClassNumbers, Id, Images, Origin, Table
 from detmap.data.columns import offsets
 from detmap.data.ids import canonical_ids
-from detmap.formats import SHARD_SUFFIXES, coco, table
+from detmap.formats import PARQUET, SHARD_SUFFIXES, coco, table
 from detmap.formats.folders import LabelFiles, label_files, walk
 from detmap.native import Indices
 from detmap.options import Options, Side
@@ -74,7 +74,7 @@ def find_shards(source: Any) -> LabelFiles:
 
 
 def read_shard(path: str, options: Options) -> Annotations:
-    if suffix(path) in table.PARQUET_SUFFIXES:
+    if suffix(path) in PARQUET:
         return table.read(path, "dt", options)
     is_empty = not read_head(path, 64)  # a partition without rows
     return coco.read([] if is_empty else path, "dt", options)

@@ -76,7 +76,7 @@ def known_sizes(
 
     `image_sizes` overrides the pictures in `images`, and they the annotations' own sizes.
     """
-    sizes = np.full((len(images.ids), 2), np.nan) if images.sizes is None else images.sizes.copy()
+    sizes = images.sizes_or_nan().copy()
     is_open = np.ones(len(sizes), bool)
     if options.image_sizes is not None:
         names, stated = stated_sizes(options.image_sizes)

@@ -47,10 +47,7 @@ def write_agreement(
         order = every[np.sort(np.unique(every, return_index=True)[1])]
         return order[is_wanted[order]]
 
-    sizes = (
-        np.full((len(names), 2), np.nan) if dataset.images.sizes is None else dataset.images.sizes
-    )
-    scenes = Scenes(dataset, names, sizes, tables, order_of)
+    scenes = Scenes(dataset, names, dataset.images.sizes_or_nan(), tables, order_of)
     warnings = current_run().screen([*agreement.warnings, *scenes.add_pictures(request)])
     first, second = (
         columns

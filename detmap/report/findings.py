@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from detmap.analysis.audit import Audit, find_label_errors
 from detmap.analysis.audit.kinds import KINDS
+from detmap.analysis.matches import NO_ROW
 from detmap.challenges import supports
 from detmap.display.rows import csv_text
 from detmap.report.model import Model
 from detmap.report.names import shown_names, shown_values
-from detmap.report.rows import NO_ROW, ModelRows
+from detmap.report.rows import ModelRows
 
 MAX_FINDINGS = 2000
 # Each kind's name, its meaning, and a question that offers the fix. {} is the model's class.

@@ -10,6 +10,7 @@ from detmap.analysis.at_iou import MatchesAtIou
 from detmap.analysis.compare.changes import align_objects, pair_false_alarms
 from detmap.analysis.errors.confusion import match_leftovers
 from detmap.analysis.errors.tide import Diagnosis, Kind
+from detmap.analysis.matches import NO_ROW
 from detmap.data import Table
 from detmap.native import Bytes, Floats, Indices
 from detmap.report.model import Model
@@ -71,8 +72,6 @@ def _joined(pairs: Confusions) -> Confusions:
 
 
 # ---- Rows ----------------------------------------------------------------------------------------
-
-NO_ROW = -1
 
 
 class Status(enum.IntEnum):

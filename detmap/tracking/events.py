@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from detmap.analysis import Listing
-from detmap.analysis.matches import Subjects, at_rows
+from detmap.analysis.matches import CORNERS, Subjects, at_rows
 from detmap.data import Table
 from detmap.data.columns import number_distinct
 from detmap.display import Section, TextTable
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 KINDS = ("switch", "lost", "break", "missed")
 SWITCH, LOST, BREAK, MISSED = range(len(KINDS))
-CORNERS = ("x1", "y1", "x2", "y2")
 
 
 def _object_columns(scoring: TrackScoring, objects: np.ndarray) -> dict[str, Any]:

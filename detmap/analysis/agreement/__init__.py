@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detmap.analysis.matches import NO_ROW
 from detmap.data import IGNORE_REGION, Dataset, Table
 from detmap.engine.assignment import SparseMatrix, best_assignment
+from detmap.engine.matching import HIGHEST_THRESHOLD
 from detmap.geometry import PairFinder, Pairs, geometry
 from detmap.geometry.keypoints import mutual_oks
 from detmap.native import Flags, Floats, Indices
 from detmap.protocols import Protocol
 
-NO_ROW = -1
 MATCHED, OTHER_CLASS, SLIPPED, MOVED, ABSENT = range(5)  # in the order of the rounds
 LEAST_OVERLAP = 0.1  # of a box that has moved. Below it, TIDE too sees no relation.
-NEARLY_ONE = 1 - 1e-10  # rounding may leave the overlap of a shape with itself under 1
 SCORE_TIE = 1e-9  # of equal overlaps, the pair with the closer scores wins by up to this
 
 
@@ -76,7 +76,7 @@ def _fingerprint(table: Table) -> tuple[int, ...]:
 def _pair_in_rounds(
     dataset: Dataset, protocol: Protocol, iou: float, confidence: float | None
 ) -> Pairing:
-    iou = min(iou, NEARLY_ONE)
+    iou = min(iou, HIGHEST_THRESHOLD)
     first, second = dataset.objects, dataset.detections
     counts_a, counts_b = (counted_rows(table, confidence) for table in (first, second))
     free_a, free_b = np.ones(len(first), bool), np.ones(len(second), bool)

@@ -10,7 +10,7 @@ import numpy as np
 
 from detmap.data import CORNER_ORDERS, Annotations, Id, Origin, Table, in_box_format
 from detmap.data.columns import Column, Ragged
-from detmap.formats import SWAPPED, warn_of_scores
+from detmap.formats import PARQUET, SWAPPED, warn_of_scores
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
 from detmap.formats.fields import (
     QUADRILATERAL,
@@ -45,7 +45,6 @@ from detmap.parsing.sheets import BOX_HEADER, Attributes, DelimitedSheet, Sheet,
 from detmap.parsing.table_columns import FLAG_ROLES, SPELLINGS, find_roles, plain
 from detmap.utils import InputError, NoScoresError, UndescribedError
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_MAGIC = b"PAR1"
 SCORED_ROLES = ("image_id", "file", "class_id", "class", "bbox", "image_width", "image_height")
 ROBOFLOW_COLUMNS = {"detection_id", "prediction_type"}  # beside which x and y are the centre
@@ -262,8 +261,8 @@ def is_data_frame(source: Any) -> bool:
 
 def _is_parquet(path: str) -> bool:
     if is_folder(path):
-        return any(suffix(name) in PARQUET_SUFFIXES for name in walk(path))
-    return suffix(path) in PARQUET_SUFFIXES or read_head(path, 4) == PARQUET_MAGIC
+        return any(suffix(name) in PARQUET for name in walk(path))
+    return suffix(path) in PARQUET or read_head(path, 4) == PARQUET_MAGIC
 
 
 def open_sheet(
@@ -280,7 +279,7 @@ def open_sheet(
         return name, FrameSheet(source.collect() if is_lazy else source, name)
     path = as_path(source, "a table that is not a data frame")
     if is_folder(path) or _is_parquet(path):
-        if not (paths := label_files(path, PARQUET_SUFFIXES).paths):
+        if not (paths := label_files(path, PARQUET).paths):
             raise InputError(f"{path} has no Parquet files. Name the table's own file.")
         return path, ParquetSheet(paths, path, wanted)
     return path, DelimitedSheet(path, finder)

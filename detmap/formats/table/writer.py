@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detmap.data import CROWD, DIFFICULT, GROUP_OF, IGNORE, pick
+from detmap.data import FLAG_KEYS, pick
 from detmap.data.ids import image_name
 from detmap.display.rows import NUMBER_TYPES, csv_cell, csv_text
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
@@ -16,7 +16,6 @@ from detmap.formats.table.columns import CUBOID_SPELLINGS
 from detmap.geometry import geometry
 from detmap.parsing.table_columns import find_roles, plain
 
-FLAG_COLUMNS = {"iscrowd": CROWD, "difficult": DIFFICULT, "ignore": IGNORE, "group_of": GROUP_OF}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 CUBOID_COLUMNS = ("center_x", "center_y", "center_z", "size_x", "size_y", "size_z", "yaw")
 
@@ -53,7 +52,7 @@ def write(export: Export) -> Written:
             columns[heading(name, OF_IMAGE)] = of_rows(values)
 
     kept = ("cuboids", "masks") if export.iou_type == "obb" else ("cuboids",)
-    losses += export.lost_flags(sum(FLAG_COLUMNS.values())) + export.lost_shapes(kept)
+    losses += export.lost_flags(sum(FLAG_KEYS.values())) + export.lost_shapes(kept)
     losses += export.lost_class_lists() + lost_attributes("lists among the images'", nested)
     losses += export.lost_order(of_images.get("image_id") or [*map(image_name, of_images["image"])])
     losses += export.lost_areas() if table.scores is not None and export.iou_type == "bbox" else []
@@ -102,7 +101,7 @@ def _object_columns(export: Export, class_names: list[str]) -> Columns:
         columns |= _number_columns(CUBOID_COLUMNS, rows)
     if table.area is not None and table.scores is None:
         columns |= _number_columns(["area"], table.area[:, None])
-    for name, flag in FLAG_COLUMNS.items():
+    for name, flag in FLAG_KEYS.items():
         if (flagged := table.flagged(flag)).any():
             columns[name] = flagged.astype(int).tolist()
     if table.ids is not None and len(np.unique(table.ids)) == len(table):
