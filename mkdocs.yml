@@ -21,29 +21,6 @@ markdown_extensions:
   - tables
   - toc: {permalink: true, toc_depth: 3}
 
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            docstring_style: numpy
-            docstring_options: {warnings: false}
-            docstring_section_style: list
-            extensions: [docs/hooks.py]
-            filters: ["!^_"]
-            heading_level: 3
-            inherited_members: true
-            line_length: 80
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_overloads: false
-            show_root_heading: true
-            show_source: false
-
 validation:
   absolute_links: warn
   anchors: warn
@@ -53,6 +30,7 @@ validation:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Recipes: recipes.md
   - Jobs:
       - Score a model: eval.md
       - Score a model's own output: own-output.md

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, windows-2025]
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
         python: ["3.10", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
@@ -25,10 +25,10 @@ jobs:
     env:
       DETMAP_KERNELS: precompiled # fail, rather than fall back to numba.njit
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - name: Build the wheel, and install it
@@ -46,7 +46,7 @@ jobs:
       - name: Test the core, since some other tests need a POSIX shell
         if: runner.os == 'Windows'
         run: python -m pytest -n auto tests/{native,data,parsing,engine,geometry,protocols}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: matrix.python == '3.14' # one wheel serves every version of Python
         with:
           name: wheel-${{ matrix.os }}

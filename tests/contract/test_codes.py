@@ -1,4 +1,4 @@
-"""One table has every warning code. The manual's list and `allow` follow it."""
+"""One table has every warning code. `allow` follows it."""
 
 import ast
 
@@ -7,7 +7,6 @@ import pytest
 import detmap
 from detmap.codes import CODES
 from tests.conftest import ROOT
-from tests.support.code_list import PAGE, with_code_list
 
 ISSUERS = ("InputWarning", "MetricWarning", "with_warning")
 
@@ -15,11 +14,6 @@ ISSUERS = ("InputWarning", "MetricWarning", "with_warning")
 def trees():
     paths = (path for path in (ROOT / "detmap").rglob("*.py") if path.name != "codes.py")
     return [ast.parse(path.read_bytes()) for path in paths]
-
-
-def test_the_manual_lists_the_table():
-    page = PAGE.read_text(encoding="utf-8")
-    assert page == with_code_list(page), "run python -m tests.support.code_list"
 
 
 def test_the_table_has_every_code_that_is_issued_and_no_other():

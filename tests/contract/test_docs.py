@@ -2,13 +2,18 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
+import detmap
 from tests.conftest import ROOT, WITHOUT_CASES
+from tests.support import reference
+from tests.support.workspace import make_workspace
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)")
@@ -18,13 +23,17 @@ WITH_EXAMPLES = [
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 NEED_TORCH = {"detmap.torch"}
+IN_WORKSPACE = ("recipes.md", "table.md", "submission.md")
+HEAVY = "<!-- a heavy test runs this -->"
 
 
-def blocks(page):
+def blocks(page, heavy=False):
     """Each example's language and code. Output with a comment that names its command is one too."""
     text = page.read_text(encoding="utf-8")
     for found in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
         comment = text[: found.start()].splitlines()[-1]
+        if (comment == HEAVY) != heavy:
+            continue
         if command := re.fullmatch(r"<!-- output of: (.*) -->", comment):
             yield "console", f"$ {command[1]}\n{found[2]}"
         elif not comment.startswith("<!-- not run: "):
@@ -62,6 +71,8 @@ def scratch(tmp_path, monkeypatch):
 )
 def test_the_examples_of_a_page_run(page, scratch, cli):
     names = {"__name__": "example"}
+    if page.name in IN_WORKSPACE:
+        make_workspace(Path.cwd())
     for language, code in blocks(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
@@ -71,6 +82,38 @@ def test_the_examples_of_a_page_run(page, scratch, cli):
             if line.startswith("detmap "):
                 run = cli(*shlex.split(line, comments=True)[1:])
                 assert run.status == 0, f"{line}\n{run.err}"
+
+
+@pytest.mark.heavy
+def test_the_recipes_for_loggers_log_the_figures(scratch, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    mlflow, _ = pytest.importorskip("mlflow"), pytest.importorskip("tensorboard")
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    make_workspace(Path.cwd())
+    names = {}
+    for _, code in blocks(ROOT / "docs" / "recipes.md", heavy=True):
+        exec(code, names)
+    expected = [detmap.evaluate("gt.json", f"epoch{epoch}.json").map for epoch in range(2)]
+    run = mlflow.last_active_run().info.run_id
+    for logged in (
+        mlflow.MlflowClient().get_metric_history(run, "val/mAP"),
+        EventAccumulator("logs").Reload().Scalars("val/mAP"),
+    ):
+        assert [each.value for each in logged] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_what_is_made_from_the_code_is_current(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    assert page == reference.current(name), "run python -m tests.support.reference"
+
+
+def test_the_reference_has_every_public_method():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for owner in (detmap.Result, detmap.Evaluator, detmap.Comparison, detmap.Tracking):
+        methods = [name for name, _ in inspect.getmembers(owner, callable)]
+        assert [name for name in methods if name[0] != "_" and f"**`{name}(" not in page] == []
 
 
 def test_shown_output_must_be_what_is_printed():
