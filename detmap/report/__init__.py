@@ -3,6 +3,7 @@
 model     one detector's figures
 rows      every object and detection with its outcome
 findings  the likely label errors
+names     names and messages, without the author's paths
 shapes    where to draw them all
 pictures  which images most need a picture, and those pictures
 scenes    the pictures and the shapes together
@@ -23,11 +24,11 @@ from detmap.analysis.compare.comparable import require_comparable
 from detmap.analysis.intervals import Resampling, checked_resampling, find_intervals
 from detmap.analysis.slices import slices_to_make
 from detmap.analysis.units import Grouping, UnitCount
-from detmap.display import Presentable, option_sections
+from detmap.display import Presentable
 from detmap.output import write_atomically
 from detmap.pipeline import Evaluation
 from detmap.report.model import Model, ModelIntervals
-from detmap.report.names import short_names, without_folders
+from detmap.report.names import short_names
 from detmap.report.page import render
 from detmap.report.payload import Payload, find_slices
 from detmap.report.pictures import PictureRequest
@@ -115,13 +116,16 @@ def write_report(
 
     sources = [models[0].dataset.object_origin.source]
     sources += [model.dataset.detection_origin.source for model in models]
-    paths = [*sources, *current_run().files_read(), *request.paths]
     gt_name, *dt_names = short_names(sources)
     level_text = f"{100 * resampling.level:g}%"
     data = payload.document(comparison, dt_names)
     page = render(
         "page.html",
         data | {"level": level_text, "units": groups.counted()},
+        request,
+        sources,
+        evaluations[0].applied,
+        warnings,
         title=title or ("Detection report" if len(models) == 1 else "Detector comparison"),
         models=models,
         comparison=comparison,
@@ -132,11 +136,6 @@ def write_report(
         gt_name=gt_name,
         dt_names=dt_names,
         shown_name=dict(zip(payload.page.classes, payload.class_names, strict=True)),
-        applied=[
-            without_folders(str(each), paths) for each in option_sections(evaluations[0].applied)
-        ],
-        warnings=[(code, without_folders(message, paths)) for code, message in warnings],
-        has_links=request.prefix is not None,
     )
     write_atomically(path, page)
     return Report.of(path, payload.scenes, warnings, groups)

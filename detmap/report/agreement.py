@@ -9,12 +9,11 @@ from detmap.analysis.agreement import MATCHED, Pairing, counted_rows
 from detmap.analysis.agreement.tables import MEANINGS, OUTCOMES, Disagreements, images_of
 from detmap.analysis.matches import at_rows
 from detmap.data import Dataset
-from detmap.display import option_sections
 from detmap.geometry import overlap_name
 from detmap.native import Flags, Indices
 from detmap.output import write_atomically
 from detmap.report import Report
-from detmap.report.names import short_names, shown_values, without_folders
+from detmap.report.names import short_names, shown_values
 from detmap.report.page import render
 from detmap.report.pictures import PictureRequest
 from detmap.report.rows import Rows, places_of
@@ -72,19 +71,19 @@ def write_agreement(
         "causes": [{"key": key, "meaning": MEANINGS.get(key, "")} for key in OUTCOMES],
     }
     sources = [dataset.object_origin.source, dataset.detection_origin.source]
-    paths = [*sources, *current_run().files_read(), *request.paths]
     page = render(
         "agreement.html",
         data,
+        request,
+        sources,
+        agreement.options,
+        warnings,
         title=title or "Agreement of two sets of boxes",
         agreement=agreement,
         protocol=agreement.protocol,
         overlap=overlap_name(agreement.protocol),
         names=short_names(sources),
         image_count=len(names),
-        applied=[without_folders(str(each), paths) for each in option_sections(agreement.options)],
-        warnings=[(code, without_folders(message, paths)) for code, message in warnings],
-        has_links=request.prefix is not None,
     )
     write_atomically(path, page)
     return Report.of(path, scenes, warnings)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import zlib
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 from urllib.parse import urlencode
@@ -17,16 +18,32 @@ from detmap import display
 from detmap.analysis.plots import ERROR_MEANINGS, ERROR_NAMES
 from detmap.challenges import challenge_of
 from detmap.native import parallel_map
-from detmap.utils import __version__, pluralize
+from detmap.report.names import without_folders
+from detmap.report.pictures import PictureRequest
+from detmap.run import current_run
+from detmap.utils import InputWarning, __version__, pluralize
 
 
-def render(template: str, data: dict[str, Any], **context: Any) -> str:
-    script = _static("explorer.js")
+def render(
+    template: str,
+    data: dict[str, Any],
+    request: PictureRequest,
+    sources: Sequence[str],
+    applied: Mapping[str, Any],
+    warnings: Sequence[InputWarning],
+    **context: Any,
+) -> str:
+    """Fill in a page. Its options and warnings are shown without the folders of any input."""
+    paths = [*sources, *current_run().files_read(), *request.paths]
+    options, script = display.option_sections(applied), _static("explorer.js")
     return (
         _environment()
         .get_template(template)
         .render(
             context,
+            applied=[without_folders(str(each), paths) for each in options],
+            warnings=[(code, without_folders(message, paths)) for code, message in warnings],
+            has_links=request.prefix is not None,
             data=script_json(data),
             style=_static("explorer.css"),
             script=script,
