@@ -292,6 +292,16 @@ class Protocol:
         return next((index for index, is_near in enumerate(near) if is_near), None)
 
 
+def chosen_threshold(protocol: Protocol, iou: Any) -> int:
+    """Give the index of the threshold that a caller names, by default the operating one."""
+    if iou is None:
+        return protocol.operating_threshold
+    if not isinstance(iou, Real) or (index := protocol.threshold_index(float(iou))) is None:
+        choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
+        raise InputError(f"iou must be one of the thresholds scored: {choices}")
+    return index
+
+
 def _summary_for(size_ranges: tuple[SizeRange, ...], base: Protocol) -> tuple[MetricSpec, ...]:
     """Give the base's summary, less the size ranges that went and plus those that came."""
     names, old = ([size.name for size in sizes] for sizes in (size_ranges, base.size_ranges))

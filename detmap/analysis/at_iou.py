@@ -15,9 +15,9 @@ from detmap.engine.ranking import Ranking
 from detmap.geometry import PairFinder, Queue
 from detmap.native import Flags, Floats, Indices, Ints, chunk_ranges, parallel_map
 from detmap.pipeline import Evaluation
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, chosen_threshold
 from detmap.rates import Sweep, f_beta_of_counts, ratio, sweep
-from detmap.utils import InputError, finite_number
+from detmap.utils import finite_number
 
 
 class Counts(NamedTuple):
@@ -46,12 +46,7 @@ class MatchesAtIou:
     def __init__(self, scoring: Scoring, iou: float | None = None) -> None:
         self.scoring = scoring
         self.dataset, self.protocol = dataset, protocol = scoring.dataset, scoring.protocol
-        threshold: int | None = protocol.operating_threshold
-        if iou is not None:
-            threshold = protocol.threshold_index(finite_number(iou, "iou"))
-        if threshold is None:
-            choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
-            raise InputError(f"iou must be one of the thresholds scored: {choices}")
+        threshold = chosen_threshold(protocol, None if iou is None else finite_number(iou, "iou"))
         self.iou = protocol.iou_thresholds[threshold]
         tp_fp = scoring.ranking.tp_fp(threshold, cap=protocol.main_cap)
         self.starts, self.rows, self.is_tp = tp_fp

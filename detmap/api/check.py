@@ -41,6 +41,7 @@ from detmap.utils import InputError, InputWarning, pluralize
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
 SIZES = COCO.size_ranges[1:]
 
 
@@ -125,8 +126,11 @@ class Inspection(Presentable):
             sections.append(display.TextTable(("class", *columns), [*rows, total]))
         if unused := len(self.per_class) - len(used):
             sections.append(f"Not shown: {pluralize(unused, 'class')} with nothing to count.")
-        verdict = pluralize(len(self.warnings), "warning") if self.warnings else "No problems found"
-        return [*sections, f"{verdict}."]
+        return [*sections, self._verdict()]
+
+    def _verdict(self) -> str:
+        count = len(self.warnings)
+        return f"{pluralize(count, 'warning')}." if count else "No problems found."
 
 
 class Submission(Inspection):
@@ -167,11 +171,7 @@ class Submission(Inspection):
             covered = counts["images"] - counts["images_without_detections"]
             images, classes = f"{covered:,} of {images}", f"{used:,} of {classes}"
             sources += f" Images and classes: {listing}."
-        verdict = (
-            f"{pluralize(len(self.warnings), 'warning')}."
-            if self.warnings
-            else "No problems found."
-        )
+        verdict = self._verdict()
         if self.rejected:
             verdict = f"A server would reject this. {verdict}"
         if not self._has_list:

@@ -6,7 +6,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from detmap.engine.ranking import CurveSpec, Ranking
 from detmap.engine.summary import DatasetCounts, Summary
 from detmap.keywords import PathLike, PlotKind
 from detmap.pipeline import Evaluation
-from detmap.protocols import Protocol
+from detmap.protocols import Protocol, chosen_threshold
 from detmap.run import Provenance, Run, current_run, public_method
 from detmap.utils import InputError, InputWarning, pluralize
 
@@ -124,12 +123,7 @@ class BaseResult(Presentable):
         `iou` is one of the protocol's thresholds, by default 0.5 if it has that.
         """
         protocol, curves = self.protocol, self._headline_curves
-        threshold = protocol.operating_threshold if iou is None else None
-        if isinstance(iou, Real):
-            threshold = protocol.threshold_index(iou)
-        if threshold is None:
-            choices = ", ".join(f"{each:g}" for each in protocol.iou_thresholds)
-            raise InputError(f"iou must be one of the thresholds scored: {choices}")
+        threshold = chosen_threshold(protocol, iou)
         if name is not None and str(name) not in self.per_class:
             raise InputError(f"there is no class {name!r}")
         levels = np.array(protocol.recall_levels)

@@ -95,7 +95,8 @@ def with_fixed_images(gt: Annotations, decisions: Decisions) -> Annotations:
         return gt
     images, finder = gt.images, _ImageFinder(gt.images)
     unknown = [row for row in decisions.rows if not finder.find(row)]
-    added = {row.image_id or row.image: row.image for row in unknown if _is_accepted(row, ADD)}
+    additions = (row for row in unknown if row.decision == ACCEPTED and row.fix == ADD)
+    added = {row.image_id or row.image: row.image for row in additions}
     if not added or len(unknown) == len(decisions.rows):
         return gt
     sizes = images.sizes
@@ -105,10 +106,6 @@ def with_fixed_images(gt: Annotations, decisions: Decisions) -> Annotations:
         sizes=None if sizes is None else np.vstack([sizes, np.full((len(added), 2), np.nan)]),
     )
     return gt._replace(images=wider)
-
-
-def _is_accepted(row: Decision, *fixes: str) -> bool:
-    return row.decision == ACCEPTED and row.fix in fixes
 
 
 class _Reading(NamedTuple):
@@ -136,11 +133,8 @@ class _Labels:
     """The labels before any fix."""
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
-        self.dataset, self.table, self.source = (
-            dataset,
-            dataset.objects,
-            dataset.object_origin.source,
-        )
+        self.dataset, self.table = dataset, dataset.objects
+        self.source = dataset.object_origin.source
         self.boxes, self.images = self.table.boxes_as("xyxy"), _ImageFinder(dataset.images)
         positions = self.table.positions().tolist()
         self.row_of: dict[float, int] = {position: row for row, position in enumerate(positions)}

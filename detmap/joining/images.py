@@ -10,6 +10,7 @@ from detmap.data.ids import UNKNOWN, Link, both_have_ids, canonical_ids, image_n
 from detmap.formats import READERS
 from detmap.joining.evidence import SAME_OBJECT, ids_or_stems, sampled_overlaps
 from detmap.joining.file_names import DEEPSTREAM_FRAME, SameNameError, frame_number, pair_names
+from detmap.native import Flags
 from detmap.options import Options
 from detmap.run import option
 from detmap.utils import InputError, InputWarning, first_few
@@ -154,8 +155,6 @@ def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
     is_named = np.array([token in named for token in gt.images.ids], bool)
     if is_named.all():
         return gt
-    table = gt.table.take(np.flatnonzero(is_named[gt.table.image]))
-    table = replace(table, image=(is_named.cumsum(dtype=np.int32) - 1)[table.image])
     attributes, notes = gt.images.attributes(), gt.notes
     lengths = Counter(each["scene"] for each in attributes.values())
     covered = Counter(attributes[token]["scene"] for token in dt.images.ids)
@@ -167,7 +166,14 @@ def _named_samples(gt: Annotations, dt: Annotations) -> Annotations:
             "file. Give each sample a list, even if it is empty."
         )
         notes += (InputWarning("scenes-partly-covered", message),)
-    return gt._replace(images=gt.images.take(np.flatnonzero(is_named)), table=table, notes=notes)
+    return _on_images(gt, is_named)._replace(notes=notes)
+
+
+def _on_images(side: Annotations, is_kept: Flags) -> Annotations:
+    """Keep the flagged images and their rows."""
+    table = side.table.take(np.flatnonzero(is_kept[side.table.image]))
+    table = replace(table, image=(is_kept.cumsum(dtype=np.int32) - 1)[table.image])
+    return side._replace(images=side.images.take(np.flatnonzero(is_kept)), table=table)
 
 
 # ---- Other splits --------------------------------------------------------------------------------
@@ -186,11 +192,7 @@ def without_other_splits(gt: Annotations, dt: Annotations, link: Link) -> tuple[
     )
     if is_kept.all():
         return dt, link
-    table = dt.table.take(np.flatnonzero(is_kept[dt.table.image]))
-    table = replace(table, image=(is_kept.cumsum(dtype=np.int32) - 1)[table.image])
-    kept = np.flatnonzero(is_kept)
-    dt = dt._replace(images=dt.images.take(kept), table=table)
-    return dt, link._replace(positions=link.positions[kept])
+    return _on_images(dt, is_kept), link._replace(positions=link.positions[is_kept])
 
 
 def _stem(name: str) -> str:
