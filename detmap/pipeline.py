@@ -389,9 +389,8 @@ def likely_score(labels: Annotations) -> str | None:
     """Name an attribute of what was read as labels that the caller may mean as the score."""
     for name, values in labels.origin.attributes().items():
         if re.search(SCORE_WORDS, name):
-            if any(
-                each not in (1, None) for each in values
-            ):  # Open Images' labels have a confidence of 1
+            # Open Images' labels have a confidence of 1.
+            if any(each not in (1, None) for each in values):
                 return name
         elif not re.search(MEASURES, name) and _are_like_scores(values):
             return name

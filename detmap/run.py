@@ -73,9 +73,8 @@ class Run:
         self.strict: bool = outer.strict if outer else False
         self.inputs: set[str] = outer.inputs if outer else set()
         self._earlier_inputs: frozenset[str] = outer._earlier_inputs if outer else frozenset()
-        self.streams: dict[str, bytes] = (
-            outer.streams if outer else {}
-        )  # so that pipes can be reread
+        # The bytes of each pipe, so that it can be read again.
+        self.streams: dict[str, bytes] = outer.streams if outer else {}
         # Each generator that was a source, and its items, by its id.
         self.iterators: dict[int, tuple[Any, list[Any]]] = outer.iterators if outer else {}
         self.archives: dict[str, Any] = outer.archives if outer else {}  # the open zips

@@ -139,7 +139,7 @@ class Froc(Presentable):
     ----------
     thresholds, fppi, sensitivity : ndarray of shape (distinct scores,)
         The curve of all classes pooled, highest threshold first.
-    references : list of Reference
+    references : list of FrocReference
         The curve at 1/8, 1/4, 1/2, 1, 2, 4 and 8 false positives per image.
     mean_sensitivity : float
         The mean of those seven.

@@ -102,9 +102,8 @@ def find_warnings(
     evidence = Evidence(unfiltered, scoring, options, thorough)
     causes = [warning for check in ROOT_CAUSES for warning in check(evidence)]
     checks = OF_GROUND_TRUTH + OF_DETECTIONS * with_detections + THOROUGH * thorough
-    if any(
-        code in coordinates.LAYOUT_CODES for code, _ in causes
-    ):  # its symptoms would only distract
+    # Once a wrong layout of boxes is found, its symptoms would only distract.
+    if any(code in coordinates.LAYOUT_CODES for code, _ in causes):
         checks = tuple(check for check in checks if check not in OF_MISREAD_BOXES)
     if coordinates.EMPTY_MASKS in dict(causes):  # the areas may be those masks'
         checks = tuple(check for check in checks if check is not labels.placeholder_areas)

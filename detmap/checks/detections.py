@@ -489,9 +489,8 @@ def few_images(evidence: Evidence) -> Warnings:
         return
     dataset, unfiltered = evidence.scoring.dataset, evidence.unfiltered
     covered: Flags = counts > 0
-    if (
-        dataset is not unfiltered
-    ):  # detections of classes that were not chosen still show that the model ran
+    # Detections of classes that were not chosen still show that the model ran.
+    if dataset is not unfiltered:
         processed = {
             unfiltered.images.ids[image]
             for image in np.unique(unfiltered.detections.image).tolist()
@@ -575,9 +574,8 @@ def _looks_partial(counts: np.ndarray) -> bool:
     if missing > len(covered):
         return True
     tail, gap = len(counts) - 1 - covered[-1], _longest_gap(counts)
-    gap = (
-        gap if gap >= LARGE_SHARE * len(counts) else tail
-    )  # a run stopped early, or a shard is lost
+    # A lost shard leaves a large gap anywhere, and a run that stopped early leaves one at the end.
+    gap = gap if gap >= LARGE_SHARE * len(counts) else tail
     has_one_gap = gap >= LONG_GAP and missing - gap <= len(covered) / 10
     is_unthresholded = counts[covered].min() >= ENOUGH_ROWS  # such a model leaves no image empty
     return bool(has_one_gap or is_unthresholded)
@@ -897,9 +895,8 @@ def _exact_copies(evidence: Evidence) -> Warnings:
     all_rows = records(slice(None))
     first_rows = np.unique(all_rows.view(f"V{all_rows[0].nbytes}"), return_index=True)[1]
     once = score(replace(dataset, detections=table.take(np.sort(first_rows))), evidence.protocol)
-    if (
-        once.summary.map - evidence.scoring.summary.map >= LEAST_EFFECT
-    ):  # otherwise they are harmless padding
+    # Copies that leave the figure as it is are harmless padding.
+    if once.summary.map - evidence.scoring.summary.map >= LEAST_EFFECT:
         yield InputWarning(
             "repeated-detections",
             f"{len(table) - len(first_rows):,} of the {len(table):,} detections of "

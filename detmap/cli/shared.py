@@ -126,7 +126,6 @@ def shared_keywords(args: argparse.Namespace, **overrides: Any) -> dict[str, Any
 
 def tell(message: str) -> None:
     """Write a line on standard error."""
-
     sys.stdout.flush()
     sys.stderr.write(f"{escape_controls(message)}\n")
 

@@ -94,10 +94,7 @@ def split_name(name: str) -> str:
 
 
 def _as_integers(ids: Sequence[Id]) -> Ints | None:
-    """Give the usual kind of ids as an array, with which the work is quicker.
-
-    None for other kinds.
-    """
+    """Give integer ids as an array, with which the work is quicker. None for other ids."""
     if isinstance(ids, IntegerIds):
         return ids.array
     try:

@@ -60,9 +60,8 @@ def name_different_videos(folder: str, other: str) -> bool:
 
 MAX_FOLDERS = 8  # how much of a path may serve to tell two images apart
 FRAME = re.compile(r"(frame[-_]?)?([0-9]{1,30})", re.IGNORECASE)
-DEEPSTREAM_FRAME = re.compile(
-    r"^(\d\d_)?\d{3}_(?=\d{6}$)"
-)  # the app and the stream, before the frame
+# The numbers of the app and the stream, which stand before that of the frame.
+DEEPSTREAM_FRAME = re.compile(r"^(\d\d_)?\d{3}_(?=\d{6}$)")
 VIDEO_AND_FRAME = re.compile(r"\A(.+)[/_]0*([0-9]{1,18})\Z")
 MOT_FRAMES = "/img1/"  # where a video's folder has its pictures, which its labels do not say
 LABEL_STUDIO_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)")

@@ -22,9 +22,8 @@ def run(function: Callable[..., Any], version: str | None, arguments: Sequence[A
     if numba.config.DISABLE_JIT:  # `njit` would hand back Python, whose integers do not wrap
         return interpret(function, arguments)
     if function not in _dispatchers:
-        _dispatchers.setdefault(
-            function, _dispatcher(function, version)
-        )  # threads may race to here
+        # Several threads may get here at once, and all must use the same dispatcher.
+        _dispatchers.setdefault(function, _dispatcher(function, version))
     return int(_dispatchers[function](*convert(function, arguments, MAKERS)) or 0)
 
 

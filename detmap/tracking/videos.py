@@ -25,9 +25,8 @@ TIME = re.compile(
     r"|(?<!\d)(?P<seconds>\d+\.\d{1,3}|\d{9,}\.\d+|(?<![^/])\d+\.\d+)\D?\Z"
 )
 SECONDS = re.compile(r"([^.]*/)?\d+(\.\d+)?")  # in a table, where whole ones have no fraction
-CAMERA = re.compile(
-    r"((cam|camera|view)[-_ ]?|[-_]v)\Z", re.IGNORECASE
-)  # before a number that is no frame
+# The number after one of these words is not a frame's.
+CAMERA = re.compile(r"((cam|camera|view)[-_ ]?|[-_]v)\Z", re.IGNORECASE)
 FRAME_WORD = re.compile(r"((^|[-_. /]+)(frame|img|image|f|t))?[-_. /]*\Z", re.IGNORECASE)
 
 

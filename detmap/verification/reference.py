@@ -239,9 +239,8 @@ def _mask(mask: Any, left: float, top: float, width: float, height: float) -> An
 class Fault(NamedTuple):
     code: str
     description: str
-    remove: Callable[
-        [ReferenceInput], ReferenceInput | None
-    ]  # None if the job cannot have the fault
+    # It gives None if the job cannot have the fault.
+    remove: Callable[[ReferenceInput], ReferenceInput | None]
 
 
 def _renumber_objects(job: ReferenceInput, first: int) -> ReferenceInput:

@@ -153,9 +153,8 @@ class Records:
         nuScenes' size is width, length and height, and its quaternion has w first.
         """
         w, x, y, z = self.numbers("rotation").T
-        with np.errstate(
-            over="ignore", invalid="ignore"
-        ):  # the geometry refuses what is not finite
+        # The geometry refuses what is not finite.
+        with np.errstate(over="ignore", invalid="ignore"):
             yaw = np.arctan2(2 * (x * y + w * z), w * w + x * x - y * y - z * z)
         return np.column_stack(
             [self.numbers("translation"), self.numbers("size")[:, [1, 0, 2]], yaw]
