@@ -35,6 +35,7 @@ from detmap.formats import (
     by_suffix_and_mark,
     has_no_scores,
     head_of,
+    is_data_frame,
     with_equal_scores,
 )
 from detmap.joining import join
@@ -228,7 +229,7 @@ def _recognise_value(source: Any) -> str:
         return "arrays" if "labels" in source else "json"  # that reader asks for a list
     if hasattr(type(source), "__geo_interface__"):
         return "geojson"
-    if hasattr(source, "columns"):
+    if is_data_frame(source):
         return "table"
     if not isinstance(source, list | tuple):
         raise InputError(

@@ -242,7 +242,7 @@ class Agreement(Presentable):
         return [
             names,
             f"{rules_text(self)}: {pluralize(len(dataset.images.ids), 'image')}. "
-            f"{self.confidence_text()}".strip(),
+            f"{self._confidence_text()}".strip(),
             TextTable(("", *header), [("all", *(getattr(self, each) for each in FIGURES))]),
             *long_table(("cause", "only A", "only B", "meaning"), causes, None),
             *long_table(("class in A", "class in B", "boxes"), changes, None),
@@ -250,7 +250,7 @@ class Agreement(Presentable):
             *class_table(("class", *header), classes, most_rows),
         ]
 
-    def confidence_text(self) -> str:
+    def _confidence_text(self) -> str:
         """Say which scores counted, and whether a box that slipped would be seen."""
         tables = self._dataset.objects, self._dataset.detections
         lowest = [each.scores.min() for each in tables if each.scores is not None and len(each)]

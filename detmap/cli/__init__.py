@@ -140,7 +140,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         try:
-            if words in ([], ["-h"], ["help"]):
+            if words[:1] == ["help"]:
+                words = [*words[1:], "-h"]
+            if words in ([], ["-h"]):
                 from detmap.cli.help import overview
 
                 sys.stdout.write(overview({name: each[1] for name, each in COMMANDS.items()}))

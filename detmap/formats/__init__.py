@@ -255,6 +255,10 @@ PER_CLASS_FILE = re.compile(
 )
 
 
+def is_data_frame(source: Any) -> bool:
+    return "columns" in dir(source)  # reading them would make a lazy frame work out its schema
+
+
 # ---- Ground truth with scores, and detections without --------------------------------------------
 
 NO_SCORES = "no-scores"

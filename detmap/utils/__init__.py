@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 # ---- Errors and warnings -------------------------------------------------------------------------

@@ -128,8 +128,8 @@ def test_each_cause_is_told_from_the_others():
     assert found.class_changes == [("1", "2", 1)]
     assert found.drift["score"] == pytest.approx((-0.03, 0.03, 0.039, 0.04))
     assert found.drift["x"].mean == 1
-    assert "look absent" not in found.confidence_text()
-    assert "look absent" in detmap.agree(a, b, confidence=0.3).confidence_text()
+    assert "look absent" not in " ".join(str(found).split())
+    assert "look absent" in " ".join(str(detmap.agree(a, b, confidence=0.3)).split())
 
 
 def test_copies_of_a_box_pair_by_their_scores():

@@ -69,6 +69,7 @@ def test_the_bare_program_lists_the_commands(cli, words):
 def test_short_help_is_one_screen_and_its_examples_parse(cli, name):
     short, full = cli(name, "-h"), cli(name, "--help")
     assert short.status == full.status == 0 and fits_a_screen(short.out)
+    assert cli("help", name) == short
     for example in SUMMARIES[name].examples:
         assert f"  detmap {name} {example}\n" in short.out
         words = [name, *shlex.split(example)]

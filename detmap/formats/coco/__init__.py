@@ -474,7 +474,9 @@ def _pose_notes(
 def _scan(document: Document, kinds: Mapping[str, int]) -> _Members:
     source, members = document.source, _Members()
     if not document.peek():
-        raise InputError(f"{source.name} is empty, perhaps truncated. No results are written as []")
+        raise InputError(
+            f"{source.name} is empty, perhaps truncated. If nothing was detected, write []"
+        )
     if document.peek() == b"[":
         members = _Members(document.array_fields(kinds))
     else:

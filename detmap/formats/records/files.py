@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detmap.formats import ANSWER, CSV, JSON, PARQUET, TEXT
+from detmap.formats import ANSWER, CSV, JSON, PARQUET, TEXT, is_data_frame
 from detmap.formats.folders import label_files, walk
 from detmap.formats.records.answers import Faults, objects_in
 from detmap.formats.records.descriptions import (
     are_numbers,
 )
-from detmap.formats.table import is_data_frame, open_sheet
+from detmap.formats.table import open_sheet
 from detmap.options import SIDE_NAMES, Side
 from detmap.parsing import input_suffix, is_folder, read_head, read_utf8, suffix
 from detmap.parsing.json_records import (

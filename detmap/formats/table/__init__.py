@@ -10,7 +10,7 @@ import numpy as np
 
 from detmap.data import CORNER_ORDERS, Annotations, Id, Origin, Table, in_box_format
 from detmap.data.columns import Column, Ragged
-from detmap.formats import PARQUET, SWAPPED, warn_of_scores
+from detmap.formats import PARQUET, SWAPPED, is_data_frame, warn_of_scores
 from detmap.formats.attributes import OF_IMAGE, OF_OBJECT
 from detmap.formats.fields import (
     QUADRILATERAL,
@@ -253,10 +253,6 @@ def _cuboids(columns: ColumnsByRole) -> _RowShapes:
     used, cuboids = cuboid_columns(columns.sheet, columns.source)
     boxes = np.full((len(cuboids), 4), np.nan)  # the geometry fills these in
     return _RowShapes(["width"], list(used), cuboids, boxes, "xyxy", {CUBOID: cuboids})
-
-
-def is_data_frame(source: Any) -> bool:
-    return hasattr(source, "columns")
 
 
 def _is_parquet(path: str) -> bool:

@@ -6,11 +6,11 @@ import { FALSE, has, MISSED, Status } from "./outcomes";
 import { ALL, EVEN_UNLISTED, type View } from "./view";
 
 const MATRIX_CLASSES = 12;
-export const BACKGROUND = -1;
+const BACKGROUND = -1;
 /** The classes that the matrix has no room for, pooled. */
 export const OTHERS = -2;
 /** The column for one pooled class taken for another, which the diagonal would count as correct. */
-export const EACH_OTHER = -3;
+const EACH_OTHER = -3;
 
 type Visitor = (actual: number, predicted: number, each: Item) => void;
 

@@ -15,7 +15,7 @@ export function listedSide({ outcomeKey, sides, side }: View): Side {
   return outcomeKey === "fp-added" ? sides[1] : outcomeKey === "fp-removed" ? sides[0] : side;
 }
 
-export function tableOf(view: View, each: Item): Shapes {
+function tableOf(view: View, each: Item): Shapes {
   return typeOf(each) === OBJECT ? view.data.objects : listedSide(view).model.detections;
 }
 

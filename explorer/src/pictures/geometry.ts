@@ -18,7 +18,7 @@ export interface Rect {
   height: number;
 }
 
-export const boxOf = ({ table, row }: Mark): Rect => ({
+const boxOf = ({ table, row }: Mark): Rect => ({
   x: table.x[row],
   y: table.y[row],
   width: table.width[row],
@@ -32,7 +32,7 @@ export const frameOf = ({ images }: Scenery, image: number): Rect => ({
   height: images.height[image],
 });
 
-export const intersects = (one: Rect, other: Rect) =>
+const intersects = (one: Rect, other: Rect) =>
   one.x <= other.x + other.width &&
   other.x <= one.x + one.width &&
   one.y <= other.y + other.height &&

@@ -50,7 +50,7 @@ export function Badge({ model }: { model: Model }) {
   ) : null;
 }
 
-export const percent = (share: number) => `${100 * Math.min(Math.max(share || 0, 0), 1)}%`;
+const percent = (share: number) => `${100 * Math.min(Math.max(share || 0, 0), 1)}%`;
 
 /** A value and its interval, each as a share of the axis. */
 export function Whisker(props: { value: number; low: number; high: number; class?: string }) {
