@@ -14,6 +14,7 @@ from detmap.display import Section, Verbatim, cell, score_text
 from detmap.engine import Scoring
 from detmap.formats import NO_SCORES
 from detmap.keywords import OPTIONS, flag_of
+from detmap.native import empty
 
 if TYPE_CHECKING:
     from detmap.api.result import Result
@@ -50,9 +51,11 @@ def _best_confidence(scoring: Scoring) -> str:
     threshold = protocol.operating_threshold
     is_tp, cap = matches.hits(threshold), protocol.main_cap or np.iinfo(np.int32).max - 1
     counts = (matches.rank_in_image < cap) & ~matches.ignores(threshold)
-    found, scores = np.sort(matches.scores[counts & is_tp]), matches.scores[counts]
-    if not len(found):
+    if not len(found := np.sort(matches.scores[counts & is_tp])):
         return ""
+    scores = empty(len(counts), np.float64)
+    scores[:] = matches.scores
+    scores[~counts] = -np.inf
     scores.sort()
     confidences, objects = found[::-1], scoring.ranking.objects[0].sum()
     tp, kept = (len(each) - np.searchsorted(each, confidences) for each in (found, scores))

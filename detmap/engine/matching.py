@@ -95,7 +95,8 @@ class BitLayout(NamedTuple):
 
     def read(self, words: IntGrid, threshold: int, size: int) -> Flags:
         word, offset = divmod(threshold, self.per_word)
-        return words[word] & as_word(1 << (size * self.per_word + offset)) != 0
+        byte, bit = divmod(size * self.per_word + offset, 8)
+        return np.ascontiguousarray(words[word], "<i8").view(np.uint8)[byte::8] & (1 << bit) != 0
 
 
 # ---- The role of each object, from its flags and size --------------------------------------------
