@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -26,6 +27,11 @@ def pytest_sessionstart(session):
     if session.config.getoption("numprocesses", None):
         command = [sys.executable, "-m", "detmap.native.compiler", cache_folder()]
         subprocess.run(command, cwd=ROOT, check=True)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and the tests, which would take it several seconds."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

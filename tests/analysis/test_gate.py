@@ -212,6 +212,7 @@ def test_a_rate_s_interval_is_that_of_leaving_out_each_image():
         (25, 300, 1.5, 0.1, 0.05, 10),  # very uneven videos
     ],
 )
+@pytest.mark.heavy
 def test_the_interval_of_a_change_in_recall_covers_it(
     units, objects, unevenness, lost, gained, likeness
 ):

@@ -70,6 +70,7 @@ def test_each_model_is_read_once_and_only_when_the_one_before_has_gone(paths):
     assert held == [before] * 3
 
 
+@pytest.mark.heavy
 def test_memory_does_not_grow_with_the_number_of_models(tmp_path):
     gt, dt = random_coco(0, images=100, objects=500, detections=20_000)
     models = [tmp_path / f"{number}.json" for number in range(8)]

@@ -260,6 +260,7 @@ def test_coco_with_crowds_ties_and_every_shape(make, options, scoring, target, s
 @pytest.mark.parametrize("is_told", [True, False])
 @pytest.mark.parametrize("target", ["coco", "csv"])
 @pytest.mark.parametrize("iou_type", ["3d", "bev"])
+@pytest.mark.heavy
 def test_kitti_keeps_its_3d_boxes(iou_type, target, is_told, tmp_path):
     gt, dt = (
         to.write_all(
@@ -296,6 +297,7 @@ def test_so_does_nuscenes(target, tmp_path):
         ("crowdhuman/gt.odgt", "crowdhuman/dt.odgt"),
     ],
 )
+@pytest.mark.heavy
 def test_benchmarks_files_with_their_regions_and_flags(gt, dt, target, tmp_path):
     detmap.convert(DRIVING / gt, "coco", tmp_path / "listed.json")
     images = json.loads((tmp_path / "listed.json").read_text())["images"]

@@ -72,6 +72,7 @@ def test_the_match_table_accounts_for_every_counted_object(name, cli):
 
 
 @every_benchmark
+@pytest.mark.heavy
 def test_analyses_work_where_they_have_a_meaning(name, tmp_path):
     result = result_of(name)
     assert 0 < result.thresholds().overall.precision <= 1

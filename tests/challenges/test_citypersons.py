@@ -99,6 +99,7 @@ def models():
     return gt, dt, dt[::2]
 
 
+@pytest.mark.heavy
 def test_comparisons_gates_and_rankings_take_the_lower_miss_rate(models):
     gt, good, bad = models
     options = {"protocol": "citypersons", "resamples": 40}

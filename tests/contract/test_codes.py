@@ -16,6 +16,7 @@ def trees():
     return [ast.parse(path.read_bytes()) for path in paths]
 
 
+@pytest.mark.heavy
 def test_the_table_has_every_code_that_is_issued_and_no_other():
     """conftest.py also checks each warning that any test brings about."""
     nodes = [node for tree in trees() for node in ast.walk(tree)]

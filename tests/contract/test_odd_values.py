@@ -118,6 +118,7 @@ def test_coco_records(iou_type, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["boxes", *SHAPES])
+@pytest.mark.heavy
 def test_arrays(kind):
     _, predictions, targets, options = shaped("keypoints" if kind == "boxes" else kind)
     options = {} if kind == "boxes" else options

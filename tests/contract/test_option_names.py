@@ -39,6 +39,7 @@ def test_a_class_that_looks_like_a_flag_keeps_its_name():
         detmap.evaluate(gt, dt, only_classes=["--iou 3"])
 
 
+@pytest.mark.heavy
 def test_no_message_of_the_library_spells_a_flag_itself():
     nodes = list(library_nodes())
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
@@ -47,6 +48,7 @@ def test_no_message_of_the_library_spells_a_flag_itself():
     assert spelled == {"--from", "--to"}  # in `flag_of`
 
 
+@pytest.mark.heavy
 def test_every_option_that_a_message_names_exists():
     named = {
         node.args[0].value

@@ -192,6 +192,7 @@ def test_parquet_past_the_limit_is_refused(cell, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("blank", [b" ", b"\t", b" \n", b"\r\n"])
+@pytest.mark.heavy
 def test_a_long_run_of_blanks_fits_no_mark(blank):
     """A mark that backtracked over these blanks would take minutes."""
     for head in (b"", b"cat", b"0 ", b"a.jpg"):
