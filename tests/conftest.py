@@ -30,7 +30,7 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector the modules and the tests, which would take it several seconds."""
+    """Hide the modules and the tests from the garbage collector, which is slow to walk them."""
     gc.freeze()
 
 
