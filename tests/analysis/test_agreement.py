@@ -139,6 +139,7 @@ def test_copies_of_a_box_pair_by_their_scores():
 
 
 @pytest.mark.parametrize("iou_type", GEOMETRIES)
+@pytest.mark.heavy
 def test_any_geometry(iou_type):
     gt, dt = every_shape()
     for side in (gt, dt):

@@ -180,6 +180,7 @@ def highest_suspicions(scene):
     ],
     ids=["one class", "thrice as many", "most classes", "a rare class"],
 )
+@pytest.mark.heavy
 def test_a_habit_in_other_classes_does_not_hide_a_slip(kind, detector, classes, habit):
     scene = simulate(np.random.default_rng(4), DETECTORS[detector], 200, classes)
     scene = with_cases(scene, kind, SLIP, [0])
@@ -211,6 +212,7 @@ def test_classes_that_err_alike_are_seldom_given_a_habit(classes):
     assert np.mean(np.array(weights) < 1) < 0.01
 
 
+@pytest.mark.heavy
 def test_a_habit_costs_the_findings_little_precision_or_recall():
     """The two detectors are the same but for the habit."""
 
@@ -229,6 +231,7 @@ def test_a_habit_costs_the_findings_little_precision_or_recall():
     ("detector", "noise", "least"),
     [("strong", "three kinds", 0.6), ("weak", "five kinds", 0.45), ("raw", "3% of objects", 0.65)],
 )
+@pytest.mark.heavy
 def test_images_with_planted_errors_come_first(detector, noise, least):
     """A random order scores about 0.2."""
     rng = np.random.default_rng(7)
@@ -240,6 +243,7 @@ def test_images_with_planted_errors_come_first(detector, noise, least):
     assert tuple(audit.counts) == KINDS
 
 
+@pytest.mark.heavy
 def test_planted_errors_are_found_with_a_real_detector(shared):
     scene = benchmark.read_real(shared / "data/voc-cartucho", "detection-results")
     trials = [
@@ -259,6 +263,7 @@ def test_planted_errors_are_found_with_a_real_detector(shared):
 
 @pytest.mark.filterwarnings("error", "ignore::detmap.DetmapWarning")
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "openimages"])
+@pytest.mark.heavy
 def test_awkward_sets_give_finite_suspicions(protocol):
     for seed in range(12):
         gt, dt = random_coco(seed, objects=1 + seed**2, detections=(12 - seed) ** 2)

@@ -23,6 +23,7 @@ def of_kind(rows, change):
 
 
 @pytest.mark.parametrize("confidence", [None, 0.3])
+@pytest.mark.heavy
 def test_changes_are_the_difference_of_the_match_tables(confidence):
     for seed in range(6):
         gt, *models = two_models(seed)

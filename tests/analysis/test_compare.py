@@ -39,6 +39,7 @@ def rebuilt(gt, results, copies):
         {"protocol": "ultralytics-8.0"},
     ],
 )
+@pytest.mark.heavy
 def test_a_resample_equals_rebuilding_the_set_and_scoring_afresh(options):
     for seed in range(4):
         gt, results = random_coco(seed, images=8, objects=30 if seed % 3 else 400)
@@ -159,6 +160,7 @@ def test_a_rare_class_has_no_bounds_and_no_verdict_and_says_why():
 
 
 @pytest.mark.parametrize("images", [0, 1, 4])
+@pytest.mark.heavy
 def test_a_handful_of_images_gives_no_verdict(images):
     gt, a = scene({"thing": images}, lambda name, image: True)
     gt, a = [*gt, {"labels": []}], [*a, {"labels": []}]

@@ -129,6 +129,7 @@ def test_ignored_detections_and_uncounted_objects_are_not_errors():
 
 
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "lvis", "openimages", "ultralytics-8.0"])
+@pytest.mark.heavy
 def test_the_analyses_agree_with_the_evaluation_and_each_other(protocol):
     for seed in range(8):
         truth, results = random_coco(seed)

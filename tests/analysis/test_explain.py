@@ -19,6 +19,7 @@ def test_every_field_of_a_protocol_belongs_to_one_rule():
 
 
 @pytest.mark.parametrize(("start", "end"), list(itertools.permutations(BOX_PROTOCOLS, 2)))
+@pytest.mark.heavy
 def test_a_walk_ends_exactly_at_each_protocols_own_figure(start, end):
     data = random_coco(11)
     walk = detmap.explain(*data, start, end)

@@ -48,6 +48,7 @@ def one_image_lost(each):
         (lambda each: each, "0.5 --only-images 1,2,3 --prove", "inconclusive", 3, "too little"),
     ],
 )
+@pytest.mark.heavy
 def test_the_outcome_is_on_screen_in_markdown_and_in_json(
     edit, flags, outcome, status, words, candidate, cli
 ):
@@ -87,6 +88,7 @@ NIGHT = [each["id"] for each in json.loads(GT.read_text())["images"] if each["li
     ("scope", "options"),
     [("", {}), ("tree.", {"only_classes": "tree"}), ("night.", {"only_images": NIGHT})],
 )
+@pytest.mark.heavy
 def test_a_named_figure_is_that_of_scoring_only_its_class_or_slice(scope, options, figure):
     check = check_of(scope + figure.lower())
     expected = [detmap.evaluate(GT, dt, **options).summary[figure] for dt in (BETTER, WORSE)]
@@ -166,6 +168,7 @@ def test_a_pooled_rate_is_also_checked_at_the_classes_own_thresholds(candidate):
         )
 
 
+@pytest.mark.heavy
 def test_the_gate_takes_the_figures_that_eval_adds():
     a = detmap.evaluate(GT, BETTER)
     assert (
@@ -179,6 +182,7 @@ def test_a_class_s_name_may_hold_a_number_and_a_comma():
     assert parse_limits("0.1,type 1, red.AP=0.2", "") == [("AP", 0.1), ("type 1, red.AP", 0.2)]
 
 
+@pytest.mark.heavy
 def test_a_rate_s_interval_is_that_of_leaving_out_each_image():
     found, everything = comparison().at_threshold, set(range(1, 41))
 
@@ -261,6 +265,7 @@ def test_the_data_that_an_inconclusive_gate_asks_for_mostly_decides():
     assert np.mean([compared(needed, 1000 + 2 * n).outcome == "failed" for n in range(30)]) >= 0.7
 
 
+@pytest.mark.heavy
 def test_eval_gates_slices_and_false_positives_per_image(cli, tmp_path):
     result, saved = detmap.evaluate(GT, WORSE), tmp_path / "thresholds.json"
     result.thresholds(confidence=0.5).save(saved)

@@ -42,6 +42,7 @@ def reference_rows(gt, dt, threshold, confidence):
 
 
 @pytest.mark.parametrize(("threshold", "iou", "confidence"), [(0, 0.5, 0), (5, 0.75, 0.4)])
+@pytest.mark.heavy
 def test_rows_equal_pycocotools(threshold, iou, confidence):
     for seed in range(8):
         gt, dt = random_coco(seed)
@@ -78,6 +79,7 @@ def assert_counts_agree(result, confidence):
 
 
 @pytest.mark.parametrize("protocol", ["coco", "voc07", "lvis", "openimages", "ultralytics-8.0"])
+@pytest.mark.heavy
 def test_counts_equal_thresholds_and_errors(protocol):
     for seed in range(3):
         result = detmap.evaluate(*random_coco(seed), protocol=protocol, max_dets=3)

@@ -51,6 +51,7 @@ def test_the_ground_truth_is_read_once(paths):
     assert Counted.reads == 2 * for_one_model > 0
 
 
+@pytest.mark.heavy
 def test_each_model_is_read_once_and_only_when_the_one_before_has_gone(paths):
     def count_datasets():
         gc.collect()

@@ -38,6 +38,7 @@ def runs(tmp_path, monkeypatch):
     return tmp_path / "runs"
 
 
+@pytest.mark.heavy
 def test_means_and_deviations(runs, cli):
     document = cli("table", *PATTERNS, "--figures", "AP,ap50", "--percent", "--json").json
     assert document["models"] == document["figures"]["AP"]
@@ -57,6 +58,7 @@ def test_means_and_deviations(runs, cli):
     assert [row["best"] for row in document["models"]] == [True, False]
 
 
+@pytest.mark.heavy
 def test_a_missing_run_is_named_in_every_output(runs, cli):
     whole = detmap.table(*PATTERNS).models[1]
     (runs / "b_9_fog.json").unlink()

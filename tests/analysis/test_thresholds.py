@@ -67,6 +67,7 @@ def result(sample):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.heavy
 def test_choices_and_held_out_figures_equal_brute_force(seed):
     gt, results = random_coco(seed, detections=70)
     detections, objects = outcomes(gt, results)
@@ -299,6 +300,7 @@ def test_the_chance_stands_beside_the_threshold(cli):
 
 
 @pytest.mark.parametrize("goal", [{}, {"min_recall": 0.3}, {"confidence": 0.4}])
+@pytest.mark.heavy
 def test_the_overlap_and_the_threshold_are_chosen_together_on_each_fold(goal):
     gt, results = random_coco(1, images=12, objects=150)
     overlaps, images = [0.1, 0.3, 0.6, 0.9], np.array(sorted(each["id"] for each in gt["images"]))

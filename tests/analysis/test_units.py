@@ -368,6 +368,7 @@ def test_every_output_names_its_units(footage, cli, tmp_path):
     assert "--ci" in cli("eval", *paths[:2], "--group-by=image").err
 
 
+@pytest.mark.heavy
 def test_too_few_videos_give_no_verdict_however_large_the_drop(footage):
     gt, a, _ = footage
     found = detmap.compare(gt, a, [], only_images="clip[0-2]_*", fail_if_drop=0.01)
@@ -416,6 +417,7 @@ def test_patterns_choose_images(footage):
         chosen("film*")
 
 
+@pytest.mark.heavy
 def test_real_sequences_are_found_without_their_format(shared, tmp_path):
     folder = shared / "data" / "mot17"
     assert units_of(folder / "gt")[0] == ("video", 3, "stated")

@@ -25,6 +25,7 @@ def both(gt, dt, to, folder, **options):
 
 
 @pytest.mark.parametrize("to", OUTPUTS)
+@pytest.mark.heavy
 def test_a_round_trip_keeps_the_map(to, tmp_path):
     gt, dt = scene(class_ids=(3, 7, 20))
     for record in gt["annotations"]:
@@ -42,6 +43,7 @@ def test_a_round_trip_keeps_the_map(to, tmp_path):
 
 @pytest.mark.parametrize("to", OUTPUTS)
 @pytest.mark.parametrize("labels", ["voc", "yolo/data.yaml"])
+@pytest.mark.heavy
 def test_sides_that_are_converted_apart_still_pair(labels, to, tmp_path):
     files, sizes = (
         (FORMATS / labels, FORMATS / "detections.csv"),

@@ -117,6 +117,7 @@ def test_csv_keeps_the_images_with_their_attributes(tmp_path):
         (("~$a.jpg", ".b.jpg", "1.jpg", "01.jpg"), ("cat", "Cat")),
     ],
 )
+@pytest.mark.heavy
 def test_awkward_names_are_read_back(names, classes, to, tmp_path):
     gt = labels([[at * 5, 0, 5, 9 + at] for at in range(13)], names, classes)
     dt = [each | {"score": 1 / each["id"]} for each in gt["annotations"][::2]]

@@ -44,6 +44,7 @@ def copies(result, folder):
         (random_poses, {"iou_type": "keypoints"}),
     ],
 )
+@pytest.mark.heavy
 def test_every_geometry_and_option_survives(make, options, tmp_path):
     result = detmap.evaluate(*make(3), **options)
     for copy in copies(result, tmp_path):
@@ -67,6 +68,7 @@ def test_a_result_from_any_format_can_leave_a_process(gt, dt, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"only_classes": "car", "min_score": 0.3}, {"iou": 0.6}])
+@pytest.mark.heavy
 def test_compare_takes_a_saved_baseline(pair, sample, tmp_path, options):
     detmap.evaluate(*pair).save(saved := tmp_path / "baseline.npz")
     other = sample / "dt_b.json"

@@ -72,6 +72,7 @@ ENTRIES = {
 
 
 @pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.heavy
 def test_an_entry_issues_each_warning_once_at_the_callers_line(entry, dt):
     result, caught = issued(ENTRIES[entry], dt)
     assert result.warnings
@@ -91,6 +92,7 @@ def test_allow_silences_an_entry(entry, dt):
 
 
 @pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.heavy
 def test_every_printout_shows_each_warning_once(entry, dt):
     result = ENTRIES[entry](dt)
     for printout in (str(result), repr(result), result._repr_html_()):
@@ -148,6 +150,7 @@ def test_python_shows_them_by_default(dt):
         "convert {gt} --to csv -o {dt}.csv",
     ],
 )
+@pytest.mark.heavy
 def test_a_command_writes_each_once_on_standard_error(command, dt, cli):
     run, caught = issued(cli, *(word.format(gt=GT, dt=dt) for word in command.split()))
     lines = run.err.splitlines()

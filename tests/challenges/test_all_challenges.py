@@ -94,6 +94,7 @@ def test_errors_start_from_the_benchmarks_own_ap(name):
 
 
 @every_benchmark
+@pytest.mark.heavy
 def test_the_gate_takes_each_of_a_benchmarks_figures(name):
     result = result_of(name)
     limits = {figure: 0 for figure, value in result.summary.items() if value == value}
@@ -102,6 +103,7 @@ def test_the_gate_takes_each_of_a_benchmarks_figures(name):
     assert [each.a for each in gate.checks] == [result.summary[figure] for figure in limits]
 
 
+@pytest.mark.heavy
 def test_nuscenes_unit_is_the_scene():
     assert result_of("nuscenes").intervals(group_by="video").groups[:2] == ("video", 1)
 

@@ -23,6 +23,7 @@ def codes(result):
     ("protocol", "name", "key"),
     [("crowdhuman", "dt", "fbox"), ("crowdhuman-head", "dt_head", "hbox")],
 )
+@pytest.mark.heavy
 def test_crowdhuman_equals_plain_loops(tmp_path, seed, protocol, name, key):
     write_crowdhuman(tmp_path, 30, seed)
     paths = tmp_path / "gt.odgt", tmp_path / f"{name}.odgt"
@@ -71,6 +72,7 @@ def test_bad_odgt_is_refused(tmp_path, change, message):
 
 
 @pytest.mark.parametrize(("seed", "strays"), [(0, 8), (1, 8), (2, 600)])
+@pytest.mark.heavy
 def test_visdrone_equals_plain_loops(tmp_path, seed, strays):
     write_visdrone(tmp_path, 4, seed, strays)
     result = visdrone(tmp_path)

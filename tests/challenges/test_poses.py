@@ -65,6 +65,7 @@ def part_figures(gt, dt, keys, score_key, sigmas):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.heavy
 def test_wholebody(seed, tmp_path):
     gt, dt = poses(seed, PARTS)
     if seed % 2:
@@ -126,6 +127,7 @@ def test_fourteen_points_without_sigmas_name_crowdpose():
 
 
 @both
+@pytest.mark.heavy
 def test_saved_results_gates_and_empty_results_have_the_further_figures(protocol, tmp_path):
     gt, dt = poses(1, SKELETONS[protocol])
     a, b, none = (detmap.evaluate(gt, each, protocol=protocol) for each in (dt, dt[::2], []))

@@ -44,6 +44,7 @@ BOX_MISTAKES = [
 
 @pytest.mark.parametrize(("code", "mistake", "remedy"), BOX_MISTAKES)
 @pytest.mark.parametrize("options", [{}, {"protocol": "voc12", "only_classes": [1, 3]}])
+@pytest.mark.heavy
 def test_misread_boxes_are_named_with_the_true_figure(code, mistake, remedy, options):
     gt, dt = scene()
     true_figure = detmap.evaluate(gt, dt, **options).map
@@ -53,6 +54,7 @@ def test_misread_boxes_are_named_with_the_true_figure(code, mistake, remedy, opt
     assert f"would be {true_figure:.3f} rather than {result.map:.3f}" in message
 
 
+@pytest.mark.heavy
 def test_a_large_set_is_tried_on_a_sample_and_then_scored_whole():
     gt, dt = scene(images=300, junk=70)
     expected = f"would be {detmap.evaluate(gt, dt).map:.3f}"
@@ -143,6 +145,7 @@ def test_clean_sets_raise_no_alarm(sample, shared):
     assert detmap.check(folder / "gt.json", folder / "dt.json").warnings == []
 
 
+@pytest.mark.heavy
 def test_shared_sets_raise_only_true_alarms(shared, cli, monkeypatch):
     monkeypatch.chdir(shared / "data")
     for entry in json.loads(Path("checks.json").read_text()):
@@ -231,6 +234,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("code", EDITS)
+@pytest.mark.heavy
 def test_each_mistake_gives_its_own_warning_and_no_other(code):
     gt, dt = scene()
     EDITS[code](gt, dt)

@@ -90,6 +90,7 @@ def test_sound_results_pass(cli, info, tmp_path):
 
 
 @pytest.mark.parametrize(("text", "code"), REJECTED.values(), ids=REJECTED)
+@pytest.mark.heavy
 def test_what_a_server_rejects(text, code, cli, info, tmp_path):
     results = write(tmp_path / "results.json", text)
     with pytest.raises((AssertionError, KeyError, IndexError, TypeError, ValueError)):
@@ -103,6 +104,7 @@ def test_what_a_server_rejects(text, code, cli, info, tmp_path):
 
 
 @pytest.mark.parametrize(("results", "code"), SCORED_LOW.values(), ids=SCORED_LOW)
+@pytest.mark.heavy
 def test_what_a_server_scores_low(results, code, tmp_path):
     figure = on_a_server(write(tmp_path / "results.json", json.dumps(results)), tmp_path)
     assert figure < 0.95 * detmap.evaluate(GT, DT).map

@@ -157,6 +157,7 @@ def test_a_full_standard_output_gets_one_line(pair):
         ("check fixtures/sample/gt.json >&-", 0, 0),
     ],
 )
+@pytest.mark.heavy
 def test_a_stream_that_is_full_or_closed_keeps_the_status_true(line, status, error_lines):
     done = subprocess.run(
         ["sh", "-c", f'"$@" {line}', "sh", *COMMAND],

@@ -48,6 +48,7 @@ def test_tables_as_people_save_them_give_one_result(run, text, options):
     assert (document["roc_auc"], document["matrix"]) == (0.875, [[1, 1], [0, 2]])
 
 
+@pytest.mark.heavy
 def test_score_columns_name_their_classes_and_are_plotted(run):
     scores = np.random.default_rng(0).random((30, 3))
     labels, names = np.arange(30) % 3, np.array(["owl", "cat", "emu"])

@@ -73,6 +73,7 @@ def test_a_bad_config_is_refused(cli, pair, tmp_path, text, cause):
 
 
 @pytest.mark.parametrize("command", ["eval", "check", "errors", "thresholds", "explain", "compare"])
+@pytest.mark.heavy
 def test_every_command_records_the_options(cli, pair, command):
     files = (*pair, pair[1], "--resamples", 2) if command == "compare" else pair
     words = (command, *files, "--nms", 0.5, "--ignore", "height<20")

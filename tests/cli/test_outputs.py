@@ -78,6 +78,7 @@ def test_a_log_behind_dev_stdout_keeps_everything(copies, tmp_path, mode):
 
 
 @pytest.mark.parametrize("rest", [["eval", "--verify"], ["compare", "--resamples=2"], ["explain"]])
+@pytest.mark.heavy
 def test_piped_ground_truth_can_be_read_again(cli, sample, rest):
     gt, dt = sample / "gt.json", sample / "dt.json"
     models = [dt, dt] if rest[0] == "compare" else [dt]

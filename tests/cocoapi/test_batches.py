@@ -76,6 +76,7 @@ with open(mailbox, "wb") as file:
 """
 
 
+@pytest.mark.heavy
 def test_entries_from_another_process_merge(tmp_path):
     def code(api, gt_path, dt_path, results):
         library = "cocoapi" if api is cocoapi else "PYCOCOTOOLS"

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import detmap
 from detmap import challenges, cli, formats, geometry, keywords
 from tests.conftest import ROOT
@@ -69,6 +71,7 @@ def test_imports_follow_the_layers():
     assert [(user, used) for user, used in edges if layer_of(user) < layer_of(used)] == []
 
 
+@pytest.mark.heavy
 def test_no_modules_import_each_other_in_a_cycle():
     graph = imports("detmap")
     assert set(graphlib.TopologicalSorter(graph).static_order()) == graph.keys()
@@ -80,6 +83,7 @@ def test_every_import_by_name_is_known_here():
     assert loaders == LOADED_BY_NAME.keys() | OTHER_LOADERS
 
 
+@pytest.mark.heavy
 def test_no_test_module_is_imported():
     used = set().union(*imports("tests").values())
     assert [name for name in used if name.rpartition(".")[2].startswith("test_")] == []

@@ -58,6 +58,7 @@ def test_a_float32_beta_is_a_number_like_any_other(pair):
     assert result.thresholds(beta=np.float32(2)).to_dict() == result.thresholds(beta=2).to_dict()
 
 
+@pytest.mark.heavy
 def test_help_works_without_torch():
     script = "import sys, detmap; sys.modules['torch'] = None; help(detmap)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)

@@ -41,6 +41,7 @@ def files(sample, tmp_path):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.heavy
 def test_no_name_steers_the_terminal(cli, files, command):
     run = cli(*(word.format(**files) for word in command.split()))
     printed = run.out + run.err

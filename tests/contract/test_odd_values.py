@@ -100,6 +100,7 @@ def assert_scored_or_refused(attempt):
 
 
 @pytest.mark.parametrize("iou_type", ["bbox", "segm", "keypoints", "obb", "polygon"])
+@pytest.mark.heavy
 def test_coco_records(iou_type, tmp_path):
     truth, results = random_poses(1) if iou_type == "keypoints" else random_masks(1)
 
@@ -139,6 +140,7 @@ def test_arrays(kind):
 
 
 @pytest.mark.parametrize("kind", ["masks", "keypoints", "angles", "shapely"])
+@pytest.mark.heavy
 def test_saved_states(kind, tmp_path):
     ids, predictions, targets, options = shaped(kind)
     evaluator, path = Evaluator(box_format="xywh", **options), tmp_path / "state.npz"

@@ -58,11 +58,13 @@ RESULTS = [n for n in detmap.__all__ if is_result(getattr(detmap, n)) and n != "
 ROWS = {"Result": 6, "Gate": 1, "Leaderboard": 2, "Slices": 2, "Froc": 7, "Conversion": 1}
 
 
+@pytest.mark.heavy
 def test_every_exported_class_with_a_printout_has_the_one_base(results):
     assert sorted(results) == sorted(RESULTS)
 
 
 @pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.heavy
 def test_every_form(results, name):
     result = results[name]
     document = json.loads(json.dumps(result.to_dict(), allow_nan=False))
@@ -89,6 +91,7 @@ def test_a_result_remembers_its_run_in_another_process(results):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.heavy
 def test_every_command_prints_markdown(cli, command, tmp_path):
     words = {
         "compare": [GT, A, B, "--resamples=8"],

@@ -107,6 +107,7 @@ def as_a_dict(folder, answers):
 @pytest.mark.parametrize(
     "writer", [as_files, lambda *both: as_files(*both, ".json"), as_lines, as_a_dict]
 )
+@pytest.mark.heavy
 def test_untidy_answers_lose_only_what_is_unsound(writer, key, tmp_path):
     answers, sound = untidy_answers(key)
     result = detmap.evaluate(LABELS, writer(tmp_path, answers))
@@ -248,6 +249,7 @@ def qwen_scene(rng, most_pixels, noise=0.04):
 
 
 @pytest.mark.parametrize("most_pixels", [12845056, 1003520, 602112, 1000 * 784])
+@pytest.mark.heavy
 def test_qwens_resizing_is_found_with_the_units_that_undo_it(most_pixels):
     gt, dt = qwen_scene(np.random.default_rng(0), most_pixels)
     meant = detmap.evaluate(*qwen_scene(np.random.default_rng(0), None)).map
@@ -257,6 +259,7 @@ def test_qwens_resizing_is_found_with_the_units_that_undo_it(most_pixels):
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.05, 0.15])
+@pytest.mark.heavy
 def test_answers_in_the_images_own_pixels_raise_no_alarm(noise):
     for seed in range(8):
         result = detmap.evaluate(*qwen_scene(np.random.default_rng(seed), None, noise))

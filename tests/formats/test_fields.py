@@ -326,6 +326,7 @@ def proposed(error):
 
 
 @pytest.mark.parametrize("name", OWN)
+@pytest.mark.heavy
 def test_a_refusal_gives_the_options_and_their_figure(name, tmp_path, cli):
     gt, dt = to.coco(tmp_path / "gt", OBJECTS), save(tmp_path, OWN[name][0])
     refusal = cli("eval", gt, dt)

@@ -26,6 +26,7 @@ AS_SAVED = {
 
 @pytest.mark.parametrize("habit", AS_SAVED)
 @pytest.mark.parametrize("writer", [*OF_FOLDERS, to.dota, to.cvat, to.comma_separated])
+@pytest.mark.heavy
 def test_any_text_as_saved(writer, habit, tmp_path):
     assert_detections_right(rewrite(writer(tmp_path / "dt", DETECTIONS), AS_SAVED[habit]))
 

@@ -62,6 +62,7 @@ def test_each_reader_refuses_the_others_files_or_reads_them_right(name, side, tm
 
 
 @pytest.mark.parametrize(("name", "side"), CASES)
+@pytest.mark.heavy
 def test_a_zip_is_read_as_its_folder(name, side, tmp_path):
     source = sample(name, side, tmp_path / "set")
     expected = read(source, side)
@@ -71,6 +72,7 @@ def test_a_zip_is_read_as_its_folder(name, side, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "side"), CASES)
+@pytest.mark.heavy
 def test_a_pipe_is_recognised_by_its_content(name, side, tmp_path, monkeypatch):
     source = sample(name, side, tmp_path / "set")
     piped = source if source.is_file() else zipped(source, tmp_path / "set.zip")

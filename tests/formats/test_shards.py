@@ -14,6 +14,7 @@ def write_parquet(path, **columns):
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 @pytest.mark.parametrize("protocol", ["coco", "voc12"])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.heavy
 def test_shards_give_the_figures_of_one_file(tmp_path, suffix, protocol, seed):
     gt, dt = random_coco(seed)
     folder = write_shards(tmp_path / "dt", dt, 5, suffix)

@@ -51,6 +51,7 @@ def test_ground_truth(writer, tmp_path):
 
 
 @pytest.mark.parametrize("writer", EITHER_SIDE + OF_MODELS)
+@pytest.mark.heavy
 def test_detections(writer, tmp_path):
     assert_right(to.dataset(OBJECTS), writer(tmp_path / "dt", DETECTIONS), dt_names=NAMES)
 

@@ -82,6 +82,7 @@ def share_read_as_columns(folder, monkeypatch, side, make_file, rounds):
 
 
 @pytest.mark.parametrize("side", ["gt", "dt"])
+@pytest.mark.heavy
 def test_columns_give_what_single_objects_give(tmp_path, monkeypatch, side):
     def make_file(rng):
         return random_file(rng, rng.choice([0, 0.03]), side == "dt")
@@ -89,6 +90,7 @@ def test_columns_give_what_single_objects_give(tmp_path, monkeypatch, side):
     assert 0.4 < share_read_as_columns(tmp_path, monkeypatch, side, make_file, 100) < 0.9
 
 
+@pytest.mark.heavy
 def test_odd_markup_is_read_or_refused_as_in_a_single_file(tmp_path, monkeypatch):
     def make_file(rng):
         text = random_file(rng, 0, has_scores=False)

@@ -15,6 +15,7 @@ WRITERS = [to.coco, to.text, to.yolo, to.yolo_outlines, to.dota, to.voc, to.cvat
 
 
 @pytest.mark.parametrize("writer", [*WRITERS, to.comma_separated, to.parquet, to.frame])
+@pytest.mark.heavy
 def test_any_format(writer, tmp_path):
     gt, results = to.dataset(to.OBJECTS), to.results([box._replace(score=1) for box in BOXES])
     result = detmap.evaluate(

@@ -128,6 +128,7 @@ def yolo(tmp_path):
 
 
 @pytest.mark.parametrize("says_units", [True, False])
+@pytest.mark.heavy
 def test_an_audit_without_sizes_serves_with_them(yolo, says_units):
     gt, dt, sizes = yolo
     rows = accepting(detmap.evaluate(gt, dt).audit())

@@ -45,6 +45,7 @@ def assert_right(gt, dt, names, /, **options):
 
 @pytest.mark.parametrize("gt_writer", [to.coco, data_yaml])
 @pytest.mark.parametrize("dt_writer", [to.voc, to.comma_separated, to.text, to.coco])
+@pytest.mark.heavy
 def test_names_on_both_sides(gt_writer, dt_writer, names, tmp_path):
     assert_right(gt_writer(tmp_path / "gt", OBJECTS), dt_writer(tmp_path / "dt", DETECTIONS), names)
 
@@ -52,6 +53,7 @@ def test_names_on_both_sides(gt_writer, dt_writer, names, tmp_path):
 @pytest.mark.parametrize("option", ["names", "dt_names"])
 @pytest.mark.parametrize("gt_writer", [to.coco, to.voc, to.comma_separated, data_yaml])
 @pytest.mark.parametrize("dt_writer", [to.yolo, table_of_indices])
+@pytest.mark.heavy
 def test_indices_with_a_list(gt_writer, dt_writer, option, names, tmp_path):
     gt, dt = gt_writer(tmp_path / "gt", OBJECTS), dt_writer(tmp_path / "dt", DETECTIONS)
     if gt_writer is to.comma_separated and dt_writer is table_of_indices and names[0] == "05":

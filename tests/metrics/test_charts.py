@@ -24,6 +24,7 @@ def line_chart(lines):
         lambda: charts.bars(NAMES, {"AP": [0.5, np.nan, -0.1, 0, 1]}, title="T", x_label="x"),
     ],
 )
+@pytest.mark.heavy
 def test_names_stay_text_and_settings_stay_unchanged(draw, tmp_path):
     before = dict(matplotlib.rcParams.copy())
     charts.save(draw(), tmp_path / "chart.svg")
@@ -32,6 +33,7 @@ def test_names_stay_text_and_settings_stay_unchanged(draw, tmp_path):
     assert dict(matplotlib.rcParams.copy()) == before
 
 
+@pytest.mark.heavy
 def test_the_extension_chooses_the_format(tmp_path):
     figure = line_chart([charts.Line([0, 1], [1, 0])])
     for name, magic in {"a.PNG": b"\x89PNG", "a.pdf": b"%PDF"}.items():
@@ -50,6 +52,7 @@ def test_a_long_curve_is_thinned_but_keeps_its_cliff():
     np.testing.assert_array_equal(np.interp(x, *line.get_data()), x < 0.3)
 
 
+@pytest.mark.heavy
 def test_drawing_does_not_start_pyplot():
     program = (
         "import sys; from detmap.display import charts;"

@@ -143,6 +143,7 @@ NONE = {"boxes": np.empty((0, 4)), "labels": [], "scores": []}
         (ONE, ONE | {"scores": [-1e308]}, "-1e+308 or more"),
     ],
 )
+@pytest.mark.heavy
 def test_bare_inputs_give_a_page(write, tmp_path, gt, dt, words):
     result = detmap.evaluate([gt], [dt])
     for page in (
@@ -153,6 +154,7 @@ def test_bare_inputs_give_a_page(write, tmp_path, gt, dt, words):
         assert not re.search(r"\b(nan|inf)\b", page.text + str(page.tags))
 
 
+@pytest.mark.heavy
 def test_many_classes_make_a_small_page_and_a_matrix_that_still_sums(write, tmp_path):
     rng = np.random.default_rng(0)
     corners = rng.uniform(0, 500, (50, 120, 2))
@@ -244,6 +246,7 @@ def test_a_benchmark_lists_only_the_classes_that_it_scores(sample, write):
     assert data["models"][0]["costs"]["loc"][-1] == result.errors().errors["loc"].cost
 
 
+@pytest.mark.heavy
 def test_the_command(cli, sample, tmp_path):
     path, tags = tmp_path / "out.html", tmp_path / "tags.csv"
     inputs = [sample / f"{name}.json" for name in ("gt", "dt", "dt_b")]

@@ -21,6 +21,7 @@ BOX_PROTOCOLS = [name for name in GENERAL_PRESETS if detmap.PROTOCOLS[name].iou_
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.heavy
 def test_any_order_of_batches_merges_and_repeats_gives_pycocotools_arrays(seed):
     truth, results = random_coco(seed, images=9)
     rng = np.random.default_rng(seed)
@@ -317,6 +318,7 @@ def test_a_newer_state_is_named_as_such(tmp_path):
         Evaluator.load(edited_state(tmp_path / "state.npz", format_version=3))
 
 
+@pytest.mark.heavy
 def test_damaged_bytes_are_refused_or_harmless(tmp_path):
     path, rng = edited_state(tmp_path / "state.npz"), np.random.default_rng(0)
     content, expected = path.read_bytes(), Evaluator.load(path).compute()

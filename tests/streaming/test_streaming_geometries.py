@@ -26,6 +26,7 @@ def test_every_geometry_equals_one_call_after_saving(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", ["masks", "keypoints", "angles", "rings"])
 @pytest.mark.parametrize("protocol", GENERAL_PRESETS)
+@pytest.mark.heavy
 def test_every_protocol_takes_every_geometry(protocol, kind):
     ids, predictions, targets, options = shaped(kind)
     options = options | {"protocol": protocol}
@@ -69,6 +70,7 @@ def test_faulty_shapes_are_rejected_by_update(kind, spoil, message):
 
 
 @pytest.mark.parametrize("kind", SHAPES)
+@pytest.mark.heavy
 def test_no_edit_of_saved_shapes_gets_past_load(kind, tmp_path):
     """Kernels check their indices here, so one that strays raises IndexError."""
     ids, predictions, targets, options = shaped(kind)

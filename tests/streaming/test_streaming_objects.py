@@ -171,6 +171,7 @@ def sparse_scene():
 
 @pytest.mark.parametrize("labels", ["numbers", "names", "numbered alike", "numbered anew"])
 @pytest.mark.parametrize("kind", ["anew", "zeros", "two models", "some without numbers"])
+@pytest.mark.heavy
 def test_class_names_outrank_numbers(kind, labels, tmp_path):
     truth, found = sparse_scene()
     ids, predictions, targets = per_image(truth, found)

@@ -60,6 +60,7 @@ def scene(images):
 
 @pytest.mark.parametrize(("rank_count", "step"), [(2, 1), (3, 1), (8, 1), (2, 3), (3, 4)])
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 12, 17])
+@pytest.mark.heavy
 def test_repeats_count_once(count, rank_count, step, gathered):
     images, reference = scene(count)
     result = gathered(dealt(images, rank_count, step))

@@ -111,6 +111,7 @@ def test_a_seqmap_with_an_unknown_video_is_refused(folders, tmp_path):
         ),
     ],
 )
+@pytest.mark.heavy
 def test_tracks_as_they_are_saved(change, folders, tiny_tasks):
     for path in folders[1].iterdir():
         path.write_bytes(change(path.read_text()).encode())
@@ -237,6 +238,7 @@ def test_frames_in_memory_get_the_benchmarks_rules(folders):
         (0, "3,999,5,5,9,9,1,14,1", "the class is 14"),
     ],
 )
+@pytest.mark.heavy
 def test_a_bad_line_is_named(side, line, message, folders, cli, tiny_tasks):
     path = folders[side] / (f"{FIRST}.txt" if side else f"{FIRST}/gt/gt.txt")
     text = path.read_text()
