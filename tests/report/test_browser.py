@@ -152,7 +152,10 @@ def test_the_confidence_under_a_class_is_that_class_s(page, reports, results):
             assert float(confidence) == pytest.approx(point.threshold, rel=1e-3)
             assert cells[3:] + cells[:3] == tallies(point)
             page.click(".targets button")  # which the next class must not inherit
-            assert table == "#fitted-table" or page.texts("#tallies b") == tallies(point)
+            if point.few_objects:  # the class then takes the overall confidence
+                overall = results[0].thresholds().overall.threshold
+                point = results[0].thresholds(confidence=overall).per_class[name]
+            assert goal or page.texts("#tallies b") == tallies(point)
 
 
 def test_the_report_assures_a_target_over_videos_as_the_library_does(page, visit):
