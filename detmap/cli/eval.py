@@ -9,6 +9,7 @@ from detmap.cli.shared import (
     add_bounds,
     add_inputs,
     add_options,
+    add_plot_format,
     add_resampling,
     bound_sections,
     exit_status,
@@ -31,12 +32,7 @@ def add_eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", metavar="FILE", help="write the per-class table")
     parser.add_argument("--save", metavar="FILE", help="keep the result, for compare and rank")
     parser.add_argument("--plots", metavar="DIR", help="draw the plots into this folder")
-    parser.add_argument(
-        "--plot-format",
-        choices=("png", "svg", "pdf"),
-        default="png",
-        help="of the plots (default: png)",
-    )
+    add_plot_format(parser)
     add_bounds(parser, "AP=0.4", "fppi=0.1", "car.AP=0.6, *.AP=0.2 or lighting=night.AP=0.3")
     parser.add_argument(
         "--by",

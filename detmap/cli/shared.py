@@ -68,17 +68,21 @@ def add_resampling(parser: argparse.ArgumentParser, resamples: int | None = 1000
     group = parser.add_argument_group("intervals")
     usual = f"more give steadier bounds (default: {resamples or '1000, or 200 for a large set'})"
     group.add_argument("--resamples", type=int, default=resamples, metavar="N", help=usual)
-    group.add_argument(
-        "--level",
-        type=float,
-        default=0.95,
-        metavar="P",
-        help="how often an interval holds (default: 0.95)",
-    )
+    add_level(group)
     group.add_argument(
         "--seed", type=int, default=0, metavar="N", help="of the resamples (default: 0)"
     )
     add_group_by(group)
+
+
+def add_level(parser: Any) -> None:
+    text = "how often an interval holds (default: 0.95)"
+    parser.add_argument("--level", type=float, default=0.95, metavar="P", help=text)
+
+
+def add_plot_format(parser: argparse.ArgumentParser) -> None:
+    text = "of the plots (default: png)"
+    parser.add_argument("--plot-format", choices=("png", "svg", "pdf"), default="png", help=text)
 
 
 def add_page_options(parser: Any) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import detmap
 from detmap.cli.shared import (
     add_bounds,
+    add_level,
     add_options,
     bound_sections,
     check_table_outputs,
@@ -70,13 +71,7 @@ def add_track(parser: argparse.ArgumentParser) -> None:
     gates.add_argument(
         "--prove", action="store_true", help="pass only if the interval excludes such a drop"
     )
-    gates.add_argument(
-        "--level",
-        type=float,
-        default=0.95,
-        metavar="P",
-        help="how often an interval holds (default: 0.95)",
-    )
+    add_level(gates)
     add_options(parser, omit=(*NOT_FOR_TRACKS, "protocol", "iou"))
 
 

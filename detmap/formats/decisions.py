@@ -10,6 +10,7 @@ import numpy as np
 
 from detmap.data.coordinates import NOMINAL_UNITS
 from detmap.display.rows import FORMULA_STARTS
+from detmap.formats import is_data_frame
 from detmap.formats.table import open_sheet
 from detmap.native import Floats
 from detmap.parsing import read_json, suffix
@@ -99,7 +100,7 @@ def _sheet(given: Any, source: str, is_path: bool) -> Sheet:
         )
     header = Header(lambda names: {"fix", "image"} <= {*map(_plain, names)}, "", "")
     try:
-        if is_path or hasattr(given, "columns"):
+        if is_path or is_data_frame(given):
             wanted = [*NEEDED, *Decision._fields, "units"]
             return open_sheet(source if is_path else given, UNNAMED, header, wanted)[1]
     except UndescribedError:

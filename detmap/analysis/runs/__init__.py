@@ -179,7 +179,8 @@ class ResultsTable(Presentable):
         notes = [f"{figure}{unit}, under {self.protocol.name}, {self.protocol.iou_type}{seeds}."]
         if any(self._has_fewer_seeds(cell) for cell in self._cells(figure)):
             notes.append(f"{FEWER_SEEDS} marks a figure from fewer seeds.")
-        if undefined := [name for name in self.sets if name not in self._defined_sets(measured)]:
+        defined = self._defined_sets(measured)
+        if undefined := [name for name in self.sets if name not in defined]:
             names = first_few(undefined, MOST_NAMED, str)
             notes.append(f"The mean leaves out the sets where {figure} is undefined: {names}.")
         return [*notes, self._best_note(figure, mark)] if len(self._seeds) > 1 else notes

@@ -5,7 +5,7 @@ import pkgutil
 import warnings
 from pathlib import Path
 
-from detmap.cli.shared import DONE, add_output_forms, show
+from detmap.cli.shared import DONE, add_output_forms, add_plot_format, show
 from detmap.utils import InputError, InputWarning
 
 SOURCES = "A file is CSV, .npy or .npz. FILE:NAME picks a column or an array by its name."
@@ -48,7 +48,8 @@ def add_metrics(parser: argparse.ArgumentParser) -> None:
     )
 
     summary = "confusion matrix, precision, recall, F-beta, AUC and average precision"
-    add = command("classification", "classification.measure", summary).add_argument
+    classification = command("classification", "classification.measure", summary)
+    add = classification.add_argument
     add("first", metavar="LABELS", help="the true classes; or one file that also has the outputs")
     add("second", metavar="OUTPUTS", nargs="?", help="predicted classes, or scores")
     add("--classes", metavar="A,B", help="the class of each score column, in order")
@@ -56,12 +57,7 @@ def add_metrics(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=float, help="the lowest single score that is positive (default: 0.5)")
     add("--beta", type=float, default=1.0, help="how much recall weighs in F-beta (default: 1)")
     add("--plots", metavar="DIR", type=Path, help="draw the matrix and the curves into this folder")
-    add(
-        "--plot-format",
-        choices=("png", "svg", "pdf"),
-        default="png",
-        help="of the plots (default: png)",
-    )
+    add_plot_format(classification)
 
     score = command(
         "inception-score", "generative.inception_score", "IS, Mode Score, modified IS and AM Score"
